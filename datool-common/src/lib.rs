@@ -1,0 +1,11 @@
+//! What datool and its eBPF programs exchange: ring records one way, map contents the other.
+//!
+//! These layouts never reach a file, so they may change freely between releases.
+
+#![no_std]
+
+mod maps;
+mod records;
+
+pub use maps::*;
+pub use records::*;

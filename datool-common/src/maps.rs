@@ -1,0 +1,101 @@
+//! What user space puts into the maps and the read-only settings.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The most rings that a trace can use.
+pub const MAX_RINGS: u32 = 64;
+
+/// The size of the probe table.
+pub const MAX_PROBES: u32 = 1 << 18;
+
+/// The process table has one byte for each possible pid, in rows of this many.
+pub const PIDS_PER_ROW: usize = 64;
+
+/// Rows in the process table: enough for the kernel's highest `pid_max`, 2^22.
+pub const PROCESS_ROWS: u32 = (1 << 22) / PIDS_PER_ROW as u32;
+
+/// How many threads can have losses charged to them by name.
+pub const MAX_LOSING_THREADS: u32 = 1 << 14;
+
+/// System calls below this number can be excluded.
+pub const EXCLUDABLE_SYSCALLS: usize = 512;
+
+/// Values in the process table.
+pub mod process {
+    /// Traced only when all processes are.
+    pub const UNLISTED: u8 = 0;
+    pub const TRACED: u8 = 1;
+    /// A launched command: traced from its `exec` on.
+    pub const AWAITING_EXEC: u8 = 2;
+    /// datool itself.
+    pub const NEVER: u8 = 3;
+}
+
+/// Indexes into the `COUNTERS` array.
+pub mod counter {
+    /// Records that found their ring full.
+    pub const LOST: u32 = 0;
+    /// Those of them whose thread found no room in the `LOSSES` table.
+    pub const LOST_UNOWNED: u32 = 1;
+    pub const COUNT: u32 = 2;
+}
+
+/// Byte offsets of kernel fields, from the running kernel's BTF.
+#[derive(Clone, Copy, Default, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct KernelOffsets {
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_state: u32,
+    pub task_mm: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+    pub mm_exe_file: u32,
+    pub file_inode: u32,
+    pub inode_number: u32,
+}
+
+/// Fixed for a whole trace. The verifier sees these as constants and drops the unused branches.
+#[derive(Clone, Copy, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct Settings {
+    pub offsets: KernelOffsets,
+    /// The inode of datool's pid namespace, or 0 for the initial one.
+    pub pid_namespace: u32,
+    pub all_processes: u32,
+    pub follow_forks: u32,
+    /// Whether `sched_switch` passes the state as its fourth argument (Linux 5.18).
+    pub switch_has_state: u32,
+    /// The number of rings, a power of two, minus one.
+    pub ring_mask: u32,
+    /// The fill at which a ring wakes the collector ahead of its timer.
+    pub wake_mark_bytes: u32,
+    /// Non-zero for each system call to leave out.
+    pub excluded_syscalls: [u8; EXCLUDABLE_SYSCALLS],
+}
+
+/// Values of [`ProbeSpec::value`].
+pub mod value {
+    /// The register that holds a function's result.
+    pub const RESULT: u16 = 0;
+    /// The condition flags, which decide a conditional jump.
+    pub const FLAGS: u16 = 1;
+    /// Plus a register's index in `pt_regs`: where a jump through it lands, relative to the jump.
+    pub const JUMP_REGISTER: u16 = 2;
+}
+
+/// A row of the probe table, found by the probe's cookie. All zeros is an ordinary probe.
+#[derive(Clone, Copy, Default, PartialEq, Eq, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct ProbeSpec {
+    /// If non-zero, only processes that run the executable with this inode count.
+    pub executable_inode: u64,
+    /// If non-zero, only this process counts. The kernel's own filter lets other processes'
+    /// returns through, which would double them when several targets share a file.
+    pub pid: u32,
+    pub value: u16,
+    pub is_go: u16,
+}

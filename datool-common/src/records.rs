@@ -1,0 +1,103 @@
+//! The records in the ring buffers. Each kind has one fixed size and no hidden padding.
+
+use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+/// Values of [`Header::kind`].
+pub mod kind {
+    /// A [`ProbeRecord`](super::ProbeRecord); `id` indexes the probe table.
+    pub const PROBE: u8 = 1;
+    /// A [`GoProbeRecord`](super::GoProbeRecord).
+    pub const GO_PROBE: u8 = 2;
+    /// A [`ProbeRecord`](super::ProbeRecord); `id` is the system call's number, and `value`
+    /// the register in which Go keeps its goroutine.
+    pub const SYSCALL_ENTER: u8 = 3;
+    /// Like [`SYSCALL_ENTER`], with the result as its `value`.
+    pub const SYSCALL_EXIT: u8 = 4;
+    /// A [`SwitchRecord`](super::SwitchRecord) of the thread that leaves the CPU.
+    pub const SWITCH_OUT: u8 = 5;
+    /// A [`SwitchRecord`](super::SwitchRecord) of the thread that gets the CPU.
+    pub const SWITCH_IN: u8 = 6;
+    /// A [`TaskRecord`](super::TaskRecord): the first record of a new thread.
+    pub const START: u8 = 7;
+    /// A [`TaskRecord`](super::TaskRecord): the thread forked a process that is not traced.
+    pub const UNTRACED_FORK: u8 = 8;
+    /// A [`TaskRecord`](super::TaskRecord): the process now runs another program.
+    pub const EXEC: u8 = 9;
+    /// A [`TaskRecord`](super::TaskRecord): the thread has a new name.
+    pub const RENAME: u8 = 10;
+    /// A [`TaskRecord`](super::TaskRecord): the thread is exiting.
+    pub const EXIT: u8 = 11;
+}
+
+/// Bits of [`Header::interrupt`].
+pub mod interrupt {
+    pub const SOFT: u8 = 1;
+    pub const HARD: u8 = 2;
+}
+
+/// All idle tasks have thread id 0, so each is told apart as this bit plus its CPU.
+pub const IDLE_TID: u32 = 1 << 31;
+
+/// Set in a system call's number when it comes from the 32-bit table.
+pub const COMPAT_SYSCALL: u32 = 1 << 16;
+
+/// The start of every record. Ids are those of datool's own pid namespace.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Header {
+    pub time_ns: u64,
+    pub tid: u32,
+    pub pid: u32,
+    /// How many records this thread has lost so far. A change marks a gap before this record.
+    pub losses: u32,
+    pub cpu: u16,
+    pub kind: u8,
+    pub interrupt: u8,
+}
+
+/// A probe or system-call tracepoint fired.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct ProbeRecord {
+    pub header: Header,
+    pub stack_pointer: u64,
+    /// The register that the probe's [`ProbeSpec`](crate::ProbeSpec) asks for.
+    pub value: u64,
+    pub id: u32,
+    pub _padding: u32,
+}
+
+/// A probe fired in Go code. Its stack pointer is relative to the top of the goroutine's stack.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct GoProbeRecord {
+    pub probe: ProbeRecord,
+    pub goroutine: u64,
+}
+
+/// One thread's half of a context switch.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct SwitchRecord {
+    pub header: Header,
+    pub other_tid: u32,
+    /// The kernel's state bits of the thread that leaves.
+    pub state: u16,
+    pub preempted: u16,
+}
+
+/// A step in a thread's life.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct TaskRecord {
+    pub header: Header,
+    pub comm: [u8; 16],
+}
+
+const _: () = {
+    assert!(size_of::<Header>() == 24);
+    assert!(size_of::<ProbeRecord>() == 24 + 24);
+    assert!(size_of::<GoProbeRecord>() == 48 + 8);
+    assert!(size_of::<SwitchRecord>() == 24 + 8);
+    assert!(size_of::<TaskRecord>() == 24 + 16);
+};

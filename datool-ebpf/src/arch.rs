@@ -1,0 +1,41 @@
+//! Where things are in `pt_regs`, counted in 64-bit words.
+
+#[cfg(bpf_target_arch = "x86_64")]
+mod layout {
+    pub const RESULT: usize = 10;
+    pub const IP: usize = 16;
+    pub const FLAGS: usize = 18;
+    pub const SP: usize = 19;
+    /// `r14`, in which Go keeps the running goroutine.
+    pub const GOROUTINE: usize = 1;
+    /// `orig_ax`, `ip`, `cs`, `flags`, `sp`.
+    pub const SYSCALL_WORDS_AT: usize = 15;
+
+    /// The number, the stack pointer and whether the caller is 32-bit code.
+    #[inline(always)]
+    pub fn syscall_parts(words: &[u64; 5]) -> (u32, u64, bool) {
+        const USER32_CS: u16 = 0x23;
+        (words[0] as u32, words[4], words[2] as u16 == USER32_CS)
+    }
+}
+
+#[cfg(bpf_target_arch = "aarch64")]
+mod layout {
+    pub const RESULT: usize = 0;
+    pub const IP: usize = 32;
+    pub const FLAGS: usize = 33;
+    pub const SP: usize = 31;
+    /// `x28`, in which Go keeps the running goroutine.
+    pub const GOROUTINE: usize = 28;
+    /// `sp`, `pc`, `pstate`, `orig_x0`, `syscallno`.
+    pub const SYSCALL_WORDS_AT: usize = 31;
+
+    /// The number, the stack pointer and whether the caller is 32-bit code.
+    #[inline(always)]
+    pub fn syscall_parts(words: &[u64; 5]) -> (u32, u64, bool) {
+        const MODE_32_BIT: u64 = 0x10;
+        (words[4] as u32, words[0], words[2] & MODE_32_BIT != 0)
+    }
+}
+
+pub use layout::*;

@@ -1,0 +1,116 @@
+//! Probes on user and kernel functions.
+//!
+//! The cookie alone says what a hit means: an entry, a return or a jump. Where the kernel has no
+//! cookies, the loader replaces the helper call with a constant, one program for each probe.
+
+use aya_ebpf::{
+    EbpfContext as _,
+    helpers::{
+        bpf_probe_read_user,
+        generated::{bpf_get_attach_cookie, bpf_get_func_ret},
+    },
+    macros::{fentry, fexit, kprobe, uprobe},
+    programs::{FEntryContext, FExitContext, ProbeContext},
+};
+use datool_common::{GoProbeRecord, Header, ProbeRecord, kind, value};
+
+use crate::{arch, interrupts, maps::PROBES, ring, task};
+
+type Context = *mut core::ffi::c_void;
+
+#[inline(always)]
+fn cookie(context: Context) -> u32 {
+    // SAFETY: `context` is the running program's own.
+    unsafe { bpf_get_attach_cookie(context) as u32 }
+}
+
+#[inline(always)]
+fn register<const INDEX: usize>(context: Context) -> u64 {
+    // SAFETY: a probe's context is `pt_regs`, and `arch` gives indexes within it. The read is
+    // volatile because the verifier refuses loads that the compiler has merged into one with a
+    // variable offset.
+    unsafe { context.cast::<u64>().wrapping_add(INDEX).read_volatile() }
+}
+
+#[inline(always)]
+fn record(header: Header, id: u32, stack_pointer: u64, value: u64) -> ProbeRecord {
+    ProbeRecord { header, stack_pointer, value, id, _padding: 0 }
+}
+
+/// Serves both uprobes and uretprobes.
+#[uprobe]
+pub fn user_probe(context: ProbeContext) -> u32 {
+    on_user_probe(context.as_ptr());
+    0
+}
+
+#[inline(always)]
+fn on_user_probe(context: Context) -> Option<()> {
+    let ids = task::current_traced()?;
+    let id = cookie(context);
+    let spec = PROBES.get(id)?;
+    if spec.pid != 0 && spec.pid != ids.pid {
+        return None;
+    }
+    if spec.executable_inode != 0 && spec.executable_inode != task::executable_inode() {
+        return None;
+    }
+    let result = register::<{ arch::RESULT }>(context);
+    let flags = register::<{ arch::FLAGS }>(context);
+    let ip = register::<{ arch::IP }>(context);
+    let sp = register::<{ arch::SP }>(context);
+    let goroutine = register::<{ arch::GOROUTINE }>(context);
+    let value = match spec.value {
+        value::RESULT => result,
+        value::FLAGS => flags,
+        jump => {
+            let offset = u32::from(jump - value::JUMP_REGISTER) * 8;
+            task::field::<u64>(context as u64, offset).wrapping_sub(ip)
+        }
+    };
+    if spec.is_go == 0 {
+        return ring::submit(ids, kind::PROBE, |header| record(header, id, sp, value));
+    }
+    // Go moves stacks as they grow, so only the distance from the top identifies a frame. A
+    // goroutine's descriptor starts with the low and the high end of its stack.
+    // SAFETY: the helper checks the address and fails instead of faulting.
+    let top = unsafe { bpf_probe_read_user(goroutine.wrapping_add(8) as *const u64) }.unwrap_or(0);
+    ring::submit(ids, kind::GO_PROBE, |header| GoProbeRecord {
+        probe: record(header, id, sp.wrapping_sub(top), value),
+        goroutine,
+    })
+}
+
+/// Serves both kprobes and kretprobes.
+#[kprobe]
+pub fn kernel_probe(context: ProbeContext) -> u32 {
+    let context = context.as_ptr();
+    let sp = register::<{ arch::SP }>(context);
+    on_kernel_function(context, sp, register::<{ arch::RESULT }>(context));
+    0
+}
+
+/// The context lies in the frame of the one trampoline that runs both fentry and fexit, so its
+/// address serves as the stack position.
+#[fentry]
+pub fn kernel_entry(context: FEntryContext) -> u32 {
+    on_kernel_function(context.as_ptr(), context.as_ptr() as u64, 0);
+    0
+}
+
+#[fexit]
+pub fn kernel_exit(context: FExitContext) -> u32 {
+    let mut result = 0;
+    // SAFETY: the context is the program's own, and `result` is writable.
+    unsafe { bpf_get_func_ret(context.as_ptr(), &raw mut result) };
+    on_kernel_function(context.as_ptr(), context.as_ptr() as u64, result);
+    0
+}
+
+#[inline(always)]
+fn on_kernel_function(context: Context, sp: u64, result: u64) -> Option<()> {
+    let ids = task::current_traced()?;
+    let id = cookie(context);
+    let interrupt = interrupts::current();
+    ring::submit(ids, kind::PROBE, |header| record(Header { interrupt, ..header }, id, sp, result))
+}

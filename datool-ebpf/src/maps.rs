@@ -1,0 +1,57 @@
+//! The maps and the read-only settings.
+
+use aya_ebpf::{
+    btf_maps::{ArrayOfMaps, RingBuf},
+    macros::{btf_map, map},
+    maps::{Array, HashMap, PerCpuArray},
+};
+use datool_common::{
+    MAX_LOSING_THREADS, MAX_PROBES, MAX_RINGS, PIDS_PER_ROW, PROCESS_ROWS, ProbeSpec, Settings,
+    counter,
+};
+
+/// Only a template: user space creates the real rings, in the size that it wants.
+pub type Ring = RingBuf<(), { 1 << 16 }>;
+
+#[btf_map]
+pub static RINGS: ArrayOfMaps<Ring, { MAX_RINGS as usize }> = ArrayOfMaps::new();
+
+/// Non-zero while records are wanted. It opens once everything is attached.
+#[map]
+pub static GATE: Array<u32> = Array::with_max_entries(1, 0);
+
+/// One byte for each pid: cheaper than a hash look-up for the processes that are not traced.
+#[map]
+pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> = Array::with_max_entries(PROCESS_ROWS, 0);
+
+#[map]
+pub static PROBES: Array<ProbeSpec> = Array::with_max_entries(MAX_PROBES, 0);
+
+#[map]
+pub static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
+
+/// Records lost so far, by `pid << 32 | tid`.
+#[map]
+pub static LOSSES: HashMap<u64, u64> = HashMap::with_max_entries(MAX_LOSING_THREADS, 0);
+
+/// Whether this CPU is in a soft (index 0) or a hard (index 1) interrupt.
+#[map]
+pub static IN_INTERRUPT: PerCpuArray<[u8; 2]> = PerCpuArray::with_max_entries(1, 0);
+
+// SAFETY: `Settings` holds only integers. The loader overwrites it before any program runs.
+#[unsafe(no_mangle)]
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// Reads a setting in a way that keeps the compiler from folding in the zeros above.
+macro_rules! setting {
+    ($($place:tt)+) => {
+        $crate::maps::read_setting(&$crate::maps::SETTINGS.$($place)+)
+    };
+}
+pub(crate) use setting;
+
+#[inline(always)]
+pub fn read_setting<T: Copy>(field: &T) -> T {
+    // SAFETY: the pointer comes from a reference.
+    unsafe { core::ptr::read_volatile(field) }
+}

@@ -1,0 +1,83 @@
+//! Stamps records and submits them, or charges their loss to the thread.
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::{
+    bindings::{BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
+    helpers::{bpf_get_smp_processor_id, bpf_ktime_get_ns, generated::bpf_ringbuf_query},
+};
+use datool_common::{Header, IDLE_TID, counter};
+
+use crate::{
+    maps::{COUNTERS, GATE, LOSSES, RINGS, Ring, setting},
+    task::Ids,
+};
+
+/// Only the few records that land just past the mark wake the collector: a wake-up for each
+/// record would cost more than the probe.
+const WAKE_WINDOW_BYTES: u64 = 192;
+
+/// Submits the record that `build` makes from the header, on the thread's own ring.
+#[inline(always)]
+pub fn submit<R: 'static>(mut ids: Ids, kind: u8, build: impl FnOnce(Header) -> R) -> Option<()> {
+    if *GATE.get(0)? == 0 {
+        return None;
+    }
+    // SAFETY: the helper has no preconditions.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    if ids.tid == 0 {
+        ids.tid = IDLE_TID | cpu;
+    }
+    let thread = u64::from(ids.pid) << 32 | u64::from(ids.tid);
+    let ring = RINGS.get(ids.tid & setting!(ring_mask))?;
+    let Some(mut slot) = ring.reserve_untyped::<R>(0) else {
+        return count_loss(thread);
+    };
+    // Stamped after the reservation: a reserved slot holds back the records behind it, so the
+    // collector can still put those of a preempting probe in front.
+    // SAFETY: the helper has no preconditions.
+    let time_ns = unsafe { bpf_ktime_get_ns() };
+    let losses = losses_so_far(thread).unwrap_or(0);
+    let Ids { pid, tid } = ids;
+    slot.write(build(Header { time_ns, tid, pid, losses, cpu: cpu as u16, kind, interrupt: 0 }));
+    slot.submit(wake_flag(ring).into());
+    Some(())
+}
+
+#[inline(always)]
+fn wake_flag(ring: &Ring) -> u32 {
+    let map = core::ptr::from_ref(ring).cast_mut().cast();
+    // SAFETY: `ring` came from a look-up in the map of rings, so it is a map pointer.
+    let fill_bytes = unsafe { bpf_ringbuf_query(map, BPF_RB_AVAIL_DATA.into()) };
+    let past_mark_bytes = fill_bytes.wrapping_sub(setting!(wake_mark_bytes).into());
+    if past_mark_bytes < WAKE_WINDOW_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }
+}
+
+/// A loss without an owner may have been anyone's, so it marks a gap in every thread.
+#[inline(always)]
+fn losses_so_far(thread: u64) -> Option<u32> {
+    if *COUNTERS.get(counter::LOST)? == 0 {
+        return None;
+    }
+    // SAFETY: entries are never removed or replaced, so the reference stays valid.
+    let own = unsafe { LOSSES.get(thread) }.copied().unwrap_or(0);
+    Some(own.wrapping_add(*COUNTERS.get(counter::LOST_UNOWNED)?) as u32)
+}
+
+#[inline(always)]
+fn count_loss(thread: u64) -> Option<()> {
+    increment(COUNTERS.get_ptr_mut(counter::LOST)?);
+    if let Some(own) = LOSSES.get_ptr_mut(thread) {
+        increment(own);
+    } else if LOSSES.insert(thread, 1, BPF_NOEXIST.into()).is_err() {
+        increment(COUNTERS.get_ptr_mut(counter::LOST_UNOWNED)?);
+    }
+    None
+}
+
+/// The result must stay unused: a fetching add needs Linux 5.12.
+#[inline(always)]
+fn increment(counter: *mut u64) {
+    // SAFETY: callers pass the result of a map look-up, which is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
+}

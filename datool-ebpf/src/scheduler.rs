@@ -1,0 +1,113 @@
+//! Context switches, and the births, renames and deaths of threads.
+
+use aya_ebpf::{
+    helpers::bpf_get_current_comm, macros::raw_tracepoint, programs::RawTracePointContext,
+};
+use aya_log_ebpf::debug;
+use datool_common::{SwitchRecord, TaskRecord, kind, process};
+
+use crate::{
+    maps::setting,
+    ring,
+    task::{self, Ids},
+};
+
+/// Arguments: the preempt flag, the task that leaves, the task that comes, and perhaps a state.
+/// Idle tasks send nothing: their switches only mirror those of the other threads.
+#[raw_tracepoint]
+pub fn sched_switch(context: RawTracePointContext) -> u32 {
+    let (previous, next): (u64, u64) = (context.arg(1), context.arg(2));
+    if let Some(ids) = task::current_traced()
+        && ids.tid != 0
+    {
+        let state: u32 = if setting!(switch_has_state) != 0 {
+            context.arg(3)
+        } else {
+            task::field(previous, setting!(offsets.task_state))
+        };
+        let preempted = u16::from(context.arg::<u8>(0) != 0);
+        let other_tid = task::tid_of(next).unwrap_or(0);
+        ring::submit(ids, kind::SWITCH_OUT, |header| SwitchRecord {
+            header,
+            other_tid,
+            state: state as u16,
+            preempted,
+        });
+    }
+    if let Some(pid) = task::pid_of(next)
+        && pid != 0
+        && task::is_traced(pid)
+        && let Some(tid) = task::tid_of(next)
+    {
+        let other_tid = task::tid_of(previous).unwrap_or(0);
+        ring::submit(Ids { pid, tid }, kind::SWITCH_IN, |header| SwitchRecord {
+            header,
+            other_tid,
+            state: 0,
+            preempted: 0,
+        });
+    }
+    0
+}
+
+/// Arguments: the parent and the child, which has not run yet.
+#[raw_tracepoint]
+pub fn sched_process_fork(context: RawTracePointContext) -> u32 {
+    let Some(child) = task::ids_of(context.arg(1)) else { return 0 };
+    let parent = task::current_traced();
+    if child.pid == child.tid {
+        // Every reused pid passes through here, so this also forgets a target that has exited.
+        let follow = parent.is_some() && setting!(follow_forks) != 0;
+        let state = if follow { process::TRACED } else { process::UNLISTED };
+        task::set_process_state(child.pid, state);
+    }
+    if task::is_traced(child.pid) {
+        debug!(&context, "new thread {} in process {}", child.tid, child.pid);
+        submit_task(child, kind::START);
+    } else if let Some(parent) = parent {
+        debug!(&context, "process {} forked {}, which is not traced", parent.pid, child.pid);
+        submit_task(parent, kind::UNTRACED_FORK);
+    }
+    0
+}
+
+#[raw_tracepoint]
+pub fn sched_process_exec(context: RawTracePointContext) -> u32 {
+    let Some(ids) = task::current() else { return 0 };
+    if task::process_state(ids.pid) == process::AWAITING_EXEC {
+        task::set_process_state(ids.pid, process::TRACED);
+    }
+    if task::is_traced(ids.pid) {
+        debug!(&context, "process {} runs a new program", ids.pid);
+        submit_task(ids, kind::EXEC);
+    }
+    0
+}
+
+#[raw_tracepoint]
+pub fn sched_process_exit(context: RawTracePointContext) -> u32 {
+    if let Some(ids) = task::current_traced() {
+        debug!(&context, "thread {} exits", ids.tid);
+        submit_task(ids, kind::EXIT);
+    }
+    0
+}
+
+/// Arguments: the task, which need not be the running one, and its new name.
+#[raw_tracepoint]
+pub fn task_rename(context: RawTracePointContext) -> u32 {
+    if let Some(ids) = task::ids_of(context.arg(0))
+        && task::is_traced(ids.pid)
+    {
+        // Whatever follows the name's terminator is cut off by the collector.
+        let comm = task::field(context.arg(1), 0);
+        ring::submit(ids, kind::RENAME, |header| TaskRecord { header, comm });
+    }
+    0
+}
+
+#[inline(always)]
+fn submit_task(ids: Ids, kind: u8) {
+    let comm = bpf_get_current_comm().unwrap_or_default();
+    ring::submit(ids, kind, |header| TaskRecord { header, comm });
+}

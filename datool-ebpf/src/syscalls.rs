@@ -1,0 +1,37 @@
+//! The system-call tracepoints. They run for every process, so the filter comes first.
+
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use datool_common::{COMPAT_SYSCALL, EXCLUDABLE_SYSCALLS, ProbeRecord, kind};
+
+use crate::{arch, maps::setting, ring, task};
+
+#[raw_tracepoint]
+pub fn sys_enter(context: RawTracePointContext) -> u32 {
+    on_syscall(kind::SYSCALL_ENTER, context.arg(0), 0);
+    0
+}
+
+#[raw_tracepoint]
+pub fn sys_exit(context: RawTracePointContext) -> u32 {
+    on_syscall(kind::SYSCALL_EXIT, context.arg(0), context.arg(1));
+    0
+}
+
+#[inline(always)]
+fn on_syscall(kind: u8, registers: u64, result: u64) -> Option<()> {
+    let ids = task::current_traced()?;
+    let words = task::field(registers, arch::SYSCALL_WORDS_AT as u32 * 8);
+    let (number, stack_pointer, is_compat) = arch::syscall_parts(&words);
+    let index = number as usize % EXCLUDABLE_SYSCALLS;
+    let is_excluded = setting!(excluded_syscalls[index]) != 0;
+    if is_excluded && !is_compat && index == number as usize {
+        return None;
+    }
+    // In a Go program this register tells which goroutine makes the call.
+    let value = match kind {
+        kind::SYSCALL_ENTER => task::field(registers, arch::GOROUTINE as u32 * 8),
+        _ => result,
+    };
+    let id = if is_compat { number | COMPAT_SYSCALL } else { number };
+    ring::submit(ids, kind, |header| ProbeRecord { header, stack_pointer, value, id, _padding: 0 })
+}

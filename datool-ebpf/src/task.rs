@@ -1,0 +1,119 @@
+//! Who a task is, and whether it is traced.
+
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel};
+use datool_common::{PIDS_PER_ROW, process};
+
+use crate::maps::{PROCESSES, setting};
+
+/// datool can be this many pid namespaces below the initial one.
+const MAX_NAMESPACE_DEPTH: u32 = 8;
+
+/// `struct upid` is an `int` and a pointer.
+const UPID_BYTES: u32 = 16;
+
+/// A thread's ids, as datool's pid namespace sees them.
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// The kernel's value at `base + offset`, or zero if it cannot be read.
+#[inline(always)]
+pub fn field<T: Default>(base: u64, offset: u32) -> T {
+    let address = base.wrapping_add(offset.into()) as *const T;
+    // SAFETY: the helper checks the address and fails instead of faulting.
+    unsafe { bpf_probe_read_kernel(address) }.unwrap_or_default()
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_get_current_task() }
+}
+
+/// The running thread; `None` if it lives outside datool's pid namespace.
+#[inline(always)]
+pub fn current() -> Option<Ids> {
+    if setting!(pid_namespace) != 0 {
+        return ids_of(current_task());
+    }
+    let both = bpf_get_current_pid_tgid();
+    Some(Ids { pid: (both >> 32) as u32, tid: both as u32 })
+}
+
+/// The running thread, if it is traced.
+#[inline(always)]
+pub fn current_traced() -> Option<Ids> {
+    current().filter(|ids| is_traced(ids.pid))
+}
+
+#[inline(always)]
+pub fn ids_of(task: u64) -> Option<Ids> {
+    Some(Ids { pid: pid_of(task)?, tid: tid_of(task)? })
+}
+
+#[inline(always)]
+pub fn pid_of(task: u64) -> Option<u32> {
+    if setting!(pid_namespace) != 0 {
+        return id_in_namespace(field(task, setting!(offsets.task_group_leader)));
+    }
+    Some(field(task, setting!(offsets.task_tgid)))
+}
+
+#[inline(always)]
+pub fn tid_of(task: u64) -> Option<u32> {
+    if setting!(pid_namespace) != 0 {
+        return id_in_namespace(task);
+    }
+    Some(field(task, setting!(offsets.task_pid)))
+}
+
+/// A task has one number in each namespace from the initial one down to its own.
+#[inline(always)]
+fn id_in_namespace(task: u64) -> Option<u32> {
+    let pid: u64 = field(task, setting!(offsets.task_thread_pid));
+    let own_level: u32 = field(pid, setting!(offsets.pid_level));
+    for level in 1..MAX_NAMESPACE_DEPTH + 1 {
+        if level > own_level {
+            break;
+        }
+        let upid = setting!(offsets.pid_numbers) + level * UPID_BYTES;
+        let namespace: u64 = field(pid, upid + 8);
+        if field::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace)
+        {
+            return Some(field(pid, upid));
+        }
+    }
+    None
+}
+
+#[inline(always)]
+pub fn is_traced(pid: u32) -> bool {
+    let state = process_state(pid);
+    if setting!(all_processes) != 0 { state != process::NEVER } else { state == process::TRACED }
+}
+
+#[inline(always)]
+pub fn process_state(pid: u32) -> u8 {
+    PROCESSES
+        .get(pid / PIDS_PER_ROW as u32)
+        .map_or(process::UNLISTED, |row| row[pid as usize % PIDS_PER_ROW])
+}
+
+#[inline(always)]
+pub fn set_process_state(pid: u32, state: u8) {
+    if let Some(row) = PROCESSES.get_ptr_mut(pid / PIDS_PER_ROW as u32) {
+        // SAFETY: array rows live as long as the map, and the index is within the row.
+        unsafe { (*row)[pid as usize % PIDS_PER_ROW] = state };
+    }
+}
+
+/// The inode of the executable that the current process runs.
+#[inline(always)]
+pub fn executable_inode() -> u64 {
+    let mm: u64 = field(current_task(), setting!(offsets.task_mm));
+    let file: u64 = field(mm, setting!(offsets.mm_exe_file));
+    let inode: u64 = field(file, setting!(offsets.file_inode));
+    field(inode, setting!(offsets.inode_number))
+}

@@ -1,0 +1,238 @@
+//! Takes the stream, and keeps track of which threads and processes exist.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Options, Profile, Reason,
+    ledger::Ledger,
+    summary::{self, Overview},
+    thread::{SideStacks, Tracker},
+};
+use crate::event::{ANY_THREAD, Event, EventKind, Note, Sink, TaskState, ThreadSnapshot};
+
+#[derive(Default)]
+struct Process {
+    /// Those that are alive.
+    threads: Vec<usize>,
+    side: SideStacks,
+}
+
+/// Where a live thread's state is.
+#[derive(Clone, Copy)]
+struct Place {
+    thread: usize,
+    process: usize,
+}
+
+pub(crate) struct Analyzer {
+    options: Options,
+    ledger: Ledger,
+    overview: Overview,
+    threads: Vec<Tracker>,
+    processes: Vec<Process>,
+    process_by_pid: FxHashMap<u32, usize>,
+    live_by_tid: FxHashMap<u32, Place>,
+    has_ended: bool,
+}
+
+impl Analyzer {
+    pub(crate) fn new(options: Options) -> Self {
+        Self {
+            ledger: Ledger { has_focus: options.under.is_some(), ..Ledger::default() },
+            options,
+            overview: Overview::default(),
+            threads: Vec::new(),
+            processes: Vec::new(),
+            process_by_pid: FxHashMap::default(),
+            live_by_tid: FxHashMap::default(),
+            has_ended: false,
+        }
+    }
+
+    /// An analyzer for the same stream that drops what this one found to be cut off.
+    pub(super) fn into_second_pass(mut self) -> Self {
+        self.finish_threads();
+        let mut second = Self::new(self.options);
+        second.ledger.enforced = Some(self.ledger.windows);
+        second
+    }
+
+    pub(crate) fn finish(mut self) -> Profile {
+        self.finish_threads();
+        summary::profile(self.overview, self.ledger, self.threads)
+    }
+
+    fn finish_threads(&mut self) {
+        let end_ns = self.overview.end_ns;
+        for process in &mut self.processes {
+            for thread in process.threads.drain(..) {
+                self.threads[thread].finish(end_ns, &mut process.side, &mut self.ledger);
+            }
+            process.side.close(Reason::StillRunning, Some(end_ns), &mut self.ledger);
+        }
+    }
+
+    #[inline]
+    fn is_wanted(&self, pid: u32, tid: u32) -> bool {
+        let allows = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
+        allows(&self.options.pids, pid) && allows(&self.options.tids, tid)
+    }
+
+    fn add_thread(&mut self, pid: u32, tid: u32, time_ns: u64, is_new: bool) -> Place {
+        // The id is in use again, and its last owner's exit was lost.
+        if let Some(previous) = self.live_by_tid.get(&tid) {
+            self.remove_thread(*previous);
+        }
+        let process = *self.process_by_pid.entry(pid).or_insert_with(|| {
+            self.processes.push(Process::default());
+            self.processes.len() - 1
+        });
+        let place = Place { thread: self.threads.len(), process };
+        self.threads.push(Tracker::new(pid, tid, time_ns, is_new, &mut self.ledger));
+        self.processes[process].threads.push(place.thread);
+        self.live_by_tid.insert(tid, place);
+        place
+    }
+
+    fn remove_thread(&mut self, place: Place) {
+        let (thread, process) =
+            (&mut self.threads[place.thread], &mut self.processes[place.process]);
+        self.live_by_tid.remove(&thread.tid);
+        thread.has_exited = true;
+        thread.finish(0, &mut process.side, &mut self.ledger);
+        process.threads.retain(|other| *other != place.thread);
+        if process.threads.is_empty() {
+            process.side.close(Reason::ThreadExited, Some(thread.clock.last_ns), &mut self.ledger);
+        }
+    }
+
+    /// The event's thread, which may be new; `None` if the event is to be skipped.
+    #[inline]
+    fn place_of(&mut self, event: &Event) -> Option<Place> {
+        let Event { pid, tid, time_ns, .. } = *event;
+        let known = self.live_by_tid.get(&tid).copied();
+        match (event.kind, known) {
+            _ if !self.is_wanted(pid, tid) => None,
+            (EventKind::Start(_), _) => Some(self.add_thread(pid, tid, time_ns, true)),
+            // A thread that calls `exec` takes over the id of the main thread, which has exited.
+            (EventKind::Exec(_), Some(place)) if self.threads[place.thread].has_exited => {
+                Some(self.add_thread(pid, tid, time_ns, true))
+            }
+            (_, Some(place)) => Some(place),
+            (
+                EventKind::SwitchOut { state: TaskState::Dead, .. } | EventKind::Loss { .. },
+                None,
+            ) if self.process_by_pid.contains_key(&pid) => None,
+            (kind, None) => {
+                Some(self.add_thread(pid, tid, time_ns, matches!(kind, EventKind::Exec(_))))
+            }
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) {
+        self.overview.count(event);
+        if event.tid == ANY_THREAD {
+            return self.lose_everywhere(event.time_ns);
+        }
+        let Some(place) = self.place_of(event) else { return };
+        let (thread, ledger) = (&mut self.threads[place.thread], &mut self.ledger);
+        let side = &mut self.processes[place.process].side;
+        let time_ns = event.time_ns.max(thread.clock.last_ns);
+        thread.silent = false;
+        if matches!(
+            event.kind,
+            EventKind::Call(_) | EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork
+        ) {
+            let gap = thread.clock.running(time_ns, event.cpu);
+            thread.pass(gap, side);
+        }
+        match &event.kind {
+            EventKind::Call(call) => {
+                if let Some(site) = ledger.functions.site(call.site) {
+                    thread.call(call, site, side, ledger);
+                }
+            }
+            EventKind::SwitchOut { state, .. } => {
+                let gap = thread.clock.switch_out(time_ns, event.cpu);
+                thread.pass(gap, side);
+                if *state == TaskState::Dead {
+                    self.remove_thread(place);
+                }
+            }
+            EventKind::SwitchIn { .. } => thread.switch_in(time_ns, event.cpu, side, ledger),
+            EventKind::Start(comm) => {
+                thread.comm = comm.text();
+                thread.clock.assume_off_cpu();
+            }
+            EventKind::Rename(comm) => thread.comm = comm.text(),
+            EventKind::Exec(comm) => {
+                thread.comm = comm.text();
+                self.exec(place);
+            }
+            EventKind::Exit => {
+                thread.has_exited = true;
+                thread.close_calls(Reason::ThreadExited, ledger);
+            }
+            EventKind::UntracedFork => self.overview.untraced_forks += 1,
+            EventKind::Loss { .. } => thread.lose_events(time_ns, side, ledger),
+        }
+    }
+
+    /// Nothing of the old program is left: no call, no other thread.
+    fn exec(&mut self, place: Place) {
+        let (thread, process) =
+            (&mut self.threads[place.thread], &mut self.processes[place.process]);
+        thread.close_calls(Reason::Exec, &mut self.ledger);
+        thread.is_newborn = true;
+        process.side.close(Reason::Exec, Some(thread.clock.last_ns), &mut self.ledger);
+        for other in process.threads.clone() {
+            if other != place.thread {
+                self.threads[other].close_calls(Reason::Exec, &mut self.ledger);
+                self.remove_thread(Place { thread: other, ..place });
+            }
+        }
+    }
+
+    fn lose_everywhere(&mut self, time_ns: u64) {
+        for process in &mut self.processes {
+            for thread in &process.threads {
+                let thread = &mut self.threads[*thread];
+                let time_ns = time_ns.max(thread.clock.last_ns);
+                thread.lose_events(time_ns, &mut process.side, &mut self.ledger);
+            }
+        }
+    }
+
+    fn snapshot(&mut self, snapshot: &ThreadSnapshot) {
+        let ThreadSnapshot { pid, tid, .. } = *snapshot;
+        let place = match self.live_by_tid.get(&tid) {
+            Some(place) => *place,
+            // At the end, an unknown thread began after the trace or had exited before.
+            None if self.has_ended || !self.is_wanted(pid, tid) => return,
+            None => self.add_thread(pid, tid, self.overview.begin_ns.unwrap_or(0), false),
+        };
+        let thread = &mut self.threads[place.thread];
+        thread.comm.clone_from(&snapshot.comm);
+        let slot = if self.has_ended { &mut thread.at_end } else { &mut thread.at_begin };
+        *slot = Some(snapshot.clone());
+    }
+}
+
+impl Sink for Analyzer {
+    fn note(&mut self, note: &Note) {
+        self.overview.note(note);
+        match note {
+            Note::Site(site) => self.ledger.functions.add_site(site, &self.options),
+            Note::Thread(snapshot) => self.snapshot(snapshot),
+            Note::End { .. } => self.has_ended = true,
+            _ => {}
+        }
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        for event in events {
+            self.event(event);
+        }
+    }
+}

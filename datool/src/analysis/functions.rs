@@ -1,0 +1,116 @@
+//! Groups sites into functions, and keeps each function's figures over all threads.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Function, Options, Reason, series::Series};
+use crate::event::{FunctionKind, Method, ReturnRule, Role, Site, SiteId};
+
+pub(super) type FunctionId = u32;
+
+/// What pairing needs to know about a site.
+#[derive(Clone, Copy)]
+pub(super) struct SiteFacts {
+    pub(super) function: FunctionId,
+    pub(super) kind: FunctionKind,
+    pub(super) role: Role,
+    pub(super) has_trampoline: bool,
+    pub(super) unseen_tail_calls: bool,
+}
+
+pub(super) struct Tally {
+    pub(super) name: String,
+    module: String,
+    kind: FunctionKind,
+    return_rule: ReturnRule,
+    /// Whether `--under` names it.
+    pub(super) is_focus: bool,
+    /// False for a function that is probed only as a helper.
+    pub(super) is_reported: bool,
+    ok: Series,
+    failed: Series,
+    undecided: Series,
+    tail_jumps: u64,
+    incomplete: BTreeMap<Reason, u64>,
+}
+
+impl Tally {
+    /// `result` is `None` for a call that ended in a tail jump.
+    #[inline]
+    pub(super) fn complete(&mut self, duration_ns: u64, result: Option<u64>) {
+        self.tail_jumps += u64::from(result.is_none());
+        let series = match result.and_then(|value| self.return_rule.is_failure(value)) {
+            Some(false) => &mut self.ok,
+            Some(true) => &mut self.failed,
+            None => &mut self.undecided,
+        };
+        series.record(duration_ns);
+    }
+
+    pub(super) fn incomplete(&mut self, reason: Reason) {
+        *self.incomplete.entry(reason).or_default() += 1;
+    }
+
+    /// The times that depend on the call path are left at zero.
+    pub(super) fn into_function(self) -> Function {
+        let mut all = self.undecided;
+        all.absorb(&self.ok);
+        all.absorb(&self.failed);
+        Function {
+            name: self.name,
+            module: self.module,
+            kind: self.kind,
+            return_rule: self.return_rule,
+            incomplete: self.incomplete,
+            tail_jumps: self.tail_jumps,
+            total_ns: 0,
+            off_cpu_ns: 0,
+            self_ns: 0,
+            all: all.latency(),
+            ok: self.ok.latency(),
+            failed: self.failed.latency(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Functions {
+    sites: Vec<SiteFacts>,
+    ids: HashMap<(String, String, FunctionKind), FunctionId>,
+    pub(super) tallies: Vec<Tally>,
+}
+
+impl Functions {
+    pub(super) fn add_site(&mut self, site: &Site, options: &Options) {
+        let key = (site.name.clone(), site.module.clone(), site.kind);
+        let function = *self.ids.entry(key).or_insert_with(|| {
+            let stated = options.return_rules.iter().find(|(name, _)| *name == site.name);
+            self.tallies.push(Tally {
+                name: site.name.clone(),
+                module: site.module.clone(),
+                kind: site.kind,
+                return_rule: stated.map_or(site.return_rule, |(_, rule)| *rule),
+                is_focus: options.under.as_ref() == Some(&site.name),
+                is_reported: false,
+                ok: Series::default(),
+                failed: Series::default(),
+                undecided: Series::default(),
+                tail_jumps: 0,
+                incomplete: BTreeMap::new(),
+            });
+            self.tallies.len() as FunctionId - 1
+        });
+        self.tallies[function as usize].is_reported |= site.role != Role::Helper;
+        self.sites.push(SiteFacts {
+            function,
+            kind: site.kind,
+            role: site.role,
+            has_trampoline: site.method == Method::Trampoline,
+            unseen_tail_calls: site.unseen_tail_calls,
+        });
+    }
+
+    #[inline]
+    pub(super) fn site(&self, id: SiteId) -> Option<SiteFacts> {
+        self.sites.get(id as usize).copied()
+    }
+}

@@ -1,0 +1,128 @@
+//! Books each call that ends, whole or not, into the tree and into its function's figures.
+
+use super::{
+    Reason, Totals,
+    functions::{FunctionId, Functions},
+    grow,
+    tree::{NodeId, Tree},
+};
+
+/// The part of a thread's life that no cut call touches, both ends excluded.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Window {
+    /// The latest return from a call that began before the trace.
+    pub(super) after_ns: Option<u64>,
+    /// The earliest entry of a call that outlasts the trace or the thread.
+    pub(super) before_ns: Option<u64>,
+}
+
+impl Window {
+    pub(super) fn open_after(&mut self, time_ns: u64) {
+        self.after_ns = self.after_ns.max(Some(time_ns));
+    }
+
+    pub(super) fn close_before(&mut self, time_ns: u64) {
+        self.before_ns = Some(self.before_ns.map_or(time_ns, |before| before.min(time_ns)));
+    }
+
+    fn holds(&self, start_ns: u64, end_ns: u64) -> bool {
+        self.after_ns.is_none_or(|after| start_ns > after)
+            && self.before_ns.is_none_or(|before| end_ns < before)
+    }
+}
+
+/// A stretch of time, and how much of it was off the CPU.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spent {
+    pub(super) total_ns: u64,
+    pub(super) off_cpu_ns: u64,
+}
+
+impl Spent {
+    #[inline]
+    pub(super) fn add(&mut self, other: Self) {
+        grow(&mut self.total_ns, other.total_ns);
+        grow(&mut self.off_cpu_ns, other.off_cpu_ns);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Outcome {
+    Returned(u64),
+    Jumped,
+    Incomplete(Reason),
+}
+
+/// A call that has just left its stack.
+pub(super) struct Ended {
+    pub(super) thread: usize,
+    pub(super) function: FunctionId,
+    pub(super) node: NodeId,
+    pub(super) start_ns: u64,
+    pub(super) spent: Spent,
+    pub(super) in_children: Spent,
+    pub(super) outcome: Outcome,
+    pub(super) uncertain: bool,
+    /// Whether `--under` lets it count.
+    pub(super) selected: bool,
+    /// Too deep for the tree: it shares one level with its callees.
+    pub(super) folded: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) functions: Functions,
+    pub(super) tree: Tree,
+    /// What this pass finds, by thread.
+    pub(super) windows: Vec<Window>,
+    /// What an earlier pass found, if calls outside the windows are to be dropped.
+    pub(super) enforced: Option<Vec<Window>>,
+    /// Whether only calls under a function in focus count.
+    pub(super) has_focus: bool,
+    pub(super) folded_calls: u64,
+}
+
+impl Ledger {
+    /// Returns what the call takes out of its caller's time.
+    #[inline]
+    pub(super) fn book(&mut self, call: Ended) -> Spent {
+        let Ended { mut spent, mut outcome, in_children, .. } = call;
+        if let Some(windows) = &self.enforced {
+            let window = windows.get(call.thread).copied().unwrap_or_default();
+            let is_inside = window.holds(call.start_ns, call.start_ns + spent.total_ns);
+            if !is_inside && !matches!(outcome, Outcome::Incomplete(_)) {
+                outcome = Outcome::Incomplete(Reason::CutOff);
+            }
+            if matches!(outcome, Outcome::Incomplete(_)) {
+                spent = in_children;
+            }
+        }
+        let own_ns = spent.total_ns.saturating_sub(in_children.total_ns);
+        let own_off_cpu_ns = spent.off_cpu_ns.saturating_sub(in_children.off_cpu_ns);
+        let shown = if call.folded {
+            Spent { total_ns: own_ns, off_cpu_ns: own_off_cpu_ns }
+        } else {
+            spent
+        };
+        let is_whole = !matches!(outcome, Outcome::Incomplete(_));
+        self.folded_calls += u64::from(call.folded);
+        self.tree.totals(call.node).add(&Totals {
+            calls: u64::from(is_whole),
+            incomplete: u64::from(!is_whole),
+            incomplete_ns: if is_whole { 0 } else { shown.total_ns },
+            total_ns: shown.total_ns,
+            self_ns: own_ns.saturating_sub(own_off_cpu_ns),
+            off_cpu_ns: shown.off_cpu_ns,
+            uncertain: call.uncertain,
+        });
+        if call.selected {
+            let tally = &mut self.functions.tallies[call.function as usize];
+            match outcome {
+                Outcome::Returned(value) => tally.complete(spent.total_ns, Some(value)),
+                Outcome::Jumped => tally.complete(spent.total_ns, None),
+                Outcome::Incomplete(reason) => tally.incomplete(reason),
+            }
+        }
+        spent
+    }
+}

@@ -1,0 +1,60 @@
+//! Turns a stream of events into a [`Profile`]. No I/O and no kernel: times in, figures out.
+//!
+//! Memory follows the number of threads and call paths, never the number of events.
+
+mod analyzer;
+mod functions;
+mod ledger;
+mod profile;
+mod sched;
+mod series;
+mod stack;
+mod summary;
+#[cfg(test)]
+pub(crate) mod tests;
+mod thread;
+mod tree;
+
+pub(crate) use analyzer::Analyzer;
+pub(crate) use profile::*;
+
+use crate::event::{ReturnRule, Sink};
+
+/// What to do about calls that the start or the end of the trace cuts in two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum CutCalls {
+    /// Count the part that was seen, and keep the complete calls inside it
+    #[default]
+    Keep,
+    /// Leave out everything inside, before or after them, as da-tool does
+    Drop,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub(crate) cut_calls: CutCalls,
+    /// Only these processes, unless empty.
+    pub(crate) pids: Vec<u32>,
+    /// Only these threads, unless empty.
+    pub(crate) tids: Vec<u32>,
+    /// Only calls of this function and the calls inside them.
+    pub(crate) under: Option<String>,
+    /// Return types that replace the recorded ones, by function name.
+    pub(crate) return_rules: Vec<(String, ReturnRule)>,
+}
+
+/// Analyses the stream that `replay` feeds to a sink. [`CutCalls::Drop`] replays it twice, because
+/// only the end of a trace shows which calls never return.
+pub(crate) fn analyse<E>(
+    options: &Options,
+    mut replay: impl FnMut(&mut dyn Sink) -> Result<(), E>,
+) -> Result<Profile, E> {
+    let mut analyzer = Analyzer::new(options.clone());
+    replay(&mut analyzer)?;
+    if options.cut_calls == CutCalls::Drop {
+        analyzer = analyzer.into_second_pass();
+        replay(&mut analyzer)?;
+    }
+    Ok(analyzer.finish())
+}

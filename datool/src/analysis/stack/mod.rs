@@ -1,0 +1,330 @@
+//! Pairs entries with exits on one stack: a thread's, a fiber's or a goroutine's.
+//!
+//! Either half of a call can be missing. A half without a partner is counted as incomplete and
+//! kept out of the percentiles: a duration is never guessed. Halves pair only at the same stack
+//! position, and a frame is given up as soon as code runs above it.
+
+mod frame;
+mod prelude;
+
+use self::{
+    frame::{Frame, Level},
+    prelude::Prelude,
+};
+use super::{
+    Reason,
+    functions::{FunctionId, SiteFacts},
+    ledger::{Ended, Ledger, Outcome, Spent},
+    tree::{Label, NodeId},
+};
+use crate::event::{Call, Role, Step};
+
+/// Deeper calls share one level of the tree, so that endless recursion needs no endless memory.
+pub(super) const MAX_TREE_DEPTH: usize = 1000;
+
+/// Functions that tail-call each other in a loop would otherwise pile up frames for ever.
+const MAX_CHAINED: u8 = 64;
+
+/// A stack's clocks at one moment.
+#[derive(Clone, Copy)]
+struct Moment {
+    time_ns: u64,
+    off_cpu_ns: u64,
+}
+
+pub(super) struct Stack {
+    frames: Vec<Frame>,
+    /// The thread whose tree gets the calls, and that tree.
+    thread: usize,
+    root: NodeId,
+    prelude: Option<Prelude>,
+    /// The last moment at which all frames were known to be there.
+    seen: Moment,
+    /// Since `seen`. This belongs to whichever frames the next call event leaves standing.
+    fresh_off_cpu_ns: u64,
+    fresh_doubt: bool,
+}
+
+impl Stack {
+    /// A stack that is known to be empty.
+    pub(super) fn new(thread: usize, root: NodeId, time_ns: u64) -> Self {
+        Self {
+            frames: Vec::new(),
+            thread,
+            root,
+            prelude: None,
+            seen: Moment { time_ns, off_cpu_ns: 0 },
+            fresh_off_cpu_ns: 0,
+            fresh_doubt: false,
+        }
+    }
+
+    /// Admits that the stack may hold calls whose entries were not seen.
+    pub(super) fn begin_unknown(&mut self, time_ns: u64, is_first: bool, ledger: &mut Ledger) {
+        self.advance(time_ns);
+        // What `--under` skipped cannot be counted afterwards.
+        if !ledger.has_focus {
+            let (root, Moment { time_ns, off_cpu_ns }) = (ledger.tree.new_root(), self.seen);
+            self.prelude = Some(Prelude::new(root, time_ns, off_cpu_ns, is_first));
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    pub(super) fn is_in_syscall(&self) -> bool {
+        self.frames
+            .iter()
+            .rev()
+            .take_while(|frame| frame.level != Level::User)
+            .any(|frame| frame.level == Level::Syscall)
+    }
+
+    pub(super) fn open_calls(&self) -> impl Iterator<Item = FunctionId> {
+        self.frames.iter().take(MAX_TREE_DEPTH).map(|frame| frame.function)
+    }
+
+    pub(super) fn seen_ns(&self) -> u64 {
+        self.seen.time_ns
+    }
+
+    pub(super) fn add_off_cpu(&mut self, from_ns: u64, to_ns: u64) {
+        let off_cpu_ns = to_ns.saturating_sub(from_ns.max(self.seen.time_ns));
+        self.fresh_off_cpu_ns = self.fresh_off_cpu_ns.saturating_add(off_cpu_ns);
+    }
+
+    /// Some time since the last call event may have been off the CPU.
+    pub(super) fn doubt(&mut self) {
+        self.fresh_doubt = true;
+    }
+
+    /// Confirms that the frames on the stack lasted until now.
+    #[inline]
+    pub(super) fn advance(&mut self, time_ns: u64) {
+        let elapsed_ns = time_ns.saturating_sub(self.seen.time_ns);
+        self.seen.time_ns += elapsed_ns;
+        self.seen.off_cpu_ns += std::mem::take(&mut self.fresh_off_cpu_ns).min(elapsed_ns);
+        if std::mem::take(&mut self.fresh_doubt) {
+            match (self.frames.last_mut(), &mut self.prelude) {
+                (Some(top), _) => top.uncertain = true,
+                (None, Some(prelude)) => prelude.uncertain = true,
+                (None, None) => {}
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn enter(
+        &mut self,
+        call: &Call,
+        site: SiteFacts,
+        time_ns: u64,
+        ledger: &mut Ledger,
+    ) {
+        let level = Level::of(site, call);
+        while let Some(top) = self.frames.last()
+            && (top.is_left_by(level, call.position) || top.is_replaced_by(level, call))
+        {
+            self.pop(Outcome::Incomplete(top.vanishing_reason()), ledger);
+        }
+        self.advance(time_ns);
+        let mut chained = 0;
+        if let Some(top) = self.frames.last_mut() {
+            let is_inner_half =
+                site.role == Role::Part && top.function == site.function && !top.is_part;
+            if top.continuing && top.is_at(level, call.position) {
+                top.continuing = false;
+                let is_loop = top.site == call.site;
+                if is_loop || is_inner_half || site.role == Role::Helper {
+                    top.site = call.site;
+                    return;
+                }
+                chained = top.chained + 1;
+            } else if is_inner_half {
+                return;
+            }
+        }
+        if chained > MAX_CHAINED {
+            chained -= 1;
+            self.pop(Outcome::Jumped, ledger);
+        }
+        if site.role != Role::Helper {
+            self.push(call, site, chained, ledger);
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, call: &Call, site: SiteFacts, chained: u8, ledger: &mut Ledger) {
+        let level = Level::of(site, call);
+        let parent =
+            match (self.frames.get(MAX_TREE_DEPTH - 1).or(self.frames.last()), &mut self.prelude) {
+                (Some(frame), _) => frame.node,
+                (None, Some(prelude)) => {
+                    prelude.saw(level, call.position);
+                    prelude.root
+                }
+                (None, None) => self.root,
+            };
+        let node =
+            ledger.tree.child(parent, Label { function: site.function, context: call.context });
+        self.push_node(node, call, site, chained, ledger);
+    }
+
+    #[inline]
+    fn push_node(
+        &mut self,
+        node: NodeId,
+        call: &Call,
+        site: SiteFacts,
+        chained: u8,
+        ledger: &Ledger,
+    ) {
+        let caller = self.frames.last();
+        self.frames.push(Frame {
+            function: site.function,
+            site: call.site,
+            node,
+            level: Level::of(site, call),
+            position: call.position,
+            start_ns: self.seen.time_ns,
+            off_cpu_at_start_ns: self.seen.off_cpu_ns,
+            in_children: Spent::default(),
+            trampolines: caller.map_or(0, |caller| caller.trampolines)
+                + u32::from(site.has_trampoline),
+            chained,
+            continuing: false,
+            has_trampoline: site.has_trampoline,
+            unseen_tail_calls: site.unseen_tail_calls,
+            is_part: site.role == Role::Part,
+            // Go parks a goroutine without telling the kernel.
+            uncertain: call.goroutine != 0 && Level::of(site, call) == Level::User,
+            selected: !ledger.has_focus
+                || caller.is_some_and(|caller| caller.selected)
+                || ledger.functions.tallies[site.function as usize].is_focus,
+        });
+    }
+
+    /// Takes a return or a jump.
+    #[inline]
+    pub(super) fn leave(
+        &mut self,
+        call: &Call,
+        site: SiteFacts,
+        time_ns: u64,
+        ledger: &mut Ledger,
+    ) {
+        let level = Level::of(site, call);
+        let own = self.find(level, call);
+        while let Some(top) = self.frames.last()
+            && own.map_or(top.is_left_by(level, call.position), |own| self.frames.len() > own + 1)
+        {
+            self.pop(Outcome::Incomplete(top.vanishing_reason()), ledger);
+        }
+        self.advance(time_ns);
+        match own {
+            Some(own) if call.step == Step::Continue => self.frames[own].continuing = true,
+            Some(own) => {
+                let outcome = match call.step {
+                    Step::Return => Outcome::Returned(call.value),
+                    _ => Outcome::Jumped,
+                };
+                for _ in 0..=self.frames[own].chained {
+                    self.pop(outcome, ledger);
+                }
+            }
+            // Helpers, parts and shared code also run for callers that have no frame here, and a
+            // call that continues will come by again.
+            None if site.role != Role::Function || call.shared || call.step == Step::Continue => {}
+            None => self.orphan(call, site, ledger),
+        }
+    }
+
+    #[inline]
+    fn find(&self, level: Level, call: &Call) -> Option<usize> {
+        let mut candidates = self.frames.iter().enumerate().rev().take(MAX_TREE_DEPTH * 100);
+        candidates
+            .find(|(_, frame)| frame.level < level || frame.is_ended_by(level, call))
+            .and_then(|(index, frame)| (frame.level == level).then_some(index))
+    }
+
+    /// Books an exit that has no entry.
+    #[cold]
+    fn orphan(&mut self, call: &Call, site: SiteFacts, ledger: &mut Ledger) {
+        let level = Level::of(site, call);
+        let is_after_loss = self.prelude.as_ref().is_some_and(|prelude| !prelude.is_first);
+        let reason = if is_after_loss { Reason::EventsLost } else { Reason::EntryNotSeen };
+        let adopts = self.frames.is_empty();
+        let Some(mut prelude) =
+            self.prelude.take_if(|prelude| adopts && prelude.fits_inside(level, call.position))
+        else {
+            self.push(call, site, 0, ledger);
+            self.pop(Outcome::Incomplete(reason), ledger);
+            return;
+        };
+        if prelude.is_first {
+            ledger.windows[self.thread].open_after(self.seen.time_ns);
+        }
+        self.push_node(prelude.root, call, site, 0, ledger);
+        let frame = &mut self.frames[0];
+        frame.start_ns = prelude.start_ns;
+        frame.off_cpu_at_start_ns = prelude.off_cpu_at_start_ns;
+        frame.in_children = prelude.in_children;
+        frame.uncertain |= prelude.uncertain;
+        let spent = self.pop(Outcome::Incomplete(reason), ledger);
+        let root = ledger.tree.new_root();
+        let label = Label { function: site.function, context: call.context };
+        ledger.tree.attach(root, label, prelude.root);
+        prelude.step_out(root, spent);
+        prelude.saw(level, call.position);
+        self.prelude = Some(prelude);
+    }
+
+    /// Ends the top frame at the moment when it was last seen.
+    #[inline]
+    fn pop(&mut self, outcome: Outcome, ledger: &mut Ledger) -> Spent {
+        let Some(frame) = self.frames.pop() else { return Spent::default() };
+        let spent = ledger.book(Ended {
+            thread: self.thread,
+            function: frame.function,
+            node: frame.node,
+            start_ns: frame.start_ns,
+            spent: Spent {
+                total_ns: self.seen.time_ns - frame.start_ns,
+                off_cpu_ns: self.seen.off_cpu_ns - frame.off_cpu_at_start_ns,
+            },
+            in_children: frame.in_children,
+            outcome,
+            uncertain: frame.uncertain,
+            selected: frame.selected,
+            folded: self.frames.len() >= MAX_TREE_DEPTH,
+        });
+        match (self.frames.last_mut(), &mut self.prelude) {
+            (Some(caller), _) => caller.in_children.add(spent),
+            (None, Some(prelude)) => prelude.in_children.add(spent),
+            (None, None) => {}
+        }
+        spent
+    }
+
+    /// Ends every open call as incomplete, and leaves the stack known to be empty.
+    pub(super) fn close(&mut self, reason: Reason, time_ns: u64, ledger: &mut Ledger) {
+        self.advance(time_ns);
+        if let Some(outermost) = self.frames.first()
+            && matches!(reason, Reason::StillRunning | Reason::ThreadExited)
+        {
+            ledger.windows[self.thread].close_before(outermost.start_ns);
+        }
+        while let Some(top) = self.frames.last() {
+            // Its return was never going to come, whatever happened since.
+            let is_too_deep = top.vanishing_reason() == Reason::TooDeep;
+            self.pop(
+                Outcome::Incomplete(if is_too_deep { Reason::TooDeep } else { reason }),
+                ledger,
+            );
+        }
+        if let Some(prelude) = self.prelude.take() {
+            ledger.tree.merge(prelude.root, self.root);
+        }
+    }
+}

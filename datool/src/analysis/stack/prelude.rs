@@ -1,0 +1,64 @@
+//! The calls that may lie inside a call whose entry was not seen.
+//!
+//! When a trace begins, or resumes after a loss, the thread is already somewhere. Its top-level
+//! calls collect under a root of their own, which becomes that call's node if a return turns up.
+
+use super::frame::Level;
+use crate::analysis::{ledger::Spent, tree::NodeId};
+
+/// Bounds the depth that adoptions add to the tree.
+const MAX_ADOPTIONS: u32 = 200;
+
+pub(super) struct Prelude {
+    pub(super) root: NodeId,
+    pub(super) start_ns: u64,
+    pub(super) off_cpu_at_start_ns: u64,
+    pub(super) in_children: Spent,
+    /// Whether it starts with the trace, not with a loss.
+    pub(super) is_first: bool,
+    pub(super) uncertain: bool,
+    adoptions: u32,
+    /// The lowest level of its calls, and the highest position at that level.
+    outermost: Option<(Level, u64)>,
+}
+
+impl Prelude {
+    pub(super) fn new(root: NodeId, start_ns: u64, off_cpu_ns: u64, is_first: bool) -> Self {
+        Self {
+            root,
+            start_ns,
+            off_cpu_at_start_ns: off_cpu_ns,
+            in_children: Spent::default(),
+            is_first,
+            uncertain: false,
+            adoptions: 0,
+            outermost: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn saw(&mut self, level: Level, position: u64) {
+        if self.outermost.is_none_or(|(lowest, highest)| {
+            level < lowest || (level == lowest && position > highest)
+        }) {
+            self.outermost = Some((level, position));
+        }
+    }
+
+    /// Whether all of its calls can have been inside a call at this level and position.
+    pub(super) fn fits_inside(&self, level: Level, position: u64) -> bool {
+        let fits = self.outermost.is_none_or(|(lowest, highest)| {
+            let is_above = position == 0 || position > highest;
+            level < lowest || (level == lowest && level != Level::Syscall && is_above)
+        });
+        fits && level <= Level::Kernel && self.adoptions < MAX_ADOPTIONS
+    }
+
+    /// Starts again one level up, with the adopting call as its only call.
+    pub(super) fn step_out(&mut self, root: NodeId, adopter: Spent) {
+        self.root = root;
+        self.in_children = adopter;
+        self.uncertain = false;
+        self.adoptions += 1;
+    }
+}

@@ -1,0 +1,208 @@
+//! Turns the finished books into a [`Profile`], with warnings about all that it cannot vouch for.
+
+use std::cmp::Reverse;
+
+use super::{
+    Function, Node, Profile, Reason, Thread, grow,
+    ledger::Ledger,
+    merge_nodes,
+    stack::MAX_TREE_DEPTH,
+    thread::Tracker,
+    total_ns,
+    tree::{NodeId, Tree},
+};
+use crate::event::{ANY_THREAD, Event, EventKind, FunctionKind, IDLE_TID, Note, Origin};
+
+/// What is known about the trace as a whole.
+#[derive(Default)]
+pub(super) struct Overview {
+    origin: Origin,
+    pub(super) begin_ns: Option<u64>,
+    pub(super) end_ns: u64,
+    received: u64,
+    lost: u64,
+    missed: Option<u64>,
+    warnings: Vec<String>,
+    pub(super) untraced_forks: u64,
+}
+
+impl Overview {
+    #[inline]
+    pub(super) fn count(&mut self, event: &Event) {
+        self.begin_ns.get_or_insert(event.time_ns);
+        self.end_ns = self.end_ns.max(event.time_ns);
+        match event.kind {
+            EventKind::Loss { count } => grow(&mut self.lost, count),
+            EventKind::Call(call) if call.same_hit => {}
+            _ => self.received += u64::from(event.tid != ANY_THREAD),
+        }
+    }
+
+    pub(super) fn note(&mut self, note: &Note) {
+        match note {
+            Note::Origin(origin) => self.origin = origin.clone(),
+            Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
+            Note::Warning { text } => self.warnings.push(text.clone()),
+            Note::End { time_ns, lost, missed } => {
+                self.end_ns = self.end_ns.max(*time_ns);
+                (self.lost, self.missed) = (*lost, *missed);
+            }
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>) -> Profile {
+    let tallies = ledger.functions.tallies;
+    let in_focus: Vec<bool> =
+        tallies.iter().map(|tally| tally.is_focus || !ledger.has_focus).collect();
+    let mut functions: Vec<(bool, Function)> =
+        tallies.into_iter().map(|tally| (tally.is_reported, tally.into_function())).collect();
+    let mut threads: Vec<Thread> =
+        trackers.into_iter().map(|tracker| thread(tracker, &ledger.tree, &in_focus)).collect();
+    let mut open_frames = vec![0; functions.len()];
+    for thread in &threads {
+        add_times(&thread.tree, &mut functions, &mut open_frames);
+    }
+    let (functions, new_index) = rank(functions);
+    for thread in &mut threads {
+        renumber(&mut thread.tree, &new_index);
+        thread.tree = merge_nodes(std::mem::take(&mut thread.tree));
+        thread.open_calls.iter_mut().for_each(|function| *function = new_index[*function]);
+    }
+    threads.sort_by_key(|thread| {
+        (Reverse((total_ns(&thread.tree), thread.sched.on_cpu_ns)), thread.pid, thread.tid)
+    });
+    let mut profile = Profile {
+        origin: overview.origin,
+        duration_ns: overview.end_ns.saturating_sub(overview.begin_ns.unwrap_or(0)),
+        received: overview.received,
+        lost: overview.lost,
+        missed: overview.missed,
+        warnings: overview.warnings,
+        functions,
+        threads,
+    };
+    warn(&mut profile, ledger.folded_calls, overview.untraced_forks);
+    profile
+}
+
+fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool]) -> Thread {
+    let is_idle = tracker.tid & IDLE_TID != 0;
+    let mut nodes = Vec::new();
+    collect_focus(subtree(tree, tracker.root), in_focus, &mut nodes);
+    Thread {
+        pid: tracker.pid,
+        tid: if is_idle { 0 } else { tracker.tid },
+        comm: if is_idle { format!("idle/{}", tracker.tid & !IDLE_TID) } else { tracker.comm },
+        // Idle tasks send no switches, so nothing is known about their time.
+        sched: if is_idle { Default::default() } else { tracker.clock.totals },
+        tree: nodes,
+        silent: tracker.silent,
+        at_end: tracker.at_end,
+        open_calls: tracker.open_calls.into_iter().map(|function| function as usize).collect(),
+    }
+}
+
+fn subtree(tree: &Tree, parent: NodeId) -> Vec<Node> {
+    let node = |&(label, id): &(super::tree::Label, NodeId)| Node {
+        function: label.function as usize,
+        context: label.context,
+        totals: tree.slot(id).totals,
+        children: subtree(tree, id),
+    };
+    tree.slot(parent).children.iter().map(node).collect()
+}
+
+fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {
+    for node in nodes {
+        if in_focus[node.function] {
+            found.push(node);
+        } else {
+            collect_focus(node.children, in_focus, found);
+        }
+    }
+}
+
+fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &mut [u32]) {
+    for node in nodes {
+        let function = &mut functions[node.function].1;
+        grow(&mut function.self_ns, node.totals.self_ns);
+        if open_frames[node.function] == 0 {
+            grow(&mut function.total_ns, node.totals.total_ns);
+            grow(&mut function.off_cpu_ns, node.totals.off_cpu_ns);
+        }
+        open_frames[node.function] += 1;
+        add_times(&node.children, functions, open_frames);
+        open_frames[node.function] -= 1;
+    }
+}
+
+/// Sorts the reported functions, and tells where each one went.
+fn rank(functions: Vec<(bool, Function)>) -> (Vec<Function>, Vec<usize>) {
+    let mut new_index = vec![0; functions.len()];
+    let mut reported: Vec<(usize, Function)> = functions
+        .into_iter()
+        .enumerate()
+        .filter_map(|(index, (is_reported, function))| is_reported.then_some((index, function)))
+        .collect();
+    reported.sort_by(|(_, a), (_, b)| {
+        (b.total_ns, &a.name, &a.module).cmp(&(a.total_ns, &b.name, &b.module))
+    });
+    for (new, (old, _)) in reported.iter().enumerate() {
+        new_index[*old] = new;
+    }
+    (reported.into_iter().map(|(_, function)| function).collect(), new_index)
+}
+
+fn renumber(nodes: &mut [Node], new_index: &[usize]) {
+    for node in nodes {
+        node.function = new_index[node.function];
+        renumber(&mut node.children, new_index);
+    }
+}
+
+fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
+    let Profile { warnings, functions, lost, missed, .. } = profile;
+    if *lost > 0 {
+        warnings.push(format!(
+            "{lost} events were lost, so counts and totals are too low; \
+             raise --buffer-size or trace fewer functions"
+        ));
+    }
+    if let Some(missed @ 1..) = missed {
+        warnings
+            .push(format!("the kernel skipped {missed} probe hits, so some counts are too low"));
+    }
+    for function in functions.iter().filter(|function| function.kind == FunctionKind::Kernel) {
+        if let Some(count) = function.incomplete.get(&Reason::ReturnMissed) {
+            warnings.push(format!(
+                "{count} returns of {} were missed, usually because more threads were in it than \
+                 a kretprobe has slots; --kernel-probes fentry has no such limit",
+                function.name
+            ));
+        }
+    }
+    if folded_calls > 0 {
+        warnings.push(format!(
+            "{folded_calls} calls were nested more than {MAX_TREE_DEPTH} deep; \
+             the tree shows them side by side at that depth"
+        ));
+    }
+    let mut user_functions =
+        functions.iter().filter(|function| function.kind == FunctionKind::User).peekable();
+    let only_children_worked =
+        user_functions.peek().is_some() && user_functions.all(|function| function.calls() == 0);
+    if untraced_forks > 0 && (only_children_worked || is_waiting_for_children(functions)) {
+        warnings.push(format!(
+            "the target started {untraced_forks} processes that were not traced; \
+             if they do the work, add --follow-forks"
+        ));
+    }
+}
+
+fn is_waiting_for_children(functions: &[Function]) -> bool {
+    functions.first().is_some_and(|heaviest| {
+        heaviest.kind == FunctionKind::Syscall && heaviest.name.starts_with("wait")
+    })
+}

@@ -1,0 +1,258 @@
+//! Follows one thread, and hands each of its events to the stack that it happened on.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Reason,
+    functions::{FunctionId, SiteFacts},
+    ledger::{Ledger, Window},
+    sched::{Clock, Gap},
+    stack::Stack,
+    tree::NodeId,
+};
+use crate::event::{Call, FunctionKind, Step, ThreadSnapshot};
+
+/// A process's stacks besides its threads' own. Only those with open calls are kept.
+#[derive(Default)]
+pub(super) struct SideStacks {
+    /// By the position at which they were left.
+    fibers: BTreeMap<u64, Stack>,
+    goroutines: BTreeMap<u64, Goroutine>,
+}
+
+struct Goroutine {
+    stack: Stack,
+    /// The thread that ran it last.
+    holder: usize,
+}
+
+impl SideStacks {
+    pub(super) fn close(&mut self, reason: Reason, time_ns: Option<u64>, ledger: &mut Ledger) {
+        for mut stack in std::mem::take(&mut self.fibers).into_values() {
+            let time_ns = time_ns.unwrap_or(stack.seen_ns());
+            stack.add_off_cpu(0, time_ns);
+            stack.close(reason, time_ns, ledger);
+        }
+        for Goroutine { mut stack, .. } in std::mem::take(&mut self.goroutines).into_values() {
+            stack.close(reason, time_ns.unwrap_or(stack.seen_ns()), ledger);
+        }
+    }
+}
+
+pub(super) struct Tracker {
+    index: usize,
+    pub(super) pid: u32,
+    pub(super) tid: u32,
+    pub(super) comm: String,
+    pub(super) root: NodeId,
+    pub(super) clock: Clock,
+    stack: Stack,
+    /// The goroutine that it was last seen running, or zero.
+    goroutine: u64,
+    /// It is on its way out of `fork` or `exec`, so returns from the kernel are not its calls.
+    pub(super) is_newborn: bool,
+    pub(super) has_exited: bool,
+    pub(super) silent: bool,
+    pub(super) at_begin: Option<ThreadSnapshot>,
+    pub(super) at_end: Option<ThreadSnapshot>,
+    pub(super) open_calls: Vec<FunctionId>,
+}
+
+impl Tracker {
+    pub(super) fn new(pid: u32, tid: u32, time_ns: u64, is_new: bool, ledger: &mut Ledger) -> Self {
+        let (index, root) = (ledger.windows.len(), ledger.tree.new_root());
+        ledger.windows.push(Window::default());
+        let mut stack = Stack::new(index, root, time_ns);
+        if !is_new {
+            stack.begin_unknown(time_ns, true, ledger);
+        }
+        Self {
+            index,
+            pid,
+            tid,
+            comm: String::new(),
+            root,
+            clock: Clock::new(time_ns),
+            stack,
+            goroutine: 0,
+            is_newborn: is_new,
+            has_exited: false,
+            silent: true,
+            at_begin: None,
+            at_end: None,
+            open_calls: Vec::new(),
+        }
+    }
+
+    fn held_goroutine<'a>(&self, side: &'a mut SideStacks) -> Option<&'a mut Stack> {
+        let goroutine = side.goroutines.get_mut(&self.goroutine)?;
+        (goroutine.holder == self.index).then_some(&mut goroutine.stack)
+    }
+
+    #[inline]
+    pub(super) fn pass(&mut self, gap: Gap, side: &mut SideStacks) {
+        if gap == Gap::OnCpu {
+            return;
+        }
+        let now_ns = self.clock.last_ns;
+        for stack in self.held_goroutine(side).into_iter().chain([&mut self.stack]) {
+            match gap {
+                Gap::OffCpu { since_ns } => stack.add_off_cpu(since_ns, now_ns),
+                _ => stack.doubt(),
+            }
+        }
+    }
+
+    pub(super) fn switch_in(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        side: &mut SideStacks,
+        ledger: &mut Ledger,
+    ) {
+        // To da-tool's cut-off, this is a return from a wait that began before the trace.
+        if self.clock.is_undiscovered() {
+            ledger.windows[self.index].open_after(time_ns);
+        }
+        let gap = self.clock.switch_in(time_ns, cpu);
+        self.pass(gap, side);
+    }
+
+    #[inline]
+    pub(super) fn call(
+        &mut self,
+        call: &Call,
+        site: SiteFacts,
+        side: &mut SideStacks,
+        ledger: &mut Ledger,
+    ) {
+        if self.is_newborn {
+            self.is_newborn = call.step != Step::Enter || site.kind == FunctionKind::Kernel;
+            if self.is_newborn
+                && call.step != Step::Enter
+                && site.kind != FunctionKind::User
+                && self.stack.is_empty()
+            {
+                return;
+            }
+        }
+        let time_ns = self.clock.last_ns;
+        match call.step {
+            Step::LeaveStack => self.leave_fiber(call.position, side, ledger),
+            Step::ResumeStack => self.resume_fiber(call.position, side, ledger),
+            _ if call.goroutine | self.goroutine != 0 => self.go_call(call, site, side, ledger),
+            _ => step(&mut self.stack, call, site, time_ns, ledger),
+        }
+    }
+
+    fn go_call(
+        &mut self,
+        call: &Call,
+        site: SiteFacts,
+        side: &mut SideStacks,
+        ledger: &mut Ledger,
+    ) {
+        let time_ns = self.clock.last_ns;
+        let is_go_code = site.kind == FunctionKind::User && call.goroutine != 0;
+        let enters_syscall = site.kind == FunctionKind::Syscall && call.step == Step::Enter;
+        if is_go_code || enters_syscall {
+            self.goroutine = call.goroutine;
+        }
+        if is_go_code {
+            let stack = Stack::new(self.index, self.root, time_ns);
+            side.goroutines.entry(call.goroutine).or_insert(Goroutine { stack, holder: 0 });
+        }
+        if let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) {
+            goroutine.holder = self.index;
+        }
+        // Other kernel work may be the runtime's own, long after it parked the goroutine.
+        let stack = self.held_goroutine(side).filter(|stack| {
+            is_go_code
+                || enters_syscall
+                || (site.kind != FunctionKind::User && stack.is_in_syscall())
+        });
+        let Some(stack) = stack else { return step(&mut self.stack, call, site, time_ns, ledger) };
+        // A system call's position is an address, which cannot be compared with Go's offsets.
+        let position = if site.kind == FunctionKind::Syscall { 0 } else { call.position };
+        step(stack, &Call { position, ..*call }, site, time_ns, ledger);
+        if stack.is_empty() {
+            side.goroutines.remove(&self.goroutine);
+        }
+    }
+
+    fn leave_fiber(&mut self, position: u64, side: &mut SideStacks, ledger: &mut Ledger) {
+        let time_ns = self.clock.last_ns;
+        let mut left =
+            std::mem::replace(&mut self.stack, Stack::new(self.index, self.root, time_ns));
+        if left.is_empty() {
+            return left.close(Reason::Unwound, time_ns, ledger);
+        }
+        left.advance(time_ns);
+        // Only a fiber that will never resume can have been left at the same place.
+        if let Some(mut dead) = side.fibers.insert(position, left) {
+            dead.close(Reason::Unwound, dead.seen_ns(), ledger);
+        }
+    }
+
+    fn resume_fiber(&mut self, position: u64, side: &mut SideStacks, ledger: &mut Ledger) {
+        // Some switchers pop the return address before they jump to it.
+        let places = [position, position.wrapping_sub(8)];
+        if let Some(mut stack) = places.iter().find_map(|place| side.fibers.remove(place)) {
+            stack.add_off_cpu(0, self.clock.last_ns);
+            std::mem::replace(&mut self.stack, stack).close(
+                Reason::Unwound,
+                self.clock.last_ns,
+                ledger,
+            );
+        }
+    }
+
+    /// The lost events may have been on any stack that the thread can run.
+    pub(super) fn lose_events(&mut self, time_ns: u64, side: &mut SideStacks, ledger: &mut Ledger) {
+        self.stack.close(Reason::EventsLost, self.clock.last_ns, ledger);
+        side.close(Reason::EventsLost, None, ledger);
+        self.clock.lose_track(time_ns);
+        self.stack.begin_unknown(time_ns, false, ledger);
+        self.is_newborn = false;
+    }
+
+    pub(super) fn close_calls(&mut self, reason: Reason, ledger: &mut Ledger) {
+        self.stack.close(reason, self.clock.last_ns, ledger);
+    }
+
+    /// Ends the thread's window with the trace, or with its last event if it has exited.
+    pub(super) fn finish(&mut self, end_ns: u64, side: &mut SideStacks, ledger: &mut Ledger) {
+        if self.clock.is_undiscovered() {
+            self.guess_state();
+        }
+        let end_ns = if self.has_exited { 0 } else { end_ns };
+        let gap = self.clock.stop(end_ns.max(self.clock.last_ns));
+        self.pass(gap, side);
+        if let Gap::OffCpu { since_ns } = gap {
+            ledger.windows[self.index].close_before(since_ns);
+        }
+        self.open_calls = self.stack.open_calls().collect();
+        self.close_calls(
+            if self.has_exited { Reason::ThreadExited } else { Reason::StillRunning },
+            ledger,
+        );
+    }
+
+    /// A thread that never switched either ran all the time or not at all.
+    fn guess_state(&mut self) {
+        let (Some(begin), Some(end)) = (&self.at_begin, &self.at_end) else { return };
+        if begin.state != 'R' && end.state != 'R' {
+            self.clock.assume_off_cpu();
+        } else if begin.state == end.state && end.cpu_ticks > begin.cpu_ticks {
+            self.clock.running(self.clock.last_ns, end.cpu);
+        }
+    }
+}
+
+#[inline]
+fn step(stack: &mut Stack, call: &Call, site: SiteFacts, time_ns: u64, ledger: &mut Ledger) {
+    match call.step {
+        Step::Enter => stack.enter(call, site, time_ns, ledger),
+        _ => stack.leave(call, site, time_ns, ledger),
+    }
+}

@@ -1,0 +1,79 @@
+//! The call paths of all threads, in one arena.
+
+use rustc_hash::FxHashMap;
+
+use super::{Totals, functions::FunctionId};
+use crate::event::Context;
+
+pub(super) type NodeId = u32;
+
+/// What tells a node from its siblings.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Label {
+    pub(super) function: FunctionId,
+    pub(super) context: Context,
+}
+
+#[derive(Default)]
+pub(super) struct Slot {
+    pub(super) totals: Totals,
+    pub(super) children: Vec<(Label, NodeId)>,
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    slots: Vec<Slot>,
+    edges: FxHashMap<(NodeId, Label), NodeId>,
+    free: Vec<NodeId>,
+}
+
+impl Tree {
+    pub(super) fn new_root(&mut self) -> NodeId {
+        self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() as NodeId - 1
+        })
+    }
+
+    pub(super) fn slot(&self, node: NodeId) -> &Slot {
+        &self.slots[node as usize]
+    }
+
+    #[inline]
+    pub(super) fn totals(&mut self, node: NodeId) -> &mut Totals {
+        &mut self.slots[node as usize].totals
+    }
+
+    #[inline]
+    pub(super) fn child(&mut self, parent: NodeId, label: Label) -> NodeId {
+        if let Some(child) = self.edges.get(&(parent, label)) {
+            return *child;
+        }
+        let child = self.new_root();
+        self.attach(parent, label, child);
+        child
+    }
+
+    /// Makes a root the child of a node that has no child with this label.
+    pub(super) fn attach(&mut self, parent: NodeId, label: Label, root: NodeId) {
+        self.edges.insert((parent, label), root);
+        self.slots[parent as usize].children.push((label, root));
+    }
+
+    /// Adds the tree under `root` to the one under `target`, and frees it.
+    pub(super) fn merge(&mut self, root: NodeId, target: NodeId) {
+        let mut pending = vec![(root, target)];
+        while let Some((from, to)) = pending.pop() {
+            let slot = std::mem::take(&mut self.slots[from as usize]);
+            self.totals(to).add(&slot.totals);
+            for (label, child) in slot.children {
+                self.edges.remove(&(from, label));
+                match self.edges.get(&(to, label)) {
+                    Some(same) => pending.push((child, *same)),
+                    None => self.attach(to, label, child),
+                }
+            }
+            self.free.push(from);
+        }
+    }
+}

@@ -1,0 +1,337 @@
+//! Runs a trace: opens the gate, drains the rings until something ends it, and settles the books.
+
+use std::{
+    collections::BTreeMap,
+    future::poll_fn,
+    os::fd::{AsFd as _, BorrowedFd, OwnedFd},
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use aya_log::EbpfLogger;
+use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::signal::Signal,
+};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    runtime::Runtime,
+    signal::unix::{self, SignalKind},
+};
+
+use super::{
+    decode::Change,
+    host::KernelClock,
+    late::{self, Watcher},
+    launch::Launch,
+    sys, threads,
+    tracer::Tracer,
+};
+use crate::{
+    event::{ANY_THREAD, Event, EventKind, Note, Sink},
+    session::Target,
+};
+
+/// Records are submitted without a wake-up, and fetched this often.
+const TICK: Duration = Duration::from_millis(10);
+
+/// Time for a dying thread's last switch, and for probes that have passed the gate to submit.
+const GRACE: Duration = Duration::from_millis(3);
+
+pub(crate) struct Progress {
+    pub(crate) elapsed: Duration,
+    pub(crate) received: u64,
+    pub(crate) lost: u64,
+}
+
+/// Takes a trace's stream, and is told how it is going.
+pub(crate) trait Observer: Sink {
+    /// Called about every tick. Returns whether the trace should go on.
+    fn progress(&mut self, progress: &Progress) -> bool;
+}
+
+struct Signals {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    hang_up: unix::Signal,
+    /// Caught so that a limit on file size is an error from `write`, and not our death.
+    _file_too_large: unix::Signal,
+}
+
+impl Signals {
+    /// Waits for a signal. A terminal sends its own to the command as well; a supervisor's
+    /// SIGTERM is meant for the command but reaches only us.
+    async fn next(&mut self, launch: Option<&Launch>) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.hang_up.recv() => {}
+            _ = self.terminate.recv() => launch.into_iter().for_each(|launch| launch.forward(Signal::SIGTERM)),
+        }
+    }
+}
+
+pub(crate) struct Collector<'a> {
+    runtime: Runtime,
+    signals: Signals,
+    run: Run<'a>,
+}
+
+struct Run<'a> {
+    tracer: Tracer<'a>,
+    launch: Option<Launch>,
+    clock: KernelClock,
+    /// The traced processes that are alive, unless all are traced.
+    processes: BTreeMap<u32, OwnedFd>,
+    watcher: Watcher,
+    /// The command's own `exec` needs no search: its probes were resolved from its file.
+    awaits_first_exec: bool,
+    kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
+    announced_sites: usize,
+    received: u64,
+    batch: Vec<Event>,
+}
+
+impl<'a> Collector<'a> {
+    pub(crate) fn new(mut tracer: Tracer<'a>, launch: Option<Launch>) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let _inside = runtime.enter();
+        let signals = Signals {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+            hang_up: unix::signal(SignalKind::hangup())?,
+            _file_too_large: unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?,
+        };
+        let pids = match &tracer.plan.target {
+            Target::Pids(pids) => pids.clone(),
+            _ => launch.iter().map(Launch::pid).collect(),
+        };
+        let kernel_log =
+            tracer.plan.flags.verbose.then(|| EbpfLogger::init(&mut tracer.programs.ebpf));
+        let run = Run {
+            processes: pids
+                .into_iter()
+                .filter_map(|pid| Some((pid, sys::open_process(pid).ok()?)))
+                .collect(),
+            awaits_first_exec: launch.is_some(),
+            kernel_log: kernel_log.transpose()?,
+            tracer,
+            launch,
+            clock: KernelClock::new(),
+            watcher: Watcher::default(),
+            announced_sites: 0,
+            received: 0,
+            batch: Vec::new(),
+        };
+        Ok(Self { runtime, signals, run })
+    }
+
+    /// Feeds the whole trace to `observer`. The probes stay attached, behind a closed gate.
+    pub(crate) fn collect(&mut self, observer: &mut impl Observer) -> Result<()> {
+        self.run.begin(observer)?;
+        self.runtime.block_on(self.run.until_stopped(&mut self.signals, observer))?;
+        self.run.end(observer)
+    }
+
+    /// Detaches, then waits for the command, if there is one, and returns its exit status.
+    pub(crate) fn finish(mut self, progress: impl Fn(usize, usize) + Sync) -> Option<u8> {
+        self.run.tracer.detach(progress);
+        let mut launch = self.run.launch?;
+        launch.exit_status().or_else(|| {
+            log::info!("waiting for the command to end");
+            self.runtime.block_on(async {
+                while launch.exit_status().is_none() {
+                    let _ = tokio::time::timeout(TICK, self.signals.next(Some(&launch))).await;
+                }
+            });
+            launch.exit_status()
+        })
+    }
+}
+
+impl Run<'_> {
+    fn traces_all(&self) -> bool {
+        self.tracer.plan.target == Target::All
+    }
+
+    fn snapshots(&self) -> Vec<Note> {
+        let pids: Vec<u32> = self.processes.keys().copied().collect();
+        threads::snapshots((!self.traces_all()).then_some(&pids))
+            .into_iter()
+            .map(Note::Thread)
+            .collect()
+    }
+
+    fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
+        self.announce(observer);
+        if self.tracer.resolver.is_waiting() {
+            log::info!("some functions are not loaded yet; they will be probed when they are");
+        }
+        observer.note(&Note::Begin { time_ns: self.clock.now_ns() });
+        self.tracer.programs.set_gate(true)?;
+        match &mut self.launch {
+            Some(launch) => launch.release(),
+            // Read behind the open gate, so that no thread can start unseen in between.
+            None => self.snapshots().iter().for_each(|snapshot| observer.note(snapshot)),
+        }
+        Ok(())
+    }
+
+    async fn until_stopped(
+        &mut self,
+        signals: &mut Signals,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        let watch = |ring: BorrowedFd<'_>| {
+            let own = ring.try_clone_to_owned()?;
+            // SAFETY: the watcher owns this descriptor, and nothing replaces it.
+            anyhow::Ok(
+                unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) }
+                    .map_err(std::io::Error::from)?,
+            )
+        };
+        let rings: Vec<AsyncFd<OwnedFd>> =
+            self.tracer.rings.descriptors().map(watch).collect::<Result<_, _>>()?;
+        let (start, duration) =
+            (Instant::now(), self.tracer.plan.flags.duration.unwrap_or(Duration::MAX));
+        loop {
+            // Drains for a tick at most, so that a flood cannot keep the trace from ending.
+            let (round, mut has_backlog) = (Instant::now(), true);
+            while has_backlog && round.elapsed() < TICK {
+                has_backlog = self.drain(self.clock.now_ns(), observer);
+            }
+            self.follow_changes(observer)?;
+            let progress = Progress {
+                elapsed: start.elapsed(),
+                received: self.received,
+                lost: self.tracer.programs.lost()?,
+            };
+            if !observer.progress(&progress) || progress.elapsed >= duration {
+                return Ok(());
+            }
+            if self.processes.is_empty() && !self.traces_all() && !has_backlog {
+                tokio::time::sleep(GRACE).await;
+                // A process that forked and exited may have left a child to follow.
+                self.drain(self.clock.now_ns(), observer);
+                self.follow_changes(observer)?;
+                if self.processes.is_empty() {
+                    return Ok(());
+                }
+            }
+            let a_ring_is_filling = poll_fn(|context| {
+                let woken = rings.iter().filter_map(|ring| match ring.poll_read_ready(context) {
+                    Poll::Ready(guard) => guard.ok(),
+                    Poll::Pending => None,
+                });
+                if woken.map(|mut guard| guard.clear_ready()).count() > 0 {
+                    Poll::Ready(())
+                } else {
+                    Poll::Pending
+                }
+            });
+            tokio::select! {
+                biased;
+                () = signals.next(self.launch.as_ref()) => return Ok(()),
+                () = tokio::task::yield_now(), if has_backlog => {}
+                () = a_ring_is_filling => {}
+                () = tokio::time::sleep(TICK.min(duration - progress.elapsed)) => {}
+            }
+        }
+    }
+
+    /// Passes on the sites and warnings that are new.
+    fn announce(&mut self, observer: &mut impl Observer) {
+        let catalog = &mut self.tracer.decoder.catalog;
+        for site in &catalog.sites[self.announced_sites..] {
+            observer.note(&Note::Site(site.clone()));
+        }
+        self.announced_sites = catalog.sites.len();
+        for text in catalog.take_warnings() {
+            observer.note(&Note::Warning { text });
+        }
+    }
+
+    /// Returns whether records are still waiting.
+    fn drain(&mut self, now_ns: u64, observer: &mut impl Observer) -> bool {
+        self.batch.clear();
+        let has_backlog =
+            self.tracer.rings.drain(&mut self.tracer.decoder, now_ns, &mut self.batch);
+        self.announce(observer);
+        self.received += self.batch.len() as u64;
+        observer.events(&self.batch);
+        has_backlog
+    }
+
+    fn follow_changes(&mut self, observer: &mut impl Observer) -> Result<()> {
+        self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
+        let changes = std::mem::take(&mut self.tracer.decoder.changes);
+        if self.traces_all() {
+            return Ok(());
+        }
+        for change in changes {
+            match change {
+                Change::NewProcess { pid } => {
+                    self.processes.extend(sys::open_process(pid).map(|process| (pid, process)))
+                }
+                Change::Exec { .. } if std::mem::take(&mut self.awaits_first_exec) => {}
+                Change::Exec { pid } => self.watcher.note_exec(pid),
+                Change::Exit { tid } => {
+                    let time_ns = self.clock.now_ns();
+                    if late::replace_anchor(&mut self.tracer, tid) {
+                        self.mark_gap(time_ns, observer);
+                    }
+                }
+            }
+        }
+        let mut polled: Vec<_> = self
+            .processes
+            .values()
+            .map(|process| PollFd::new(process.as_fd(), PollFlags::POLLIN))
+            .collect();
+        let _ = poll(&mut polled, PollTimeout::ZERO);
+        let mut has_exited = polled
+            .iter()
+            .map(|process| process.any() == Some(true))
+            .collect::<Vec<_>>()
+            .into_iter();
+        self.processes.retain(|_, _| has_exited.next() != Some(true));
+        // Until its `exec`, the command's process is still a copy of datool.
+        let traced = self.processes.keys().copied().filter(|_| !self.awaits_first_exec);
+        self.watcher.poll(&mut self.tracer, traced)
+    }
+
+    /// Keeps any call from pairing across a time in which probes were missing.
+    fn mark_gap(&mut self, time_ns: u64, observer: &mut impl Observer) {
+        while self.drain(time_ns + 10_000_000, observer) {}
+        observer.events(&[Event {
+            time_ns,
+            pid: 0,
+            tid: ANY_THREAD,
+            cpu: 0,
+            kind: EventKind::Loss { count: 0 },
+        }]);
+    }
+
+    fn end(&mut self, observer: &mut impl Observer) -> Result<()> {
+        self.tracer.programs.set_gate(false)?;
+        let time_ns = self.clock.now_ns();
+        let snapshots = self.snapshots();
+        std::thread::sleep(GRACE);
+        self.watcher.finish(&mut self.tracer);
+        while self.drain(u64::MAX, observer) {}
+        self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
+        // A thread's last losses have no later record to reveal them.
+        for (pid, tid, counter) in self.tracer.programs.losses_by_thread()? {
+            if let Some(kind) = self.tracer.decoder.loss(tid, counter) {
+                observer.events(&[Event { time_ns, pid, tid, cpu: 0, kind }]);
+            }
+        }
+        observer.note(&Note::End {
+            time_ns,
+            lost: self.tracer.programs.lost()?,
+            missed: self.tracer.missed(),
+        });
+        snapshots.iter().for_each(|snapshot| observer.note(snapshot));
+        Ok(())
+    }
+}

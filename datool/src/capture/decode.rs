@@ -1,0 +1,177 @@
+//! Turns ring records into events.
+
+use datool_common::{
+    GoProbeRecord, Header, ProbeRecord, SwitchRecord, TaskRecord, interrupt, kind,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::FromBytes as _;
+
+use crate::{
+    event::{
+        Call, Comm, Context, Event, EventKind, FunctionKind, Method, Site, SiteId, Step, TaskState,
+    },
+    symbols::{Catalog, ExitAction, Meaning, syscall_name},
+};
+
+/// x86 has popped the return address by the time that a trampoline runs.
+const TRAMPOLINE_SHIFT_BYTES: u64 = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
+
+/// A change among the traced processes that the collector may have to act on.
+pub(super) enum Change {
+    NewProcess { pid: u32 },
+    Exec { pid: u32 },
+    Exit { tid: u32 },
+}
+
+#[derive(Default)]
+pub(super) struct Decoder {
+    pub(super) catalog: Catalog,
+    /// By cookie.
+    pub(super) meanings: Vec<Meaning>,
+    pub(super) changes: Vec<Change>,
+    syscall_sites: FxHashMap<u32, SiteId>,
+    /// Each thread's loss counter as last seen, and the highest that it has been.
+    losses: FxHashMap<u32, (u32, u32)>,
+    go_processes: FxHashSet<u32>,
+}
+
+impl Decoder {
+    #[inline]
+    pub(super) fn decode(&mut self, record: &[u8], mut emit: impl FnMut(Event)) -> Option<()> {
+        let (header, _) = Header::ref_from_prefix(record).ok()?;
+        let Header { time_ns, pid, tid, cpu, .. } = *header;
+        let mut emit = |kind| emit(Event { time_ns, pid, tid, cpu: cpu.into(), kind });
+        if (header.losses != 0 || !self.losses.is_empty())
+            && let Some(loss) = self.loss(tid, header.losses)
+        {
+            emit(loss);
+        }
+        match header.kind {
+            kind::PROBE => self.probe(ProbeRecord::ref_from_bytes(record).ok()?, 0, emit)?,
+            kind::GO_PROBE => {
+                let GoProbeRecord { probe, goroutine } =
+                    GoProbeRecord::ref_from_bytes(record).ok()?;
+                self.go_processes.insert(pid);
+                self.probe(probe, *goroutine, emit)?;
+            }
+            kind::SYSCALL_ENTER | kind::SYSCALL_EXIT => {
+                emit(EventKind::Call(self.syscall(ProbeRecord::ref_from_bytes(record).ok()?)));
+            }
+            kind::SWITCH_OUT | kind::SWITCH_IN => {
+                emit(switch(SwitchRecord::ref_from_bytes(record).ok()?))
+            }
+            _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),
+        }
+        Some(())
+    }
+
+    /// Any change of a thread's counter is a gap. It can even fall, when an interrupt's records
+    /// overtake those of the probe that it interrupted.
+    pub(super) fn loss(&mut self, tid: u32, counter: u32) -> Option<EventKind> {
+        if self.losses.get(&tid).map_or(0, |(last, _)| *last) == counter {
+            return None;
+        }
+        let (last, highest) = self.losses.entry(tid).or_default();
+        let count = (counter.wrapping_sub(*highest) as i32).max(0) as u32;
+        (*last, *highest) = (counter, highest.wrapping_add(count));
+        Some(EventKind::Loss { count: count.into() })
+    }
+
+    #[inline]
+    fn probe(
+        &self,
+        record: &ProbeRecord,
+        goroutine: u64,
+        mut emit: impl FnMut(EventKind),
+    ) -> Option<()> {
+        let meaning = self.meanings.get(record.id as usize)?;
+        let shift_bytes = if meaning.is_trampoline { TRAMPOLINE_SHIFT_BYTES } else { 0 };
+        let call = |site, step| Call {
+            context: match record.header.interrupt {
+                0 => Context::Task,
+                interrupt::SOFT => Context::SoftIrq,
+                _ => Context::HardIrq,
+            },
+            goroutine,
+            ..Call::new(site, step, record.stack_pointer.wrapping_sub(shift_bytes), 0)
+        };
+        if let Some((site, step)) = meaning.entry {
+            emit(EventKind::Call(call(site, step)));
+        }
+        let &ExitAction { site, step, shared, .. } =
+            meaning.exit.as_ref().filter(|exit| exit.applies(record.value))?;
+        let value = if step == Step::Return { record.value } else { 0 };
+        emit(EventKind::Call(Call {
+            shared,
+            value,
+            same_hit: meaning.entry.is_some(),
+            ..call(site, step)
+        }));
+        Some(())
+    }
+
+    #[inline]
+    fn syscall(&mut self, record: &ProbeRecord) -> Call {
+        let is_entry = record.header.kind == kind::SYSCALL_ENTER;
+        // `rt_sigreturn` restores the registers, and with them forgets its own number.
+        let has_no_number = !is_entry && record.id == u32::MAX;
+        let number = if has_no_number { libc::SYS_rt_sigreturn as u32 } else { record.id };
+        // A program can make up numbers, but not sites without end.
+        let number = if number & !datool_common::COMPAT_SYSCALL < 1024 { number } else { u32::MAX };
+        let site = *self.syscall_sites.entry(number).or_insert_with(|| {
+            self.catalog.add_site(Site::new(
+                &syscall_name(number),
+                "kernel",
+                FunctionKind::Syscall,
+                Method::Tracepoint,
+            ))
+        });
+        if !is_entry {
+            let value = if has_no_number { 0 } else { record.value };
+            return Call {
+                shared: has_no_number,
+                ..Call::new(site, Step::Return, record.stack_pointer, value)
+            };
+        }
+        let goroutine =
+            if self.go_processes.contains(&record.header.pid) { record.value } else { 0 };
+        Call { goroutine, ..Call::new(site, Step::Enter, record.stack_pointer, 0) }
+    }
+
+    fn task(&mut self, record: &TaskRecord) -> Option<EventKind> {
+        let (Header { pid, tid, .. }, comm) = (record.header, Comm::new(&record.comm));
+        let (event, change) = match record.header.kind {
+            kind::START => {
+                (EventKind::Start(comm), (pid == tid).then_some(Change::NewProcess { pid }))
+            }
+            kind::UNTRACED_FORK => (EventKind::UntracedFork, None),
+            kind::EXEC => (EventKind::Exec(comm), Some(Change::Exec { pid })),
+            kind::RENAME => (EventKind::Rename(comm), None),
+            kind::EXIT => (EventKind::Exit, Some(Change::Exit { tid })),
+            _ => return None,
+        };
+        self.changes.extend(change);
+        Some(event)
+    }
+}
+
+fn switch(record: &SwitchRecord) -> EventKind {
+    const UNINTERRUPTIBLE: u16 = 0x2;
+    const STOPPED_OR_TRACED: u16 = 0xc;
+    const DEAD: u16 = 0x80;
+    /// An idle kernel thread is uninterruptible, but waits for nothing.
+    const NO_LOAD: u16 = 0x400;
+    let (other_tid, preempted) = (record.other_tid, record.preempted != 0);
+    if record.header.kind == kind::SWITCH_IN {
+        return EventKind::SwitchIn { other_tid };
+    }
+    let state = match record.state {
+        // A thread can be preempted after it has set its state and before it goes to sleep.
+        bits if bits == 0 || preempted => TaskState::Runnable,
+        bits if bits & DEAD != 0 => TaskState::Dead,
+        bits if bits & STOPPED_OR_TRACED != 0 => TaskState::Stopped,
+        bits if bits & (UNINTERRUPTIBLE | NO_LOAD) == UNINTERRUPTIBLE => TaskState::Blocked,
+        _ => TaskState::Sleeping,
+    };
+    EventKind::SwitchOut { other_tid, state, preempted }
+}

@@ -1,0 +1,126 @@
+//! Keeps user probes where they belong while processes load code, run programs and lose threads.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::tracer::Tracer;
+use crate::symbols::{Image, live_thread};
+
+/// How long a new program is watched for the libraries that it starts with.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+
+/// Reading a process's mappings holds up its page faults, so it is not done at every tick.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(super) struct Watcher {
+    /// The files that each process had mapped when it was last resolved.
+    resolved: BTreeMap<u32, Vec<PathBuf>>,
+    /// When each process ran a new program, and whether that one has been looked at.
+    fresh: BTreeMap<u32, (Instant, bool)>,
+    unseen_programs: usize,
+    last_poll: Option<Instant>,
+}
+
+impl Watcher {
+    pub(super) fn note_exec(&mut self, pid: u32) {
+        let replaced = self.fresh.insert(pid, (Instant::now(), false));
+        self.unseen_programs += usize::from(matches!(replaced, Some((_, false))));
+        self.last_poll = None;
+    }
+
+    /// Probes whatever the patterns name in code that is new to the traced processes.
+    pub(super) fn poll(
+        &mut self,
+        tracer: &mut Tracer<'_>,
+        traced: impl Iterator<Item = u32>,
+    ) -> Result<()> {
+        if tracer.plan.user.is_empty()
+            || self.last_poll.is_some_and(|last| last.elapsed() < POLL_INTERVAL)
+        {
+            return Ok(());
+        }
+        self.last_poll = Some(Instant::now());
+        let is_waiting = tracer.resolver.is_waiting();
+        let pids: BTreeSet<u32> =
+            traced.filter(|_| is_waiting).chain(self.fresh.keys().copied()).collect();
+        for pid in pids {
+            let Some(files) = Image::fingerprint(pid) else { continue };
+            // Just after `exec`, only the program and the dynamic linker are mapped.
+            if self.resolved.get(&pid) == Some(&files) {
+                self.mark_seen(pid);
+                continue;
+            }
+            let Ok(image) = tracer.resolver.process_image(pid) else { continue };
+            self.resolved.insert(pid, files);
+            self.mark_seen(pid);
+            let catalog = &mut tracer.decoder.catalog;
+            let known = catalog.findings.len();
+            let sets = tracer.resolver.resolve(&image, Some(pid), catalog);
+            let modules: BTreeSet<String> =
+                catalog.findings[known..].iter().map(|found| found.module.clone()).collect();
+            for module in modules {
+                catalog.warn(format!("{module} was probed only after process {pid} had loaded it, so its first calls may be missing"));
+            }
+            tracer.attach_user(sets)?;
+        }
+        self.fresh.retain(|_, (since, is_seen)| {
+            let is_settling = since.elapsed() < SETTLING_TIME;
+            self.unseen_programs += usize::from(!is_settling && !*is_seen);
+            is_settling
+        });
+        self.resolved.retain(|pid, _| is_waiting || self.fresh.contains_key(pid));
+        Ok(())
+    }
+
+    fn mark_seen(&mut self, pid: u32) {
+        self.fresh.entry(pid).and_modify(|(_, is_seen)| *is_seen = true);
+    }
+
+    /// Warns of all that was never probed.
+    pub(super) fn finish(&self, tracer: &mut Tracer<'_>) {
+        for (cause, remedy) in tracer.resolver.unmatched(true) {
+            tracer
+                .decoder
+                .catalog
+                .warn(format!("{cause}, and none was loaded during the trace; {remedy}"));
+        }
+        let unseen =
+            self.unseen_programs + self.fresh.values().filter(|(_, is_seen)| !is_seen).count();
+        if unseen > 0 && tracer.plan.user.iter().any(|wanted| wanted.module.is_none()) {
+            tracer.decoder.catalog.warn(format!(
+                "{unseen} programs ended before they could be searched for functions; \
+                 to probe one from its start, name it: -u PATH:FUNCTION"
+            ));
+        }
+    }
+}
+
+/// Moves classic probes to another thread when theirs exits, and says whether any were moved.
+pub(super) fn replace_anchor(tracer: &mut Tracer<'_>, exited_tid: u32) -> bool {
+    let mut has_moved = false;
+    for index in 0..tracer.user.len() {
+        let attached = &mut tracer.user[index];
+        let Some(pid) = attached.set.pid.filter(|_| attached.anchor == Some(exited_tid)) else {
+            continue;
+        };
+        // When a whole process exits, its other threads are gone a moment later.
+        std::thread::sleep(Duration::from_millis(if has_moved { 0 } else { 20 }));
+        if live_thread(pid).is_none() {
+            return has_moved;
+        }
+        attached.links.clear();
+        tracer.link_user(index);
+        tracer.decoder.catalog.warn(format!(
+            "thread {exited_tid} exited, which ends classic uprobes in its process; \
+             they were attached again, and calls in between are missing"
+        ));
+        has_moved = true;
+    }
+    has_moved
+}

@@ -1,0 +1,125 @@
+//! Starts a command, held back until the probes are live.
+//!
+//! The child waits on a pipe, so it is never stopped or ptraced. If datool dies first, the pipe
+//! closes and the child exits without having run anything.
+
+use std::{
+    ffi::{CString, OsString},
+    io::{PipeWriter, Read as _, Write as _},
+    os::unix::process::CommandExt as _,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context as _, Result};
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        wait::waitpid,
+    },
+    unistd::{ForkResult, Gid, Pid, Uid, User, fork, initgroups, setgid, setgroups, setuid},
+};
+
+use crate::symbols::find_program;
+
+/// The user who ran sudo, if we are root because of it.
+pub(crate) fn sudo_user() -> Option<(Uid, Gid)> {
+    let id = |name| std::env::var(name).ok()?.parse::<u32>().ok();
+    Uid::effective().is_root().then_some((id("SUDO_UID")?.into(), id("SUDO_GID")?.into()))
+}
+
+pub(crate) struct Launch {
+    pub(crate) program: PathBuf,
+    pid: Pid,
+    release: Option<PipeWriter>,
+    exit_status: Option<u8>,
+}
+
+impl Launch {
+    /// Call it while datool has one thread, and before it changes its own limits or signals.
+    pub(crate) fn prepare(words: &[OsString], as_root: bool) -> Result<Self> {
+        let program = find_program(&words[0])?;
+        let (mut held, release) = std::io::pipe()?;
+        // SAFETY: with one thread in the parent, the child may do all that the parent could.
+        match unsafe { fork() }.context("cannot start the command")? {
+            ForkResult::Parent { child } => {
+                Ok(Self { program, pid: child, release: Some(release), exit_status: None })
+            }
+            ForkResult::Child => {
+                drop(release);
+                if held.read_exact(&mut [0]).is_ok() {
+                    let Err(error) = run(&program, words, sudo_user().filter(|_| !as_root));
+                    let name = program.display().to_string();
+                    let _ = writeln!(
+                        std::io::stderr(),
+                        "error: cannot run {name:?}: {error}\nhelp: check its mode, or try --as-root"
+                    );
+                }
+                // SAFETY: it only ends the process, without the parent's clean-up.
+                unsafe { libc::_exit(126) }
+            }
+        }
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.pid.as_raw() as u32
+    }
+
+    pub(super) fn release(&mut self) {
+        // A failure means that the child is gone, which the collector will notice.
+        let _ = self.release.take().map(|mut pipe| pipe.write_all(&[1]));
+    }
+
+    pub(super) fn forward(&self, signal: Signal) {
+        // Until it is reaped, its id cannot belong to another process.
+        if self.exit_status.is_none() {
+            let _ = kill(self.pid, signal);
+        }
+    }
+
+    /// The status as a shell would give it, once the command has ended.
+    pub(super) fn exit_status(&mut self) -> Option<u8> {
+        if self.exit_status.is_none() {
+            let mut status = 0;
+            // SAFETY: `status` is writable. nix's wrapper cannot report real-time signals.
+            self.exit_status =
+                match unsafe { libc::waitpid(self.pid.as_raw(), &raw mut status, libc::WNOHANG) } {
+                    0 => None,
+                    ..0 => Some(1),
+                    _ if libc::WIFSIGNALED(status) => Some(128 + libc::WTERMSIG(status) as u8),
+                    _ => Some(libc::WEXITSTATUS(status) as u8),
+                };
+        }
+        self.exit_status
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        if self.release.take().is_some() {
+            let _ = waitpid(self.pid, None);
+        }
+    }
+}
+
+fn run(
+    program: &Path,
+    words: &[OsString],
+    user: Option<(Uid, Gid)>,
+) -> std::io::Result<std::convert::Infallible> {
+    let mut command = Command::new(program);
+    command.arg0(&words[0]).args(&words[1..]);
+    if let Some((uid, gid)) = user {
+        match User::from_uid(uid).ok().flatten() {
+            Some(user) => {
+                initgroups(&CString::new(&*user.name)?, gid)?;
+                // sudo has set these three to root's.
+                command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+            }
+            None => setgroups(&[])?,
+        }
+        setgid(gid)?;
+        setuid(uid)?;
+    }
+    Err(command.exec())
+}

@@ -1,0 +1,27 @@
+//! Loads the eBPF programs, attaches them, and drains their records into a stream of events.
+//!
+//! Every probe is held by a file descriptor and nothing is pinned, so the kernel removes all of
+//! it however datool ends.
+
+#![allow(unsafe_code, reason = "raw system calls and `fork` live here, and nowhere else")]
+
+mod collector;
+mod decode;
+mod facilities;
+mod host;
+mod kernel_probes;
+mod late;
+mod launch;
+mod programs;
+mod rings;
+mod sys;
+mod threads;
+mod tracer;
+mod user_probes;
+
+pub(crate) use collector::{Collector, Observer, Progress};
+pub(crate) use facilities::try_facilities;
+pub(crate) use host::{check_access, origin};
+pub(crate) use launch::{Launch, sudo_user};
+pub(crate) use threads::check_process;
+pub(crate) use tracer::Tracer;

@@ -1,0 +1,65 @@
+//! What `/proc` says about the traced processes. A hung thread sends no events, so this is all
+//! that there is to know about it.
+
+use anyhow::{Result, bail, ensure};
+use procfs::process::{Process, Task};
+
+use crate::{event::ThreadSnapshot, symbols::syscall_name};
+
+/// Fails, with the remedy, unless `pid` is a process that can be traced.
+pub(crate) fn check_process(pid: u32) -> Result<()> {
+    let read = |name: &str| std::fs::read(format!("/proc/{pid}/{name}"));
+    let Ok(status) = read("status") else {
+        bail!("there is no process {pid}\nhelp: find its id with `pgrep NAME`");
+    };
+    let status = String::from_utf8_lossy(&status);
+    let process =
+        status.lines().find_map(|line| line.strip_prefix("Tgid:")).unwrap_or_default().trim();
+    ensure!(
+        process == pid.to_string(),
+        "{pid} is a thread of process {process}\n\
+         help: trace --pid {process}, then pick the thread with `datool report --tid {pid}`"
+    );
+    ensure!(pid != std::process::id(), "datool cannot trace itself\nhelp: give another pid");
+    ensure!(
+        !snapshots(Some(&[pid])).is_empty(),
+        "process {pid} has exited\nhelp: give a running one"
+    );
+    Ok(())
+}
+
+/// The live threads of these processes, or of all but our own.
+pub(super) fn snapshots(pids: Option<&[u32]>) -> Vec<ThreadSnapshot> {
+    let processes: Vec<Process> = match pids {
+        Some(pids) => pids.iter().filter_map(|pid| Process::new(*pid as i32).ok()).collect(),
+        None => procfs::process::all_processes().into_iter().flatten().flatten().collect(),
+    };
+    let others = processes.iter().filter(|process| process.pid as u32 != std::process::id());
+    others
+        .flat_map(|process| process.tasks().into_iter().flatten().flatten())
+        .filter_map(|task| snapshot(&task))
+        .collect()
+}
+
+fn snapshot(task: &Task) -> Option<ThreadSnapshot> {
+    let stat = task.stat().ok().filter(|stat| !matches!(stat.state, 'Z' | 'X'))?;
+    let read = |name| {
+        let text =
+            std::fs::read_to_string(format!("/proc/{}/task/{}/{name}", task.pid, task.tid)).ok()?;
+        Some(text.split_whitespace().next()?.to_owned()).filter(|_| stat.state != 'R')
+    };
+    Some(ThreadSnapshot {
+        pid: task.pid as u32,
+        tid: task.tid as u32,
+        state: stat.state,
+        wait_channel: read("wchan").filter(|name| name != "0"),
+        // A kernel thread has no address space, and shows a number that means nothing.
+        syscall: read("syscall")
+            .and_then(|number| number.parse().ok())
+            .filter(|_| stat.vsize > 0)
+            .map(syscall_name),
+        cpu: stat.processor.unwrap_or(0) as u32,
+        cpu_ticks: stat.utime + stat.stime,
+        comm: stat.comm,
+    })
+}

@@ -1,0 +1,258 @@
+//! Everything that one trace has in the kernel: set up with the gate closed, and taken down last.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use datool_common::{MAX_PROBES, ProbeSpec, process};
+
+use super::{
+    decode::Decoder,
+    host,
+    kernel_probes::{self, KernelAttacher},
+    programs::Programs,
+    rings::{RingLayout, Rings},
+    sys,
+    user_probes::{self, Attached},
+};
+use crate::{
+    event::Method,
+    session::{Plan, Target, UserProbes},
+    symbols::{Btf, KernelProbe, Meaning, ProbeSet, Resolution, UserResolver},
+};
+
+const ALWAYS: [&str; 5] = [
+    "sched_switch",
+    "sched_process_fork",
+    "sched_process_exec",
+    "sched_process_exit",
+    "task_rename",
+];
+
+/// Beyond this many, the user should know how long classic probes take to remove.
+const MANY_CLASSIC_PROBES: usize = 200;
+
+pub(crate) struct Tracer<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) programs: Programs,
+    pub(super) rings: Rings,
+    pub(super) decoder: Decoder,
+    pub(super) resolver: UserResolver<'a>,
+    pub(super) user: Vec<Attached>,
+    multi_program: Option<OwnedFd>,
+    kernel: Option<KernelAttacher>,
+}
+
+impl<'a> Tracer<'a> {
+    /// `launched` is the process that is about to run the plan's command.
+    pub(crate) fn attach(
+        plan: &'a Plan,
+        resolution: Resolution<'a>,
+        launched: Option<u32>,
+    ) -> Result<Self> {
+        let Resolution { catalog, user, kernel, resolver } = resolution;
+        let limit = plan.flags.max_kernel_probes;
+        ensure!(
+            kernel.len() <= limit,
+            "{} kernel functions match, and the limit is {limit}: each slows down the whole system\n\
+             help: narrow the pattern, or raise --max-kernel-probes",
+            kernel.len()
+        );
+        let types = host::kernel_types()?;
+        let mut tracer = Self::load(plan, &types, resolver)?;
+        tracer.decoder.catalog = catalog;
+        tracer.check_usable()?;
+        if !kernel.is_empty() {
+            tracer.kernel =
+                Some(KernelAttacher::new(plan.flags.kernel_probes, &tracer.programs, &types)?);
+        }
+        if !plan.user.is_empty() {
+            tracer.choose_user_probes()?;
+        }
+        tracer.list_processes(launched)?;
+        let syscalls = ["sys_exit", "sys_enter"].into_iter().filter(|_| plan.syscalls);
+        for name in ALWAYS.into_iter().chain(syscalls) {
+            tracer
+                .programs
+                .attach_tracepoint(name, name)
+                .map_err(|error| refused(&format!("attach to {name}"), &error))?;
+        }
+        tracer.attach_kernel(&kernel, &types)?;
+        tracer.attach_user(user)?;
+        tracer.check_usable()?;
+        Ok(tracer)
+    }
+
+    pub(super) fn load(plan: &'a Plan, types: &Btf, resolver: UserResolver<'a>) -> Result<Self> {
+        host::raise_limits();
+        let layout = RingLayout::new(&plan.flags);
+        let programs = Programs::load(&host::settings(plan, types, layout)?)
+            .map_err(|error| refused("load the eBPF programs", &error))?;
+        let rings = Rings::create(layout, &programs)?;
+        let (decoder, user) = Default::default();
+        Ok(Self {
+            plan,
+            programs,
+            rings,
+            decoder,
+            resolver,
+            user,
+            multi_program: None,
+            kernel: None,
+        })
+    }
+
+    fn check_usable(&mut self) -> Result<()> {
+        if self.decoder.catalog.has_functions() || self.plan.syscalls || self.resolver.is_waiting()
+        {
+            return Ok(());
+        }
+        let reasons = self.decoder.catalog.take_warnings().join("; ");
+        bail!(
+            "none of the functions can be traced: {reasons}\nhelp: `datool list` shows those that can"
+        )
+    }
+
+    fn choose_user_probes(&mut self) -> Result<()> {
+        if self.plan.flags.user_probes == UserProbes::Auto {
+            let multi = user_probes::multi_program(&self.programs);
+            self.multi_program = multi.inspect_err(|reason| log::debug!("{reason}")).ok();
+        }
+        ensure!(
+            self.multi_program.is_some() || sys::event_source("uprobe").is_ok(),
+            "user functions cannot be traced: this kernel has no uprobes\n\
+             help: use --syscalls, or boot a kernel built with CONFIG_UPROBE_EVENTS"
+        );
+        Ok(())
+    }
+
+    fn list_processes(&mut self, launched: Option<u32>) -> Result<()> {
+        self.programs.set_process_state(std::process::id(), process::NEVER)?;
+        if let Some(pid) = launched {
+            self.programs.set_process_state(pid, process::AWAITING_EXEC)?;
+        }
+        if let Target::Pids(pids) = &self.plan.target {
+            pids.iter()
+                .try_for_each(|pid| self.programs.set_process_state(*pid, process::TRACED))?;
+        }
+        Ok(())
+    }
+
+    /// Gives consecutive cookies to probes, and returns the first.
+    fn register(&mut self, meanings: impl IntoIterator<Item = Meaning>) -> Result<u32> {
+        let first = self.decoder.meanings.len() as u32;
+        self.decoder.meanings.extend(meanings);
+        ensure!(
+            self.decoder.meanings.len() <= MAX_PROBES as usize,
+            "the functions need more than {MAX_PROBES} probes\nhelp: narrow the patterns"
+        );
+        Ok(first)
+    }
+
+    fn attach_kernel(&mut self, probes: &[KernelProbe], types: &Btf) -> Result<()> {
+        let Some(mut attacher) = self.kernel.take() else { return Ok(()) };
+        kernel_probes::track_interrupts(&mut self.programs, types)?;
+        for probe in probes {
+            let meanings = |is_kretprobe| {
+                [Meaning::entry(probe.site), Meaning::function_return(probe.site, is_kretprobe)]
+            };
+            let mut attached = Err(io::ErrorKind::Unsupported.into());
+            if attacher.may_use_fentry {
+                let cookie = self.register(meanings(false))?;
+                attached = attacher
+                    .attach_fentry(&mut self.programs, probe, cookie)
+                    .map(|()| Method::Fentry);
+            }
+            if attached.is_err() && attacher.may_use_kprobes {
+                let cookie = self.register(meanings(true))?;
+                attached = attacher
+                    .attach_kprobe(&mut self.programs, probe, cookie)
+                    .map(|()| Method::Kprobe);
+            }
+            log::debug!("{}: {attached:?}", probe.symbol);
+            match attached {
+                Ok(method) => self.decoder.catalog.sites[probe.site as usize].method = method,
+                Err(error) => self
+                    .decoder
+                    .catalog
+                    .withdraw(probe.site, &format!("the kernel refused to probe it ({error})")),
+            }
+        }
+        self.kernel = Some(attacher);
+        Ok(())
+    }
+
+    pub(super) fn attach_user(&mut self, sets: Vec<ProbeSet>) -> Result<()> {
+        let count: usize = sets.iter().map(|set| set.probes.len()).sum();
+        if self.multi_program.is_none() && count > MANY_CLASSIC_PROBES {
+            log::warn!(
+                "{count} classic uprobes can take {} s to remove after the report",
+                count / 12
+            );
+        }
+        for set in sets {
+            let first_cookie =
+                self.register(set.probes.iter().map(|probe| probe.meaning.clone()))?;
+            for (probe, cookie) in set.probes.iter().zip(first_cookie..) {
+                let spec = ProbeSpec {
+                    executable_inode: set.executable_inode.unwrap_or(0),
+                    pid: set.pid.unwrap_or(0),
+                    value: probe.meaning.exit.as_ref().map_or(0, |exit| exit.wanted_value()),
+                    is_go: probe.is_go.into(),
+                };
+                self.programs.set_probe_spec(cookie, spec)?;
+            }
+            self.user.push(Attached { set, first_cookie, anchor: None, links: Vec::new() });
+            self.link_user(self.user.len() - 1);
+        }
+        Ok(())
+    }
+
+    pub(super) fn link_user(&mut self, index: usize) {
+        for (cookie, error) in
+            self.user[index].attach(&mut self.programs, self.multi_program.as_ref())
+        {
+            // The process has exited, so there is nothing left to miss.
+            if error.raw_os_error() == Some(libc::ESRCH) {
+                continue;
+            }
+            for site in self.decoder.meanings[cookie as usize].sites() {
+                self.decoder
+                    .catalog
+                    .withdraw(site, &format!("the kernel refused to probe it ({error})"));
+            }
+        }
+    }
+
+    pub(super) fn missed(&self) -> Option<u64> {
+        let of_kprobes = self.kernel.as_ref().map_or(Ok(0), KernelAttacher::misses);
+        host::counts_misses().then_some(self.programs.misses().ok()? + of_kprobes.ok()?)
+    }
+
+    /// Removes all probes, and calls `progress` with how many are gone and how many there were.
+    pub(super) fn detach(mut self, progress: impl Fn(usize, usize) + Sync) {
+        let kernel = self
+            .kernel
+            .into_iter()
+            .flat_map(|kernel| kernel.kprobe_links.into_iter().chain(kernel.trampoline_links));
+        let functions = self.user.into_iter().flat_map(|attached| attached.links).chain(kernel);
+        let mut links: Vec<Box<dyn Send>> = functions.map(|link| Box::new(link) as _).collect();
+        links.extend(
+            self.programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _),
+        );
+        let (total, gone) = (links.len(), AtomicUsize::new(0));
+        sys::in_parallel(links, |link| {
+            drop(link);
+            progress(gone.fetch_add(1, Ordering::Relaxed) + 1, total);
+        });
+    }
+}
+
+fn refused(action: &str, error: &anyhow::Error) -> anyhow::Error {
+    anyhow!(
+        "the kernel would not {action}: {error:#}\nhelp: run `datool doctor`; Linux 5.10 or later is needed"
+    )
+}

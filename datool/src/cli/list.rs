@@ -1,0 +1,77 @@
+//! `datool list`, and `datool trace --dry-run`.
+
+use std::{ffi::OsString, path::Path};
+
+use anyhow::Result;
+use clap::Args;
+
+use super::output;
+use crate::{
+    capture::check_process,
+    report::write_listing,
+    session::{Plan, Target, UsageError},
+    symbols::{Resolution, find_program},
+};
+
+#[derive(Args)]
+#[command(override_usage = "datool list (BINARY | -p PID | --kernel) [PATTERN]")]
+pub(super) struct Flags {
+    /// A program or a library, then a pattern [default: all its functions]
+    #[arg(value_name = "BINARY] [PATTERN", num_args = 0..=2)]
+    words: Vec<OsString>,
+
+    /// The functions of a running process
+    #[arg(short, long, conflicts_with = "kernel")]
+    pid: Option<u32>,
+
+    /// The kernel's functions
+    #[arg(short, long)]
+    kernel: bool,
+}
+
+pub(super) fn run(flags: &Flags) -> Result<()> {
+    let names_binary = flags.pid.is_none() && !flags.kernel;
+    let (binary, pattern) = match (&flags.words[..], names_binary) {
+        ([binary, rest @ ..], true) => (Some(binary), rest.first()),
+        ([] | [_], false) => (None, flags.words.first()),
+        _ => return Err(UsageError("nothing to list, or too much\nhelp: give a BINARY, -p PID or --kernel, then one PATTERN".into()).into()),
+    };
+    let probes = OsString::from_iter([
+        if flags.kernel { "--kernel=" } else { "--user=" }.into(),
+        pattern.cloned().unwrap_or("*".into()),
+    ]);
+    let target = flags.pid.map_or("--all".into(), |pid| format!("--pid={pid}").into());
+    let Some(binary) = binary else { return show(&Plan::from_words(&[probes, target])?, None) };
+    let file = if Path::new(binary).exists() { binary.into() } else { find_program(binary)? };
+    show(&Plan::from_words(&[probes, "--".into(), binary.clone()])?, Some(&file))
+}
+
+pub(super) fn dry_run(plan: &Plan) -> Result<()> {
+    match &plan.target {
+        Target::Command(words) => show(plan, Some(&find_program(&words[0])?))?,
+        _ => show(plan, None)?,
+    }
+    log::info!(
+        "the scheduler{} would be traced",
+        if plan.syscalls { " and system calls" } else { "" }
+    );
+    Ok(())
+}
+
+fn show(plan: &Plan, file: Option<&Path>) -> Result<()> {
+    if let Target::Pids(pids) = &plan.target {
+        pids.iter().copied().try_for_each(check_process)?;
+    }
+    let Resolution { mut catalog, resolver, .. } =
+        Resolution::new(plan, file.map(|file| (file, 0)))?;
+    output::write_to(None, |out| write_listing(&catalog.findings, out))?;
+    for (cause, _) in resolver.unmatched(true) {
+        log::warn!("{cause}; a trace would wait for it to be loaded");
+    }
+    catalog
+        .take_warnings()
+        .iter()
+        .filter(|text| !text.starts_with("skipped"))
+        .for_each(|text| log::warn!("{text}"));
+    Ok(())
+}

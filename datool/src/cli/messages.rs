@@ -1,0 +1,58 @@
+//! All that goes to stderr: errors, warnings, diagnostics and the progress line.
+
+use std::{
+    io::{IsTerminal as _, Write as _},
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use anstyle::AnsiColor;
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use crate::report::printable;
+
+static HAS_STATUS_LINE: AtomicBool = AtomicBool::new(false);
+
+struct Stderr;
+
+pub(super) fn install() {
+    if log::set_logger(&Stderr).is_ok() {
+        log::set_max_level(LevelFilter::Info);
+    }
+}
+
+impl Log for Stderr {
+    /// The libraries' own messages are only for `--verbose`.
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with("datool") || log::max_level() >= LevelFilter::Debug
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        if !self.enabled(record.metadata()) {
+            return;
+        }
+        let (label, colour) = match record.level() {
+            Level::Error => ("error", AnsiColor::Red),
+            Level::Warn => ("warning", AnsiColor::Yellow),
+            _ if record.target().starts_with("datool_ebpf") => ("kernel", AnsiColor::Cyan),
+            _ => ("datool", AnsiColor::Green),
+        };
+        let style = colour.on_default().bold();
+        let lines: Vec<String> =
+            record.args().to_string().split("\nhelp: ").map(printable).collect();
+        set_status("");
+        // With stderr gone there is nobody left to tell.
+        let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", lines.join("\nhelp: "));
+    }
+
+    fn flush(&self) {}
+}
+
+/// Replaces the last line of a terminal; empty text clears it.
+pub(super) fn set_status(text: &str) {
+    let mut stderr = std::io::stderr();
+    if stderr.is_terminal()
+        && (HAS_STATUS_LINE.swap(!text.is_empty(), Ordering::Relaxed) || !text.is_empty())
+    {
+        let _ = stderr.write_all(format!("\r{text}\x1b[K").as_bytes());
+    }
+}

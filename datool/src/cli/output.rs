@@ -1,0 +1,112 @@
+//! Where reports and recordings go.
+//!
+//! datool writes as root into directories that other users may own. So it never opens an existing
+//! file for writing, where a link could be waiting: it moves or removes the name, and creates anew.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    os::unix::fs::{FileTypeExt as _, OpenOptionsExt as _, fchown},
+    path::Path,
+};
+
+use anstream::{AutoStream, ColorChoice, StripStream};
+use anyhow::{Result, anyhow, bail};
+use nix::unistd::{AccessFlags, eaccess};
+
+use crate::{
+    analysis::Profile,
+    capture::sudo_user,
+    report::{self, View},
+    session::ViewFlags,
+};
+
+fn unwritable(path: &Path, error: impl Into<io::Error>) -> anyhow::Error {
+    anyhow!(
+        "cannot write {}: {}\nhelp: choose another path, or make room",
+        path.display(),
+        error.into()
+    )
+}
+
+/// Fails as [`create`] would, but changes nothing.
+pub(super) fn check(path: &Path) -> Result<()> {
+    match path.symlink_metadata().map(|existing| existing.file_type()) {
+        Ok(kind) if kind.is_char_device() => return Ok(()),
+        Ok(kind) if !kind.is_file() => bail!(
+            "cannot write {}: it is {}\nhelp: remove it, or choose another path",
+            path.display(),
+            if kind.is_symlink() {
+                "a symbolic link, which datool does not follow"
+            } else {
+                "not a regular file"
+            }
+        ),
+        _ => {}
+    }
+    let directory =
+        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    eaccess(&directory.join("."), AccessFlags::W_OK).map_err(|error| unwritable(path, error))
+}
+
+/// A new file that belongs to the user who ran sudo. A device such as `/dev/null` is just opened.
+fn create(path: &Path, mode: u32, displace: impl FnOnce() -> io::Result<()>) -> Result<File> {
+    check(path)?;
+    let mut options = File::options();
+    options.write(true).mode(mode).custom_flags(libc::O_NOFOLLOW);
+    let created = match path.symlink_metadata() {
+        Ok(existing) if existing.file_type().is_char_device() => {
+            let device = options.open(path).map_err(|error| unwritable(path, error))?;
+            let is_still_device = device.metadata()?.file_type().is_char_device();
+            return if is_still_device {
+                Ok(device)
+            } else {
+                Err(unwritable(path, io::ErrorKind::AlreadyExists))
+            };
+        }
+        Ok(_) => displace().and_then(|()| options.create_new(true).open(path)),
+        Err(_) => options.create_new(true).open(path),
+    };
+    let file = created.map_err(|error| unwritable(path, error))?;
+    if let Some((uid, gid)) = sudo_user()
+        && let Err(error) = fchown(&file, Some(uid.as_raw()), Some(gid.as_raw()))
+    {
+        log::warn!("{} stays root's: {error}", path.display());
+    }
+    Ok(file)
+}
+
+pub(super) fn create_recording(path: &Path) -> Result<File> {
+    create(path, 0o600, || fs::rename(path, path.with_added_extension("old")))
+}
+
+/// Runs `write` on a file, or on stdout. Colours reach only a terminal, and a closed pipe is no error.
+pub(super) fn write_to(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let stdout = io::stdout();
+    let raw: Box<dyn Write> = match path {
+        Some(path) => Box::new(BufWriter::new(create(path, 0o666, || fs::remove_file(path))?)),
+        None => Box::new(BufWriter::new(stdout.lock())),
+    };
+    let has_colour = path.is_none() && AutoStream::choice(&stdout) != ColorChoice::Never;
+    let mut out: Box<dyn Write> =
+        if has_colour { raw } else { Box::new(BufWriter::new(StripStream::new(raw))) };
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(unwritable(path.unwrap_or(Path::new("the output")), error))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn write_report(
+    profile: &Profile,
+    flags: &ViewFlags,
+    path: Option<&Path>,
+) -> Result<()> {
+    let depth = flags.depth.map_or(usize::MAX, |depth| depth as usize);
+    let view = View { format: flags.format, per_thread: flags.per_thread, depth };
+    write_to(path, |out| report::write(profile, view, out))
+}

@@ -1,0 +1,212 @@
+//! `datool trace`.
+
+use std::{
+    fs::File,
+    io::IsTerminal as _,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, Result, bail};
+use clap::ArgMatches;
+
+use super::{list, messages, output, report::analyse_recording};
+use crate::{
+    analysis::{Analyzer, CutCalls, Options, Profile},
+    capture::{self, Collector, Launch, Observer, Progress, Tracer},
+    event::{Event, Note, Sink},
+    recording::Writer,
+    report::count,
+    session::{Plan, Target},
+    symbols::Resolution,
+};
+
+pub(super) const EXAMPLES: &str = "Examples:
+  sudo datool trace -p 1234 -t 10                  system calls and scheduling
+  sudo datool trace -p 1234 -u 'handle_*,libc:malloc'
+  sudo datool trace -u main,parse -k udp_sendmsg -- ./app --flag
+  sudo datool trace -c session.toml";
+
+/// How often the recording is brought up to date, and the progress line redrawn.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) fn run(matches: &ArgMatches) -> Result<u8> {
+    let plan = Plan::new(matches)?;
+    let flags = &plan.flags;
+    if flags.verbose {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
+    if let Some(path) = &plan.implicit_config {
+        log::info!("using {}; for system calls instead, give --syscalls", path.display());
+    }
+    if flags.dry_run {
+        return list::dry_run(&plan).map(|()| 0);
+    }
+    if flags.report.as_ref() == Some(&flags.output) {
+        bail!("the report would replace the recording\nhelp: give --report another path");
+    }
+    flags.report.iter().try_for_each(|path| output::check(path))?;
+    let wants_report = !flags.quiet || flags.report.is_some();
+    trace(&plan, wants_report, |profile| {
+        output::write_report(profile, &flags.view, flags.report.as_deref())
+    })
+}
+
+/// Runs the whole trace, and hands its profile to `deliver` before the probes are removed.
+fn trace(
+    plan: &Plan,
+    wants_profile: bool,
+    deliver: impl FnOnce(&Profile) -> Result<()>,
+) -> Result<u8> {
+    capture::check_access()?;
+    output::check(&plan.flags.output)?;
+    let launch = match &plan.target {
+        Target::Pids(pids) => {
+            pids.iter().copied().try_for_each(capture::check_process).map(|()| None)?
+        }
+        Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root)?),
+        Target::All => None,
+    };
+    let resolution =
+        Resolution::new(plan, launch.as_ref().map(|launch| (&*launch.program, launch.pid())))?;
+    let tracer = Tracer::attach(plan, resolution, launch.as_ref().map(Launch::pid))?;
+    let mut collector = Collector::new(tracer, launch)?;
+    let mut session = Session::new(plan, wants_profile)?;
+    collector.collect(&mut session)?;
+    let delivered = session.finish(deliver);
+    let start = Instant::now();
+    let exit_status = collector.finish(|gone, total| {
+        let is_slow = gone < total && start.elapsed() > FLUSH_INTERVAL;
+        messages::set_status(&if is_slow {
+            format!("removing probes: {gone} of {total}")
+        } else {
+            String::new()
+        });
+    });
+    delivered.map(|()| exit_status.unwrap_or(0))
+}
+
+/// Takes the stream of a running trace: records it, analyses it and shows its progress.
+struct Session<'a> {
+    plan: &'a Plan,
+    writer: Writer<File>,
+    options: Options,
+    wants_profile: bool,
+    /// `None` if the profile is unwanted, or takes two passes and so comes from the recording.
+    analyzer: Option<Analyzer>,
+    shown_warnings: usize,
+    /// When the recording was last flushed, and how many events there were by then.
+    flushed: Option<(Duration, u64)>,
+}
+
+impl<'a> Session<'a> {
+    fn new(plan: &'a Plan, wants_profile: bool) -> Result<Self> {
+        let path = &plan.flags.output;
+        let options = Options {
+            cut_calls: plan.flags.view.cut_calls.unwrap_or_default(),
+            ..Options::default()
+        };
+        let writer = Writer::new(output::create_recording(path)?).map_err(|error| {
+            anyhow::anyhow!(
+                "cannot write {}: {error}\nhelp: make room, or give -o another path",
+                path.display()
+            )
+        })?;
+        let analyzer = (wants_profile && options.cut_calls == CutCalls::Keep)
+            .then(|| Analyzer::new(options.clone()));
+        let mut session = Self {
+            plan,
+            writer,
+            options,
+            wants_profile,
+            analyzer,
+            shown_warnings: 0,
+            flushed: None,
+        };
+        session.note(&Note::Origin(capture::origin(plan)));
+        Ok(session)
+    }
+
+    fn finish(mut self, deliver: impl FnOnce(&Profile) -> Result<()>) -> Result<()> {
+        messages::set_status("");
+        self.writer.flush();
+        let path = &self.plan.flags.output;
+        if self.wants_profile {
+            let profile = match self.analyzer {
+                Some(analyzer) => analyzer.finish(),
+                None => analyse_recording(path, &self.options)
+                    .context("--cut-calls drop reads the recording again")?,
+            };
+            if self.plan.flags.view.format.omits_warnings() {
+                profile
+                    .warnings
+                    .iter()
+                    .skip(self.shown_warnings)
+                    .for_each(|warning| log::warn!("{warning}"));
+            }
+            deliver(&profile)?;
+        }
+        match self.writer.failure() {
+            Some(error) => bail!(
+                "the trace ended early, because {} could not be written: {error}\n\
+                 help: what was written can be read; make room, or give -o another path",
+                path.display()
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Sink for Session<'_> {
+    fn note(&mut self, note: &Note) {
+        let mut note = note.clone();
+        match &mut note {
+            Note::Warning { text } => {
+                log::warn!("{text}");
+                self.shown_warnings += 1;
+            }
+            Note::Site(site) => {
+                let stated =
+                    self.plan.flags.return_type.iter().find(|(name, _)| *name == site.name);
+                site.return_rule = stated.map_or(site.return_rule, |(_, rule)| *rule);
+            }
+            Note::End { lost: lost @ 1.., .. } if !self.wants_profile => {
+                log::warn!("{lost} events were lost")
+            }
+            _ => {}
+        }
+        self.writer.note(&note);
+        self.analyzer.iter_mut().for_each(|analyzer| analyzer.note(&note));
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        self.writer.events(events);
+        self.analyzer.iter_mut().for_each(|analyzer| analyzer.events(events));
+    }
+}
+
+impl Observer for Session<'_> {
+    fn progress(&mut self, progress: &Progress) -> bool {
+        let &Progress { elapsed, received, lost } = progress;
+        let is_command = matches!(self.plan.target, Target::Command(_));
+        if self.flushed.is_none() && !is_command {
+            log::info!("tracing; press Ctrl-C to stop");
+        }
+        let (then, received_then) = self.flushed.unwrap_or_default();
+        if self.flushed.is_none() || elapsed - then >= FLUSH_INTERVAL {
+            self.writer.flush();
+            // A command that writes to the terminal has it to itself.
+            if self.flushed.is_some() && !(is_command && std::io::stdout().is_terminal()) {
+                let rate = count(
+                    ((received - received_then) as f64 / (elapsed - then).as_secs_f64()) as u64,
+                );
+                messages::set_status(&format!(
+                    "{:.1} s, {rate} events/s, {} lost",
+                    elapsed.as_secs_f64(),
+                    count(lost)
+                ));
+            }
+            self.flushed = Some((elapsed, received));
+        }
+        self.writer.failure().is_none()
+    }
+}

@@ -1,0 +1,133 @@
+//! The one stream that ring buffers, recordings and tracefs text all become.
+//!
+//! Events are the many small things that threads do; notes are the few that describe them.
+//! Recordings keep this model for good: add to it, and change nothing.
+
+mod note;
+
+pub(crate) use datool_common::IDLE_TID;
+pub(crate) use note::*;
+
+/// Takes a stream. A site's note always comes before the first event that names it.
+pub(crate) trait Sink {
+    fn note(&mut self, note: &Note);
+    /// Each thread's events come in its own order; different threads' are merged by time.
+    fn events(&mut self, events: &[Event]);
+}
+
+/// The position of a [`Site`] among the stream's site notes.
+pub(crate) type SiteId = u32;
+
+/// The thread id of a loss that may have hit any thread.
+pub(crate) const ANY_THREAD: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Event {
+    pub(crate) time_ns: u64,
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
+    pub(crate) cpu: u32,
+    pub(crate) kind: EventKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum EventKind {
+    Call(Call),
+    SwitchOut {
+        other_tid: u32,
+        state: TaskState,
+        preempted: bool,
+    },
+    SwitchIn {
+        other_tid: u32,
+    },
+    /// A new thread, which has not run yet.
+    Start(Comm),
+    Exec(Comm),
+    Rename(Comm),
+    /// The thread will never return to user space. It may still run in the kernel.
+    Exit,
+    /// The thread forked a process that is not traced.
+    UntracedFork,
+    /// The thread's events have a gap just before this moment.
+    Loss {
+        count: u64,
+    },
+}
+
+/// A step into or out of a function.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Call {
+    pub(crate) site: SiteId,
+    pub(crate) step: Step,
+    pub(crate) context: Context,
+    /// The instruction belongs to several functions, so `site` is only one of the candidates.
+    pub(crate) shared: bool,
+    /// Made from the same probe hit as the event before it, as in a function of one instruction.
+    pub(crate) same_hit: bool,
+    /// Equal at a call's entry and its exit, and lower for deeper calls. Zero if unknown.
+    pub(crate) position: u64,
+    /// The raw result register at a return.
+    pub(crate) value: u64,
+    /// Zero outside Go code.
+    pub(crate) goroutine: u64,
+}
+
+impl Call {
+    pub(crate) fn new(site: SiteId, step: Step, position: u64, value: u64) -> Self {
+        let context = Context::Task;
+        Self { site, step, context, shared: false, same_hit: false, position, value, goroutine: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Enter,
+    Return,
+    /// A tail jump into code without probes: the call is timed up to here.
+    Jump,
+    /// A jump to the entry of a probed function, perhaps its own: the call goes on there.
+    Continue,
+    /// The thread leaves the stack that is at `position`, as in `swapcontext`.
+    LeaveStack,
+    /// The thread takes up the stack that is at `position`.
+    ResumeStack,
+}
+
+/// What the CPU was doing on top of the thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Context {
+    Task,
+    SoftIrq,
+    HardIrq,
+}
+
+/// The state in which a thread left the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TaskState {
+    Runnable,
+    Sleeping,
+    /// In an uninterruptible wait.
+    Blocked,
+    Stopped,
+    Dead,
+}
+
+/// A thread's name: any bytes, padded with zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Comm(pub(crate) [u8; 16]);
+
+impl Comm {
+    /// Takes the name up to its terminator, or as much as the kernel would keep.
+    pub(crate) fn new(name: &[u8]) -> Self {
+        let mut bytes = [0; 16];
+        for (to, from) in bytes[..15].iter_mut().zip(name.iter().take_while(|byte| **byte != 0)) {
+            *to = *from;
+        }
+        Self(bytes)
+    }
+
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0).trim_end_matches('\0').into()
+    }
+}

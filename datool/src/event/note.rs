@@ -1,0 +1,168 @@
+//! What a stream says besides its events. Recordings store these as JSON, under these names.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "note", rename_all = "snake_case")]
+pub(crate) enum Note {
+    Origin(Origin),
+    Site(Site),
+    /// Events are collected from this moment.
+    Begin {
+        time_ns: u64,
+    },
+    /// A thread that exists when the trace begins, or when it ends.
+    Thread(ThreadSnapshot),
+    Warning {
+        text: String,
+    },
+    /// The trace ended in good order. These are the kernel side's own counts.
+    End {
+        time_ns: u64,
+        lost: u64,
+        missed: Option<u64>,
+    },
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// Where and how a trace was made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub(crate) target: String,
+    pub(crate) command_line: Vec<String>,
+    pub(crate) datool_version: String,
+    pub(crate) started_at: String,
+    pub(crate) host: String,
+    pub(crate) kernel: String,
+    pub(crate) arch: String,
+    pub(crate) cpus: u32,
+}
+
+/// A piece of probed code. Sites with the same name, module and kind are one function.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Site {
+    pub(crate) name: String,
+    pub(crate) module: String,
+    pub(crate) kind: FunctionKind,
+    pub(crate) method: Method,
+    pub(crate) return_rule: ReturnRule,
+    pub(crate) role: Role,
+    /// It may jump to another function with no probe on the jump.
+    pub(crate) unseen_tail_calls: bool,
+    /// What da-tool calls it, such as `u0__Z1fv`, where that is not its name.
+    pub(crate) legacy_name: Option<String>,
+}
+
+impl Site {
+    pub(crate) fn new(name: &str, module: &str, kind: FunctionKind, method: Method) -> Self {
+        Self {
+            name: name.into(),
+            module: module.into(),
+            kind,
+            method,
+            return_rule: match kind {
+                FunctionKind::Syscall => ReturnRule::Errno,
+                FunctionKind::User | FunctionKind::Kernel => ReturnRule::AssumedInt,
+            },
+            role: Role::Function,
+            unseen_tail_calls: kind == FunctionKind::Kernel,
+            legacy_name: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FunctionKind {
+    User,
+    Kernel,
+    Syscall,
+}
+
+/// How a site's returns are seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Method {
+    /// A uretprobe, which replaces the return address.
+    Trampoline,
+    /// Uprobes on the function's own exits.
+    Exits,
+    Kprobe,
+    Fentry,
+    Tracepoint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Function,
+    /// Split off a function by the compiler: a call of its own only when called from elsewhere.
+    Part,
+    /// Probed only to follow other functions, and never reported.
+    Helper,
+}
+
+/// What makes a call count as failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ReturnRule {
+    AssumedInt,
+    Char,
+    Short,
+    Int,
+    Long,
+    Unsigned,
+    Pointer,
+    Bool,
+    Void,
+    Errno,
+}
+
+impl ReturnRule {
+    /// `None` if the type says nothing about failure.
+    pub(crate) fn is_failure(self, value: u64) -> Option<bool> {
+        let is_errno = (-4095..0).contains(&(value as i64));
+        match self {
+            Self::Char => Some((value as i8) < 0),
+            Self::Short => Some((value as i16) < 0),
+            Self::AssumedInt | Self::Int => Some((value as i32) < 0),
+            Self::Long => Some((value as i64) < 0),
+            Self::Pointer => Some(value == 0 || is_errno),
+            Self::Bool => Some(value as u8 == 0),
+            Self::Errno => Some(is_errno),
+            Self::Unsigned | Self::Void => None,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::AssumedInt => "assumed int",
+            Self::Char => "char",
+            Self::Short => "short",
+            Self::Int => "int",
+            Self::Long => "long",
+            Self::Unsigned => "unsigned",
+            Self::Pointer => "pointer",
+            Self::Bool => "bool",
+            Self::Void => "void",
+            Self::Errno => "errno",
+        }
+    }
+}
+
+/// What `/proc` says about a thread.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ThreadSnapshot {
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
+    pub(crate) comm: String,
+    /// The letter that `ps` shows.
+    pub(crate) state: char,
+    pub(crate) wait_channel: Option<String>,
+    pub(crate) syscall: Option<String>,
+    pub(crate) cpu: u32,
+    /// User and system time so far, in clock ticks.
+    pub(crate) cpu_ticks: u64,
+}

@@ -1,0 +1,16 @@
+//! datool, a function-latency tracer for Linux.
+//!
+//! The command line is the interface; this library exists so that the program can be tested.
+//! Data flows one way: `session` makes a plan, `symbols` finds its sites, `capture` or
+//! `recording` yields events, `analysis` makes a profile, and `report` writes it out.
+
+mod analysis;
+mod capture;
+mod cli;
+mod event;
+mod recording;
+mod report;
+mod session;
+mod symbols;
+
+pub use cli::main;

@@ -1,0 +1,96 @@
+//! Replays a recording. Nothing in the file is trusted.
+
+use std::io::Read;
+
+use super::{
+    MAGIC, ReadError, VERSION,
+    chunk::{self, Header},
+    codec::Decoder,
+};
+use crate::event::{Event, Note, Sink};
+
+/// Small enough to stay in the CPU's cache between decoding and analysis.
+const BATCH_EVENTS: usize = 512;
+
+/// Feeds the whole recording to `sink`. One that stops short gets a warning, not an error.
+pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), ReadError> {
+    let mut bytes = Vec::new();
+    if !read_fully(&mut input, MAGIC.len() + 4, &mut bytes)? || !bytes.starts_with(MAGIC) {
+        return Err(ReadError::Foreign);
+    }
+    match u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]) {
+        0 => return Err(ReadError::Foreign),
+        VERSION => {}
+        newer => return Err(ReadError::Newer(newer)),
+    }
+    let mut offset = bytes.len() as u64;
+    let mut player = Player { sink, site_count: 0, has_ended: false, batch: Vec::new() };
+    let mut decompressor = zstd::bulk::Decompressor::new()?;
+    let mut raw = Vec::new();
+    while read_fully(&mut input, chunk::HEADER_BYTES, &mut bytes)? {
+        let damaged = |problem| ReadError::Damaged { offset, problem };
+        let header = bytes[..].try_into().expect("as many bytes were read");
+        let header = Header::parse(header).map_err(damaged)?;
+        if !read_fully(&mut input, header.stored_bytes as usize, &mut bytes)? {
+            bytes.push(0);
+            break;
+        }
+        if crc32fast::hash(&bytes) != header.checksum {
+            return Err(damaged("a chunk has the wrong checksum"));
+        }
+        // Any other chunk comes from a later release, which promises that it can be skipped.
+        if let chunk::NOTES | chunk::EVENTS = header.tag {
+            raw.resize(header.raw_bytes as usize, 0);
+            let unpacked = decompressor.decompress_to_buffer(&bytes, &mut raw[..]);
+            let played = match header.tag {
+                _ if unpacked.ok() != Some(raw.len()) => None,
+                chunk::NOTES => player.notes(&raw),
+                _ => player.events(&raw),
+            };
+            played.ok_or_else(|| damaged("a chunk's content makes no sense"))?;
+        }
+        offset += chunk::HEADER_BYTES as u64 + u64::from(header.stored_bytes);
+    }
+    if !player.has_ended || !bytes.is_empty() {
+        let text = "the recording stops short (datool was killed, or the disk was full): \
+                    its last moments are missing, and so may be losses";
+        sink.note(&Note::Warning { text: text.into() });
+    }
+    Ok(())
+}
+
+/// Whether there were that many bytes. Memory grows only with what the file really holds.
+fn read_fully(input: &mut impl Read, count: usize, bytes: &mut Vec<u8>) -> std::io::Result<bool> {
+    bytes.clear();
+    Ok(input.take(count as u64).read_to_end(bytes)? == count)
+}
+
+struct Player<'a> {
+    sink: &'a mut dyn Sink,
+    site_count: usize,
+    has_ended: bool,
+    batch: Vec<Event>,
+}
+
+impl Player<'_> {
+    fn notes(&mut self, json: &[u8]) -> Option<()> {
+        for note in serde_json::from_slice::<Vec<Note>>(json).ok()? {
+            self.site_count += usize::from(matches!(note, Note::Site(_)));
+            self.has_ended |= matches!(note, Note::End { .. });
+            self.sink.note(&note);
+        }
+        Some(())
+    }
+
+    fn events(&mut self, run: &[u8]) -> Option<()> {
+        let mut decoder = Decoder::new(run, self.site_count)?;
+        while !decoder.is_done() {
+            self.batch.clear();
+            while self.batch.len() < BATCH_EVENTS && !decoder.is_done() {
+                self.batch.push(decoder.event()?);
+            }
+            self.sink.events(&self.batch);
+        }
+        Some(())
+    }
+}

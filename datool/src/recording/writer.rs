@@ -1,0 +1,131 @@
+//! Writes a recording, one whole chunk at a time, so that a cut file stays readable.
+
+use std::io::{self, Write};
+
+use zstd::stream::raw::{Encoder as Compressor, InBuffer, Operation as _, OutBuffer};
+
+use super::{
+    MAGIC, VERSION,
+    chunk::{self, Header, Tag},
+    codec::Encoder,
+};
+use crate::event::{Event, Note, Sink};
+
+/// Small enough that a run of the largest events fits a chunk many times over.
+const EVENTS_PER_CHUNK: usize = 1 << 16;
+
+const NOTE_BYTES_PER_CHUNK: usize = 1 << 20;
+
+const COMPRESSION_LEVEL: i32 = 1;
+
+pub(crate) struct Writer<W> {
+    out: W,
+    compressor: Compressor<'static>,
+    /// At most one of these two holds anything, which keeps the stream's order.
+    events: Encoder,
+    notes_json: Vec<u8>,
+    /// After a failure nothing more is written: the file must not have a hole.
+    failure: Option<io::Error>,
+    written_bytes: u64,
+}
+
+impl<W: Write> Writer<W> {
+    pub(crate) fn new(mut out: W) -> io::Result<Self> {
+        let start = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        out.write_all(&start)?;
+        Ok(Self {
+            out,
+            compressor: Compressor::new(COMPRESSION_LEVEL)?,
+            events: Encoder::default(),
+            notes_json: Vec::new(),
+            failure: None,
+            written_bytes: start.len() as u64,
+        })
+    }
+
+    pub(crate) fn failure(&self) -> Option<&io::Error> {
+        self.failure.as_ref()
+    }
+
+    pub(crate) fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    /// Hands all that it holds to the operating system.
+    pub(crate) fn flush(&mut self) {
+        self.flush_notes();
+        self.flush_events();
+    }
+
+    fn flush_events(&mut self) {
+        if self.events.count > 0 {
+            let columns = self.events.take();
+            self.write_chunk(chunk::EVENTS, &columns);
+        }
+    }
+
+    fn flush_notes(&mut self) {
+        if !self.notes_json.is_empty() {
+            self.notes_json.push(b']');
+            let json = std::mem::take(&mut self.notes_json);
+            self.write_chunk(chunk::NOTES, &[json]);
+        }
+    }
+
+    fn write_chunk(&mut self, tag: Tag, parts: &[Vec<u8>]) {
+        if self.failure.is_none() {
+            self.failure = self.try_write_chunk(tag, parts).err();
+        }
+    }
+
+    fn try_write_chunk(&mut self, tag: Tag, parts: &[Vec<u8>]) -> io::Result<()> {
+        let raw_bytes: usize = parts.iter().map(Vec::len).sum();
+        let stored = self.compress(parts, raw_bytes)?;
+        let mut bytes = Vec::with_capacity(chunk::HEADER_BYTES + stored.len());
+        let (stored_bytes, raw_bytes) = (stored.len() as u32, raw_bytes as u32);
+        Header { tag, stored_bytes, raw_bytes, checksum: crc32fast::hash(&stored) }
+            .write(&mut bytes);
+        bytes.extend(stored);
+        self.out.write_all(&bytes)?;
+        self.written_bytes += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// One frame, with a new block for each part so that each gets a code table that suits it.
+    fn compress(&mut self, parts: &[Vec<u8>], raw_bytes: usize) -> io::Result<Vec<u8>> {
+        let mut stored = Vec::with_capacity(zstd::zstd_safe::compress_bound(raw_bytes) + 256);
+        let mut out = OutBuffer::around(&mut stored);
+        self.compressor.reinit()?;
+        self.compressor.set_pledged_src_size(Some(raw_bytes as u64))?;
+        for part in parts {
+            let mut input = InBuffer::around(part);
+            while input.pos() < part.len() {
+                self.compressor.run(&mut input, &mut out)?;
+            }
+            while self.compressor.flush(&mut out)? > 0 {}
+        }
+        while self.compressor.finish(&mut out, true)? > 0 {}
+        Ok(stored)
+    }
+}
+
+impl<W: Write> Sink for Writer<W> {
+    fn note(&mut self, note: &Note) {
+        self.flush_events();
+        self.notes_json.push(if self.notes_json.is_empty() { b'[' } else { b',' });
+        serde_json::to_writer(&mut self.notes_json, note).expect("notes are plain data");
+        if self.notes_json.len() >= NOTE_BYTES_PER_CHUNK {
+            self.flush_notes();
+        }
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        self.flush_notes();
+        for event in events {
+            self.events.push(event);
+            if self.events.count >= EVENTS_PER_CHUNK {
+                self.flush_events();
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The function table, for spreadsheets.
+
+use std::io::{self, Write};
+
+use super::{json::LATENCY_KEYS, printable};
+use crate::{
+    analysis::{Latency, Profile},
+    event::FunctionKind,
+};
+
+/// A spreadsheet would run a cell that starts like a formula.
+pub(super) fn cell(text: &str) -> String {
+    let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", printable(text))
+}
+
+pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    // Into memory first: the library's errors would hide a closed pipe.
+    let mut table = csv::Writer::from_writer(Vec::new());
+    let first = [
+        "name",
+        "module",
+        "kind",
+        "return_rule",
+        "incomplete",
+        "total_ns",
+        "self_ns",
+        "off_cpu_ns",
+    ];
+    let mut heading: Vec<String> = first.map(String::from).into();
+    for class in ["", "ok_", "failed_"] {
+        heading.push(format!("{class}calls"));
+        heading.extend(LATENCY_KEYS.map(|key| format!("{class}{key}_ns")));
+    }
+    table.write_record(heading)?;
+    for function in &profile.functions {
+        let kind = match function.kind {
+            FunctionKind::User => "user",
+            FunctionKind::Kernel => "kernel",
+            FunctionKind::Syscall => "syscall",
+        };
+        let mut row: Vec<String> =
+            [&function.name, &function.module, kind, function.return_rule.name()].map(cell).into();
+        row.extend(
+            [function.incomplete_calls(), function.total_ns, function.self_ns, function.off_cpu_ns]
+                .map(|figure| figure.to_string()),
+        );
+        for class in [function.all, function.ok, function.failed] {
+            row.push(Latency::calls_of(class).to_string());
+            row.extend(
+                class
+                    .map(|latency| latency.columns_ns().map(|ns| ns.to_string()))
+                    .unwrap_or_default(),
+            );
+        }
+        table.write_record(row)?;
+    }
+    out.write_all(&table.into_inner().map_err(csv::IntoInnerError::into_error)?)
+}

@@ -1,0 +1,67 @@
+//! The latency table, and the calls that are not in it.
+
+use std::io::{self, Write};
+
+use crate::{
+    analysis::{Function, Latency},
+    event::FunctionKind,
+    report::{
+        table::Table,
+        words::{count, duration},
+    },
+};
+
+pub(super) fn write(
+    functions: &[Function],
+    names: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let figures = |latency: Latency| {
+        [count(latency.calls)].into_iter().chain(latency.columns_ns().map(duration))
+    };
+    let mut table = Table::new(
+        &["CALLS", "MIN", "MEAN", "P50", "P80", "P95", "P99", "P99.9", "MAX"],
+        "FUNCTION",
+    );
+    let mut partial = Table::new(&["CALLS"], "FUNCTION AND REASON");
+    let mut uncalled = Vec::new();
+    for (function, name) in functions.iter().zip(names) {
+        if let Some(all) = function.all {
+            table.row(figures(all), name.clone());
+        }
+        if let Some(failed) = function.failed {
+            function.ok.into_iter().for_each(|ok| table.row(figures(ok), "├─ ok".into()));
+            table.row(figures(failed), format!("└─ failed ({})", function.return_rule.name()));
+        }
+        for (reason, calls) in &function.incomplete {
+            partial.row([count(*calls)], format!("{name}: {}", reason.text()));
+        }
+        if function.calls() + function.incomplete_calls() == 0
+            && function.kind != FunctionKind::Syscall
+        {
+            uncalled.push(name.as_str());
+        }
+    }
+    table.write("Latency", out)?;
+    let jumped = functions.iter().zip(names).filter(|(function, _)| function.tail_jumps > 0);
+    let jumped: Vec<String> =
+        jumped.map(|(function, name)| format!("{name} ({})", count(function.tail_jumps))).collect();
+    some_of("Calls timed only up to a tail jump", &jumped, out)?;
+    some_of("No calls", &uncalled, out)?;
+    partial.write("Incomplete calls, which are in no percentile", out)
+}
+
+fn some_of(
+    title: &str,
+    names: &[impl std::borrow::Borrow<str>],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    const NAMED: usize = 10;
+    match names.split_at_checked(NAMED) {
+        _ if names.is_empty() => Ok(()),
+        Some((first, rest @ [_, ..])) => {
+            writeln!(out, "\n{title}: {} and {} more", first.join(", "), rest.len())
+        }
+        _ => writeln!(out, "\n{title}: {}", names.join(", ")),
+    }
+}

@@ -1,0 +1,93 @@
+//! The call tree.
+
+use std::io::{self, Write};
+
+use super::{
+    WARNING,
+    groups::{Group, label},
+};
+use crate::{
+    analysis::{Node, Totals},
+    event::Context,
+    report::{
+        table::{BOLD, Table},
+        words::{count, duration},
+    },
+};
+
+/// Deeper levels are numbered instead, or recursion would push them off the screen.
+const MAX_INDENT: usize = 20;
+
+struct Writer<'a> {
+    table: Table,
+    names: &'a [String],
+    max_depth: usize,
+    has_uncertain: bool,
+}
+
+pub(super) fn write(
+    groups: &[Group<'_>],
+    names: &[String],
+    max_depth: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let table = Table::new(&["CALLS", "TOTAL", "SELF", "OFF-CPU", "MEAN"], "THREAD AND FUNCTION");
+    let mut writer = Writer { table, names, max_depth, has_uncertain: false };
+    for group in groups.iter().filter(|group| !group.tree.is_empty()) {
+        writer.table.row([], format!("{BOLD}{}{BOLD:#}", label(&group.threads)));
+        writer.add(&group.tree, "", 1);
+    }
+    writer.table.write("Call tree", out)?;
+    if writer.has_uncertain {
+        writeln!(
+            out,
+            "~ may include waiting: switches are missing, or Go may have parked the goroutine"
+        )?;
+    }
+    Ok(())
+}
+
+impl Writer<'_> {
+    fn add(&mut self, nodes: &[Node], indent: &str, depth: usize) {
+        for (index, node) in nodes.iter().enumerate() {
+            let (branch, below) = match index + 1 == nodes.len() {
+                _ if depth > MAX_INDENT => (format!("[{depth}] "), ""),
+                true => ("└─ ".into(), "   "),
+                false => ("├─ ".into(), "│  "),
+            };
+            let Totals {
+                calls,
+                incomplete,
+                incomplete_ns,
+                total_ns,
+                self_ns,
+                off_cpu_ns,
+                uncertain,
+                ..
+            } = node.totals;
+            let mut name = format!("{indent}{branch}{}", self.names[node.function]);
+            name += match node.context {
+                Context::Task => "",
+                Context::SoftIrq => " in a soft interrupt",
+                Context::HardIrq => " in a hard interrupt",
+            };
+            if incomplete > 0 {
+                name += &format!("  {WARNING}+{} incomplete{WARNING:#}", count(incomplete));
+            }
+            let is_cut = depth == self.max_depth && !node.children.is_empty();
+            self.has_uncertain |= uncertain;
+            let mean = total_ns
+                .saturating_sub(incomplete_ns)
+                .checked_div(calls)
+                .map_or("-".into(), duration);
+            let own = format!("{}{}", if uncertain { "~" } else { "" }, duration(self_ns));
+            self.table.row(
+                [count(calls), duration(total_ns), own, duration(off_cpu_ns), mean],
+                name + if is_cut { " …" } else { "" },
+            );
+            if !is_cut {
+                self.add(&node.children, &format!("{indent}{below}"), depth + 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Numbers and names as people read them.
+
+/// Characters that a terminal would act on, or that would reorder the text around them.
+pub(super) fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text from a traced program, made harmless by escaping.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unprintable(character) {
+            safe.extend(character.escape_default())
+        } else {
+            safe.push(character)
+        }
+    }
+    safe
+}
+
+/// With thousands separators.
+pub(crate) fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+pub(super) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// Three significant digits, in the largest unit that fits.
+pub(super) fn duration(ns: u64) -> String {
+    let (unit_ns, unit) = match ns {
+        0 => return "0".into(),
+        1..1000 => return format!("{ns} ns"),
+        1000..999_500 => (1e3, "µs"),
+        999_500..999_500_000 => (1e6, "ms"),
+        _ => (1e9, "s"),
+    };
+    let value = ns as f64 / unit_ns;
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_round_into_the_next_unit() {
+        let shown = [999, 1000, 9_996, 99_960, 999_499, 999_500, 3_600_000_000_000].map(duration);
+        assert_eq!(
+            shown,
+            ["999 ns", "1.00 µs", "10.0 µs", "100 µs", "999 µs", "1.00 ms", "3600 s"]
+        );
+    }
+
+    #[test]
+    fn terminal_escapes_are_shown_not_obeyed() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}é"), "a\\u{1b}[2J\\n\\u{9b}é");
+    }
+}

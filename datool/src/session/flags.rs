@@ -1,0 +1,196 @@
+//! The flags of `datool trace`. A TOML config has a key for each, under its long name.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+
+use crate::{analysis::CutCalls, event::ReturnRule, report::Format};
+
+pub(crate) const DEFAULT_RECORDING: &str = "datool.data";
+
+#[derive(Args, Clone, Debug, PartialEq)]
+pub(crate) struct TraceFlags {
+    /// Trace these processes: all their threads, present and future
+    #[arg(short, long, value_delimiter = ',', conflicts_with_all = ["all", "command"])]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 22), help_heading = "Target")]
+    pub(crate) pid: Vec<u32>,
+
+    /// Trace all processes
+    #[arg(short, long, conflicts_with = "command", help_heading = "Target")]
+    pub(crate) all: bool,
+
+    /// Run this command and trace it
+    #[arg(last = true, help_heading = "Target")]
+    pub(crate) command: Vec<OsString>,
+
+    /// Also trace the processes that the target starts
+    #[arg(short, long, help_heading = "Target")]
+    pub(crate) follow_forks: bool,
+
+    /// Run the command as root, not as the user who ran sudo
+    #[arg(long, help_heading = "Target")]
+    pub(crate) as_root: bool,
+
+    /// User functions: names or globs, mangled or not, separated by commas
+    #[arg(short, long, value_name = "[MODULE:]PATTERN", help_heading = "Probes")]
+    pub(crate) user: Vec<String>,
+
+    /// Kernel functions
+    #[arg(short, long, value_name = "PATTERN", help_heading = "Probes")]
+    pub(crate) kernel: Vec<String>,
+
+    /// System calls [default when no function is named]
+    #[arg(long, help_heading = "Probes")]
+    pub(crate) syscalls: bool,
+
+    /// Leave out these functions and system calls
+    #[arg(short = 'x', long, value_name = "PATTERN", help_heading = "Probes")]
+    pub(crate) exclude: Vec<String>,
+
+    /// How to see user functions return
+    #[arg(long, default_value = "auto", help_heading = "Probes")]
+    pub(crate) returns: Returns,
+
+    /// How to probe kernel functions
+    #[arg(long, default_value = "auto", help_heading = "Probes")]
+    pub(crate) kernel_probes: KernelProbes,
+
+    /// How to attach user probes
+    #[arg(long, default_value = "auto", help_heading = "Probes")]
+    pub(crate) user_probes: UserProbes,
+
+    /// The most kernel functions to probe
+    #[arg(long, default_value_t = 200, value_name = "N", help_heading = "Probes")]
+    pub(crate) max_kernel_probes: usize,
+
+    /// A function's return type, which decides what counts as failed: char, short, int, long,
+    /// unsigned, pointer, bool, errno or void
+    #[arg(long, value_name = "FUNCTION=TYPE", value_parser = parse_return_type)]
+    #[arg(help_heading = "Probes")]
+    pub(crate) return_type: Vec<(String, ReturnRule)>,
+
+    /// Show what would be probed, and stop
+    #[arg(long, help_heading = "Probes")]
+    pub(crate) dry_run: bool,
+
+    /// Read flags from a TOML file or a da-tool config; the command line wins
+    #[arg(short, long, value_name = "FILE", help_heading = "Session")]
+    pub(crate) config: Option<PathBuf>,
+
+    /// Stop after this long, such as 10, 1.5 (seconds), 500ms or 2m
+    #[arg(short = 't', long, value_parser = parse_duration, help_heading = "Session")]
+    pub(crate) duration: Option<Duration>,
+
+    /// The recording; the previous one is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    #[arg(help_heading = "Session")]
+    pub(crate) output: PathBuf,
+
+    /// The size of each ring buffer, such as 64M [default: from the number of CPUs]
+    #[arg(long, value_name = "SIZE", value_parser = parse_ring_size, help_heading = "Session")]
+    pub(crate) buffer_size: Option<u32>,
+
+    /// The number of ring buffers, rounded up to a power of two [default: one for each CPU]
+    #[arg(long, value_name = "N", help_heading = "Session")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(datool_common::MAX_RINGS)))]
+    pub(crate) rings: Option<u32>,
+
+    /// Say what is being attached, and show the kernel side's diagnostics
+    #[arg(short, long, help_heading = "Session")]
+    pub(crate) verbose: bool,
+
+    /// Print no report
+    #[arg(short, long, help_heading = "Report")]
+    pub(crate) quiet: bool,
+
+    /// Write the report to this file
+    #[arg(long, value_name = "PATH", help_heading = "Report")]
+    pub(crate) report: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(crate) view: ViewFlags,
+}
+
+/// The flags that `trace` and `report` share.
+#[derive(Args, Clone, Debug, PartialEq)]
+pub(crate) struct ViewFlags {
+    /// The report's format
+    #[arg(long, default_value = "text", help_heading = "Report")]
+    pub(crate) format: Format,
+
+    /// What to do about calls that the start or the end of the trace cuts [default: keep]
+    #[arg(long, value_name = "RULE", help_heading = "Report")]
+    pub(crate) cut_calls: Option<CutCalls>,
+
+    /// Show each thread alone, not merged with those of like names
+    #[arg(long, help_heading = "Report")]
+    pub(crate) per_thread: bool,
+
+    /// Show only this many levels of the call tree
+    #[arg(long, value_name = "N", help_heading = "Report")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) depth: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Returns {
+    /// A trampoline where it is safe, and otherwise the function's own exits
+    Auto,
+    /// Always a trampoline. This kills programs that throw, run Go or switch stacks through it
+    Trampoline,
+    /// Always the function's own exits
+    Sites,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum KernelProbes {
+    /// fentry and fexit where they load, and otherwise kprobes
+    Auto,
+    Kprobe,
+    Fentry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum UserProbes {
+    /// Multi-uprobe links where they work, and otherwise classic uprobes
+    Auto,
+    Classic,
+}
+
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected a time above zero, such as 10, 1.5, 500ms or 2m".into())
+}
+
+fn parse_size(text: &str) -> Result<u64, String> {
+    let parsed = parse_size::Config::new().with_binary().parse_size(text);
+    parsed.map_err(|_| "expected a size, such as 512K, 64M or 1G".into())
+}
+
+fn parse_ring_size(text: &str) -> Result<u32, String> {
+    match parse_size(text)? {
+        bytes @ 4096..=0x4000_0000 => Ok((bytes as u32).next_power_of_two()),
+        _ => Err("expected a size from 4K to 1G".into()),
+    }
+}
+
+pub(crate) fn parse_return_type(text: &str) -> Result<(String, ReturnRule), String> {
+    use ReturnRule::*;
+    let rules = [Char, Short, Int, Long, Unsigned, Pointer, Bool, Errno, Void];
+    text.rsplit_once('=')
+        .and_then(|(function, name)| {
+            let rule = rules.into_iter().find(|rule| rule.name() == name.trim())?;
+            Some((function.trim().to_owned(), rule))
+        })
+        .ok_or_else(|| {
+            format!(
+                "expected FUNCTION=TYPE, with one of {}",
+                rules.map(ReturnRule::name).join(", ")
+            )
+        })
+}

@@ -1,0 +1,147 @@
+//! Merges the command line with a config file, and settles what is to be traced.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use clap::{ArgMatches, FromArgMatches as _, parser::ValueSource};
+
+use super::{
+    Pattern, TraceFlags, UsageError, UserPattern,
+    config::Config,
+    legacy_config::LegacyConfig,
+    toml_config::{Entry, complaint, flag_parser},
+};
+
+const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Target {
+    Pids(Vec<u32>),
+    All,
+    Command(Vec<OsString>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Plan {
+    pub(crate) target: Target,
+    pub(crate) user: Vec<UserPattern>,
+    pub(crate) kernel: Vec<Pattern>,
+    pub(crate) syscalls: bool,
+    pub(crate) exclude: Vec<Pattern>,
+    /// The config that was read although nobody named it.
+    pub(crate) implicit_config: Option<PathBuf>,
+    /// For all that needs no settling.
+    pub(crate) flags: TraceFlags,
+}
+
+impl Plan {
+    /// `matches` holds [`TraceFlags`], and knows which of them were really given.
+    pub(crate) fn new(matches: &ArgMatches) -> Result<Self, UsageError> {
+        let usage = |error: clap::Error| UsageError(complaint(&error));
+        let mut flags = TraceFlags::from_arg_matches(matches).map_err(usage)?;
+        let names_probes = !flags.user.is_empty() || !flags.kernel.is_empty() || flags.syscalls;
+        let implicit_config = Some(PathBuf::from(SYSTEM_CONFIG))
+            .filter(|path| flags.config.is_none() && !names_probes && path.exists());
+        let mut legacy = LegacyConfig::default();
+        let has_config = flags.config.is_some();
+        if let Some(path) = flags.config.clone().or_else(|| implicit_config.clone()) {
+            match Config::read(&path)? {
+                Config::Toml(entries) => {
+                    flags = merge(entries, matches).map_err(|error| {
+                        UsageError(format!("{}: {}", path.display(), complaint(&error)))
+                    })?;
+                }
+                Config::Legacy(config) => legacy = for_live_trace(config, &path)?,
+            }
+        }
+        let target = target_of(&flags, has_config)?;
+        let user = UserPattern::parse_all(&flags.user);
+        let user = if flags.user.is_empty() { legacy.user } else { user };
+        let kernel = if flags.kernel.is_empty() { &legacy.kernel } else { &flags.kernel };
+        let kernel = Pattern::parse_all(kernel);
+        if (user.is_empty() && !flags.user.is_empty())
+            || (kernel.is_empty() && !flags.kernel.is_empty())
+        {
+            return Err(UsageError(
+                "a function pattern is empty\nhelp: give a name or a glob".into(),
+            ));
+        }
+        Ok(Self {
+            target,
+            syscalls: flags.syscalls || (user.is_empty() && kernel.is_empty()),
+            user,
+            kernel,
+            exclude: Pattern::parse_all(&flags.exclude),
+            implicit_config,
+            flags,
+        })
+    }
+
+    /// The plan of `datool trace` with these arguments.
+    pub(crate) fn from_words<W: Into<OsString> + Clone>(words: &[W]) -> Result<Self, UsageError> {
+        let matches = flag_parser().try_get_matches_from(words.iter().cloned());
+        Self::new(&matches.map_err(|error| UsageError(complaint(&error)))?)
+    }
+
+    pub(crate) fn is_excluded(&self, name: &str) -> bool {
+        self.exclude.iter().any(|pattern| pattern.matches(name))
+    }
+
+    /// Whether user probes must reach processes that are not known in advance.
+    pub(crate) fn is_unscoped(&self) -> bool {
+        self.target == Target::All || self.flags.follow_forks
+    }
+}
+
+fn for_live_trace(config: LegacyConfig, path: &Path) -> Result<LegacyConfig, UsageError> {
+    if config.user_events.is_empty() && config.tids.is_empty() {
+        return Ok(config);
+    }
+    Err(UsageError(format!(
+        "{} has `p,PID` or `u,EVENT` lines, which only describe a saved trace\n\
+         help: use --pid, and `u,DIRECTORY/,BINARY,FUNCTION` lines",
+        path.display()
+    )))
+}
+
+/// Parses the config's flags and the command line's as one line, without those that it overrides.
+fn merge(mut entries: Vec<Entry>, matches: &ArgMatches) -> Result<TraceFlags, clap::Error> {
+    let is_target = |id: &str| ["pid", "all", "command"].contains(&id);
+    let parser = flag_parser();
+    let given: Vec<Entry> = parser
+        .get_arguments()
+        .filter(|flag| {
+            matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        })
+        .map(|flag| {
+            let values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
+            Entry::new(flag, values.map(OsString::from))
+        })
+        .collect();
+    entries.retain(|entry| {
+        !given
+            .iter()
+            .any(|flag| flag.id == entry.id || (is_target(&flag.id) && is_target(&entry.id)))
+    });
+    entries.extend(given);
+    entries.sort_by_key(|entry| entry.id == "command");
+    let words = entries.into_iter().flat_map(|entry| entry.words);
+    TraceFlags::from_arg_matches(&parser.try_get_matches_from(words)?)
+}
+
+fn target_of(flags: &TraceFlags, has_config: bool) -> Result<Target, UsageError> {
+    if !flags.pid.is_empty() {
+        let mut pids = flags.pid.clone();
+        pids.sort_unstable();
+        pids.dedup();
+        Ok(Target::Pids(pids))
+    } else if !flags.command.is_empty() {
+        Ok(Target::Command(flags.command.clone()))
+    } else if flags.all || has_config {
+        Ok(Target::All)
+    } else {
+        Err(UsageError("nothing to trace\nhelp: give --pid PID, --all, or `-- COMMAND`".into()))
+    }
+}

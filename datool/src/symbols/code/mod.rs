@@ -1,0 +1,153 @@
+//! Disassembles functions to find where probes can go.
+//!
+//! A breakpoint inside an instruction, or in data, corrupts the target. So whatever cannot be
+//! decoded with confidence gives a reason instead of an address.
+
+mod aarch64;
+mod body;
+mod call_graph;
+mod exits;
+mod placement;
+mod x86;
+
+use std::ops::Range;
+
+pub(super) use self::{
+    body::Body,
+    call_graph::CallGraph,
+    exits::{Destination, Exit},
+};
+use super::elf::{Arch, Elf};
+
+/// Why something cannot be probed, as a clause about the function: "it ...".
+pub(crate) type Refusal = &'static str;
+
+#[derive(Clone, Copy, Debug)]
+struct Instruction {
+    address: u64,
+    length: u8,
+    flow: Flow,
+    handling: Handling,
+    effect: Effect,
+    /// An address that it computes or reads, other than a branch's target.
+    reference: Option<u64>,
+    return_address_use: ReturnAddressUse,
+}
+
+impl Instruction {
+    fn end(&self) -> u64 {
+        self.address.wrapping_add(self.length.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flow {
+    Next,
+    /// Does nothing; fills the space between functions.
+    Padding,
+    /// With its target, if that is direct.
+    Call(Option<u64>),
+    Return,
+    Jump(u64),
+    /// A conditional jump. The condition is `None` if the flags alone do not decide it.
+    Branch(u64, Option<Condition>),
+    /// Through the register with this index in `pt_regs`.
+    JumpRegister(u16),
+    /// Through a function pointer in memory.
+    JumpPointer,
+    /// Through an entry of a table, whose address is known or not.
+    JumpTable(Option<u64>),
+    /// Indirect, and marked by the compiler as a `switch`.
+    JumpSwitch,
+    Trap,
+}
+
+/// What the kernel does with a uprobe on this instruction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Handling {
+    Emulated,
+    /// Copied and single-stepped, which costs a second trap.
+    Stepped,
+    /// Rejected, or worse: mistaken for another instruction.
+    Unsafe,
+}
+
+/// What matters about an instruction when an entry probe is moved past it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Effect {
+    /// Marks a target of indirect branches.
+    Marker,
+    Registers,
+    /// It may fault, and a fault takes time.
+    Memory,
+    /// It moves the stack pointer, enters the kernel or takes long.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum ReturnAddressUse {
+    None,
+    Certain,
+    /// If this DWARF register plus this offset is the return address's slot.
+    IfSlot(u16, i64),
+}
+
+/// The test of a conditional jump: the architecture's own four-bit code.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Condition {
+    arch: Arch,
+    code: u8,
+}
+
+impl Condition {
+    pub(crate) fn holds(self, flags: u64) -> bool {
+        match self.arch {
+            Arch::X86_64 => x86::condition_holds(self.code, flags),
+            Arch::Aarch64 => aarch64::condition_holds(self.code, flags),
+        }
+    }
+}
+
+fn decode(elf: &Elf, addresses: Range<u64>) -> Result<Vec<Instruction>, Refusal> {
+    let bytes = elf.read(addresses.clone()).filter(|_| elf.is_code(addresses.start));
+    let bytes = bytes.ok_or("its code is not in the file")?;
+    let decoded = match elf.arch {
+        Arch::X86_64 => x86::decode(&bytes, addresses.start),
+        Arch::Aarch64 => aarch64::decode(&bytes, addresses.start),
+    };
+    decoded.ok_or("it has bytes that are not instructions")
+}
+
+/// The functions that an indirect function's selector can pick. All are probed, so whichever a
+/// process has chosen is among them.
+pub(super) fn implementations(elf: &Elf, selector: u64) -> Result<Vec<u64>, Refusal> {
+    const UNKNOWN: Refusal =
+        "it is an indirect function that may run in the vDSO or another module";
+    let instructions = decode(elf, elf.extent_of(selector).ok_or(UNKNOWN)?)?;
+    let references = || instructions.iter().filter_map(|instruction| instruction.reference);
+    let names_vdso = |address| {
+        elf.read(super::elf::span(address, 7))
+            .is_some_and(|text| text == b"__vdso_" || text == b"__kerne")
+    };
+    let mut found: Vec<u64> = references()
+        .filter(|address| elf.extent_of(*address).is_some_and(|extent| extent.start == *address))
+        .collect();
+    found.sort_unstable();
+    found.dedup();
+    if found.is_empty() || references().any(names_vdso) { Err(UNKNOWN) } else { Ok(found) }
+}
+
+/// Where a function that switches stacks hands over to the other stack.
+pub(super) fn hand_overs(elf: &Elf, address: u64) -> Vec<u64> {
+    let instructions = elf.extent_of(address).and_then(|extent| decode(elf, extent).ok());
+    let hands_over = |instruction: &Instruction| {
+        matches!(instruction.flow, Flow::Return | Flow::JumpRegister(_))
+            && instruction.handling != Handling::Unsafe
+    };
+    instructions
+        .into_iter()
+        .flatten()
+        .filter(hands_over)
+        .map(|instruction| instruction.address)
+        .collect()
+}

@@ -1,0 +1,51 @@
+//! Chooses the instruction that gets a function's entry probe.
+//!
+//! The kernel emulates a few instructions and single-steps the rest, at more than twice the cost.
+//! A later instruction is the same event as the entry if every call runs straight to it, once,
+//! with the stack pointer unchanged.
+
+use super::{Effect, Flow, Handling, Instruction, Refusal, body::Body};
+use crate::symbols::elf::Elf;
+
+/// Keeps the time before the probe to a few nanoseconds.
+const MAX_SKIPPED: usize = 8;
+
+impl Body {
+    pub(in crate::symbols) fn entry_probe(&self, elf: &Elf) -> Result<u64, Refusal> {
+        let first = self.pieces[0].instructions.first().ok_or("it is empty")?;
+        // With no choice, a load that might fault may be skipped as well.
+        let allowed =
+            if first.handling == Handling::Unsafe { Effect::Memory } else { Effect::Registers };
+        let places = self.same_as_entry(elf, allowed);
+        let with = |handling| places.iter().find(|place| place.handling == handling);
+        let place = with(Handling::Emulated).or_else(|| with(Handling::Stepped));
+        Ok(place.ok_or("it starts with instructions that the kernel cannot probe")?.address)
+    }
+
+    fn same_as_entry(&self, elf: &Elf, allowed: Effect) -> Vec<&Instruction> {
+        // A table of targets could name any instruction but the one after a marker at the entry.
+        let allowed = if self.has_indirect_jumps() { Effect::Marker } else { allowed };
+        let piece = &self.pieces[0];
+        let mut places = vec![&piece.instructions[0]];
+        for pair in piece.instructions.windows(2).take(MAX_SKIPPED) {
+            let (skipped, next) = (&pair[0], &pair[1]);
+            let is_inside_skipped = |target: u64| (self.entry + 1..=next.address).contains(&target);
+            let is_branched_to = self.instructions().any(|instruction| {
+                matches!(instruction.flow, Flow::Jump(to) | Flow::Branch(to, _) | Flow::Call(Some(to)) if is_inside_skipped(to))
+            });
+            let is_exit = match next.flow {
+                Flow::Next | Flow::Padding | Flow::Call(_) => false,
+                _ => self.leap(elf, piece, next).is_none_or(|target| target == self.entry),
+            };
+            if skipped.effect > allowed
+                || is_branched_to
+                || is_exit
+                || elf.table().has_symbol_in(self.entry + 1..next.end())
+            {
+                break;
+            }
+            places.push(next);
+        }
+        places
+    }
+}

@@ -1,0 +1,200 @@
+//! x86-64 instructions, and what the kernel's uprobes make of each.
+
+use iced_x86::{
+    Code, CodeSize, ConditionCode, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory,
+    Mnemonic, OpAccess, OpKind, Register,
+};
+
+use super::{Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse};
+use crate::symbols::elf::Arch;
+
+/// The general registers in the order of `pt_regs`.
+const SAVED_REGISTERS: [Register; 15] = {
+    use Register::*;
+    [R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI]
+};
+
+/// In the order of their codes in the opcode.
+const CONDITIONS: [ConditionCode; 16] = {
+    use ConditionCode::*;
+    [o, no, b, ae, e, ne, be, a, s, ns, p, np, l, ge, le, g]
+};
+
+pub(super) fn decode(bytes: &[u8], address: u64) -> Option<Vec<Instruction>> {
+    let mut factory = InstructionInfoFactory::new();
+    let mut offset = 0;
+    let convert = |raw: iced_x86::Instruction| {
+        if raw.is_invalid() || raw.code_size() != CodeSize::Code64 {
+            return None;
+        }
+        let own_bytes = bytes.get(offset..offset + raw.len())?;
+        offset += raw.len();
+        Some(Instruction {
+            address: raw.ip(),
+            length: raw.len() as u8,
+            flow: flow(&raw),
+            handling: handling(&raw, own_bytes),
+            effect: effect(&raw, &mut factory),
+            reference: reference(&raw),
+            return_address_use: match (raw.memory_base(), raw.memory_index()) {
+                _ if raw.mnemonic() == Mnemonic::Lea => ReturnAddressUse::None,
+                (Register::RSP, Register::None) => slot(gimli::X86_64::RSP, &raw),
+                (Register::RBP, Register::None) => slot(gimli::X86_64::RBP, &raw),
+                _ => ReturnAddressUse::None,
+            },
+        })
+    };
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().map(convert).collect()
+}
+
+fn slot(register: gimli::Register, raw: &iced_x86::Instruction) -> ReturnAddressUse {
+    ReturnAddressUse::IfSlot(register.0, raw.memory_displacement64() as i64)
+}
+
+fn flow(raw: &iced_x86::Instruction) -> Flow {
+    let target = raw.near_branch_target();
+    match raw.flow_control() {
+        _ if raw.mnemonic() == Mnemonic::Nop => Flow::Padding,
+        _ if matches!(raw.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) => Flow::Trap,
+        FlowControl::Exception => Flow::Trap,
+        FlowControl::Return => Flow::Return,
+        FlowControl::Call if raw.is_call_near() => Flow::Call(Some(target)),
+        FlowControl::IndirectCall => Flow::Call(None),
+        FlowControl::UnconditionalBranch => Flow::Jump(target),
+        FlowControl::XbeginXabortXend if raw.mnemonic() == Mnemonic::Xbegin => {
+            Flow::Branch(target, None)
+        }
+        FlowControl::ConditionalBranch => {
+            let code = CONDITIONS.iter().position(|code| *code == raw.condition_code());
+            let code = code.filter(|_| raw.is_jcc_short_or_near());
+            Flow::Branch(
+                target,
+                code.map(|code| Condition { arch: Arch::X86_64, code: code as u8 }),
+            )
+        }
+        // `notrack`
+        FlowControl::IndirectBranch if raw.segment_prefix() == Register::DS => Flow::JumpSwitch,
+        FlowControl::IndirectBranch if raw.op0_kind() == OpKind::Register => {
+            let index = SAVED_REGISTERS.iter().position(|saved| *saved == raw.op0_register());
+            index.map_or(Flow::JumpTable(None), |index| Flow::JumpRegister(index as u16))
+        }
+        FlowControl::IndirectBranch if raw.memory_index() == Register::None => Flow::JumpPointer,
+        FlowControl::IndirectBranch => Flow::JumpTable(
+            (raw.memory_base() == Register::None).then(|| raw.memory_displacement64()),
+        ),
+        _ => Flow::Next,
+    }
+}
+
+fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
+    const LEGACY_PREFIXES: [u8; 11] =
+        [0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
+    const REFUSED_PREFIXES: [u8; 5] = [0x26, 0x2e, 0x36, 0x3e, 0xf0];
+    let (prefixes, rest) =
+        bytes.split_at(bytes.iter().take_while(|byte| LEGACY_PREFIXES.contains(byte)).count());
+    // The kernel looks only at the opcode byte of a VEX, EVEX or XOP instruction, and emulates
+    // some of them as the jumps and nops that share it.
+    let is_vector_encoded = matches!(rest.first(), Some(0xc4 | 0xc5 | 0x62 | 0x8f));
+    let is_direct_jump = raw.is_jmp_short_or_near() || raw.is_jcc_short_or_near();
+    if is_vector_encoded
+        || prefixes.iter().any(|prefix| REFUSED_PREFIXES.contains(prefix))
+        || (prefixes.contains(&0x66) && raw.flow_control() != FlowControl::Next)
+        || raw.is_privileged()
+        || raw.is_string_instruction()
+        // A single step would leak its trap flag, or never end.
+        || matches!(raw.mnemonic(), Mnemonic::Pushfq | Mnemonic::Popfq | Mnemonic::Syscall)
+        || matches!(
+            raw.flow_control(),
+            FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
+        )
+        // `xchg r8, rax` is a nop but for its prefix, and is emulated as one.
+        || (raw.mnemonic() == Mnemonic::Xchg && bytes.last() == Some(&0x90))
+    {
+        Handling::Unsafe
+    } else if is_direct_jump
+        || bytes == [0x90]
+        || (raw.code() == Code::Push_r64 && prefixes.is_empty())
+    {
+        Handling::Emulated
+    } else {
+        Handling::Stepped
+    }
+}
+
+fn effect(raw: &iced_x86::Instruction, factory: &mut InstructionInfoFactory) -> Effect {
+    if raw.mnemonic() == Mnemonic::Endbr64 {
+        return Effect::Marker;
+    }
+    let is_slow = raw.is_string_instruction()
+        || matches!(
+            raw.mnemonic(),
+            Mnemonic::Cpuid
+                | Mnemonic::Pause
+                | Mnemonic::Rdrand
+                | Mnemonic::Rdseed
+                | Mnemonic::Div
+                | Mnemonic::Idiv
+        );
+    if is_slow || raw.flow_control() != FlowControl::Next {
+        return Effect::Other;
+    }
+    let info = factory.info(raw);
+    let moves_stack = info.used_registers().iter().any(|used| {
+        used.register().full_register() == Register::RSP
+            && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+    });
+    match info.used_memory() {
+        _ if moves_stack => Effect::Other,
+        [] => Effect::Registers,
+        _ => Effect::Memory,
+    }
+}
+
+fn reference(raw: &iced_x86::Instruction) -> Option<u64> {
+    if raw.is_ip_rel_memory_operand() {
+        return Some(raw.ip_rel_memory_address());
+    }
+    // Code that is not position-independent loads addresses as constants.
+    let loads_constant =
+        matches!(raw.code(), Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32);
+    loads_constant.then(|| raw.immediate(1)).filter(|constant| *constant >= 0x40_0000)
+}
+
+pub(super) fn condition_holds(code: u8, flags: u64) -> bool {
+    let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 != 0);
+    let tests = [
+        overflow,
+        carry,
+        zero,
+        carry || zero,
+        sign,
+        parity,
+        sign != overflow,
+        zero || sign != overflow,
+    ];
+    tests[usize::from(code >> 1)] != (code & 1 != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first(bytes: &[u8]) -> Instruction {
+        decode(bytes, 0x1000).unwrap()[0]
+    }
+
+    #[test]
+    fn a_vector_instruction_with_a_jumps_opcode_is_never_probed() {
+        let vpor = [0xc5, 0xf9, 0xeb, 0xc1];
+        assert_eq!(first(&vpor).handling, Handling::Unsafe);
+        assert_eq!(first(&[0xeb, 0x10]).handling, Handling::Emulated);
+    }
+
+    #[test]
+    fn conditions_follow_the_flags() {
+        let Flow::Branch(0x1012, Some(less_or_equal)) = first(&[0x7e, 0x10]).flow else { panic!() };
+        let (zero, sign, overflow) = (1 << 6, 1 << 7, 1 << 11);
+        let taken = [0, zero, sign, sign | overflow].map(|flags| less_or_equal.holds(flags));
+        assert_eq!(taken, [false, true, true, false]);
+    }
+}

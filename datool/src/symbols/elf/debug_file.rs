@@ -1,0 +1,96 @@
+//! Finds a stripped file's names: by build id, by debug link, or in its MiniDebugInfo.
+//!
+//! Names from another build would put breakpoints inside instructions, so every file is verified.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{self, Read as _, Write},
+    os::unix::ffi::OsStrExt as _,
+    path::{Path, PathBuf},
+};
+
+use object::{LittleEndian, Object as _, ObjectSection as _, read::elf::ElfFile64};
+
+use super::{Elf, Parsed, Symbol, open_regular, table::internal_symbols, under, with_parsed};
+
+const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
+
+const MAX_MINI_DEBUG_BYTES: usize = 256 << 20;
+
+pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) -> Vec<Symbol> {
+    let build_id = elf.build_id().ok().flatten().filter(|id| id.len() >= 2);
+    let link = elf.gnu_debuglink().ok().flatten();
+    for path in candidates(file, build_id, link.map(|(name, _)| name)) {
+        let Ok(candidate) = open_regular(&path) else { continue };
+        if super::file_id(&candidate).is_ok_and(|id| id == file.id) {
+            continue;
+        }
+        let is_same_build = match (build_id, link) {
+            (Some(id), _) => {
+                with_parsed(&candidate, |other| other.build_id() == Ok(Some(id))) == Ok(true)
+            }
+            (None, link) => checksum(&path).ok() == link.map(|(_, checksum)| checksum),
+        };
+        if is_same_build {
+            return with_parsed(&candidate, |debug| internal_symbols(debug)).unwrap_or_default();
+        }
+        problems.push(format!(
+            "{} is ignored: it belongs to another build of {}",
+            path.display(),
+            file.name
+        ));
+    }
+    mini_debug_symbols(elf).unwrap_or_default()
+}
+
+/// A container's debug files may be installed inside it or outside.
+fn candidates(file: &Elf, build_id: Option<&[u8]>, link: Option<&[u8]>) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    if let Some(id) = build_id {
+        let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+        paths.push(format!("{DEBUG_DIRECTORY}/.build-id/{}/{}.debug", &hex[..2], &hex[2..]).into());
+    }
+    let name = link.and_then(|name| Path::new(OsStr::from_bytes(name)).file_name());
+    if let (Some(name), Some(directory)) = (name, file.path.parent()) {
+        let mirrored = under(DEBUG_DIRECTORY.as_ref(), directory);
+        paths.extend(
+            [directory.into(), directory.join(".debug"), mirrored].map(|place| place.join(name)),
+        );
+    }
+    let mut both: Vec<PathBuf> =
+        paths.into_iter().flat_map(|path| [under(&file.root, &path), path]).collect();
+    both.dedup();
+    both
+}
+
+fn checksum(path: &Path) -> io::Result<u32> {
+    let (mut file, mut hasher) = (File::open(path)?, crc32fast::Hasher::new());
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hasher.finalize()),
+            count => hasher.update(&buffer[..count]),
+        }
+    }
+}
+
+fn mini_debug_symbols(elf: &Parsed<'_>) -> Option<Vec<Symbol>> {
+    let mut packed = elf.section_by_name(".gnu_debugdata")?.data().ok()?;
+    let mut unpacked = Limited(Vec::new());
+    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
+    Some(internal_symbols(&ElfFile64::<LittleEndian>::parse(&unpacked.0[..]).ok()?))
+}
+
+/// A buffer that refuses to grow past any honest size.
+struct Limited(Vec<u8>);
+
+impl Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(&bytes[..bytes.len().min(MAX_MINI_DEBUG_BYTES - self.0.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! What a file asks of the dynamic linker.
+
+use std::collections::HashSet;
+
+use object::{
+    LittleEndian, Object as _, ObjectSymbol as _, ObjectSymbolTable as _, RelocationTarget,
+    elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME},
+    read::elf::Dyn as _,
+};
+
+use super::Parsed;
+
+#[derive(Default)]
+pub(in crate::symbols) struct Dynamic {
+    pub(in crate::symbols) soname: Option<String>,
+    pub(in crate::symbols) needed: Vec<String>,
+    pub(in crate::symbols) rpath: Option<String>,
+    pub(in crate::symbols) runpath: Option<String>,
+    pub(in crate::symbols) imports: HashSet<String>,
+}
+
+impl Dynamic {
+    pub(super) fn read(elf: &Parsed<'_>) -> Self {
+        let undefined = elf.dynamic_symbols().filter(|symbol| symbol.is_undefined());
+        let imports = undefined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect();
+        let mut dynamic = Self { imports, ..Self::default() };
+        let sections = elf.elf_section_table();
+        let Ok(Some((entries, link))) = sections.dynamic(LittleEndian, elf.data()) else {
+            return dynamic;
+        };
+        let strings = sections.strings(LittleEndian, elf.data(), link).unwrap_or_default();
+        for entry in entries {
+            let text = || {
+                Some(
+                    String::from_utf8_lossy(entry.string(LittleEndian, strings).ok()?).into_owned(),
+                )
+            };
+            match entry.tag(LittleEndian) {
+                DT_NEEDED => dynamic.needed.extend(text()),
+                DT_SONAME => dynamic.soname = text(),
+                DT_RPATH => dynamic.rpath = text(),
+                DT_RUNPATH => dynamic.runpath = text(),
+                _ => {}
+            }
+        }
+        dynamic
+    }
+}
+
+/// The file's own functions that it reaches through the dynamic linker, not by a direct call.
+pub(super) fn self_imports(elf: &Parsed<'_>) -> HashSet<u64> {
+    let (Some(relocations), Some(symbols)) =
+        (elf.dynamic_relocations(), elf.dynamic_symbol_table())
+    else {
+        return HashSet::new();
+    };
+    relocations
+        .filter_map(|(_, relocation)| match relocation.target() {
+            RelocationTarget::Symbol(index) => symbols.symbol_by_index(index).ok(),
+            _ => None,
+        })
+        .filter(|symbol| !symbol.is_undefined())
+        .map(|symbol| symbol.address())
+        .collect()
+}

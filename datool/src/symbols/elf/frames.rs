@@ -1,0 +1,117 @@
+//! The unwind tables: where unnamed functions lie, and how much stack each instruction has.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, LittleEndian, UnwindContext,
+    UnwindSection as _,
+};
+use object::{Object as _, ObjectSection as _};
+
+use super::{Arch, Parsed, span};
+
+#[derive(Default)]
+pub(in crate::symbols) struct Frames {
+    data: Vec<u8>,
+    bases: BaseAddresses,
+    is_arm: bool,
+    /// By address, each with the offset of its description.
+    extents: Vec<(Range<u64>, usize)>,
+}
+
+/// What the tables say about one stretch of code.
+#[derive(Default)]
+pub(in crate::symbols) struct FrameRows {
+    /// Where the frame begins, as a DWARF register plus an offset; `None` if it is computed.
+    rows: Vec<(Range<u64>, Option<(u16, i64)>)>,
+    at_entry: (u16, i64),
+    /// Exceptions can enter it at places that no branch leads to.
+    pub(in crate::symbols) has_landing_pads: bool,
+    pub(in crate::symbols) is_signal_trampoline: bool,
+}
+
+impl FrameRows {
+    /// Whether the stack is as it was at the call; `None` if the tables do not say.
+    pub(in crate::symbols) fn is_empty_at(&self, address: u64) -> Option<bool> {
+        Some(self.row(address)? == Some(self.at_entry))
+    }
+
+    /// Whether `register + offset` is the slot of the return address, on x86.
+    pub(in crate::symbols) fn is_return_slot(
+        &self,
+        address: u64,
+        register: u16,
+        offset: i64,
+    ) -> bool {
+        self.row(address) == Some(Some((register, offset.wrapping_add(8))))
+    }
+
+    fn row(&self, address: u64) -> Option<Option<(u16, i64)>> {
+        let after = self.rows.partition_point(|(addresses, _)| addresses.start <= address);
+        let (addresses, rule) = self.rows[..after].last()?;
+        addresses.contains(&address).then_some(*rule)
+    }
+}
+
+impl Frames {
+    pub(super) fn read(elf: &Parsed<'_>, arch: Arch) -> Option<Self> {
+        let section = elf.section_by_name(".eh_frame")?;
+        let data = section.data().ok()?.to_vec();
+        let bases = BaseAddresses::default().set_eh_frame(section.address());
+        let frames = EhFrame::new(&data, LittleEndian);
+        let mut extents = Vec::new();
+        let mut entries = frames.entries(&bases);
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(fde) = partial.parse(EhFrame::cie_from_offset)
+            {
+                extents.push((span(fde.initial_address(), fde.len()), fde.offset()));
+            }
+        }
+        extents.sort_by_key(|(addresses, _)| addresses.start);
+        Some(Self { data, bases, is_arm: arch == Arch::Aarch64, extents })
+    }
+
+    fn find(&self, address: u64) -> Option<&(Range<u64>, usize)> {
+        let after = self.extents.partition_point(|(addresses, _)| addresses.start <= address);
+        self.extents[..after].last().filter(|(addresses, _)| addresses.contains(&address))
+    }
+
+    pub(in crate::symbols) fn extent_of(&self, address: u64) -> Option<Range<u64>> {
+        self.find(address).map(|(addresses, _)| addresses.clone())
+    }
+
+    /// The rows of the code around this address; none if the tables do not cover it.
+    pub(in crate::symbols) fn rows_of(&self, address: u64) -> FrameRows {
+        self.try_rows_of(address).unwrap_or_default()
+    }
+
+    fn try_rows_of(&self, address: u64) -> Option<FrameRows> {
+        let mut frames = EhFrame::new(&self.data, LittleEndian);
+        if self.is_arm {
+            frames.set_vendor(gimli::Vendor::AArch64);
+        }
+        let offset = EhFrameOffset(self.find(address)?.1);
+        let fde = frames.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
+        let mut context = UnwindContext::new();
+        let mut table = fde.rows(&frames, &self.bases, &mut context).ok()?;
+        let mut rows = Vec::new();
+        while let Some(row) = table.next_row().ok()? {
+            let rule = match row.cfa() {
+                CfaRule::RegisterAndOffset { register, offset } => Some((register.0, *offset)),
+                CfaRule::Expression(_) => None,
+            };
+            rows.push((row.start_address()..row.end_address(), rule));
+        }
+        Some(FrameRows {
+            rows,
+            at_entry: if self.is_arm {
+                (gimli::AArch64::SP.0, 0)
+            } else {
+                (gimli::X86_64::RSP.0, 8)
+            },
+            has_landing_pads: fde.lsda().is_some(),
+            is_signal_trampoline: fde.is_signal_trampoline(),
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! An executable or a library, opened once for both its symbols and its probes.
+
+mod debug_file;
+mod dynamic;
+mod frames;
+mod go;
+mod table;
+
+use std::{
+    cell::OnceCell,
+    fs::File,
+    ops::Range,
+    os::{
+        fd::AsRawFd as _,
+        unix::fs::{FileExt as _, MetadataExt as _, OpenOptionsExt as _},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use object::{
+    Architecture, LittleEndian, Object as _, ObjectSection as _, ReadCache,
+    elf::{PF_X, PT_INTERP, PT_LOAD},
+    read::elf::{ElfFile64, ProgramHeader as _},
+};
+
+pub(super) use self::{
+    dynamic::Dynamic,
+    frames::{FrameRows, Frames},
+    table::{Origin, Symbol, Table},
+};
+
+type Parsed<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<&'a File>>;
+
+/// No function is this large; a symbol that says so is wrong.
+const MAX_READ_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arch {
+    X86_64,
+    Aarch64,
+}
+
+/// A file's device and inode.
+pub(crate) type FileId = (u64, u64);
+
+struct Segment {
+    addresses: Range<u64>,
+    file_offset: u64,
+    is_code: bool,
+}
+
+pub(crate) struct Elf {
+    file: File,
+    pub(crate) id: FileId,
+    /// As the target sees it.
+    pub(crate) path: PathBuf,
+    /// Where the target's `/` is for us.
+    pub(super) root: PathBuf,
+    pub(crate) name: String,
+    pub(super) arch: Arch,
+    pub(super) dynamic: Dynamic,
+    pub(super) is_program: bool,
+    pub(super) is_go: bool,
+    pub(super) has_exception_tables: bool,
+    pub(super) entry_point: u64,
+    segments: Vec<Segment>,
+    /// The stubs through which it calls other modules.
+    stubs: Vec<Range<u64>>,
+    table: OnceCell<Table>,
+    frames: OnceCell<Frames>,
+}
+
+/// Opens a regular file. Anything else that a target put at the path could block us for ever.
+pub(super) fn open_regular(path: &Path) -> std::io::Result<File> {
+    if !path.metadata()?.is_file() {
+        return Err(std::io::Error::other("it is not a regular file"));
+    }
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+pub(super) fn file_id(file: &File) -> std::io::Result<FileId> {
+    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// Where a path of the target's is for us.
+pub(super) fn under(root: &Path, path: &Path) -> PathBuf {
+    path.strip_prefix("/").map_or_else(|_| path.into(), |relative| root.join(relative))
+}
+
+fn with_parsed<T>(file: &File, read: impl FnOnce(&Parsed<'_>) -> T) -> object::Result<T> {
+    let cache = ReadCache::new(file);
+    Ok(read(&ElfFile64::parse(&cache)?))
+}
+
+impl Elf {
+    pub(super) fn new(file: File, path: &Path, root: &Path) -> Result<Self> {
+        let mut start = [0; 5];
+        let is_elf = file.read_exact_at(&mut start, 0).is_ok() && start.starts_with(b"\x7fELF");
+        ensure!(is_elf, "it is not an ELF file");
+        ensure!(start[4] == object::elf::ELFCLASS64, "it is 32-bit code, which is not supported");
+        let reader = file.try_clone()?;
+        with_parsed(&reader, |elf| {
+            let headers = elf.elf_program_headers();
+            let has_section = |name| elf.section_by_name(name).is_some();
+            let dynamic = Dynamic::read(elf);
+            let has_interpreter =
+                headers.iter().any(|header| header.p_type(LittleEndian) == PT_INTERP);
+            Ok(Self {
+                id: file_id(&file)?,
+                file,
+                path: path.into(),
+                root: root.into(),
+                name: path.file_name().unwrap_or_default().to_string_lossy().into(),
+                arch: match elf.architecture() {
+                    Architecture::X86_64 => Arch::X86_64,
+                    Architecture::Aarch64 => Arch::Aarch64,
+                    other => bail!("it is built for {other:?}, which is not supported"),
+                },
+                is_program: dynamic.soname.is_none()
+                    && (has_interpreter || dynamic.needed.is_empty()),
+                dynamic,
+                is_go: has_section(".go.buildinfo") || has_section(".gopclntab"),
+                has_exception_tables: has_section(".gcc_except_table"),
+                entry_point: elf.entry(),
+                segments: headers
+                    .iter()
+                    .filter(|header| header.p_type(LittleEndian) == PT_LOAD)
+                    .map(|header| Segment {
+                        addresses: span(
+                            header.p_vaddr(LittleEndian),
+                            header.p_filesz(LittleEndian),
+                        ),
+                        file_offset: header.p_offset(LittleEndian),
+                        is_code: header.p_flags(LittleEndian) & PF_X != 0,
+                    })
+                    .collect(),
+                stubs: [".plt", ".plt.got", ".plt.sec", ".iplt"]
+                    .iter()
+                    .filter_map(|name| elf.section_by_name(name))
+                    .map(|section| span(section.address(), section.size()))
+                    .collect(),
+                table: OnceCell::new(),
+                frames: OnceCell::new(),
+            })
+        })
+        .context("it is a damaged ELF file")?
+    }
+
+    /// A path to this very file, whatever has happened to its name since it was opened.
+    pub(crate) fn pinned_path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    pub(super) fn table(&self) -> &Table {
+        self.table.get_or_init(|| {
+            with_parsed(&self.file, |elf| Table::read(self, elf)).unwrap_or_default()
+        })
+    }
+
+    pub(super) fn frames(&self) -> &Frames {
+        self.frames.get_or_init(|| {
+            with_parsed(&self.file, |elf| Frames::read(elf, self.arch))
+                .ok()
+                .flatten()
+                .unwrap_or_default()
+        })
+    }
+
+    /// The function, or the piece of one, that holds this address.
+    pub(super) fn extent_of(&self, address: u64) -> Option<Range<u64>> {
+        self.table().extent_of(address).or_else(|| self.frames().extent_of(address))
+    }
+
+    pub(super) fn is_stub(&self, address: u64) -> bool {
+        self.stubs.iter().any(|stubs| stubs.contains(&address))
+    }
+
+    fn segment_of(&self, address: u64) -> Option<&Segment> {
+        self.segments.iter().find(|segment| segment.addresses.contains(&address))
+    }
+
+    pub(super) fn is_code(&self, address: u64) -> bool {
+        self.segment_of(address).is_some_and(|segment| segment.is_code)
+    }
+
+    pub(super) fn file_offset(&self, address: u64) -> Option<u64> {
+        let segment = self.segment_of(address)?;
+        segment.file_offset.checked_add(address - segment.addresses.start)
+    }
+
+    pub(super) fn code_address(&self, file_offset: u64) -> Option<u64> {
+        self.segments.iter().filter(|segment| segment.is_code).find_map(|segment| {
+            let address = segment
+                .addresses
+                .start
+                .checked_add(file_offset.checked_sub(segment.file_offset)?)?;
+            segment.addresses.contains(&address).then_some(address)
+        })
+    }
+
+    pub(super) fn read(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
+        let length =
+            addresses.end.checked_sub(addresses.start).filter(|bytes| *bytes <= MAX_READ_BYTES)?;
+        self.segment_of(addresses.start)
+            .filter(|segment| addresses.end <= segment.addresses.end)?;
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, self.file_offset(addresses.start)?).ok()?;
+        Some(bytes)
+    }
+}
+
+pub(super) fn span(start: u64, length: u64) -> Range<u64> {
+    start..start.saturating_add(length)
+}

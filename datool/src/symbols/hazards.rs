@@ -1,0 +1,187 @@
+//! Decides where a return trampoline could harm the target.
+//!
+//! A uretprobe replaces the return address on the stack. Whatever reads that address, or moves or
+//! leaves the stack, then goes wrong, usually fatally. Probes on a function's own exits change no
+//! stack, so any doubt is settled in their favour.
+
+use super::{code::Refusal, elf::Elf, image::Image};
+
+/// What a module can do if it imports or contains one of these.
+const SIGNS: [(&str, &[&str]); 7] = [
+    (
+        "may unwind its stack",
+        &[
+            "__gxx_personality_v0",
+            "__gcc_personality_v0",
+            "rust_eh_personality",
+            "__cxa_throw",
+            "_Unwind_RaiseException",
+            "_Unwind_Resume",
+            "pthread_cancel",
+            "pthread_exit",
+            "thrd_exit",
+        ],
+    ),
+    (
+        "may switch stacks",
+        &["swapcontext", "setcontext", "makecontext", "jump_fcontext", "sigaltstack"],
+    ),
+    ("may longjmp", &["longjmp", "_longjmp", "siglongjmp", "__longjmp_chk"]),
+    (
+        "may walk its stack",
+        &[
+            "backtrace",
+            "_Unwind_Backtrace",
+            "unw_backtrace",
+            "mcount",
+            "_mcount",
+            "__fentry__",
+            "__asan_init",
+            "__tsan_init",
+            "__cyg_profile_func_enter",
+        ],
+    ),
+    ("may load code that was not checked", &["dlopen", "dlmopen", "dlsym", "dlvsym"]),
+    // From Linux 6.11 a trampoline makes a system call, which a filter may punish.
+    ("may install a seccomp filter", &["prctl", "seccomp_load", "syscall"]),
+    (
+        EXECUTES,
+        &[
+            "execve", "execv", "execvp", "execvpe", "execl", "execlp", "execle", "fexecve",
+            "execveat",
+        ],
+    ),
+];
+
+/// Matters only for probes in libraries, which the next program may share.
+const EXECUTES: &str = "may run another program";
+
+/// These can do all of the above, but only when some other module asks them to.
+const RUNTIME_LIBRARIES: [&str; 14] = [
+    "ld-",
+    "libc.",
+    "libc-",
+    "libm.",
+    "libm-",
+    "libpthread",
+    "libdl",
+    "librt",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+];
+
+/// Functions that have no ordinary pair of entry and exit, with either method.
+const UNPAIRED: [(Refusal, &[&str]); 5] = [
+    (
+        "it is not entered by a call",
+        &[
+            "_start",
+            "__restore_rt",
+            "__restore",
+            "__start_context",
+            "__startcontext",
+            "_dl_start_user",
+            "mcount",
+            "_mcount",
+            "__fentry__",
+        ],
+    ),
+    (
+        "it returns twice",
+        &[
+            "setjmp",
+            "_setjmp",
+            "sigsetjmp",
+            "__sigsetjmp",
+            "getcontext",
+            "vfork",
+            "__vfork",
+            "clone",
+            "__clone",
+            "clone3",
+            "__clone3",
+        ],
+    ),
+    (
+        "it returns on another stack or in another frame",
+        &[
+            "longjmp",
+            "_longjmp",
+            "siglongjmp",
+            "__longjmp",
+            "__longjmp_chk",
+            "____longjmp_chk",
+            "swapcontext",
+            "setcontext",
+            "jump_fcontext",
+            "ontop_fcontext",
+        ],
+    ),
+    (
+        "it is part of the unwinder",
+        &["_Unwind_*", "__cxa_throw", "__cxa_rethrow", "__gxx_personality_v0"],
+    ),
+    ("it is part of the dynamic linker's lazy binding", &["_dl_runtime_*"]),
+];
+
+/// Their probes tell the analysis which stack a thread is on.
+pub(super) const STACK_SWITCHERS: [&str; 4] =
+    ["swapcontext", "setcontext", "jump_fcontext", "ontop_fcontext"];
+
+/// Called where an exception is caught, so its stack position shows which frames were unwound.
+pub(super) const CATCH_MARKER: &str = "__cxa_begin_catch";
+
+pub(super) fn is_runtime_library(file: &Elf) -> bool {
+    !file.is_program && RUNTIME_LIBRARIES.iter().any(|prefix| file.name.starts_with(prefix))
+}
+
+pub(super) fn why_unpaired(symbol: &str) -> Option<Refusal> {
+    let matches = |name: &&str| {
+        name.strip_suffix('*').map_or(symbol == *name, |prefix| symbol.starts_with(prefix))
+    };
+    UNPAIRED.iter().find(|(_, names)| names.iter().any(matches)).map(|(reason, _)| *reason)
+}
+
+/// Why functions in `file` must get no trampoline in this process, if there is a reason.
+pub(super) fn of_process(image: &Image, file: &Elf) -> Option<String> {
+    if !image.modules.iter().any(|module| module.id == file.id) {
+        return Some("the program that will load it was not checked".into());
+    }
+    if image.has_seccomp_filter {
+        return Some("the process has a seccomp filter".into());
+    }
+    let own_code =
+        image.modules.iter().filter(|module| module.id == file.id || !is_runtime_library(module));
+    own_code
+        .filter_map(|module| {
+            Some(format!("{} {}", module.name, of_module(module, !file.is_program)?))
+        })
+        .next()
+        .or_else(|| {
+            image.has_unchecked_code.then(|| "the process has code that was not checked".into())
+        })
+}
+
+fn of_module(module: &Elf, probes_library: bool) -> Option<&'static str> {
+    if module.is_go {
+        return Some("is Go, which moves stacks");
+    }
+    if module.has_exception_tables {
+        return Some(SIGNS[0].0);
+    }
+    if module.dynamic.needed.is_empty() && module.is_program {
+        return Some("is linked statically, so what it uses is unknown");
+    }
+    let has = |names: &[&str]| {
+        names.iter().any(|name| module.dynamic.imports.contains(*name))
+            || module.table().symbols.iter().any(|symbol| names.contains(&symbol.symbol.as_str()))
+    };
+    SIGNS
+        .iter()
+        .find(|(sign, names)| (probes_library || *sign != EXECUTES) && has(names))
+        .map(|(sign, _)| *sign)
+}

@@ -1,0 +1,175 @@
+//! Reads the few things that datool needs from the kernel's type information.
+//!
+//! aya's reader keeps members and prototypes private, and a module's BTF only makes sense on top
+//! of the kernel's. This one indexes the bytes in a single pass and decodes types on demand.
+
+use std::{collections::HashMap, io};
+
+use crate::event::ReturnRule;
+
+const DIRECTORY: &str = "/sys/kernel/btf";
+
+const INT: u32 = 1;
+const POINTER: u32 = 2;
+const ARRAY: u32 = 3;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+const TYPEDEF: u32 = 8;
+const VOLATILE: u32 = 9;
+const CONST: u32 = 10;
+const RESTRICT: u32 = 11;
+const FUNCTION: u32 = 12;
+const PROTOTYPE: u32 = 13;
+const VARIABLE: u32 = 14;
+const SECTION: u32 = 15;
+const DECLARATION_TAG: u32 = 17;
+const TYPE_TAG: u32 = 18;
+const ENUM64: u32 = 19;
+
+#[derive(Clone, Default)]
+pub(crate) struct Btf {
+    words: Vec<u32>,
+    strings: Vec<u8>,
+    /// Where each type starts in `words`. Ids count from 1; 0 is `void`.
+    starts: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    /// Of members, parameters or values.
+    count: usize,
+    /// The size in bytes, or the type referred to.
+    size_or_type: u32,
+    rest: &'a [u32],
+}
+
+impl Btf {
+    pub(crate) fn of_kernel() -> io::Result<Self> {
+        Self::default().with_file("vmlinux")
+    }
+
+    /// These types and a module's.
+    pub(super) fn with_file(mut self, name: &str) -> io::Result<Self> {
+        let bytes = std::fs::read(format!("{DIRECTORY}/{name}"))?;
+        self.append(&bytes).ok_or_else(|| io::Error::other("its format is unknown"))?;
+        Ok(self)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Option<()> {
+        let words = |bytes: &[u8]| {
+            bytes.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word)).collect::<Vec<_>>()
+        };
+        let [_, header, types_at, types_length, strings_at, strings_length] =
+            words(bytes.get(..24)?)[..]
+        else {
+            return None;
+        };
+        let section = |at: u32, length: u32| {
+            bytes.get(header as usize + at as usize..)?.get(..length as usize)
+        };
+        let mut next = self.words.len();
+        self.words.extend(words(section(types_at, types_length)?));
+        self.strings.extend(section(strings_at, strings_length)?);
+        while next < self.words.len() {
+            self.starts.push(next);
+            let Type { kind, count, .. } = self.get(self.starts.len() as u32)?;
+            next += 3 + match kind {
+                INT | VARIABLE | DECLARATION_TAG => 1,
+                ARRAY => 3,
+                STRUCT | UNION | SECTION | ENUM64 => 3 * count,
+                ENUM | PROTOTYPE => 2 * count,
+                ..ENUM64 => 0,
+                _ => return None,
+            };
+        }
+        Some(())
+    }
+
+    fn get(&self, id: u32) -> Option<Type<'_>> {
+        let start = *self.starts.get((id as usize).checked_sub(1)?)?;
+        let (&[name, info, size_or_type], rest) = self.words.get(start..)?.split_first_chunk()?;
+        Some(Type {
+            name,
+            kind: info >> 24 & 31,
+            count: info as usize & 0xffff,
+            size_or_type,
+            rest,
+        })
+    }
+
+    fn text(&self, offset: u32) -> &[u8] {
+        let rest = self.strings.get(offset as usize..).unwrap_or_default();
+        &rest[..memchr::memchr(0, rest).unwrap_or(0)]
+    }
+
+    fn all(&self, kind: u32) -> impl Iterator<Item = (u32, Type<'_>)> {
+        (1..=self.starts.len() as u32)
+            .filter_map(|id| Some((id, self.get(id)?)))
+            .filter(move |(_, found)| found.kind == kind)
+    }
+
+    fn named(&self, kind: u32, name: &str) -> Option<Type<'_>> {
+        self.all(kind)
+            .map(|(_, found)| found)
+            .find(|found| self.text(found.name) == name.as_bytes())
+    }
+
+    /// The type behind any typedefs and qualifiers.
+    fn plain(&self, id: u32) -> Option<Type<'_>> {
+        let chain = std::iter::successors(self.get(id), |outer| self.get(outer.size_or_type));
+        chain
+            .take(32)
+            .find(|found| ![TYPEDEF, VOLATILE, CONST, RESTRICT, TYPE_TAG].contains(&found.kind))
+    }
+
+    /// The byte offset of a member, which may lie inside anonymous structs and unions.
+    pub(crate) fn offset_of(&self, structure: &str, member: &str) -> Option<u32> {
+        self.member_offset(self.named(STRUCT, structure)?, member)
+    }
+
+    fn member_offset(&self, outer: Type<'_>, wanted: &str) -> Option<u32> {
+        outer.rest.as_chunks().0.iter().take(outer.count).find_map(|&[name, id, bits]| {
+            let offset = (bits & 0xff_ffff) / 8;
+            if name != 0 {
+                return (self.text(name) == wanted.as_bytes()).then_some(offset);
+            }
+            let inner = self.plain(id).filter(|inner| [STRUCT, UNION].contains(&inner.kind))?;
+            Some(offset + self.member_offset(inner, wanted)?)
+        })
+    }
+
+    pub(crate) fn tracepoint_arguments(&self, tracepoint: &str) -> Option<usize> {
+        let pointer =
+            self.get(self.named(TYPEDEF, &format!("btf_trace_{tracepoint}"))?.size_or_type)?;
+        // The first parameter is the kernel's own.
+        self.get(pointer.size_or_type)?.count.checked_sub(1)
+    }
+
+    /// The ids of all functions, by name.
+    pub(crate) fn functions(&self) -> HashMap<&[u8], u32> {
+        self.all(FUNCTION).map(|(id, function)| (self.text(function.name), id)).collect()
+    }
+
+    pub(super) fn return_rule(&self, function: u32) -> Option<ReturnRule> {
+        const SIGNED: u32 = 1 << 24;
+        const BOOLEAN: u32 = 4 << 24;
+        let prototype = self.get(self.get(function)?.size_or_type)?;
+        let Some(result) = self.plain(prototype.size_or_type) else {
+            return Some(ReturnRule::Void);
+        };
+        let encoding = result.rest.first().copied().unwrap_or(0);
+        Some(match (result.kind, result.size_or_type) {
+            (POINTER, _) => ReturnRule::Pointer,
+            (INT, _) if encoding & BOOLEAN != 0 => ReturnRule::Bool,
+            (INT, _) if encoding & SIGNED == 0 => ReturnRule::Unsigned,
+            (INT | ENUM, 1) => ReturnRule::Char,
+            (INT | ENUM, 2) => ReturnRule::Short,
+            (INT | ENUM, 4) => ReturnRule::Int,
+            (INT | ENUM64, 8) => ReturnRule::Long,
+            _ => ReturnRule::Void,
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! Resolves kernel patterns through `/proc/kallsyms` and BTF.
+
+mod btf;
+mod deny;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::{Context as _, Result};
+pub(crate) use btf::Btf;
+
+use super::{Catalog, Finding, names};
+use crate::{
+    event::{FunctionKind, Method, Role, Site, SiteId},
+    session::{Plan, near_matches},
+};
+
+const KERNEL: &str = "kernel";
+
+pub(crate) struct KernelProbe {
+    pub(crate) site: SiteId,
+    pub(crate) symbol: String,
+    /// Set when several functions have the symbol, so that it cannot name this one.
+    pub(crate) address: Option<u64>,
+    /// Set when fentry can name the function.
+    pub(crate) btf_id: Option<u32>,
+}
+
+struct KernelSymbol<'a> {
+    address: u64,
+    symbol: &'a str,
+    module: &'a str,
+}
+
+/// The probes, and the cause and remedy for each pattern that matches nothing.
+pub(crate) fn resolve(
+    plan: &Plan,
+    catalog: &mut Catalog,
+) -> Result<(Vec<KernelProbe>, Vec<(String, String)>)> {
+    if plan.kernel.is_empty() {
+        return Ok(Default::default());
+    }
+    let text = std::fs::read_to_string("/proc/kallsyms").context(
+        "cannot read /proc/kallsyms\nhelp: kernel functions need a kernel with CONFIG_KALLSYMS",
+    )?;
+    let symbols: Vec<KernelSymbol<'_>> = text.lines().filter_map(parse_line).collect();
+    let mut chosen: BTreeMap<&str, Vec<&KernelSymbol<'_>>> = BTreeMap::new();
+    let (mut unmatched, mut seen) = (Vec::new(), HashSet::new());
+    for pattern in &plan.kernel {
+        let is_match = |found: &&KernelSymbol<'_>| {
+            pattern.matches(names::base_symbol(found.symbol))
+                || pattern.text() == found.symbol
+                || (pattern.text().contains(':')
+                    && pattern.matches(&format!("{}:{}", found.module, found.symbol)))
+        };
+        let matches: Vec<_> = symbols.iter().filter(is_match).collect();
+        if matches.is_empty() {
+            unmatched.push(not_found(pattern.text(), &symbols));
+        }
+        for found in matches {
+            // Aliases share an address, but without root all addresses read as zero.
+            let identity = (found.address, if found.address == 0 { found.symbol } else { "" });
+            if !plan.is_excluded(names::base_symbol(found.symbol)) && seen.insert(identity) {
+                chosen.entry(found.module).or_default().push(found);
+            }
+        }
+    }
+    let mut namesakes: HashMap<&str, usize> = HashMap::new();
+    symbols.iter().for_each(|found| *namesakes.entry(found.symbol).or_default() += 1);
+    let kernel_types = Btf::of_kernel().unwrap_or_default();
+    let mut probes = Vec::new();
+    for (module, functions) in chosen {
+        let module_types =
+            (module != KERNEL).then(|| kernel_types.clone().with_file(module).unwrap_or_default());
+        let types = module_types.as_ref().unwrap_or(&kernel_types);
+        let ids = types.functions();
+        for found in functions {
+            let is_unique = namesakes[found.symbol] == 1;
+            // A clone may have another signature, and a namesake another type.
+            let id = ids.get(found.symbol.as_bytes()).copied().filter(|_| is_unique);
+            let Some(site) = add_site(found, id.and_then(|id| types.return_rule(id)), catalog)
+            else {
+                continue;
+            };
+            probes.push(KernelProbe {
+                site,
+                symbol: found.symbol.into(),
+                address: (!is_unique).then_some(found.address),
+                btf_id: id.filter(|_| module == KERNEL),
+            });
+        }
+    }
+    Ok((probes, unmatched))
+}
+
+fn add_site(
+    found: &KernelSymbol<'_>,
+    rule: Option<crate::event::ReturnRule>,
+    catalog: &mut Catalog,
+) -> Option<SiteId> {
+    let name = names::base_symbol(found.symbol);
+    if let Some(reason) = deny::why_denied(name) {
+        catalog.skip(name, found.module, reason);
+        return None;
+    }
+    let mut site = Site::new(name, found.module, FunctionKind::Kernel, Method::Kprobe);
+    site.return_rule = rule.unwrap_or(site.return_rule);
+    site.role = if names::is_part(found.symbol) { Role::Part } else { Role::Function };
+    catalog.findings.push(Finding {
+        name: name.into(),
+        module: found.module.into(),
+        file_offset: None,
+        method: Some(Method::Kprobe),
+        reason: format!("returns {}", site.return_rule.name()),
+    });
+    Some(catalog.add_site(site))
+}
+
+fn parse_line(line: &str) -> Option<KernelSymbol<'_>> {
+    let mut fields = line.split_ascii_whitespace();
+    let (address, kind, symbol) = (fields.next()?, fields.next()?, fields.next()?);
+    let module = fields.next().map_or(KERNEL, |module| module.trim_matches(['[', ']']));
+    let is_padding = symbol.starts_with("__pfx_") || symbol.starts_with("__cfi_");
+    let is_generated = module == "bpf" || module.starts_with("__builtin__");
+    let is_function = matches!(kind, "t" | "T" | "w" | "W")
+        && !is_padding
+        && !is_generated
+        && !names::is_cold(symbol);
+    is_function.then_some(KernelSymbol {
+        address: u64::from_str_radix(address, 16).ok()?,
+        symbol,
+        module,
+    })
+}
+
+fn not_found(text: &str, symbols: &[KernelSymbol<'_>]) -> (String, String) {
+    let remedy = match &near_matches(text, symbols.iter().map(|found| found.symbol))[..] {
+        [] => "run `datool list --kernel` to see what can be traced".into(),
+        near => format!("did you mean `{}`?", near.join("`, `")),
+    };
+    (
+        format!(
+            "no kernel function matches `{text}`: it may be misspelt, inlined, or in a module that is not loaded"
+        ),
+        remedy,
+    )
+}

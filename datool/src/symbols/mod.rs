@@ -1,0 +1,24 @@
+//! Turns a plan's patterns into probe sites. Needs no root, and attaches nothing.
+
+mod catalog;
+mod code;
+mod elf;
+mod hazards;
+mod image;
+mod kernel;
+mod libraries;
+mod names;
+mod probe;
+mod resolution;
+mod search;
+mod selection;
+mod syscalls;
+mod user;
+
+pub(crate) use catalog::{Catalog, Finding};
+pub(crate) use image::{Image, find_program, live_thread};
+pub(crate) use kernel::{Btf, KernelProbe};
+pub(crate) use probe::{ExitAction, Meaning, ProbeSet};
+pub(crate) use resolution::Resolution;
+pub(crate) use syscalls::syscall_name;
+pub(crate) use user::UserResolver;

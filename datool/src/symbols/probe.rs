@@ -1,0 +1,96 @@
+//! Where probes go, and what a hit of each one means.
+
+use std::{ops::Range, rc::Rc};
+
+use super::{code::Condition, elf::Elf};
+use crate::event::{SiteId, Step};
+
+/// The probes in one file, for one process or for all.
+pub(crate) struct ProbeSet {
+    pub(crate) file: Rc<Elf>,
+    /// `None` reaches every process that maps the file.
+    pub(crate) pid: Option<u32>,
+    /// If set, only processes that run the executable with this inode count.
+    pub(crate) executable_inode: Option<u64>,
+    pub(crate) probes: Vec<UserProbe>,
+}
+
+#[derive(Clone)]
+pub(crate) struct UserProbe {
+    pub(crate) file_offset: u64,
+    pub(crate) is_go: bool,
+    pub(crate) meaning: Meaning,
+}
+
+/// A function of one instruction is entered and left in the same hit.
+#[derive(Clone, Default)]
+pub(crate) struct Meaning {
+    pub(crate) entry: Option<(SiteId, Step)>,
+    pub(crate) exit: Option<ExitAction>,
+    /// It fires in a trampoline, after the function has returned.
+    pub(crate) is_trampoline: bool,
+}
+
+impl Meaning {
+    pub(crate) fn entry(site: SiteId) -> Self {
+        Self { entry: Some((site, Step::Enter)), ..Self::default() }
+    }
+
+    pub(crate) fn function_return(site: SiteId, is_trampoline: bool) -> Self {
+        Self {
+            entry: None,
+            exit: Some(ExitAction::new(site, Step::Return, When::Always)),
+            is_trampoline,
+        }
+    }
+
+    pub(crate) fn sites(&self) -> impl Iterator<Item = SiteId> {
+        self.entry.map(|(site, _)| site).into_iter().chain(self.exit.as_ref().map(|exit| exit.site))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ExitAction {
+    pub(crate) site: SiteId,
+    pub(crate) step: Step,
+    pub(crate) shared: bool,
+    when: When,
+}
+
+/// Which hits of an exit probe really leave the function.
+#[derive(Clone)]
+pub(super) enum When {
+    Always,
+    Taken(Condition),
+    /// `inside` is the function's own code, relative to the jump.
+    LandsOutside {
+        register: u16,
+        inside: Vec<Range<i64>>,
+    },
+}
+
+impl ExitAction {
+    pub(super) fn new(site: SiteId, step: Step, when: When) -> Self {
+        Self { site, step, shared: false, when }
+    }
+
+    /// What the kernel side must record for [`Self::applies`].
+    pub(crate) fn wanted_value(&self) -> u16 {
+        match self.when {
+            When::Always => datool_common::value::RESULT,
+            When::Taken(_) => datool_common::value::FLAGS,
+            When::LandsOutside { register, .. } => datool_common::value::JUMP_REGISTER + register,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn applies(&self, value: u64) -> bool {
+        match &self.when {
+            When::Always => true,
+            When::Taken(condition) => condition.holds(value),
+            When::LandsOutside { inside, .. } => {
+                !inside.iter().any(|code| code.contains(&(value as i64)))
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Gives each chosen function of one file its method and its probes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{
+    catalog::{Catalog, Finding},
+    code::{self, Body, CallGraph, Destination, Refusal},
+    elf::{Arch, Elf},
+    hazards, names,
+    probe::{ExitAction, Meaning, UserProbe, When},
+    search::Match,
+};
+use crate::{
+    event::{FunctionKind, Method, Role, Site, SiteId, Step},
+    session::Returns,
+};
+
+/// How many tail calls in a row are followed into functions that nobody asked for.
+const MAX_HELPER_DEPTH: usize = 4;
+
+pub(super) struct Selection<'a> {
+    file: &'a Elf,
+    catalog: &'a mut Catalog,
+    returns: Returns,
+    /// Why no function here may have a trampoline.
+    hazard: Option<String>,
+    call_graph: CallGraph,
+    /// Whether the function at each address that was tried has probes.
+    is_probed: HashMap<u64, bool>,
+    /// By address, with trampolines apart from plain probes at the same one.
+    probes: BTreeMap<(u64, bool), (Meaning, bool)>,
+    /// Exits that jump to a function, whose step is settled once all functions are known.
+    tail_calls: Vec<(u64, u64)>,
+}
+
+impl<'a> Selection<'a> {
+    pub(super) fn new(
+        file: &'a Elf,
+        returns: Returns,
+        hazard: Option<String>,
+        catalog: &'a mut Catalog,
+    ) -> Self {
+        let (call_graph, is_probed, probes, tail_calls) = Default::default();
+        Self { file, catalog, returns, hazard, call_graph, is_probed, probes, tail_calls }
+    }
+
+    /// One probe for each address, under the plainest of its names.
+    pub(super) fn add_functions(&mut self, mut matches: Vec<Match>) {
+        matches.sort_by_cached_key(|found| {
+            let underscores = found.name.bytes().take_while(|byte| *byte == b'_').count();
+            (
+                !found.is_named,
+                found.name.contains('@'),
+                underscores,
+                found.name.len(),
+                found.name.clone(),
+            )
+        });
+        let mut seen = HashSet::new();
+        for found in matches {
+            let added = match found.address {
+                Ok(address) if !seen.insert(address) => continue,
+                Ok(address) => self.add_function(address, &found),
+                Err(refusal) => Err(refusal),
+            };
+            if let Err(refusal) = added {
+                self.catalog.skip(&found.name, &self.file.name, refusal);
+            }
+        }
+    }
+
+    fn decode(&mut self, address: u64) -> Result<(Body, u64), Refusal> {
+        self.is_probed.insert(address, false);
+        if (self.file.arch == Arch::Aarch64) != cfg!(target_arch = "aarch64") {
+            return Err("it is built for another architecture");
+        }
+        let symbols = self.file.table().at(address);
+        if let Some(refusal) =
+            symbols.iter().find_map(|symbol| hazards::why_unpaired(&symbol.symbol))
+        {
+            return Err(refusal);
+        }
+        if address == self.file.entry_point && self.file.is_program {
+            return Err("it is not entered by a call");
+        }
+        let body = Body::decode(self.file, address)?;
+        let entry = body.entry_probe(self.file)?;
+        Ok((body, entry))
+    }
+
+    fn add_function(&mut self, address: u64, found: &Match) -> Result<(), Refusal> {
+        let (body, entry) = self.decode(address)?;
+        let objection = self.objection_to_trampoline(address, &body);
+        let method = if objection.is_some() { Method::Exits } else { Method::Trampoline };
+        let mut site = Site::new(&found.name, &self.file.name, FunctionKind::User, method);
+        site.role = if names::is_part(&found.symbol) { Role::Part } else { Role::Function };
+        site.legacy_name = Some(format!(
+            "u{}_{}",
+            found.legacy_line.unwrap_or(0),
+            names::base_symbol(&found.symbol)
+        ));
+        if method == Method::Exits {
+            self.add_with_exits(address, &body, entry, site)?;
+        } else {
+            let only_returns = |exits: Vec<_>| {
+                exits.iter().all(|exit: &code::Exit| exit.destination == Destination::Caller)
+            };
+            site.unseen_tail_calls = !body.exits(self.file).is_ok_and(only_returns);
+            let site = self.add_entry(address, &body, entry, site);
+            self.probes.insert((entry, true), (Meaning::function_return(site, true), body.is_go));
+        }
+        self.catalog.findings.push(Finding {
+            name: found.name.clone(),
+            module: self.file.name.clone(),
+            file_offset: self.file.file_offset(address),
+            method: Some(method),
+            reason: objection.unwrap_or_default(),
+        });
+        Ok(())
+    }
+
+    fn objection_to_trampoline(&mut self, address: u64, body: &Body) -> Option<String> {
+        match self.returns {
+            Returns::Trampoline => None,
+            Returns::Sites => Some("--returns sites".into()),
+            Returns::Auto if self.hazard.is_some() => self.hazard.clone(),
+            // The kernel drops returns in silence beyond 64 nested trampolines.
+            Returns::Auto if self.call_graph.is_recursive(self.file, address) => {
+                Some("it may be recursive".into())
+            }
+            Returns::Auto => {
+                self.exposes_return_address(body, 0).then(|| "it reads its return address".into())
+            }
+        }
+    }
+
+    /// A function that is reached by a tail call sees its caller's return address.
+    fn exposes_return_address(&self, body: &Body, depth: usize) -> bool {
+        body.reads_return_address()
+            || (depth < MAX_HELPER_DEPTH
+                && body.exits(self.file).into_iter().flatten().any(|exit| match exit.destination {
+                    Destination::Function(callee) => Body::decode(self.file, callee)
+                        .is_ok_and(|callee| self.exposes_return_address(&callee, depth + 1)),
+                    Destination::Caller | Destination::Unknown => false,
+                }))
+    }
+
+    fn add_entry(&mut self, address: u64, body: &Body, entry: u64, site: Site) -> SiteId {
+        let site = self.catalog.add_site(site);
+        self.is_probed.insert(address, true);
+        self.meaning(entry, body.is_go).entry = Some((site, Step::Enter));
+        site
+    }
+
+    fn add_with_exits(
+        &mut self,
+        address: u64,
+        body: &Body,
+        entry: u64,
+        site: Site,
+    ) -> Result<(), Refusal> {
+        let exits = body.exits(self.file)?;
+        let site = self.add_entry(address, body, entry, site);
+        for exit in exits {
+            let step =
+                if exit.destination == Destination::Caller { Step::Return } else { Step::Jump };
+            if let Destination::Function(callee) = exit.destination {
+                self.tail_calls.push((exit.address, callee));
+            }
+            match &mut self.meaning(exit.address, body.is_go).exit {
+                Some(taken) => taken.shared = true,
+                free => *free = Some(ExitAction::new(site, step, exit.when)),
+            }
+        }
+        Ok(())
+    }
+
+    fn meaning(&mut self, address: u64, is_go: bool) -> &mut Meaning {
+        &mut self.probes.entry((address, false)).or_insert((Meaning::default(), is_go)).0
+    }
+
+    fn helper_site(&self, address: u64) -> Site {
+        let name = self.file.table().at(address).first().map_or("", |symbol| symbol.name());
+        Site {
+            role: Role::Helper,
+            ..Site::new(name, &self.file.name, FunctionKind::User, Method::Exits)
+        }
+    }
+
+    /// Probes a function that switches stacks, or else only its entry, for the analysis's sake.
+    pub(super) fn add_marker(&mut self, address: u64, switches_stacks: bool) {
+        let Ok(entry) =
+            Body::decode(self.file, address).and_then(|body| body.entry_probe(self.file))
+        else {
+            return;
+        };
+        if self.meaning(entry, false).entry.is_some() {
+            return;
+        }
+        let site = self.catalog.add_site(self.helper_site(address));
+        self.meaning(entry, false).entry =
+            Some((site, if switches_stacks { Step::LeaveStack } else { Step::Enter }));
+        if switches_stacks {
+            for hand_over in code::hand_overs(self.file, address) {
+                self.meaning(hand_over, false).exit =
+                    Some(ExitAction::new(site, Step::ResumeStack, When::Always));
+            }
+        }
+    }
+
+    /// A call that ends in a tail jump lasts until the function that it jumps to returns. Probing
+    /// that one as a helper gives the true duration and result.
+    pub(super) fn follow_tail_calls(&mut self) {
+        for depth in 0..=MAX_HELPER_DEPTH {
+            for (jump, callee) in std::mem::take(&mut self.tail_calls) {
+                let is_probed = self.is_probed.get(&callee).copied().unwrap_or_else(|| {
+                    depth < MAX_HELPER_DEPTH
+                        && self.decode(callee).is_ok_and(|(body, entry)| {
+                            self.add_with_exits(callee, &body, entry, self.helper_site(callee))
+                                .is_ok()
+                        })
+                });
+                if let Some(exit) = self.meaning(jump, false).exit.as_mut().filter(|_| is_probed) {
+                    exit.step = Step::Continue;
+                }
+            }
+        }
+    }
+
+    /// Exits come first: when probes go live one by one, no entry may precede its exits.
+    pub(super) fn into_probes(self) -> Vec<UserProbe> {
+        let probe = |((address, _), (meaning, is_go))| {
+            let file_offset = self.file.file_offset(address)?;
+            Some(UserProbe { file_offset, is_go, meaning })
+        };
+        let mut probes: Vec<UserProbe> = self.probes.into_iter().filter_map(probe).collect();
+        probes.sort_by_key(|probe| probe.meaning.entry.is_some());
+        probes
+    }
+}

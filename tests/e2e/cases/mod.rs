@@ -1,0 +1,40 @@
+//! The tests, by subject.
+
+mod command;
+mod harm;
+mod input;
+mod kernel;
+mod numbers;
+mod processes;
+mod recordings;
+mod reports;
+mod symbols;
+
+use crate::harness::{Case, Report};
+
+pub(crate) const ALL: &[(&str, &[Case])] = &[
+    ("command", command::CASES),
+    ("harm", harm::CASES),
+    ("input", input::CASES),
+    ("kernel", kernel::CASES),
+    ("numbers", numbers::CASES),
+    ("processes", processes::CASES),
+    ("recordings", recordings::CASES),
+    ("reports", reports::CASES),
+    ("symbols", symbols::CASES),
+];
+
+/// All that the program `threads` calls.
+const THREADS: &str = "-u round_trip,descend,nap,check";
+
+#[track_caller]
+fn assert_threads_tree(report: &Report) {
+    report.assert_tree(&[
+        ("round_trip", 40, 0),
+        ("round_trip>check", 40, 0),
+        ("round_trip>descend", 40, 0),
+        ("round_trip>descend>descend", 40, 0),
+        ("round_trip>descend>descend>descend", 40, 0),
+        ("round_trip>descend>descend>descend>nap", 40, 0),
+    ]);
+}

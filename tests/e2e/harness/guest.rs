@@ -1,0 +1,108 @@
+//! A Debian kernel in QEMU, with busybox for its user space and its console for a connection.
+
+use std::{
+    fs,
+    io::{BufRead as _, BufReader, Read as _, Write as _},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{Receiver, channel},
+};
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+
+use super::{
+    Output,
+    machine::TIMEOUT,
+    programs::{built_for, run, scratch, setting},
+};
+
+pub(super) struct Guest {
+    qemu: Child,
+    lines: Receiver<String>,
+}
+
+impl Guest {
+    /// Panics if it does not come up.
+    pub(super) fn boot(name: &str) -> Self {
+        let files = setting("DATOOL_GUESTS").join(name);
+        let (arch, board, console) = match name {
+            "arm64" => ("aarch64", "-M virt -cpu cortex-a72", "ttyAMA0"),
+            _ => ("x86_64", "-cpu max", "ttyS0"),
+        };
+        let mut qemu = Command::new(format!("qemu-system-{arch}"))
+            .args(board.split(' '))
+            .args("-accel tcg,thread=multi -smp 2 -m 1024 -nic none -no-reboot".split(' '))
+            .args("-display none -monitor none -serial stdio".split(' '))
+            .args(["-append", &format!("console={console} loglevel=1 panic=-1 mitigations=off no_timer_check")])
+            .args(["-kernel".as_ref(), files.join("vmlinuz").as_os_str()])
+            .args(["-initrd".as_ref(), initramfs(name, arch, &files).as_os_str()])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("QEMU starts");
+        let (sender, lines) = channel();
+        let console = BufReader::new(qemu.stdout.take().unwrap());
+        std::thread::spawn(move || {
+            let mut lines = console.split(b'\n').map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
+        });
+        let guest = Self { qemu, lines };
+        assert_eq!(guest.answer(), "ready");
+        guest
+    }
+
+    fn answer(&self) -> String {
+        let mut console = String::new();
+        loop {
+            let line = self.lines.recv_timeout(TIMEOUT);
+            let line = line.unwrap_or_else(|error| panic!("the guest does not answer ({error}):\n{console}"));
+            match line.split_once("@@ ") {
+                Some((_, answer)) => return answer.trim().into(),
+                None => console.extend([&line, "\n"]),
+            }
+        }
+    }
+
+    pub(super) fn run(&mut self, script: &str) -> Output {
+        writeln!(self.qemu.stdin.as_ref().unwrap(), "{}", BASE64_STANDARD.encode(script)).unwrap();
+        let answer = self.answer();
+        let [status, stdout, stderr] = answer.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("the guest answered {answer}");
+        };
+        let unpack = |packed: &str| {
+            let mut bytes = Vec::new();
+            flate2::read::GzDecoder::new(&BASE64_STANDARD.decode(packed).unwrap()[..]).read_to_end(&mut bytes).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        Output { status: status.parse().unwrap(), stdout: unpack(stdout), stderr: unpack(stderr) }
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let _ = self.qemu.kill().and_then(|()| self.qemu.wait());
+    }
+}
+
+fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
+    const PACK: &str = r#"
+        set -eu
+        rm -rf "$ROOT"; mkdir "$ROOT"; cd "$ROOT"
+        mkdir -p bin dev etc proc sys tmp lib64 "lib/$ARCH-linux-gnu"; chmod 1777 tmp
+        cp "$FILES/busybox" bin; cp "$FILES/dummy.ko" .; cp "$INIT" init; chmod 755 init bin/busybox
+        cp -a "$PROGRAMS" programs
+        for library in libc.so.6 libm.so.6 libgcc_s.so.1 libstdc++.so.6; do
+            cp "$LIBRARIES/$library" "lib/$ARCH-linux-gnu"
+        done
+        cp "$LIBRARIES"/ld-linux-* lib; cp lib/ld-linux-* lib64
+        find . | cpio --quiet -o -H newc >"$ROOT.cpio""#;
+    let root = scratch().join(format!("guest-{name}"));
+    let libraries = if arch == "x86_64" { "/lib/x86_64-linux-gnu" } else { "/usr/aarch64-linux-gnu/lib" };
+    let init = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/harness/init.sh");
+    run(Command::new("sh")
+        .args(["-c", PACK])
+        .envs([("ARCH", arch), ("LIBRARIES", libraries), ("INIT", init)])
+        .envs([("ROOT", &*root), ("FILES", files), ("PROGRAMS", built_for(arch))]));
+    fs::remove_dir_all(&root).unwrap();
+    root.with_added_extension("cpio")
+}

@@ -1,0 +1,23 @@
+#!/bin/busybox sh
+# A guest's first process. It runs each script that arrives on the console, one at a time.
+/bin/busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+ip link set lo up
+export P=/programs PATH=/programs:/bin
+stty raw -echo
+pack() { gzip <"$1" | base64 | tr -d '\n'; }
+
+echo "@@ ready"
+while read -r job; do
+    echo "$job" | base64 -d >/tmp/job
+    (cd "$(mktemp -d)" && exec sh /tmp/job) </dev/null >/tmp/out 2>/tmp/err
+    status=$?
+    # Bit 7 is an oops, and bit 9 a warning.
+    if [ $(($(cat /proc/sys/kernel/tainted) & 640)) != 0 ]; then
+        status=99
+        dmesg | tail -n 80 >>/tmp/err
+    fi
+    echo "@@ $status $(pack /tmp/out) $(pack /tmp/err)"
+done

@@ -1,0 +1,109 @@
+//! A place to run scripts: this machine, or a guest that boots when it is first needed.
+
+use std::{fs::File, process::Command, sync::Mutex, time::Duration};
+
+use super::{
+    Report,
+    guest::Guest,
+    programs::{built_for, scratch},
+};
+
+/// Only for a script that hangs.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub(crate) struct Output {
+    pub(crate) status: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+pub(crate) struct Machine {
+    pub(crate) name: &'static str,
+    /// Also keeps a machine to one script at a time.
+    guest: Mutex<Option<Guest>>,
+}
+
+impl Machine {
+    pub(crate) fn new(name: &'static str) -> Self {
+        Self { name, guest: Mutex::new(None) }
+    }
+
+    pub(crate) fn run(&self, script: &str) -> Output {
+        let script = format!("{}\n{script}", include_str!("prelude.sh"));
+        let mut slot = self.guest.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if self.name == "host" {
+            return run_here(&script);
+        }
+        // A guest that hangs is dropped, so the next test gets a new one.
+        let mut guest = slot.take().unwrap_or_else(|| Guest::boot(self.name));
+        let output = guest.run(&script);
+        *slot = Some(guest);
+        output
+    }
+
+    pub(crate) fn shut_down(&self) {
+        self.guest.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
+    }
+
+    /// What a script prints, which must succeed.
+    #[track_caller]
+    pub(crate) fn stdout(&self, script: &str) -> String {
+        let Output { status, stdout, stderr } = self.run(script);
+        assert_eq!(status, 0, "{script}\n{stdout}\n{stderr}");
+        stdout
+    }
+
+    /// The JSON report that a script prints.
+    #[track_caller]
+    pub(crate) fn report(&self, script: &str) -> Report {
+        Report::parse(&self.stdout(script))
+    }
+
+    /// Traces a command, and checks that it prints the same and ends the same as without datool.
+    #[track_caller]
+    pub(crate) fn trace(&self, flags: &str, command: &str) -> Report {
+        self.report(&format!(
+            "{command} >plain && echo 0 >>plain || echo $? >>plain
+            datool trace --format json --report report {flags} -- {command} >traced && echo 0 >>traced || echo $? >>traced
+            cmp plain traced >&2 || {{ tail -n 5 plain traced >&2; exit 1; }}
+            cat report"
+        ))
+    }
+
+    /// Traces a program that is running already, until it exits.
+    #[track_caller]
+    pub(crate) fn attach(&self, flags: &str, command: &str) -> Report {
+        self.report(&format!("start {command}; attach -p $PID {flags}; touch go; collect"))
+    }
+
+    /// Checks that a script fails with one message that has this cause and a remedy.
+    #[track_caller]
+    pub(crate) fn refuses(&self, script: &str, status: i32, cause: &str) {
+        let output = self.run(script);
+        let lines: Vec<&str> = output.stderr.lines().collect();
+        let has_form = matches!(lines[..], [error, help] if error.starts_with("error: ") && help.starts_with("help: "));
+        assert!(output.status == status && has_form && output.stderr.contains(cause), "{script}\n{output:#?}");
+        assert_eq!(output.stdout, "");
+    }
+}
+
+fn run_here(script: &str) -> Output {
+    let directory = tempfile::tempdir_in(scratch()).unwrap();
+    let [stdout, stderr] = [".stdout", ".stderr"].map(|name| directory.path().join(name));
+    let programs = built_for("x86_64");
+    // `timeout` gives the script a process group of its own; whatever is left in it is ended.
+    let status = Command::new("sh")
+        .args(["-c", r#"timeout "$0" sh -c "$1" & wait $!; status=$?; kill -KILL -$! 2>/dev/null; exit $status"#])
+        .args([&TIMEOUT.as_secs().to_string(), script])
+        .current_dir(&directory)
+        .env_clear()
+        .env("P", programs)
+        .env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", programs.display()))
+        .stdout(File::create(&stdout).unwrap())
+        .stderr(File::create(&stderr).unwrap())
+        .status()
+        .unwrap();
+    let [stdout, stderr] = [stdout, stderr].map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
+    Output { status: status.code().unwrap_or(-1), stdout, stderr }
+}

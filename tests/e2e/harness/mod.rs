@@ -1,0 +1,32 @@
+//! Runs shell scripts on this machine or in a guest, and reads the reports that they print.
+
+mod guest;
+mod machine;
+mod programs;
+mod report;
+
+pub(crate) use machine::{Machine, Output};
+pub(crate) use programs::remove_scratch;
+pub(crate) use report::Report;
+
+pub(crate) const HOST: &[&str] = &["host"];
+pub(crate) const EVERYWHERE: &[&str] = &["host", "5.10", "6.1", "6.12", "arm64"];
+pub(crate) const X86: &[&str] = &["host", "5.10", "6.1", "6.12"];
+/// Kernel functions, all processes and unscoped probes on libraries are traced only in guests.
+pub(crate) const GUESTS: &[&str] = &["5.10", "6.1", "6.12", "arm64"];
+pub(crate) const X86_GUESTS: &[&str] = &["5.10", "6.1", "6.12"];
+
+pub(crate) struct Case {
+    pub(crate) name: &'static str,
+    pub(crate) machines: &'static [&'static str],
+    pub(crate) run: fn(&Machine),
+}
+
+/// Lists a module's test functions as its `CASES`, each with the machines that it runs on.
+macro_rules! cases {
+    ($($name:ident: $machines:expr,)+) => {
+        pub(crate) const CASES: &[Case] =
+            &[$(Case { name: stringify!($name), machines: $machines, run: $name }),+];
+    };
+}
+pub(crate) use cases;

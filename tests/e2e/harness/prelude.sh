@@ -1,0 +1,41 @@
+# Runs before every test's script, in an empty directory. $P holds the programs, and is in PATH.
+set -eu
+chmod 777 .
+
+# Waits until the command succeeds.
+await() {
+    tries=0
+    until "$@"; do
+        tries=$((tries + 1))
+        [ $tries -lt 2400 ] || { echo "gave up on: $*" >&2; exit 1; }
+        sleep 0.025
+    done
+}
+
+# Starts a program that waits for the file `go`, and sets $PID.
+start() {
+    rm -f ready go
+    HOLD=1 "$@" >output &
+    PID=$!
+    await test -e ready
+}
+
+is_tracing() {
+    grep -q 'press Ctrl-C' log && return
+    kill -0 "$TRACER" 2>/dev/null || grep -q 'press Ctrl-C' log || { cat log >&2; exit 1; }
+    return 1
+}
+
+# Starts a trace in the background, sets $TRACER, and waits until the probes are live.
+attach() {
+    : >log
+    datool trace --format json "$@" >report 2>log &
+    TRACER=$!
+    await is_tracing
+}
+
+# Waits for the trace to end, and prints its report.
+collect() {
+    wait "$TRACER" || { cat log >&2; exit 1; }
+    cat report
+}

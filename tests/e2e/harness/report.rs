@@ -1,0 +1,157 @@
+//! The JSON contract, as a user's script would read it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Report {
+    schema: u32,
+    pub(crate) events: Events,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) functions: Vec<Function>,
+    pub(crate) threads: Vec<Thread>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Events {
+    pub(crate) received: u64,
+    pub(crate) lost: u64,
+    pub(crate) missed: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Function {
+    pub(crate) name: String,
+    pub(crate) module: String,
+    pub(crate) kind: String,
+    pub(crate) calls: u64,
+    pub(crate) incomplete: u64,
+    pub(crate) incomplete_reasons: BTreeMap<String, u64>,
+    pub(crate) tail_jumps: u64,
+    pub(crate) total_ns: u64,
+    pub(crate) off_cpu_ns: u64,
+    pub(crate) return_rule: String,
+    pub(crate) latency_ns: Option<Latency>,
+    pub(crate) ok: Class,
+    pub(crate) failed: Class,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Class {
+    pub(crate) calls: u64,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub(crate) struct Latency {
+    pub(crate) min: u64,
+    pub(crate) max: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Thread {
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
+    pub(crate) comm: String,
+    pub(crate) span_ns: u64,
+    pub(crate) sched: Sched,
+    pub(crate) tree: Vec<Node>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Sched {
+    pub(crate) on_cpu_ns: u64,
+    pub(crate) off_cpu_ns: u64,
+    pub(crate) unknown_ns: u64,
+    pub(crate) switches: u64,
+    pub(crate) migrations: u64,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Node {
+    name: String,
+    context: String,
+    calls: u64,
+    incomplete: u64,
+    total_ns: u64,
+    self_ns: u64,
+    off_cpu_ns: u64,
+    children: Vec<Node>,
+}
+
+/// The sums over all threads for one call path.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Path {
+    pub(crate) calls: u64,
+    pub(crate) incomplete: u64,
+    pub(crate) off_cpu_ns: u64,
+    /// The part of it that is in no callee.
+    pub(crate) own_off_cpu_ns: u64,
+}
+
+impl Report {
+    /// Also checks what must hold in every report.
+    #[track_caller]
+    pub(crate) fn parse(json: &str) -> Self {
+        let mut parser = serde_json::Deserializer::from_str(json);
+        parser.disable_recursion_limit();
+        let report = Self::deserialize(&mut parser).unwrap_or_else(|error| panic!("{error}: {json:.2000}"));
+        assert_eq!(report.schema, 1);
+        for Thread { span_ns, sched, .. } in &report.threads {
+            assert_eq!(*span_ns, sched.on_cpu_ns + sched.off_cpu_ns + sched.unknown_ns);
+        }
+        let in_tree: u64 = report.paths().values().map(|path| path.calls).sum();
+        assert_eq!(in_tree, report.functions.iter().map(|function| function.calls).sum::<u64>());
+        report
+    }
+
+    #[track_caller]
+    pub(crate) fn function(&self, name: &str) -> &Function {
+        let found = self.functions.iter().find(|function| function.name == name);
+        found.unwrap_or_else(|| panic!("no {name} among {:#?}\n{:#?}", self.functions, self.warnings))
+    }
+
+    /// By path, such as `main>read`; a call in an interrupt reads `softirq:udp_rcv`.
+    pub(crate) fn paths(&self) -> BTreeMap<String, Path> {
+        let mut paths = BTreeMap::new();
+        self.threads.iter().for_each(|thread| add_paths(&thread.tree, "", &mut paths));
+        paths
+    }
+
+    /// Checks the whole tree: every path, with its complete and incomplete calls.
+    #[track_caller]
+    pub(crate) fn assert_tree(&self, expected: &[(&str, u64, u64)]) {
+        let paths = self.paths();
+        let found: Vec<_> = paths.iter().map(|(name, path)| (name.as_str(), path.calls, path.incomplete)).collect();
+        let mut expected = expected.to_vec();
+        expected.sort_unstable();
+        assert_eq!(found, expected, "{:#?}", self.warnings);
+    }
+
+    /// Checks that all of a function's incomplete calls have this reason.
+    #[track_caller]
+    pub(crate) fn assert_incomplete(&self, name: &str, count: u64, reason: &str) {
+        assert_eq!(self.function(name).incomplete_reasons, [(reason.into(), count)].into(), "{name}");
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_warns(&self, text: &str) {
+        assert!(self.warnings.iter().any(|warning| warning.contains(text)), "{text}: {:#?}", self.warnings);
+    }
+}
+
+fn add_paths(nodes: &[Node], parent: &str, paths: &mut BTreeMap<String, Path>) {
+    for node in nodes {
+        let sum = |figure: fn(&Node) -> u64| node.children.iter().map(figure).sum::<u64>();
+        let own_off_cpu_ns = node.off_cpu_ns - sum(|child| child.off_cpu_ns);
+        assert_eq!(node.total_ns, node.self_ns + own_off_cpu_ns + sum(|child| child.total_ns), "{}", node.name);
+        let context = if node.context == "task" { String::new() } else { format!("{}:", node.context) };
+        let name = format!("{parent}{context}{}", node.name);
+        add_paths(&node.children, &format!("{name}>"), paths);
+        let path = paths.entry(name).or_default();
+        path.calls += node.calls;
+        path.incomplete += node.incomplete;
+        path.off_cpu_ns += node.off_cpu_ns;
+        path.own_off_cpu_ns += own_off_cpu_ns;
+    }
+}

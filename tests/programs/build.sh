@@ -1,0 +1,36 @@
+#!/bin/sh
+# Builds the programs that the tests trace: build.sh ARCH OUTPUT_DIRECTORY
+set -eu
+arch=$1 out=$2
+cd "$(dirname "$0")"
+tools=$arch-linux-gnu
+cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
+
+for name in as_user balance bpf_count deep endless fibers flood jump leader lifecycle loader results \
+    seccomp sleepers switches tail threads udp; do
+    $cc $name.c -o "$out/$name"
+done
+$tools-g++ -O2 -Wall -Wextra -Werror -pthread throw.cc -o "$out/throw"
+mkdir "$out/private"
+$cc -shared -fPIC -Wl,--version-script=library.map,-soname,libanswer.so.1 library.c \
+    -o "$out/private/libanswer.so.1"
+$cc -fipa-cp-clone client.c client_other.c "$out/private/libanswer.so.1" \
+    -Wl,-rpath,'$ORIGIN/private' -o "$out/client"
+
+go_arch=$([ "$arch" = x86_64 ] && echo amd64 || echo arm64)
+go="env GOARCH=$go_arch GOCACHE=$out/../go-cache GO111MODULE=off CGO_ENABLED=0 go build"
+$go -ldflags='-s -w' -o "$out/goroutines" goroutines.go
+
+[ "$arch" = x86_64 ] || exit 0
+$go -buildmode=pie -o "$out/goroutines-pie" goroutines.go
+"$DATOOL_RUSTC" --edition=2024 -O -Dwarnings -Cstrip=debuginfo panic.rs -o "$out/panic"
+$cc shapes.c -o "$out/shapes"
+$cc -no-pie -fno-pie tail.c -o "$out/tail-no-pie"
+$cc -no-pie -fno-pie threads.c -o "$out/threads-no-pie"
+$cc -static threads.c -o "$out/threads-static"
+$cc -fuse-ld=lld -B/usr/bin threads.c -o "$out/threads-lld"
+$cc -fcf-protection -O0 threads.c -o "$out/threads-unoptimised"
+$cc threads.c -Wl,--no-as-needed -l:libjemalloc.so.2 -o "$out/threads-jemalloc"
+$cc -Wl,--build-id=0x0123456789 threads.c -o "$out/threads-id"
+objcopy --only-keep-debug "$out/threads-id" "$out/threads-id.debug"
+strip "$out/threads-id"

@@ -1,0 +1,110 @@
+//! Installs the tools that a task lacks. Only `apt-get` runs as root.
+
+use std::{ffi::OsStr, os::unix::fs::MetadataExt as _, path::PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::cache_dir;
+
+const BPF_LINKER_VERSION: &str = "0.13.0";
+
+/// The compiler that the checked-in eBPF objects come from. Another one gives other bytes.
+const RUST_VERSION: &str = "1.95.0";
+
+/// Starts a command line that runs `program` as root, through sudo unless we are root already.
+pub(crate) fn as_root(sh: &Shell, program: impl AsRef<OsStr>) -> Cmd<'_> {
+    let is_root = std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0);
+    if is_root { sh.cmd(program.as_ref()) } else { sh.cmd("sudo").arg(program) }
+}
+
+pub(crate) fn debian_packages(sh: &Shell, packages: &[&str]) -> Result<()> {
+    let is_installed = |package: &str| {
+        let query =
+            cmd!(sh, "dpkg-query --show --showformat").args(["${db:Status-Status}", package]);
+        query.ignore_stderr().read().is_ok_and(|status| status == "installed")
+    };
+    let missing: Vec<&str> = packages.iter().copied().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    as_root(sh, "apt-get").args(["update", "-qq"]).run()?;
+    as_root(sh, "env")
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq"])
+        .arg("--no-install-recommends")
+        .args(&missing)
+        .run()
+        .with_context(|| format!("could not install {}", missing.join(", ")))
+}
+
+/// The directory with LLVM's programs.
+pub(crate) fn llvm(sh: &Shell) -> Result<PathBuf> {
+    debian_packages(sh, &["llvm-22-dev"])?;
+    Ok(cmd!(sh, "llvm-config-22 --bindir").read()?.into())
+}
+
+/// The path of a `bpf-linker` of the right version.
+pub(crate) fn bpf_linker(sh: &Shell) -> Result<PathBuf> {
+    let root = cache_dir().join("tools");
+    let own = root.join("bin/bpf-linker");
+    for candidate in [own.clone(), "bpf-linker".into()] {
+        let version = cmd!(sh, "{candidate} --version").ignore_stderr().read();
+        if version.is_ok_and(|version| version.contains(BPF_LINKER_VERSION)) {
+            return Ok(candidate);
+        }
+    }
+    let path = format!("{}:{}", llvm(sh)?.display(), sh.var("PATH")?);
+    cmd!(sh, "cargo install bpf-linker --version {BPF_LINKER_VERSION} --locked --root {root}")
+        .args(["--no-default-features", "--features", "llvm-22"])
+        .env("PATH", path)
+        .env_remove("CARGO_TARGET_DIR")
+        .run()?;
+    Ok(own)
+}
+
+/// A cargo that can build the standard library for targets that rustup has not installed.
+pub(crate) struct BuildStd {
+    toolchain: Option<String>,
+    pub(crate) library_source: PathBuf,
+}
+
+impl BuildStd {
+    pub(crate) fn install(sh: &Shell) -> Result<Self> {
+        let toolchain = if cmd!(sh, "rustc --version").read()?.contains(RUST_VERSION) {
+            None
+        } else {
+            cmd!(sh, "rustup toolchain install {RUST_VERSION} --profile minimal -c clippy")
+                .run()?;
+            Some(format!("+{RUST_VERSION}"))
+        };
+        let plus = toolchain.as_deref();
+        let sysroot = PathBuf::from(cmd!(sh, "rustc {plus...} --print sysroot").read()?);
+        let prefix = cache_dir().join("rust-src");
+        let [from_rustup, from_conda] =
+            [&sysroot, &prefix].map(|root| root.join("lib/rustlib/src/rust/library"));
+        let library_source = if from_rustup.exists() {
+            from_rustup
+        } else if from_conda.exists()
+            // Asked first because it works behind package mirrors that rustup cannot use.
+            || cmd!(sh, "micromamba create -qy -p {prefix} -c conda-forge --no-deps rust-src={RUST_VERSION}")
+                .run()
+                .is_ok()
+        {
+            from_conda
+        } else if cmd!(sh, "rustup {plus...} component add rust-src").run().is_ok() {
+            from_rustup
+        } else {
+            bail!(
+                "the source of Rust {RUST_VERSION}'s library is needed: install rustup or micromamba"
+            );
+        };
+        Ok(Self { toolchain, library_source })
+    }
+
+    pub(crate) fn cargo<'a>(&self, sh: &'a Shell) -> Cmd<'a> {
+        sh.cmd("cargo")
+            .args(&self.toolchain)
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library_source)
+    }
+}

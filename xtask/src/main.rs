@@ -1,0 +1,67 @@
+//! datool's chores. CI runs the same commands as people do.
+
+mod demo;
+mod ebpf;
+mod guest;
+mod install;
+mod test;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build datool, trace a bundled example and print the report
+    Demo,
+    /// Rebuild the checked-in eBPF objects from their source
+    BuildEbpf,
+    /// Install what is missing, then run the lints and every test
+    Test,
+    /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
+    Vm { filter: Option<String> },
+}
+
+/// A CPU architecture that datool supports.
+#[derive(Clone, Copy, PartialEq)]
+enum Arch {
+    X86_64,
+    Aarch64,
+}
+
+impl Arch {
+    const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the repository")
+}
+
+/// Where downloads and tools are kept between runs.
+fn cache_dir() -> PathBuf {
+    repository().join("target/xtask")
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(repository());
+    // The paths below are fixed, whatever the user's cargo settings.
+    sh.set_var("CARGO_TARGET_DIR", repository().join("target"));
+    match task {
+        Task::Demo => demo::run(&sh),
+        Task::BuildEbpf => ebpf::update(&sh),
+        Task::Test => test::everything(&sh),
+        Task::Vm { filter } => test::end_to_end(&sh, filter.as_deref()),
+    }
+}

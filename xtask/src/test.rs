@@ -1,0 +1,84 @@
+//! Runs the lints and the tests, installing what they need.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use xshell::{Shell, cmd};
+
+use crate::{
+    ebpf, guest,
+    install::{self, BuildStd},
+    repository,
+};
+
+const PACKAGES: &[&str] = &[
+    "binutils",
+    "busybox-static",
+    "cpio",
+    "debian-archive-keyring",
+    "g++",
+    "g++-aarch64-linux-gnu",
+    "git",
+    "golang-go",
+    "libc6-dev-arm64-cross",
+    "libjemalloc2",
+    "lld",
+    "python3",
+    "qemu-system-arm",
+    "qemu-system-x86",
+    "redis-server",
+    "redis-tools",
+    "util-linux",
+    "xz-utils",
+];
+
+pub(crate) fn everything(sh: &Shell) -> Result<()> {
+    install::debian_packages(sh, PACKAGES)?;
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo fmt --manifest-path datool-ebpf/Cargo.toml --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
+    ebpf::check(sh)?;
+    cmd!(sh, "cargo test --locked --package datool").run()?;
+    end_to_end(sh, None)
+}
+
+/// Everything is built as the user; only the finished test program runs as root.
+pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>) -> Result<()> {
+    install::debian_packages(sh, PACKAGES)?;
+    let guests = guest::fetch_all(sh)?;
+    cmd!(sh, "cargo build --locked --package datool").run()?;
+    let target = repository().join("target");
+    let mut variables = vec![
+        format!("DATOOL_GUESTS={}", guests.display()),
+        format!("DATOOL_X86_64={}", target.join("debug/datool").display()),
+        format!("DATOOL_RUSTC={}/bin/rustc", cmd!(sh, "rustc --print sysroot").read()?),
+    ];
+    let is_other_machine = |filter: &str| filter.contains("::") && !filter.starts_with("arm64");
+    if !filter.is_some_and(is_other_machine) {
+        variables.push(format!("DATOOL_AARCH64={}", build_for_arm64(sh)?.display()));
+    }
+    let tests = test_program(sh)?;
+    Ok(install::as_root(sh, "env").args(variables).arg(tests).args(filter).run()?)
+}
+
+fn build_for_arm64(sh: &Shell) -> Result<PathBuf> {
+    const TARGET: &str = "aarch64-unknown-linux-gnu";
+    BuildStd::install(sh)?
+        .cargo(sh)
+        .args(["build", "--locked", "--package", "datool", "--target", TARGET, "-Zbuild-std"])
+        .env("CARGO_TARGET_DIR", crate::cache_dir().join("arm64"))
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
+        .run()?;
+    Ok(crate::cache_dir().join("arm64").join(TARGET).join("debug/datool"))
+}
+
+fn test_program(sh: &Shell) -> Result<String> {
+    let messages = cmd!(sh, "cargo test --locked --package datool-tests --test e2e --no-run")
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .find_map(|message| message["executable"].as_str().map(String::from))
+        .context("cargo built no test program")
+}
