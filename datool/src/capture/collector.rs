@@ -269,18 +269,21 @@ impl Run<'_> {
             return Ok(());
         }
         for change in changes {
-            match change {
+            let time_ns = self.clock.now_ns();
+            let has_gap = match change {
                 Change::NewProcess { pid } => {
-                    self.processes.extend(sys::open_process(pid).map(|process| (pid, process)))
+                    self.processes.extend(sys::open_process(pid).map(|process| (pid, process)));
+                    false
                 }
-                Change::Exec { .. } if std::mem::take(&mut self.awaits_first_exec) => {}
-                Change::Exec { pid } => self.watcher.note_exec(pid),
-                Change::Exit { tid } => {
-                    let time_ns = self.clock.now_ns();
-                    if late::replace_anchor(&mut self.tracer, tid) {
-                        self.mark_gap(time_ns, observer);
-                    }
+                Change::Exec { .. } if std::mem::take(&mut self.awaits_first_exec) => false,
+                Change::Exec { pid } => {
+                    self.watcher.note_exec(pid);
+                    late::attach_again(&mut self.tracer, pid)
                 }
+                Change::Exit { tid } => late::after_exit(&mut self.tracer, tid),
+            };
+            if has_gap {
+                self.mark_gap(time_ns, observer);
             }
         }
         let mut polled: Vec<_> = self

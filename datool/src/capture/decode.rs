@@ -1,6 +1,6 @@
 //! Turns ring records into events.
 
-use datool_common::{
+use datool_common::{COMPAT_SYSCALL, 
     GoProbeRecord, Header, ProbeRecord, SwitchRecord, TaskRecord, interrupt, kind,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -55,7 +55,7 @@ impl Decoder {
                 self.probe(probe, *goroutine, emit)?;
             }
             kind::SYSCALL_ENTER | kind::SYSCALL_EXIT => {
-                emit(EventKind::Call(self.syscall(ProbeRecord::ref_from_bytes(record).ok()?)));
+                emit(EventKind::Call(self.syscall(ProbeRecord::ref_from_bytes(record).ok()?)?));
             }
             kind::SWITCH_OUT | kind::SWITCH_IN => {
                 emit(switch(SwitchRecord::ref_from_bytes(record).ok()?))
@@ -111,31 +111,25 @@ impl Decoder {
     }
 
     #[inline]
-    fn syscall(&mut self, record: &ProbeRecord) -> Call {
+    fn syscall(&mut self, record: &ProbeRecord) -> Option<Call> {
         let is_entry = record.header.kind == kind::SYSCALL_ENTER;
-        // `rt_sigreturn` restores the registers, and with them forgets its own number.
-        let has_no_number = !is_entry && record.id == u32::MAX;
-        let number = if has_no_number { libc::SYS_rt_sigreturn as u32 } else { record.id };
+        // `rt_sigreturn` restores the registers, and with them forgets its own number. So does the
+        // system call of a return trampoline, whose exit then matches no open call.
+        if !is_entry && record.id == u32::MAX {
+            let site = *self.syscall_sites.get(&(libc::SYS_rt_sigreturn as u32))?;
+            return Some(Call { shared: true, ..Call::new(site, Step::Return, 0, 0) });
+        }
         // A program can make up numbers, but not sites without end.
-        let number = if number & !datool_common::COMPAT_SYSCALL < 1024 { number } else { u32::MAX };
+        let number = if record.id & !COMPAT_SYSCALL < 1024 { record.id } else { u32::MAX };
         let site = *self.syscall_sites.entry(number).or_insert_with(|| {
-            self.catalog.add_site(Site::new(
-                &syscall_name(number),
-                "kernel",
-                FunctionKind::Syscall,
-                Method::Tracepoint,
-            ))
+            let name = syscall_name(number);
+            self.catalog.add_site(Site::new(&name, "kernel", FunctionKind::Syscall, Method::Tracepoint))
         });
         if !is_entry {
-            let value = if has_no_number { 0 } else { record.value };
-            return Call {
-                shared: has_no_number,
-                ..Call::new(site, Step::Return, record.stack_pointer, value)
-            };
+            return Some(Call::new(site, Step::Return, record.stack_pointer, record.value));
         }
-        let goroutine =
-            if self.go_processes.contains(&record.header.pid) { record.value } else { 0 };
-        Call { goroutine, ..Call::new(site, Step::Enter, record.stack_pointer, 0) }
+        let goroutine = if self.go_processes.contains(&record.header.pid) { record.value } else { 0 };
+        Some(Call { goroutine, ..Call::new(site, Step::Enter, record.stack_pointer, 0) })
     }
 
     fn task(&mut self, record: &TaskRecord) -> Option<EventKind> {

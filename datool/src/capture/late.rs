@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::tracer::Tracer;
+use super::{tracer::Tracer, user_probes::Attached};
 use crate::symbols::{Image, live_thread};
 
 /// How long a new program is watched for the libraries that it starts with.
@@ -101,23 +101,28 @@ impl Watcher {
     }
 }
 
-/// Moves classic probes to another thread when theirs exits, and says whether any were moved.
-pub(super) fn replace_anchor(tracer: &mut Tracer<'_>, exited_tid: u32) -> bool {
-    let mut has_moved = false;
-    for index in 0..tracer.user.len() {
-        let attached = &mut tracer.user[index];
-        let Some(pid) = attached.set.pid.filter(|_| attached.anchor == Some(exited_tid)) else {
-            continue;
-        };
+/// Takes note of a thread's exit, and says whether probes had to be attached again.
+pub(super) fn after_exit(tracer: &mut Tracer<'_>, tid: u32) -> bool {
+    let mut stopped_in = None;
+    for attached in tracer.user.iter_mut().filter(|attached| attached.anchor == Some(tid)) {
+        attached.is_adrift = true;
+        stopped_in = stopped_in.or(attached.set.pid.filter(|_| attached.is_classic));
+    }
+    stopped_in.is_some_and(|pid| {
         // When a whole process exits, its other threads are gone a moment later.
-        std::thread::sleep(Duration::from_millis(if has_moved { 0 } else { 20 }));
-        if live_thread(pid).is_none() {
-            return has_moved;
-        }
-        attached.links.clear();
+        std::thread::sleep(Duration::from_millis(20));
+        live_thread(pid).is_some() && attach_again(tracer, pid)
+    })
+}
+
+/// Attaches a process's probes again if they have lost their thread, and says whether they had.
+pub(super) fn attach_again(tracer: &mut Tracer<'_>, pid: u32) -> bool {
+    let is_adrift = |attached: &Attached| attached.is_adrift && attached.set.pid == Some(pid);
+    let mut has_moved = false;
+    while let Some(index) = tracer.user.iter().position(is_adrift) {
         tracer.link_user(index);
         tracer.decoder.catalog.warn(format!(
-            "thread {exited_tid} exited, which ends classic uprobes in its process; \
+            "the thread that held the probes of process {pid} exited; \
              they were attached again, and calls in between are missing"
         ));
         has_moved = true;

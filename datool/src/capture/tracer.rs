@@ -205,7 +205,7 @@ impl<'a> Tracer<'a> {
                 };
                 self.programs.set_probe_spec(cookie, spec)?;
             }
-            self.user.push(Attached { set, first_cookie, anchor: None, links: Vec::new() });
+            self.user.push(Attached::new(set, first_cookie));
             self.link_user(self.user.len() - 1);
         }
         Ok(())

@@ -40,13 +40,20 @@ pub(super) struct Attached {
     pub(super) set: ProbeSet,
     /// The first probe's; the others' follow in order.
     pub(super) first_cookie: u32,
-    /// The thread through which classic probes are limited to their process. They stop working
-    /// when it exits.
+    /// The thread through which the kernel limits the probes to their process.
     pub(super) anchor: Option<u32>,
+    /// Whether that thread has exited. Classic probes then stop at once; a multi link keeps its
+    /// breakpoints, but plants none in code that is mapped later.
+    pub(super) is_adrift: bool,
+    pub(super) is_classic: bool,
     pub(super) links: Vec<OwnedFd>,
 }
 
 impl Attached {
+    pub(super) fn new(set: ProbeSet, first_cookie: u32) -> Self {
+        Self { set, first_cookie, anchor: None, is_adrift: false, is_classic: false, links: Vec::new() }
+    }
+
     /// Returns the cookies of the probes that failed, each with the error.
     pub(super) fn attach(
         &mut self,
@@ -57,7 +64,8 @@ impl Attached {
         let thread = self.set.pid.map(|pid| live_thread(pid).unwrap_or(pid));
         // A multi link finds the address space through the main thread.
         let multi = multi.filter(|_| thread == self.set.pid);
-        self.anchor = thread.filter(|_| multi.is_none());
+        (self.anchor, self.is_adrift, self.is_classic) = (thread, false, multi.is_none());
+ self.links.clear();
         let mut failures = Vec::new();
         for is_return in [true, false] {
             let spots: Vec<Spot> = (self.set.probes.iter().zip(self.first_cookie..))

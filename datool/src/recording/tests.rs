@@ -1,1 +1,121 @@
+//! What is written is read back, and no file makes the reader panic.
 
+use proptest::prelude::*;
+
+use super::{chunk::Header, *};
+use crate::{
+    analysis::{
+        Options, analyse,
+        tests::{any_events, seeded, sites},
+    },
+    event::{Event, Note, Sink},
+    report::{self, Format, View},
+};
+
+#[derive(Debug, Default, PartialEq)]
+struct Stream {
+    notes: Vec<Note>,
+    events: Vec<Event>,
+}
+
+impl Sink for Stream {
+    fn note(&mut self, note: &Note) {
+        self.notes.push(note.clone());
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        self.events.extend(events);
+    }
+}
+
+const END: Note = Note::End { time_ns: 1, lost: 0, missed: None };
+
+/// With a chunk for every 40 events.
+fn record(events: &[Event]) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file).unwrap();
+    sites().iter().for_each(|site| writer.note(site));
+    for run in events.chunks(40) {
+        writer.events(run);
+        writer.flush();
+    }
+    writer.note(&END);
+    writer.flush();
+    file
+}
+
+fn read(file: &[u8]) -> Result<Stream, ReadError> {
+    let mut stream = Stream::default();
+    replay(file, &mut stream).map(|()| stream)
+}
+
+fn append_chunk(file: &mut Vec<u8>, tag: chunk::Tag, raw: &[u8]) {
+    let stored = zstd::bulk::compress(raw, 1).unwrap();
+    let (stored_bytes, raw_bytes) = (stored.len() as u32, raw.len() as u32);
+    Header { tag, stored_bytes, raw_bytes, checksum: crc32fast::hash(&stored) }.write(file);
+    file.extend(stored);
+}
+
+fn extremes() -> impl Strategy<Value = u64> + Clone {
+    prop_oneof![0..4_u64, any::<u64>(), u64::MAX - 4..=u64::MAX]
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn every_event_comes_back_and_can_be_reported(events in any_events(extremes())) {
+        let file = record(&events);
+        prop_assert_eq!(read(&file).unwrap(), Stream { notes: [sites(), vec![END]].concat(), events });
+        let profile = analyse(&Options::default(), |sink| replay(&file[..], sink)).unwrap();
+        for format in [Format::Text, Format::Json, Format::Csv] {
+            report::write(&profile, View { format, per_thread: false, depth: usize::MAX }, &mut Vec::new()).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_cut_file_gives_a_prefix_and_a_warning(events in any_events(extremes()), at: prop::sample::Index) {
+        let file = record(&events);
+        let stream = read(&file[..12 + at.index(file.len() - 12)]).unwrap();
+        prop_assert!(events.starts_with(&stream.events));
+        let has_warning = matches!(stream.notes.last(), Some(Note::Warning { .. }));
+        prop_assert!(has_warning);
+    }
+
+    #[test]
+    fn any_flipped_bit_is_an_error(events in any_events(extremes()), at: prop::sample::Index, bit in 0..8_u8) {
+        let mut file = record(&events);
+        *at.get_mut(&mut file) ^= 1_u8 << bit;
+        prop_assert!(read(&file).is_err());
+    }
+
+    #[test]
+    fn forged_content_behind_good_checksums_does_not_panic(
+        events in any_events(extremes()),
+        changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let mut encoder = codec::Encoder::default();
+        events.iter().for_each(|event| encoder.push(event));
+        let (mut run, mut file) = (encoder.take().concat(), record(&[]));
+        changes.iter().for_each(|(at, byte)| *at.get_mut(&mut run) = *byte);
+        append_chunk(&mut file, chunk::EVENTS, &run);
+        let outcome = analyse(&Options::default(), |sink| replay(&file[..], sink));
+        let is_expected = matches!(outcome, Ok(_) | Err(ReadError::Damaged { .. }));
+        prop_assert!(is_expected);
+    }
+}
+
+#[test]
+fn chunks_and_notes_of_later_releases_are_skipped() {
+    let mut file = record(&[]);
+    append_chunk(&mut file, *b"NEXT", b"anything");
+    append_chunk(&mut file, chunk::NOTES, br#"[{"note":"next","size":1},{"note":"begin","time_ns":5,"more":1}]"#);
+    assert!(read(&file).unwrap().notes.ends_with(&[END, Note::Unknown, Note::Begin { time_ns: 5 }]));
+}
+
+#[test]
+fn a_huge_length_is_refused_before_any_allocation() {
+    let mut file = record(&[]);
+    Header { tag: chunk::EVENTS, stored_bytes: 0, raw_bytes: u32::MAX, checksum: 0 }.write(&mut file);
+    assert!(read(&file).unwrap_err().to_string().contains("larger than the format allows"));
+}

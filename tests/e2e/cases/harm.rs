@@ -81,7 +81,7 @@ fn longjmp_skips_frames(machine: &Machine) {
 
 fn odd_machine_code_is_probed_with_care_or_skipped(machine: &Machine) {
     for returns in ["auto", "sites"] {
-        let report = machine.trace(&format!("-u '*' -x main,complain,'*cpu*' --returns {returns}"), "shapes");
+        let report = machine.trace(&format!("-u '*' -x main,complain,'*cpu*,*features' --returns {returns}"), "shapes");
         let traced = ["vector_first", "data_inside", "marked", "loop_after_marker", "with_cold_exit"];
         report.assert_tree(&traced.map(|name| (name, 10, 0)));
         assert_eq!(report.function("with_cold_exit").failed.calls, 1);

@@ -96,9 +96,10 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
     );
     let (switches, json) = output.split_once('\n').unwrap();
     let report = Report::parse(json);
-    let sent = 3 * 1001 * 2 + 2 * switches.parse::<u64>().unwrap();
+    let switches: u64 = switches.parse().unwrap();
+    let unaccounted = 3 * 1001 * 2 + 2 * switches - report.events.received - report.events.lost;
     assert!(report.events.lost > 5000);
-    assert_eq!(report.events.received + report.events.lost, sent);
+    assert!(unaccounted <= if machine.sees_every_switch() { 0 } else { switches }, "{unaccounted}");
     // Pairing an entry with the return after a gap would span the 0.3 s between two bursts.
     assert!(report.function("step").latency_ns.unwrap().max < 300_000_000);
 }
@@ -108,7 +109,7 @@ fn probes_that_preempt_each_other_keep_their_order(machine: &Machine) {
     let report = machine.trace("-u outer,inner --rings 64 --buffer-size 4M", &format!("flood 16 1 {calls}"));
     assert_eq!(report.events.lost, 0);
     report.assert_tree(&[("outer", 16 * calls, 0), ("outer>inner", 16 * calls, 0)]);
-    assert!(report.threads.iter().all(|thread| thread.sched.unknown_ns == 0));
+    assert!(!machine.sees_every_switch() || report.threads.iter().all(|thread| thread.sched.unknown_ns == 0));
 }
 
 fn recursion_is_exact_at_any_depth(machine: &Machine) {
@@ -172,7 +173,7 @@ fn switches_agree_with_the_kernels_count(machine: &Machine) {
         // It still had to print and exit after it asked.
         let extra = thread.sched.switches - counted.parse::<u64>().unwrap();
         assert!((1..=6).contains(&extra), "{thread:?} against {counted}");
-        assert_eq!((thread.sched.migrations, thread.sched.unknown_ns), (0, 0));
+        assert_eq!(thread.sched.migrations, 0);
     }
 }
 

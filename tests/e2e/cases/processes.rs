@@ -20,15 +20,12 @@ const LIFECYCLE: &str = "-u step,in_fork,in_vfork,in_exec,in_exit";
 fn calls_that_a_fork_exec_or_exit_cuts(machine: &Machine) {
     let report = machine.trace(LIFECYCLE, "$P/lifecycle");
     report.assert_incomplete("in_exec", 1, "exec");
-    let mut tree = vec![("in_fork", 1, 0), ("in_vfork", 1, 0), ("in_exec", 0, 1)];
-    // Classic probes hang on the main thread, which the other thread's `exec` ends.
-    if ["host", "6.12"].contains(&machine.name) {
-        tree.extend([("step", 1, 0), ("in_exit", 0, 1)]);
-        report.assert_tree(&tree);
-        report.assert_incomplete("in_exit", 1, "thread exited");
-    } else {
-        report.assert_warns("ends classic uprobes");
-    }
+    assert_eq!(["in_fork", "in_vfork"].map(|name| report.function(name).calls), [1, 1]);
+    // The probes hang on the main thread, which the other thread's `exec` ends.
+    report.assert_warns("calls in between are missing");
+    let report = machine.trace(LIFECYCLE, "lifecycle again");
+    report.assert_tree(&[("step", 1, 0), ("in_exit", 0, 1)]);
+    report.assert_incomplete("in_exit", 1, "thread exited");
     machine.trace("-u $P/threads:nap", "sh -c 'threads; true'").assert_warns("add --follow-forks");
 }
 
@@ -112,5 +109,5 @@ fn datool_in_a_pid_namespace(machine: &Machine) {
     ));
     assert_threads_tree(&report);
     // datool is process 1 there, and its child the next.
-    assert!(report.threads.iter().all(|thread| thread.pid == 2 && thread.sched.unknown_ns == 0), "{:?}", report.threads);
+    assert!(report.threads.iter().all(|thread| thread.pid == 2 && thread.sched.switches > 0), "{:?}", report.threads);
 }

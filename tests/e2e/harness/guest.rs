@@ -31,7 +31,9 @@ impl Guest {
         };
         let mut qemu = Command::new(format!("qemu-system-{arch}"))
             .args(board.split(' '))
-            .args("-accel tcg,thread=multi -smp 2 -m 1024 -nic none -no-reboot".split(' '))
+            // With a thread for each CPU, QEMU can run a stale copy of code that the kernel has just
+            // patched, and the guest dies of a breakpoint that is no longer there.
+            .args("-accel tcg,thread=single -smp 2 -m 1024 -nic none -no-reboot".split(' '))
             .args("-display none -monitor none -serial stdio".split(' '))
             .args(["-append", &format!("console={console} loglevel=1 panic=-1 mitigations=off no_timer_check")])
             .args(["-kernel".as_ref(), files.join("vmlinuz").as_os_str()])

@@ -1,0 +1,107 @@
+//! Streams with known answers, drawn by hand or at random.
+
+mod properties;
+mod timelines;
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+use super::{Function, Node, Options, Profile, Totals, analyse, total_ns};
+use crate::event::*;
+
+/// The same cases on every run.
+pub(crate) fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(0xda7001), failure_persistence: None, ..Config::default() }
+}
+
+/// Sites 0 to 3 are user functions `a` to `d`; 4 is a system call; 5 and 6 are in the kernel; 7
+/// is a helper.
+pub(crate) fn sites() -> Vec<Note> {
+    let user = |name| Site::new(name, "app", FunctionKind::User, Method::Exits);
+    let kernel = |name| Site::new(name, "kernel", FunctionKind::Kernel, Method::Kprobe);
+    let syscall = Site::new("read", "kernel", FunctionKind::Syscall, Method::Tracepoint);
+    let helper = Site { role: Role::Helper, ..user("helper") };
+    [user("a"), user("b"), user("c"), user("d"), syscall, kernel("k"), kernel("l"), helper].map(Note::Site).into()
+}
+
+fn event(time_ns: u64, kind: EventKind) -> Event {
+    Event { time_ns, pid: 1, tid: 1, cpu: 0, kind }
+}
+
+/// A step of a call that has `depth` calls around it.
+fn step(time_ns: u64, step: Step, site: SiteId, depth: u64) -> Event {
+    event(time_ns, EventKind::Call(Call::new(site, step, 0x100_0000 - depth * 64, 0)))
+}
+
+fn sleep(from_ns: u64, to_ns: u64) -> [Event; 2] {
+    let out = EventKind::SwitchOut { other_tid: 0, state: TaskState::Sleeping, preempted: false };
+    [event(from_ns, out), event(to_ns, EventKind::SwitchIn { other_tid: 0 })]
+}
+
+/// Also checks the identities that hold in every profile.
+fn profile_of(events: &[Event], options: &Options) -> Profile {
+    let Ok(profile) = analyse::<std::convert::Infallible>(options, |sink| {
+        sites().iter().for_each(|site| sink.note(site));
+        sink.events(events);
+        Ok(())
+    });
+    let in_tree: u64 = profile.threads.iter().map(|thread| check_nodes(&thread.tree)).sum();
+    assert_eq!(in_tree, profile.functions.iter().map(Function::calls).sum::<u64>());
+    profile
+}
+
+/// Returns the number of complete calls.
+fn check_nodes(nodes: &[Node]) -> u64 {
+    let check = |Node { totals, children, .. }: &Node| {
+        let own_off_cpu_ns = totals.off_cpu_ns - children.iter().map(|child| child.totals.off_cpu_ns).sum::<u64>();
+        assert_eq!(totals.total_ns, totals.self_ns + own_off_cpu_ns + total_ns(children));
+        totals.calls + check_nodes(children)
+    };
+    nodes.iter().map(check).sum()
+}
+
+impl Profile {
+    fn function(&self, name: &str) -> &Function {
+        self.functions.iter().find(|function| function.name == name).unwrap()
+    }
+
+    /// The first thread's node at a path such as `a>b`.
+    fn at(&self, path: &str) -> Totals {
+        let (mut nodes, mut totals) = (&self.threads[0].tree, Totals::default());
+        for name in path.split('>') {
+            let node = nodes.iter().find(|node| self.functions[node.function].name == name).expect(path);
+            (nodes, totals) = (&node.children, node.totals);
+        }
+        totals
+    }
+}
+
+/// Events that follow no rules, with the numbers that `numbers` gives.
+pub(crate) fn any_events(numbers: impl Strategy<Value = u64> + Clone) -> impl Strategy<Value = Vec<Event>> {
+    use Step::*;
+    let steps = prop::sample::select(vec![Enter, Enter, Enter, Return, Return, Jump, Continue, LeaveStack, ResumeStack]);
+    let contexts = prop::sample::select(vec![Context::Task, Context::Task, Context::SoftIrq, Context::HardIrq]);
+    let call = (0..8_u32, steps, contexts, any::<[bool; 2]>(), numbers.clone(), numbers.clone(), 0..4_u64).prop_map(
+        |(site, step, context, [shared, same_hit], position, value, goroutine)| {
+            let value = if step == Return { value } else { 0 };
+            EventKind::Call(Call { site, step, context, shared, same_hit, position, value, goroutine: goroutine.saturating_sub(1) })
+        },
+    );
+    let states = prop::sample::select(vec![TaskState::Runnable, TaskState::Blocked, TaskState::Stopped, TaskState::Dead]);
+    let comm = Comm::new(b"a\xff name");
+    let kind = prop_oneof![
+        20 => call,
+        3 => (states, any::<u32>(), any::<bool>())
+            .prop_map(|(state, other_tid, preempted)| EventKind::SwitchOut { other_tid, state, preempted }),
+        3 => any::<u32>().prop_map(|other_tid| EventKind::SwitchIn { other_tid }),
+        1 => numbers.clone().prop_map(|count| EventKind::Loss { count }),
+        1 => prop::sample::select(vec![
+            EventKind::Start(comm), EventKind::Exec(comm), EventKind::Rename(comm), EventKind::Exit, EventKind::UntracedFork,
+        ]),
+    ];
+    let tids = prop::sample::select(vec![1, 1, 1, 2, 2, 3, IDLE_TID, ANY_THREAD]);
+    let event = (numbers, tids, 0..300_u32, kind).prop_map(|(time_ns, tid, cpu, kind)| Event { time_ns, pid: 1 + tid / 3, tid, cpu: cpu / 290 * cpu, kind });
+    prop::collection::vec(event, 0..150)
+}

@@ -1,0 +1,109 @@
+//! One timeline for each rule.
+
+use super::{Step::*, *};
+use crate::analysis::{CutCalls, Reason};
+
+const A: SiteId = 0;
+const B: SiteId = 1;
+const C: SiteId = 2;
+const READ: SiteId = 4;
+const HELPER: SiteId = 7;
+
+fn call(site: SiteId, depth: u64, from_ns: u64, to_ns: u64) -> [Event; 2] {
+    [step(from_ns, Enter, site, depth), step(to_ns, Return, site, depth)]
+}
+
+fn sorted(parts: &[&[Event]]) -> Vec<Event> {
+    let mut events = parts.concat();
+    events.sort_by_key(|event| event.time_ns);
+    events
+}
+
+fn kept(parts: &[&[Event]]) -> Profile {
+    profile_of(&sorted(parts), &Options::default())
+}
+
+#[test]
+fn sleep_in_a_callee_is_nobodys_self_time() {
+    // a 0 [==========] 100    b 20 [==____==] 80    asleep 40..60
+    let profile = kept(&[&call(A, 0, 0, 100), &call(B, 1, 20, 80), &sleep(40, 60)]);
+    assert_eq!((profile.at("a").self_ns, profile.at("a").off_cpu_ns), (40, 20));
+    assert_eq!((profile.at("a>b").self_ns, profile.at("a>b").off_cpu_ns), (40, 20));
+    let sched = &profile.threads[0].sched;
+    assert_eq!((sched.on_cpu_ns, sched.off_cpu_ns, sched.switches), (80, 20, 1));
+}
+
+#[test]
+fn recursion_counts_its_time_once_and_its_calls_at_every_depth() {
+    let profile = kept(&[&call(A, 0, 0, 100), &call(A, 1, 10, 60), &call(A, 2, 20, 30)]);
+    let a = profile.function("a");
+    assert_eq!((a.calls(), a.total_ns, a.self_ns, a.all.unwrap().sum_ns), (3, 100, 100, 160));
+}
+
+#[test]
+fn a_return_without_an_entry_adopts_the_calls_before_it() {
+    let parts: [&[Event]; 4] = [&call(C, 2, 0, 10), &[step(20, Return, B, 1), step(50, Return, A, 0)], &call(C, 1, 30, 40), &call(C, 0, 60, 70)];
+    let profile = kept(&parts);
+    assert_eq!(["a>b>c", "a>c", "c"].map(|path| profile.at(path).calls), [1, 1, 1]);
+    assert_eq!((profile.at("a").incomplete_ns, profile.function("a").all), (50, None));
+    let dropped = profile_of(&sorted(&parts), &Options { cut_calls: CutCalls::Drop, ..Options::default() });
+    assert_eq!((dropped.function("c").calls(), dropped.function("c").total_ns), (1, 10));
+    assert_eq!(dropped.function("c").incomplete[&Reason::CutOff], 2);
+}
+
+#[test]
+fn a_return_adopts_nothing_that_ran_above_it() {
+    let profile = kept(&[&call(A, 0, 0, 10), &[step(20, Return, B, 1), step(30, Return, READ, 0)]]);
+    assert_eq!((profile.at("a").calls, profile.at("b").total_ns, profile.at("read").total_ns), (1, 0, 0));
+}
+
+#[test]
+fn nothing_pairs_across_a_loss() {
+    let loss = [event(900, EventKind::Loss { count: 2 })];
+    let profile = kept(&[&call(A, 0, 0, 1000), &call(B, 1, 5, 10), &loss]);
+    assert_eq!((profile.function("a").calls(), profile.function("a").incomplete[&Reason::EventsLost]), (0, 2));
+    assert_eq!((profile.at("a").total_ns, profile.at("a>b").calls), (110, 1));
+    assert_eq!((profile.lost, profile.threads[0].sched.unknown_ns), (2, 890));
+}
+
+#[test]
+fn an_unwound_call_is_not_charged_with_its_callers_sleep() {
+    let profile = kept(&[&call(A, 0, 0, 100), &[step(10, Enter, B, 1)], &sleep(20, 90)]);
+    assert_eq!((profile.at("a>b").total_ns, profile.at("a").off_cpu_ns), (0, 70));
+    assert_eq!(profile.function("b").incomplete[&Reason::Unwound], 1);
+}
+
+#[test]
+fn a_missing_switch_makes_self_time_uncertain() {
+    let profile = kept(&[&call(A, 0, 0, 100), &call(B, 1, 20, 80), &sleep(40, 60)[..1]]);
+    assert_eq!((profile.at("a").uncertain, profile.at("a>b").uncertain), (false, true));
+    assert_eq!((profile.function("b").all.unwrap().max_ns, profile.threads[0].sched.unknown_ns), (60, 40));
+}
+
+#[test]
+fn a_helper_ends_only_the_call_that_jumped_to_it() {
+    let jumps = [step(0, Enter, A, 0), step(5, Continue, A, 0)];
+    // The second `a` is unwound inside the helper, which its caller then calls directly.
+    let unwound = [step(100, Enter, A, 0), step(105, Continue, A, 0), step(106, Enter, HELPER, 0)];
+    let profile = kept(&[&jumps, &call(HELPER, 0, 6, 50), &unwound, &call(HELPER, 0, 200, 300)]);
+    let a = profile.function("a");
+    assert_eq!((a.calls(), a.all.unwrap().max_ns, a.incomplete[&Reason::Unwound]), (1, 50, 1));
+    assert!(profile.functions.iter().all(|function| function.name != "helper"));
+}
+
+#[test]
+fn a_migration_splits_the_time_by_cpu() {
+    let [out, back] = sleep(30, 40);
+    let [enter, leave] = call(A, 0, 0, 100);
+    let profile = kept(&[&[enter, out, Event { cpu: 300, ..back }, Event { cpu: 300, ..leave }]]);
+    let sched = &profile.threads[0].sched;
+    assert_eq!((sched.migrations, &sched.ns_by_cpu), (1, &[(0, 30), (300, 60)].into()));
+}
+
+#[test]
+fn endless_recursion_has_a_bounded_tree() {
+    let calls: Vec<[Event; 2]> = (0..5000).map(|depth| call(A, depth, depth, 20_000 - depth)).collect();
+    let profile = kept(&[calls.as_flattened()]);
+    assert_eq!((profile.function("a").calls(), profile.function("a").self_ns), (5000, 20_000));
+    assert!(profile.warnings[0].starts_with("4000 calls were nested more than 1000 deep"));
+}
