@@ -64,7 +64,9 @@ pub struct ProbeRecord {
     /// The register that the probe's [`ProbeSpec`](crate::ProbeSpec) asks for.
     pub value: u64,
     pub id: u32,
-    pub _padding: u32,
+    /// How many records all threads have lost so far, at a user probe. Goroutines and fibers
+    /// change threads, so their own thread's count cannot vouch for them.
+    pub all_losses: u32,
 }
 
 /// A probe fired in Go code. Its stack pointer is relative to the top of the goroutine's stack.

@@ -34,7 +34,7 @@ fn register<const INDEX: usize>(context: Context) -> u64 {
 
 #[inline(always)]
 fn record(header: Header, id: u32, stack_pointer: u64, value: u64) -> ProbeRecord {
-    ProbeRecord { header, stack_pointer, value, id, _padding: 0 }
+    ProbeRecord { header, stack_pointer, value, id, all_losses: ring::all_losses() }
 }
 
 /// Serves both uprobes and uretprobes.

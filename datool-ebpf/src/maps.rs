@@ -20,6 +20,10 @@ pub static RINGS: ArrayOfMaps<Ring, { MAX_RINGS as usize }> = ArrayOfMaps::new()
 #[map]
 pub static GATE: Array<u32> = Array::with_max_entries(1, 0);
 
+/// How many pid namespaces lie above datool's.
+#[map]
+pub static NAMESPACE_LEVEL: Array<u32> = Array::with_max_entries(1, 0);
+
 /// One byte for each pid: cheaper than a hash look-up for the processes that are not traced.
 #[map]
 pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> = Array::with_max_entries(PROCESS_ROWS, 0);

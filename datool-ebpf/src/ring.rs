@@ -53,6 +53,11 @@ fn wake_flag(ring: &Ring) -> u32 {
     if past_mark_bytes < WAKE_WINDOW_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }
 }
 
+#[inline(always)]
+pub fn all_losses() -> u32 {
+    COUNTERS.get(counter::LOST).map_or(0, |lost| *lost as u32)
+}
+
 /// A loss without an owner may have been anyone's, so it marks a gap in every thread.
 #[inline(always)]
 fn losses_so_far(thread: u64) -> Option<u32> {

@@ -33,5 +33,11 @@ fn on_syscall(kind: u8, registers: u64, result: u64) -> Option<()> {
         _ => result,
     };
     let id = if is_compat { number | COMPAT_SYSCALL } else { number };
-    ring::submit(ids, kind, |header| ProbeRecord { header, stack_pointer, value, id, _padding: 0 })
+    ring::submit(ids, kind, |header| ProbeRecord {
+        header,
+        stack_pointer,
+        value,
+        id,
+        all_losses: 0,
+    })
 }

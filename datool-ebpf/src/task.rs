@@ -1,12 +1,13 @@
 //! Who a task is, and whether it is traced.
 
-use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel};
+use aya_ebpf::{
+    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel},
+    macros::raw_tracepoint,
+    programs::RawTracePointContext,
+};
 use datool_common::{PIDS_PER_ROW, process};
 
-use crate::maps::{PROCESSES, setting};
-
-/// datool can be this many pid namespaces below the initial one.
-const MAX_NAMESPACE_DEPTH: u32 = 8;
+use crate::maps::{NAMESPACE_LEVEL, PROCESSES, setting};
 
 /// `struct upid` is an `int` and a pointer.
 const UPID_BYTES: u32 = 16;
@@ -73,19 +74,32 @@ pub fn tid_of(task: u64) -> Option<u32> {
 #[inline(always)]
 fn id_in_namespace(task: u64) -> Option<u32> {
     let pid: u64 = field(task, setting!(offsets.task_thread_pid));
-    let own_level: u32 = field(pid, setting!(offsets.pid_level));
-    for level in 1..MAX_NAMESPACE_DEPTH + 1 {
-        if level > own_level {
-            break;
-        }
-        let upid = setting!(offsets.pid_numbers) + level * UPID_BYTES;
-        let namespace: u64 = field(pid, upid + 8);
-        if field::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace)
-        {
-            return Some(field(pid, upid));
-        }
+    let level = *NAMESPACE_LEVEL.get(0)?;
+    if level > field(pid, setting!(offsets.pid_level)) {
+        return None;
     }
-    None
+    id_at_level(pid, level)
+}
+
+/// `None` if the namespace at that level is not datool's.
+#[inline(always)]
+fn id_at_level(pid: u64, level: u32) -> Option<u32> {
+    let upid = setting!(offsets.pid_numbers).wrapping_add(level.wrapping_mul(UPID_BYTES));
+    let namespace: u64 = field(pid, upid.wrapping_add(8));
+    let inode: u32 = field(namespace, setting!(offsets.pid_namespace_inum));
+    (inode == setting!(pid_namespace)).then(|| field(pid, upid))
+}
+
+/// Attached for a moment, until it has run in any task of datool's namespace. Only the kernel
+/// knows how deep that is, and searching for it at every event is more than the verifier allows.
+#[raw_tracepoint]
+pub fn find_namespace_level(_: RawTracePointContext) -> u32 {
+    let pid: u64 = field(current_task(), setting!(offsets.task_thread_pid));
+    let level = field(pid, setting!(offsets.pid_level));
+    if id_at_level(pid, level).is_some() {
+        let _ = NAMESPACE_LEVEL.set(0, level, 0);
+    }
+    0
 }
 
 #[inline(always)]

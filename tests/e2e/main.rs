@@ -12,16 +12,20 @@ use harness::{EVERYWHERE, Machine};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
-    let machines: Vec<Arc<Machine>> = EVERYWHERE.iter().map(|name| Arc::new(Machine::new(name))).collect();
+    let machines: Vec<Arc<Machine>> =
+        EVERYWHERE.iter().map(|name| Arc::new(Machine::new(name))).collect();
     let mut trials = Vec::new();
     for (module, cases) in cases::ALL {
         for case in *cases {
             for machine in machines.iter().filter(|machine| case.machines.contains(&machine.name)) {
                 let machine = Arc::clone(machine);
-                trials.push(Trial::test(format!("{}::{module}::{}", machine.name, case.name), move || {
-                    (case.run)(&machine);
-                    Ok(())
-                }));
+                trials.push(Trial::test(
+                    format!("{}::{module}::{}", machine.name, case.name),
+                    move || {
+                        (case.run)(&machine);
+                        Ok(())
+                    },
+                ));
             }
         }
     }

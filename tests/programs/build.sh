@@ -7,7 +7,7 @@ tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
 for name in as_user balance bpf_count deep endless fibers flood jump leader lifecycle loader results \
-    seccomp sleepers switches tail threads udp; do
+    seccomp sleepers switches tail_calls threads udp; do
     $cc $name.c -o "$out/$name"
 done
 $tools-g++ -O2 -Wall -Wextra -Werror -pthread throw.cc -o "$out/throw"
@@ -25,7 +25,7 @@ $go -ldflags='-s -w' -o "$out/goroutines" goroutines.go
 $go -buildmode=pie -o "$out/goroutines-pie" goroutines.go
 "$DATOOL_RUSTC" --edition=2024 -O -Dwarnings -Cstrip=debuginfo panic.rs -o "$out/panic"
 $cc shapes.c -o "$out/shapes"
-$cc -no-pie -fno-pie tail.c -o "$out/tail-no-pie"
+$cc -no-pie -fno-pie tail_calls.c -o "$out/tail-no-pie"
 $cc -no-pie -fno-pie threads.c -o "$out/threads-no-pie"
 $cc -static threads.c -o "$out/threads-static"
 $cc -fuse-ld=lld -B/usr/bin threads.c -o "$out/threads-lld"
@@ -34,3 +34,9 @@ $cc threads.c -Wl,--no-as-needed -l:libjemalloc.so.2 -o "$out/threads-jemalloc"
 $cc -Wl,--build-id=0x0123456789 threads.c -o "$out/threads-id"
 objcopy --only-keep-debug "$out/threads-id" "$out/threads-id.debug"
 strip "$out/threads-id"
+$cc coroutine.c -o "$out/coroutine"
+$cc pieces.c -o "$out/pieces"
+g++ -O2 -shared -fPIC called_back.cc -o "$out/private/librtsp.so"
+$cc called_back.c "$out/private/librtsp.so" -o "$out/called_back"
+$cc -shared -fPIC -DLIBRARY curious.c -o "$out/private/libcurious.so"
+$cc curious.c "$out/private/libcurious.so" -o "$out/curious"

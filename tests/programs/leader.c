@@ -1,6 +1,7 @@
 /* The main thread exits first; then a worker calls `step` 20 times. With an argument, the main
- * thread is gone before a tracer can attach. */
+ * thread is gone before a tracer can attach. With LATE set, it then loads that library. */
 #include "common.h"
+#include <dlfcn.h>
 
 TRACED int step(int value) { return value + 1; }
 
@@ -12,6 +13,8 @@ static void *work(void *is_early) {
         await_file("resume");
     for (int round = 0; round < 20; round++)
         step(round);
+        if (getenv("LATE"))
+        ((int (*)(int))dlsym(dlopen(getenv("LATE"), RTLD_NOW), "original"))(0);
     return NULL;
 }
 

@@ -79,7 +79,7 @@ fn fetch(sh: &Shell, guest: &Guest, dir: &Path) -> Result<()> {
     if !packed_module.is_empty() {
         cmd!(sh, "xz --decompress {packed_module}").quiet().run()?;
     }
-        // Older releases' busybox lacks commands that the tests use.
+    // Older releases' busybox lacks commands that the tests use.
     if guest.debian_arch == "amd64" {
         sh.copy_file("/bin/busybox", "files/bin/busybox")?;
     }

@@ -26,6 +26,7 @@ pub(super) struct Tally {
     pub(super) is_focus: bool,
     /// False for a function that is probed only as a helper.
     pub(super) is_reported: bool,
+    has_kretprobe: bool,
     ok: Series,
     failed: Series,
     undecided: Series,
@@ -61,6 +62,7 @@ impl Tally {
             kind: self.kind,
             return_rule: self.return_rule,
             incomplete: self.incomplete,
+            has_kretprobe: self.has_kretprobe,
             tail_jumps: self.tail_jumps,
             total_ns: 0,
             off_cpu_ns: 0,
@@ -91,6 +93,7 @@ impl Functions {
                 return_rule: stated.map_or(site.return_rule, |(_, rule)| *rule),
                 is_focus: options.under.as_ref() == Some(&site.name),
                 is_reported: false,
+                has_kretprobe: site.method == Method::Kprobe,
                 ok: Series::default(),
                 failed: Series::default(),
                 undecided: Series::default(),

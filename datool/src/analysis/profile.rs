@@ -25,6 +25,7 @@ pub(crate) struct Function {
     pub(crate) module: String,
     pub(crate) kind: FunctionKind,
     pub(crate) return_rule: ReturnRule,
+    pub(crate) has_kretprobe: bool,
     pub(crate) incomplete: BTreeMap<Reason, u64>,
     /// Complete calls that were timed only up to a tail jump.
     pub(crate) tail_jumps: u64,

@@ -174,14 +174,30 @@ fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
         warnings
             .push(format!("the kernel skipped {missed} probe hits, so some counts are too low"));
     }
-    for function in functions.iter().filter(|function| function.kind == FunctionKind::Kernel) {
-        if let Some(count) = function.incomplete.get(&Reason::ReturnMissed) {
+    for function in functions.iter().filter(|function| function.has_kretprobe) {
+        // A missed return shows only at the thread's next event, which may be its exit.
+        let reasons = [Reason::ReturnMissed, Reason::ThreadExited];
+        let count: u64 = reasons.iter().filter_map(|reason| function.incomplete.get(reason)).sum();
+        if count > 0 {
             warnings.push(format!(
-                "{count} returns of {} were missed, usually because more threads were in it than \
-                 a kretprobe has slots; --kernel-probes fentry has no such limit",
+                "{count} returns of {} were missed: unless it ends its thread, more threads were \
+                 in it than a kretprobe has slots; --kernel-probes fentry has no such limit",
                 function.name
             ));
         }
+    }
+    let jumping: Vec<&Function> =
+        functions.iter().filter(|function| function.tail_jumps > 0).collect();
+    if !jumping.is_empty() {
+        let names: Vec<&str> =
+            jumping.iter().take(6).map(|function| function.name.as_str()).collect();
+        warnings.push(format!(
+            "{} calls of {}{} end by jumping through a pointer or into another library, \
+             and are timed only up to the jump",
+            jumping.iter().map(|function| function.tail_jumps).sum::<u64>(),
+            names.join(", "),
+            if jumping.len() > names.len() { " and others" } else { "" },
+        ));
     }
     if folded_calls > 0 {
         warnings.push(format!(

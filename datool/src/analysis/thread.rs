@@ -29,9 +29,8 @@ struct Goroutine {
 impl SideStacks {
     pub(super) fn close(&mut self, reason: Reason, time_ns: Option<u64>, ledger: &mut Ledger) {
         for mut stack in std::mem::take(&mut self.fibers).into_values() {
-            let time_ns = time_ns.unwrap_or(stack.seen_ns());
-            stack.add_off_cpu(0, time_ns);
-            stack.close(reason, time_ns, ledger);
+            // Nothing says that it was ever going to resume.
+            stack.close(reason, stack.seen_ns(), ledger);
         }
         for Goroutine { mut stack, .. } in std::mem::take(&mut self.goroutines).into_values() {
             stack.close(reason, time_ns.unwrap_or(stack.seen_ns()), ledger);
@@ -195,9 +194,14 @@ impl Tracker {
     }
 
     fn resume_fiber(&mut self, position: u64, side: &mut SideStacks, ledger: &mut Ledger) {
-        // Some switchers pop the return address before they jump to it.
-        let places = [position, position.wrapping_sub(8)];
-        if let Some(mut stack) = places.iter().find_map(|place| side.fibers.remove(place)) {
+        // Some switchers pop the return address before they jump to it, and `setcontext` can
+        // resume a stack in one of its outer frames.
+        let below = side.fibers.range(..=position).next_back();
+        let place =
+            below.filter(|(left, stack)| position - **left <= 8 || stack.reaches_above(position));
+        if let Some(mut stack) =
+            place.map(|(left, _)| *left).and_then(|left| side.fibers.remove(&left))
+        {
             stack.add_off_cpu(0, self.clock.last_ns);
             std::mem::replace(&mut self.stack, stack).close(
                 Reason::Unwound,

@@ -1,9 +1,9 @@
 //! Turns ring records into events.
 
-use datool_common::{COMPAT_SYSCALL, 
-    GoProbeRecord, Header, ProbeRecord, SwitchRecord, TaskRecord, interrupt, kind,
+use datool_common::{
+    COMPAT_SYSCALL, GoProbeRecord, Header, ProbeRecord, SwitchRecord, TaskRecord, interrupt, kind,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
 use crate::{
@@ -32,7 +32,10 @@ pub(super) struct Decoder {
     syscall_sites: FxHashMap<u32, SiteId>,
     /// Each thread's loss counter as last seen, and the highest that it has been.
     losses: FxHashMap<u32, (u32, u32)>,
-    go_processes: FxHashSet<u32>,
+    /// Everyone's losses, as each thread that runs goroutines or fibers last saw them.
+    all_losses: FxHashMap<u32, u32>,
+    /// Whether Go code has probes, so that system calls should name their goroutine.
+    pub(super) probes_go: bool,
 }
 
 impl Decoder {
@@ -51,7 +54,7 @@ impl Decoder {
             kind::GO_PROBE => {
                 let GoProbeRecord { probe, goroutine } =
                     GoProbeRecord::ref_from_bytes(record).ok()?;
-                self.go_processes.insert(pid);
+
                 self.probe(probe, *goroutine, emit)?;
             }
             kind::SYSCALL_ENTER | kind::SYSCALL_EXIT => {
@@ -79,12 +82,21 @@ impl Decoder {
 
     #[inline]
     fn probe(
-        &self,
+        &mut self,
         record: &ProbeRecord,
         goroutine: u64,
         mut emit: impl FnMut(EventKind),
     ) -> Option<()> {
         let meaning = self.meanings.get(record.id as usize)?;
+        let resumes_stack =
+            meaning.exit.as_ref().is_some_and(|exit| exit.step == Step::ResumeStack);
+        if (goroutine != 0 || resumes_stack)
+            && record.all_losses != 0
+            && self.all_losses.insert(record.header.tid, record.all_losses)
+                != Some(record.all_losses)
+        {
+            emit(EventKind::Loss { count: 0 });
+        }
         let shift_bytes = if meaning.is_trampoline { TRAMPOLINE_SHIFT_BYTES } else { 0 };
         let call = |site, step| Call {
             context: match record.header.interrupt {
@@ -123,12 +135,17 @@ impl Decoder {
         let number = if record.id & !COMPAT_SYSCALL < 1024 { record.id } else { u32::MAX };
         let site = *self.syscall_sites.entry(number).or_insert_with(|| {
             let name = syscall_name(number);
-            self.catalog.add_site(Site::new(&name, "kernel", FunctionKind::Syscall, Method::Tracepoint))
+            self.catalog.add_site(Site::new(
+                &name,
+                "kernel",
+                FunctionKind::Syscall,
+                Method::Tracepoint,
+            ))
         });
         if !is_entry {
             return Some(Call::new(site, Step::Return, record.stack_pointer, record.value));
         }
-        let goroutine = if self.go_processes.contains(&record.header.pid) { record.value } else { 0 };
+        let goroutine = if self.probes_go { record.value } else { 0 };
         Some(Call { goroutine, ..Call::new(site, Step::Enter, record.stack_pointer, 0) })
     }
 

@@ -1,6 +1,6 @@
 //! Tries each kernel facility for `datool doctor`. The gate stays closed, so nothing is traced.
 
-use std::path::Path;
+use std::{os::fd::AsFd as _, path::Path};
 
 use anyhow::{Result, anyhow};
 
@@ -94,7 +94,10 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
         (
             "fentry and fexit",
             explain(
-                text(kernel_probes::try_fentry(programs, &types)),
+                text(
+                    kernel_probes::try_fentry(programs, &types)
+                        .and_then(|program| sys::link_trampoline(program.as_fd()).map(drop)),
+                ),
                 "-k needs these or kprobes, which miss returns when many threads sleep in a function",
             ),
         ),

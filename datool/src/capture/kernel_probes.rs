@@ -32,9 +32,9 @@ pub(super) fn try_kprobes() -> io::Result<()> {
 }
 
 /// Loads an fexit program for a function that every kernel has, and attaches nothing.
-pub(super) fn try_fentry(programs: &Programs, types: &Btf) -> io::Result<()> {
+pub(super) fn try_fentry(programs: &Programs, types: &Btf) -> io::Result<OwnedFd> {
     let id = types.functions().get(&b"vfs_read"[..]).copied().ok_or(io::ErrorKind::NotFound)?;
-    programs.instance("kernel_exit", Hook::Fexit(id), Some(0)).map(drop)
+    programs.instance("kernel_exit", Hook::Fexit(id), Some(0))
 }
 
 pub(super) struct KernelAttacher {
@@ -50,7 +50,7 @@ impl KernelAttacher {
         let fentry = (choice != KernelProbes::Kprobe).then(|| try_fentry(programs, types));
         let may_use_kprobes = choice != KernelProbes::Fentry && try_kprobes().is_ok();
         match (&fentry, choice) {
-            (Some(Ok(())), _) => {}
+            (Some(Ok(_)), _) => {}
             _ if may_use_kprobes => {}
             (Some(Err(error)), KernelProbes::Fentry) => {
                 bail!(
@@ -63,7 +63,7 @@ impl KernelAttacher {
                 if fentry.is_some() { ", and does not load fentry programs" } else { "" }
             ),
         }
-        let may_use_fentry = matches!(fentry, Some(Ok(())));
+        let may_use_fentry = matches!(fentry, Some(Ok(_)));
         Ok(Self {
             may_use_fentry,
             may_use_kprobes,

@@ -106,9 +106,13 @@ pub(super) fn after_exit(tracer: &mut Tracer<'_>, tid: u32) -> bool {
     let mut stopped_in = None;
     for attached in tracer.user.iter_mut().filter(|attached| attached.anchor == Some(tid)) {
         attached.is_adrift = true;
-        stopped_in = stopped_in.or(attached.set.pid.filter(|_| attached.is_classic));
+        let is_mapped = |pid| {
+            Image::fingerprint(pid).is_some_and(|files| files.contains(&attached.set.file.path))
+        };
+        stopped_in =
+            stopped_in.or(attached.set.pid.filter(|pid| attached.is_classic || !is_mapped(*pid)));
     }
-    stopped_in.is_some_and(|pid| {
+    stopped_in.filter(|pid| live_thread(*pid).is_some()).is_some_and(|pid| {
         // When a whole process exits, its other threads are gone a moment later.
         std::thread::sleep(Duration::from_millis(20));
         live_thread(pid).is_some() && attach_again(tracer, pid)

@@ -9,18 +9,33 @@ use std::{
     os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
     process::Command,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use anyhow::{Context as _, Result};
 use nix::{
     sys::{
-        signal::{Signal, kill},
+        signal::{SigHandler, Signal, kill, signal},
         wait::waitpid,
     },
     unistd::{ForkResult, Gid, Pid, Uid, User, fork, initgroups, setgid, setgroups, setuid},
 };
 
 use crate::symbols::find_program;
+
+/// Rust ignores SIGPIPE before `main` and resets it at `exec`, which loses what we inherited.
+static INHERITED_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn note_inherited_sigpipe() {
+    // SAFETY: ignoring a signal installs no handler, and Rust is about to do the same.
+    let inherited = unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    INHERITED_IGNORED_SIGPIPE.store(inherited == libc::SIG_IGN, Ordering::Relaxed);
+}
+
+// SAFETY: the C runtime calls this section's functions before `main`, and ours needs no runtime.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static BEFORE_MAIN: extern "C" fn() = note_inherited_sigpipe;
 
 /// The user who ran sudo, if we are root because of it.
 pub(crate) fn sudo_user() -> Option<(Uid, Gid)> {
@@ -120,6 +135,13 @@ fn run(
         }
         setgid(gid)?;
         setuid(uid)?;
+    }
+    if INHERITED_IGNORED_SIGPIPE.load(Ordering::Relaxed) {
+        // SAFETY: ignoring a signal installs no handler.
+        let ignore =
+            || unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }.map(drop).map_err(Into::into);
+        // SAFETY: the closure makes one system call, in this very process.
+        unsafe { command.pre_exec(ignore) };
     }
     Err(command.exec())
 }

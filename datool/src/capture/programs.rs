@@ -70,7 +70,25 @@ impl Programs {
             (name.clone(), object.functions[&program.function_key()].instructions.clone())
         });
         let (loaded, shared, tracepoint_links) = Default::default();
-        Ok(Self { linked: linked.collect(), ebpf, loaded, shared, tracepoint_links })
+        let mut programs =
+            Self { linked: linked.collect(), ebpf, loaded, shared, tracepoint_links };
+        if settings.pid_namespace != 0 {
+            programs.find_namespace_level()?;
+        }
+        Ok(programs)
+    }
+
+    fn find_namespace_level(&mut self) -> Result<()> {
+        self.attach_tracepoint("find_namespace_level", "sched_switch")?;
+        for _ in 0..1000 {
+            // Going to sleep runs the program in this task.
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            if self.array::<u32>("NAMESPACE_LEVEL")?.get(&0, 0)? != 0 {
+                self.tracepoint_links.clear();
+                return Ok(());
+            }
+        }
+        bail!("datool's pid namespace could not be found")
     }
 
     /// Loads a copy of a probe program. With `cookie`, that constant replaces the helper's call.

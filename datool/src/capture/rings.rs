@@ -8,12 +8,17 @@ use anyhow::{Context as _, Result};
 use aya::maps::{Map, MapData, RingBuf};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use datool_common::MAX_RINGS;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{decode::Decoder, host, programs::Programs, sys};
 use crate::{event::Event, session::TraceFlags};
 
 /// How long after its stamp a record can be expected in its ring.
 const WATERMARK_LAG_NS: u64 = 2_000_000;
+
+/// How long the merge waits for a blocked ring. Goroutines and fibers move between threads, so
+/// their calls need the order across rings too.
+const MAX_BLOCK_NS: u64 = 500_000_000;
 
 /// Keeps a round's events in the CPU's cache, and the collector responsive.
 const RECORDS_PER_ROUND: usize = 4096;
@@ -41,6 +46,10 @@ struct Lane {
     merged: usize,
     /// Whether the last drain left records behind.
     has_backlog: bool,
+    /// Whether it stopped at the slot of a probe that was preempted before it could submit.
+    is_blocked: bool,
+    /// No record from before this is still in the ring.
+    complete_until_ns: u64,
 }
 
 pub(super) struct Rings {
@@ -54,7 +63,14 @@ impl Rings {
                 aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, layout.bytes, 0);
             let ring =
                 RingBuf::try_from(Map::RingBuf(MapData::create(definition, "datool_ring", None)?))?;
-            Ok(Lane { ring, events: Vec::new(), merged: 0, has_backlog: false })
+            Ok(Lane {
+                ring,
+                events: Vec::new(),
+                merged: 0,
+                has_backlog: false,
+                is_blocked: false,
+                complete_until_ns: 0,
+            })
         };
         let lanes: Vec<Lane> = (0..layout.count).map(lane).collect::<Result<_>>().map_err(|error| {
             anyhow::anyhow!("cannot create the ring buffers: {error:#}\nhelp: lower --buffer-size or --rings")
@@ -94,6 +110,11 @@ impl Rings {
             }
             if lane.has_backlog {
                 watermark_ns = watermark_ns.min(lane.settled_ns());
+            } else if lane.is_blocked {
+                watermark_ns = watermark_ns
+                    .min(lane.complete_until_ns.max(now_ns.saturating_sub(MAX_BLOCK_NS)));
+            } else {
+                lane.complete_until_ns = now_ns.saturating_sub(WATERMARK_LAG_NS);
             }
         }
         self.merge(watermark_ns, out);
@@ -137,7 +158,7 @@ impl Lane {
         for _ in 0..RECORDS_PER_ROUND {
             let Some(record) = self.ring.next() else {
                 self.has_backlog = false;
-                return;
+                break;
             };
             // A ring is sorted but for probes that ran at once, or one inside another.
             decoder.decode(&record, |event| {
@@ -153,5 +174,8 @@ impl Lane {
                 }
             });
         }
+        let mut ring = [PollFd::new(self.ring.as_fd(), PollFlags::POLLIN)];
+        self.is_blocked = !self.has_backlog && poll(&mut ring, PollTimeout::ZERO) == Ok(1);
+        self.complete_until_ns = self.complete_until_ns.max(self.settled_ns());
     }
 }

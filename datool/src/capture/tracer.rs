@@ -204,6 +204,7 @@ impl<'a> Tracer<'a> {
                     is_go: probe.is_go.into(),
                 };
                 self.programs.set_probe_spec(cookie, spec)?;
+                self.decoder.probes_go |= probe.is_go;
             }
             self.user.push(Attached::new(set, first_cookie));
             self.link_user(self.user.len() - 1);
@@ -252,7 +253,11 @@ impl<'a> Tracer<'a> {
 }
 
 fn refused(action: &str, error: &anyhow::Error) -> anyhow::Error {
+    let whole = format!("{error:#}");
+    whole.lines().for_each(|line| log::debug!("{line}"));
+    let cause = whole.split(". Verifier output").next().unwrap_or_default();
     anyhow!(
-        "the kernel would not {action}: {error:#}\nhelp: run `datool doctor`; Linux 5.10 or later is needed"
+        "the kernel would not {action}: {cause}\n\
+         help: run `datool doctor`, or add -v for the verifier's log; Linux 5.10 or later is needed"
     )
 }

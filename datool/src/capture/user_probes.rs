@@ -51,7 +51,14 @@ pub(super) struct Attached {
 
 impl Attached {
     pub(super) fn new(set: ProbeSet, first_cookie: u32) -> Self {
-        Self { set, first_cookie, anchor: None, is_adrift: false, is_classic: false, links: Vec::new() }
+        Self {
+            set,
+            first_cookie,
+            anchor: None,
+            is_adrift: false,
+            is_classic: false,
+            links: Vec::new(),
+        }
     }
 
     /// Returns the cookies of the probes that failed, each with the error.
@@ -65,7 +72,7 @@ impl Attached {
         // A multi link finds the address space through the main thread.
         let multi = multi.filter(|_| thread == self.set.pid);
         (self.anchor, self.is_adrift, self.is_classic) = (thread, false, multi.is_none());
- self.links.clear();
+        self.links.clear();
         let mut failures = Vec::new();
         for is_return in [true, false] {
             let spots: Vec<Spot> = (self.set.probes.iter().zip(self.first_cookie..))

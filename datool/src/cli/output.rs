@@ -110,3 +110,22 @@ pub(super) fn write_report(
     let view = View { format: flags.format, per_thread: flags.per_thread, depth };
     write_to(path, |out| report::write(profile, view, out))
 }
+
+/// Whether two paths name one file, which need not exist yet.
+pub(super) fn is_same_file(first: &Path, second: &Path) -> bool {
+    let resolve = |path: &Path| {
+        let directory = || {
+            Some(
+                std::path::absolute(path)
+                    .ok()?
+                    .parent()?
+                    .canonicalize()
+                    .ok()?
+                    .join(path.file_name()?),
+            )
+        };
+        path.canonicalize().ok().or_else(directory)
+    };
+    resolve(first)
+        .is_some_and(|first| Some(&first) == resolve(second).as_ref() && !first.starts_with("/dev"))
+}

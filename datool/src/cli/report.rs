@@ -48,11 +48,7 @@ pub(super) struct Flags {
 }
 
 pub(super) fn run(flags: &Flags) -> Result<()> {
-    if let Some(path) = &flags.output
-        && path
-            .canonicalize()
-            .is_ok_and(|path| flags.recording.canonicalize().is_ok_and(|input| input == path))
-    {
+    if flags.output.as_ref().is_some_and(|path| output::is_same_file(path, &flags.recording)) {
         bail!("the report would replace its own recording\nhelp: give -o another path");
     }
     let options = Options {

@@ -41,7 +41,7 @@ pub(super) fn run(matches: &ArgMatches) -> Result<u8> {
     if flags.dry_run {
         return list::dry_run(&plan).map(|()| 0);
     }
-    if flags.report.as_ref() == Some(&flags.output) {
+    if flags.report.as_ref().is_some_and(|report| output::is_same_file(report, &flags.output)) {
         bail!("the report would replace the recording\nhelp: give --report another path");
     }
     flags.report.iter().try_for_each(|path| output::check(path))?;

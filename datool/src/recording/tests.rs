@@ -109,13 +109,22 @@ proptest! {
 fn chunks_and_notes_of_later_releases_are_skipped() {
     let mut file = record(&[]);
     append_chunk(&mut file, *b"NEXT", b"anything");
-    append_chunk(&mut file, chunk::NOTES, br#"[{"note":"next","size":1},{"note":"begin","time_ns":5,"more":1}]"#);
-    assert!(read(&file).unwrap().notes.ends_with(&[END, Note::Unknown, Note::Begin { time_ns: 5 }]));
+    append_chunk(
+        &mut file,
+        chunk::NOTES,
+        br#"[{"note":"next","size":1},{"note":"begin","time_ns":5,"more":1}]"#,
+    );
+    assert!(read(&file).unwrap().notes.ends_with(&[
+        END,
+        Note::Unknown,
+        Note::Begin { time_ns: 5 }
+    ]));
 }
 
 #[test]
 fn a_huge_length_is_refused_before_any_allocation() {
     let mut file = record(&[]);
-    Header { tag: chunk::EVENTS, stored_bytes: 0, raw_bytes: u32::MAX, checksum: 0 }.write(&mut file);
+    Header { tag: chunk::EVENTS, stored_bytes: 0, raw_bytes: u32::MAX, checksum: 0 }
+        .write(&mut file);
     assert!(read(&file).unwrap_err().to_string().contains("larger than the format allows"));
 }

@@ -26,7 +26,6 @@ pub(crate) struct Writer<W> {
     notes_json: Vec<u8>,
     /// After a failure nothing more is written: the file must not have a hole.
     failure: Option<io::Error>,
-    written_bytes: u64,
 }
 
 impl<W: Write> Writer<W> {
@@ -39,16 +38,11 @@ impl<W: Write> Writer<W> {
             events: Encoder::default(),
             notes_json: Vec::new(),
             failure: None,
-            written_bytes: start.len() as u64,
         })
     }
 
     pub(crate) fn failure(&self) -> Option<&io::Error> {
         self.failure.as_ref()
-    }
-
-    pub(crate) fn written_bytes(&self) -> u64 {
-        self.written_bytes
     }
 
     /// Hands all that it holds to the operating system.
@@ -86,9 +80,7 @@ impl<W: Write> Writer<W> {
         Header { tag, stored_bytes, raw_bytes, checksum: crc32fast::hash(&stored) }
             .write(&mut bytes);
         bytes.extend(stored);
-        self.out.write_all(&bytes)?;
-        self.written_bytes += bytes.len() as u64;
-        Ok(())
+        self.out.write_all(&bytes)
     }
 
     /// One frame, with a new block for each part so that each gets a code table that suits it.

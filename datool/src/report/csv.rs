@@ -23,6 +23,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         "kind",
         "return_rule",
         "incomplete",
+        "tail_jumps",
         "total_ns",
         "self_ns",
         "off_cpu_ns",
@@ -42,8 +43,14 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let mut row: Vec<String> =
             [&function.name, &function.module, kind, function.return_rule.name()].map(cell).into();
         row.extend(
-            [function.incomplete_calls(), function.total_ns, function.self_ns, function.off_cpu_ns]
-                .map(|figure| figure.to_string()),
+            [
+                function.incomplete_calls(),
+                function.tail_jumps,
+                function.total_ns,
+                function.self_ns,
+                function.off_cpu_ns,
+            ]
+            .map(|figure| figure.to_string()),
         );
         for class in [function.all, function.ok, function.failed] {
             row.push(Latency::calls_of(class).to_string());

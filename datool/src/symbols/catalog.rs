@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::event::{Method, Role, Site, SiteId};
 
+/// Why a pattern matches nothing, and the remedy.
+pub(crate) type Unmatched = (String, String);
+
 /// One line of `datool list`.
 pub(crate) struct Finding {
     pub(crate) name: String,

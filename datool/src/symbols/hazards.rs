@@ -4,7 +4,12 @@
 //! leaves the stack, then goes wrong, usually fatally. Probes on a function's own exits change no
 //! stack, so any doubt is settled in their favour.
 
-use super::{code::Refusal, elf::Elf, image::Image};
+use super::{
+    code::{self, Refusal},
+    elf::Elf,
+    image::Image,
+    libraries::is_named,
+};
 
 /// What a module can do if it imports or contains one of these.
 const SIGNS: [(&str, &[&str]); 7] = [
@@ -57,21 +62,24 @@ const SIGNS: [(&str, &[&str]); 7] = [
 const EXECUTES: &str = "may run another program";
 
 /// These can do all of the above, but only when some other module asks them to.
-const RUNTIME_LIBRARIES: [&str; 14] = [
-    "ld-",
-    "libc.",
-    "libc-",
-    "libm.",
-    "libm-",
+const RUNTIME_LIBRARIES: [&str; 17] = [
+    "ld",
+    "ld-linux-x86-64",
+    "ld-linux-aarch64",
+    "libc",
+    "libm",
     "libpthread",
     "libdl",
     "librt",
     "libgcc_s",
     "libstdc++",
     "libc++",
+    "libc++abi",
     "libjemalloc",
     "libtcmalloc",
+    "libtcmalloc_minimal",
     "libmimalloc",
+    "libmvec",
 ];
 
 /// Functions that have no ordinary pair of entry and exit, with either method.
@@ -136,7 +144,7 @@ pub(super) const STACK_SWITCHERS: [&str; 4] =
 pub(super) const CATCH_MARKER: &str = "__cxa_begin_catch";
 
 pub(super) fn is_runtime_library(file: &Elf) -> bool {
-    !file.is_program && RUNTIME_LIBRARIES.iter().any(|prefix| file.name.starts_with(prefix))
+    !file.is_program && RUNTIME_LIBRARIES.iter().any(|name| is_named(&file.name, name))
 }
 
 pub(super) fn why_unpaired(symbol: &str) -> Option<Refusal> {
@@ -184,4 +192,13 @@ fn of_module(module: &Elf, probes_library: bool) -> Option<&'static str> {
         .iter()
         .find(|(sign, names)| (probes_library || *sign != EXECUTES) && has(names))
         .map(|(sign, _)| *sign)
+        .or_else(|| code::may_switch_stacks(module).then_some(SIGNS[1].0))
+}
+
+/// Whether a tail call to an unknown place could reach code that looks at its return address.
+pub(super) fn has_return_address_reader(image: &Image) -> bool {
+    image
+        .modules
+        .iter()
+        .any(|module| !is_runtime_library(module) && code::has_return_address_reader(module))
 }

@@ -17,7 +17,7 @@ pub(super) struct Match {
     pub(super) address: Result<u64, Refusal>,
     /// Whether it was asked for by name, not by a glob.
     pub(super) is_named: bool,
-    pub(super) legacy_line: Option<usize>,
+    pub(super) legacy_name: String,
 }
 
 pub(super) struct Found {
@@ -128,7 +128,10 @@ fn matches_in(file: &Elf, wanted: &UserPattern, only_exports: bool) -> Vec<Match
         symbol: symbol.into(),
         address,
         is_named,
-        legacy_line: wanted.legacy_line,
+        legacy_name: match wanted.legacy_line {
+            Some(line) if is_named => format!("u{line}_{}", pattern.text()),
+            line => format!("u{}_{}", line.unwrap_or(0), names::base_symbol(symbol)),
+        },
     };
     if let Some(offset) =
         pattern.text().strip_prefix("0x").and_then(|hex| u64::from_str_radix(hex, 16).ok())

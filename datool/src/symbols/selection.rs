@@ -24,6 +24,8 @@ pub(super) struct Selection<'a> {
     returns: Returns,
     /// Why no function here may have a trampoline.
     hazard: Option<String>,
+    /// Whether some function of the process reads its return address.
+    has_curious_callee: bool,
     call_graph: CallGraph,
     /// Whether the function at each address that was tried has probes.
     is_probed: HashMap<u64, bool>,
@@ -38,10 +40,21 @@ impl<'a> Selection<'a> {
         file: &'a Elf,
         returns: Returns,
         hazard: Option<String>,
+        has_curious_callee: bool,
         catalog: &'a mut Catalog,
     ) -> Self {
         let (call_graph, is_probed, probes, tail_calls) = Default::default();
-        Self { file, catalog, returns, hazard, call_graph, is_probed, probes, tail_calls }
+        Self {
+            file,
+            catalog,
+            returns,
+            hazard,
+            has_curious_callee,
+            call_graph,
+            is_probed,
+            probes,
+            tail_calls,
+        }
     }
 
     /// One probe for each address, under the plainest of its names.
@@ -94,11 +107,13 @@ impl<'a> Selection<'a> {
         let method = if objection.is_some() { Method::Exits } else { Method::Trampoline };
         let mut site = Site::new(&found.name, &self.file.name, FunctionKind::User, method);
         site.role = if names::is_part(&found.symbol) { Role::Part } else { Role::Function };
-        site.legacy_name = Some(format!(
-            "u{}_{}",
-            found.legacy_line.unwrap_or(0),
-            names::base_symbol(&found.symbol)
-        ));
+        site.legacy_name = Some(found.legacy_name.clone());
+        if site.role == Role::Part && found.is_named {
+            self.catalog.warn(format!(
+                "the compiler split {} and may have inlined its start, so calls that return early can be missing",
+                found.name
+            ));
+        }
         if method == Method::Exits {
             self.add_with_exits(address, &body, entry, site)?;
         } else {
@@ -128,9 +143,9 @@ impl<'a> Selection<'a> {
             Returns::Auto if self.call_graph.is_recursive(self.file, address) => {
                 Some("it may be recursive".into())
             }
-            Returns::Auto => {
-                self.exposes_return_address(body, 0).then(|| "it reads its return address".into())
-            }
+            Returns::Auto => self
+                .exposes_return_address(body, 0)
+                .then(|| "its return address may be read".into()),
         }
     }
 
@@ -141,7 +156,8 @@ impl<'a> Selection<'a> {
                 && body.exits(self.file).into_iter().flatten().any(|exit| match exit.destination {
                     Destination::Function(callee) => Body::decode(self.file, callee)
                         .is_ok_and(|callee| self.exposes_return_address(&callee, depth + 1)),
-                    Destination::Caller | Destination::Unknown => false,
+                    Destination::Unknown => self.has_curious_callee,
+                    Destination::Caller => false,
                 }))
     }
 

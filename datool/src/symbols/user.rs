@@ -5,7 +5,7 @@ use std::{collections::HashSet, path::Path, rc::Rc};
 use anyhow::{Context as _, Result};
 
 use super::{
-    catalog::Catalog,
+    catalog::{Catalog, Unmatched},
     code,
     elf::{Elf, FileId},
     hazards,
@@ -27,6 +27,8 @@ pub(crate) struct UserResolver<'a> {
     outcomes: Vec<Result<(), Option<Miss>>>,
     /// Whether a process may yet load or run what the patterns name.
     may_load: bool,
+    /// The patterns, by index, whose module some process does not have yet.
+    absent: HashSet<(usize, Option<u32>)>,
 }
 
 struct Group {
@@ -40,7 +42,14 @@ struct Group {
 impl<'a> UserResolver<'a> {
     pub(crate) fn new(plan: &'a Plan) -> Self {
         let outcomes = plan.user.iter().map(|_| Err(None)).collect();
-        Self { plan, files: Files::default(), done: HashSet::new(), outcomes, may_load: false }
+        Self {
+            plan,
+            files: Files::default(),
+            done: HashSet::new(),
+            outcomes,
+            may_load: false,
+            absent: HashSet::new(),
+        }
     }
 
     pub(crate) fn process_image(&mut self, pid: u32) -> Result<Image> {
@@ -69,8 +78,15 @@ impl<'a> UserResolver<'a> {
         });
         let mut groups: Vec<Group> = Vec::new();
         let mut users = image.modules.clone();
-        for (wanted, outcome) in self.plan.user.iter().zip(&mut self.outcomes) {
-            match search(wanted, image, &mut self.files) {
+        for (index, (wanted, outcome)) in self.plan.user.iter().zip(&mut self.outcomes).enumerate()
+        {
+            let searched = search(wanted, image, &mut self.files);
+            if searched.as_ref().is_err_and(|miss| miss.lacks_module) {
+                self.absent.insert((index, pid));
+            } else {
+                self.absent.remove(&(index, pid));
+            }
+            match searched {
                 Ok(found) => {
                     *outcome = Ok(());
                     for Found { file, importer, mut matches } in found {
@@ -150,7 +166,9 @@ impl<'a> UserResolver<'a> {
         } else {
             hazards::of_process(image, &file)
         };
-        let mut selection = Selection::new(&file, self.plan.flags.returns, hazard, catalog);
+        let has_curious_callee = hazard.is_none() && hazards::has_return_address_reader(image);
+        let mut selection =
+            Selection::new(&file, self.plan.flags.returns, hazard, has_curious_callee, catalog);
         selection.add_functions(matches);
         selection.follow_tail_calls();
         for (address, switches_stacks) in markers {
@@ -172,12 +190,13 @@ impl<'a> UserResolver<'a> {
 
     /// Whether some pattern waits for code that is not loaded yet.
     pub(crate) fn is_waiting(&self) -> bool {
-        self.misses().any(|(wanted, miss)| self.may_come_later(wanted, miss))
+        (self.may_load && !self.absent.is_empty())
+            || self.misses().any(|(wanted, miss)| self.may_come_later(wanted, miss))
     }
 
     /// The cause and the remedy for each pattern without a match: those that may still get one,
     /// or the others.
-    pub(crate) fn unmatched(&self, waiting: bool) -> Vec<(String, String)> {
+    pub(crate) fn unmatched(&self, waiting: bool) -> Vec<Unmatched> {
         let misses =
             self.misses().filter(|(wanted, miss)| self.may_come_later(wanted, miss) == waiting);
         misses.map(|(_, miss)| (miss.cause.clone(), miss.remedy.clone())).collect()

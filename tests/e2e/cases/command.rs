@@ -15,7 +15,7 @@ cases! {
 /// The limits are too low for datool itself, which must raise its own alone.
 fn the_command_keeps_its_surroundings(machine: &Machine) {
     machine.stdout(
-        "ulimit -S -n 24; ulimit -S -l 64; trap '' USR1; export ODD='a b'
+        "ulimit -S -n 24; ulimit -S -l 64; trap '' USR1 PIPE; export ODD='a b'
         show='cat; env | sort; ulimit -a; umask; grep -E \"^Sig(Ign|Blk)\" /proc/self/status; ls /proc/self/fd'
         echo input | sh -c \"$show\" >plain
         echo input | datool trace -q --syscalls --rings 16 --buffer-size 1M -- sh -c \"$show\" >traced
@@ -44,8 +44,12 @@ fn the_command_runs_as_the_user_who_ran_sudo(machine: &Machine) {
 fn the_exit_status_is_the_commands(machine: &Machine) {
     assert_eq!(machine.run("datool trace -q -- sh -c 'exit 42'").status, 42);
     assert_eq!(machine.run("datool trace -q -- sh -c 'kill -SEGV $$'").status, 128 + 11);
-    let terminated = machine.run("datool trace -- endless & await test -e ready; kill -TERM $!; wait $!");
-    assert!(terminated.status == 128 + 15 && terminated.stdout.contains("Scheduling"), "{terminated:?}");
+    let terminated =
+        machine.run("datool trace -- endless & await test -e ready; kill -TERM $!; wait $!");
+    assert!(
+        terminated.status == 128 + 15 && terminated.stdout.contains("Scheduling"),
+        "{terminated:?}"
+    );
 }
 
 fn a_duration_detaches_and_waits(machine: &Machine) {

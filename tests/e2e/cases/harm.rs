@@ -9,6 +9,7 @@ cases! {
     goroutines_grow_and_move: EVERYWHERE,
     fibers_switch_stacks: EVERYWHERE,
     longjmp_skips_frames: EVERYWHERE,
+    hazards_without_a_telling_import_mean_exits: HOST,
     odd_machine_code_is_probed_with_care_or_skipped: X86,
     a_seccomp_filter_means_exits: X86,
     plain_c_gets_trampolines_even_with_jemalloc: HOST,
@@ -19,7 +20,8 @@ cases! {
 }
 
 fn exceptions_and_cancellation_unwind(machine: &Machine) {
-    let report = machine.trace("-u guard,relay,thrower,after_catch,wait_forever,libc:qsort_r", "throw");
+    let report =
+        machine.trace("-u guard,relay,thrower,after_catch,wait_forever,libc:qsort_r", "throw");
     report.assert_tree(&[
         ("guard", 30, 0),
         ("guard>after_catch", 10, 0),
@@ -53,7 +55,8 @@ fn goroutines_grow_and_move(machine: &Machine) {
         // The runtime's own system calls do not belong to the goroutine that it has parked.
         let report = machine.trace("-u main.rest --syscalls", "goroutines-pie");
         let paths = report.paths();
-        let under: Vec<_> = paths.iter().filter(|(path, _)| path.starts_with("main.rest")).collect();
+        let under: Vec<_> =
+            paths.iter().filter(|(path, _)| path.starts_with("main.rest")).collect();
         assert_eq!((paths["main.rest"].calls, paths["main.rest>getpgid"].calls), (40, 40));
         assert!(under.iter().all(|(_, path)| path.incomplete == 0), "{under:?}");
         assert_eq!(machine.trace("-u '*'", "goroutines").function("main.grow").calls, 1600);
@@ -81,8 +84,12 @@ fn longjmp_skips_frames(machine: &Machine) {
 
 fn odd_machine_code_is_probed_with_care_or_skipped(machine: &Machine) {
     for returns in ["auto", "sites"] {
-        let report = machine.trace(&format!("-u '*' -x main,complain,'*cpu*,*features' --returns {returns}"), "shapes");
-        let traced = ["vector_first", "data_inside", "marked", "loop_after_marker", "with_cold_exit"];
+        let report = machine.trace(
+            &format!("-u '*' -x main,complain,'*cpu*,*features' --returns {returns}"),
+            "shapes",
+        );
+        let traced =
+            ["vector_first", "data_inside", "marked", "loop_after_marker", "with_cold_exit"];
         report.assert_tree(&traced.map(|name| (name, 10, 0)));
         assert_eq!(report.function("with_cold_exit").failed.calls, 1);
         report.assert_warns("skipped overlapping: it jumps into the middle of an instruction");
@@ -102,8 +109,12 @@ fn a_seccomp_filter_means_exits(machine: &Machine) {
 }
 
 fn plain_c_gets_trampolines_even_with_jemalloc(machine: &Machine) {
-    let listing = machine.stdout("ldd $P/threads-jemalloc | grep -q libstdc++; datool list threads-jemalloc");
-    assert!(listing.contains("trampoline  nap\n") && listing.contains("exits  descend  (it may be recursive)"));
+    let listing =
+        machine.stdout("ldd $P/threads-jemalloc | grep -q libstdc++; datool list threads-jemalloc");
+    assert!(
+        listing.contains("trampoline  nap\n")
+            && listing.contains("exits  descend  (it may be recursive)")
+    );
     assert_threads_tree(&machine.trace(THREADS, "threads-jemalloc"));
 }
 
@@ -184,4 +195,13 @@ fn sigkill_leaves_nothing_behind(machine: &Machine) {
         kill -KILL $!; await is_as_before; touch stop; await test -s output"
     ));
     assert_eq!(output, "intact\n");
+}
+
+fn hazards_without_a_telling_import_mean_exits(machine: &Machine) {
+    let report = machine.trace("-u resume,yield", "coroutine");
+    assert_eq!(report.function("resume").calls + report.function("resume").incomplete, 3);
+    // Its library's name only starts like that of the C runtime's `librt`.
+    machine.trace("-u callback", "called_back").assert_tree(&[("callback", 0, 1)]);
+    let report = machine.trace("-u ask", "curious");
+    report.assert_warns("1 calls of ask end by jumping");
 }

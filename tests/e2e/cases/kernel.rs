@@ -14,15 +14,22 @@ cases! {
 
 const UDP: &str = "-u send_one,receive_one -k udp_sendmsg,udp_recvmsg,__skb_recv_udp,udp_rcv";
 
-const RECEIVING: [&str; 3] = ["receive_one", "receive_one>udp_recvmsg", "receive_one>udp_recvmsg>__skb_recv_udp"];
+const RECEIVING: [&str; 3] =
+    ["receive_one", "receive_one>udp_recvmsg", "receive_one>udp_recvmsg>__skb_recv_udp"];
 
 /// With kprobes, and with whatever this kernel does best.
 fn trace_udp(machine: &Machine, mode: &str, check: impl Fn(&Report, u64)) {
     for method in ["kprobe", "auto"] {
-        let output = machine.stdout(&format!("datool trace --format json {UDP} --kernel-probes {method} -- udp {mode}"));
+        let output = machine.stdout(&format!(
+            "datool trace --format json {UDP} --kernel-probes {method} -- udp {mode}"
+        ));
         let (failures, json) = output.split_once('\n').unwrap();
         let (report, failures) = (Report::parse(json), failures.parse::<u64>().unwrap());
-        let mut tree = vec![("send_one", 20, 0), ("send_one>udp_sendmsg", 20, 0), ("send_one>udp_sendmsg>softirq:udp_rcv", 20, 0)];
+        let mut tree = vec![
+            ("send_one", 20, 0),
+            ("send_one>udp_sendmsg", 20, 0),
+            ("send_one>udp_sendmsg>softirq:udp_rcv", 20, 0),
+        ];
         tree.extend(RECEIVING.map(|path| (path, 20 + failures, 0)));
         report.assert_tree(&tree);
         check(&report, failures);
@@ -34,16 +41,24 @@ fn a_blocking_receiver_waits_in_the_kernel(machine: &Machine) {
         let [outer, _, inner] = RECEIVING.map(|path| report.paths()[path]);
         assert_eq!(failures, 0);
         // The sender sleeps for 100 ms in all.
-        assert!(inner.own_off_cpu_ns > 50_000_000 && outer.off_cpu_ns >= inner.own_off_cpu_ns, "{inner:?}");
+        assert!(
+            inner.own_off_cpu_ns > 50_000_000 && outer.off_cpu_ns >= inner.own_off_cpu_ns,
+            "{inner:?}"
+        );
     });
 }
 
 fn a_polling_receiver_fails_in_the_kernel(machine: &Machine) {
     trace_udp(machine, "poll", |report, failures| {
         assert!(failures > 0);
-        for (name, rule) in [("receive_one", "assumed int"), ("udp_recvmsg", "int"), ("__skb_recv_udp", "pointer")] {
+        for (name, rule) in
+            [("receive_one", "assumed int"), ("udp_recvmsg", "int"), ("__skb_recv_udp", "pointer")]
+        {
             let function = report.function(name);
-            assert_eq!((function.ok.calls, function.failed.calls, &*function.return_rule), (20, failures, rule));
+            assert_eq!(
+                (function.ok.calls, function.failed.calls, &*function.return_rule),
+                (20, failures, rule)
+            );
         }
     });
 }
@@ -53,11 +68,17 @@ fn many_sleepers_are_counted_or_reported(machine: &Machine) {
     let function = report.function("pipe_read");
     assert_eq!(function.calls + function.incomplete, 200);
     assert!(function.incomplete > 100);
-    report.assert_incomplete("pipe_read", function.incomplete, "return missed");
-    report.assert_warns("returns of pipe_read were missed");
-    assert_eq!(report.events.missed.is_some_and(|missed| missed >= function.incomplete), machine.name == "6.12");
+    report.assert_warns(&format!("{} returns of pipe_read were missed", function.incomplete));
+    assert_eq!(
+        report.events.missed.is_some_and(|missed| missed >= function.incomplete),
+        machine.name == "6.12"
+    );
     if machine.name == "5.10" {
-        machine.refuses("datool trace -k pipe_read --kernel-probes fentry -- true", 1, "does not load fentry");
+        machine.refuses(
+            "datool trace -k pipe_read --kernel-probes fentry -- true",
+            1,
+            "does not load fentry",
+        );
     } else {
         machine.trace("-k pipe_read", "sleepers").assert_tree(&[("pipe_read", 200, 0)]);
     }
@@ -72,7 +93,12 @@ fn interrupts_are_labelled_and_idle_tasks_kept_apart(machine: &Machine) {
     let paths = report.paths();
     assert!(paths["hardirq:hrtimer_interrupt>hardirq:hrtimer_wakeup"].calls >= 10, "{paths:?}");
     assert!(paths.keys().all(|path| path.starts_with("hardirq:")), "{paths:?}");
-    let mut idle: Vec<&str> = report.threads.iter().filter(|thread| thread.tid == 0).map(|thread| &*thread.comm).collect();
+    let mut idle: Vec<&str> = report
+        .threads
+        .iter()
+        .filter(|thread| thread.tid == 0)
+        .map(|thread| &*thread.comm)
+        .collect();
     idle.sort_unstable();
     assert_eq!(idle, ["idle/0", "idle/1"]);
     assert!(!report.threads.iter().any(|thread| thread.comm == "datool"));
@@ -82,9 +108,14 @@ fn dangerous_patterns_are_held_back(machine: &Machine) {
     machine.refuses("datool trace -k '*' -- true", 1, "--max-kernel-probes");
     machine.refuses("datool trace -k '_raw_spin_lock*' -- true", 1, "lock primitive");
     machine.refuses("datool trace -k udp_sendmgs -- true", 1, "did you mean `udp_sendmsg`");
-    let report = machine.trace("-k '*udp_send*,rcu_note_context_switch,bpf_ringbuf_reserve,do_int3_missing'", "udp");
+    let report = machine.trace(
+        "-k '*udp_send*,rcu_note_context_switch,bpf_ringbuf_reserve,do_int3_missing'",
+        "udp",
+    );
     assert_eq!(report.function("udp_sendmsg").calls, 20);
-    ["part of RCU", "the tracer's own path", "no kernel function matches"].into_iter().for_each(|text| report.assert_warns(text));
+    ["part of RCU", "the tracer's own path", "no kernel function matches"]
+        .into_iter()
+        .for_each(|text| report.assert_warns(text));
 }
 
 fn module_functions_have_their_types(machine: &Machine) {
@@ -101,7 +132,8 @@ fn module_functions_have_their_types(machine: &Machine) {
 
 fn doctor_tells_each_kernel_apart(machine: &Machine) {
     let output = machine.stdout("datool doctor");
-    let missing: Vec<&str> = output.lines().filter_map(|line| line.strip_prefix("no   ")?.split(':').next()).collect();
+    let missing: Vec<&str> =
+        output.lines().filter_map(|line| line.strip_prefix("no   ")?.split(':').next()).collect();
     assert!(output.contains("yes  uprobes\n"), "{output}");
     assert_eq!(output.matches("help: ").count(), missing.len());
     let (multi, misses) = ("multi-uprobe links", "counts of missed probes");

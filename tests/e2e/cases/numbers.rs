@@ -11,6 +11,7 @@ cases! {
     probes_that_preempt_each_other_keep_their_order: X86,
     recursion_is_exact_at_any_depth: EVERYWHERE,
     tail_calls_count_once: EVERYWHERE,
+    split_functions_and_setcontext_keep_their_counts: HOST,
     results_are_classified_by_type: &["host", "arm64"],
     switches_agree_with_the_kernels_count: EVERYWHERE,
     system_calls_nest_under_functions: EVERYWHERE,
@@ -21,9 +22,15 @@ fn threads_and_recursion_are_counted_exactly(machine: &Machine) {
     for report in [machine.trace(THREADS, "threads"), machine.attach(THREADS, "threads")] {
         assert_threads_tree(&report);
         assert_eq!((report.events.lost, report.threads.len()), (0, 5));
-        assert_eq!(report.threads.iter().filter(|thread| thread.comm.starts_with("worker-")).count(), 4);
+        assert_eq!(
+            report.threads.iter().filter(|thread| thread.comm.starts_with("worker-")).count(),
+            4
+        );
         let check = report.function("check");
-        assert_eq!((check.ok.calls, check.failed.calls, &*check.return_rule), (28, 12, "assumed int"));
+        assert_eq!(
+            (check.ok.calls, check.failed.calls, &*check.return_rule),
+            (28, 12, "assumed int")
+        );
         // Each nap sleeps for 2 ms, of which a little passes before it leaves the CPU.
         let nap = report.paths()["round_trip>descend>descend>descend>nap"];
         assert!(nap.own_off_cpu_ns >= 40 * 1_000_000, "{nap:?}");
@@ -71,10 +78,16 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
     for name in ["outer", "inner"] {
         let function = report.function(name);
         assert!(function.calls > 0 && function.calls < 2 * 30 * 200);
-        assert!(function.incomplete_reasons.keys().all(|reason| reason == "events lost"), "{function:?}");
+        assert!(
+            function.incomplete_reasons.keys().all(|reason| reason == "events lost"),
+            "{function:?}"
+        );
     }
     let paths = report.paths();
-    assert!(paths.keys().all(|path| ["outer", "inner", "outer>inner"].contains(&&**path)), "{paths:?}");
+    assert!(
+        paths.keys().all(|path| ["outer", "inner", "outer>inner"].contains(&&**path)),
+        "{paths:?}"
+    );
     assert_eq!(paths.get("outer>inner").map(|path| path.calls >= paths["outer"].calls), Some(true));
     assert!(report.threads.iter().filter(|thread| thread.sched.unknown_ns > 0).count() >= 2);
 
@@ -85,7 +98,7 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
         balance <in >out & PID=$!
         exec 3>in 4<out
         switches() { awk '/ctxt_switches/ { sum += $2 } END { print sum }' /proc/$PID/status; }
-        is_asleep() { grep -q pipe /proc/$PID/wchan; }
+        is_asleep() { grep -qE '^(0|63) 0x0 ' /proc/$PID/syscall; }
         read -r line <&4; await is_asleep; before=$(switches)
         attach -p $PID -u step --buffer-size 4K --rings 1
         for stall in 1 2 3; do
@@ -106,16 +119,23 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
 
 fn probes_that_preempt_each_other_keep_their_order(machine: &Machine) {
     let calls = if machine.name == "host" { 20_000 } else { 300 };
-    let report = machine.trace("-u outer,inner --rings 64 --buffer-size 4M", &format!("flood 16 1 {calls}"));
+    let report =
+        machine.trace("-u outer,inner --rings 64 --buffer-size 4M", &format!("flood 16 1 {calls}"));
     assert_eq!(report.events.lost, 0);
     report.assert_tree(&[("outer", 16 * calls, 0), ("outer>inner", 16 * calls, 0)]);
-    assert!(!machine.sees_every_switch() || report.threads.iter().all(|thread| thread.sched.unknown_ns == 0));
+    assert!(
+        !machine.sees_every_switch()
+            || report.threads.iter().all(|thread| thread.sched.unknown_ns == 0)
+    );
 }
 
 fn recursion_is_exact_at_any_depth(machine: &Machine) {
     let report = machine.trace("-u all,direct,even,odd,hidden,caller_of", "deep");
     let counts = |name| (report.function(name).calls, report.function(name).incomplete);
-    assert_eq!(["all", "direct", "even", "odd"].map(counts), [(1, 0), (500, 0), (100, 0), (100, 0)]);
+    assert_eq!(
+        ["all", "direct", "even", "odd"].map(counts),
+        [(1, 0), (500, 0), (100, 0), (100, 0)]
+    );
     assert_eq!(report.paths()[&format!("all{}", ">direct".repeat(500))].calls, 1);
     // `all` holds one of the 64 trampolines that the kernel allows.
     assert_eq!(counts("hidden"), (63, 37));
@@ -124,7 +144,7 @@ fn recursion_is_exact_at_any_depth(machine: &Machine) {
 
 fn tail_calls_count_once(machine: &Machine) {
     let functions = "-u two_jumps,through_pointer,into_library,by_switch,count_down,if_odd";
-    let mut runs = vec![("auto", "tail"), ("sites", "tail")];
+    let mut runs = vec![("auto", "tail_calls"), ("sites", "tail_calls")];
     runs.extend((machine.name == "host").then_some(("sites", "tail-no-pie")));
     for (returns, program) in runs {
         let report = machine.trace(&format!("{functions} --returns {returns}"), program);
@@ -133,7 +153,10 @@ fn tail_calls_count_once(machine: &Machine) {
         // Both methods time a direct tail call to the end of the callee, and get its result.
         let two_jumps = report.function("two_jumps");
         assert!(two_jumps.latency_ns.unwrap().min >= 2_000_000 && two_jumps.failed.calls == 10);
-        assert_eq!((report.function("if_odd").failed.calls, report.function("if_odd").ok.calls), (5, 5));
+        assert_eq!(
+            (report.function("if_odd").failed.calls, report.function("if_odd").ok.calls),
+            (5, 5)
+        );
         assert_eq!(report.function("by_switch").ok.calls, 10);
         for name in ["through_pointer", "into_library"] {
             let function = report.function(name);
@@ -142,8 +165,13 @@ fn tail_calls_count_once(machine: &Machine) {
         }
     }
     for returns in ["auto", "sites"] {
-        let report = machine.trace(&format!("-u two_jumps,one_jump,sleeper --returns {returns}"), "tail");
-        let chain = [("two_jumps", 10, 0), ("two_jumps>one_jump", 10, 0), ("two_jumps>one_jump>sleeper", 10, 0)];
+        let report = machine
+            .trace(&format!("-u two_jumps,one_jump,sleeper --returns {returns}"), "tail_calls");
+        let chain = [
+            ("two_jumps", 10, 0),
+            ("two_jumps>one_jump", 10, 0),
+            ("two_jumps>one_jump>sleeper", 10, 0),
+        ];
         report.assert_tree(&[&chain[..], &[("sleeper", 15, 0)]].concat());
     }
 }
@@ -154,9 +182,17 @@ fn results_are_classified_by_type(machine: &Machine) {
             \"as_bool = 'bool'\" \"as_void = 'void'\" >types.toml
         datool trace -c types.toml -q -- results; datool report --format json",
     );
-    for (name, rule) in [("as_int", "assumed int"), ("as_long", "long"), ("as_pointer", "pointer"), ("as_bool", "bool")] {
+    for (name, rule) in [
+        ("as_int", "assumed int"),
+        ("as_long", "long"),
+        ("as_pointer", "pointer"),
+        ("as_bool", "bool"),
+    ] {
         let function = report.function(name);
-        assert_eq!((function.ok.calls, function.failed.calls, &*function.return_rule), (7, 3, rule));
+        assert_eq!(
+            (function.ok.calls, function.failed.calls, &*function.return_rule),
+            (7, 3, rule)
+        );
     }
     let void = report.function("as_void");
     assert_eq!((void.calls, void.ok.calls, void.failed.calls), (10, 0, 0));
@@ -182,7 +218,9 @@ fn system_calls_nest_under_functions(machine: &Machine) {
     let sleep = report.paths()["nap>clock_nanosleep"];
     assert!(sleep.calls == 40 && sleep.own_off_cpu_ns >= 40 * 1_000_000);
     assert_eq!(report.function("clock_nanosleep").kind, "syscall");
-    let is_unwanted = |name: &str| name.starts_with("rt_sig") || name.starts_with("syscall_") || name.contains("probe");
+    let is_unwanted = |name: &str| {
+        name.starts_with("rt_sig") || name.starts_with("syscall_") || name.contains("probe")
+    };
     assert!(!report.functions.iter().any(|function| is_unwanted(&function.name)));
     report.assert_incomplete("exit", 4, "thread exited");
 }
@@ -192,9 +230,30 @@ fn a_call_cut_by_the_trace_follows_the_rule(machine: &Machine) {
         "datool trace -q -t 0.3 -u main,beat -- endless >/dev/null & sleep 1.5; touch stop; wait $!
         datool report --format json; echo ---; datool report --format json --cut-calls drop",
     );
-    let (keep, drop) = output.split_once("---").map(|(keep, drop)| (Report::parse(keep), Report::parse(drop))).unwrap();
+    let (keep, drop) = output
+        .split_once("---")
+        .map(|(keep, drop)| (Report::parse(keep), Report::parse(drop)))
+        .unwrap();
     keep.assert_incomplete("main", 1, "still running");
     let beats = keep.paths()["main>beat"].calls;
     assert!(beats > 0 && keep.function("main").latency_ns.is_none());
-    assert_eq!((drop.function("beat").calls, drop.function("beat").incomplete_reasons["cut off"]), (0, beats));
+    assert_eq!(
+        (drop.function("beat").calls, drop.function("beat").incomplete_reasons["cut off"]),
+        (0, beats)
+    );
+}
+
+fn split_functions_and_setcontext_keep_their_counts(machine: &Machine) {
+    machine.stdout("nm $P/pieces | grep -q walk.part; nm $P/pieces | grep -q dispatch.cold");
+    for returns in ["auto", "sites"] {
+        let report =
+            machine.trace(&format!("-u walk,dispatch,outer,inner --returns {returns}"), "pieces");
+        // The calls for the 64 empty subtrees end in the start that was inlined.
+        assert_eq!(report.function("walk").calls, 63);
+        report.assert_warns("the compiler split walk");
+        let dispatch = report.function("dispatch");
+        assert!(dispatch.ok.calls == 3 && dispatch.latency_ns.unwrap().min >= 2_000_000);
+        assert_eq!((report.function("outer").calls, report.function("outer").incomplete), (1, 0));
+        report.assert_incomplete("inner", 1, "unwound");
+    }
 }

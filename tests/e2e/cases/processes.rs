@@ -36,7 +36,9 @@ fn children_are_followed_on_request(machine: &Machine) {
     assert_eq!(report.function("in_fork").calls, 1);
     report.assert_incomplete("in_fork", 1, "entry not seen");
     report.assert_incomplete("in_exit", 2, "thread exited");
-    assert_threads_tree(&machine.trace("-f -u threads:round_trip,descend,nap,check", "sh -c 'threads; true'"));
+    assert_threads_tree(
+        &machine.trace("-f -u threads:round_trip,descend,nap,check", "sh -c 'threads; true'"),
+    );
 }
 
 fn a_new_program_is_searched_late(machine: &Machine) {
@@ -62,9 +64,16 @@ fn the_main_thread_exits_first(machine: &Machine) {
     machine.attach("-u step", "leader early").assert_tree(&[("step", 20, 0)]);
     let is_classic = !["host", "6.12"].contains(&machine.name);
     let moved = if is_classic { "await grep -q 'attached again' log" } else { "sleep 0.3" };
-    let report = machine.report(&format!("start leader; attach -p $PID -u step; touch go; {moved}; touch resume; collect"));
+    let report = machine.report(&format!(
+        "start leader; attach -p $PID -u step; touch go; {moved}; touch resume; collect"
+    ));
     report.assert_tree(&[("step", 20, 0)]);
     assert_eq!(report.warnings.len(), usize::from(is_classic));
+    let report = machine.report(
+        "export LATE=$P/private/libanswer.so.1; start leader; attach -p $PID -u $LATE:original; touch go
+        await grep -q 'attached again' log; touch resume; collect",
+    );
+    report.assert_tree(&[("original", 1, 0)]);
 }
 
 /// A third process runs the same file, and must not be counted.
@@ -109,5 +118,9 @@ fn datool_in_a_pid_namespace(machine: &Machine) {
     ));
     assert_threads_tree(&report);
     // datool is process 1 there, and its child the next.
-    assert!(report.threads.iter().all(|thread| thread.pid == 2 && thread.sched.switches > 0), "{:?}", report.threads);
+    assert!(
+        report.threads.iter().all(|thread| thread.pid == 2 && thread.sched.switches > 0),
+        "{:?}",
+        report.threads
+    );
 }

@@ -45,7 +45,9 @@ fn a_full_disk_ends_the_trace_readably(machine: &Machine) {
 
 fn damaged_files_get_a_clear_error(machine: &Machine) {
     let overwrite = |offset| {
-        format!("datool trace -q -- true; printf '\\177\\177' | dd of=datool.data bs=1 seek={offset} conv=notrunc status=none; datool report")
+        format!(
+            "datool trace -q -- true; printf '\\177\\177' | dd of=datool.data bs=1 seek={offset} conv=notrunc status=none; datool report"
+        )
     };
     machine.refuses(&overwrite(8), 1, "it has format version 32639");
     machine.refuses(&overwrite(18), 1, "damaged at byte 12");
@@ -55,9 +57,18 @@ fn damaged_files_get_a_clear_error(machine: &Machine) {
 }
 
 fn no_link_is_followed(machine: &Machine) {
-    const CHECK: &str = "echo precious >victim; trap '[ $(cat victim) = precious ] || exit 77' EXIT";
-    machine.refuses(&format!("{CHECK}; ln -s victim datool.data; datool trace -q -- true"), 1, "symbolic link");
-    machine.refuses(&format!("{CHECK}; ln -s victim out; datool trace --report out -- true"), 1, "symbolic link");
+    const CHECK: &str =
+        "echo precious >victim; trap '[ $(cat victim) = precious ] || exit 77' EXIT";
+    machine.refuses(
+        &format!("{CHECK}; ln -s victim datool.data; datool trace -q -- true"),
+        1,
+        "symbolic link",
+    );
+    machine.refuses(
+        &format!("{CHECK}; ln -s victim out; datool trace --report out -- true"),
+        1,
+        "symbolic link",
+    );
     machine.stdout(&format!(
         "{CHECK}; ln victim datool.data; ln victim out; ln -s victim datool.data.old
         datool trace --report out -- true; cp datool.data first

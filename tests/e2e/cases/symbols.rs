@@ -24,12 +24,17 @@ fn every_layout_gives_the_same_counts(machine: &Machine) {
 }
 
 fn versions_aliases_clones_and_indirect_functions(machine: &Machine) {
-    let flags = "-u answer,chosen,helper,cloned,measure,strlen,libanswer:answer@V1,original,nickname";
+    let flags =
+        "-u answer,chosen,helper,cloned,measure,strlen,libanswer:answer@V1,original,nickname";
     for report in [machine.trace(flags, "client"), machine.attach(flags, "client")] {
         let calls = |path: &str| report.paths().get(path).map(|path| path.calls);
-        let paths = ["answer", "answer@V1", "chosen", "helper", "cloned", "measure>strlen", "nickname"];
+        let paths =
+            ["answer", "answer@V1", "chosen", "helper", "cloned", "measure>strlen", "nickname"];
         assert_eq!(paths.map(calls), [12, 5, 12, 17, 12, 12, 7].map(Some));
-        assert_eq!((&*report.function("answer").module, report.function("chosen").ok.calls), ("libanswer.so.1", 12));
+        assert_eq!(
+            (&*report.function("answer").module, report.function("chosen").ok.calls),
+            ("libanswer.so.1", 12)
+        );
         report.assert_warns("nickname shares its code with original");
     }
     if machine.name == "host" {
@@ -39,7 +44,8 @@ fn versions_aliases_clones_and_indirect_functions(machine: &Machine) {
 }
 
 fn cpp_names_match_mangled_or_not(machine: &Machine) {
-    let overloads = [("shop::Cart::add", 2, 0), ("shop::twice<int>", 1, 0), ("shop::twice<long>", 1, 0)];
+    let overloads =
+        [("shop::Cart::add", 2, 0), ("shop::twice<int>", 1, 0), ("shop::twice<long>", 1, 0)];
     machine.trace("-u 'shop::*'", "throw").assert_tree(&overloads);
     machine.trace("-u shop::Cart::add,shop::twice", "throw").assert_tree(&overloads);
     for one in ["_ZN4shop4Cart3addEi", "'shop::Cart::add(char const*)'"] {
@@ -56,11 +62,15 @@ fn stripped_files_use_verified_debug_files(machine: &Machine) {
         "objcopy -R .note.gnu.build-id --add-gnu-debuglink=app.debug app; mkdir .debug; mv app.debug .debug",
         "xz app.debug; objcopy --add-section .gnu_debugdata=app.debug.xz app",
     ] {
-        assert_threads_tree(&machine.report(&format!("{STRIP}; {names}; {trace} || [ $? = 7 ]; cat report")));
+        assert_threads_tree(
+            &machine.report(&format!("{STRIP}; {names}; {trace} || [ $? = 7 ]; cat report")),
+        );
     }
     machine.refuses(&format!("{STRIP}; {trace}"), 1, "the file is stripped");
     for remove_id in ["", "-R .note.gnu.build-id"] {
-        let stale = format!("objcopy {remove_id} --add-gnu-debuglink=app.debug app; cp $P/threads-unoptimised app.debug");
+        let stale = format!(
+            "objcopy {remove_id} --add-gnu-debuglink=app.debug app; cp $P/threads-unoptimised app.debug"
+        );
         machine.refuses(&format!("{STRIP}; {stale}; {trace}"), 1, "belongs to another build");
     }
 }
@@ -80,7 +90,11 @@ fn an_offset_must_be_a_functions_start(machine: &Machine) {
         "{FIND}; datool trace -u ./app:$offset --format json --report report -- ./app >/dev/null || [ $? = 7 ]; cat report"
     ));
     assert_eq!(report.functions[0].calls, 40);
-    machine.refuses(&format!("{FIND}; datool trace -u ./app:$(printf %#x $((offset + 1))) -- ./app"), 1, "no function starts");
+    machine.refuses(
+        &format!("{FIND}; datool trace -u ./app:$(printf %#x $((offset + 1))) -- ./app"),
+        1,
+        "no function starts",
+    );
 }
 
 fn a_library_that_is_loaded_late(machine: &Machine) {
@@ -93,16 +107,31 @@ fn a_library_that_is_loaded_late(machine: &Machine) {
     report.assert_warns("libanswer.so.1 was probed only after");
     // Named by its path, it is probed from the moment that it is mapped.
     let by_path = "-u $P/private/libanswer.so.1:original";
-    machine.report(&format!("{START}; attach -p $PID {by_path}; touch resume go; collect")).assert_tree(&[("original", 10, 0)]);
-    let report = machine.report(&format!("{START}; attach -p $PID -u libother:original; touch resume go; collect"));
+    machine
+        .report(&format!("{START}; attach -p $PID {by_path}; touch resume go; collect"))
+        .assert_tree(&[("original", 10, 0)]);
+    let report = machine
+        .report(&format!("{START}; attach -p $PID -u libother:original; touch resume go; collect"));
     report.assert_warns("none was loaded during the trace");
+    // One target has the library from the start, and the other only later.
+    let report = machine.report(&format!(
+        "export LD_PRELOAD=$P/private/libanswer.so.1; {START}; early=$PID; unset LD_PRELOAD; {START}
+        attach -p $early,$PID -u libanswer:original; touch go
+        await grep -q 'probed only after' log; touch resume; collect"
+    ));
+    report.assert_tree(&[("original", 20, 0)]);
 }
 
 fn a_function_that_is_not_there_is_named(machine: &Machine) {
     let report = machine.trace("-u measure,inlined_away,maesure,libnothing:f", "client");
     report.assert_tree(&[("measure", 12, 0)]);
     assert_eq!(report.functions.len(), 1);
-    for text in ["`inlined_away`", "inlined into all its callers", "did you mean `measure`", "no module `libnothing`"] {
+    for text in [
+        "`inlined_away`",
+        "inlined into all its callers",
+        "did you mean `measure`",
+        "no module `libnothing`",
+    ] {
         report.assert_warns(text);
     }
 }
@@ -114,7 +143,12 @@ fn listing_needs_no_root(machine: &Machine) {
         start as_user client; as_user datool list -p $PID answer; touch go
         as_user datool list --kernel vfs_read",
     );
-    for line in ["exits  relay  (throw may unwind its stack)", "trampoline  nap", "libanswer.so.1", "vfs_read  (returns long)"] {
+    for line in [
+        "exits  relay  (throw may unwind its stack)",
+        "trampoline  nap",
+        "libanswer.so.1",
+        "vfs_read  (returns long)",
+    ] {
         assert!(listing.contains(line), "{line}: {listing}");
     }
 }

@@ -35,7 +35,10 @@ impl Guest {
             // patched, and the guest dies of a breakpoint that is no longer there.
             .args("-accel tcg,thread=single -smp 2 -m 1024 -nic none -no-reboot".split(' '))
             .args("-display none -monitor none -serial stdio".split(' '))
-            .args(["-append", &format!("console={console} loglevel=1 panic=-1 mitigations=off no_timer_check")])
+            .args([
+                "-append",
+                &format!("console={console} loglevel=1 panic=-1 mitigations=off no_timer_check"),
+            ])
             .args(["-kernel".as_ref(), files.join("vmlinuz").as_os_str()])
             .args(["-initrd".as_ref(), initramfs(name, arch, &files).as_os_str()])
             .stdin(Stdio::piped())
@@ -57,7 +60,8 @@ impl Guest {
         let mut console = String::new();
         loop {
             let line = self.lines.recv_timeout(TIMEOUT);
-            let line = line.unwrap_or_else(|error| panic!("the guest does not answer ({error}):\n{console}"));
+            let line = line
+                .unwrap_or_else(|error| panic!("the guest does not answer ({error}):\n{console}"));
             match line.split_once("@@ ") {
                 Some((_, answer)) => return answer.trim().into(),
                 None => console.extend([&line, "\n"]),
@@ -73,7 +77,9 @@ impl Guest {
         };
         let unpack = |packed: &str| {
             let mut bytes = Vec::new();
-            flate2::read::GzDecoder::new(&BASE64_STANDARD.decode(packed).unwrap()[..]).read_to_end(&mut bytes).unwrap();
+            flate2::read::GzDecoder::new(&BASE64_STANDARD.decode(packed).unwrap()[..])
+                .read_to_end(&mut bytes)
+                .unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         };
         Output { status: status.parse().unwrap(), stdout: unpack(stdout), stderr: unpack(stderr) }
@@ -99,7 +105,8 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
         cp "$LIBRARIES"/ld-linux-* lib; cp lib/ld-linux-* lib64
         find . | cpio --quiet -o -H newc >"$ROOT.cpio""#;
     let root = scratch().join(format!("guest-{name}"));
-    let libraries = if arch == "x86_64" { "/lib/x86_64-linux-gnu" } else { "/usr/aarch64-linux-gnu/lib" };
+    let libraries =
+        if arch == "x86_64" { "/lib/x86_64-linux-gnu" } else { "/usr/aarch64-linux-gnu/lib" };
     let init = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/harness/init.sh");
     run(Command::new("sh")
         .args(["-c", PACK])

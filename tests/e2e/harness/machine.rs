@@ -88,7 +88,10 @@ impl Machine {
         let output = self.run(script);
         let lines: Vec<&str> = output.stderr.lines().collect();
         let has_form = matches!(lines[..], [error, help] if error.starts_with("error: ") && help.starts_with("help: "));
-        assert!(output.status == status && has_form && output.stderr.contains(cause), "{script}\n{output:#?}");
+        assert!(
+            output.status == status && has_form && output.stderr.contains(cause),
+            "{script}\n{output:#?}"
+        );
         assert_eq!(output.stdout, "");
     }
 }
@@ -109,6 +112,7 @@ fn run_here(script: &str) -> Output {
         .stderr(File::create(&stderr).unwrap())
         .status()
         .unwrap();
-    let [stdout, stderr] = [stdout, stderr].map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
+    let [stdout, stderr] = [stdout, stderr]
+        .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned());
     Output { status: status.code().unwrap_or(-1), stdout, stderr }
 }

@@ -9,7 +9,9 @@ use std::{
 };
 
 pub(super) fn setting(name: &str) -> PathBuf {
-    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set: run `cargo xtask vm`")).into()
+    std::env::var_os(name)
+        .unwrap_or_else(|| panic!("{name} is not set: run `cargo xtask vm`"))
+        .into()
 }
 
 pub(super) fn run(command: &mut Command) {
@@ -40,7 +42,8 @@ pub(super) fn built_for(arch: &str) -> &'static Path {
         fs::create_dir(&directory).unwrap();
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/build.sh");
         run(Command::new("sh").args([script, arch]).arg(&directory));
-        fs::copy(setting(&format!("DATOOL_{}", arch.to_uppercase())), directory.join("datool")).unwrap();
+        fs::copy(setting(&format!("DATOOL_{}", arch.to_uppercase())), directory.join("datool"))
+            .unwrap();
         directory
     })
 }

@@ -95,7 +95,8 @@ impl Report {
     pub(crate) fn parse(json: &str) -> Self {
         let mut parser = serde_json::Deserializer::from_str(json);
         parser.disable_recursion_limit();
-        let report = Self::deserialize(&mut parser).unwrap_or_else(|error| panic!("{error}: {json:.2000}"));
+        let report =
+            Self::deserialize(&mut parser).unwrap_or_else(|error| panic!("{error}: {json:.2000}"));
         assert_eq!(report.schema, 1);
         for Thread { span_ns, sched, .. } in &report.threads {
             assert_eq!(*span_ns, sched.on_cpu_ns + sched.off_cpu_ns + sched.unknown_ns);
@@ -108,7 +109,9 @@ impl Report {
     #[track_caller]
     pub(crate) fn function(&self, name: &str) -> &Function {
         let found = self.functions.iter().find(|function| function.name == name);
-        found.unwrap_or_else(|| panic!("no {name} among {:#?}\n{:#?}", self.functions, self.warnings))
+        found.unwrap_or_else(|| {
+            panic!("no {name} among {:#?}\n{:#?}", self.functions, self.warnings)
+        })
     }
 
     /// By path, such as `main>read`; a call in an interrupt reads `softirq:udp_rcv`.
@@ -122,7 +125,8 @@ impl Report {
     #[track_caller]
     pub(crate) fn assert_tree(&self, expected: &[(&str, u64, u64)]) {
         let paths = self.paths();
-        let found: Vec<_> = paths.iter().map(|(name, path)| (name.as_str(), path.calls, path.incomplete)).collect();
+        let found: Vec<_> =
+            paths.iter().map(|(name, path)| (name.as_str(), path.calls, path.incomplete)).collect();
         let mut expected = expected.to_vec();
         expected.sort_unstable();
         assert_eq!(found, expected, "{:#?}", self.warnings);
@@ -131,12 +135,20 @@ impl Report {
     /// Checks that all of a function's incomplete calls have this reason.
     #[track_caller]
     pub(crate) fn assert_incomplete(&self, name: &str, count: u64, reason: &str) {
-        assert_eq!(self.function(name).incomplete_reasons, [(reason.into(), count)].into(), "{name}");
+        assert_eq!(
+            self.function(name).incomplete_reasons,
+            [(reason.into(), count)].into(),
+            "{name}"
+        );
     }
 
     #[track_caller]
     pub(crate) fn assert_warns(&self, text: &str) {
-        assert!(self.warnings.iter().any(|warning| warning.contains(text)), "{text}: {:#?}", self.warnings);
+        assert!(
+            self.warnings.iter().any(|warning| warning.contains(text)),
+            "{text}: {:#?}",
+            self.warnings
+        );
     }
 }
 
@@ -144,8 +156,14 @@ fn add_paths(nodes: &[Node], parent: &str, paths: &mut BTreeMap<String, Path>) {
     for node in nodes {
         let sum = |figure: fn(&Node) -> u64| node.children.iter().map(figure).sum::<u64>();
         let own_off_cpu_ns = node.off_cpu_ns - sum(|child| child.off_cpu_ns);
-        assert_eq!(node.total_ns, node.self_ns + own_off_cpu_ns + sum(|child| child.total_ns), "{}", node.name);
-        let context = if node.context == "task" { String::new() } else { format!("{}:", node.context) };
+        assert_eq!(
+            node.total_ns,
+            node.self_ns + own_off_cpu_ns + sum(|child| child.total_ns),
+            "{}",
+            node.name
+        );
+        let context =
+            if node.context == "task" { String::new() } else { format!("{}:", node.context) };
         let name = format!("{parent}{context}{}", node.name);
         add_paths(&node.children, &format!("{name}>"), paths);
         let path = paths.entry(name).or_default();

@@ -85,6 +85,11 @@ impl Stack {
         self.frames.iter().take(MAX_TREE_DEPTH).map(|frame| frame.function)
     }
 
+    /// Whether its outermost call lies above this position.
+    pub(super) fn reaches_above(&self, position: u64) -> bool {
+        self.frames.first().is_some_and(|outermost| outermost.position > position)
+    }
+
     pub(super) fn seen_ns(&self) -> u64 {
         self.seen.time_ns
     }
@@ -133,6 +138,7 @@ impl Stack {
         if let Some(top) = self.frames.last_mut() {
             let is_inner_half =
                 site.role == Role::Part && top.function == site.function && !top.is_part;
+            top.is_part |= is_inner_half;
             if top.continuing && top.is_at(level, call.position) {
                 top.continuing = false;
                 let is_loop = top.site == call.site;
@@ -231,6 +237,13 @@ impl Stack {
                 };
                 for _ in 0..=self.frames[own].chained {
                     self.pop(outcome, ledger);
+                }
+            }
+            None if site.role == Role::Part && call.step != Step::Continue => {
+                if let Some(whole) =
+                    self.frames.last_mut().filter(|top| top.function == site.function)
+                {
+                    whole.is_part = false;
                 }
             }
             // Helpers, parts and shared code also run for callers that have no frame here, and a

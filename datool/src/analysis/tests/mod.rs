@@ -13,7 +13,12 @@ use crate::event::*;
 
 /// The same cases on every run.
 pub(crate) fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(0xda7001), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0xda7001),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// Sites 0 to 3 are user functions `a` to `d`; 4 is a system call; 5 and 6 are in the kernel; 7
@@ -23,7 +28,9 @@ pub(crate) fn sites() -> Vec<Note> {
     let kernel = |name| Site::new(name, "kernel", FunctionKind::Kernel, Method::Kprobe);
     let syscall = Site::new("read", "kernel", FunctionKind::Syscall, Method::Tracepoint);
     let helper = Site { role: Role::Helper, ..user("helper") };
-    [user("a"), user("b"), user("c"), user("d"), syscall, kernel("k"), kernel("l"), helper].map(Note::Site).into()
+    [user("a"), user("b"), user("c"), user("d"), syscall, kernel("k"), kernel("l"), helper]
+        .map(Note::Site)
+        .into()
 }
 
 fn event(time_ns: u64, kind: EventKind) -> Event {
@@ -55,7 +62,8 @@ fn profile_of(events: &[Event], options: &Options) -> Profile {
 /// Returns the number of complete calls.
 fn check_nodes(nodes: &[Node]) -> u64 {
     let check = |Node { totals, children, .. }: &Node| {
-        let own_off_cpu_ns = totals.off_cpu_ns - children.iter().map(|child| child.totals.off_cpu_ns).sum::<u64>();
+        let own_off_cpu_ns =
+            totals.off_cpu_ns - children.iter().map(|child| child.totals.off_cpu_ns).sum::<u64>();
         assert_eq!(totals.total_ns, totals.self_ns + own_off_cpu_ns + total_ns(children));
         totals.calls + check_nodes(children)
     };
@@ -71,7 +79,8 @@ impl Profile {
     fn at(&self, path: &str) -> Totals {
         let (mut nodes, mut totals) = (&self.threads[0].tree, Totals::default());
         for name in path.split('>') {
-            let node = nodes.iter().find(|node| self.functions[node.function].name == name).expect(path);
+            let node =
+                nodes.iter().find(|node| self.functions[node.function].name == name).expect(path);
             (nodes, totals) = (&node.children, node.totals);
         }
         totals
@@ -79,17 +88,48 @@ impl Profile {
 }
 
 /// Events that follow no rules, with the numbers that `numbers` gives.
-pub(crate) fn any_events(numbers: impl Strategy<Value = u64> + Clone) -> impl Strategy<Value = Vec<Event>> {
+pub(crate) fn any_events(
+    numbers: impl Strategy<Value = u64> + Clone,
+) -> impl Strategy<Value = Vec<Event>> {
     use Step::*;
-    let steps = prop::sample::select(vec![Enter, Enter, Enter, Return, Return, Jump, Continue, LeaveStack, ResumeStack]);
-    let contexts = prop::sample::select(vec![Context::Task, Context::Task, Context::SoftIrq, Context::HardIrq]);
-    let call = (0..8_u32, steps, contexts, any::<[bool; 2]>(), numbers.clone(), numbers.clone(), 0..4_u64).prop_map(
-        |(site, step, context, [shared, same_hit], position, value, goroutine)| {
-            let value = if step == Return { value } else { 0 };
-            EventKind::Call(Call { site, step, context, shared, same_hit, position, value, goroutine: goroutine.saturating_sub(1) })
-        },
-    );
-    let states = prop::sample::select(vec![TaskState::Runnable, TaskState::Blocked, TaskState::Stopped, TaskState::Dead]);
+    let steps = prop::sample::select(vec![
+        Enter,
+        Enter,
+        Enter,
+        Return,
+        Return,
+        Jump,
+        Continue,
+        LeaveStack,
+        ResumeStack,
+    ]);
+    let contexts = prop::sample::select(vec![
+        Context::Task,
+        Context::Task,
+        Context::SoftIrq,
+        Context::HardIrq,
+    ]);
+    let call =
+        (0..8_u32, steps, contexts, any::<[bool; 2]>(), numbers.clone(), numbers.clone(), 0..4_u64)
+            .prop_map(|(site, step, context, [shared, same_hit], position, value, goroutine)| {
+                let value = if step == Return { value } else { 0 };
+                EventKind::Call(Call {
+                    site,
+                    step,
+                    context,
+                    shared,
+                    same_hit,
+                    position,
+                    value,
+                    goroutine: goroutine.saturating_sub(1),
+                })
+            });
+    let states = prop::sample::select(vec![
+        TaskState::Runnable,
+        TaskState::Blocked,
+        TaskState::Stopped,
+        TaskState::Dead,
+    ]);
     let comm = Comm::new(b"a\xff name");
     let kind = prop_oneof![
         20 => call,
@@ -102,6 +142,12 @@ pub(crate) fn any_events(numbers: impl Strategy<Value = u64> + Clone) -> impl St
         ]),
     ];
     let tids = prop::sample::select(vec![1, 1, 1, 2, 2, 3, IDLE_TID, ANY_THREAD]);
-    let event = (numbers, tids, 0..300_u32, kind).prop_map(|(time_ns, tid, cpu, kind)| Event { time_ns, pid: 1 + tid / 3, tid, cpu: cpu / 290 * cpu, kind });
+    let event = (numbers, tids, 0..300_u32, kind).prop_map(|(time_ns, tid, cpu, kind)| Event {
+        time_ns,
+        pid: 1 + tid / 3,
+        tid,
+        cpu: cpu / 290 * cpu,
+        kind,
+    });
     prop::collection::vec(event, 0..150)
 }

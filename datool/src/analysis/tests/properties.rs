@@ -9,7 +9,11 @@ use crate::analysis::CutCalls;
 enum Work {
     Sleep,
     /// An unwound call has no return, and neither has any call that it is still in.
-    Call { site: SiteId, is_unwound: bool, inside: Vec<Work> },
+    Call {
+        site: SiteId,
+        is_unwound: bool,
+        inside: Vec<Work>,
+    },
 }
 
 fn any_work() -> impl Strategy<Value = Vec<Work>> {

@@ -42,11 +42,17 @@ fn recursion_counts_its_time_once_and_its_calls_at_every_depth() {
 
 #[test]
 fn a_return_without_an_entry_adopts_the_calls_before_it() {
-    let parts: [&[Event]; 4] = [&call(C, 2, 0, 10), &[step(20, Return, B, 1), step(50, Return, A, 0)], &call(C, 1, 30, 40), &call(C, 0, 60, 70)];
+    let parts: [&[Event]; 4] = [
+        &call(C, 2, 0, 10),
+        &[step(20, Return, B, 1), step(50, Return, A, 0)],
+        &call(C, 1, 30, 40),
+        &call(C, 0, 60, 70),
+    ];
     let profile = kept(&parts);
     assert_eq!(["a>b>c", "a>c", "c"].map(|path| profile.at(path).calls), [1, 1, 1]);
     assert_eq!((profile.at("a").incomplete_ns, profile.function("a").all), (50, None));
-    let dropped = profile_of(&sorted(&parts), &Options { cut_calls: CutCalls::Drop, ..Options::default() });
+    let dropped =
+        profile_of(&sorted(&parts), &Options { cut_calls: CutCalls::Drop, ..Options::default() });
     assert_eq!((dropped.function("c").calls(), dropped.function("c").total_ns), (1, 10));
     assert_eq!(dropped.function("c").incomplete[&Reason::CutOff], 2);
 }
@@ -54,16 +60,22 @@ fn a_return_without_an_entry_adopts_the_calls_before_it() {
 #[test]
 fn a_return_adopts_nothing_that_ran_above_it() {
     let profile = kept(&[&call(A, 0, 0, 10), &[step(20, Return, B, 1), step(30, Return, READ, 0)]]);
-    assert_eq!((profile.at("a").calls, profile.at("b").total_ns, profile.at("read").total_ns), (1, 0, 0));
+    assert_eq!(
+        (profile.at("a").calls, profile.at("b").total_ns, profile.at("read").total_ns),
+        (1, 0, 0)
+    );
 }
 
 #[test]
 fn nothing_pairs_across_a_loss() {
     let loss = [event(900, EventKind::Loss { count: 2 })];
     let profile = kept(&[&call(A, 0, 0, 1000), &call(B, 1, 5, 10), &loss]);
-    assert_eq!((profile.function("a").calls(), profile.function("a").incomplete[&Reason::EventsLost]), (0, 2));
+    assert_eq!(
+        (profile.function("a").calls(), profile.function("a").incomplete[&Reason::EventsLost]),
+        (0, 2)
+    );
     assert_eq!((profile.at("a").total_ns, profile.at("a>b").calls), (110, 1));
-    assert_eq!((profile.lost, profile.threads[0].sched.unknown_ns), (2, 890));
+    assert_eq!((profile.lost, profile.threads[0].sched.unknown_ns), (2, 990));
 }
 
 #[test]
@@ -77,7 +89,10 @@ fn an_unwound_call_is_not_charged_with_its_callers_sleep() {
 fn a_missing_switch_makes_self_time_uncertain() {
     let profile = kept(&[&call(A, 0, 0, 100), &call(B, 1, 20, 80), &sleep(40, 60)[..1]]);
     assert_eq!((profile.at("a").uncertain, profile.at("a>b").uncertain), (false, true));
-    assert_eq!((profile.function("b").all.unwrap().max_ns, profile.threads[0].sched.unknown_ns), (60, 40));
+    assert_eq!(
+        (profile.function("b").all.unwrap().max_ns, profile.threads[0].sched.unknown_ns),
+        (60, 40)
+    );
 }
 
 #[test]
@@ -102,7 +117,8 @@ fn a_migration_splits_the_time_by_cpu() {
 
 #[test]
 fn endless_recursion_has_a_bounded_tree() {
-    let calls: Vec<[Event; 2]> = (0..5000).map(|depth| call(A, depth, depth, 20_000 - depth)).collect();
+    let calls: Vec<[Event; 2]> =
+        (0..5000).map(|depth| call(A, depth, depth, 20_000 - depth)).collect();
     let profile = kept(&[calls.as_flattened()]);
     assert_eq!((profile.function("a").calls(), profile.function("a").self_ns), (5000, 20_000));
     assert!(profile.warnings[0].starts_with("4000 calls were nested more than 1000 deep"));

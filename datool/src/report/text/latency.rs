@@ -43,25 +43,13 @@ pub(super) fn write(
         }
     }
     table.write("Latency", out)?;
-    let jumped = functions.iter().zip(names).filter(|(function, _)| function.tail_jumps > 0);
-    let jumped: Vec<String> =
-        jumped.map(|(function, name)| format!("{name} ({})", count(function.tail_jumps))).collect();
-    some_of("Calls timed only up to a tail jump", &jumped, out)?;
-    some_of("No calls", &uncalled, out)?;
-    partial.write("Incomplete calls, which are in no percentile", out)
-}
-
-fn some_of(
-    title: &str,
-    names: &[impl std::borrow::Borrow<str>],
-    out: &mut dyn Write,
-) -> io::Result<()> {
     const NAMED: usize = 10;
-    match names.split_at_checked(NAMED) {
-        _ if names.is_empty() => Ok(()),
+    match uncalled.split_at_checked(NAMED) {
+        _ if uncalled.is_empty() => {}
         Some((first, rest @ [_, ..])) => {
-            writeln!(out, "\n{title}: {} and {} more", first.join(", "), rest.len())
+            writeln!(out, "\nNo calls: {} and {} more", first.join(", "), rest.len())?
         }
-        _ => writeln!(out, "\n{title}: {}", names.join(", ")),
+        _ => writeln!(out, "\nNo calls: {}", uncalled.join(", "))?,
     }
+    partial.write("Incomplete calls, which are in no percentile", out)
 }

@@ -97,6 +97,13 @@ fn reference(word: u32, address: u64, pages: &mut [Option<u64>; 32]) -> Option<u
     }
 }
 
+/// Whether any instruction adds to, or subtracts from, a register other than `sp` or the frame
+/// pointer to give `sp`. `mov sp, x1` is such an addition.
+pub(super) fn loads_stack_pointer(bytes: &[u8]) -> bool {
+    let mut words = bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+    words.any(|word| word & 0xbf80_001f == 0x9100_001f && ![29, 31].contains(&(word >> 5 & 31)))
+}
+
 pub(super) fn condition_holds(code: u8, flags: u64) -> bool {
     let [negative, zero, carry, overflow] = [31, 30, 29, 28].map(|bit| flags >> bit & 1 != 0);
     let is_at_least = negative == overflow;

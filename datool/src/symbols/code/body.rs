@@ -40,6 +40,17 @@ impl Body {
             return Err("it is not entered by a call");
         }
         body.follow(elf, entry)?;
+        // A jump table can be the only way into a cold piece.
+        if body.has_indirect_jumps() {
+            let owned = elf
+                .table()
+                .at(entry)
+                .iter()
+                .filter_map(|symbol| elf.table().cold_pieces.get(&symbol.symbol));
+            for piece in owned.flatten() {
+                body.locate_or_add(elf, *piece)?;
+            }
+        }
         // Cases of a `switch` and handlers of exceptions can lead into more pieces.
         let mut next = 0;
         while next < body.pieces.len() && body.has_hidden_entries() && !body.is_go {

@@ -151,3 +151,17 @@ pub(super) fn hand_overs(elf: &Elf, address: u64) -> Vec<u64> {
         .map(|instruction| instruction.address)
         .collect()
 }
+
+/// Whether the file may switch stacks in code of its own, as coroutine libraries do. Such assembly
+/// often has neither symbols nor unwind tables, so all of the code is swept.
+pub(super) fn may_switch_stacks(elf: &Elf) -> bool {
+    elf.read(elf.text.clone()).is_none_or(|bytes| match elf.arch {
+        Arch::X86_64 => x86::loads_stack_pointer(&bytes),
+        Arch::Aarch64 => aarch64::loads_stack_pointer(&bytes),
+    })
+}
+
+pub(super) fn has_return_address_reader(elf: &Elf) -> bool {
+    let starts = elf.frames().starts();
+    starts.filter_map(|start| Body::decode(elf, start).ok()).any(|body| body.reads_return_address())
+}

@@ -160,6 +160,20 @@ fn reference(raw: &iced_x86::Instruction) -> Option<u64> {
     loads_constant.then(|| raw.immediate(1)).filter(|constant| *constant >= 0x40_0000)
 }
 
+/// Whether any instruction sets the stack pointer to something other than a frame's own address.
+pub(super) fn loads_stack_pointer(bytes: &[u8]) -> bool {
+    Decoder::new(64, bytes, DecoderOptions::NONE).into_iter().any(|raw| {
+        let is_own = |register| matches!(register, Register::RSP | Register::RBP);
+        let (to, from) = (raw.op0_register(), raw.op1_register());
+        match raw.mnemonic() {
+            Mnemonic::Mov | Mnemonic::Pop => to == Register::RSP && !is_own(from),
+            Mnemonic::Lea => to == Register::RSP && !is_own(raw.memory_base()),
+            Mnemonic::Xchg => to == Register::RSP || from == Register::RSP,
+            _ => false,
+        }
+    })
+}
+
 pub(super) fn condition_holds(code: u8, flags: u64) -> bool {
     let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 != 0);
     let tests = [

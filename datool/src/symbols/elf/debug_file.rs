@@ -33,6 +33,10 @@ pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) 
             (None, link) => checksum(&path).ok() == link.map(|(_, checksum)| checksum),
         };
         if is_same_build {
+            #[expect(
+                clippy::redundant_closure,
+                reason = "the function alone is not general over lifetimes"
+            )]
             return with_parsed(&candidate, |debug| internal_symbols(debug)).unwrap_or_default();
         }
         problems.push(format!(

@@ -19,12 +19,15 @@ pub(in crate::symbols) struct Frames {
     extents: Vec<(Range<u64>, usize)>,
 }
 
+/// Where a frame begins: a DWARF register plus an offset.
+type FrameBase = (u16, i64);
+
 /// What the tables say about one stretch of code.
 #[derive(Default)]
 pub(in crate::symbols) struct FrameRows {
-    /// Where the frame begins, as a DWARF register plus an offset; `None` if it is computed.
-    rows: Vec<(Range<u64>, Option<(u16, i64)>)>,
-    at_entry: (u16, i64),
+    /// `None` where the base is computed.
+    rows: Vec<(Range<u64>, Option<FrameBase>)>,
+    at_entry: FrameBase,
     /// Exceptions can enter it at places that no branch leads to.
     pub(in crate::symbols) has_landing_pads: bool,
     pub(in crate::symbols) is_signal_trampoline: bool,
@@ -46,7 +49,7 @@ impl FrameRows {
         self.row(address) == Some(Some((register, offset.wrapping_add(8))))
     }
 
-    fn row(&self, address: u64) -> Option<Option<(u16, i64)>> {
+    fn row(&self, address: u64) -> Option<Option<FrameBase>> {
         let after = self.rows.partition_point(|(addresses, _)| addresses.start <= address);
         let (addresses, rule) = self.rows[..after].last()?;
         addresses.contains(&address).then_some(*rule)
@@ -75,6 +78,10 @@ impl Frames {
     fn find(&self, address: u64) -> Option<&(Range<u64>, usize)> {
         let after = self.extents.partition_point(|(addresses, _)| addresses.start <= address);
         self.extents[..after].last().filter(|(addresses, _)| addresses.contains(&address))
+    }
+
+    pub(in crate::symbols) fn starts(&self) -> impl Iterator<Item = u64> {
+        self.extents.iter().map(|(addresses, _)| addresses.start)
     }
 
     pub(in crate::symbols) fn extent_of(&self, address: u64) -> Option<Range<u64>> {

@@ -64,6 +64,7 @@ pub(crate) struct Elf {
     pub(super) is_go: bool,
     pub(super) has_exception_tables: bool,
     pub(super) entry_point: u64,
+    pub(super) text: Range<u64>,
     segments: Vec<Segment>,
     /// The stubs through which it calls other modules.
     stubs: Vec<Range<u64>>,
@@ -123,6 +124,9 @@ impl Elf {
                 is_go: has_section(".go.buildinfo") || has_section(".gopclntab"),
                 has_exception_tables: has_section(".gcc_except_table"),
                 entry_point: elf.entry(),
+                text: elf
+                    .section_by_name(".text")
+                    .map_or(0..0, |text| span(text.address(), text.size())),
                 segments: headers
                     .iter()
                     .filter(|header| header.p_type(LittleEndian) == PT_LOAD)

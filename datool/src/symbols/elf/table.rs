@@ -1,6 +1,10 @@
 //! A file's functions, from every source of names that it has.
 
-use std::{cell::OnceCell, collections::HashSet, ops::Range};
+use std::{
+    cell::OnceCell,
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use object::{
     LittleEndian, Object as _, ObjectSymbol as _, ReadRef,
@@ -68,6 +72,8 @@ pub(in crate::symbols) struct Table {
     /// Sources of names that exist but could not be used.
     pub(in crate::symbols) problems: Vec<String>,
     pub(in crate::symbols) self_imports: HashSet<u64>,
+    /// By the symbol of the function that they were moved out of.
+    pub(in crate::symbols) cold_pieces: HashMap<String, Vec<u64>>,
 }
 
 impl Table {
@@ -109,7 +115,18 @@ impl Table {
             (later.address, &later.symbol) == (first.address, &first.symbol)
                 && later.origin == Origin::Internal
         });
-        Self { symbols, is_stripped, problems, self_imports: dynamic::self_imports(elf) }
+        let mut cold_pieces: HashMap<String, Vec<u64>> = HashMap::new();
+        for piece in symbols.iter().filter(|symbol| names::is_cold(&symbol.symbol)) {
+            let owner = piece.symbol.rsplit_once(".cold").map_or("", |(owner, _)| owner);
+            cold_pieces.entry(owner.into()).or_default().push(piece.address);
+        }
+        Self {
+            symbols,
+            cold_pieces,
+            is_stripped,
+            problems,
+            self_imports: dynamic::self_imports(elf),
+        }
     }
 
     /// All names of the function that starts here.

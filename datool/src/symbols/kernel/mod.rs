@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::{Context as _, Result};
 pub(crate) use btf::Btf;
 
-use super::{Catalog, Finding, names};
+use super::{Catalog, Finding, catalog::Unmatched, names};
 use crate::{
     event::{FunctionKind, Method, Role, Site, SiteId},
     session::{Plan, near_matches},
@@ -35,7 +35,7 @@ struct KernelSymbol<'a> {
 pub(crate) fn resolve(
     plan: &Plan,
     catalog: &mut Catalog,
-) -> Result<(Vec<KernelProbe>, Vec<(String, String)>)> {
+) -> Result<(Vec<KernelProbe>, Vec<Unmatched>)> {
     if plan.kernel.is_empty() {
         return Ok(Default::default());
     }
@@ -132,7 +132,7 @@ fn parse_line(line: &str) -> Option<KernelSymbol<'_>> {
     })
 }
 
-fn not_found(text: &str, symbols: &[KernelSymbol<'_>]) -> (String, String) {
+fn not_found(text: &str, symbols: &[KernelSymbol<'_>]) -> Unmatched {
     let remedy = match &near_matches(text, symbols.iter().map(|found| found.symbol))[..] {
         [] => "run `datool list --kernel` to see what can be traced".into(),
         near => format!("did you mean `{}`?", near.join("`, `")),
