@@ -8,6 +8,9 @@ mod analysis;
 mod capture;
 mod cli;
 mod event;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod recording;
 mod report;
 mod session;

@@ -7,11 +7,11 @@ tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
 for name in as_user balance bpf_count deep endless fibers flood jump leader lifecycle loader results \
-    seccomp sleepers switches tail_calls threads udp; do
+    seccomp sleepers switches tail_calls threads udp udp_server; do
     $cc $name.c -o "$out/$name"
 done
 $tools-g++ -O2 -Wall -Wextra -Werror -pthread throw.cc -o "$out/throw"
-mkdir "$out/private"
+mkdir -p "$out/private"
 $cc -shared -fPIC -Wl,--version-script=library.map,-soname,libanswer.so.1 library.c \
     -o "$out/private/libanswer.so.1"
 $cc -fipa-cp-clone client.c client_other.c "$out/private/libanswer.so.1" \

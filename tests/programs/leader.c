@@ -13,7 +13,7 @@ static void *work(void *is_early) {
         await_file("resume");
     for (int round = 0; round < 20; round++)
         step(round);
-        if (getenv("LATE"))
+    if (getenv("LATE"))
         ((int (*)(int))dlsym(dlopen(getenv("LATE"), RTLD_NOW), "original"))(0);
     return NULL;
 }

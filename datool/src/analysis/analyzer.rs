@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Options, Profile, Reason,
+    Options, Profile, Reason, Switch,
     ledger::Ledger,
     summary::{self, Overview},
     thread::{SideStacks, Tracker},
@@ -38,7 +38,11 @@ pub(crate) struct Analyzer {
 impl Analyzer {
     pub(crate) fn new(options: Options) -> Self {
         Self {
-            ledger: Ledger { has_focus: options.under.is_some(), ..Ledger::default() },
+            ledger: Ledger {
+                has_focus: options.under.is_some(),
+                legacy: options.is_for_da_tool.then(Vec::new),
+                ..Ledger::default()
+            },
             options,
             overview: Overview::default(),
             threads: Vec::new(),
@@ -140,6 +144,12 @@ impl Analyzer {
         let side = &mut self.processes[place.process].side;
         let time_ns = event.time_ns.max(thread.clock.last_ns);
         thread.silent = false;
+        if let EventKind::SwitchOut { .. } | EventKind::SwitchIn { .. } = event.kind
+            && let Some(book) = ledger.legacy_book(place.thread)
+        {
+            let is_out = matches!(event.kind, EventKind::SwitchOut { .. });
+            book.switches.push(Switch { time_ns, cpu: event.cpu, is_out });
+        }
         if matches!(
             event.kind,
             EventKind::Call(_) | EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork
@@ -222,6 +232,10 @@ impl Analyzer {
 impl Sink for Analyzer {
     fn note(&mut self, note: &Note) {
         self.overview.note(note);
+        if self.options.is_for_da_tool {
+            self.overview.begin_ns = self.overview.begin_ns.map(whole_microseconds);
+            self.overview.end_ns = whole_microseconds(self.overview.end_ns);
+        }
         match note {
             Note::Site(site) => self.ledger.functions.add_site(site, &self.options),
             Note::Thread(snapshot) => self.snapshot(snapshot),
@@ -231,8 +245,16 @@ impl Sink for Analyzer {
     }
 
     fn events(&mut self, events: &[Event]) {
-        for event in events {
-            self.event(event);
+        if self.options.is_for_da_tool {
+            events.iter().for_each(|event| {
+                self.event(&Event { time_ns: whole_microseconds(event.time_ns), ..*event })
+            });
+        } else {
+            events.iter().for_each(|event| self.event(event));
         }
     }
+}
+
+fn whole_microseconds(time_ns: u64) -> u64 {
+    time_ns - time_ns % 1000
 }

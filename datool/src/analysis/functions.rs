@@ -15,11 +15,13 @@ pub(super) struct SiteFacts {
     pub(super) role: Role,
     pub(super) has_trampoline: bool,
     pub(super) unseen_tail_calls: bool,
+    pub(super) never_recurses: bool,
 }
 
 pub(super) struct Tally {
     pub(super) name: String,
     module: String,
+    legacy_name: Option<String>,
     kind: FunctionKind,
     return_rule: ReturnRule,
     /// Whether `--under` names it.
@@ -59,6 +61,7 @@ impl Tally {
         Function {
             name: self.name,
             module: self.module,
+            legacy_name: self.legacy_name,
             kind: self.kind,
             return_rule: self.return_rule,
             incomplete: self.incomplete,
@@ -83,12 +86,16 @@ pub(super) struct Functions {
 
 impl Functions {
     pub(super) fn add_site(&mut self, site: &Site, options: &Options) {
-        let key = (site.name.clone(), site.module.clone(), site.kind);
+        // da-tool tells overloads apart, and the same import of two programs.
+        let name =
+            site.legacy_name.as_ref().filter(|_| options.is_for_da_tool).unwrap_or(&site.name);
+        let key = (name.clone(), site.module.clone(), site.kind);
         let function = *self.ids.entry(key).or_insert_with(|| {
             let stated = options.return_rules.iter().find(|(name, _)| *name == site.name);
             self.tallies.push(Tally {
                 name: site.name.clone(),
                 module: site.module.clone(),
+                legacy_name: site.legacy_name.clone(),
                 kind: site.kind,
                 return_rule: stated.map_or(site.return_rule, |(_, rule)| *rule),
                 is_focus: options.under.as_ref() == Some(&site.name),
@@ -109,6 +116,7 @@ impl Functions {
             role: site.role,
             has_trampoline: site.method == Method::Trampoline,
             unseen_tail_calls: site.unseen_tail_calls,
+            never_recurses: site.never_recurses,
         });
     }
 

@@ -4,6 +4,7 @@ use super::{
     Reason, Totals,
     functions::{FunctionId, Functions},
     grow,
+    legacy::LegacyBook,
     tree::{NodeId, Tree},
 };
 
@@ -62,7 +63,7 @@ pub(super) struct Ended {
     pub(super) spent: Spent,
     pub(super) in_children: Spent,
     pub(super) outcome: Outcome,
-    pub(super) uncertain: bool,
+
     /// Whether `--under` lets it count.
     pub(super) selected: bool,
     /// Too deep for the tree: it shares one level with its callees.
@@ -80,17 +81,39 @@ pub(super) struct Ledger {
     /// Whether only calls under a function in focus count.
     pub(super) has_focus: bool,
     pub(super) folded_calls: u64,
+    /// By thread, if wanted.
+    pub(super) legacy: Option<Vec<LegacyBook>>,
 }
 
 impl Ledger {
+    fn admits(&self, thread: usize, start_ns: u64, duration_ns: u64) -> bool {
+        let window = self.enforced.as_ref().and_then(|windows| windows.get(thread));
+        window.is_none_or(|window| window.holds(start_ns, start_ns + duration_ns))
+    }
+
+    #[inline]
+    pub(super) fn legacy_book(&mut self, thread: usize) -> Option<&mut LegacyBook> {
+        self.legacy.as_mut()?.get_mut(thread)
+    }
+
+    /// Books a time off the CPU as da-tool's call of `sched_switch`, and says whether it counts.
+    pub(super) fn book_wait(&mut self, thread: usize, start_ns: u64, duration_ns: u64) -> bool {
+        let is_admitted = self.admits(thread, start_ns, duration_ns);
+        let Some(book) = self.legacy_book(thread).filter(|_| is_admitted) else { return false };
+        book.cover(start_ns, duration_ns);
+        book.record(None, duration_ns, false);
+        true
+    }
+
     /// Returns what the call takes out of its caller's time.
     #[inline]
     pub(super) fn book(&mut self, call: Ended) -> Spent {
         let Ended { mut spent, mut outcome, in_children, .. } = call;
-        if let Some(windows) = &self.enforced {
-            let window = windows.get(call.thread).copied().unwrap_or_default();
-            let is_inside = window.holds(call.start_ns, call.start_ns + spent.total_ns);
-            if !is_inside && !matches!(outcome, Outcome::Incomplete(_)) {
+        let is_kept = self.enforced.is_none();
+        if !is_kept {
+            if !matches!(outcome, Outcome::Incomplete(_))
+                && !self.admits(call.thread, call.start_ns, spent.total_ns)
+            {
                 outcome = Outcome::Incomplete(Reason::CutOff);
             }
             if matches!(outcome, Outcome::Incomplete(_)) {
@@ -105,6 +128,7 @@ impl Ledger {
             spent
         };
         let is_whole = !matches!(outcome, Outcome::Incomplete(_));
+        let is_negative = matches!(outcome, Outcome::Returned(value) if (value as i32) < 0);
         self.folded_calls += u64::from(call.folded);
         self.tree.totals(call.node).add(&Totals {
             calls: u64::from(is_whole),
@@ -113,8 +137,17 @@ impl Ledger {
             total_ns: shown.total_ns,
             self_ns: own_ns.saturating_sub(own_off_cpu_ns),
             off_cpu_ns: shown.off_cpu_ns,
-            uncertain: call.uncertain,
+            negative: u64::from(is_negative),
+            ..Totals::default()
         });
+        if let Some(book) =
+            self.legacy_book(call.thread).filter(|_| is_whole || (is_kept && spent.total_ns > 0))
+        {
+            book.cover(call.start_ns, spent.total_ns);
+            if is_whole {
+                book.record(Some(call.function), spent.total_ns, is_negative);
+            }
+        }
         if call.selected {
             let tally = &mut self.functions.tallies[call.function as usize];
             match outcome {

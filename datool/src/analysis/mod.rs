@@ -5,6 +5,7 @@
 mod analyzer;
 mod functions;
 mod ledger;
+mod legacy;
 mod profile;
 mod sched;
 mod series;
@@ -34,6 +35,8 @@ pub(crate) enum CutCalls {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub(crate) cut_calls: CutCalls,
+    /// Counts in whole microseconds, and keeps each thread's [`Legacy`] figures.
+    pub(crate) is_for_da_tool: bool,
     /// Only these processes, unless empty.
     pub(crate) pids: Vec<u32>,
     /// Only these threads, unless empty.

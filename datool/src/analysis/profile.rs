@@ -23,6 +23,7 @@ pub(crate) struct Profile {
 pub(crate) struct Function {
     pub(crate) name: String,
     pub(crate) module: String,
+    pub(crate) legacy_name: Option<String>,
     pub(crate) kind: FunctionKind,
     pub(crate) return_rule: ReturnRule,
     pub(crate) has_kretprobe: bool,
@@ -125,6 +126,33 @@ pub(crate) struct Thread {
     pub(crate) at_end: Option<ThreadSnapshot>,
     /// The calls that it was in by then, outermost first, as indexes into the functions.
     pub(crate) open_calls: Vec<usize>,
+    pub(crate) legacy: Option<Legacy>,
+}
+
+/// What da-tool's formats show of a thread beyond its tree.
+#[derive(Debug)]
+pub(crate) struct Legacy {
+    /// From the start of its first call or wait that counts to the end of its last.
+    pub(crate) valid_ns: u64,
+    /// Has the waits that were in no call.
+    pub(crate) top_level: Totals,
+    pub(crate) rows: Vec<LegacyRow>,
+    pub(crate) switches: Vec<Switch>,
+}
+
+#[derive(Debug)]
+pub(crate) struct LegacyRow {
+    /// `None` for the waits.
+    pub(crate) function: Option<usize>,
+    /// All calls, those whose result is not negative as an `int`, and those whose result is.
+    pub(crate) classes: [Option<Latency>; 3],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Switch {
+    pub(crate) time_ns: u64,
+    pub(crate) cpu: u32,
+    pub(crate) is_out: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -179,6 +207,11 @@ pub(crate) struct Totals {
     pub(crate) off_cpu_ns: u64,
     /// `self_ns` may hold time off the CPU, because switches are missing.
     pub(crate) uncertain: bool,
+    /// For da-tool: the complete calls whose result is negative as an `int`.
+    pub(crate) negative: u64,
+    /// For da-tool: the times off the CPU, directly in it, of which both switches were seen.
+    pub(crate) waits: u64,
+    pub(crate) wait_ns: u64,
 }
 
 impl Totals {
@@ -190,6 +223,9 @@ impl Totals {
         grow(&mut self.self_ns, other.self_ns);
         grow(&mut self.off_cpu_ns, other.off_cpu_ns);
         self.uncertain |= other.uncertain;
+        self.negative += other.negative;
+        self.waits += other.waits;
+        grow(&mut self.wait_ns, other.wait_ns);
     }
 }
 

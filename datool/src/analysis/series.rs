@@ -20,6 +20,13 @@ pub(super) struct Series {
 }
 
 impl Series {
+    /// Never spills, however long it is.
+    pub(super) fn exact(raw_ns: Vec<u64>) -> Self {
+        let mut series = Self::default();
+        raw_ns.iter().for_each(|ns| series.widen(1, *ns, *ns, *ns));
+        Self { raw_ns, ..series }
+    }
+
     #[inline]
     pub(super) fn record(&mut self, duration_ns: u64) {
         self.widen(1, duration_ns, duration_ns, duration_ns);

@@ -58,6 +58,8 @@ pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>
         tallies.iter().map(|tally| tally.is_focus || !ledger.has_focus).collect();
     let mut functions: Vec<(bool, Function)> =
         tallies.into_iter().map(|tally| (tally.is_reported, tally.into_function())).collect();
+    let top_levels: Vec<_> =
+        trackers.iter().map(|tracker| ledger.tree.slot(tracker.root).totals).collect();
     let mut threads: Vec<Thread> =
         trackers.into_iter().map(|tracker| thread(tracker, &ledger.tree, &in_focus)).collect();
     let mut open_frames = vec![0; functions.len()];
@@ -69,6 +71,11 @@ pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>
         renumber(&mut thread.tree, &new_index);
         thread.tree = merge_nodes(std::mem::take(&mut thread.tree));
         thread.open_calls.iter_mut().for_each(|function| *function = new_index[*function]);
+    }
+    for ((thread, book), top_level) in
+        threads.iter_mut().zip(ledger.legacy.into_iter().flatten()).zip(top_levels)
+    {
+        thread.legacy = Some(book.finish(top_level, &new_index));
     }
     threads.sort_by_key(|thread| {
         (Reverse((total_ns(&thread.tree), thread.sched.on_cpu_ns)), thread.pid, thread.tid)
@@ -100,6 +107,7 @@ fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool]) -> Thread {
         tree: nodes,
         silent: tracker.silent,
         at_end: tracker.at_end,
+        legacy: None,
         open_calls: tracker.open_calls.into_iter().map(|function| function as usize).collect(),
     }
 }
@@ -167,7 +175,7 @@ fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
     if *lost > 0 {
         warnings.push(format!(
             "{lost} events were lost, so counts and totals are too low; \
-             raise --buffer-size or trace fewer functions"
+             trace fewer functions, or with a larger --buffer-size"
         ));
     }
     if let Some(missed @ 1..) = missed {

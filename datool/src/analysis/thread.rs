@@ -61,6 +61,7 @@ impl Tracker {
     pub(super) fn new(pid: u32, tid: u32, time_ns: u64, is_new: bool, ledger: &mut Ledger) -> Self {
         let (index, root) = (ledger.windows.len(), ledger.tree.new_root());
         ledger.windows.push(Window::default());
+        ledger.legacy.iter_mut().for_each(|books| books.push(Default::default()));
         let mut stack = Stack::new(index, root, time_ns);
         if !is_new {
             stack.begin_unknown(time_ns, true, ledger);
@@ -113,7 +114,14 @@ impl Tracker {
         if self.clock.is_undiscovered() {
             ledger.windows[self.index].open_after(time_ns);
         }
+        let has_switched_out = self.clock.totals.switches > 0;
         let gap = self.clock.switch_in(time_ns, cpu);
+        if let Gap::OffCpu { since_ns } = gap
+            && has_switched_out
+            && ledger.book_wait(self.index, since_ns, time_ns - since_ns)
+        {
+            self.held_goroutine(side).unwrap_or(&mut self.stack).add_wait(time_ns - since_ns);
+        }
         self.pass(gap, side);
     }
 
@@ -186,7 +194,7 @@ impl Tracker {
         if left.is_empty() {
             return left.close(Reason::Unwound, time_ns, ledger);
         }
-        left.advance(time_ns);
+        left.advance(time_ns, ledger);
         // Only a fiber that will never resume can have been left at the same place.
         if let Some(mut dead) = side.fibers.insert(position, left) {
             dead.close(Reason::Unwound, dead.seen_ns(), ledger);

@@ -60,6 +60,13 @@ impl Tree {
         self.slots[parent as usize].children.push((label, root));
     }
 
+    pub(super) fn holds(&self, root: NodeId, function: FunctionId) -> bool {
+        self.slot(root)
+            .children
+            .iter()
+            .any(|(label, child)| label.function == function || self.holds(*child, function))
+    }
+
     /// Adds the tree under `root` to the one under `target`, and frees it.
     pub(super) fn merge(&mut self, root: NodeId, target: NodeId) {
         let mut pending = vec![(root, target)];

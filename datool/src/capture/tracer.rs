@@ -106,7 +106,9 @@ impl<'a> Tracer<'a> {
     }
 
     fn check_usable(&mut self) -> Result<()> {
-        if self.decoder.catalog.has_functions() || self.plan.syscalls || self.resolver.is_waiting()
+        if self.decoder.catalog.has_functions()
+            || self.plan.can_do_without_functions()
+            || self.resolver.is_waiting()
         {
             return Ok(());
         }

@@ -1,8 +1,12 @@
 //! All that goes to stderr: errors, warnings, diagnostics and the progress line.
 
 use std::{
+    fs::File,
     io::{IsTerminal as _, Write as _},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use anstyle::AnsiColor;
@@ -12,7 +16,14 @@ use crate::report::printable;
 
 static HAS_STATUS_LINE: AtomicBool = AtomicBool::new(false);
 
+static COPY: OnceLock<File> = OnceLock::new();
+
 struct Stderr;
+
+/// From now on, messages also go to this file.
+pub(super) fn copy_to(file: File) {
+    let _ = COPY.set(file);
+}
 
 pub(super) fn install() {
     if log::set_logger(&Stderr).is_ok() {
@@ -42,6 +53,7 @@ impl Log for Stderr {
         set_status("");
         // With stderr gone there is nobody left to tell.
         let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", lines.join("\nhelp: "));
+        let _ = COPY.get().map(|mut file| writeln!(file, "{label}: {}", lines.join("\nhelp: ")));
     }
 
     fn flush(&self) {}

@@ -1,5 +1,6 @@
 //! The subcommands. Each parses, calls and prints.
 
+mod da_tool_sh;
 mod doctor;
 mod list;
 mod messages;
@@ -7,11 +8,11 @@ mod output;
 mod report;
 mod trace;
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 
-use crate::session::{TraceFlags, UsageError};
+use crate::session::{Plan, TraceFlags, UsageError};
 
 /// A function-latency tracer for Linux: where did this thread's time go?
 #[derive(Parser)]
@@ -20,7 +21,7 @@ enum Cli {
     /// Trace processes, record the events, and print a report
     #[command(after_help = trace::EXAMPLES)]
     Trace(Box<TraceFlags>),
-    /// Print the report of a recording; needs no root
+    /// Print the report of a recording or of tracefs text; needs no root
     Report(report::Flags),
     /// Show which functions can be traced, and how
     List(list::Flags),
@@ -31,9 +32,15 @@ enum Cli {
 /// Runs datool with the process's own arguments, and returns its exit status.
 pub fn main() -> ExitCode {
     messages::install();
+    let program = std::env::args_os().next().unwrap_or_default();
+    if Path::new(&program).ends_with(da_tool_sh::NAME) {
+        return da_tool_sh::main().into();
+    }
     let matches = Cli::command().get_matches();
     let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
-        Cli::Trace(_) => trace::run(matches.subcommand().map_or(&matches, |(_, flags)| flags)),
+        Cli::Trace(_) => Plan::new(matches.subcommand().map_or(&matches, |(_, flags)| flags))
+            .map_err(Into::into)
+            .and_then(|plan| trace::run(&plan)),
         Cli::Report(flags) => report::run(&flags).map(|()| 0),
         Cli::List(flags) => list::run(&flags).map(|()| 0),
         Cli::Doctor => doctor::run(),

@@ -6,7 +6,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
-    os::unix::fs::{FileTypeExt as _, OpenOptionsExt as _, fchown},
+    os::unix::fs::{FileTypeExt as _, OpenOptionsExt as _, fchown, lchown},
     path::Path,
 };
 
@@ -17,8 +17,7 @@ use nix::unistd::{AccessFlags, eaccess};
 use crate::{
     analysis::Profile,
     capture::sudo_user,
-    report::{self, View},
-    session::ViewFlags,
+    report::{self, Format, View},
 };
 
 fn unwritable(path: &Path, error: impl Into<io::Error>) -> anyhow::Error {
@@ -101,14 +100,32 @@ pub(super) fn write_to(
     }
 }
 
-pub(super) fn write_report(
-    profile: &Profile,
-    flags: &ViewFlags,
-    path: Option<&Path>,
-) -> Result<()> {
-    let depth = flags.depth.map_or(usize::MAX, |depth| depth as usize);
-    let view = View { format: flags.format, per_thread: flags.per_thread, depth };
-    write_to(path, |out| report::write(profile, view, out))
+/// Fails as [`write_report`] would, but changes nothing.
+pub(super) fn check_report(format: Format, path: &Path) -> Result<()> {
+    if !format.is_da_tool() || path.symlink_metadata().is_err() {
+        return check(path.components().as_path());
+    }
+    report::DA_TOOL_FILES.iter().try_for_each(|name| check(&path.join(name)))
+}
+
+/// For da-tool's formats `path` is a directory for the result files, and the tree goes to stdout.
+pub(super) fn write_report(profile: &Profile, view: &View, path: Option<&Path>) -> Result<()> {
+    let Some(directory) = path.filter(|_| view.format.is_da_tool()) else {
+        return write_to(path, |out| report::write(profile, view, out));
+    };
+    if !directory.is_dir() {
+        fs::create_dir_all(directory).map_err(|error| unwritable(directory, error))?;
+        if let Some((uid, gid)) = sudo_user() {
+            lchown(directory, Some(uid.as_raw()), Some(gid.as_raw()))
+                .map_err(|error| unwritable(directory, error))?;
+        }
+    }
+    for name in report::DA_TOOL_FILES {
+        write_to(Some(&directory.join(name)), |out| {
+            report::write_da_tool_file(profile, view, name, out)
+        })?;
+    }
+    write_report(profile, view, None)
 }
 
 /// Whether two paths name one file, which need not exist yet.

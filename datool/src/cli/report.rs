@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::BufReader,
+    os::fd::AsFd as _,
     path::{Path, PathBuf},
 };
 
@@ -13,17 +13,24 @@ use super::output;
 use crate::{
     analysis::{self, Options, Profile},
     event::ReturnRule,
-    recording,
-    session::{DEFAULT_RECORDING, ViewFlags, near_matches, parse_return_type},
+    recording::Source,
+    session::{
+        Config, DEFAULT_RECORDING, LegacyConfig, UsageError, ViewFlags, near_matches,
+        parse_return_type,
+    },
 };
 
 #[derive(Args)]
 pub(super) struct Flags {
-    /// A recording that `datool trace` wrote
+    /// A recording, or text from tracefs or `trace-cmd report`; gzipped or not; - for stdin
     #[arg(default_value = DEFAULT_RECORDING)]
     recording: PathBuf,
 
-    /// Write the report to this file
+    /// A da-tool.conf or analysis_config, which picks the events of tracefs text
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Write the report to this file, or da-tool's result files to this directory
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 
@@ -51,30 +58,55 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     if flags.output.as_ref().is_some_and(|path| output::is_same_file(path, &flags.recording)) {
         bail!("the report would replace its own recording\nhelp: give -o another path");
     }
-    let options = Options {
-        cut_calls: flags.view.cut_calls.unwrap_or_default(),
+    let config = flags.config.as_deref().map(read_config).transpose()?;
+    let mut options = Options {
         pids: flags.pid.clone(),
         tids: flags.tid.clone(),
         under: flags.under.clone(),
         return_rules: flags.return_type.clone(),
+        ..flags.view.options()
     };
-    let profile = analyse_recording(&flags.recording, &options)?;
-    check_filters(&profile, &options)?;
-    if flags.view.format.omits_warnings() {
-        profile.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    let mut view = flags.view.view();
+    if options.is_for_da_tool && options.under.is_some() {
+        bail!(UsageError("da-tool's formats show whole threads\nhelp: leave out --under".into()));
     }
-    output::write_report(&profile, &flags.view, flags.output.as_deref())
+    if let Some(config) = config.as_ref().filter(|_| flags.tid.is_empty()) {
+        if options.is_for_da_tool { &mut view.tids } else { &mut options.tids }
+            .clone_from(&config.tids);
+    }
+    let profile = analyse_file(&flags.recording, config.as_ref(), &options)?;
+    check_filters(&profile, &options)?;
+    view.format.omitted_warnings(&profile).iter().for_each(|warning| log::warn!("{warning}"));
+    output::write_report(&profile, &view, flags.output.as_deref())
 }
 
-pub(super) fn analyse_recording(path: &Path, options: &Options) -> Result<Profile> {
+fn read_config(path: &Path) -> Result<LegacyConfig, UsageError> {
+    match Config::read(path)? {
+        Config::Legacy(config) => Ok(config),
+        Config::Toml(_) => Err(UsageError(format!(
+            "{} sets flags of `datool trace`\nhelp: `report` takes only da-tool's configs, and needs none",
+            path.display()
+        ))),
+    }
+}
+
+pub(super) fn analyse_file(
+    path: &Path,
+    config: Option<&LegacyConfig>,
+    options: &Options,
+) -> Result<Profile> {
     let name = path.display();
-    analysis::analyse(options, |sink| {
-        let file = File::open(path).map_err(|error| {
-            anyhow!("cannot read {name}: {error}\nhelp: name a recording, or make one with `sudo datool trace`")
-        })?;
-        recording::replay(BufReader::new(file), sink)
-            .map_err(|error| anyhow!("cannot read {name}: {error}"))
-    })
+    let opened = if path == "-" {
+        std::io::stdin().as_fd().try_clone_to_owned().map(File::from)
+    } else {
+        File::open(path)
+    };
+    let file = opened.map_err(|error| {
+        anyhow!("cannot read {name}: {error}\nhelp: name a recording, or make one with `sudo datool trace`")
+    })?;
+    Source::new(file, config)
+        .and_then(|mut source| analysis::analyse(options, |sink| source.replay(sink)))
+        .map_err(|error| anyhow!("cannot read {name}: {error}"))
 }
 
 /// A filter that matches nothing must not pass for a trace in which nothing happened.

@@ -7,9 +7,8 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail};
-use clap::ArgMatches;
 
-use super::{list, messages, output, report::analyse_recording};
+use super::{list, messages, output, report::analyse_file};
 use crate::{
     analysis::{Analyzer, CutCalls, Options, Profile},
     capture::{self, Collector, Launch, Observer, Progress, Tracer},
@@ -29,8 +28,7 @@ pub(super) const EXAMPLES: &str = "Examples:
 /// How often the recording is brought up to date, and the progress line redrawn.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
-pub(super) fn run(matches: &ArgMatches) -> Result<u8> {
-    let plan = Plan::new(matches)?;
+pub(super) fn run(plan: &Plan) -> Result<u8> {
     let flags = &plan.flags;
     if flags.verbose {
         log::set_max_level(log::LevelFilter::Debug);
@@ -39,15 +37,15 @@ pub(super) fn run(matches: &ArgMatches) -> Result<u8> {
         log::info!("using {}; for system calls instead, give --syscalls", path.display());
     }
     if flags.dry_run {
-        return list::dry_run(&plan).map(|()| 0);
+        return list::dry_run(plan).map(|()| 0);
     }
     if flags.report.as_ref().is_some_and(|report| output::is_same_file(report, &flags.output)) {
         bail!("the report would replace the recording\nhelp: give --report another path");
     }
-    flags.report.iter().try_for_each(|path| output::check(path))?;
+    flags.report.iter().try_for_each(|path| output::check_report(flags.view.format, path))?;
     let wants_report = !flags.quiet || flags.report.is_some();
-    trace(&plan, wants_report, |profile| {
-        output::write_report(profile, &flags.view, flags.report.as_deref())
+    trace(plan, wants_report, |profile| {
+        output::write_report(profile, &flags.view.view(), flags.report.as_deref())
     })
 }
 
@@ -101,10 +99,7 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     fn new(plan: &'a Plan, wants_profile: bool) -> Result<Self> {
         let path = &plan.flags.output;
-        let options = Options {
-            cut_calls: plan.flags.view.cut_calls.unwrap_or_default(),
-            ..Options::default()
-        };
+        let options = plan.flags.view.options();
         let writer = Writer::new(output::create_recording(path)?).map_err(|error| {
             anyhow::anyhow!(
                 "cannot write {}: {error}\nhelp: make room, or give -o another path",
@@ -133,16 +128,11 @@ impl<'a> Session<'a> {
         if self.wants_profile {
             let profile = match self.analyzer {
                 Some(analyzer) => analyzer.finish(),
-                None => analyse_recording(path, &self.options)
+                None => analyse_file(path, None, &self.options)
                     .context("--cut-calls drop reads the recording again")?,
             };
-            if self.plan.flags.view.format.omits_warnings() {
-                profile
-                    .warnings
-                    .iter()
-                    .skip(self.shown_warnings)
-                    .for_each(|warning| log::warn!("{warning}"));
-            }
+            let omitted = self.plan.flags.view.format.omitted_warnings(&profile);
+            omitted.iter().skip(self.shown_warnings).for_each(|warning| log::warn!("{warning}"));
             deliver(&profile)?;
         }
         match self.writer.failure() {

@@ -51,6 +51,8 @@ pub(crate) struct Site {
     pub(crate) role: Role,
     /// It may jump to another function with no probe on the jump.
     pub(crate) unseen_tail_calls: bool,
+    /// A second entry without a stack position means that the first call's return was lost.
+    pub(crate) never_recurses: bool,
     /// What da-tool calls it, such as `u0__Z1fv`, where that is not its name.
     pub(crate) legacy_name: Option<String>,
 }
@@ -68,6 +70,7 @@ impl Site {
             },
             role: Role::Function,
             unseen_tail_calls: kind == FunctionKind::Kernel,
+            never_recurses: false,
             legacy_name: None,
         }
     }

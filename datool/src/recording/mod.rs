@@ -3,12 +3,19 @@
 mod chunk;
 mod codec;
 mod reader;
+#[cfg(any(test, feature = "fuzzing"))]
+mod sealed;
+mod source;
 #[cfg(test)]
 mod tests;
+mod tracefs;
 mod writer;
 
 pub(crate) use reader::replay;
+pub(crate) use source::Source;
 pub(crate) use writer::Writer;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use {sealed::sealed, tracefs::import as import_text};
 
 /// The line ends catch a transfer in text mode.
 const MAGIC: &[u8; 8] = b"DATOOL\r\n";
@@ -17,7 +24,10 @@ const VERSION: u32 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {
-    #[error("it is not a datool recording\nhelp: make one with `sudo datool trace -o FILE`")]
+    #[error(
+        "it is not a datool recording, and no line of it is a tracefs event\n\
+         help: give a file from `sudo datool trace`, or text from tracefs or `trace-cmd report`"
+    )]
     Foreign,
     #[error(
         "it has format version {0}, and this datool reads up to {VERSION}\n\
@@ -29,6 +39,14 @@ pub(crate) enum ReadError {
          help: copy it again, or read the part before the damage: `head -c {offset} FILE > part.data`"
     )]
     Damaged { offset: u64, problem: &'static str },
-    #[error(transparent)]
+    #[error("line {0} is longer than 64 KiB, which no tracefs line is\nhelp: remove it")]
+    LongLine(u64),
+    #[error(
+        "none of its events is a wanted probe or switch\nhelp: give the config that it was made with, or none"
+    )]
+    NoProbeEvents,
+    #[error("no temporary file can be written: {0}\nhelp: set TMPDIR to a directory with room")]
+    Spool(std::io::Error),
+    #[error("{0}\nhelp: check that it is a whole, readable file")]
     Io(#[from] std::io::Error),
 }

@@ -2,14 +2,13 @@
 
 use proptest::prelude::*;
 
-use super::{chunk::Header, *};
+use super::{chunk::Header, sealed::append_chunk, *};
 use crate::{
     analysis::{
         Options, analyse,
         tests::{any_events, seeded, sites},
     },
     event::{Event, Note, Sink},
-    report::{self, Format, View},
 };
 
 #[derive(Debug, Default, PartialEq)]
@@ -49,13 +48,6 @@ fn read(file: &[u8]) -> Result<Stream, ReadError> {
     replay(file, &mut stream).map(|()| stream)
 }
 
-fn append_chunk(file: &mut Vec<u8>, tag: chunk::Tag, raw: &[u8]) {
-    let stored = zstd::bulk::compress(raw, 1).unwrap();
-    let (stored_bytes, raw_bytes) = (stored.len() as u32, raw.len() as u32);
-    Header { tag, stored_bytes, raw_bytes, checksum: crc32fast::hash(&stored) }.write(file);
-    file.extend(stored);
-}
-
 fn extremes() -> impl Strategy<Value = u64> + Clone {
     prop_oneof![0..4_u64, any::<u64>(), u64::MAX - 4..=u64::MAX]
 }
@@ -67,10 +59,7 @@ proptest! {
     fn every_event_comes_back_and_can_be_reported(events in any_events(extremes())) {
         let file = record(&events);
         prop_assert_eq!(read(&file).unwrap(), Stream { notes: [sites(), vec![END]].concat(), events });
-        let profile = analyse(&Options::default(), |sink| replay(&file[..], sink)).unwrap();
-        for format in [Format::Text, Format::Json, Format::Csv] {
-            report::write(&profile, View { format, per_thread: false, depth: usize::MAX }, &mut Vec::new()).unwrap();
-        }
+        crate::fuzzing::recording(&file);
     }
 
     #[test]
@@ -127,4 +116,21 @@ fn a_huge_length_is_refused_before_any_allocation() {
     Header { tag: chunk::EVENTS, stored_bytes: 0, raw_bytes: u32::MAX, checksum: 0 }
         .write(&mut file);
     assert!(read(&file).unwrap_err().to_string().contains("larger than the format allows"));
+}
+
+/// Every later release must read this file, whole. It is `threads` from the end-to-end tests.
+#[test]
+fn a_version_1_recording_opens() {
+    let file = include_bytes!("version-1.data");
+    let profile = analyse(&Options::default(), |sink| replay(&file[..], sink)).unwrap();
+    let figures = |name: &str| {
+        let function = profile.functions.iter().find(|function| function.name == name).unwrap();
+        (function.calls(), function.failed.map_or(0, |failed| failed.calls), function.total_ns)
+    };
+    assert_eq!(
+        ["descend", "check", "clock_nanosleep"].map(figures),
+        [(60, 0, 42_207_129), (20, 6, 46_155), (20, 0, 41_527_368)]
+    );
+    assert_eq!((profile.received, profile.threads.len(), &profile.warnings[..]), (459, 3, &[][..]));
+    assert!(profile.threads.iter().any(|thread| thread.comm == "worker-1"));
 }

@@ -4,7 +4,11 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 
-use crate::{analysis::CutCalls, event::ReturnRule, report::Format};
+use crate::{
+    analysis::{CutCalls, Options},
+    event::ReturnRule,
+    report::{Format, View},
+};
 
 pub(crate) const DEFAULT_RECORDING: &str = "datool.data";
 
@@ -103,7 +107,7 @@ pub(crate) struct TraceFlags {
     #[arg(short, long, help_heading = "Report")]
     pub(crate) quiet: bool,
 
-    /// Write the report to this file
+    /// Write the report to this file, or da-tool's result files to this directory
     #[arg(long, value_name = "PATH", help_heading = "Report")]
     pub(crate) report: Option<PathBuf>,
 
@@ -118,7 +122,8 @@ pub(crate) struct ViewFlags {
     #[arg(long, default_value = "text", help_heading = "Report")]
     pub(crate) format: Format,
 
-    /// What to do about calls that the start or the end of the trace cuts [default: keep]
+    /// What to do about calls that the start or the end of the trace cuts [default: keep, or
+    /// drop for da-tool's formats]
     #[arg(long, value_name = "RULE", help_heading = "Report")]
     pub(crate) cut_calls: Option<CutCalls>,
 
@@ -130,6 +135,21 @@ pub(crate) struct ViewFlags {
     #[arg(long, value_name = "N", help_heading = "Report")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) depth: Option<u32>,
+}
+
+impl ViewFlags {
+    /// What the analysis must do for this view.
+    pub(crate) fn options(&self) -> Options {
+        let is_for_da_tool = self.format.is_da_tool();
+        let cut_calls =
+            self.cut_calls.unwrap_or(if is_for_da_tool { CutCalls::Drop } else { CutCalls::Keep });
+        Options { cut_calls, is_for_da_tool, ..Options::default() }
+    }
+
+    pub(crate) fn view(&self) -> View {
+        let depth = self.depth.map_or(usize::MAX, |depth| depth as usize);
+        View { format: self.format, per_thread: self.per_thread, depth, tids: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

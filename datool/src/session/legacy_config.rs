@@ -12,6 +12,8 @@ pub(crate) struct LegacyConfig {
     pub(crate) user_events: Vec<String>,
     /// From `p` lines, whose "pids" are thread ids.
     pub(crate) tids: Vec<u32>,
+    /// A live trace always has the scheduler; saved text only if this is set.
+    pub(crate) has_scheduler: bool,
     user_lines: usize,
 }
 
@@ -52,8 +54,10 @@ impl LegacyConfig {
             ("k", names) if are_names(names) => {
                 self.kernel.extend(names.iter().map(|&name| name.into()))
             }
-            // The scheduler is always traced.
-            ("s", names) if names.iter().all(|name| name.eq_ignore_ascii_case("sched_switch")) => {}
+
+            ("s", names) if names.iter().all(|name| name.eq_ignore_ascii_case("sched_switch")) => {
+                self.has_scheduler |= !names.is_empty();
+            }
             ("u", [event])
                 if event.starts_with('u') && event.contains('_') && are_names(fields) =>
             {

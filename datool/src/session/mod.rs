@@ -7,9 +7,11 @@ mod pattern;
 mod plan;
 mod toml_config;
 
+pub(crate) use config::Config;
 pub(crate) use flags::*;
+pub(crate) use legacy_config::LegacyConfig;
 pub(crate) use pattern::{Pattern, UserPattern};
-pub(crate) use plan::{Plan, Target};
+pub(crate) use plan::{Plan, SYSTEM_CONFIG, Target};
 
 /// A mistake in the command line or a config file, which gets exit status 2.
 #[derive(Debug, thiserror::Error)]

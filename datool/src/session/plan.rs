@@ -14,7 +14,7 @@ use super::{
     toml_config::{Entry, complaint, flag_parser},
 };
 
-const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
+pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Target {
@@ -57,6 +57,7 @@ impl Plan {
             }
         }
         let target = target_of(&flags, has_config)?;
+
         let user = UserPattern::parse_all(&flags.user);
         let user = if flags.user.is_empty() { legacy.user } else { user };
         let kernel = if flags.kernel.is_empty() { &legacy.kernel } else { &flags.kernel };
@@ -70,7 +71,8 @@ impl Plan {
         }
         Ok(Self {
             target,
-            syscalls: flags.syscalls || (user.is_empty() && kernel.is_empty()),
+            syscalls: flags.syscalls
+                || (user.is_empty() && kernel.is_empty() && !legacy.has_scheduler),
             user,
             kernel,
             exclude: Pattern::parse_all(&flags.exclude),
@@ -83,6 +85,11 @@ impl Plan {
     pub(crate) fn from_words<W: Into<OsString> + Clone>(words: &[W]) -> Result<Self, UsageError> {
         let matches = flag_parser().try_get_matches_from(words.iter().cloned());
         Self::new(&matches.map_err(|error| UsageError(complaint(&error)))?)
+    }
+
+    /// Whether anything is traced even if no function can be.
+    pub(crate) fn can_do_without_functions(&self) -> bool {
+        self.syscalls || (self.user.is_empty() && self.kernel.is_empty())
     }
 
     pub(crate) fn is_excluded(&self, name: &str) -> bool {

@@ -18,6 +18,7 @@ mod user;
 pub(crate) use catalog::{Catalog, Finding};
 pub(crate) use image::{Image, find_program, live_thread};
 pub(crate) use kernel::{Btf, KernelProbe};
+pub(crate) use names::display_name;
 pub(crate) use probe::{ExitAction, Meaning, ProbeSet};
 pub(crate) use resolution::Resolution;
 pub(crate) use syscalls::syscall_name;

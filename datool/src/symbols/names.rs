@@ -30,7 +30,7 @@ pub(super) fn is_part(symbol: &str) -> bool {
 }
 
 /// Demangled, without parameters, hash or clone marks.
-pub(super) fn display_name(symbol: &str) -> String {
+pub(crate) fn display_name(symbol: &str) -> String {
     let base = base_symbol(symbol);
     if let Some(rust) = rustc_demangle::try_demangle(base).ok().filter(|_| is_rust(base)) {
         return format!("{rust:#}");

@@ -35,7 +35,9 @@ impl<'a> Resolution<'a> {
         }
         let (kernel, mut unmatched) = kernel::resolve(plan, &mut catalog)?;
         unmatched.extend(resolver.unmatched(false));
-        let has_nothing = catalog.findings.is_empty() && !plan.syscalls && !resolver.is_waiting();
+        let has_nothing = catalog.findings.is_empty()
+            && !plan.can_do_without_functions()
+            && !resolver.is_waiting();
         match unmatched.first() {
             Some((cause, remedy)) if has_nothing => bail!("{cause}\nhelp: {remedy}"),
             None if has_nothing => bail!("every matching function is excluded\nhelp: narrow -x"),

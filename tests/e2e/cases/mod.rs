@@ -1,6 +1,7 @@
 //! The tests, by subject.
 
 mod command;
+mod da_tool;
 mod harm;
 mod input;
 mod kernel;
@@ -14,6 +15,7 @@ use crate::harness::{Case, Report};
 
 pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("command", command::CASES),
+    ("da_tool", da_tool::CASES),
     ("harm", harm::CASES),
     ("input", input::CASES),
     ("kernel", kernel::CASES),

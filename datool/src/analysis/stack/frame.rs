@@ -60,7 +60,7 @@ pub(super) struct Frame {
     pub(super) unseen_tail_calls: bool,
     /// It is running its split-off part, so another entry of that is a new call.
     pub(super) is_part: bool,
-    pub(super) uncertain: bool,
+
     pub(super) selected: bool,
 }
 

@@ -12,7 +12,7 @@ use self::{
     prelude::Prelude,
 };
 use super::{
-    Reason,
+    Reason, Totals,
     functions::{FunctionId, SiteFacts},
     ledger::{Ended, Ledger, Outcome, Spent},
     tree::{Label, NodeId},
@@ -43,6 +43,8 @@ pub(super) struct Stack {
     /// Since `seen`. This belongs to whichever frames the next call event leaves standing.
     fresh_off_cpu_ns: u64,
     fresh_doubt: bool,
+    fresh_waits: u64,
+    fresh_wait_ns: u64,
 }
 
 impl Stack {
@@ -56,12 +58,14 @@ impl Stack {
             seen: Moment { time_ns, off_cpu_ns: 0 },
             fresh_off_cpu_ns: 0,
             fresh_doubt: false,
+            fresh_waits: 0,
+            fresh_wait_ns: 0,
         }
     }
 
     /// Admits that the stack may hold calls whose entries were not seen.
     pub(super) fn begin_unknown(&mut self, time_ns: u64, is_first: bool, ledger: &mut Ledger) {
-        self.advance(time_ns);
+        self.advance(time_ns, ledger);
         // What `--under` skipped cannot be counted afterwards.
         if !ledger.has_focus {
             let (root, Moment { time_ns, off_cpu_ns }) = (ledger.tree.new_root(), self.seen);
@@ -99,6 +103,11 @@ impl Stack {
         self.fresh_off_cpu_ns = self.fresh_off_cpu_ns.saturating_add(off_cpu_ns);
     }
 
+    pub(super) fn add_wait(&mut self, duration_ns: u64) {
+        self.fresh_waits += 1;
+        self.fresh_wait_ns = self.fresh_wait_ns.saturating_add(duration_ns);
+    }
+
     /// Some time since the last call event may have been off the CPU.
     pub(super) fn doubt(&mut self) {
         self.fresh_doubt = true;
@@ -106,16 +115,32 @@ impl Stack {
 
     /// Confirms that the frames on the stack lasted until now.
     #[inline]
-    pub(super) fn advance(&mut self, time_ns: u64) {
+    pub(super) fn advance(&mut self, time_ns: u64, ledger: &mut Ledger) {
         let elapsed_ns = time_ns.saturating_sub(self.seen.time_ns);
         self.seen.time_ns += elapsed_ns;
         self.seen.off_cpu_ns += std::mem::take(&mut self.fresh_off_cpu_ns).min(elapsed_ns);
-        if std::mem::take(&mut self.fresh_doubt) {
-            match (self.frames.last_mut(), &mut self.prelude) {
-                (Some(top), _) => top.uncertain = true,
-                (None, Some(prelude)) => prelude.uncertain = true,
-                (None, None) => {}
-            }
+        if self.fresh_doubt || self.fresh_waits > 0 {
+            let node = self
+                .frames
+                .last()
+                .map(|top| top.node)
+                .or(self.prelude.as_ref().map(|prelude| prelude.root));
+            ledger.tree.totals(node.unwrap_or(self.root)).add(&Totals {
+                uncertain: std::mem::take(&mut self.fresh_doubt),
+                waits: std::mem::take(&mut self.fresh_waits),
+                wait_ns: std::mem::take(&mut self.fresh_wait_ns),
+                ..Totals::default()
+            });
+        }
+    }
+
+    /// Without positions, only the entry of a function that is open shows that its return was lost.
+    #[cold]
+    fn give_up_namesake(&mut self, level: Level, call: &Call, ledger: &mut Ledger) {
+        let stale =
+            self.frames.iter().rposition(|frame| frame.site == call.site && frame.level == level);
+        while stale.is_some_and(|stale| self.frames.len() > stale) {
+            self.pop(Outcome::Incomplete(Reason::ReturnMissed), ledger);
         }
     }
 
@@ -128,12 +153,15 @@ impl Stack {
         ledger: &mut Ledger,
     ) {
         let level = Level::of(site, call);
+        if site.never_recurses {
+            self.give_up_namesake(level, call, ledger);
+        }
         while let Some(top) = self.frames.last()
             && (top.is_left_by(level, call.position) || top.is_replaced_by(level, call))
         {
             self.pop(Outcome::Incomplete(top.vanishing_reason()), ledger);
         }
-        self.advance(time_ns);
+        self.advance(time_ns, ledger);
         let mut chained = 0;
         if let Some(top) = self.frames.last_mut() {
             let is_inner_half =
@@ -174,6 +202,10 @@ impl Stack {
             };
         let node =
             ledger.tree.child(parent, Label { function: site.function, context: call.context });
+        // Go parks a goroutine without telling the kernel.
+        if call.goroutine != 0 && level == Level::User {
+            ledger.tree.totals(node).uncertain = true;
+        }
         self.push_node(node, call, site, chained, ledger);
     }
 
@@ -203,8 +235,7 @@ impl Stack {
             has_trampoline: site.has_trampoline,
             unseen_tail_calls: site.unseen_tail_calls,
             is_part: site.role == Role::Part,
-            // Go parks a goroutine without telling the kernel.
-            uncertain: call.goroutine != 0 && Level::of(site, call) == Level::User,
+
             selected: !ledger.has_focus
                 || caller.is_some_and(|caller| caller.selected)
                 || ledger.functions.tallies[site.function as usize].is_focus,
@@ -227,7 +258,7 @@ impl Stack {
         {
             self.pop(Outcome::Incomplete(top.vanishing_reason()), ledger);
         }
-        self.advance(time_ns);
+        self.advance(time_ns, ledger);
         match own {
             Some(own) if call.step == Step::Continue => self.frames[own].continuing = true,
             Some(own) => {
@@ -267,7 +298,10 @@ impl Stack {
         let level = Level::of(site, call);
         let is_after_loss = self.prelude.as_ref().is_some_and(|prelude| !prelude.is_first);
         let reason = if is_after_loss { Reason::EventsLost } else { Reason::EntryNotSeen };
-        let adopts = self.frames.is_empty();
+        let holds_itself = |prelude: &Prelude| {
+            site.never_recurses && ledger.tree.holds(prelude.root, site.function)
+        };
+        let adopts = self.frames.is_empty() && !self.prelude.as_ref().is_some_and(holds_itself);
         let Some(mut prelude) =
             self.prelude.take_if(|prelude| adopts && prelude.fits_inside(level, call.position))
         else {
@@ -283,7 +317,7 @@ impl Stack {
         frame.start_ns = prelude.start_ns;
         frame.off_cpu_at_start_ns = prelude.off_cpu_at_start_ns;
         frame.in_children = prelude.in_children;
-        frame.uncertain |= prelude.uncertain;
+
         let spent = self.pop(Outcome::Incomplete(reason), ledger);
         let root = ledger.tree.new_root();
         let label = Label { function: site.function, context: call.context };
@@ -308,7 +342,7 @@ impl Stack {
             },
             in_children: frame.in_children,
             outcome,
-            uncertain: frame.uncertain,
+
             selected: frame.selected,
             folded: self.frames.len() >= MAX_TREE_DEPTH,
         });
@@ -322,7 +356,7 @@ impl Stack {
 
     /// Ends every open call as incomplete, and leaves the stack known to be empty.
     pub(super) fn close(&mut self, reason: Reason, time_ns: u64, ledger: &mut Ledger) {
-        self.advance(time_ns);
+        self.advance(time_ns, ledger);
         if let Some(outermost) = self.frames.first()
             && matches!(reason, Reason::StillRunning | Reason::ThreadExited)
         {

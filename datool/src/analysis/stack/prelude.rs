@@ -16,7 +16,7 @@ pub(super) struct Prelude {
     pub(super) in_children: Spent,
     /// Whether it starts with the trace, not with a loss.
     pub(super) is_first: bool,
-    pub(super) uncertain: bool,
+
     adoptions: u32,
     /// The lowest level of its calls, and the highest position at that level.
     outermost: Option<(Level, u64)>,
@@ -30,7 +30,7 @@ impl Prelude {
             off_cpu_at_start_ns: off_cpu_ns,
             in_children: Spent::default(),
             is_first,
-            uncertain: false,
+
             adoptions: 0,
             outermost: None,
         }
@@ -58,7 +58,7 @@ impl Prelude {
     pub(super) fn step_out(&mut self, root: NodeId, adopter: Spent) {
         self.root = root;
         self.in_children = adopter;
-        self.uncertain = false;
+
         self.adoptions += 1;
     }
 }

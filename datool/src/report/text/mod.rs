@@ -22,7 +22,7 @@ use crate::{
 const WARNING: Style = AnsiColor::Yellow.on_default();
 const KERNEL: Style = AnsiColor::Cyan.on_default();
 
-pub(super) fn write(profile: &Profile, view: View, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
     header(profile, out)?;
     let (groups, names) =
         (groups::of(&profile.threads, view.per_thread), names(&profile.functions));

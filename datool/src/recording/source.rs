@@ -1,0 +1,73 @@
+//! Opens whatever `datool report` is given, as something that can be replayed more than once.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read as _, Seek as _},
+};
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::{
+    MAGIC, ReadError, replay,
+    tracefs::{self, Hindsight},
+};
+use crate::{event::Sink, session::LegacyConfig};
+
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// A recording. Text, and whatever cannot be read twice, has become a nameless temporary one.
+pub(crate) struct Source {
+    recording: File,
+    hindsight: Option<Hindsight>,
+}
+
+impl Source {
+    /// `config` picks the events of tracefs text.
+    pub(crate) fn new(mut file: File, config: Option<&LegacyConfig>) -> Result<Self, ReadError> {
+        let is_seekable = file.metadata()?.is_file() && file.stream_position()? == 0;
+        let (start, input) = peek(BufReader::with_capacity(BUFFER_BYTES, &file))?;
+        if start == MAGIC && is_seekable {
+            drop(input);
+            return Ok(Self { recording: file, hindsight: None });
+        }
+        if start.starts_with(GZIP_MAGIC) {
+            let (start, input) =
+                peek(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(input)))?;
+            return Self::spool(&start, input, config);
+        }
+        Self::spool(&start, input, config)
+    }
+
+    fn spool(
+        start: &[u8],
+        mut input: impl BufRead,
+        config: Option<&LegacyConfig>,
+    ) -> Result<Self, ReadError> {
+        let mut recording = tempfile::tempfile().map_err(ReadError::Spool)?;
+        let hindsight = if start == MAGIC {
+            io::copy(&mut input, &mut recording)?;
+            None
+        } else {
+            Some(tracefs::import(input, config, &mut recording)?)
+        };
+        Ok(Self { recording, hindsight })
+    }
+
+    pub(crate) fn replay(&mut self, sink: &mut dyn Sink) -> Result<(), ReadError> {
+        self.recording.rewind()?;
+        let input = BufReader::new(&self.recording);
+        match &self.hindsight {
+            Some(hindsight) => replay(input, &mut hindsight.applied_to(sink)),
+            None => replay(input, sink),
+        }
+    }
+}
+
+/// The first bytes, and the whole input again.
+fn peek<R: BufRead>(mut input: R) -> io::Result<(Vec<u8>, io::Chain<io::Cursor<Vec<u8>>, R>)> {
+    let mut start = Vec::new();
+    input.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    Ok((start.clone(), io::Cursor::new(start).chain(input)))
+}

@@ -1,0 +1,93 @@
+//! What only the whole text can tell: which functions are recursive, and each thread's process.
+//!
+//! Text has no stack positions, so a second entry of an open function is either recursion or the
+//! sign of a lost return. It is recursion if the outer call returns too, unless the inner one lay
+//! directly in it and returned to the same caller: that is a lost return and then a lost entry.
+
+use std::hash::BuildHasher as _;
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use crate::event::{Event, Note, Sink, SiteId};
+
+/// Lost returns pile up open calls for ever, so only the innermost are remembered.
+const MAX_OPEN_CALLS: usize = 1024;
+
+/// The last call of the same function that an open call held.
+#[derive(Clone, Copy, PartialEq)]
+enum Namesake {
+    None,
+    Direct { caller: u64 },
+    Indirect,
+}
+
+#[derive(Default)]
+pub(crate) struct Hindsight {
+    recursive: FxHashSet<SiteId>,
+    pub(super) pid_by_tid: FxHashMap<u32, u32>,
+    open: FxHashMap<u32, Vec<(SiteId, Namesake)>>,
+}
+
+impl Hindsight {
+    pub(super) fn entered(&mut self, tid: u32, site: SiteId) {
+        let open = self.open.entry(tid).or_default();
+        if open.len() == MAX_OPEN_CALLS {
+            open.drain(..MAX_OPEN_CALLS / 2);
+        }
+        open.push((site, Namesake::None));
+    }
+
+    pub(super) fn returned(&mut self, tid: u32, site: SiteId, caller: &[u8]) {
+        let Some(open) = self.open.get_mut(&tid) else { return };
+        let innermost = |open: &[(SiteId, _)]| open.iter().rposition(|(other, _)| *other == site);
+        let Some(own) = innermost(open) else { return };
+        let direct = Namesake::Direct { caller: FxBuildHasher.hash_one(caller) };
+        if ![Namesake::None, direct].contains(&open[own].1) {
+            self.recursive.insert(site);
+        }
+        open.truncate(own);
+        if let Some(outer) = innermost(open) {
+            open[outer].1 = if outer + 1 == own { direct } else { Namesake::Indirect };
+        }
+    }
+
+    pub(super) fn lost_events(&mut self) {
+        self.open.clear();
+    }
+
+    pub(crate) fn applied_to<'a>(&'a self, sink: &'a mut dyn Sink) -> impl Sink + 'a {
+        Corrected { hindsight: self, sink, next_site: 0, batch: Vec::new() }
+    }
+}
+
+struct Corrected<'a> {
+    hindsight: &'a Hindsight,
+    sink: &'a mut dyn Sink,
+    next_site: SiteId,
+    batch: Vec<Event>,
+}
+
+impl Sink for Corrected<'_> {
+    fn note(&mut self, note: &Note) {
+        let mut note = note.clone();
+        if let Note::Site(site) = &mut note {
+            site.never_recurses = !self.hindsight.recursive.contains(&self.next_site);
+            self.next_site += 1;
+        }
+        self.sink.note(&note);
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        let pids = &self.hindsight.pid_by_tid;
+        if pids.is_empty() {
+            return self.sink.events(events);
+        }
+        self.batch.clear();
+        self.batch.extend(
+            events
+                .iter()
+                .map(|event| Event { pid: *pids.get(&event.tid).unwrap_or(&event.pid), ..*event }),
+        );
+        self.sink.events(&self.batch);
+    }
+}
