@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
-for name in as_user balance bpf_count deep endless fibers flood jump leader lifecycle loader results \
+for name in as_user balance bpf_count deep endless fibers flood hot jump leader lifecycle loader results \
     seccomp sleepers switches tail_calls threads udp udp_server; do
     $cc $name.c -o "$out/$name"
 done

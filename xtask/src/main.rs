@@ -1,5 +1,6 @@
 //! datool's chores. CI runs the same commands as people do.
 
+mod bench;
 mod demo;
 mod ebpf;
 mod guest;
@@ -23,6 +24,11 @@ enum Task {
     Test,
     /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
     Vm { filter: Option<String> },
+    /// Measure datool's costs: all, or calls, bystanders, compensation, start, flood, memory, text
+    Bench { sections: Vec<String> },
+    /// The part of `bench` that runs as root
+    #[command(hide = true)]
+    Measure { sections: Vec<String> },
 }
 
 /// A CPU architecture that datool supports.
@@ -59,6 +65,8 @@ fn main() -> Result<()> {
     // The paths below are fixed, whatever the user's cargo settings.
     sh.set_var("CARGO_TARGET_DIR", repository().join("target"));
     match task {
+        Task::Bench { sections } => bench::run(&sh, &sections),
+        Task::Measure { sections } => bench::measure(&sections),
         Task::Demo => demo::run(&sh),
         Task::BuildEbpf => ebpf::update(&sh),
         Task::Test => test::everything(&sh),

@@ -40,6 +40,7 @@ impl Analyzer {
         Self {
             ledger: Ledger {
                 has_focus: options.under.is_some(),
+                compensates: options.compensate,
                 legacy: options.is_for_da_tool.then(Vec::new),
                 ..Ledger::default()
             },
@@ -240,6 +241,15 @@ impl Sink for Analyzer {
             Note::Site(site) => self.ledger.functions.add_site(site, &self.options),
             Note::Thread(snapshot) => self.snapshot(snapshot),
             Note::End { .. } => self.has_ended = true,
+            Note::Cost(cost) => self.ledger.functions.costs.push(*cost),
+            Note::Detach { site, time_ns } => {
+                if let Some(site) = self.ledger.functions.site(*site) {
+                    let after_ns = time_ns.saturating_sub(self.overview.begin_ns.unwrap_or(0));
+                    self.ledger.functions.tallies[site.function as usize]
+                        .detached_at_ns
+                        .get_or_insert(after_ns);
+                }
+            }
             _ => {}
         }
     }

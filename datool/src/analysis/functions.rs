@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Function, Options, Reason, series::Series};
-use crate::event::{FunctionKind, Method, ReturnRule, Role, Site, SiteId};
+use crate::event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId};
 
 pub(super) type FunctionId = u32;
 
@@ -16,6 +16,8 @@ pub(super) struct SiteFacts {
     pub(super) has_trampoline: bool,
     pub(super) unseen_tail_calls: bool,
     pub(super) never_recurses: bool,
+    /// What its probes cost inside each call, and in the caller.
+    pub(super) cost_ns: [u32; 2],
 }
 
 pub(super) struct Tally {
@@ -29,6 +31,8 @@ pub(super) struct Tally {
     /// False for a function that is probed only as a helper.
     pub(super) is_reported: bool,
     has_kretprobe: bool,
+    is_cost_known: bool,
+    pub(super) detached_at_ns: Option<u64>,
     ok: Series,
     failed: Series,
     undecided: Series,
@@ -70,6 +74,8 @@ impl Tally {
             total_ns: 0,
             off_cpu_ns: 0,
             self_ns: 0,
+            cost_ns: self.is_cost_known.then_some(0),
+            detached_at_ns: self.detached_at_ns,
             all: all.latency(),
             ok: self.ok.latency(),
             failed: self.failed.latency(),
@@ -82,6 +88,8 @@ pub(super) struct Functions {
     sites: Vec<SiteFacts>,
     ids: HashMap<(String, String, FunctionKind), FunctionId>,
     pub(super) tallies: Vec<Tally>,
+    /// Their notes come before those of the sites.
+    pub(super) costs: Vec<Cost>,
 }
 
 impl Functions {
@@ -100,6 +108,8 @@ impl Functions {
                 return_rule: stated.map_or(site.return_rule, |(_, rule)| *rule),
                 is_focus: options.under.as_ref() == Some(&site.name),
                 is_reported: false,
+                is_cost_known: true,
+                detached_at_ns: None,
                 has_kretprobe: site.method == Method::Kprobe,
                 ok: Series::default(),
                 failed: Series::default(),
@@ -110,6 +120,8 @@ impl Functions {
             self.tallies.len() as FunctionId - 1
         });
         self.tallies[function as usize].is_reported |= site.role != Role::Helper;
+        let cost = self.costs.iter().find(|cost| cost.applies_to(site));
+        self.tallies[function as usize].is_cost_known &= cost.is_some();
         self.sites.push(SiteFacts {
             function,
             kind: site.kind,
@@ -117,6 +129,9 @@ impl Functions {
             has_trampoline: site.method == Method::Trampoline,
             unseen_tail_calls: site.unseen_tail_calls,
             never_recurses: site.never_recurses,
+            cost_ns: cost.map_or([0; 2], |cost| {
+                [cost.inside_ns, cost.outside_ns].map(|ns| ns.min(u32::MAX.into()) as u32)
+            }),
         });
     }
 

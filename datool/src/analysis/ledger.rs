@@ -37,6 +37,10 @@ impl Window {
 pub(super) struct Spent {
     pub(super) total_ns: u64,
     pub(super) off_cpu_ns: u64,
+    /// The cost of tracing within it.
+    pub(super) cost_ns: u64,
+    /// The cost of tracing that it causes around it.
+    pub(super) cost_around_ns: u64,
 }
 
 impl Spent {
@@ -44,6 +48,8 @@ impl Spent {
     pub(super) fn add(&mut self, other: Self) {
         grow(&mut self.total_ns, other.total_ns);
         grow(&mut self.off_cpu_ns, other.off_cpu_ns);
+        grow(&mut self.cost_ns, other.cost_ns);
+        grow(&mut self.cost_around_ns, other.cost_around_ns);
     }
 }
 
@@ -60,6 +66,7 @@ pub(super) struct Ended {
     pub(super) function: FunctionId,
     pub(super) node: NodeId,
     pub(super) start_ns: u64,
+    /// Its costs are those of its own probes alone.
     pub(super) spent: Spent,
     pub(super) in_children: Spent,
     pub(super) outcome: Outcome,
@@ -80,6 +87,7 @@ pub(super) struct Ledger {
     pub(super) enforced: Option<Vec<Window>>,
     /// Whether only calls under a function in focus count.
     pub(super) has_focus: bool,
+    pub(super) compensates: bool,
     pub(super) folded_calls: u64,
     /// By thread, if wanted.
     pub(super) legacy: Option<Vec<LegacyBook>>,
@@ -117,16 +125,29 @@ impl Ledger {
                 outcome = Outcome::Incomplete(Reason::CutOff);
             }
             if matches!(outcome, Outcome::Incomplete(_)) {
-                spent = in_children;
+                spent = Spent { cost_ns: 0, cost_around_ns: 0, ..in_children };
             }
         }
         let own_ns = spent.total_ns.saturating_sub(in_children.total_ns);
         let own_off_cpu_ns = spent.off_cpu_ns.saturating_sub(in_children.off_cpu_ns);
-        let shown = if call.folded {
-            Spent { total_ns: own_ns, off_cpu_ns: own_off_cpu_ns }
-        } else {
-            spent
-        };
+        let self_ns = own_ns.saturating_sub(own_off_cpu_ns);
+        // An estimate cannot take more than was measured.
+        let own_cost_ns = spent.cost_ns.saturating_add(in_children.cost_around_ns).min(self_ns);
+        spent.cost_ns = own_cost_ns.saturating_add(in_children.cost_ns);
+        let less =
+            |ns: u64, cost_ns: u64| if self.compensates { ns.saturating_sub(cost_ns) } else { ns };
+        let mut shown = spent;
+        if call.folded {
+            shown = Spent {
+                total_ns: own_ns,
+                off_cpu_ns: own_off_cpu_ns,
+                cost_ns: own_cost_ns,
+                ..spent
+            };
+        }
+        shown.total_ns = less(shown.total_ns, shown.cost_ns);
+        let (self_ns, duration_ns) =
+            (less(self_ns, own_cost_ns), less(spent.total_ns, spent.cost_ns));
         let is_whole = !matches!(outcome, Outcome::Incomplete(_));
         let is_negative = matches!(outcome, Outcome::Returned(value) if (value as i32) < 0);
         self.folded_calls += u64::from(call.folded);
@@ -135,7 +156,8 @@ impl Ledger {
             incomplete: u64::from(!is_whole),
             incomplete_ns: if is_whole { 0 } else { shown.total_ns },
             total_ns: shown.total_ns,
-            self_ns: own_ns.saturating_sub(own_off_cpu_ns),
+            self_ns,
+            cost_ns: shown.cost_ns,
             off_cpu_ns: shown.off_cpu_ns,
             negative: u64::from(is_negative),
             ..Totals::default()
@@ -145,14 +167,22 @@ impl Ledger {
         {
             book.cover(call.start_ns, spent.total_ns);
             if is_whole {
-                book.record(Some(call.function), spent.total_ns, is_negative);
+                book.record(Some(call.function), duration_ns, is_negative);
             }
         }
         if call.selected {
             let tally = &mut self.functions.tallies[call.function as usize];
             match outcome {
-                Outcome::Returned(value) => tally.complete(spent.total_ns, Some(value)),
-                Outcome::Jumped => tally.complete(spent.total_ns, None),
+                Outcome::Returned(value) => tally.complete(duration_ns, Some(value)),
+                Outcome::Jumped => tally.complete(duration_ns, None),
+                Outcome::Incomplete(
+                    Reason::Unwound
+                    | Reason::ReturnMissed
+                    | Reason::StillRunning
+                    | Reason::ThreadExited,
+                ) if tally.detached_at_ns.is_some() => {
+                    tally.incomplete(Reason::Detached);
+                }
                 Outcome::Incomplete(reason) => tally.incomplete(reason),
             }
         }

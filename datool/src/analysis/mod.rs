@@ -15,6 +15,7 @@ mod summary;
 pub(crate) mod tests;
 mod thread;
 mod tree;
+mod warnings;
 
 pub(crate) use analyzer::Analyzer;
 pub(crate) use profile::*;
@@ -37,6 +38,8 @@ pub(crate) struct Options {
     pub(crate) cut_calls: CutCalls,
     /// Counts in whole microseconds, and keeps each thread's [`Legacy`] figures.
     pub(crate) is_for_da_tool: bool,
+    /// Takes the estimated cost of the probes out of the times of calls.
+    pub(crate) compensate: bool,
     /// Only these processes, unless empty.
     pub(crate) pids: Vec<u32>,
     /// Only these threads, unless empty.

@@ -13,6 +13,8 @@ pub(crate) struct Profile {
     /// Probe hits that the kernel skipped; `None` where it cannot tell.
     pub(crate) missed: Option<u64>,
     pub(crate) warnings: Vec<String>,
+    /// Whether the cost of tracing has been taken out of the times of calls.
+    pub(crate) is_compensated: bool,
     /// Heaviest first.
     pub(crate) functions: Vec<Function>,
     /// Heaviest first.
@@ -35,6 +37,10 @@ pub(crate) struct Function {
     /// Of its outermost frames, callees included.
     pub(crate) off_cpu_ns: u64,
     pub(crate) self_ns: u64,
+    /// The estimated cost of tracing within `total_ns`, or taken out of it; `None` if unmeasured.
+    pub(crate) cost_ns: Option<u64>,
+    /// When its probes were removed, counted from the trace's beginning.
+    pub(crate) detached_at_ns: Option<u64>,
     pub(crate) all: Option<Latency>,
     pub(crate) ok: Option<Latency>,
     pub(crate) failed: Option<Latency>,
@@ -92,6 +98,9 @@ pub(crate) enum Reason {
     ReturnMissed,
     ThreadExited,
     Exec,
+    /// Its probes were removed while it ran.
+    Detached,
+
     /// Whole, but left out by [`CutCalls::Drop`](super::CutCalls::Drop).
     CutOff,
 }
@@ -107,6 +116,7 @@ impl Reason {
             Self::ReturnMissed => "return missed",
             Self::ThreadExited => "thread exited",
             Self::Exec => "exec",
+            Self::Detached => "probes removed",
             Self::CutOff => "cut off",
         }
     }
@@ -205,6 +215,8 @@ pub(crate) struct Totals {
     pub(crate) self_ns: u64,
     /// Callees included.
     pub(crate) off_cpu_ns: u64,
+    /// The estimated cost of tracing, callees included.
+    pub(crate) cost_ns: u64,
     /// `self_ns` may hold time off the CPU, because switches are missing.
     pub(crate) uncertain: bool,
     /// For da-tool: the complete calls whose result is negative as an `int`.
@@ -222,6 +234,7 @@ impl Totals {
         grow(&mut self.total_ns, other.total_ns);
         grow(&mut self.self_ns, other.self_ns);
         grow(&mut self.off_cpu_ns, other.off_cpu_ns);
+        grow(&mut self.cost_ns, other.cost_ns);
         self.uncertain |= other.uncertain;
         self.negative += other.negative;
         self.waits += other.waits;

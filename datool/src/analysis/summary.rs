@@ -1,17 +1,17 @@
-//! Turns the finished books into a [`Profile`], with warnings about all that it cannot vouch for.
+//! Turns the finished books into a [`Profile`].
 
 use std::cmp::Reverse;
 
 use super::{
-    Function, Node, Profile, Reason, Thread, grow,
+    Function, Node, Profile, Thread, grow,
     ledger::Ledger,
     merge_nodes,
-    stack::MAX_TREE_DEPTH,
     thread::Tracker,
     total_ns,
     tree::{NodeId, Tree},
+    warnings::{warn, warn_of_cost},
 };
-use crate::event::{ANY_THREAD, Event, EventKind, FunctionKind, IDLE_TID, Note, Origin};
+use crate::event::{ANY_THREAD, Event, EventKind, IDLE_TID, Note, Origin};
 
 /// What is known about the trace as a whole.
 #[derive(Default)]
@@ -87,10 +87,12 @@ pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>
         lost: overview.lost,
         missed: overview.missed,
         warnings: overview.warnings,
+        is_compensated: ledger.compensates,
         functions,
         threads,
     };
     warn(&mut profile, ledger.folded_calls, overview.untraced_forks);
+    warn_of_cost(&mut profile);
     profile
 }
 
@@ -138,6 +140,7 @@ fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &m
         grow(&mut function.self_ns, node.totals.self_ns);
         if open_frames[node.function] == 0 {
             grow(&mut function.total_ns, node.totals.total_ns);
+            function.cost_ns.iter_mut().for_each(|cost_ns| grow(cost_ns, node.totals.cost_ns));
             grow(&mut function.off_cpu_ns, node.totals.off_cpu_ns);
         }
         open_frames[node.function] += 1;
@@ -168,65 +171,4 @@ fn renumber(nodes: &mut [Node], new_index: &[usize]) {
         node.function = new_index[node.function];
         renumber(&mut node.children, new_index);
     }
-}
-
-fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
-    let Profile { warnings, functions, lost, missed, .. } = profile;
-    if *lost > 0 {
-        warnings.push(format!(
-            "{lost} events were lost, so counts and totals are too low; \
-             trace fewer functions, or with a larger --buffer-size"
-        ));
-    }
-    if let Some(missed @ 1..) = missed {
-        warnings
-            .push(format!("the kernel skipped {missed} probe hits, so some counts are too low"));
-    }
-    for function in functions.iter().filter(|function| function.has_kretprobe) {
-        // A missed return shows only at the thread's next event, which may be its exit.
-        let reasons = [Reason::ReturnMissed, Reason::ThreadExited];
-        let count: u64 = reasons.iter().filter_map(|reason| function.incomplete.get(reason)).sum();
-        if count > 0 {
-            warnings.push(format!(
-                "{count} returns of {} were missed: unless it ends its thread, more threads were \
-                 in it than a kretprobe has slots; --kernel-probes fentry has no such limit",
-                function.name
-            ));
-        }
-    }
-    let jumping: Vec<&Function> =
-        functions.iter().filter(|function| function.tail_jumps > 0).collect();
-    if !jumping.is_empty() {
-        let names: Vec<&str> =
-            jumping.iter().take(6).map(|function| function.name.as_str()).collect();
-        warnings.push(format!(
-            "{} calls of {}{} end by jumping through a pointer or into another library, \
-             and are timed only up to the jump",
-            jumping.iter().map(|function| function.tail_jumps).sum::<u64>(),
-            names.join(", "),
-            if jumping.len() > names.len() { " and others" } else { "" },
-        ));
-    }
-    if folded_calls > 0 {
-        warnings.push(format!(
-            "{folded_calls} calls were nested more than {MAX_TREE_DEPTH} deep; \
-             the tree shows them side by side at that depth"
-        ));
-    }
-    let mut user_functions =
-        functions.iter().filter(|function| function.kind == FunctionKind::User).peekable();
-    let only_children_worked =
-        user_functions.peek().is_some() && user_functions.all(|function| function.calls() == 0);
-    if untraced_forks > 0 && (only_children_worked || is_waiting_for_children(functions)) {
-        warnings.push(format!(
-            "the target started {untraced_forks} processes that were not traced; \
-             if they do the work, add --follow-forks"
-        ));
-    }
-}
-
-fn is_waiting_for_children(functions: &[Function]) -> bool {
-    functions.first().is_some_and(|heaviest| {
-        heaviest.kind == FunctionKind::Syscall && heaviest.name.starts_with("wait")
-    })
 }

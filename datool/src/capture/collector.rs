@@ -21,8 +21,9 @@ use tokio::{
 };
 
 use super::{
+    budget::Budget,
     decode::Change,
-    host::KernelClock,
+    host::{self, KernelClock},
     late::{self, Watcher},
     launch::Launch,
     sys, threads,
@@ -84,6 +85,7 @@ struct Run<'a> {
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeMap<u32, OwnedFd>,
     watcher: Watcher,
+    budget: Option<Budget>,
     /// The command's own `exec` needs no search: its probes were resolved from its file.
     awaits_first_exec: bool,
     kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -119,6 +121,7 @@ impl<'a> Collector<'a> {
             launch,
             clock: KernelClock::new(),
             watcher: Watcher::default(),
+            budget: None,
             announced_sites: 0,
             received: 0,
             batch: Vec::new(),
@@ -163,6 +166,14 @@ impl Run<'_> {
     }
 
     fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
+        host::raise_priority();
+        self.tracer.costs.iter().for_each(|cost| observer.note(&Note::Cost(*cost)));
+        self.budget = self
+            .tracer
+            .plan
+            .flags
+            .max_overhead
+            .map(|percent| Budget::new(percent, self.clock.now_ns()));
         self.announce(observer);
         if self.tracer.resolver.is_waiting() {
             log::info!("some functions are not loaded yet; they will be probed when they are");
@@ -201,6 +212,12 @@ impl Run<'_> {
                 has_backlog = self.drain(self.clock.now_ns(), observer);
             }
             self.follow_changes(observer)?;
+            if let Some(budget) = &mut self.budget {
+                let time_ns = self.clock.now_ns();
+                for site in budget.enforce(&mut self.tracer, time_ns)? {
+                    observer.note(&Note::Detach { site, time_ns });
+                }
+            }
             let progress = Progress {
                 elapsed: start.elapsed(),
                 received: self.received,
@@ -259,6 +276,7 @@ impl Run<'_> {
         self.announce(observer);
         self.received += self.batch.len() as u64;
         observer.events(&self.batch);
+        self.budget.iter_mut().for_each(|budget| budget.count(&self.batch));
         has_backlog
     }
 

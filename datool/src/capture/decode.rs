@@ -6,6 +6,7 @@ use datool_common::{
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
+use super::handover::Handover;
 use crate::{
     event::{
         Call, Comm, Context, Event, EventKind, FunctionKind, Method, Site, SiteId, Step, TaskState,
@@ -29,6 +30,7 @@ pub(super) struct Decoder {
     /// By cookie.
     pub(super) meanings: Vec<Meaning>,
     pub(super) changes: Vec<Change>,
+    pub(super) handovers: Vec<Handover>,
     syscall_sites: FxHashMap<u32, SiteId>,
     /// Each thread's loss counter as last seen, and the highest that it has been.
     losses: FxHashMap<u32, (u32, u32)>,
@@ -87,13 +89,16 @@ impl Decoder {
         goroutine: u64,
         mut emit: impl FnMut(EventKind),
     ) -> Option<()> {
+        let Header { tid, time_ns, .. } = record.header;
+        if !self.handovers.iter_mut().all(|handover| handover.admits(record.id, tid, time_ns)) {
+            return None;
+        }
         let meaning = self.meanings.get(record.id as usize)?;
         let resumes_stack =
             meaning.exit.as_ref().is_some_and(|exit| exit.step == Step::ResumeStack);
         if (goroutine != 0 || resumes_stack)
             && record.all_losses != 0
-            && self.all_losses.insert(record.header.tid, record.all_losses)
-                != Some(record.all_losses)
+            && self.all_losses.insert(tid, record.all_losses) != Some(record.all_losses)
         {
             emit(EventKind::Loss { count: 0 });
         }

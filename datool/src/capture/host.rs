@@ -65,6 +65,16 @@ pub(super) fn raise_limits() {
     }
 }
 
+/// Busy targets must not keep the collector from the CPU until their rings overflow. It takes no
+/// more time for this, only sooner. A launched command was forked before, and is not affected.
+pub(super) fn raise_priority() {
+    const NICE: i32 = -15;
+    // SAFETY: the call takes no addresses.
+    if unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICE) } != 0 {
+        log::debug!("cannot raise the collector's priority: {}", std::io::Error::last_os_error());
+    }
+}
+
 pub(super) fn settings(plan: &Plan, types: &Btf, rings: RingLayout) -> Result<Settings> {
     const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
     let offset = |structure: &str, member: &str| {

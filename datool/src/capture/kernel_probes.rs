@@ -12,6 +12,7 @@ use super::{
     sys::{self, Hook, Place},
 };
 use crate::{
+    event::SiteId,
     session::KernelProbes,
     symbols::{Btf, KernelProbe},
 };
@@ -40,8 +41,8 @@ pub(super) fn try_fentry(programs: &Programs, types: &Btf) -> io::Result<OwnedFd
 pub(super) struct KernelAttacher {
     pub(super) may_use_fentry: bool,
     pub(super) may_use_kprobes: bool,
-    pub(super) trampoline_links: Vec<OwnedFd>,
-    pub(super) kprobe_links: Vec<OwnedFd>,
+    pub(super) trampoline_links: Vec<(SiteId, OwnedFd)>,
+    pub(super) kprobe_links: Vec<(SiteId, OwnedFd)>,
 }
 
 impl KernelAttacher {
@@ -82,8 +83,10 @@ impl KernelAttacher {
         let id = probe.btf_id.ok_or_else(|| io::Error::other("fentry cannot name it"))?;
         let exit = programs.instance("kernel_exit", Hook::Fexit(id), Some(cookie + 1))?;
         let entry = programs.instance("kernel_entry", Hook::Fentry(id), Some(cookie))?;
-        self.trampoline_links
-            .extend([sys::link_trampoline(exit.as_fd())?, sys::link_trampoline(entry.as_fd())?]);
+        self.trampoline_links.extend(
+            [sys::link_trampoline(exit.as_fd())?, sys::link_trampoline(entry.as_fd())?]
+                .map(|link| (probe.site, link)),
+        );
         programs.count_misses_of(exit);
         programs.count_misses_of(entry);
         Ok(())
@@ -98,12 +101,18 @@ impl KernelAttacher {
     ) -> io::Result<()> {
         let place = probe.address.map_or(Place::KernelSymbol(&probe.symbol), Place::KernelAddress);
         let exit = programs.attach_probe(&place, true, cookie + 1)?;
-        self.kprobe_links.extend([exit, programs.attach_probe(&place, false, cookie)?]);
+        self.kprobe_links.extend(
+            [exit, programs.attach_probe(&place, false, cookie)?].map(|link| (probe.site, link)),
+        );
         Ok(())
     }
 
+    pub(super) fn without_links(&self) -> Self {
+        Self { trampoline_links: Vec::new(), kprobe_links: Vec::new(), ..*self }
+    }
+
     pub(super) fn misses(&self) -> io::Result<u64> {
-        self.kprobe_links.iter().map(|link| sys::kprobe_misses(link.as_fd())).sum()
+        self.kprobe_links.iter().map(|(_, link)| sys::kprobe_misses(link.as_fd())).sum()
     }
 }
 

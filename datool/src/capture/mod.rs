@@ -5,14 +5,18 @@
 
 #![allow(unsafe_code, reason = "raw system calls and `fork` live here, and nowhere else")]
 
+mod budget;
+mod calibration;
 mod collector;
 mod decode;
 mod facilities;
+mod handover;
 mod host;
 mod kernel_probes;
 mod late;
 mod launch;
 mod programs;
+mod removal;
 mod rings;
 mod sys;
 mod threads;

@@ -54,6 +54,7 @@ struct Lane {
 
 pub(super) struct Rings {
     lanes: Vec<Lane>,
+    pub(super) ring_bytes: u32,
 }
 
 impl Rings {
@@ -83,7 +84,7 @@ impl Rings {
             .into_iter()
             .collect::<Result<(), _>>()
             .context("cannot install the ring buffers")?;
-        Ok(Self { lanes })
+        Ok(Self { lanes, ring_bytes: layout.bytes })
     }
 
     pub(super) fn descriptors(&self) -> impl Iterator<Item = std::os::fd::BorrowedFd<'_>> {
@@ -114,7 +115,9 @@ impl Rings {
                 watermark_ns = watermark_ns
                     .min(lane.complete_until_ns.max(now_ns.saturating_sub(MAX_BLOCK_NS)));
             } else {
-                lane.complete_until_ns = now_ns.saturating_sub(WATERMARK_LAG_NS);
+                // The last drain of a calibration must not speak for the trace after it.
+                lane.complete_until_ns =
+                    if now_ns == u64::MAX { 0 } else { now_ns.saturating_sub(WATERMARK_LAG_NS) };
             }
         }
         self.merge(watermark_ns, out);

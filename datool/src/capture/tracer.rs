@@ -1,15 +1,12 @@
 //! Everything that one trace has in the kernel: set up with the gate closed, and taken down last.
 
-use std::{
-    io,
-    os::fd::OwnedFd,
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use std::{collections::HashSet, io, os::fd::OwnedFd};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use datool_common::{MAX_PROBES, ProbeSpec, process};
 
 use super::{
+    calibration,
     decode::Decoder,
     host,
     kernel_probes::{self, KernelAttacher},
@@ -19,7 +16,7 @@ use super::{
     user_probes::{self, Attached},
 };
 use crate::{
-    event::Method,
+    event::{Cost, Method, SiteId},
     session::{Plan, Target, UserProbes},
     symbols::{Btf, KernelProbe, Meaning, ProbeSet, Resolution, UserResolver},
 };
@@ -42,8 +39,12 @@ pub(crate) struct Tracer<'a> {
     pub(super) decoder: Decoder,
     pub(super) resolver: UserResolver<'a>,
     pub(super) user: Vec<Attached>,
-    multi_program: Option<OwnedFd>,
-    kernel: Option<KernelAttacher>,
+    pub(super) multi_program: Option<OwnedFd>,
+    pub(super) kernel: Option<KernelAttacher>,
+    pub(super) costs: Vec<Cost>,
+    /// Probes that can no longer fire, kept to be removed with the rest.
+    pub(super) idle_links: Vec<OwnedFd>,
+    pub(super) detached: HashSet<SiteId>,
 }
 
 impl<'a> Tracer<'a> {
@@ -72,14 +73,11 @@ impl<'a> Tracer<'a> {
         if !plan.user.is_empty() {
             tracer.choose_user_probes()?;
         }
+        tracer.programs.set_process_state(std::process::id(), process::NEVER)?;
+        // It also attaches the system-call tracepoints, when it comes to measure them.
+        calibration::measure(&mut tracer, &kernel, &types)?;
         tracer.list_processes(launched)?;
-        let syscalls = ["sys_exit", "sys_enter"].into_iter().filter(|_| plan.syscalls);
-        for name in ALWAYS.into_iter().chain(syscalls) {
-            tracer
-                .programs
-                .attach_tracepoint(name, name)
-                .map_err(|error| refused(&format!("attach to {name}"), &error))?;
-        }
+        tracer.attach_tracepoints(&ALWAYS)?;
         tracer.attach_kernel(&kernel, &types)?;
         tracer.attach_user(user)?;
         tracer.check_usable()?;
@@ -92,7 +90,7 @@ impl<'a> Tracer<'a> {
         let programs = Programs::load(&host::settings(plan, types, layout)?)
             .map_err(|error| refused("load the eBPF programs", &error))?;
         let rings = Rings::create(layout, &programs)?;
-        let (decoder, user) = Default::default();
+        let (decoder, user, costs, idle_links, detached) = Default::default();
         Ok(Self {
             plan,
             programs,
@@ -100,6 +98,9 @@ impl<'a> Tracer<'a> {
             decoder,
             resolver,
             user,
+            costs,
+            idle_links,
+            detached,
             multi_program: None,
             kernel: None,
         })
@@ -131,8 +132,15 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
+    pub(super) fn attach_tracepoints(&mut self, names: &[&str]) -> Result<()> {
+        names.iter().try_for_each(|name| {
+            self.programs
+                .attach_tracepoint(name, name)
+                .map_err(|error| refused(&format!("attach to {name}"), &error))
+        })
+    }
+
     fn list_processes(&mut self, launched: Option<u32>) -> Result<()> {
-        self.programs.set_process_state(std::process::id(), process::NEVER)?;
         if let Some(pid) = launched {
             self.programs.set_process_state(pid, process::AWAITING_EXEC)?;
         }
@@ -144,7 +152,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Gives consecutive cookies to probes, and returns the first.
-    fn register(&mut self, meanings: impl IntoIterator<Item = Meaning>) -> Result<u32> {
+    pub(super) fn register(&mut self, meanings: impl IntoIterator<Item = Meaning>) -> Result<u32> {
         let first = self.decoder.meanings.len() as u32;
         self.decoder.meanings.extend(meanings);
         ensure!(
@@ -233,24 +241,6 @@ impl<'a> Tracer<'a> {
     pub(super) fn missed(&self) -> Option<u64> {
         let of_kprobes = self.kernel.as_ref().map_or(Ok(0), KernelAttacher::misses);
         host::counts_misses().then_some(self.programs.misses().ok()? + of_kprobes.ok()?)
-    }
-
-    /// Removes all probes, and calls `progress` with how many are gone and how many there were.
-    pub(super) fn detach(mut self, progress: impl Fn(usize, usize) + Sync) {
-        let kernel = self
-            .kernel
-            .into_iter()
-            .flat_map(|kernel| kernel.kprobe_links.into_iter().chain(kernel.trampoline_links));
-        let functions = self.user.into_iter().flat_map(|attached| attached.links).chain(kernel);
-        let mut links: Vec<Box<dyn Send>> = functions.map(|link| Box::new(link) as _).collect();
-        links.extend(
-            self.programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _),
-        );
-        let (total, gone) = (links.len(), AtomicUsize::new(0));
-        sys::in_parallel(links, |link| {
-            drop(link);
-            progress(gone.fetch_add(1, Ordering::Relaxed) + 1, total);
-        });
     }
 }
 

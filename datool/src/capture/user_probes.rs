@@ -46,7 +46,8 @@ pub(super) struct Attached {
     /// breakpoints, but plants none in code that is mapped later.
     pub(super) is_adrift: bool,
     pub(super) is_classic: bool,
-    pub(super) links: Vec<OwnedFd>,
+    /// A classic probe has a link of its own, kept with its cookie.
+    pub(super) links: Vec<(Option<u32>, OwnedFd)>,
 }
 
 impl Attached {
@@ -59,6 +60,10 @@ impl Attached {
             is_classic: false,
             links: Vec::new(),
         }
+    }
+
+    pub(super) fn cookies(&self) -> std::ops::Range<u32> {
+        self.first_cookie..self.first_cookie + self.set.probes.len() as u32
     }
 
     /// Returns the cookies of the probes that failed, each with the error.
@@ -76,7 +81,9 @@ impl Attached {
         let mut failures = Vec::new();
         for is_return in [true, false] {
             let spots: Vec<Spot> = (self.set.probes.iter().zip(self.first_cookie..))
-                .filter(|(probe, _)| probe.meaning.is_trampoline == is_return)
+                .filter(|(probe, _)| {
+                    probe.meaning.is_trampoline == is_return && !probe.meaning.is_idle()
+                })
                 .map(|(probe, cookie)| (probe.file_offset, cookie))
                 .collect();
             if let Some(program) = multi {
@@ -92,7 +99,7 @@ impl Attached {
                     is_return,
                     cookie,
                 ) {
-                    Ok(link) => self.links.push(link),
+                    Ok(link) => self.links.push((Some(cookie), link)),
                     Err(error) => failures.push((cookie, error)),
                 }
             }
@@ -111,14 +118,14 @@ impl Attached {
 fn link_around_failures(
     spots: &[Spot],
     link: &impl Fn(&[Spot]) -> io::Result<OwnedFd>,
-    links: &mut Vec<OwnedFd>,
+    links: &mut Vec<(Option<u32>, OwnedFd)>,
     failures: &mut Vec<(u32, io::Error)>,
 ) {
     if spots.is_empty() {
         return;
     }
     match (link(spots), spots) {
-        (Ok(whole), _) => links.push(whole),
+        (Ok(whole), _) => links.push((None, whole)),
         (Err(error), [(_, cookie)]) => failures.push((*cookie, error)),
         (Err(_), _) => {
             let (first, second) = spots.split_at(spots.len() / 2);

@@ -56,7 +56,9 @@ fn trace(
     deliver: impl FnOnce(&Profile) -> Result<()>,
 ) -> Result<u8> {
     capture::check_access()?;
-    output::check(&plan.flags.output)?;
+    if !plan.flags.no_record {
+        output::check(&plan.flags.output)?;
+    }
     let launch = match &plan.target {
         Target::Pids(pids) => {
             pids.iter().copied().try_for_each(capture::check_process).map(|()| None)?
@@ -86,7 +88,7 @@ fn trace(
 /// Takes the stream of a running trace: records it, analyses it and shows its progress.
 struct Session<'a> {
     plan: &'a Plan,
-    writer: Writer<File>,
+    writer: Option<Writer<File>>,
     options: Options,
     wants_profile: bool,
     /// `None` if the profile is unwanted, or takes two passes and so comes from the recording.
@@ -100,7 +102,8 @@ impl<'a> Session<'a> {
     fn new(plan: &'a Plan, wants_profile: bool) -> Result<Self> {
         let path = &plan.flags.output;
         let options = plan.flags.view.options();
-        let writer = Writer::new(output::create_recording(path)?).map_err(|error| {
+        let file = (!plan.flags.no_record).then(|| output::create_recording(path)).transpose()?;
+        let writer = file.map(Writer::new).transpose().map_err(|error| {
             anyhow::anyhow!(
                 "cannot write {}: {error}\nhelp: make room, or give -o another path",
                 path.display()
@@ -123,7 +126,7 @@ impl<'a> Session<'a> {
 
     fn finish(mut self, deliver: impl FnOnce(&Profile) -> Result<()>) -> Result<()> {
         messages::set_status("");
-        self.writer.flush();
+        self.writer.iter_mut().for_each(Writer::flush);
         let path = &self.plan.flags.output;
         if self.wants_profile {
             let profile = match self.analyzer {
@@ -135,7 +138,7 @@ impl<'a> Session<'a> {
             omitted.iter().skip(self.shown_warnings).for_each(|warning| log::warn!("{warning}"));
             deliver(&profile)?;
         }
-        match self.writer.failure() {
+        match self.writer.as_ref().and_then(Writer::failure) {
             Some(error) => bail!(
                 "the trace ended early, because {} could not be written: {error}\n\
                  help: what was written can be read; make room, or give -o another path",
@@ -159,17 +162,20 @@ impl Sink for Session<'_> {
                     self.plan.flags.return_type.iter().find(|(name, _)| *name == site.name);
                 site.return_rule = stated.map_or(site.return_rule, |(_, rule)| *rule);
             }
+            Note::Detach { .. } if !self.wants_profile => {
+                log::warn!("a function was detached; the report names it")
+            }
             Note::End { lost: lost @ 1.., .. } if !self.wants_profile => {
                 log::warn!("{lost} events were lost")
             }
             _ => {}
         }
-        self.writer.note(&note);
+        self.writer.iter_mut().for_each(|writer| writer.note(&note));
         self.analyzer.iter_mut().for_each(|analyzer| analyzer.note(&note));
     }
 
     fn events(&mut self, events: &[Event]) {
-        self.writer.events(events);
+        self.writer.iter_mut().for_each(|writer| writer.events(events));
         self.analyzer.iter_mut().for_each(|analyzer| analyzer.events(events));
     }
 }
@@ -183,7 +189,7 @@ impl Observer for Session<'_> {
         }
         let (then, received_then) = self.flushed.unwrap_or_default();
         if self.flushed.is_none() || elapsed - then >= FLUSH_INTERVAL {
-            self.writer.flush();
+            self.writer.iter_mut().for_each(Writer::flush);
             // A command that writes to the terminal has it to itself.
             if self.flushed.is_some() && !(is_command && std::io::stdout().is_terminal()) {
                 let rate = count(
@@ -197,6 +203,16 @@ impl Observer for Session<'_> {
             }
             self.flushed = Some((elapsed, received));
         }
-        self.writer.failure().is_none()
+        let Some(writer) = &self.writer else { return true };
+        let (can_write, is_full) = (
+            writer.failure().is_none(),
+            self.plan.flags.max_size.is_some_and(|bytes| writer.written_bytes() >= bytes),
+        );
+        if is_full {
+            self.note(&Note::Warning {
+                text: "the trace ended because its recording reached --max-size".into(),
+            });
+        }
+        can_write && !is_full
     }
 }

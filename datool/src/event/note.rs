@@ -16,6 +16,12 @@ pub(crate) enum Note {
     Warning {
         text: String,
     },
+    Cost(Cost),
+    /// The site's probes were removed at this moment, to keep within a budget.
+    Detach {
+        site: super::SiteId,
+        time_ns: u64,
+    },
     /// The trace ended in good order. These are the kernel side's own counts.
     End {
         time_ns: u64,
@@ -53,6 +59,9 @@ pub(crate) struct Site {
     pub(crate) unseen_tail_calls: bool,
     /// A second entry without a stack position means that the first call's return was lost.
     pub(crate) never_recurses: bool,
+    /// The kernel single-steps the instruction under its entry probe, which costs more.
+    #[serde(default)]
+    pub(crate) is_entry_stepped: bool,
     /// What da-tool calls it, such as `u0__Z1fv`, where that is not its name.
     pub(crate) legacy_name: Option<String>,
 }
@@ -71,6 +80,7 @@ impl Site {
             role: Role::Function,
             unseen_tail_calls: kind == FunctionKind::Kernel,
             never_recurses: false,
+            is_entry_stepped: false,
             legacy_name: None,
         }
     }
@@ -105,6 +115,23 @@ pub(crate) enum Role {
     Part,
     /// Probed only to follow other functions, and never reported.
     Helper,
+}
+
+/// What one traced call costs with a kind of probe, as measured when the trace began.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cost {
+    pub(crate) method: Method,
+    pub(crate) is_entry_stepped: bool,
+    /// The part between the stamps of its entry and its return.
+    pub(crate) inside_ns: u64,
+    /// The part that lands in its caller.
+    pub(crate) outside_ns: u64,
+}
+
+impl Cost {
+    pub(crate) fn applies_to(&self, site: &Site) -> bool {
+        (self.method, self.is_entry_stepped) == (site.method, site.is_entry_stepped)
+    }
 }
 
 /// What makes a call count as failed.

@@ -26,6 +26,7 @@ pub(crate) struct Writer<W> {
     notes_json: Vec<u8>,
     /// After a failure nothing more is written: the file must not have a hole.
     failure: Option<io::Error>,
+    written_bytes: u64,
 }
 
 impl<W: Write> Writer<W> {
@@ -38,11 +39,16 @@ impl<W: Write> Writer<W> {
             events: Encoder::default(),
             notes_json: Vec::new(),
             failure: None,
+            written_bytes: start.len() as u64,
         })
     }
 
     pub(crate) fn failure(&self) -> Option<&io::Error> {
         self.failure.as_ref()
+    }
+
+    pub(crate) fn written_bytes(&self) -> u64 {
+        self.written_bytes
     }
 
     /// Hands all that it holds to the operating system.
@@ -80,6 +86,7 @@ impl<W: Write> Writer<W> {
         Header { tag, stored_bytes, raw_bytes, checksum: crc32fast::hash(&stored) }
             .write(&mut bytes);
         bytes.extend(stored);
+        self.written_bytes += bytes.len() as u64;
         self.out.write_all(&bytes)
     }
 

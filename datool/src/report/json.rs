@@ -44,6 +44,7 @@ pub(super) fn write(profile: &Profile, depth: usize, out: &mut dyn Write) -> io:
             "events",
             json!({"received": profile.received, "lost": profile.lost, "missed": profile.missed}),
         ),
+        ("compensated", json!(profile.is_compensated)),
         ("warnings", json!(profile.warnings)),
         ("functions", profile.functions.iter().map(function).collect()),
     ];
@@ -82,6 +83,8 @@ fn function(function: &Function) -> Value {
         "tail_jumps": function.tail_jumps,
         "total_ns": function.total_ns,
         "self_ns": function.self_ns,
+        "tracing_cost_ns": function.cost_ns,
+        "detached_at_ns": function.detached_at_ns,
         "off_cpu_ns": function.off_cpu_ns,
         "return_rule": function.return_rule.name(),
         "latency_ns": latency(function.all),
@@ -138,6 +141,7 @@ fn tree(profile: &Profile, nodes: &[Node], depth: usize) -> Value {
             "total_ns": totals.total_ns,
             "self_ns": totals.self_ns,
             "off_cpu_ns": totals.off_cpu_ns,
+            "tracing_cost_ns": function.cost_ns.map(|_| totals.cost_ns),
             "uncertain": totals.uncertain,
         });
         fields["children"] = tree(profile, &node.children, depth - 1);

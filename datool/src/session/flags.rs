@@ -90,6 +90,18 @@ pub(crate) struct TraceFlags {
     #[arg(help_heading = "Session")]
     pub(crate) output: PathBuf,
 
+    /// Analyse the events as they come, and write no recording
+    #[arg(long, conflicts_with_all = ["output", "max_size"], help_heading = "Session")]
+    pub(crate) no_record: bool,
+
+    /// End the trace when the recording reaches this size, such as 500M
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Session")]
+    pub(crate) max_size: Option<u64>,
+
+    /// Detach the hottest probes until no thread is slowed by more than this, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, help_heading = "Session")]
+    pub(crate) max_overhead: Option<f64>,
+
     /// The size of each ring buffer, such as 64M [default: from the number of CPUs]
     #[arg(long, value_name = "SIZE", value_parser = parse_ring_size, help_heading = "Session")]
     pub(crate) buffer_size: Option<u32>,
@@ -127,6 +139,10 @@ pub(crate) struct ViewFlags {
     #[arg(long, value_name = "RULE", help_heading = "Report")]
     pub(crate) cut_calls: Option<CutCalls>,
 
+    /// Take the probes' own cost, as measured when the trace began, out of the times of calls
+    #[arg(long, help_heading = "Report")]
+    pub(crate) compensate: bool,
+
     /// Show each thread alone, not merged with those of like names
     #[arg(long, help_heading = "Report")]
     pub(crate) per_thread: bool,
@@ -143,7 +159,7 @@ impl ViewFlags {
         let is_for_da_tool = self.format.is_da_tool();
         let cut_calls =
             self.cut_calls.unwrap_or(if is_for_da_tool { CutCalls::Drop } else { CutCalls::Keep });
-        Options { cut_calls, is_for_da_tool, ..Options::default() }
+        Options { cut_calls, is_for_da_tool, compensate: self.compensate, ..Options::default() }
     }
 
     pub(crate) fn view(&self) -> View {
@@ -190,6 +206,13 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
 fn parse_size(text: &str) -> Result<u64, String> {
     let parsed = parse_size::Config::new().with_binary().parse_size(text);
     parsed.map_err(|_| "expected a size, such as 512K, 64M or 1G".into())
+}
+
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let percent = text.trim_end_matches(['%', ' ']).parse::<f64>().ok();
+    percent
+        .filter(|percent| percent.is_finite() && *percent > 0.0)
+        .ok_or_else(|| "expected a percentage above zero, such as 5%".into())
 }
 
 fn parse_ring_size(text: &str) -> Result<u32, String> {

@@ -14,6 +14,8 @@ use super::{
     toml_config::{Entry, complaint, flag_parser},
 };
 
+use crate::analysis::CutCalls;
+
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +59,11 @@ impl Plan {
             }
         }
         let target = target_of(&flags, has_config)?;
+        if flags.no_record && flags.view.options().cut_calls == CutCalls::Drop {
+            let text = "--cut-calls drop, the default of da-tool's formats, reads the recording twice\n\
+                        help: leave out --no-record, or give --cut-calls keep";
+            return Err(UsageError(text.into()));
+        }
 
         let user = UserPattern::parse_all(&flags.user);
         let user = if flags.user.is_empty() { legacy.user } else { user };
@@ -115,8 +122,13 @@ fn for_live_trace(config: LegacyConfig, path: &Path) -> Result<LegacyConfig, Usa
 
 /// Parses the config's flags and the command line's as one line, without those that it overrides.
 fn merge(mut entries: Vec<Entry>, matches: &ArgMatches) -> Result<TraceFlags, clap::Error> {
-    let is_target = |id: &str| ["pid", "all", "command"].contains(&id);
     let parser = flag_parser();
+    let conflict = |first: &str, second: &str| {
+        let flags = parser.get_arguments().filter(|flag| flag.get_id() == first);
+        flags
+            .flat_map(|flag| parser.get_arg_conflicts_with(flag))
+            .any(|other| other.get_id() == second)
+    };
     let given: Vec<Entry> = parser
         .get_arguments()
         .filter(|flag| {
@@ -128,9 +140,9 @@ fn merge(mut entries: Vec<Entry>, matches: &ArgMatches) -> Result<TraceFlags, cl
         })
         .collect();
     entries.retain(|entry| {
-        !given
-            .iter()
-            .any(|flag| flag.id == entry.id || (is_target(&flag.id) && is_target(&entry.id)))
+        !given.iter().any(|flag| {
+            flag.id == entry.id || conflict(&flag.id, &entry.id) || conflict(&entry.id, &flag.id)
+        })
     });
     entries.extend(given);
     entries.sort_by_key(|entry| entry.id == "command");

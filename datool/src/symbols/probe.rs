@@ -44,6 +44,21 @@ impl Meaning {
         }
     }
 
+    /// Leaves only what it means for other sites than these.
+    pub(crate) fn forget(&mut self, sites: &[SiteId]) {
+        self.entry.take_if(|(site, _)| sites.contains(site));
+        self.exit.take_if(|exit| sites.contains(&exit.site) && !exit.shared);
+        if let Some(exit) = &mut self.exit
+            && exit.continues_in.take_if(|callee| sites.contains(callee)).is_some()
+        {
+            exit.step = Step::Jump;
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.entry.is_none() && self.exit.is_none()
+    }
+
     pub(crate) fn sites(&self) -> impl Iterator<Item = SiteId> {
         self.entry.map(|(site, _)| site).into_iter().chain(self.exit.as_ref().map(|exit| exit.site))
     }
@@ -54,6 +69,7 @@ pub(crate) struct ExitAction {
     pub(crate) site: SiteId,
     pub(crate) step: Step,
     pub(crate) shared: bool,
+    pub(super) continues_in: Option<SiteId>,
     when: When,
 }
 
@@ -71,7 +87,7 @@ pub(super) enum When {
 
 impl ExitAction {
     pub(super) fn new(site: SiteId, step: Step, when: When) -> Self {
-        Self { site, step, shared: false, when }
+        Self { site, step, shared: false, continues_in: None, when }
     }
 
     /// What the kernel side must record for [`Self::applies`].

@@ -27,8 +27,8 @@ pub(super) struct Selection<'a> {
     /// Whether some function of the process reads its return address.
     has_curious_callee: bool,
     call_graph: CallGraph,
-    /// Whether the function at each address that was tried has probes.
-    is_probed: HashMap<u64, bool>,
+    /// The function at each address that was tried; `None` if it has no probes.
+    sites: HashMap<u64, Option<SiteId>>,
     /// By address, with trampolines apart from plain probes at the same one.
     probes: BTreeMap<(u64, bool), (Meaning, bool)>,
     /// Exits that jump to a function, whose step is settled once all functions are known.
@@ -43,7 +43,7 @@ impl<'a> Selection<'a> {
         has_curious_callee: bool,
         catalog: &'a mut Catalog,
     ) -> Self {
-        let (call_graph, is_probed, probes, tail_calls) = Default::default();
+        let (call_graph, sites, probes, tail_calls) = Default::default();
         Self {
             file,
             catalog,
@@ -51,7 +51,7 @@ impl<'a> Selection<'a> {
             hazard,
             has_curious_callee,
             call_graph,
-            is_probed,
+            sites,
             probes,
             tail_calls,
         }
@@ -83,7 +83,7 @@ impl<'a> Selection<'a> {
     }
 
     fn decode(&mut self, address: u64) -> Result<(Body, u64), Refusal> {
-        self.is_probed.insert(address, false);
+        self.sites.insert(address, None);
         if (self.file.arch == Arch::Aarch64) != cfg!(target_arch = "aarch64") {
             return Err("it is built for another architecture");
         }
@@ -162,8 +162,8 @@ impl<'a> Selection<'a> {
     }
 
     fn add_entry(&mut self, address: u64, body: &Body, entry: u64, site: Site) -> SiteId {
-        let site = self.catalog.add_site(site);
-        self.is_probed.insert(address, true);
+        let site = self.catalog.add_site(Site { is_entry_stepped: body.is_stepped(entry), ..site });
+        self.sites.insert(address, Some(site));
         self.meaning(entry, body.is_go).entry = Some((site, Step::Enter));
         site
     }
@@ -229,15 +229,17 @@ impl<'a> Selection<'a> {
     pub(super) fn follow_tail_calls(&mut self) {
         for depth in 0..=MAX_HELPER_DEPTH {
             for (jump, callee) in std::mem::take(&mut self.tail_calls) {
-                let is_probed = self.is_probed.get(&callee).copied().unwrap_or_else(|| {
-                    depth < MAX_HELPER_DEPTH
-                        && self.decode(callee).is_ok_and(|(body, entry)| {
-                            self.add_with_exits(callee, &body, entry, self.helper_site(callee))
-                                .is_ok()
-                        })
-                });
-                if let Some(exit) = self.meaning(jump, false).exit.as_mut().filter(|_| is_probed) {
-                    exit.step = Step::Continue;
+                if !self.sites.contains_key(&callee)
+                    && depth < MAX_HELPER_DEPTH
+                    && let Ok((body, entry)) = self.decode(callee)
+                {
+                    // A callee that cannot be probed leaves the jump a plain one.
+                    let _ = self.add_with_exits(callee, &body, entry, self.helper_site(callee));
+                }
+                if let Some(&Some(callee)) = self.sites.get(&callee)
+                    && let Some(exit) = &mut self.meaning(jump, false).exit
+                {
+                    (exit.step, exit.continues_in) = (Step::Continue, Some(callee));
                 }
             }
         }

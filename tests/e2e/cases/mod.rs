@@ -6,6 +6,7 @@ mod harm;
 mod input;
 mod kernel;
 mod numbers;
+mod overhead;
 mod processes;
 mod recordings;
 mod reports;
@@ -20,6 +21,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("input", input::CASES),
     ("kernel", kernel::CASES),
     ("numbers", numbers::CASES),
+    ("overhead", overhead::CASES),
     ("processes", processes::CASES),
     ("recordings", recordings::CASES),
     ("reports", reports::CASES),

@@ -31,6 +31,8 @@ pub(crate) struct Function {
     pub(crate) tail_jumps: u64,
     pub(crate) total_ns: u64,
     pub(crate) off_cpu_ns: u64,
+    pub(crate) tracing_cost_ns: Option<u64>,
+    pub(crate) detached_at_ns: Option<u64>,
     pub(crate) return_rule: String,
     pub(crate) latency_ns: Option<Latency>,
     pub(crate) ok: Class,

@@ -50,6 +50,7 @@ pub(super) struct Frame {
     pub(super) start_ns: u64,
     pub(super) off_cpu_at_start_ns: u64,
     pub(super) in_children: Spent,
+    pub(super) cost_ns: [u32; 2],
     /// How many of the frames up to this one have a return trampoline.
     pub(super) trampolines: u32,
     /// How many frames below it reached it by tail jumps, and so end when it ends.

@@ -14,6 +14,7 @@ use self::{
 use super::{
     Reason, Totals,
     functions::{FunctionId, SiteFacts},
+    grow,
     ledger::{Ended, Ledger, Outcome, Spent},
     tree::{Label, NodeId},
 };
@@ -172,6 +173,10 @@ impl Stack {
                 let is_loop = top.site == call.site;
                 if is_loop || is_inner_half || site.role == Role::Helper {
                     top.site = call.site;
+                    grow(
+                        &mut top.in_children.cost_around_ns,
+                        site.cost_ns.map(u64::from).iter().sum(),
+                    );
                     return;
                 }
                 chained = top.chained + 1;
@@ -228,6 +233,7 @@ impl Stack {
             start_ns: self.seen.time_ns,
             off_cpu_at_start_ns: self.seen.off_cpu_ns,
             in_children: Spent::default(),
+            cost_ns: site.cost_ns,
             trampolines: caller.map_or(0, |caller| caller.trampolines)
                 + u32::from(site.has_trampoline),
             chained,
@@ -339,6 +345,8 @@ impl Stack {
             spent: Spent {
                 total_ns: self.seen.time_ns - frame.start_ns,
                 off_cpu_ns: self.seen.off_cpu_ns - frame.off_cpu_at_start_ns,
+                cost_ns: frame.cost_ns[0].into(),
+                cost_around_ns: frame.cost_ns[1].into(),
             },
             in_children: frame.in_children,
             outcome,

@@ -50,6 +50,12 @@ fn sleep(from_ns: u64, to_ns: u64) -> [Event; 2] {
 /// Also checks the identities that hold in every profile.
 fn profile_of(events: &[Event], options: &Options) -> Profile {
     let Ok(profile) = analyse::<std::convert::Infallible>(options, |sink| {
+        sink.note(&Note::Cost(Cost {
+            method: Method::Exits,
+            is_entry_stepped: false,
+            inside_ns: 3,
+            outside_ns: 2,
+        }));
         sites().iter().for_each(|site| sink.note(site));
         sink.events(events);
         Ok(())

@@ -100,11 +100,11 @@ proptest! {
     }
 
     #[test]
-    fn the_identities_survive_any_events(mut events in any_events(0..12_u64), is_sorted: bool, drops: bool, focuses: bool) {
+    fn the_identities_survive_any_events(mut events in any_events(0..12_u64), is_sorted: bool, drops: bool, focuses: bool, compensate: bool) {
         if is_sorted {
             (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
         }
         let cut_calls = if drops { CutCalls::Drop } else { CutCalls::Keep };
-        profile_of(&events, &Options { cut_calls, under: focuses.then(|| "b".into()), ..Options::default() });
+        profile_of(&events, &Options { cut_calls, compensate, under: focuses.then(|| "b".into()), ..Options::default() });
     }
 }

@@ -123,3 +123,21 @@ fn endless_recursion_has_a_bounded_tree() {
     assert_eq!((profile.function("a").calls(), profile.function("a").self_ns), (5000, 20_000));
     assert!(profile.warnings[0].starts_with("4000 calls were nested more than 1000 deep"));
 }
+
+#[test]
+fn compensation_takes_out_each_calls_cost_where_it_landed() {
+    // Each call costs 3 ns inside and 2 ns in its caller; the second `b` is shorter than that.
+    let events = sorted(&[&call(A, 0, 0, 100), &call(B, 1, 10, 30), &call(B, 1, 40, 42)]);
+    let measured = profile_of(&events, &Options::default());
+    assert_eq!(
+        (measured.at("a").total_ns, measured.function("a").cost_ns),
+        (100, Some(3 + 2 * 2 + 3 + 2))
+    );
+    let profile = profile_of(&events, &Options { compensate: true, ..Options::default() });
+    assert_eq!(
+        (profile.at("a").total_ns, profile.at("a").self_ns, profile.at("a>b").total_ns),
+        (88, 71, 17)
+    );
+    assert_eq!(profile.function("a").all.unwrap().max_ns, 88);
+    assert!(profile.warnings[0].contains("an estimate"));
+}

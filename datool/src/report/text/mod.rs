@@ -26,7 +26,7 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
     header(profile, out)?;
     let (groups, names) =
         (groups::of(&profile.threads, view.per_thread), names(&profile.functions));
-    tree::write(&groups, &names, view.depth, out)?;
+    tree::write(&groups, &names, view.depth, profile.is_compensated, out)?;
     latency::write(&profile.functions, &names, out)?;
     scheduling::write(&groups, &names, out)
 }

@@ -29,9 +29,20 @@ pub(super) fn write(
     groups: &[Group<'_>],
     names: &[String],
     max_depth: usize,
+    is_compensated: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let table = Table::new(&["CALLS", "TOTAL", "SELF", "OFF-CPU", "MEAN"], "THREAD AND FUNCTION");
+    let table = Table::new(
+        &[
+            "CALLS",
+            "TOTAL",
+            "SELF",
+            "OFF-CPU",
+            "MEAN",
+            if is_compensated { "REMOVED" } else { "TRACING" },
+        ],
+        "THREAD AND FUNCTION",
+    );
     let mut writer = Writer { table, names, max_depth, has_uncertain: false };
     for group in groups.iter().filter(|group| !group.tree.is_empty()) {
         writer.table.row([], format!("{BOLD}{}{BOLD:#}", label(&group.threads)));
@@ -80,9 +91,11 @@ impl Writer<'_> {
                 .saturating_sub(incomplete_ns)
                 .checked_div(calls)
                 .map_or("-".into(), duration);
+            let cost =
+                Some(node.totals.cost_ns).filter(|ns| *ns > 0).map(duration).unwrap_or_default();
             let own = format!("{}{}", if uncertain { "~" } else { "" }, duration(self_ns));
             self.table.row(
-                [count(calls), duration(total_ns), own, duration(off_cpu_ns), mean],
+                [count(calls), duration(total_ns), own, duration(off_cpu_ns), mean, cost],
                 name + if is_cut { " …" } else { "" },
             );
             if !is_cut {

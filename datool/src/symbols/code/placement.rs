@@ -22,6 +22,12 @@ impl Body {
         Ok(place.ok_or("it starts with instructions that the kernel cannot probe")?.address)
     }
 
+    pub(in crate::symbols) fn is_stepped(&self, address: u64) -> bool {
+        self.instructions().any(|instruction| {
+            instruction.address == address && instruction.handling == Handling::Stepped
+        })
+    }
+
     fn same_as_entry(&self, elf: &Elf, allowed: Effect) -> Vec<&Instruction> {
         // A table of targets could name any instruction but the one after a marker at the entry.
         let allowed = if self.has_indirect_jumps() { Effect::Marker } else { allowed };

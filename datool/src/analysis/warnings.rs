@@ -1,0 +1,116 @@
+//! Says what a profile's figures leave out, or cannot vouch for.
+
+use super::{Function, Profile, Reason, stack::MAX_TREE_DEPTH};
+use crate::event::FunctionKind;
+
+pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
+    let Profile { warnings, functions, lost, missed, .. } = profile;
+    if *lost > 0 {
+        warnings.push(format!(
+            "{lost} events were lost, so counts and totals are too low; \
+             trace fewer functions, or with a larger --buffer-size"
+        ));
+    }
+    if let Some(missed @ 1..) = missed {
+        warnings
+            .push(format!("the kernel skipped {missed} probe hits, so some counts are too low"));
+    }
+    for function in functions.iter().filter(|function| function.has_kretprobe) {
+        // A missed return shows only at the thread's next event, which may be its exit.
+        let reasons = [Reason::ReturnMissed, Reason::ThreadExited];
+        let count: u64 = reasons.iter().filter_map(|reason| function.incomplete.get(reason)).sum();
+        if count > 0 {
+            warnings.push(format!(
+                "{count} returns of {} were missed: unless it ends its thread, more threads were \
+                 in it than a kretprobe has slots; --kernel-probes fentry has no such limit",
+                function.name
+            ));
+        }
+    }
+    let jumping: Vec<&Function> =
+        functions.iter().filter(|function| function.tail_jumps > 0).collect();
+    if !jumping.is_empty() {
+        warnings.push(format!(
+            "{} calls of {} end by jumping through a pointer or into another library, \
+             and are timed only up to the jump",
+            jumping.iter().map(|function| function.tail_jumps).sum::<u64>(),
+            some_names(&jumping),
+        ));
+    }
+    if folded_calls > 0 {
+        warnings.push(format!(
+            "{folded_calls} calls were nested more than {MAX_TREE_DEPTH} deep; \
+             the tree shows them side by side at that depth"
+        ));
+    }
+    let mut user_functions =
+        functions.iter().filter(|function| function.kind == FunctionKind::User).peekable();
+    let only_children_worked =
+        user_functions.peek().is_some() && user_functions.all(|function| function.calls() == 0);
+    if untraced_forks > 0 && (only_children_worked || is_waiting_for_children(functions)) {
+        warnings.push(format!(
+            "the target started {untraced_forks} processes that were not traced; \
+             if they do the work, add --follow-forks"
+        ));
+    }
+}
+
+fn is_waiting_for_children(functions: &[Function]) -> bool {
+    functions.first().is_some_and(|heaviest| {
+        heaviest.kind == FunctionKind::Syscall && heaviest.name.starts_with("wait")
+    })
+}
+
+fn some_names(functions: &[&Function]) -> String {
+    let names: Vec<&str> =
+        functions.iter().take(6).map(|function| function.name.as_str()).collect();
+    names.join(", ") + if functions.len() > names.len() { " and others" } else { "" }
+}
+
+pub(super) fn warn_of_cost(profile: &mut Profile) {
+    /// With fewer calls it is no surprise, and of no weight.
+    const NOTABLE_CALLS: u64 = 100;
+    let Profile { warnings, functions, is_compensated, .. } = profile;
+    for function in functions.iter() {
+        if let Some(ns) = function.detached_at_ns {
+            warnings.push(format!(
+                "{} was detached {:.2} s into the trace, to keep within --max-overhead; \
+                 from then on its time counts as its callers' own",
+                function.name,
+                ns as f64 / 1e9
+            ));
+        }
+    }
+    let is_dominated = |function: &&Function| {
+        let cost_ns = function.cost_ns.unwrap_or(0);
+        let own_ns = if *is_compensated {
+            function.total_ns
+        } else {
+            function.total_ns.saturating_sub(cost_ns)
+        };
+        function.calls() >= NOTABLE_CALLS && cost_ns > own_ns
+    };
+    let dominated: Vec<&Function> = functions.iter().filter(is_dominated).collect();
+    if !dominated.is_empty() {
+        warnings.push(format!(
+            "tracing costs more than the work itself in {}, so those times say little; \
+             leave out the shortest functions with -x",
+            some_names(&dominated)
+        ));
+    }
+    if *is_compensated {
+        warnings.push(
+            "times of calls are an estimate, less the probes' measured cost: \
+             cache effects are not removed, and the cost of exit probes drifts"
+                .into(),
+        );
+        let unmeasured: Vec<&Function> =
+            functions.iter().filter(|function| function.cost_ns.is_none()).collect();
+        if !unmeasured.is_empty() {
+            warnings.push(format!(
+                "no cost was measured for {}, so none is taken out",
+                some_names(&unmeasured)
+            ));
+        }
+    }
+}

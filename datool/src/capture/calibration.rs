@@ -1,0 +1,252 @@
+//! Measures what each kind of probe costs on this machine, in a helper child.
+//!
+//! The helper calls an empty function many times. The time from each entry to its return is the
+//! cost that lands inside a call; from the return to the next entry, the cost that its caller gets.
+
+use std::{
+    io::{PipeReader, PipeWriter, Read as _, Write as _},
+    os::fd::{AsFd as _, OwnedFd},
+    path::Path,
+};
+
+use anyhow::{Context as _, Result};
+use datool_common::process;
+use nix::{
+    sys::wait::waitpid,
+    unistd::{ForkResult, Pid, fork, getppid},
+};
+
+use super::{
+    decode::Decoder,
+    kernel_probes::KernelAttacher,
+    sys::{self, Place},
+    tracer::Tracer,
+};
+use crate::{
+    event::{Cost, EventKind, FunctionKind, Method, Step},
+    symbols::{Btf, KernelProbe, Meaning},
+};
+
+const MOST_CALLS: u32 = 255;
+
+// Empty functions, each in a slot of its own: the first two start with an instruction that the
+// kernel emulates, and the others with one that it single-steps.
+#[cfg(target_arch = "x86_64")]
+std::arch::global_asm!(
+    ".text\n.balign 64\n.globl datool_empty\n.hidden datool_empty\ndatool_empty:",
+    ".rept 2\npush rbx\npop rbx\nret\n.balign 16\n.endr",
+    ".rept 2\nmov eax, edi\nret\n.balign 16\n.endr",
+);
+#[cfg(target_arch = "aarch64")]
+std::arch::global_asm!(
+    ".text\n.balign 64\n.globl datool_empty\n.hidden datool_empty\ndatool_empty:",
+    ".rept 2\nb 1f\n1: ret\n.balign 16\n.endr",
+    ".rept 2\nmov w0, w1\nret\n.balign 16\n.endr",
+);
+
+unsafe extern "C" {
+    fn datool_empty();
+}
+
+const SLOT_BYTES: usize = 16;
+const RETURN_OFFSET: u64 = if cfg!(target_arch = "x86_64") { 2 } else { 4 };
+
+/// In place of a slot: the helper makes an empty system call.
+const SYSTEM_CALL: u8 = u8::MAX;
+/// What that system call does.
+const KERNEL_FUNCTION: &str = "__task_pid_nr_ns";
+
+fn slot_address(slot: u8) -> usize {
+    datool_empty as *const () as usize + usize::from(slot) * SLOT_BYTES
+}
+
+/// It exits when its pipe closes, so it cannot outlive datool.
+struct Helper {
+    pid: Pid,
+    orders: Option<PipeWriter>,
+    answers: PipeReader,
+}
+
+impl Helper {
+    fn start() -> Result<Self> {
+        let ((mut their_orders, orders), (answers, mut their_answers)) =
+            (std::io::pipe()?, std::io::pipe()?);
+        // SAFETY: the child allocates nothing and takes no lock; it only makes system calls.
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            return Ok(Self { pid: child, orders: Some(orders), answers });
+        }
+        drop(orders);
+        let mut order = [0; 2];
+        while their_orders.read_exact(&mut order).is_ok() {
+            let [slot, calls] = order;
+            for _ in 0..calls {
+                if slot == SYSTEM_CALL {
+                    let _ = getppid();
+                } else {
+                    // SAFETY: each slot that is ordered holds a function without arguments.
+                    let empty = unsafe {
+                        std::mem::transmute::<usize, extern "C" fn()>(slot_address(slot))
+                    };
+                    empty();
+                }
+            }
+            let _ = their_answers.write_all(&[0]);
+        }
+        // SAFETY: it only ends the process, without the parent's clean-up.
+        unsafe { libc::_exit(0) }
+    }
+
+    fn call(&mut self, slot: u8, calls: u8) -> Result<()> {
+        self.orders.as_ref().context("the helper is gone")?.write_all(&[slot, calls])?;
+        Ok(self.answers.read_exact(&mut [0])?)
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        self.orders = None;
+        let _ = waitpid(self.pid, None);
+    }
+}
+
+struct Calibration<'t, 'a> {
+    tracer: &'t mut Tracer<'a>,
+    helper: Helper,
+    /// Knows only the helper's probes, all as one site.
+    decoder: Decoder,
+}
+
+/// Runs before any target is listed or probed. A cost that cannot be measured is left out.
+pub(super) fn measure(tracer: &mut Tracer<'_>, kernel: &[KernelProbe], types: &Btf) -> Result<()> {
+    let in_use = tracer.decoder.catalog.sites.iter().filter(|site| site.kind == FunctionKind::User);
+    let mut user: Vec<(Method, bool)> =
+        in_use.map(|site| (site.method, site.is_entry_stepped)).collect();
+    if tracer.resolver.is_waiting() {
+        user.extend([(Method::Exits, false), (Method::Exits, true)]);
+    }
+    if user.is_empty() && kernel.is_empty() && !tracer.plan.syscalls {
+        return Ok(());
+    }
+    let mut calibration =
+        Calibration { helper: Helper::start()?, tracer, decoder: Decoder::default() };
+    let pid = calibration.helper.pid.as_raw() as u32;
+    calibration.tracer.programs.set_process_state(pid, process::TRACED)?;
+    let classes =
+        [false, true].map(|stepped| [(Method::Trampoline, stepped), (Method::Exits, stepped)]);
+    for (slot, class) in (0..).zip(classes.as_flattened()).filter(|(_, class)| user.contains(class))
+    {
+        let measured = calibration.user(slot, *class);
+        measured.unwrap_or_else(|error| log::debug!("cannot measure {class:?}: {error:#}"));
+    }
+    if let Some(attacher) = calibration.tracer.kernel.as_ref().map(KernelAttacher::without_links) {
+        calibration.kernel(attacher, kernel, types)?;
+    }
+    if calibration.tracer.plan.syscalls {
+        calibration.tracer.attach_tracepoints(&["sys_exit", "sys_enter"])?;
+        calibration.time(SYSTEM_CALL, Method::Tracepoint, false)?;
+    }
+    calibration.tracer.programs.set_process_state(pid, process::UNLISTED)
+}
+
+impl Calibration<'_, '_> {
+    /// The entry's cookie; the return has the next. The trace's own decoder ignores both.
+    fn cookies(&mut self, is_trampoline: bool) -> Result<u32> {
+        self.decoder
+            .meanings
+            .extend([Meaning::entry(u32::MAX), Meaning::function_return(u32::MAX, is_trampoline)]);
+        self.tracer.register([Meaning::default(), Meaning::default()])
+    }
+
+    fn user(&mut self, slot: u8, (method, is_entry_stepped): (Method, bool)) -> Result<()> {
+        let address = slot_address(slot) as u64;
+        let maps = procfs::process::Process::myself()?.maps()?;
+        let map = maps
+            .iter()
+            .find(|map| (map.address.0..map.address.1).contains(&address))
+            .context("no mapping")?;
+        let (path, entry) = (Path::new("/proc/self/exe"), address - map.address.0 + map.offset);
+        let (pid, is_trampoline) = (self.helper.pid.as_raw() as u32, method == Method::Trampoline);
+        let cookie = self.cookies(is_trampoline)?;
+        let exit = if is_trampoline { entry } else { entry + RETURN_OFFSET };
+        for (offset, cookie, is_return) in
+            [(exit, cookie + 1, is_trampoline), (entry, cookie, false)]
+        {
+            let link: OwnedFd = match &self.tracer.multi_program {
+                Some(program) => {
+                    sys::link_uprobes(program.as_fd(), path, &[(offset, cookie)], pid, is_return)?
+                }
+                None => self.tracer.programs.attach_probe(
+                    &Place::File { path, offset, tid: Some(pid) },
+                    is_return,
+                    cookie,
+                )?,
+            };
+            // Removing a probe takes longer than all of this, so it waits for the others.
+            self.tracer.idle_links.push(link);
+        }
+        self.time(slot, method, is_entry_stepped)
+    }
+
+    /// These probes reach every process, so they are removed at once.
+    fn kernel(
+        &mut self,
+        mut attacher: KernelAttacher,
+        wanted: &[KernelProbe],
+        types: &Btf,
+    ) -> Result<()> {
+        let btf_id = types.functions().get(KERNEL_FUNCTION.as_bytes()).copied();
+        let probe =
+            KernelProbe { site: u32::MAX, symbol: KERNEL_FUNCTION.into(), address: None, btf_id };
+        let cookie = self.cookies(false)?;
+        let has_fentry = attacher.may_use_fentry
+            && attacher.attach_fentry(&mut self.tracer.programs, &probe, cookie).is_ok();
+        if has_fentry {
+            self.time(SYSTEM_CALL, Method::Fentry, false)?;
+            attacher = attacher.without_links();
+        }
+        let needs_kprobes = !has_fentry || wanted.iter().any(|probe| probe.btf_id.is_none());
+        if needs_kprobes
+            && attacher.may_use_kprobes
+            && attacher.attach_kprobe(&mut self.tracer.programs, &probe, cookie).is_ok()
+        {
+            self.time(SYSTEM_CALL, Method::Kprobe, false)?;
+        }
+        Ok(())
+    }
+
+    fn time(&mut self, slot: u8, method: Method, is_entry_stepped: bool) -> Result<()> {
+        // The calls must fit the ring, or the trace would begin with losses.
+        let calls = MOST_CALLS.min(self.tracer.rings.ring_bytes / 256) as u8;
+        // The first round warms the caches and plants the kernel's trampoline page.
+        self.helper.call(slot, calls)?;
+        self.tracer.programs.set_gate(true)?;
+        let called = self.helper.call(slot, calls);
+        self.tracer.programs.set_gate(false)?;
+        called?;
+        let mut events = Vec::new();
+        while self.tracer.rings.drain(&mut self.decoder, u64::MAX, &mut events) {}
+        let steps: Vec<(Step, u64)> = events
+            .iter()
+            .filter(|event| event.pid == self.helper.pid.as_raw() as u32)
+            .filter_map(|event| match event.kind {
+                EventKind::Call(call) => Some((call.step, event.time_ns)),
+                _ => None,
+            })
+            .collect();
+        let median_after = |step| {
+            let gaps = steps.windows(2).filter(|pair| pair[0].0 == step && pair[1].0 != step);
+            let mut gaps_ns: Vec<u64> = gaps.map(|pair| pair[1].1 - pair[0].1).collect();
+            gaps_ns.sort_unstable();
+            gaps_ns.get(gaps_ns.len() / 2).copied()
+        };
+        if let (Some(inside_ns), Some(outside_ns)) =
+            (median_after(Step::Enter), median_after(Step::Return))
+        {
+            log::debug!(
+                "{method:?} costs {inside_ns} ns inside a call and {outside_ns} ns outside"
+            );
+            self.tracer.costs.push(Cost { method, is_entry_stepped, inside_ns, outside_ns });
+        }
+        Ok(())
+    }
+}

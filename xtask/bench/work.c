@@ -1,0 +1,124 @@
+/* The benchmark's workloads: work MODE COUNT [THREADS]. Each prints its nanoseconds for one
+ * operation. A negative COUNT is a number of seconds. Also compiles as C++. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/types.h>
+#include <time.h>
+#include <unistd.h>
+
+#define TRACED __attribute__((noipa))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+TRACED long untraced(long value) { return value + 1; }
+
+TRACED long leaf(long value) { return value + 1; }
+
+TRACED long branch(long value) { return untraced(value) + untraced(value + 2); }
+
+/* As `branch` is in a build with -fcf-protection. */
+__attribute__((cf_check)) TRACED long marked(long value) { return untraced(value) + untraced(value + 2); }
+
+static long rounds_in_20_us;
+
+TRACED long arithmetic(long value) {
+    for (long round = 0; round < rounds_in_20_us; round++)
+        __asm__ volatile("imul %0, %0" : "+r"(value));
+    return value;
+}
+
+TRACED long parent(long value) {
+    for (int call = 0; call < 100; call++)
+        value = arithmetic(value);
+    __asm__ volatile("");
+    return value;
+}
+
+#ifdef __cplusplus
+}
+
+TRACED void may_throw(long value) {
+    try {
+        if (value == -5)
+            throw value;
+    } catch (long) {
+    }
+}
+#endif
+
+static long now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static long system_call(long value) { return getppid() + value; }
+
+static int there[2], back[2];
+
+static long round_trip(long value) { return write(there[1], &value, 1) + read(back[0], &value, 1); }
+
+static void *echo(void *byte) {
+    while (read(there[0], &byte, 1) == 1 && write(back[1], &byte, 1) == 1) {
+    }
+    return NULL;
+}
+
+static long (*operation)(long);
+static long count;
+
+static void *repeat(void *unused) {
+    long start_ns = now_ns(), done = 0;
+    while (count > 0 ? done < count : now_ns() - start_ns < -count * 1000000000)
+        for (long end = done + 1000; done < end; done++)
+            operation(done);
+    printf("ns %.2f\n", (double)(now_ns() - start_ns) / done);
+    return unused;
+}
+
+static int compare(const void *a, const void *b) { return *(const long *)a - *(const long *)b; }
+
+/* Prints the median of 100 calls of `parent`; COUNT is the length of `arithmetic`'s loop. */
+static void time_parent(void) {
+    long times_ns[100];
+    rounds_in_20_us = count;
+    for (int run = 0; run < 100; run++) {
+        long start_ns = now_ns();
+        parent(run);
+        times_ns[run] = now_ns() - start_ns;
+    }
+    qsort(times_ns, 100, sizeof(long), compare);
+    printf("ns %ld\n", times_ns[49]);
+}
+
+int main(int words, char **word) {
+    const char *modes[] = {"leaf", "branch", "marked", "syscall", "switch"};
+    long (*operations[])(long) = {leaf, branch, marked, system_call, round_trip};
+    pthread_t other;
+    count = atol(word[2]);
+    if (!strcmp(word[1], "parent"))
+        return time_parent(), 0;
+    for (int mode = 0; mode < 5; mode++)
+        if (!strcmp(word[1], modes[mode]))
+            operation = operations[mode];
+    if (operation == round_trip) {
+        cpu_set_t one;
+        CPU_ZERO(&one);
+        CPU_SET(0, &one);
+        if (sched_setaffinity(0, sizeof one, &one) || pipe(there) || pipe(back))
+            return 1;
+        pthread_create(&other, NULL, echo, NULL);
+    }
+    if (words > 3)
+        pthread_create(&other, NULL, repeat, NULL);
+    repeat(NULL);
+    return words > 3 ? pthread_join(other, NULL) : 0;
+}

@@ -1,0 +1,106 @@
+//! What tracing costs a traced call, and a process that is not traced.
+
+use anyhow::Result;
+
+use super::{
+    row,
+    run::{Run, medians, run},
+};
+
+const ROUNDS: usize = 7;
+const CALLS: u32 = 50_000;
+
+/// The usual latency histogram.
+fn bpftrace(function: &str) -> String {
+    format!(
+        "bpftrace -c './work {function} {CALLS}' -e 'uprobe:./work:{function} {{ @start[tid] = nsecs }}
+         uretprobe:./work:{function} /@start[tid]/ {{ @ns = hist(nsecs - @start[tid]); delete(@start[tid]) }}'"
+    )
+}
+
+fn datool(flags: &str, program: &str, function: &str) -> String {
+    format!("./datool trace {flags} -u {function} -- ./{program} {function} {CALLS}")
+}
+
+fn microseconds(ns: f64) -> String {
+    format!("{:.2} µs", ns / 1000.0)
+}
+
+pub(super) fn traced_calls() -> Result<()> {
+    for (function, kind) in
+        [("leaf", "A leaf C function"), ("branch", "A C function that calls others")]
+    {
+        let listing = run(&format!("./datool list ./work {function}"))?;
+        let floor = format!("./floor {} ./work {function} {CALLS}", listing.word("0x")?);
+        let commands = [&*datool("", "work", function), &floor, &bpftrace(function)];
+        let [ours, floor, theirs] = medians(ROUNDS, commands, Run::ns)?;
+        let result = format!(
+            "{}: {:.2} × the floor ({}), {:.2} × bpftrace ({})",
+            microseconds(ours),
+            ours / floor,
+            microseconds(floor),
+            ours / theirs,
+            microseconds(theirs),
+        );
+        row(kind, &result, "1.20 × and 0.85 ×", ours / floor <= 1.2 && ours / theirs <= 0.85);
+    }
+    let uftrace = format!("uftrace record --no-libcall --no-event -P marked ./work marked {CALLS}");
+    let [default, exits, cpp] = [("", "work"), ("--returns sites", "work"), ("", "work-cpp")]
+        .map(|(flags, program)| datool(flags, program, "marked"));
+    let [default, exits, cpp, theirs, uftrace] =
+        medians(ROUNDS, [&default, &exits, &cpp, &bpftrace("marked"), &uftrace], Run::ns)?;
+    let against = |ns: f64| {
+        format!("{}: {:.2} × bpftrace ({})", microseconds(ns), ns / theirs, microseconds(theirs))
+    };
+    row("One that starts with `endbr64`", &against(default), "0.45 ×", default / theirs <= 0.45);
+    row("The same, with probes on exits", &against(exits), "1.0 ×", exits <= theirs);
+    row("The same in a C++ program, default flags", &against(cpp), "", true);
+    row(
+        "The same under uftrace, which patches a program that it launches",
+        &microseconds(uftrace),
+        "",
+        true,
+    );
+    Ok(())
+}
+
+/// The workload is a child of the traced shell, and children are not followed.
+pub(super) fn bystanders() -> Result<()> {
+    let beside = |flags, work| format!("./datool trace -q {flags} -- sh -c '{work}; true'");
+    let work = "./work switch 50000";
+    let [plain, ours] = medians(ROUNDS * 2 + 1, [work, &beside("-u ./many:f0000", work)], Run::ns)?;
+    let result =
+        format!("{:+.1}% ({} for two switches)", (ours / plain - 1.0) * 100.0, microseconds(plain));
+    row("An untraced process that switches flat out", &result, "8%", ours / plain <= 1.08);
+    let work = "./work syscall 2000000";
+    let [plain, floor, ours] = medians(
+        ROUNDS,
+        [work, &format!("./floor syscalls {work}"), &beside("--syscalls", work)],
+        Run::ns,
+    )?;
+    let result = format!(
+        "{ours:.0} ns: {:.2} × the floor ({floor:.0} ns; {plain:.0} ns with no tracer)",
+        ours / floor
+    );
+    row("An untraced system call beside `--syscalls`", &result, "1.15 ×", ours / floor <= 1.15);
+    Ok(())
+}
+
+pub(super) fn compensation() -> Result<()> {
+    let rounds = (10_000.0 * 2e6 / run("./work parent 10000")?.ns()?) as u64;
+    let work = format!("./work parent {rounds}");
+    let traced =
+        |flags| format!("./datool trace -u parent,arithmetic --format json {flags} -- {work}");
+    let median_ns = |run: &Run| run.figure("/functions/0/latency_ns/p50").or_else(|_| run.ns());
+    let [plain, raw, less] =
+        medians(ROUNDS, [&work, &traced(""), &traced("--compensate")], median_ns)?;
+    let [raw, less] = [raw, less].map(|ns| (ns / plain - 1.0) * 100.0);
+    let result = format!("{less:+.1}% from its untraced time ({raw:+.1}% without)");
+    row(
+        "A parent of 100 calls of 20 µs, with `--compensate`",
+        &result,
+        "within 5%",
+        less.abs() <= 5.0,
+    );
+    Ok(())
+}

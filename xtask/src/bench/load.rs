@@ -1,0 +1,110 @@
+//! Start-up, throughput and memory.
+
+use std::{
+    fs::{self, File},
+    io::{BufWriter, Write as _},
+};
+
+use anyhow::Result;
+
+use super::{
+    row,
+    run::{medians, run},
+};
+
+pub(super) fn start_up() -> Result<()> {
+    let [few, many] =
+        ["f0[01]??", "f????"].map(|pattern| format!("./datool trace -u '{pattern}' -- ./many"));
+    let [few, many] = medians(5, [&few, &many], |run| Ok(run.seconds))?;
+    let theirs =
+        run("bpftrace -c ./many -e 'uprobe:./many:f00*,uprobe:./many:f01* { @ = count() }
+        uretprobe:./many:f00*,uretprobe:./many:f01* { @ = count() }'")?;
+    let result = format!("{few:.2} s (bpftrace: {:.0} s)", theirs.seconds);
+    row("Start, trace and exit with 200 functions", &result, "0.5 s", few < 0.5);
+    row("The same with 5,000", &format!("{many:.2} s"), "1 s", many < 1.0);
+    Ok(())
+}
+
+pub(super) fn flood() -> Result<()> {
+    for (flags, mode, what) in
+        [("-u branch", "branch", "a function"), ("--syscalls", "syscall", "a system call")]
+    {
+        let live = run(&format!("./datool trace {flags} --format json -- ./work {mode} -10 2"))?;
+        let (events, lost) = (live.figure("/events/received")?, live.figure("/events/lost")?);
+        let result = format!("{lost} of {:.0} million events lost", (events + lost) / 1e6);
+        row(&format!("Two threads call {what} flat out for 10 s"), &result, "none", lost == 0.0);
+        let bytes = fs::metadata("datool.data")?.len() as f64 / events;
+        row("Size of that recording", &format!("{bytes:.2} bytes an event"), "5", bytes <= 5.0);
+        let [seconds] = medians(3, ["taskset 1 ./datool report"], |run| Ok(run.seconds))?;
+        let rate = events / seconds / 1e6;
+        row(
+            "Its analysis, on one core",
+            &format!("{rate:.1} million events a second"),
+            "15",
+            rate >= 15.0,
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn memory() -> Result<()> {
+    let trace = |calls: u64| run(&format!("./datool trace --syscalls -- ./work syscall {calls}"));
+    let (short, long) = (trace(5_000_000)?.megabytes, trace(50_000_000)?.megabytes);
+    let result = format!("{short:.1} MB and {long:.1} MB");
+    let is_met = (long / short - 1.0).abs() <= 0.1 && long < 100.0;
+    row(
+        "Memory for 10 and 100 million events, beside the rings",
+        &result,
+        "within 10%, 100 MB",
+        is_met,
+    );
+    let wide = run("./datool trace -u 'f00??' -- ./many 1000")?.megabytes;
+    row(
+        "1,000 threads that each call 100 functions",
+        &format!("{wide:.0} MB"),
+        "300 MB",
+        wide < 300.0,
+    );
+    Ok(())
+}
+
+/// Six lines for each round: two nested calls and a sleep, as a kernel prints them.
+fn write_text(lines: u64) -> Result<()> {
+    const EVENTS: [&str; 6] = [
+        "u0_poll_once: (0x564be4333179)",
+        "udp_recvmsg: (udp_recvmsg+0x0/0x4c0)",
+        "sched_switch: prev_comm=rx prev_pid=141 prev_prio=120 prev_state=S ==> next_comm=swapper/1 next_pid=0 next_prio=120",
+        "sched_switch: prev_comm=swapper/1 prev_pid=0 prev_prio=120 prev_state=R ==> next_comm=rx next_pid=141 next_prio=120",
+        "udp_recvmsg__return: (inet_recvmsg+0x5a/0x130 <- udp_recvmsg) arg1=0x20",
+        "u0_poll_once__return: (0x564be4333440 <- 0x564be4333179) arg1=0x20",
+    ];
+    let mut out = BufWriter::new(File::create("text")?);
+    for line in 0..lines {
+        let (us, task) =
+            (line * 50 + line * line % 47, if line % 6 == 3 { "<idle>-0" } else { "rx-141" });
+        let event = EVENTS[line as usize % 6];
+        writeln!(
+            out,
+            "{task:>20}     [001] d..2. {:5}.{:06}: {event}",
+            us / 1_000_000,
+            us % 1_000_000
+        )?;
+    }
+    Ok(out.flush()?)
+}
+
+pub(super) fn tracefs_text() -> Result<()> {
+    const LINES: u64 = 6_000_000;
+    write_text(LINES / 10)?;
+    let short = run("./datool report text")?.megabytes;
+    write_text(LINES)?;
+    let long = run("./datool report text")?.megabytes;
+    let commands = ["./datool report text", "./datool report text --format da-tool -o results"];
+    let [plain, legacy] = medians(3, commands, |run| Ok(LINES as f64 / run.seconds / 1e6))?;
+    fs::remove_file("text")?;
+    let result = format!("{plain:.1} million lines a second; {legacy:.1} into da-tool's files");
+    row("Reading tracefs text", &result, "2", plain.min(legacy) >= 2.0);
+    let result = format!("{short:.1} MB and {long:.1} MB");
+    row("Memory for 0.6 and 6 million lines", &result, "no growth", long < short + 2.0);
+    Ok(())
+}

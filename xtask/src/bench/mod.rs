@@ -1,0 +1,59 @@
+//! Measures datool beside the floor, bpftrace and uftrace. `docs/performance.md` has the method.
+//!
+//! It traces only its own programs. Times are never tests: a missed target is printed, no more.
+
+mod calls;
+mod load;
+mod run;
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{cache_dir, install, repository};
+
+type Section = fn() -> Result<()>;
+
+const SECTIONS: [(&str, Section); 7] = [
+    ("calls", calls::traced_calls),
+    ("bystanders", calls::bystanders),
+    ("compensation", calls::compensation),
+    ("start", load::start_up),
+    ("flood", load::flood),
+    ("memory", load::memory),
+    ("text", load::tracefs_text),
+];
+
+/// Builds everything as the user, then measures as root.
+pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
+    install::debian_packages(sh, &["bpftrace", "g++", "uftrace"])?;
+    cmd!(sh, "cargo build --locked --release --package datool").run()?;
+    let dir = sh.create_dir(cache_dir().join("bench"))?;
+    let flags = [
+        "-O2",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-pthread",
+        "-fcf-protection=branch",
+        "-mmanual-endbr",
+    ];
+    for name in ["work", "many", "floor"] {
+        cmd!(sh, "gcc {flags...} xtask/bench/{name}.c -o {dir}/{name}").quiet().run()?;
+    }
+    cmd!(sh, "g++ {flags...} -x c++ xtask/bench/work.c -o {dir}/work-cpp").quiet().run()?;
+    sh.copy_file(repository().join("target/release/datool"), &dir)?;
+    sh.change_dir(dir);
+    Ok(install::as_root(sh, std::env::current_exe()?).arg("measure").args(sections).run()?)
+}
+
+/// Runs in the directory with the programs.
+pub(crate) fn measure(sections: &[String]) -> Result<()> {
+    println!("| Measure | Result | Target |\n|---|---|---|");
+    let is_wanted =
+        |name: &str| sections.is_empty() || sections.iter().any(|wanted| wanted == name);
+    SECTIONS.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, section)| section())
+}
+
+fn row(measure: &str, result: &str, target: &str, is_met: bool) {
+    println!("| {measure} | {result} | {target}{} |", if is_met { "" } else { ": **missed**" });
+}

@@ -1,0 +1,90 @@
+//! Runs a shell command and measures it.
+
+use std::{
+    fs::{self, File},
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::Value;
+
+pub(super) struct Run {
+    stdout: String,
+    pub(super) seconds: f64,
+    /// The peak of its anonymous memory, which leaves out the rings and its files.
+    pub(super) megabytes: f64,
+}
+
+pub(super) fn run(command: &str) -> Result<Run> {
+    let start = Instant::now();
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", &format!("exec {command}")])
+        .stdout(File::create("stdout")?)
+        .stderr(File::create("stderr")?);
+    let (mut child, mut kilobytes) = (shell.spawn()?, 0.0_f64);
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let now = status.lines().find_map(|line| {
+            line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse().ok()
+        });
+        kilobytes = kilobytes.max(now.unwrap_or(0.0));
+        std::thread::sleep(Duration::from_millis(5));
+    };
+    ensure!(status.success(), "{command}: {}", fs::read_to_string("stderr")?);
+    Ok(Run {
+        seconds: start.elapsed().as_secs_f64(),
+        stdout: fs::read_to_string("stdout")?,
+        megabytes: kilobytes * 1024.0 / 1e6,
+    })
+}
+
+impl Run {
+    /// What the workload measured for itself.
+    pub(super) fn ns(&self) -> Result<f64> {
+        self.stdout
+            .lines()
+            .find_map(|line| line.strip_prefix("ns ")?.parse().ok())
+            .context("the workload printed no time")
+    }
+
+    /// The word of the output that starts like this.
+    pub(super) fn word(&self, start: &str) -> Result<&str> {
+        self.stdout
+            .split_whitespace()
+            .find(|word| word.starts_with(start))
+            .context("unexpected output")
+    }
+
+    /// A number from the JSON report in the output.
+    pub(super) fn figure(&self, pointer: &str) -> Result<f64> {
+        let report: Value =
+            serde_json::from_str(&self.stdout[self.stdout.find('{').unwrap_or(0)..])?;
+        report
+            .pointer(pointer)
+            .and_then(Value::as_f64)
+            .with_context(|| format!("the report has no {pointer}"))
+    }
+}
+
+/// The median figure of each command. They take turns, so that drift hits all alike.
+pub(super) fn medians<const N: usize>(
+    rounds: usize,
+    commands: [&str; N],
+    figure: impl Fn(&Run) -> Result<f64>,
+) -> Result<[f64; N]> {
+    let mut figures = [const { Vec::new() }; N];
+    for _ in 0..rounds {
+        for (command, figures) in commands.iter().zip(&mut figures) {
+            figures.push(figure(&run(command)?)?);
+        }
+    }
+    Ok(figures.map(|mut figures| {
+        figures.sort_by(f64::total_cmp);
+        figures[rounds / 2]
+    }))
+}
