@@ -10,6 +10,8 @@ use super::{
 };
 use crate::event::{ANY_THREAD, Event, EventKind, Note, Sink, TaskState, ThreadSnapshot};
 
+const RECENT_THREADS: usize = 64;
+
 #[derive(Default)]
 struct Process {
     /// Those that are alive.
@@ -32,6 +34,8 @@ pub(crate) struct Analyzer {
     processes: Vec<Process>,
     process_by_pid: FxHashMap<u32, usize>,
     live_by_tid: FxHashMap<u32, Place>,
+    /// A cache in front of `live_by_tid`, indexed by the low bits of the id.
+    recent: [Option<(u32, Place)>; RECENT_THREADS],
     has_ended: bool,
 }
 
@@ -50,6 +54,7 @@ impl Analyzer {
             processes: Vec::new(),
             process_by_pid: FxHashMap::default(),
             live_by_tid: FxHashMap::default(),
+            recent: [None; RECENT_THREADS],
             has_ended: false,
         }
     }
@@ -103,6 +108,7 @@ impl Analyzer {
         let (thread, process) =
             (&mut self.threads[place.thread], &mut self.processes[place.process]);
         self.live_by_tid.remove(&thread.tid);
+        self.recent[thread.tid as usize % RECENT_THREADS] = None;
         thread.has_exited = true;
         thread.finish(0, &mut process.side, &mut self.ledger);
         process.threads.retain(|other| *other != place.thread);
@@ -134,13 +140,29 @@ impl Analyzer {
         }
     }
 
-    #[inline]
+    /// Nearly all events are calls of a known thread, and take only this short way.
+    #[inline(always)]
     fn event(&mut self, event: &Event) {
         self.overview.count(event);
+        let (EventKind::Call(call), Some((tid, place))) =
+            (&event.kind, self.recent[event.tid as usize % RECENT_THREADS])
+        else {
+            return self.any_event(event);
+        };
+        if tid != event.tid {
+            return self.any_event(event);
+        }
+        let side = &mut self.processes[place.process].side;
+        self.threads[place.thread].call(call, event, side, &mut self.ledger);
+    }
+
+    #[inline(never)]
+    fn any_event(&mut self, event: &Event) {
         if event.tid == ANY_THREAD {
             return self.lose_everywhere(event.time_ns);
         }
         let Some(place) = self.place_of(event) else { return };
+        self.recent[event.tid as usize % RECENT_THREADS] = Some((event.tid, place));
         let (thread, ledger) = (&mut self.threads[place.thread], &mut self.ledger);
         let side = &mut self.processes[place.process].side;
         let time_ns = event.time_ns.max(thread.clock.last_ns);
@@ -151,19 +173,12 @@ impl Analyzer {
             let is_out = matches!(event.kind, EventKind::SwitchOut { .. });
             book.switches.push(Switch { time_ns, cpu: event.cpu, is_out });
         }
-        if matches!(
-            event.kind,
-            EventKind::Call(_) | EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork
-        ) {
+        if matches!(event.kind, EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork) {
             let gap = thread.clock.running(time_ns, event.cpu);
             thread.pass(gap, side);
         }
         match &event.kind {
-            EventKind::Call(call) => {
-                if let Some(site) = ledger.functions.site(call.site) {
-                    thread.call(call, site, side, ledger);
-                }
-            }
+            EventKind::Call(call) => thread.call(call, event, side, ledger),
             EventKind::SwitchOut { state, .. } => {
                 let gap = thread.clock.switch_out(time_ns, event.cpu);
                 thread.pass(gap, side);

@@ -42,7 +42,7 @@ pub(super) struct Tally {
 
 impl Tally {
     /// `result` is `None` for a call that ended in a tail jump.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(&mut self, duration_ns: u64, result: Option<u64>) {
         self.tail_jumps += u64::from(result.is_none());
         let series = match result.and_then(|value| self.return_rule.is_failure(value)) {

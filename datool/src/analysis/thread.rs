@@ -10,7 +10,7 @@ use super::{
     stack::Stack,
     tree::NodeId,
 };
-use crate::event::{Call, FunctionKind, Step, ThreadSnapshot};
+use crate::event::{Call, Event, FunctionKind, Step, ThreadSnapshot};
 
 /// A process's stacks besides its threads' own. Only those with open calls are kept.
 #[derive(Default)]
@@ -125,14 +125,19 @@ impl Tracker {
         self.pass(gap, side);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn call(
         &mut self,
         call: &Call,
-        site: SiteFacts,
+        event: &Event,
         side: &mut SideStacks,
         ledger: &mut Ledger,
     ) {
+        let gap = self.clock.running(event.time_ns.max(self.clock.last_ns), event.cpu);
+        if gap != Gap::OnCpu {
+            self.pass(gap, side);
+        }
+        let Some(site) = ledger.functions.site(call.site) else { return };
         if self.is_newborn {
             self.is_newborn = call.step != Step::Enter || site.kind == FunctionKind::Kernel;
             if self.is_newborn
@@ -261,7 +266,7 @@ impl Tracker {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn step(stack: &mut Stack, call: &Call, site: SiteFacts, time_ns: u64, ledger: &mut Ledger) {
     match call.step {
         Step::Enter => stack.enter(call, site, time_ns, ledger),

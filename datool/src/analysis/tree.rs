@@ -18,6 +18,8 @@ pub(super) struct Label {
 pub(super) struct Slot {
     pub(super) totals: Totals,
     pub(super) children: Vec<(Label, NodeId)>,
+    /// Loops call the same function again and again, and this saves them the hash look-up.
+    last_child: Option<(Label, NodeId)>,
 }
 
 #[derive(Default)]
@@ -46,11 +48,19 @@ impl Tree {
 
     #[inline]
     pub(super) fn child(&mut self, parent: NodeId, label: Label) -> NodeId {
-        if let Some(child) = self.edges.get(&(parent, label)) {
-            return *child;
+        match self.slots[parent as usize].last_child {
+            Some((last, child)) if last == label => child,
+            _ => self.find_child(parent, label),
         }
-        let child = self.new_root();
-        self.attach(parent, label, child);
+    }
+
+    fn find_child(&mut self, parent: NodeId, label: Label) -> NodeId {
+        let child = self.edges.get(&(parent, label)).copied().unwrap_or_else(|| {
+            let child = self.new_root();
+            self.attach(parent, label, child);
+            child
+        });
+        self.slots[parent as usize].last_child = Some((label, child));
         child
     }
 

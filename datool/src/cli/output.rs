@@ -79,6 +79,10 @@ pub(super) fn create_recording(path: &Path) -> Result<File> {
     create(path, 0o600, || fs::rename(path, path.with_added_extension("old")))
 }
 
+fn create_report(path: &Path) -> Result<File> {
+    create(path, 0o666, || fs::remove_file(path))
+}
+
 /// Runs `write` on a file, or on stdout. Colours reach only a terminal, and a closed pipe is no error.
 pub(super) fn write_to(
     path: Option<&Path>,
@@ -86,7 +90,7 @@ pub(super) fn write_to(
 ) -> Result<()> {
     let stdout = io::stdout();
     let raw: Box<dyn Write> = match path {
-        Some(path) => Box::new(BufWriter::new(create(path, 0o666, || fs::remove_file(path))?)),
+        Some(path) => Box::new(BufWriter::new(create_report(path)?)),
         None => Box::new(BufWriter::new(stdout.lock())),
     };
     let has_colour = path.is_none() && AutoStream::choice(&stdout) != ColorChoice::Never;
@@ -121,9 +125,11 @@ pub(super) fn write_report(profile: &Profile, view: &View, path: Option<&Path>) 
         }
     }
     for name in report::DA_TOOL_FILES {
-        write_to(Some(&directory.join(name)), |out| {
-            report::write_da_tool_file(profile, view, name, out)
-        })?;
+        // These have no colours to strip, and can be large.
+        let path = directory.join(name);
+        let mut out = BufWriter::new(create_report(&path)?);
+        let written = report::write_da_tool_file(profile, view, name, &mut out);
+        written.and_then(|()| out.flush()).map_err(|error| unwritable(&path, error))?;
     }
     write_report(profile, view, None)
 }

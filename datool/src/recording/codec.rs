@@ -187,8 +187,20 @@ impl Column<'_> {
         self.0.split_off_first().copied()
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self) -> Option<u64> {
+        let (number, rest) = match self.0 {
+            [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
+            [low, high @ ..0x80, rest @ ..] => {
+                (u64::from(low & 0x7f) | u64::from(*high) << 7, rest)
+            }
+            _ => return self.long_number(),
+        };
+        self.0 = rest;
+        Some(number)
+    }
+
+    fn long_number(&mut self) -> Option<u64> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -243,7 +255,7 @@ impl<'a> Decoder<'a> {
         self.heads.0.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn event(&mut self) -> Option<Event> {
         let tag = self.heads.byte()?;
         if tag & OTHER_THREAD != 0 {
@@ -281,7 +293,7 @@ impl<'a> Decoder<'a> {
         Some(Event { time_ns, pid, tid, cpu, kind })
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, step: Step, tag: u8) -> Option<Call> {
         let previous = &mut self.threads[self.slot];
         let site_and_half = self.heads.number()?;

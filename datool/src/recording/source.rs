@@ -66,7 +66,7 @@ impl Source {
 }
 
 /// The first bytes, and the whole input again.
-fn peek<R: BufRead>(mut input: R) -> io::Result<(Vec<u8>, io::Chain<io::Cursor<Vec<u8>>, R>)> {
+fn peek(mut input: impl BufRead) -> io::Result<(Vec<u8>, impl BufRead)> {
     let mut start = Vec::new();
     input.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
     Ok((start.clone(), io::Cursor::new(start).chain(input)))

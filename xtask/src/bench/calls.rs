@@ -67,14 +67,14 @@ pub(super) fn traced_calls() -> Result<()> {
 /// The workload is a child of the traced shell, and children are not followed.
 pub(super) fn bystanders() -> Result<()> {
     let beside = |flags, work| format!("./datool trace -q {flags} -- sh -c '{work}; true'");
-    let work = "./work switch 50000";
+    let work = "./work switch 30000";
     let [plain, ours] = medians(ROUNDS * 2 + 1, [work, &beside("-u ./many:f0000", work)], Run::ns)?;
     let result =
         format!("{:+.1}% ({} for two switches)", (ours / plain - 1.0) * 100.0, microseconds(plain));
     row("An untraced process that switches flat out", &result, "8%", ours / plain <= 1.08);
-    let work = "./work syscall 2000000";
+    let work = "./work syscall 300000";
     let [plain, floor, ours] = medians(
-        ROUNDS,
+        ROUNDS * 2 + 1,
         [work, &format!("./floor syscalls {work}"), &beside("--syscalls", work)],
         Run::ns,
     )?;

@@ -115,7 +115,7 @@ impl Stack {
     }
 
     /// Confirms that the frames on the stack lasted until now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, time_ns: u64, ledger: &mut Ledger) {
         let elapsed_ns = time_ns.saturating_sub(self.seen.time_ns);
         self.seen.time_ns += elapsed_ns;
@@ -145,7 +145,7 @@ impl Stack {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(
         &mut self,
         call: &Call,
@@ -193,7 +193,7 @@ impl Stack {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, call: &Call, site: SiteFacts, chained: u8, ledger: &mut Ledger) {
         let level = Level::of(site, call);
         let parent =
@@ -214,7 +214,7 @@ impl Stack {
         self.push_node(node, call, site, chained, ledger);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_node(
         &mut self,
         node: NodeId,
@@ -249,7 +249,7 @@ impl Stack {
     }
 
     /// Takes a return or a jump.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(
         &mut self,
         call: &Call,
@@ -290,7 +290,7 @@ impl Stack {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, level: Level, call: &Call) -> Option<usize> {
         let mut candidates = self.frames.iter().enumerate().rev().take(MAX_TREE_DEPTH * 100);
         candidates

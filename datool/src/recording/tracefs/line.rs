@@ -6,7 +6,7 @@
 //!
 //! A thread's name can hold anything, so lines are bytes and every `[` is tried as the CPU's.
 
-use memchr::{memchr, memchr_iter, memmem, memrchr};
+use memchr::{memchr, memchr_iter, memmem};
 
 use crate::event::{Context, IDLE_TID, TaskState};
 
@@ -95,12 +95,15 @@ fn id(digits: &[u8]) -> Option<u32> {
     decimal(digits).filter(|id| *id < u64::from(IDLE_TID) - 1).map(|id| id as u32)
 }
 
+#[inline(always)]
 fn split(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    memchr(separator, text).map(|at| (&text[..at], &text[at + 1..]))
+    // The fields are too short for a vector search to pay.
+    text.iter().position(|byte| *byte == separator).map(|at| (&text[..at], &text[at + 1..]))
 }
 
+#[inline(always)]
 fn split_last(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    memrchr(separator, text).map(|at| (&text[..at], &text[at + 1..]))
+    text.iter().rposition(|byte| *byte == separator).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 /// Takes the last word off the end.
@@ -134,7 +137,9 @@ fn event(line: &[u8], bracket: usize) -> Option<Line<'_>> {
 
 fn nanoseconds(stamp: &[u8]) -> Option<u64> {
     let (seconds, fraction) = split(stamp, b'.')?;
-    let scale = 10_u64.pow(9_u32.checked_sub(fraction.len().try_into().ok()?)?);
+    const SCALES: [u64; 10] =
+        [0, 100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1];
+    let scale = SCALES.get(fraction.len())?;
     decimal(seconds)?.checked_mul(1_000_000_000)?.checked_add(decimal(fraction)? * scale)
 }
 
@@ -143,20 +148,20 @@ fn body<'a>(name: &'a [u8], details: &'a [u8]) -> Option<Body<'a>> {
         return kernel_switch(details).or_else(|| trace_cmd_switch(details));
     }
     let Some(inside) = details.strip_prefix(b"(") else { return Some(Body::Other) };
-    let (place, arguments) = split(inside, b')')?;
-    let Some((caller, address)) = split(place, b'<') else {
+    let (place, arguments) = inside.split_at(memchr(b')', inside)?);
+    let Some((caller, address)) = memchr(b'<', place).map(|at| place.split_at(at)) else {
         return Some(Body::Entry { name, address: place });
     };
-    let value = match arguments
-        .split(|byte| *byte == b' ')
-        .find_map(|word| word.strip_prefix(b"arg1="))
-    {
-        None => 0,
-        Some([b'0', b'x', hex @ ..]) => u64::from_str_radix(str::from_utf8(hex).ok()?, 16).ok()?,
-        Some(signed) => str::from_utf8(signed).ok()?.parse::<i128>().ok()? as u64,
-    };
+    let value =
+        match arguments.split(|byte| *byte == b' ').find_map(|word| word.strip_prefix(b"arg1=")) {
+            None => 0,
+            Some([b'0', b'x', hex @ ..]) => hex.iter().try_fold(0, |value: u64, digit| {
+                Some(value << 4 | u64::from(char::from(*digit).to_digit(16)?))
+            })?,
+            Some(signed) => str::from_utf8(signed).ok()?.parse::<i128>().ok()? as u64,
+        };
     let name = name.strip_suffix(b"__return").unwrap_or(name);
-    Some(Body::Return { name, address: address.strip_prefix(b"- ")?, caller, value })
+    Some(Body::Return { name, address: address.strip_prefix(b"<- ")?, caller, value })
 }
 
 fn switch<'a>(

@@ -33,6 +33,15 @@ pub(crate) fn import(
     let mut importer = Importer::new(config, Writer::new(out).map_err(ReadError::Spool)?);
     let mut text = Vec::new();
     for number in 1.. {
+        // Most lines lie whole in the buffer, and need no copy.
+        let buffer = input.fill_buf()?;
+        if let Some(end) =
+            memchr::memchr(b'\n', buffer).filter(|end| (*end as u64) < MAX_LINE_BYTES)
+        {
+            importer.take(line::parse(&buffer[..end]), number);
+            input.consume(end + 1);
+            continue;
+        }
         text.clear();
         match input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut text)? as u64 {
             0 => break,
@@ -178,7 +187,8 @@ impl<W: Write> Importer<W> {
         let event = Event { time_ns: head.time_ns, pid, tid, cpu: head.cpu, kind };
         let comm = Comm::new(name);
         // The kernel prints `<...>` for a name that it has forgotten.
-        if name != b"<...>" && self.names.insert(tid, comm) != Some(comm) {
+        if name != b"<...>" && self.names.get(&tid) != Some(&comm) {
+            self.names.insert(tid, comm);
             self.writer.events(&[Event { kind: EventKind::Rename(comm), ..event }]);
         }
         self.writer.events(&[event]);

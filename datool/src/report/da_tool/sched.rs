@@ -112,13 +112,6 @@ pub(super) fn write_intervals<'a>(
     layout: Layout,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let seconds = |switch: Switch| {
-        format!(
-            "{}.{:06}",
-            switch.time_ns / 1_000_000_000,
-            microseconds(switch.time_ns) % 1_000_000
-        )
-    };
     for (Thread { tid, .. }, legacy) in threads {
         let sums = Sums::new(&legacy.switches, layout);
         let Sums {
@@ -149,7 +142,10 @@ pub(super) fn write_intervals<'a>(
             writeln!(out, " core  {cpu}, run time {us}")?;
         }
         for (from, to, kind) in intervals(&legacy.switches, layout) {
-            write!(out, "startTime,{},endTime,{},", seconds(from), seconds(to))?;
+            let [(from_s, from_us), (to_s, to_us)] = [from, to].map(|switch| {
+                (switch.time_ns / 1_000_000_000, microseconds(switch.time_ns) % 1_000_000)
+            });
+            write!(out, "startTime,{from_s}.{from_us:06},endTime,{to_s}.{to_us:06},")?;
             let name = ["running", "scheduling", "invalid"][kind as usize];
             match layout {
                 Layout::V1 if kind == Kind::Running => writeln!(out, "coreIndex,{}", from.cpu),
