@@ -31,7 +31,7 @@ pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64
         functions.iter().filter(|function| function.tail_jumps > 0).collect();
     if !jumping.is_empty() {
         warnings.push(format!(
-            "{} calls of {} end by jumping through a pointer or into another library, \
+            "{} calls of {} end by jumping into code without probes, \
              and are timed only up to the jump",
             jumping.iter().map(|function| function.tail_jumps).sum::<u64>(),
             some_names(&jumping),
@@ -82,13 +82,12 @@ pub(super) fn warn_of_cost(profile: &mut Profile) {
         }
     }
     let is_dominated = |function: &&Function| {
-        let cost_ns = function.cost_ns.unwrap_or(0);
-        let own_ns = if *is_compensated {
-            function.total_ns
-        } else {
-            function.total_ns.saturating_sub(cost_ns)
+        let Some(latency) = function.all.filter(|latency| latency.calls >= NOTABLE_CALLS) else {
+            return false;
         };
-        function.calls() >= NOTABLE_CALLS && cost_ns > own_ns
+        // The median, because one preemption would outweigh thousands of short calls.
+        let cost_ns = function.cost_ns.unwrap_or(0) / latency.calls;
+        cost_ns > latency.p50_ns.saturating_sub(if *is_compensated { 0 } else { cost_ns })
     };
     let dominated: Vec<&Function> = functions.iter().filter(is_dominated).collect();
     if !dominated.is_empty() {

@@ -25,13 +25,14 @@ fn trace_udp(machine: &Machine, mode: &str, check: impl Fn(&Report, u64)) {
         ));
         let (failures, json) = output.split_once('\n').unwrap();
         let (report, failures) = (Report::parse(json), failures.parse::<u64>().unwrap());
-        let mut tree = vec![
-            ("send_one", 20, 0),
-            ("send_one>udp_sendmsg", 20, 0),
-            ("send_one>udp_sendmsg>softirq:udp_rcv", 20, 0),
-        ];
-        tree.extend(RECEIVING.map(|path| (path, 20 + failures, 0)));
-        report.assert_tree(&tree);
+        let paths = report.paths();
+        let found = paths.iter().filter(|(name, _)| !name.ends_with("udp_rcv"));
+        let found: Vec<_> =
+            found.map(|(name, path)| (&**name, path.calls, path.incomplete)).collect();
+        let sending = ["send_one", "send_one>udp_sendmsg"].map(|path| (path, 20, 0));
+        assert_eq!(found, [&RECEIVING.map(|path| (path, 20 + failures, 0))[..], &sending].concat());
+        // A busy kernel leaves some soft interrupts to a thread of its own, which is not traced.
+        assert!((1..=20).contains(&paths["send_one>udp_sendmsg>softirq:udp_rcv"].calls));
         check(&report, failures);
     }
 }

@@ -227,7 +227,8 @@ fn system_calls_nest_under_functions(machine: &Machine) {
 
 fn a_call_cut_by_the_trace_follows_the_rule(machine: &Machine) {
     let output = machine.stdout(
-        "datool trace -q -t 0.3 -u main,beat -- endless >/dev/null & sleep 1.5; touch stop; wait $!
+        "datool trace -q -t 0.3 -u main,beat -- endless >/dev/null 2>log &
+        await grep -q 'waiting for the command' log; touch stop; wait $!
         datool report --format json; echo ---; datool report --format json --cut-calls drop",
     );
     let (keep, drop) = output
