@@ -58,13 +58,8 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>) -> Result<()> {
         variables.push(format!("DATOOL_AARCH64={}", build_for_arm64(sh)?.display()));
     }
     let tests = test_program(sh)?;
-    // The tests spend much of their time waiting, so three keep two cores busy.
-    Ok(install::as_root(sh, "env")
-        .args(variables)
-        .arg(tests)
-        .arg("--test-threads=3")
-        .args(filter)
-        .run()?)
+
+    Ok(install::as_root(sh, "env").args(variables).arg(tests).args(filter).run()?)
 }
 
 fn build_for_arm64(sh: &Shell) -> Result<PathBuf> {
