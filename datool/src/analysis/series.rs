@@ -7,6 +7,8 @@ use super::{Latency, grow};
 /// About where the raw values take as much memory as the histogram that replaces them.
 const MAX_RAW_VALUES: usize = 16_384;
 
+const BATCH_VALUES: usize = 255;
+
 const SIGNIFICANT_DIGITS: u8 = 3;
 
 #[derive(Clone, Default)]
@@ -27,19 +29,18 @@ impl Series {
         Self { raw_ns, ..series }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, duration_ns: u64) {
         self.widen(1, duration_ns, duration_ns, duration_ns);
-        if let Some(histogram) = &mut self.histogram {
-            record_into(histogram, duration_ns, 1);
-        } else {
-            self.raw_ns.push(duration_ns);
-            if self.raw_ns.len() > MAX_RAW_VALUES {
-                self.spill();
-            }
+        self.raw_ns.push(duration_ns);
+        // The histogram takes its values in batches, which is faster than one by one.
+        if self.raw_ns.len() > if self.histogram.is_some() { BATCH_VALUES } else { MAX_RAW_VALUES }
+        {
+            self.spill();
         }
     }
 
+    #[inline(always)]
     fn widen(&mut self, calls: u64, sum_ns: u64, min_ns: u64, max_ns: u64) {
         self.min_ns = if self.calls == 0 { min_ns } else { self.min_ns.min(min_ns) };
         self.max_ns = self.max_ns.max(max_ns);
@@ -51,9 +52,10 @@ impl Series {
         let histogram = self.histogram.get_or_insert_with(|| {
             Box::new(Histogram::new(SIGNIFICANT_DIGITS).expect("three digits are allowed"))
         });
-        for duration_ns in std::mem::take(&mut self.raw_ns) {
+        for duration_ns in self.raw_ns.drain(..) {
             record_into(histogram, duration_ns, 1);
         }
+        self.raw_ns.shrink_to(BATCH_VALUES + 1);
         histogram
     }
 
@@ -74,6 +76,9 @@ impl Series {
     pub(super) fn latency(mut self) -> Option<Latency> {
         if self.calls == 0 {
             return None;
+        }
+        if self.histogram.is_some() {
+            self.spill();
         }
         self.raw_ns.sort_unstable();
         let at = |per_mille: u64| self.at_rank((self.calls * per_mille).div_ceil(1000));

@@ -157,6 +157,7 @@ impl Tracker {
         }
     }
 
+    #[inline(never)]
     fn go_call(
         &mut self,
         call: &Call,
@@ -192,6 +193,7 @@ impl Tracker {
         }
     }
 
+    #[inline(never)]
     fn leave_fiber(&mut self, position: u64, side: &mut SideStacks, ledger: &mut Ledger) {
         let time_ns = self.clock.last_ns;
         let mut left =
@@ -206,6 +208,7 @@ impl Tracker {
         }
     }
 
+    #[inline(never)]
     fn resume_fiber(&mut self, position: u64, side: &mut SideStacks, ledger: &mut Ledger) {
         // Some switchers pop the return address before they jump to it, and `setcontext` can
         // resume a stack in one of its outer frames.

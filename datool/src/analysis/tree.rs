@@ -46,7 +46,7 @@ impl Tree {
         &mut self.slots[node as usize].totals
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn child(&mut self, parent: NodeId, label: Label) -> NodeId {
         match self.slots[parent as usize].last_child {
             Some((last, child)) if last == label => child,
@@ -54,6 +54,7 @@ impl Tree {
         }
     }
 
+    #[inline(never)]
     fn find_child(&mut self, parent: NodeId, label: Label) -> NodeId {
         let child = self.edges.get(&(parent, label)).copied().unwrap_or_else(|| {
             let child = self.new_root();

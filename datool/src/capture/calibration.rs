@@ -117,20 +117,21 @@ struct Calibration<'t, 'a> {
 }
 
 /// Runs before any target is listed or probed. A cost that cannot be measured is left out.
-pub(super) fn measure(tracer: &mut Tracer<'_>, kernel: &[KernelProbe], types: &Btf) -> Result<()> {
+pub(super) fn measure_functions(
+    tracer: &mut Tracer<'_>,
+    kernel: &[KernelProbe],
+    types: &Btf,
+) -> Result<()> {
     let in_use = tracer.decoder.catalog.sites.iter().filter(|site| site.kind == FunctionKind::User);
     let mut user: Vec<(Method, bool)> =
         in_use.map(|site| (site.method, site.is_entry_stepped)).collect();
     if tracer.resolver.is_waiting() {
         user.extend([(Method::Exits, false), (Method::Exits, true)]);
     }
-    if user.is_empty() && kernel.is_empty() && !tracer.plan.syscalls {
+    if user.is_empty() && kernel.is_empty() {
         return Ok(());
     }
-    let mut calibration =
-        Calibration { helper: Helper::start()?, tracer, decoder: Decoder::default() };
-    let pid = calibration.helper.pid.as_raw() as u32;
-    calibration.tracer.programs.set_process_state(pid, process::TRACED)?;
+    let mut calibration = Calibration::begin(tracer)?;
     let classes =
         [false, true].map(|stepped| [(Method::Trampoline, stepped), (Method::Exits, stepped)]);
     for (slot, class) in (0..).zip(classes.as_flattened()).filter(|(_, class)| user.contains(class))
@@ -141,14 +142,27 @@ pub(super) fn measure(tracer: &mut Tracer<'_>, kernel: &[KernelProbe], types: &B
     if let Some(attacher) = calibration.tracer.kernel.as_ref().map(KernelAttacher::without_links) {
         calibration.kernel(attacher, kernel, types)?;
     }
-    if calibration.tracer.plan.syscalls {
-        calibration.tracer.attach_tracepoints(&["sys_exit", "sys_enter"])?;
-        calibration.time(SYSTEM_CALL, Method::Tracepoint, false)?;
-    }
-    calibration.tracer.programs.set_process_state(pid, process::UNLISTED)
+    calibration.end()
 }
 
-impl Calibration<'_, '_> {
+/// Runs once the system-call tracepoints are attached, which would disturb the other measurements.
+pub(super) fn measure_syscalls(tracer: &mut Tracer<'_>) -> Result<()> {
+    let mut calibration = Calibration::begin(tracer)?;
+    calibration.time(SYSTEM_CALL, Method::Tracepoint, false)?;
+    calibration.end()
+}
+
+impl<'t, 'a> Calibration<'t, 'a> {
+    fn begin(tracer: &'t mut Tracer<'a>) -> Result<Self> {
+        let helper = Helper::start()?;
+        tracer.programs.set_process_state(helper.pid.as_raw() as u32, process::TRACED)?;
+        Ok(Self { tracer, helper, decoder: Decoder::default() })
+    }
+
+    fn end(self) -> Result<()> {
+        self.tracer.programs.set_process_state(self.helper.pid.as_raw() as u32, process::UNLISTED)
+    }
+
     /// The entry's cookie; the return has the next. The trace's own decoder ignores both.
     fn cookies(&mut self, is_trampoline: bool) -> Result<u32> {
         self.decoder

@@ -74,8 +74,11 @@ impl<'a> Tracer<'a> {
             tracer.choose_user_probes()?;
         }
         tracer.programs.set_process_state(std::process::id(), process::NEVER)?;
-        // It also attaches the system-call tracepoints, when it comes to measure them.
-        calibration::measure(&mut tracer, &kernel, &types)?;
+        calibration::measure_functions(&mut tracer, &kernel, &types)?;
+        if plan.syscalls {
+            tracer.attach_tracepoints(&["sys_exit", "sys_enter"])?;
+            calibration::measure_syscalls(&mut tracer)?;
+        }
         tracer.list_processes(launched)?;
         tracer.attach_tracepoints(&ALWAYS)?;
         tracer.attach_kernel(&kernel, &types)?;
@@ -132,7 +135,7 @@ impl<'a> Tracer<'a> {
         Ok(())
     }
 
-    pub(super) fn attach_tracepoints(&mut self, names: &[&str]) -> Result<()> {
+    fn attach_tracepoints(&mut self, names: &[&str]) -> Result<()> {
         names.iter().try_for_each(|name| {
             self.programs
                 .attach_tracepoint(name, name)

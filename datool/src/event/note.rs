@@ -152,18 +152,19 @@ pub(crate) enum ReturnRule {
 
 impl ReturnRule {
     /// `None` if the type says nothing about failure.
+    #[inline]
     pub(crate) fn is_failure(self, value: u64) -> Option<bool> {
         let is_errno = (-4095..0).contains(&(value as i64));
-        match self {
-            Self::Char => Some((value as i8) < 0),
-            Self::Short => Some((value as i16) < 0),
-            Self::AssumedInt | Self::Int => Some((value as i32) < 0),
-            Self::Long => Some((value as i64) < 0),
-            Self::Pointer => Some(value == 0 || is_errno),
-            Self::Bool => Some(value as u8 == 0),
-            Self::Errno => Some(is_errno),
-            Self::Unsigned | Self::Void => None,
-        }
+        // Written so that it needs no jump table, which costs more than the rest of a call's booking.
+        let is_any_of = |rules: &[Self]| rules.contains(&self);
+        let has_failed = (is_any_of(&[Self::AssumedInt, Self::Int]) & ((value as i32) < 0))
+            | (is_any_of(&[Self::Errno, Self::Pointer]) & is_errno)
+            | ((self == Self::Char) & ((value as i8) < 0))
+            | ((self == Self::Short) & ((value as i16) < 0))
+            | ((self == Self::Long) & ((value as i64) < 0))
+            | ((self == Self::Pointer) & (value == 0))
+            | ((self == Self::Bool) & (value as u8 == 0));
+        (!is_any_of(&[Self::Unsigned, Self::Void])).then_some(has_failed)
     }
 
     pub(crate) fn name(self) -> &'static str {

@@ -194,6 +194,10 @@ impl Column<'_> {
             [low, high @ ..0x80, rest @ ..] => {
                 (u64::from(low & 0x7f) | u64::from(*high) << 7, rest)
             }
+            [low, middle, high @ ..0x80, rest @ ..] => {
+                let number = u64::from(low & 0x7f) | u64::from(middle & 0x7f) << 7;
+                (number | u64::from(*high) << 14, rest)
+            }
             _ => return self.long_number(),
         };
         self.0 = rest;
@@ -271,7 +275,16 @@ impl<'a> Decoder<'a> {
         }
         let Previous { pid, tid, cpu, .. } = *previous;
         let time_ns = apply(&mut self.time_ns, self.times.number()?);
-        let kind = match tag & CODE_MASK {
+        let kind = match STEPS.get(usize::from(tag & CODE_MASK)) {
+            Some(step) => EventKind::Call(self.call(*step, tag)?),
+            None => self.other_kind(tag & CODE_MASK)?,
+        };
+        Some(Event { time_ns, pid, tid, cpu, kind })
+    }
+
+    #[inline(never)]
+    fn other_kind(&mut self, code: u8) -> Option<EventKind> {
+        Some(match code {
             SWITCH_OUT => {
                 let how = self.heads.byte()?;
                 let state = *STATES.get(usize::from(how >> 1))?;
@@ -288,9 +301,8 @@ impl<'a> Decoder<'a> {
             EXIT => EventKind::Exit,
             UNTRACED_FORK => EventKind::UntracedFork,
             LOSS => EventKind::Loss { count: self.values.number()? },
-            code => EventKind::Call(self.call(*STEPS.get(usize::from(code))?, tag)?),
-        };
-        Some(Event { time_ns, pid, tid, cpu, kind })
+            _ => return None,
+        })
     }
 
     #[inline(always)]
