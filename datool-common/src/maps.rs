@@ -2,6 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::MAX_COUNTERS;
+
 /// The most rings that a trace can use.
 pub const MAX_RINGS: u32 = 64;
 
@@ -48,6 +50,7 @@ pub struct KernelOffsets {
     pub task_tgid: u32,
     pub task_state: u32,
     pub task_mm: u32,
+    pub task_comm: u32,
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
     pub pid_level: u32,
@@ -56,6 +59,16 @@ pub struct KernelOffsets {
     pub mm_exe_file: u32,
     pub file_inode: u32,
     pub inode_number: u32,
+}
+
+/// Where a counter is read. All zeros is no counter.
+#[derive(Clone, Copy, Default, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct CounterSource {
+    /// Non-zero for a perf event on each CPU.
+    pub is_of_cpu: u32,
+    /// Otherwise the offsets of one or two fields of the task, which are added up.
+    pub task_fields: [u32; 2],
 }
 
 /// Fixed for a whole trace. The verifier sees these as constants and drops the unused branches.
@@ -73,6 +86,12 @@ pub struct Settings {
     pub ring_mask: u32,
     /// The fill at which a ring wakes the collector ahead of its timer.
     pub wake_mark_bytes: u32,
+    /// Whether interrupts send records of their own.
+    pub traces_interrupts: u32,
+    /// Whether ticks of the clock send samples. They always read the counters.
+    pub samples: u32,
+    pub counter_count: u32,
+    pub counters: [CounterSource; MAX_COUNTERS],
     /// Non-zero for each system call to leave out.
     pub excluded_syscalls: [u8; EXCLUDABLE_SYSCALLS],
 }

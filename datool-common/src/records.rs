@@ -13,7 +13,7 @@ pub mod kind {
     pub const SYSCALL_ENTER: u8 = 3;
     /// Like [`SYSCALL_ENTER`], with the result as its `value`.
     pub const SYSCALL_EXIT: u8 = 4;
-    /// A [`SwitchRecord`](super::SwitchRecord) of the thread that leaves the CPU.
+    /// A [`SwitchRecord`](super::SwitchRecord) of the thread that leaves the CPU to wait.
     pub const SWITCH_OUT: u8 = 5;
     /// A [`SwitchRecord`](super::SwitchRecord) of the thread that gets the CPU.
     pub const SWITCH_IN: u8 = 6;
@@ -27,6 +27,18 @@ pub mod kind {
     pub const RENAME: u8 = 10;
     /// A [`TaskRecord`](super::TaskRecord): the thread is exiting.
     pub const EXIT: u8 = 11;
+    /// A [`PeerRecord`](super::PeerRecord): the thread leaves the CPU although it could run on.
+    pub const PREEMPTED: u8 = 12;
+    /// A [`PeerRecord`](super::PeerRecord) of the thread that is woken.
+    pub const WAKE: u8 = 13;
+    /// An [`InterruptRecord`](super::InterruptRecord).
+    pub const INTERRUPT_BEGIN: u8 = 14;
+    /// An [`InterruptRecord`](super::InterruptRecord).
+    pub const INTERRUPT_END: u8 = 15;
+    /// A [`CounterRecord`](super::CounterRecord).
+    pub const COUNTERS: u8 = 16;
+    /// A [`SampleRecord`](super::SampleRecord).
+    pub const SAMPLE: u8 = 17;
 }
 
 /// Bits of [`Header::interrupt`].
@@ -34,6 +46,33 @@ pub mod interrupt {
     pub const SOFT: u8 = 1;
     pub const HARD: u8 = 2;
 }
+
+/// Values of [`InterruptRecord::source`].
+pub mod source {
+    pub const SOFT: u32 = 0;
+    /// A driver's handler; the number is that of `/proc/interrupts`.
+    pub const DEVICE: u32 = 1;
+    /// One of the x86 interrupts that no driver handles; the number is its vector.
+    pub const VECTOR: u32 = 2;
+}
+
+/// Values of [`CounterRecord::moment`].
+pub mod moment {
+    pub const RUNNING: u64 = 0;
+    /// What the CPU counts from here on is another thread's.
+    pub const LEAVING: u64 = 1;
+    /// What the CPU has counted up to here was another thread's.
+    pub const ARRIVING: u64 = 2;
+}
+
+/// The most counters that a trace can read.
+pub const MAX_COUNTERS: usize = 8;
+
+/// How much of the kernel's stack a sample holds, from the leaf up.
+pub const KERNEL_FRAMES: usize = 32;
+
+/// How much of the user's.
+pub const USER_FRAMES: usize = 64;
 
 /// All idle tasks have thread id 0, so each is told apart as this bit plus its CPU.
 pub const IDLE_TID: u32 = 1 << 31;
@@ -85,7 +124,49 @@ pub struct SwitchRecord {
     pub other_tid: u32,
     /// The kernel's state bits of the thread that leaves.
     pub state: u16,
-    pub preempted: u16,
+    pub padding: u16,
+}
+
+/// What another thread did to this one.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct PeerRecord {
+    pub header: Header,
+    pub other_tid: u32,
+    /// The preempt flag of a switch.
+    pub preempted: u32,
+    pub other_comm: [u8; 16],
+}
+
+/// An interrupt begins or ends on top of the thread.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct InterruptRecord {
+    pub header: Header,
+    pub source: u32,
+    pub number: u32,
+}
+
+/// The counters' running totals: a thread's own, or those of the CPU that it is on.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct CounterRecord {
+    pub header: Header,
+    pub moment: u64,
+    /// A counter that could not be read has a negative error number.
+    pub values: [u64; MAX_COUNTERS],
+}
+
+/// Where the thread was at a tick of the sampling clock.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct SampleRecord {
+    pub header: Header,
+    /// How much of each stack is filled in; negative for an error.
+    pub kernel_bytes: i32,
+    pub user_bytes: i32,
+    pub kernel: [u64; KERNEL_FRAMES],
+    pub user: [u64; USER_FRAMES],
 }
 
 /// A step in a thread's life.
@@ -102,4 +183,8 @@ const _: () = {
     assert!(size_of::<GoProbeRecord>() == 48 + 8);
     assert!(size_of::<SwitchRecord>() == 24 + 8);
     assert!(size_of::<TaskRecord>() == 24 + 16);
+    assert!(size_of::<PeerRecord>() == 24 + 24);
+    assert!(size_of::<InterruptRecord>() == 24 + 8);
+    assert!(size_of::<CounterRecord>() == 24 + 8 + 8 * MAX_COUNTERS);
+    assert!(size_of::<SampleRecord>() == 24 + 8 + 8 * (KERNEL_FRAMES + USER_FRAMES));
 };

@@ -14,7 +14,7 @@ use aya_ebpf::{
 };
 use datool_common::{GoProbeRecord, Header, ProbeRecord, kind, value};
 
-use crate::{arch, interrupts, maps::PROBES, ring, task};
+use crate::{arch, counters, interrupts, maps::PROBES, ring, task};
 
 type Context = *mut core::ffi::c_void;
 
@@ -68,7 +68,9 @@ fn on_user_probe(context: Context) -> Option<()> {
             task::field::<u64>(context as u64, offset).wrapping_sub(ip)
         }
     };
-    if spec.is_go == 0 {
+    let is_go = spec.is_go != 0;
+    counters::submit(ids);
+    if !is_go {
         return ring::submit(ids, kind::PROBE, |header| record(header, id, sp, value));
     }
     // Go moves stacks as they grow, so only the distance from the top identifies a frame. A
@@ -112,5 +114,6 @@ fn on_kernel_function(context: Context, sp: u64, result: u64) -> Option<()> {
     let ids = task::current_traced()?;
     let id = cookie(context);
     let interrupt = interrupts::current();
+    counters::submit(ids);
     ring::submit(ids, kind::PROBE, |header| record(Header { interrupt, ..header }, id, sp, result))
 }

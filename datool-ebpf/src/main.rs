@@ -10,10 +10,12 @@
 #![expect(internal_features, reason = "see above")]
 
 mod arch;
+mod counters;
 mod functions;
 mod interrupts;
 mod maps;
 mod ring;
+mod sampling;
 mod scheduler;
 mod syscalls;
 mod task;

@@ -1,6 +1,9 @@
 //! Stamps records and submits them, or charges their loss to the thread.
 
-use core::intrinsics::{AtomicOrdering, atomic_xadd};
+use core::{
+    intrinsics::{AtomicOrdering, atomic_xadd},
+    mem::MaybeUninit,
+};
 
 use aya_ebpf::{
     bindings::{BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
@@ -15,11 +18,23 @@ use crate::{
 
 /// Only the few records that land just past the mark wake the collector: a wake-up for each
 /// record would cost more than the probe.
-const WAKE_WINDOW_BYTES: u64 = 192;
+const WAKE_WINDOW_BYTES: u64 = 144;
 
 /// Submits the record that `build` makes from the header, on the thread's own ring.
 #[inline(always)]
-pub fn submit<R: 'static>(mut ids: Ids, kind: u8, build: impl FnOnce(Header) -> R) -> Option<()> {
+pub fn submit<R: 'static>(ids: Ids, kind: u8, build: impl FnOnce(Header) -> R) -> Option<()> {
+    submit_in_place(ids, kind, |header, slot| {
+        slot.write(build(header));
+    })
+}
+
+/// For records that are too large for the stack: `fill` writes into the slot.
+#[inline(always)]
+pub fn submit_in_place<R: 'static>(
+    mut ids: Ids,
+    kind: u8,
+    fill: impl FnOnce(Header, &mut MaybeUninit<R>),
+) -> Option<()> {
     if *GATE.get(0)? == 0 {
         return None;
     }
@@ -39,18 +54,22 @@ pub fn submit<R: 'static>(mut ids: Ids, kind: u8, build: impl FnOnce(Header) -> 
     let time_ns = unsafe { bpf_ktime_get_ns() };
     let losses = losses_so_far(thread).unwrap_or(0);
     let Ids { pid, tid } = ids;
-    slot.write(build(Header { time_ns, tid, pid, losses, cpu: cpu as u16, kind, interrupt: 0 }));
-    slot.submit(wake_flag(ring).into());
+    fill(Header { time_ns, tid, pid, losses, cpu: cpu as u16, kind, interrupt: 0 }, &mut slot);
+    slot.submit(wake_flag(ring, size_of::<R>() as u64).into());
     Some(())
 }
 
 #[inline(always)]
-fn wake_flag(ring: &Ring) -> u32 {
+fn wake_flag(ring: &Ring, record_bytes: u64) -> u32 {
     let map = core::ptr::from_ref(ring).cast_mut().cast();
     // SAFETY: `ring` came from a look-up in the map of rings, so it is a map pointer.
     let fill_bytes = unsafe { bpf_ringbuf_query(map, BPF_RB_AVAIL_DATA.into()) };
     let past_mark_bytes = fill_bytes.wrapping_sub(setting!(wake_mark_bytes).into());
-    if past_mark_bytes < WAKE_WINDOW_BYTES { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }
+    if past_mark_bytes < WAKE_WINDOW_BYTES + record_bytes {
+        BPF_RB_FORCE_WAKEUP
+    } else {
+        BPF_RB_NO_WAKEUP
+    }
 }
 
 #[inline(always)]

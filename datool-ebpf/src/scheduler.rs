@@ -1,12 +1,13 @@
-//! Context switches, and the births, renames and deaths of threads.
+//! Context switches, wake-ups, and the births, renames and deaths of threads.
 
 use aya_ebpf::{
     helpers::bpf_get_current_comm, macros::raw_tracepoint, programs::RawTracePointContext,
 };
 use aya_log_ebpf::debug;
-use datool_common::{SwitchRecord, TaskRecord, kind, process};
+use datool_common::{Header, PeerRecord, SwitchRecord, TaskRecord, kind, moment, process};
 
 use crate::{
+    counters, interrupts,
     maps::setting,
     ring,
     task::{self, Ids},
@@ -27,12 +28,26 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         };
         let preempted = u16::from(context.arg::<u8>(0) != 0);
         let other_tid = task::tid_of(next).unwrap_or(0);
-        ring::submit(ids, kind::SWITCH_OUT, |header| SwitchRecord {
-            header,
-            other_tid,
-            state: state as u16,
-            preempted,
-        });
+        counters::submit_for(ids, previous, moment::LEAVING);
+        // A thread can be preempted after it has set its state and before it goes to sleep.
+        if state == 0 || preempted != 0 {
+            let (preempted, other_comm) =
+                (preempted.into(), task::field(next, setting!(offsets.task_comm)));
+            ring::submit(ids, kind::PREEMPTED, |header| PeerRecord {
+                header,
+                other_tid,
+                preempted,
+                other_comm,
+            });
+        } else {
+            let state = state as u16;
+            ring::submit(ids, kind::SWITCH_OUT, |header| SwitchRecord {
+                header,
+                other_tid,
+                state,
+                padding: 0,
+            });
+        }
     }
     if let Some(pid) = task::pid_of(next)
         && pid != 0
@@ -44,7 +59,29 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
             header,
             other_tid,
             state: 0,
+            padding: 0,
+        });
+        counters::submit_for(Ids { pid, tid }, next, moment::ARRIVING);
+    }
+    0
+}
+
+/// Argument: the task that is woken. It runs in the waker, perhaps before that task has left its CPU.
+#[raw_tracepoint]
+pub fn sched_waking(context: RawTracePointContext) -> u32 {
+    let woken = context.arg(0);
+    if let Some(pid) = task::pid_of(woken)
+        && task::is_traced(pid)
+        && let Some(tid) = task::tid_of(woken)
+    {
+        let (interrupt, other_tid) =
+            (interrupts::current(), task::current().map_or(0, |ids| ids.tid));
+        let other_comm = bpf_get_current_comm().unwrap_or_default();
+        ring::submit(Ids { pid, tid }, kind::WAKE, |header| PeerRecord {
+            header: Header { interrupt, ..header },
+            other_tid,
             preempted: 0,
+            other_comm,
         });
     }
     0
@@ -80,6 +117,7 @@ pub fn sched_process_exec(context: RawTracePointContext) -> u32 {
     if task::is_traced(ids.pid) {
         debug!(&context, "process {} runs a new program", ids.pid);
         submit_task(ids, kind::EXEC);
+        counters::submit(ids);
     }
     0
 }
@@ -88,6 +126,7 @@ pub fn sched_process_exec(context: RawTracePointContext) -> u32 {
 pub fn sched_process_exit(context: RawTracePointContext) -> u32 {
     if let Some(ids) = task::current_traced() {
         debug!(&context, "thread {} exits", ids.tid);
+        counters::submit(ids);
         submit_task(ids, kind::EXIT);
     }
     0

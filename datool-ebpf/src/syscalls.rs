@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use datool_common::{COMPAT_SYSCALL, EXCLUDABLE_SYSCALLS, ProbeRecord, kind};
 
-use crate::{arch, maps::setting, ring, task};
+use crate::{arch, counters, maps::setting, ring, task};
 
 #[raw_tracepoint]
 pub fn sys_enter(context: RawTracePointContext) -> u32 {
@@ -33,6 +33,7 @@ fn on_syscall(kind: u8, registers: u64, result: u64) -> Option<()> {
         _ => result,
     };
     let id = if is_compat { number | COMPAT_SYSCALL } else { number };
+    counters::submit(ids);
     ring::submit(ids, kind, |header| ProbeRecord {
         header,
         stack_pointer,

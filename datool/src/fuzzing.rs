@@ -5,10 +5,10 @@ use std::io;
 use clap::ValueEnum as _;
 
 use crate::{
-    analysis::{CutCalls, Options, analyse},
+    analysis::{CutCalls, Options, Timeline, analyse},
     event::Sink,
     recording::{self, ReadError},
-    report::{self, Format, View},
+    report::{self, Format, Questions, View},
     session::Config,
 };
 
@@ -42,8 +42,20 @@ fn report_all(mut replay: impl FnMut(&mut dyn Sink) -> Result<(), ReadError>) {
         for &format in
             Format::value_variants().iter().filter(|format| format.is_da_tool() == is_for_da_tool)
         {
-            let view = View { format, per_thread: false, depth: usize::MAX, tids: Vec::new() };
-            drop(report::write(&profile, &view, &mut io::sink()));
+            let mut timeline =
+                Timeline::new(&profile, |sink| replay(sink).map_err(io::Error::other));
+            let mut view = View::new(format);
+            drop(report::write(&mut timeline, &view, &mut io::sink()));
+            if matches!(format, Format::Text | Format::Json) {
+                let name = profile.functions.first().map(|function| function.name.clone());
+                view.questions = Questions {
+                    slowest: Some(3),
+                    slowest_of: None,
+                    explain: name.clone(),
+                    histogram: name,
+                };
+                drop(report::write(&mut timeline, &view, &mut io::sink()));
+            }
             for name in report::DA_TOOL_FILES.iter().filter(|_| is_for_da_tool) {
                 drop(report::write_da_tool_file(&profile, &view, name, &mut io::sink()));
             }

@@ -6,11 +6,13 @@ cd "$(dirname "$0")"
 tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
-for name in as_user balance bpf_count deep endless fibers flood hot jump leader lifecycle loader results \
-    seccomp sleepers switches tail_calls threads udp udp_server; do
+for name in as_user balance bpf_count deep endless errors faults fibers flood hot jump leader lifecycle \
+    loader outlier results seccomp sleepers switches tail_calls threads udp udp_server waits; do
     $cc $name.c -o "$out/$name"
 done
 $tools-g++ -O2 -Wall -Wextra -Werror -pthread throw.cc -o "$out/throw"
+$cc -O0 -fno-omit-frame-pointer -Wl,--emit-relocs loops.c -o "$out/loops"
+$cc -pedantic -I../../datool/include regions.c -o "$out/regions"
 mkdir -p "$out/private"
 $cc -shared -fPIC -Wl,--version-script=library.map,-soname,libanswer.so.1 library.c \
     -o "$out/private/libanswer.so.1"
@@ -40,3 +42,5 @@ g++ -O2 -shared -fPIC called_back.cc -o "$out/private/librtsp.so"
 $cc called_back.c "$out/private/librtsp.so" -o "$out/called_back"
 $cc -shared -fPIC -DLIBRARY curious.c -o "$out/private/libcurious.so"
 $cc curious.c "$out/private/libcurious.so" -o "$out/curious"
+g++ -O2 -Wall -Wextra -Werror -fopenmp -I../../datool/include -x c++ regions.c -o "$out/regions-openmp"
+mpicc.openmpi -O2 -Wall -Wextra -Werror ranks.c -o "$out/ranks"

@@ -13,6 +13,7 @@ use crate::{
 
 const PACKAGES: &[&str] = &[
     "binutils",
+    "bolt-22",
     "busybox-static",
     "cpio",
     "debian-archive-keyring",
@@ -22,12 +23,15 @@ const PACKAGES: &[&str] = &[
     "golang-go",
     "libc6-dev-arm64-cross",
     "libjemalloc2",
+    "libopenmpi-dev",
     "lld",
+    "openmpi-bin",
     "python3",
     "qemu-system-arm",
     "qemu-system-x86",
     "redis-server",
     "redis-tools",
+    "strace",
     "util-linux",
     "xz-utils",
 ];

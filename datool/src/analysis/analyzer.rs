@@ -3,12 +3,14 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Options, Profile, Reason, Switch,
-    ledger::Ledger,
+    Options, Peer, Profile, Reason, Span, Switch, Wait,
+    ledger::{Ledger, Window},
     summary::{self, Overview},
     thread::{SideStacks, Tracker},
 };
-use crate::event::{ANY_THREAD, Event, EventKind, Note, Sink, TaskState, ThreadSnapshot};
+use crate::event::{
+    ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, Note, Sink, TaskState, ThreadSnapshot,
+};
 
 const RECENT_THREADS: usize = 64;
 
@@ -46,6 +48,7 @@ impl Analyzer {
                 has_focus: options.under.is_some(),
                 compensates: options.compensate,
                 legacy: options.is_for_da_tool.then(Vec::new),
+                is_plain: !options.compensate && !options.is_for_da_tool,
                 ..Ledger::default()
             },
             options,
@@ -63,16 +66,27 @@ impl Analyzer {
     pub(super) fn into_second_pass(mut self) -> Self {
         self.finish_threads();
         let mut second = Self::new(self.options);
-        second.ledger.enforced = Some(self.ledger.windows);
+        (second.ledger.enforced, second.ledger.is_plain) = (Some(self.ledger.windows), false);
         second
+    }
+
+    pub(super) fn with_spans(options: Options, enforced: Option<Vec<Window>>) -> Self {
+        let mut analyzer = Self::new(options);
+        let ledger = &mut analyzer.ledger;
+        (ledger.spans, ledger.enforced, ledger.is_plain) = (Some(Vec::new()), enforced, false);
+        analyzer
+    }
+
+    pub(super) fn take_spans(&mut self) -> impl Iterator<Item = Span> {
+        self.ledger.spans.iter_mut().flat_map(|spans| spans.drain(..))
     }
 
     pub(crate) fn finish(mut self) -> Profile {
         self.finish_threads();
-        summary::profile(self.overview, self.ledger, self.threads)
+        summary::profile(self.overview, self.ledger, self.threads, self.options)
     }
 
-    fn finish_threads(&mut self) {
+    pub(super) fn finish_threads(&mut self) {
         let end_ns = self.overview.end_ns;
         for process in &mut self.processes {
             for thread in process.threads.drain(..) {
@@ -131,7 +145,9 @@ impl Analyzer {
             }
             (_, Some(place)) => Some(place),
             (
-                EventKind::SwitchOut { state: TaskState::Dead, .. } | EventKind::Loss { .. },
+                EventKind::SwitchOut { state: TaskState::Dead, .. }
+                | EventKind::Loss { .. }
+                | EventKind::Count { .. },
                 None,
             ) if self.process_by_pid.contains_key(&pid) => None,
             (kind, None) => {
@@ -161,27 +177,39 @@ impl Analyzer {
         if event.tid == ANY_THREAD {
             return self.lose_everywhere(event.time_ns);
         }
+        if let EventKind::PeerName { other_tid, comm } = event.kind {
+            self.overview.peer_names.insert(other_tid, comm.text());
+            return;
+        }
         let Some(place) = self.place_of(event) else { return };
         self.recent[event.tid as usize % RECENT_THREADS] = Some((event.tid, place));
         let (thread, ledger) = (&mut self.threads[place.thread], &mut self.ledger);
         let side = &mut self.processes[place.process].side;
         let time_ns = event.time_ns.max(thread.clock.last_ns);
-        thread.silent = false;
+        thread.silent &= matches!(event.kind, EventKind::Wake { .. });
         if let EventKind::SwitchOut { .. } | EventKind::SwitchIn { .. } = event.kind
             && let Some(book) = ledger.legacy_book(place.thread)
         {
             let is_out = matches!(event.kind, EventKind::SwitchOut { .. });
             book.switches.push(Switch { time_ns, cpu: event.cpu, is_out });
         }
-        if matches!(event.kind, EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork) {
-            let gap = thread.clock.running(time_ns, event.cpu);
-            thread.pass(gap, side);
+        if matches!(
+            event.kind,
+            EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork | EventKind::Sample(_)
+        ) {
+            thread.run(time_ns, event.cpu, side, ledger);
         }
         match &event.kind {
             EventKind::Call(call) => thread.call(call, event, side, ledger),
-            EventKind::SwitchOut { state, .. } => {
-                let gap = thread.clock.switch_out(time_ns, event.cpu);
-                thread.pass(gap, side);
+            EventKind::SwitchOut { state, other_tid, .. } => {
+                let wait = match state {
+                    TaskState::Runnable => Wait::Runqueue,
+                    TaskState::Blocked => Wait::Blocked,
+                    TaskState::Sleeping | TaskState::Stopped | TaskState::Dead => Wait::Sleep,
+                };
+
+                thread.run(time_ns, event.cpu, side, ledger);
+                thread.clock.switch_out(wait, *other_tid);
                 if *state == TaskState::Dead {
                     self.remove_thread(place);
                 }
@@ -189,6 +217,7 @@ impl Analyzer {
             EventKind::SwitchIn { .. } => thread.switch_in(time_ns, event.cpu, side, ledger),
             EventKind::Start(comm) => {
                 thread.comm = comm.text();
+                thread.clock.suspect(Wait::Runqueue);
                 thread.clock.assume_off_cpu();
             }
             EventKind::Rename(comm) => thread.comm = comm.text(),
@@ -202,6 +231,24 @@ impl Analyzer {
             }
             EventKind::UntracedFork => self.overview.untraced_forks += 1,
             EventKind::Loss { .. } => thread.lose_events(time_ns, side, ledger),
+            EventKind::Wake { other_tid, context: Context::Task } => {
+                thread.clock.wake(time_ns, Peer::Thread(*other_tid))
+            }
+            EventKind::Wake { context, .. } => {
+                thread.clock.wake(time_ns, Peer::Interrupt(*context))
+            }
+            EventKind::Count { counter, amount } if usize::from(*counter) < MAX_COUNTERS => {
+                thread.running_stack(side).fresh_detail().counts.book((*counter).into(), *amount)
+            }
+            EventKind::Sample(sample) => {
+                let (leaf, wanted) =
+                    (self.overview.sampling.leaf(*sample), &self.options.sample_module);
+                if leaf.is_some_and(|leaf| wanted.as_ref().is_none_or(|path| leaf.module == *path))
+                {
+                    thread.running_stack(side).add_sample(*sample);
+                }
+            }
+            EventKind::Count { .. } | EventKind::PeerName { .. } => {}
         }
     }
 
@@ -240,6 +287,13 @@ impl Analyzer {
         };
         let thread = &mut self.threads[place.thread];
         thread.comm.clone_from(&snapshot.comm);
+        if !self.has_ended {
+            thread.clock.suspect(match snapshot.state {
+                'R' => Wait::Runqueue,
+                'D' => Wait::Blocked,
+                _ => Wait::Sleep,
+            });
+        }
         let slot = if self.has_ended { &mut thread.at_end } else { &mut thread.at_begin };
         *slot = Some(snapshot.clone());
     }
@@ -270,12 +324,17 @@ impl Sink for Analyzer {
     }
 
     fn events(&mut self, events: &[Event]) {
-        if self.options.is_for_da_tool {
-            events.iter().for_each(|event| {
-                self.event(&Event { time_ns: whole_microseconds(event.time_ns), ..*event })
-            });
-        } else {
-            events.iter().for_each(|event| self.event(event));
+        if self.ledger.is_plain {
+            return events.iter().for_each(|event| self.event(event));
+        }
+        for event in events {
+            let time_ns = if self.options.is_for_da_tool {
+                whole_microseconds(event.time_ns)
+            } else {
+                event.time_ns
+            };
+            self.ledger.cpu = event.cpu;
+            self.event(&Event { time_ns, ..*event });
         }
     }
 }

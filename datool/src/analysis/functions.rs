@@ -37,6 +37,7 @@ pub(super) struct Tally {
     failed: Series,
     undecided: Series,
     tail_jumps: u64,
+    errors: BTreeMap<u16, u64>,
     incomplete: BTreeMap<Reason, u64>,
 }
 
@@ -47,10 +48,20 @@ impl Tally {
         self.tail_jumps += u64::from(result.is_none());
         let series = match result.and_then(|value| self.return_rule.is_failure(value)) {
             Some(false) => &mut self.ok,
-            Some(true) => &mut self.failed,
+            Some(true) => {
+                self.count_error(result.unwrap_or(0));
+                &mut self.failed
+            }
             None => &mut self.undecided,
         };
         series.record(duration_ns);
+    }
+
+    #[inline(never)]
+    fn count_error(&mut self, result: u64) {
+        if self.return_rule == ReturnRule::Errno {
+            *self.errors.entry(result.wrapping_neg() as u16).or_default() += 1;
+        }
     }
 
     pub(super) fn incomplete(&mut self, reason: Reason) {
@@ -74,6 +85,10 @@ impl Tally {
             total_ns: 0,
             off_cpu_ns: 0,
             self_ns: 0,
+            waits: Default::default(),
+            counts: Default::default(),
+            own: Default::default(),
+            errors: self.errors,
             cost_ns: self.is_cost_known.then_some(0),
             detached_at_ns: self.detached_at_ns,
             all: all.latency(),
@@ -115,6 +130,7 @@ impl Functions {
                 failed: Series::default(),
                 undecided: Series::default(),
                 tail_jumps: 0,
+                errors: BTreeMap::new(),
                 incomplete: BTreeMap::new(),
             });
             self.tallies.len() as FunctionId - 1

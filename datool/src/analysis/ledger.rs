@@ -1,15 +1,16 @@
 //! Books each call that ends, whole or not, into the tree and into its function's figures.
 
 use super::{
-    Reason, Totals,
+    CallSpan, Entry, Outcome, Reason, Span, StackId, Totals,
     functions::{FunctionId, Functions},
     grow,
     legacy::LegacyBook,
+    stack::MAX_TREE_DEPTH,
     tree::{NodeId, Tree},
 };
 
 /// The part of a thread's life that no cut call touches, both ends excluded.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Window {
     /// The latest return from a call that began before the trace.
     pub(super) after_ns: Option<u64>,
@@ -53,16 +54,11 @@ impl Spent {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Outcome {
-    Returned(u64),
-    Jumped,
-    Incomplete(Reason),
-}
-
 /// A call that has just left its stack.
 pub(super) struct Ended {
-    pub(super) thread: usize,
+    pub(super) stack: StackId,
+    pub(super) depth: usize,
+    pub(super) was_entered: bool,
     pub(super) function: FunctionId,
     pub(super) node: NodeId,
     pub(super) start_ns: u64,
@@ -73,8 +69,6 @@ pub(super) struct Ended {
 
     /// Whether `--under` lets it count.
     pub(super) selected: bool,
-    /// Too deep for the tree: it shares one level with its callees.
-    pub(super) folded: bool,
 }
 
 #[derive(Default)]
@@ -91,6 +85,12 @@ pub(super) struct Ledger {
     pub(super) folded_calls: u64,
     /// By thread, if wanted.
     pub(super) legacy: Option<Vec<LegacyBook>>,
+    /// Those that have not been handed on yet, if they are wanted.
+    pub(super) spans: Option<Vec<Span>>,
+    /// That of the current event, if spans are wanted.
+    pub(super) cpu: u32,
+    /// Whether nothing is dropped, compensated or kept on the side.
+    pub(super) is_plain: bool,
 }
 
 impl Ledger {
@@ -113,20 +113,26 @@ impl Ledger {
         true
     }
 
-    /// Returns what the call takes out of its caller's time.
-    #[inline]
-    pub(super) fn book(&mut self, call: Ended) -> Spent {
-        let Ended { mut spent, mut outcome, in_children, .. } = call;
-        let is_kept = self.enforced.is_none();
-        if !is_kept {
-            if !matches!(outcome, Outcome::Incomplete(_))
-                && !self.admits(call.thread, call.start_ns, spent.total_ns)
-            {
+    /// Whether the call is left out, so that its own time becomes its caller's.
+    pub(super) fn drops(&self, call: &Ended) -> bool {
+        self.enforced.is_some()
+            && (matches!(call.outcome, Outcome::Incomplete(_))
+                || !self.admits(call.stack.thread, call.start_ns, call.spent.total_ns))
+    }
+
+    /// Returns what the call takes out of its caller's time. `PLAIN` promises `is_plain` and a
+    /// call that fits the tree, which leaves a fraction of the work.
+    #[inline(always)]
+    pub(super) fn book<const PLAIN: bool>(&mut self, call: &Ended) -> Spent {
+        let Ended { mut spent, mut outcome, in_children, .. } = *call;
+        let is_kept = PLAIN || self.enforced.is_none();
+        // Too deep for the tree: it shares one level with its callees.
+        let is_folded = !PLAIN && call.depth >= MAX_TREE_DEPTH;
+        if !is_kept && self.drops(call) {
+            if !matches!(outcome, Outcome::Incomplete(_)) {
                 outcome = Outcome::Incomplete(Reason::CutOff);
             }
-            if matches!(outcome, Outcome::Incomplete(_)) {
-                spent = Spent { cost_ns: 0, cost_around_ns: 0, ..in_children };
-            }
+            spent = Spent { cost_ns: 0, cost_around_ns: 0, ..in_children };
         }
         let own_ns = spent.total_ns.saturating_sub(in_children.total_ns);
         let own_off_cpu_ns = spent.off_cpu_ns.saturating_sub(in_children.off_cpu_ns);
@@ -134,10 +140,11 @@ impl Ledger {
         // An estimate cannot take more than was measured.
         let own_cost_ns = spent.cost_ns.saturating_add(in_children.cost_around_ns).min(self_ns);
         spent.cost_ns = own_cost_ns.saturating_add(in_children.cost_ns);
-        let less =
-            |ns: u64, cost_ns: u64| if self.compensates { ns.saturating_sub(cost_ns) } else { ns };
+        let less = |ns: u64, cost_ns: u64| {
+            if !PLAIN && self.compensates { ns.saturating_sub(cost_ns) } else { ns }
+        };
         let mut shown = spent;
-        if call.folded {
+        if is_folded {
             shown = Spent {
                 total_ns: own_ns,
                 off_cpu_ns: own_off_cpu_ns,
@@ -150,7 +157,7 @@ impl Ledger {
             (less(self_ns, own_cost_ns), less(spent.total_ns, spent.cost_ns));
         let is_whole = !matches!(outcome, Outcome::Incomplete(_));
         let is_negative = matches!(outcome, Outcome::Returned(value) if (value as i32) < 0);
-        self.folded_calls += u64::from(call.folded);
+        self.folded_calls += u64::from(is_folded);
         self.tree.totals(call.node).add(&Totals {
             calls: u64::from(is_whole),
             incomplete: u64::from(!is_whole),
@@ -162,13 +169,32 @@ impl Ledger {
             negative: u64::from(is_negative),
             ..Totals::default()
         });
-        if let Some(book) =
-            self.legacy_book(call.thread).filter(|_| is_whole || (is_kept && spent.total_ns > 0))
+        if !PLAIN
+            && let Some(book) = self
+                .legacy_book(call.stack.thread)
+                .filter(|_| is_whole || (is_kept && spent.total_ns > 0))
         {
             book.cover(call.start_ns, spent.total_ns);
             if is_whole {
                 book.record(Some(call.function), duration_ns, is_negative);
             }
+        }
+        if !PLAIN
+            && call.selected
+            && let Some(spans) = &mut self.spans
+        {
+            let Ended { start_ns, stack, depth, was_entered, .. } = *call;
+            let entry = Entry { start_ns, stack, depth, function: call.function as usize };
+            let end_ns = start_ns + call.spent.total_ns;
+            spans.push(Span::Call(CallSpan {
+                entry,
+                was_entered,
+                end_ns,
+                duration_ns,
+                self_ns,
+                outcome,
+                cpu: self.cpu,
+            }));
         }
         if call.selected {
             let tally = &mut self.functions.tallies[call.function as usize];

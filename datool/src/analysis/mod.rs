@@ -3,22 +3,32 @@
 //! Memory follows the number of threads and call paths, never the number of events.
 
 mod analyzer;
+pub(crate) mod compare;
+mod detail;
 mod functions;
 mod ledger;
 mod legacy;
+mod node;
 mod profile;
+mod sampling;
 mod sched;
 mod series;
 mod stack;
 mod summary;
+pub(crate) mod tail;
 #[cfg(test)]
 pub(crate) mod tests;
 mod thread;
+mod timeline;
 mod tree;
 mod warnings;
 
 pub(crate) use analyzer::Analyzer;
+pub(crate) use detail::*;
+pub(crate) use node::*;
 pub(crate) use profile::*;
+pub(crate) use sampling::Sampling;
+pub(crate) use timeline::*;
 
 use crate::event::{ReturnRule, Sink};
 
@@ -46,6 +56,8 @@ pub(crate) struct Options {
     pub(crate) tids: Vec<u32>,
     /// Only calls of this function and the calls inside them.
     pub(crate) under: Option<String>,
+    /// Only the samples whose leaf is in the file with this real path.
+    pub(crate) sample_module: Option<String>,
     /// Return types that replace the recorded ones, by function name.
     pub(crate) return_rules: Vec<(String, ReturnRule)>,
 }

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::{Counts, Detail, Node, Recipe, Sampling, Totals, Waits, series::SmallSeries};
 use crate::event::{Context, FunctionKind, Origin, ReturnRule, ThreadSnapshot};
 
 #[derive(Debug)]
 pub(crate) struct Profile {
     pub(crate) origin: Origin,
+    /// On the clock of the events.
+    pub(crate) begin_ns: u64,
     pub(crate) duration_ns: u64,
     pub(crate) received: u64,
     pub(crate) lost: u64,
@@ -19,6 +22,28 @@ pub(crate) struct Profile {
     pub(crate) functions: Vec<Function>,
     /// Heaviest first.
     pub(crate) threads: Vec<Thread>,
+    /// The names of the counters, in the order of every [`Counts`].
+    pub(crate) counters: Vec<String>,
+    pub(crate) sampling: Sampling,
+    /// Of all threads, in traced calls and outside them.
+    pub(crate) whole: Detail,
+    /// The names of the threads that woke or preempted others, by id.
+    pub(crate) peer_names: BTreeMap<u32, String>,
+    pub(super) recipe: Recipe,
+}
+
+impl Profile {
+    /// Instructions per cycle, where both were counted.
+    pub(crate) fn ipc(&self, counts: &Counts) -> Option<f64> {
+        let of = |names: &[&str]| {
+            self.counters
+                .iter()
+                .position(|name| names.contains(&&**name))
+                .map(|counter| counts.get(counter))
+        };
+        let cycles = of(&["cycles", "cpu-cycles"]).filter(|cycles| *cycles > 0)?;
+        Some(of(&["instructions"])? as f64 / cycles as f64)
+    }
 }
 
 #[derive(Debug)]
@@ -37,6 +62,14 @@ pub(crate) struct Function {
     /// Of its outermost frames, callees included.
     pub(crate) off_cpu_ns: u64,
     pub(crate) self_ns: u64,
+    /// Of its outermost frames, callees included.
+    pub(crate) waits: Waits,
+    /// Likewise.
+    pub(crate) counts: Counts,
+    /// Outside its traced callees.
+    pub(crate) own: Detail,
+    /// Its failed calls by error number, if its results are such numbers.
+    pub(crate) errors: BTreeMap<u16, u64>,
     /// The estimated cost of tracing within `total_ns`, or taken out of it; `None` if unmeasured.
     pub(crate) cost_ns: Option<u64>,
     /// When its probes were removed, counted from the trace's beginning.
@@ -49,6 +82,10 @@ pub(crate) struct Function {
 impl Function {
     pub(crate) fn calls(&self) -> u64 {
         Latency::calls_of(self.all)
+    }
+
+    pub(crate) fn is_called(&self) -> bool {
+        self.calls() + self.incomplete_calls() > 0
     }
 
     pub(crate) fn incomplete_calls(&self) -> u64 {
@@ -96,6 +133,8 @@ pub(crate) enum Reason {
     /// Beyond the nesting at which the kernel stops planting return trampolines.
     TooDeep,
     ReturnMissed,
+    /// A region that was left without passing its end.
+    NotEnded,
     ThreadExited,
     Exec,
     /// Its probes were removed while it ran.
@@ -114,6 +153,7 @@ impl Reason {
             Self::Unwound => "unwound",
             Self::TooDeep => "too deep",
             Self::ReturnMissed => "return missed",
+            Self::NotEnded => "end not reached",
             Self::ThreadExited => "thread exited",
             Self::Exec => "exec",
             Self::Detached => "probes removed",
@@ -130,6 +170,8 @@ pub(crate) struct Thread {
     pub(crate) comm: String,
     pub(crate) sched: Scheduling,
     pub(crate) tree: Vec<Node>,
+    /// What it did outside its tree.
+    pub(crate) outside: Detail,
     /// Whether it sent no event at all.
     pub(crate) silent: bool,
     /// Its state when the trace ended, if it still existed.
@@ -165,107 +207,62 @@ pub(crate) struct Switch {
     pub(crate) is_out: bool,
 }
 
+/// Who woke or preempted a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Peer {
+    /// Zero for an idle task, and for a thread outside datool's pid namespace.
+    Thread(u32),
+    Interrupt(Context),
+    /// Those for which there was no room.
+    Others,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Scheduling {
     pub(crate) on_cpu_ns: u64,
-    pub(crate) off_cpu_ns: u64,
+    pub(crate) waits: Waits,
     pub(crate) unknown_ns: u64,
     /// Switch-outs.
     pub(crate) switches: u64,
     pub(crate) migrations: u64,
     pub(crate) ns_by_cpu: BTreeMap<u32, u64>,
+    /// Each wait for a CPU.
+    pub(crate) runqueue: SmallSeries,
+    /// Waits that count as sleeping or blocked to their end, since no wake-up was seen.
+    pub(crate) unseen_wakeups: u64,
+    pub(crate) woken_by: BTreeMap<Peer, u64>,
+    pub(crate) preempted_by: BTreeMap<Peer, u64>,
 }
 
 impl Scheduling {
+    pub(crate) fn off_cpu_ns(&self) -> u64 {
+        self.waits.total_ns()
+    }
+
     pub(crate) fn span_ns(&self) -> u64 {
-        self.on_cpu_ns.saturating_add(self.off_cpu_ns).saturating_add(self.unknown_ns)
+        self.on_cpu_ns.saturating_add(self.off_cpu_ns()).saturating_add(self.unknown_ns)
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
         grow(&mut self.on_cpu_ns, other.on_cpu_ns);
-        grow(&mut self.off_cpu_ns, other.off_cpu_ns);
+        self.waits.add(&other.waits);
         grow(&mut self.unknown_ns, other.unknown_ns);
         self.switches += other.switches;
         self.migrations += other.migrations;
+        self.runqueue.absorb(&other.runqueue);
+        self.unseen_wakeups += other.unseen_wakeups;
+        for (peers, more) in
+            [(&mut self.woken_by, &other.woken_by), (&mut self.preempted_by, &other.preempted_by)]
+        {
+            more.iter().for_each(|(peer, count)| *peers.entry(*peer).or_default() += count);
+        }
         for (cpu, ns) in &other.ns_by_cpu {
             grow(self.ns_by_cpu.entry(*cpu).or_default(), *ns);
         }
     }
 }
 
-/// All calls along one path.
-#[derive(Clone, Debug)]
-pub(crate) struct Node {
-    /// An index into the profile's functions.
-    pub(crate) function: usize,
-    pub(crate) context: Context,
-    pub(crate) totals: Totals,
-    /// Heaviest first.
-    pub(crate) children: Vec<Node>,
-}
-
-/// `total_ns` is `self_ns`, plus the time off the CPU directly in it, plus its children's totals.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Totals {
-    pub(crate) calls: u64,
-    pub(crate) incomplete: u64,
-    /// The part of `total_ns` that was spent in incomplete calls.
-    pub(crate) incomplete_ns: u64,
-    pub(crate) total_ns: u64,
-    pub(crate) self_ns: u64,
-    /// Callees included.
-    pub(crate) off_cpu_ns: u64,
-    /// The estimated cost of tracing, callees included.
-    pub(crate) cost_ns: u64,
-    /// `self_ns` may hold time off the CPU, because switches are missing.
-    pub(crate) uncertain: bool,
-    /// For da-tool: the complete calls whose result is negative as an `int`.
-    pub(crate) negative: u64,
-    /// For da-tool: the times off the CPU, directly in it, of which both switches were seen.
-    pub(crate) waits: u64,
-    pub(crate) wait_ns: u64,
-}
-
-impl Totals {
-    pub(crate) fn add(&mut self, other: &Self) {
-        self.calls += other.calls;
-        self.incomplete += other.incomplete;
-        grow(&mut self.incomplete_ns, other.incomplete_ns);
-        grow(&mut self.total_ns, other.total_ns);
-        grow(&mut self.self_ns, other.self_ns);
-        grow(&mut self.off_cpu_ns, other.off_cpu_ns);
-        grow(&mut self.cost_ns, other.cost_ns);
-        self.uncertain |= other.uncertain;
-        self.negative += other.negative;
-        self.waits += other.waits;
-        grow(&mut self.wait_ns, other.wait_ns);
-    }
-}
-
 /// Adds to a sum of times. Only a forged file can reach the limit, and it must not panic.
 pub(crate) fn grow(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
-}
-
-pub(crate) fn total_ns(nodes: &[Node]) -> u64 {
-    nodes.iter().fold(0, |sum, node| sum.saturating_add(node.totals.total_ns))
-}
-
-/// Adds up nodes of the same function, at every level, and puts the heaviest first.
-pub(crate) fn merge_nodes(nodes: Vec<Node>) -> Vec<Node> {
-    let mut merged: BTreeMap<(usize, Context), Node> = BTreeMap::new();
-    for mut node in nodes {
-        if let Some(same) = merged.get_mut(&(node.function, node.context)) {
-            same.totals.add(&node.totals);
-            same.children.append(&mut node.children);
-        } else {
-            merged.insert((node.function, node.context), node);
-        }
-    }
-    let mut nodes: Vec<Node> = merged.into_values().collect();
-    for node in &mut nodes {
-        node.children = merge_nodes(std::mem::take(&mut node.children));
-    }
-    nodes.sort_by_key(|node| std::cmp::Reverse(node.totals.total_ns));
-    nodes
 }

@@ -1,6 +1,11 @@
-//! Splits one thread's life into time on the CPU, off it, and unknown.
+//! Splits one thread's life into time on the CPU, time off it for each reason, and unknown.
 
-use super::{Scheduling, grow};
+use std::collections::BTreeMap;
+
+use super::{Peer, Scheduling, Wait, grow};
+
+/// A thread can meet any number of others, and only its first ones are told apart.
+const MAX_PEERS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -12,15 +17,22 @@ enum State {
     Unknown,
 }
 
-/// What the time since the thread's previous event turned out to be.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Gap {
-    OnCpu,
-    OffCpu {
-        since_ns: u64,
-    },
-    /// A switch is missing.
-    Unknown,
+/// A time up to the thread's latest event in which it was not known to run.
+#[derive(Clone, Copy)]
+pub(super) struct Gap {
+    pub(super) since_ns: u64,
+    /// It waited for this reason until `ready_ns`.
+    pub(super) wait: Wait,
+    pub(super) ready_ns: u64,
+    pub(super) waker: Option<Peer>,
+    /// Whether it waited for a CPU from then on. Otherwise a switch is missing.
+    pub(super) is_whole: bool,
+}
+
+#[derive(Clone, Copy)]
+struct WakeUp {
+    time_ns: u64,
+    by: Peer,
 }
 
 pub(super) struct Clock {
@@ -30,60 +42,46 @@ pub(super) struct Clock {
     /// The thread's latest event.
     pub(super) last_ns: u64,
     cpu: Option<u32>,
+    /// The CPU of the last time that was booked as running.
+    pub(super) booked_cpu: u32,
+    /// Why it is off the CPU, if it is.
+    wait: Wait,
+    /// Since it last got the CPU.
+    wake_up: Option<WakeUp>,
+    /// Whether that came before the switch-out, and so may belong to a wait that never slept.
+    is_wake_up_early: bool,
     pub(super) totals: Scheduling,
+}
+
+fn count_peer(peers: &mut BTreeMap<Peer, u64>, peer: Peer) {
+    let has_room = peers.len() < MAX_PEERS || peers.contains_key(&peer);
+    *peers.entry(if has_room { peer } else { Peer::Others }).or_default() += 1;
 }
 
 impl Clock {
     pub(super) fn new(time_ns: u64) -> Self {
-        let (state, totals) = (State::Undiscovered, Scheduling::default());
-        Self { state, booked_ns: time_ns, last_ns: time_ns, cpu: None, totals }
+        Self {
+            state: State::Undiscovered,
+            booked_ns: time_ns,
+            last_ns: time_ns,
+            cpu: None,
+            booked_cpu: 0,
+            wait: Wait::Sleep,
+            wake_up: None,
+            is_wake_up_early: false,
+            totals: Scheduling::default(),
+        }
     }
 
     pub(super) fn is_undiscovered(&self) -> bool {
         self.state == State::Undiscovered
     }
 
-    /// The thread did something, so it is on this CPU.
-    #[inline]
-    pub(super) fn running(&mut self, time_ns: u64, cpu: u32) -> Gap {
-        if self.state == State::On && self.cpu == Some(cpu) {
-            self.last_ns = time_ns;
-            return Gap::OnCpu;
+    /// Says why the thread is waiting, should it turn out that it is.
+    pub(super) fn suspect(&mut self, wait: Wait) {
+        if self.is_undiscovered() {
+            self.wait = wait;
         }
-        if self.state == State::Undiscovered {
-            (self.state, self.cpu, self.last_ns) = (State::On, Some(cpu), time_ns);
-            return Gap::OnCpu;
-        }
-        self.lose_track(time_ns);
-        self.arrive(cpu);
-        Gap::Unknown
-    }
-
-    pub(super) fn switch_out(&mut self, time_ns: u64, cpu: u32) -> Gap {
-        let gap = self.running(time_ns, cpu);
-        self.book_on_cpu();
-        self.state = State::Off;
-        self.totals.switches += 1;
-        gap
-    }
-
-    pub(super) fn switch_in(&mut self, time_ns: u64, cpu: u32) -> Gap {
-        let gap = match self.state {
-            State::Off | State::Undiscovered => self.book_off_cpu(time_ns),
-            State::On | State::Unknown => self.lose_track(time_ns),
-        };
-        self.arrive(cpu);
-        gap
-    }
-
-    /// Whatever the thread did between its last event and now is unknown.
-    pub(super) fn lose_track(&mut self, time_ns: u64) -> Gap {
-        if self.state == State::On {
-            self.book_on_cpu();
-        }
-        grow(&mut self.totals.unknown_ns, time_ns - self.booked_ns);
-        (self.state, self.booked_ns, self.last_ns) = (State::Unknown, time_ns, time_ns);
-        Gap::Unknown
     }
 
     /// Says that a thread without events was off the CPU all along.
@@ -91,16 +89,99 @@ impl Clock {
         self.state = State::Off;
     }
 
+    /// Whether this event merely confirms that the thread is on that CPU. Nearly all do.
+    #[inline(always)]
+    pub(super) fn goes_on(&mut self, time_ns: u64, cpu: u32) -> bool {
+        let goes_on = self.state == State::On && self.cpu == Some(cpu);
+        if goes_on {
+            self.last_ns = time_ns;
+        }
+        goes_on
+    }
+
+    /// The thread did something, so it is on this CPU.
+    pub(super) fn running(&mut self, time_ns: u64, cpu: u32) -> Option<Gap> {
+        if self.goes_on(time_ns, cpu) {
+            return None;
+        }
+        if self.is_undiscovered() && self.wake_up.is_none() {
+            (self.state, self.cpu, self.last_ns) = (State::On, Some(cpu), time_ns);
+            return None;
+        }
+        let gap = self.lose_track(time_ns);
+        self.arrive(cpu);
+        Some(gap)
+    }
+
+    /// Follows [`Self::running`] at the same moment.
+    pub(super) fn switch_out(&mut self, wait: Wait, next_tid: u32) {
+        self.book_on_cpu();
+        (self.state, self.wait, self.is_wake_up_early) = (State::Off, wait, true);
+        self.totals.switches += 1;
+        if wait == Wait::Runqueue {
+            self.wake_up = None;
+            count_peer(&mut self.totals.preempted_by, Peer::Thread(next_tid));
+        }
+    }
+
+    pub(super) fn wake(&mut self, time_ns: u64, by: Peer) {
+        match (self.state, self.wait) {
+            // It was preempted on its way to sleep, and has been runnable all along.
+            (State::Off, Wait::Runqueue) => return,
+            // `/proc` was read after this wake-up.
+            (State::Undiscovered, Wait::Runqueue) => self.wait = Wait::Sleep,
+            _ => {}
+        }
+        self.wake_up = Some(WakeUp { time_ns, by });
+        self.is_wake_up_early = self.state == State::On;
+    }
+
+    pub(super) fn switch_in(&mut self, time_ns: u64, cpu: u32) -> Gap {
+        let gap = match self.state {
+            State::Off | State::Undiscovered => {
+                let was_seen_leaving = self.state == State::Off;
+                let gap = self.book_wait(time_ns, true);
+                if gap.waker.is_some() || (was_seen_leaving && gap.wait == Wait::Runqueue) {
+                    self.totals.runqueue.record(time_ns - gap.ready_ns);
+                } else {
+                    self.totals.unseen_wakeups += u64::from(was_seen_leaving);
+                }
+                gap
+            }
+            State::On | State::Unknown => self.lose_track(time_ns),
+        };
+        self.arrive(cpu);
+        gap
+    }
+
+    /// A switch is missing. What the thread did since its last event, or its wake-up, is unknown.
+    fn lose_track(&mut self, time_ns: u64) -> Gap {
+        if self.is_wake_up_early || !matches!(self.state, State::Off | State::Undiscovered) {
+            return self.lose_events(time_ns);
+        }
+        self.book_wait(time_ns, false)
+    }
+
+    /// Whatever the thread did between its last event and now is unknown.
+    pub(super) fn lose_events(&mut self, time_ns: u64) -> Gap {
+        if self.state == State::On {
+            self.book_on_cpu();
+        }
+        self.wake_up = None;
+        self.book_wait(time_ns, false)
+    }
+
     /// The thread stayed as it was until the end.
-    pub(super) fn stop(&mut self, time_ns: u64) -> Gap {
+    pub(super) fn stop(&mut self, time_ns: u64) -> Option<Gap> {
+        self.wake_up.take_if(|_| self.is_wake_up_early);
         match self.state {
             State::On => {
                 self.last_ns = time_ns;
                 self.book_on_cpu();
-                Gap::OnCpu
+                None
             }
-            State::Off => self.book_off_cpu(time_ns),
-            State::Undiscovered | State::Unknown => self.lose_track(time_ns),
+            State::Off => Some(self.book_wait(time_ns, true)),
+            State::Undiscovered | State::Unknown => Some(self.lose_track(time_ns)),
         }
     }
 
@@ -114,14 +195,28 @@ impl Clock {
         grow(&mut self.totals.on_cpu_ns, on_cpu_ns);
         if let Some(cpu) = self.cpu.filter(|_| on_cpu_ns > 0) {
             grow(self.totals.ns_by_cpu.entry(cpu).or_default(), on_cpu_ns);
+            self.booked_cpu = cpu;
         }
         self.booked_ns = self.last_ns;
     }
 
-    fn book_off_cpu(&mut self, time_ns: u64) -> Gap {
-        let since_ns = self.booked_ns;
-        grow(&mut self.totals.off_cpu_ns, time_ns - since_ns);
+    fn book_wait(&mut self, time_ns: u64, is_whole: bool) -> Gap {
+        let (since_ns, wait, wake_up) = (self.booked_ns, self.wait, self.wake_up.take());
+        let ready_ns = match wake_up {
+            Some(wake_up) => wake_up.time_ns.clamp(since_ns, time_ns),
+            None if is_whole && wait != Wait::Runqueue => time_ns,
+            None => since_ns,
+        };
+        self.totals.waits.book(wait, ready_ns - since_ns);
+        if is_whole {
+            self.totals.waits.book(Wait::Runqueue, time_ns - ready_ns);
+        } else {
+            grow(&mut self.totals.unknown_ns, time_ns - ready_ns);
+            self.state = State::Unknown;
+        }
+        let waker = wake_up.map(|wake_up| wake_up.by);
+        waker.into_iter().for_each(|waker| count_peer(&mut self.totals.woken_by, waker));
         (self.booked_ns, self.last_ns) = (time_ns, time_ns);
-        Gap::OffCpu { since_ns }
+        Gap { since_ns, wait, ready_ns, waker, is_whole }
     }
 }

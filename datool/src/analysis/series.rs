@@ -4,15 +4,15 @@ use hdrhistogram::Histogram;
 
 use super::{Latency, grow};
 
-/// About where the raw values take as much memory as the histogram that replaces them.
-const MAX_RAW_VALUES: usize = 16_384;
-
 const BATCH_VALUES: usize = 255;
 
-const SIGNIFICANT_DIGITS: u8 = 3;
+/// For what is kept for each thread, where there may be thousands.
+pub(crate) type SmallSeries = Series<1024, 2>;
 
-#[derive(Clone, Default)]
-pub(super) struct Series {
+/// Up to `MAX_RAW_VALUES` it is exact: about where they take as much memory as the histogram, which
+/// keeps `DIGITS` significant digits.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Series<const MAX_RAW_VALUES: usize = 16_384, const DIGITS: u8 = 3> {
     calls: u64,
     sum_ns: u64,
     min_ns: u64,
@@ -28,7 +28,9 @@ impl Series {
         raw_ns.iter().for_each(|ns| series.widen(1, *ns, *ns, *ns));
         Self { raw_ns, ..series }
     }
+}
 
+impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGITS> {
     #[inline(always)]
     pub(super) fn record(&mut self, duration_ns: u64) {
         self.widen(1, duration_ns, duration_ns, duration_ns);
@@ -50,7 +52,7 @@ impl Series {
 
     fn spill(&mut self) -> &mut Histogram<u64> {
         let histogram = self.histogram.get_or_insert_with(|| {
-            Box::new(Histogram::new(SIGNIFICANT_DIGITS).expect("three digits are allowed"))
+            Box::new(Histogram::new(DIGITS).expect("up to five digits are allowed"))
         });
         for duration_ns in self.raw_ns.drain(..) {
             record_into(histogram, duration_ns, 1);
@@ -73,7 +75,7 @@ impl Series {
         }
     }
 
-    pub(super) fn latency(mut self) -> Option<Latency> {
+    pub(crate) fn latency(mut self) -> Option<Latency> {
         if self.calls == 0 {
             return None;
         }
@@ -124,7 +126,7 @@ mod tests {
     use super::*;
 
     fn series_of(durations_ns: impl Iterator<Item = u64>) -> Series {
-        let mut series = Series::default();
+        let mut series: Series = Series::default();
         durations_ns.for_each(|duration_ns| series.record(duration_ns));
         series
     }

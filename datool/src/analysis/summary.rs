@@ -1,15 +1,15 @@
 //! Turns the finished books into a [`Profile`].
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    Function, Node, Profile, Thread, grow,
+    Detail, Function, Node, Options, Profile, Recipe, Sampling, Thread, grow,
     ledger::Ledger,
     merge_nodes,
     thread::Tracker,
     total_ns,
     tree::{NodeId, Tree},
-    warnings::{warn, warn_of_cost},
+    warnings::{warn, warn_of_cost, warn_of_samples},
 };
 use crate::event::{ANY_THREAD, Event, EventKind, IDLE_TID, Note, Origin};
 
@@ -24,6 +24,9 @@ pub(super) struct Overview {
     missed: Option<u64>,
     warnings: Vec<String>,
     pub(super) untraced_forks: u64,
+    counters: Vec<String>,
+    pub(super) sampling: Sampling,
+    pub(super) peer_names: BTreeMap<u32, String>,
 }
 
 impl Overview {
@@ -31,9 +34,19 @@ impl Overview {
     pub(super) fn count(&mut self, event: &Event) {
         self.begin_ns.get_or_insert(event.time_ns);
         self.end_ns = self.end_ns.max(event.time_ns);
+        if let EventKind::Call(call) = &event.kind {
+            self.received += u64::from(!call.same_hit);
+        } else {
+            self.count_other(event);
+        }
+    }
+
+    #[inline(never)]
+    fn count_other(&mut self, event: &Event) {
         match event.kind {
             EventKind::Loss { count } => grow(&mut self.lost, count),
-            EventKind::Call(call) if call.same_hit => {}
+            // These only add to the event that follows them.
+            EventKind::PeerName { .. } | EventKind::Count { .. } => {}
             _ => self.received += u64::from(event.tid != ANY_THREAD),
         }
     }
@@ -42,6 +55,11 @@ impl Overview {
         match note {
             Note::Origin(origin) => self.origin = origin.clone(),
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
+            Note::Sources(sources) => {
+                (self.counters, self.sampling.hz) = (sources.counters.clone(), sources.sample_hz)
+            }
+            Note::Symbol(symbol) => self.sampling.symbols.push(symbol.clone()),
+            Note::Stack { symbols } => self.sampling.add_stack(symbols),
             Note::Warning { text } => self.warnings.push(text.clone()),
             Note::End { time_ns, lost, missed } => {
                 self.end_ns = self.end_ns.max(*time_ns);
@@ -52,7 +70,12 @@ impl Overview {
     }
 }
 
-pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>) -> Profile {
+pub(super) fn profile(
+    overview: Overview,
+    ledger: Ledger,
+    trackers: Vec<Tracker>,
+    options: Options,
+) -> Profile {
     let tallies = ledger.functions.tallies;
     let in_focus: Vec<bool> =
         tallies.iter().map(|tally| tally.is_focus || !ledger.has_focus).collect();
@@ -60,8 +83,10 @@ pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>
         tallies.into_iter().map(|tally| (tally.is_reported, tally.into_function())).collect();
     let top_levels: Vec<_> =
         trackers.iter().map(|tracker| ledger.tree.slot(tracker.root).totals).collect();
-    let mut threads: Vec<Thread> =
-        trackers.into_iter().map(|tracker| thread(tracker, &ledger.tree, &in_focus)).collect();
+    let mut threads: Vec<Thread> = trackers
+        .into_iter()
+        .map(|tracker| thread(tracker, &ledger.tree, &in_focus, ledger.has_focus))
+        .collect();
     let mut open_frames = vec![0; functions.len()];
     for thread in &threads {
         add_times(&thread.tree, &mut functions, &mut open_frames);
@@ -77,11 +102,20 @@ pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>
     {
         thread.legacy = Some(book.finish(top_level, &new_index));
     }
-    threads.sort_by_key(|thread| {
-        (Reverse((total_ns(&thread.tree), thread.sched.on_cpu_ns)), thread.pid, thread.tid)
-    });
+    let (threads, thread_indexes) = rank_threads(threads);
+    let mut whole = Detail::default();
+    functions.iter().for_each(|function| whole.add(&function.own));
+    threads.iter().for_each(|thread| whole.add(&thread.outside));
+    let mut peer_names = overview.peer_names;
+    peer_names.extend(
+        threads
+            .iter()
+            .filter(|thread| thread.tid != 0)
+            .map(|thread| (thread.tid, thread.comm.clone())),
+    );
     let mut profile = Profile {
         origin: overview.origin,
+        begin_ns: overview.begin_ns.unwrap_or(0),
         duration_ns: overview.end_ns.saturating_sub(overview.begin_ns.unwrap_or(0)),
         received: overview.received,
         lost: overview.lost,
@@ -90,13 +124,35 @@ pub(super) fn profile(overview: Overview, ledger: Ledger, trackers: Vec<Tracker>
         is_compensated: ledger.compensates,
         functions,
         threads,
+        counters: overview.counters,
+        sampling: overview.sampling,
+        whole,
+        peer_names,
+        recipe: Recipe {
+            options,
+            windows: ledger.enforced,
+            function_indexes: new_index,
+            thread_indexes,
+        },
     };
     warn(&mut profile, ledger.folded_calls, overview.untraced_forks);
     warn_of_cost(&mut profile);
+    warn_of_samples(&mut profile);
     profile
 }
 
-fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool]) -> Thread {
+/// Sorts the threads, and tells where each one went.
+fn rank_threads(threads: Vec<Thread>) -> (Vec<Thread>, Vec<usize>) {
+    let mut numbered: Vec<(usize, Thread)> = threads.into_iter().enumerate().collect();
+    numbered.sort_by_key(|(_, thread)| {
+        (Reverse((total_ns(&thread.tree), thread.sched.on_cpu_ns)), thread.pid, thread.tid)
+    });
+    let mut new_index = vec![0; numbered.len()];
+    numbered.iter().enumerate().for_each(|(new, (old, _))| new_index[*old] = new);
+    (numbered.into_iter().map(|(_, thread)| thread).collect(), new_index)
+}
+
+fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool], has_focus: bool) -> Thread {
     let is_idle = tracker.tid & IDLE_TID != 0;
     let mut nodes = Vec::new();
     collect_focus(subtree(tree, tracker.root), in_focus, &mut nodes);
@@ -107,6 +163,7 @@ fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool]) -> Thread {
         // Idle tasks send no switches, so nothing is known about their time.
         sched: if is_idle { Default::default() } else { tracker.clock.totals },
         tree: nodes,
+        outside: if has_focus { Detail::default() } else { tree.slot(tracker.root).own.clone() },
         silent: tracker.silent,
         at_end: tracker.at_end,
         legacy: None,
@@ -114,12 +171,24 @@ fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool]) -> Thread {
     }
 }
 
-fn subtree(tree: &Tree, parent: NodeId) -> Vec<Node> {
-    let node = |&(label, id): &(super::tree::Label, NodeId)| Node {
-        function: label.function as usize,
-        context: label.context,
-        totals: tree.slot(id).totals,
-        children: subtree(tree, id),
+pub(super) fn subtree(tree: &Tree, parent: NodeId) -> Vec<Node> {
+    let node = |&(label, id): &(super::tree::Label, NodeId)| {
+        let (slot, children) = (tree.slot(id), subtree(tree, id));
+        let (mut waits, mut counts) = (slot.own.waits, slot.own.counts.clone());
+        for child in &children {
+            waits.add(&child.waits);
+            counts.add(&child.counts);
+        }
+        let (function, context) = (label.function as usize, label.context);
+        Node {
+            function,
+            context,
+            totals: slot.totals,
+            waits,
+            counts,
+            own: slot.own.clone(),
+            children,
+        }
     };
     tree.slot(parent).children.iter().map(node).collect()
 }
@@ -138,7 +207,10 @@ fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &m
     for node in nodes {
         let function = &mut functions[node.function].1;
         grow(&mut function.self_ns, node.totals.self_ns);
+        function.own.add(&node.own);
         if open_frames[node.function] == 0 {
+            function.waits.add(&node.waits);
+            function.counts.add(&node.counts);
             grow(&mut function.total_ns, node.totals.total_ns);
             function.cost_ns.iter_mut().for_each(|cost_ns| grow(cost_ns, node.totals.cost_ns));
             grow(&mut function.off_cpu_ns, node.totals.off_cpu_ns);

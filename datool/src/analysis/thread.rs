@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Reason,
+    Reason, Span, StackId, State, StateSpan, Wait,
     functions::{FunctionId, SiteFacts},
     ledger::{Ledger, Window},
     sched::{Clock, Gap},
     stack::Stack,
     tree::NodeId,
 };
-use crate::event::{Call, Event, FunctionKind, Step, ThreadSnapshot};
+use crate::event::{Call, Context, Event, FunctionKind, Step, ThreadSnapshot};
 
 /// A process's stacks besides its threads' own. Only those with open calls are kept.
 #[derive(Default)]
@@ -46,6 +46,10 @@ pub(super) struct Tracker {
     pub(super) root: NodeId,
     pub(super) clock: Clock,
     stack: Stack,
+    /// How many stacks it has begun.
+    stacks: u64,
+    /// Its states have become spans up to here.
+    drawn_ns: u64,
     /// The goroutine that it was last seen running, or zero.
     goroutine: u64,
     /// It is on its way out of `fork` or `exec`, so returns from the kernel are not its calls.
@@ -62,7 +66,7 @@ impl Tracker {
         let (index, root) = (ledger.windows.len(), ledger.tree.new_root());
         ledger.windows.push(Window::default());
         ledger.legacy.iter_mut().for_each(|books| books.push(Default::default()));
-        let mut stack = Stack::new(index, root, time_ns);
+        let mut stack = Stack::new(StackId { thread: index, serial: 0 }, root, time_ns);
         if !is_new {
             stack.begin_unknown(time_ns, true, ledger);
         }
@@ -74,6 +78,8 @@ impl Tracker {
             root,
             clock: Clock::new(time_ns),
             stack,
+            stacks: 0,
+            drawn_ns: time_ns,
             goroutine: 0,
             is_newborn: is_new,
             has_exited: false,
@@ -89,17 +95,66 @@ impl Tracker {
         (goroutine.holder == self.index).then_some(&mut goroutine.stack)
     }
 
-    #[inline]
-    pub(super) fn pass(&mut self, gap: Gap, side: &mut SideStacks) {
-        if gap == Gap::OnCpu {
-            return;
-        }
+    fn new_stack(&mut self) -> Stack {
+        self.stacks += 1;
+        Stack::new(
+            StackId { thread: self.index, serial: self.stacks },
+            self.root,
+            self.clock.last_ns,
+        )
+    }
+
+    /// Where counts and samples go.
+    pub(super) fn running_stack<'a>(&'a mut self, side: &'a mut SideStacks) -> &'a mut Stack {
+        self.held_goroutine(side).unwrap_or(&mut self.stack)
+    }
+
+    /// The thread did something other than a call, so it is on this CPU.
+    #[inline(never)]
+    pub(super) fn run(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        side: &mut SideStacks,
+        ledger: &mut Ledger,
+    ) {
+        let gap = self.clock.running(time_ns, cpu);
+        self.pass(gap, side, ledger);
+    }
+
+    fn pass(&mut self, gap: Option<Gap>, side: &mut SideStacks, ledger: &mut Ledger) {
+        let Some(gap) = gap else { return };
+        self.draw(gap, ledger);
         let now_ns = self.clock.last_ns;
         for stack in self.held_goroutine(side).into_iter().chain([&mut self.stack]) {
-            match gap {
-                Gap::OffCpu { since_ns } => stack.add_off_cpu(since_ns, now_ns),
-                _ => stack.doubt(),
+            stack.add_off_cpu(gap.wait, [gap.since_ns, gap.ready_ns], gap.waker, ledger);
+            if gap.is_whole {
+                stack.add_off_cpu(Wait::Runqueue, [gap.ready_ns, now_ns], None, ledger);
+            } else {
+                stack.doubt();
             }
+        }
+    }
+
+    /// Turns the gap, and the time on the CPU before it, into spans.
+    fn draw(&mut self, gap: Gap, ledger: &mut Ledger) {
+        if ledger.spans.is_none() {
+            return;
+        }
+        let queued = State::Waiting { wait: Wait::Runqueue, waker: None };
+        self.draw_until(gap.since_ns, State::Running { cpu: self.clock.booked_cpu }, ledger);
+        self.draw_until(gap.ready_ns, State::Waiting { wait: gap.wait, waker: gap.waker }, ledger);
+        self.draw_until(
+            self.clock.last_ns,
+            if gap.is_whole { queued } else { State::Unknown },
+            ledger,
+        );
+    }
+
+    fn draw_until(&mut self, end_ns: u64, state: State, ledger: &mut Ledger) {
+        if let Some(spans) = ledger.spans.as_mut().filter(|_| end_ns > self.drawn_ns) {
+            let start_ns = std::mem::replace(&mut self.drawn_ns, end_ns);
+            spans.push(Span::State(StateSpan { thread: self.index, state, start_ns, end_ns }));
         }
     }
 
@@ -116,13 +171,13 @@ impl Tracker {
         }
         let has_switched_out = self.clock.totals.switches > 0;
         let gap = self.clock.switch_in(time_ns, cpu);
-        if let Gap::OffCpu { since_ns } = gap
+        if let Gap { since_ns, is_whole: true, .. } = gap
             && has_switched_out
             && ledger.book_wait(self.index, since_ns, time_ns - since_ns)
         {
-            self.held_goroutine(side).unwrap_or(&mut self.stack).add_wait(time_ns - since_ns);
+            self.running_stack(side).add_legacy_wait(time_ns - since_ns);
         }
-        self.pass(gap, side);
+        self.pass(Some(gap), side, ledger);
     }
 
     #[inline(always)]
@@ -133,28 +188,38 @@ impl Tracker {
         side: &mut SideStacks,
         ledger: &mut Ledger,
     ) {
-        let gap = self.clock.running(event.time_ns.max(self.clock.last_ns), event.cpu);
-        if gap != Gap::OnCpu {
-            self.pass(gap, side);
+        let time_ns = event.time_ns.max(self.clock.last_ns);
+        if !self.clock.goes_on(time_ns, event.cpu) {
+            self.run(time_ns, event.cpu, side, ledger);
         }
         let Some(site) = ledger.functions.site(call.site) else { return };
         if self.is_newborn {
             self.is_newborn = call.step != Step::Enter || site.kind == FunctionKind::Kernel;
             if self.is_newborn
                 && call.step != Step::Enter
-                && site.kind != FunctionKind::User
+                && site.kind.is_in_kernel()
                 && self.stack.is_empty()
             {
                 return;
             }
         }
-        let time_ns = self.clock.last_ns;
         match call.step {
             Step::LeaveStack => self.leave_fiber(call.position, side, ledger),
             Step::ResumeStack => self.resume_fiber(call.position, side, ledger),
+            // An odd position keeps a region apart from a function that has no frame of its own.
+            _ if site.kind == FunctionKind::Region => self.region(
+                &Call { position: call.position.wrapping_sub(1), ..*call },
+                site,
+                ledger,
+            ),
             _ if call.goroutine | self.goroutine != 0 => self.go_call(call, site, side, ledger),
             _ => step(&mut self.stack, call, site, time_ns, ledger),
         }
+    }
+
+    #[inline(never)]
+    fn region(&mut self, call: &Call, site: SiteFacts, ledger: &mut Ledger) {
+        step(&mut self.stack, call, site, self.clock.last_ns, ledger);
     }
 
     #[inline(never)]
@@ -172,17 +237,20 @@ impl Tracker {
             self.goroutine = call.goroutine;
         }
         if is_go_code {
-            let stack = Stack::new(self.index, self.root, time_ns);
-            side.goroutines.entry(call.goroutine).or_insert(Goroutine { stack, holder: 0 });
+            side.goroutines
+                .entry(call.goroutine)
+                .or_insert_with(|| Goroutine { stack: self.new_stack(), holder: 0 });
         }
         if let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) {
             goroutine.holder = self.index;
         }
+        let is_interrupt = call.context != Context::Task && call.position == 0;
         // Other kernel work may be the runtime's own, long after it parked the goroutine.
         let stack = self.held_goroutine(side).filter(|stack| {
             is_go_code
                 || enters_syscall
-                || (site.kind != FunctionKind::User && stack.is_in_syscall())
+                || is_interrupt
+                || (site.kind.is_in_kernel() && stack.is_in_syscall())
         });
         let Some(stack) = stack else { return step(&mut self.stack, call, site, time_ns, ledger) };
         // A system call's position is an address, which cannot be compared with Go's offsets.
@@ -196,8 +264,8 @@ impl Tracker {
     #[inline(never)]
     fn leave_fiber(&mut self, position: u64, side: &mut SideStacks, ledger: &mut Ledger) {
         let time_ns = self.clock.last_ns;
-        let mut left =
-            std::mem::replace(&mut self.stack, Stack::new(self.index, self.root, time_ns));
+        let next = self.new_stack();
+        let mut left = std::mem::replace(&mut self.stack, next);
         if left.is_empty() {
             return left.close(Reason::Unwound, time_ns, ledger);
         }
@@ -218,7 +286,7 @@ impl Tracker {
         if let Some(mut stack) =
             place.map(|(left, _)| *left).and_then(|left| side.fibers.remove(&left))
         {
-            stack.add_off_cpu(0, self.clock.last_ns);
+            stack.add_off_cpu(Wait::Sleep, [0, self.clock.last_ns], None, ledger);
             std::mem::replace(&mut self.stack, stack).close(
                 Reason::Unwound,
                 self.clock.last_ns,
@@ -231,7 +299,8 @@ impl Tracker {
     pub(super) fn lose_events(&mut self, time_ns: u64, side: &mut SideStacks, ledger: &mut Ledger) {
         self.stack.close(Reason::EventsLost, self.clock.last_ns, ledger);
         side.close(Reason::EventsLost, None, ledger);
-        self.clock.lose_track(time_ns);
+        let gap = self.clock.lose_events(time_ns);
+        self.draw(gap, ledger);
         self.stack.begin_unknown(time_ns, false, ledger);
         self.is_newborn = false;
     }
@@ -247,8 +316,9 @@ impl Tracker {
         }
         let end_ns = if self.has_exited { 0 } else { end_ns };
         let gap = self.clock.stop(end_ns.max(self.clock.last_ns));
-        self.pass(gap, side);
-        if let Gap::OffCpu { since_ns } = gap {
+        self.pass(gap, side, ledger);
+        self.draw_until(self.clock.last_ns, State::Running { cpu: self.clock.booked_cpu }, ledger);
+        if let Some(Gap { since_ns, is_whole: true, .. }) = gap {
             ledger.windows[self.index].close_before(since_ns);
         }
         self.open_calls = self.stack.open_calls().collect();

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Totals, functions::FunctionId};
+use super::{Detail, Totals, functions::FunctionId};
 use crate::event::Context;
 
 pub(super) type NodeId = u32;
@@ -17,6 +17,7 @@ pub(super) struct Label {
 #[derive(Default)]
 pub(super) struct Slot {
     pub(super) totals: Totals,
+    pub(super) own: Detail,
     pub(super) children: Vec<(Label, NodeId)>,
     /// Loops call the same function again and again, and this saves them the hash look-up.
     last_child: Option<(Label, NodeId)>,
@@ -44,6 +45,10 @@ impl Tree {
     #[inline]
     pub(super) fn totals(&mut self, node: NodeId) -> &mut Totals {
         &mut self.slots[node as usize].totals
+    }
+
+    pub(super) fn add_detail(&mut self, node: NodeId, detail: &Detail) {
+        self.slots[node as usize].own.add(detail);
     }
 
     #[inline(always)]
@@ -84,6 +89,7 @@ impl Tree {
         while let Some((from, to)) = pending.pop() {
             let slot = std::mem::take(&mut self.slots[from as usize]);
             self.totals(to).add(&slot.totals);
+            self.add_detail(to, &slot.own);
             for (label, child) in slot.children {
                 self.edges.remove(&(from, label));
                 match self.edges.get(&(to, label)) {

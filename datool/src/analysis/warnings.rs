@@ -1,6 +1,6 @@
 //! Says what a profile's figures leave out, or cannot vouch for.
 
-use super::{Function, Profile, Reason, stack::MAX_TREE_DEPTH};
+use super::{Function, Options, Profile, Reason, stack::MAX_TREE_DEPTH};
 use crate::event::FunctionKind;
 
 pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
@@ -65,6 +65,25 @@ fn some_names(functions: &[&Function]) -> String {
     let names: Vec<&str> =
         functions.iter().take(6).map(|function| function.name.as_str()).collect();
     names.join(", ") + if functions.len() > names.len() { " and others" } else { "" }
+}
+
+/// The kernel throttles a clock that is too fast, and takes it from a set-user-id program.
+pub(super) fn warn_of_samples(profile: &mut Profile) {
+    const NOTABLE_SAMPLES: f64 = 50.0;
+    let Options { under, sample_module, .. } = &profile.recipe.options;
+    let Some(hz) = profile.sampling.hz.filter(|_| under.is_none() && sample_module.is_none())
+    else {
+        return;
+    };
+    let on_cpu_s: f64 =
+        profile.threads.iter().map(|thread| thread.sched.on_cpu_ns as f64 / 1e9).sum();
+    let (taken, due) = (profile.whole.samples.values().sum::<u64>(), on_cpu_s * f64::from(hz));
+    if due >= NOTABLE_SAMPLES && (taken as f64) < due * 0.75 {
+        profile.warnings.push(format!(
+            "only {taken} of about {due:.0} samples were taken: the kernel may limit the rate, \
+             or threads may end before their first sample"
+        ));
+    }
 }
 
 pub(super) fn warn_of_cost(profile: &mut Profile) {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::tracer::Tracer;
-use crate::event::{Event, EventKind, FunctionKind, SiteId, Step};
+use crate::event::{Event, EventKind, Method, SiteId, Step};
 
 const WINDOW_NS: u64 = 100_000_000;
 
@@ -66,10 +66,9 @@ impl Budget {
             costs.sort_by_key(|(site, ns)| (Reverse(*ns), *site));
             let mut left_ns: u64 = costs.iter().map(|(_, ns)| ns).sum();
             // All system calls share one pair of tracepoints, so none can be removed alone.
-            for (site, ns) in costs
-                .into_iter()
-                .filter(|(site, _)| sites[*site as usize].kind != FunctionKind::Syscall)
-            {
+            for (site, ns) in costs.into_iter().filter(|(site, _)| {
+                !matches!(sites[*site as usize].method, Method::Tracepoint | Method::Interrupt)
+            }) {
                 // When the thread is so slowed that little of its own time shows, a cheap probe
                 // is judged in the next window, without the costly ones.
                 if left_ns <= allowed_ns

@@ -23,25 +23,27 @@ use super::{
     tracer::Tracer,
 };
 use crate::{
-    event::{Cost, EventKind, FunctionKind, Method, Step},
+    event::{Cost, EventKind, Method, Step},
     symbols::{Btf, KernelProbe, Meaning},
 };
 
 const MOST_CALLS: u32 = 255;
 
 // Empty functions, each in a slot of its own: the first two start with an instruction that the
-// kernel emulates, and the others with one that it single-steps.
+// kernel emulates, the next two with one that it single-steps, and the last is an empty region.
 #[cfg(target_arch = "x86_64")]
 std::arch::global_asm!(
     ".text\n.balign 64\n.globl datool_empty\n.hidden datool_empty\ndatool_empty:",
     ".rept 2\npush rbx\npop rbx\nret\n.balign 16\n.endr",
     ".rept 2\nmov eax, edi\nret\n.balign 16\n.endr",
+    "nop\nnop\nnop\nret",
 );
 #[cfg(target_arch = "aarch64")]
 std::arch::global_asm!(
     ".text\n.balign 64\n.globl datool_empty\n.hidden datool_empty\ndatool_empty:",
     ".rept 2\nb 1f\n1: ret\n.balign 16\n.endr",
     ".rept 2\nmov w0, w1\nret\n.balign 16\n.endr",
+    "nop\nnop\nret",
 );
 
 unsafe extern "C" {
@@ -122,20 +124,21 @@ pub(super) fn measure_functions(
     kernel: &[KernelProbe],
     types: &Btf,
 ) -> Result<()> {
-    let in_use = tracer.decoder.catalog.sites.iter().filter(|site| site.kind == FunctionKind::User);
+    let in_use = tracer.decoder.catalog.sites.iter().filter(|site| !site.kind.is_in_kernel());
     let mut user: Vec<(Method, bool)> =
         in_use.map(|site| (site.method, site.is_entry_stepped)).collect();
     if tracer.resolver.is_waiting() {
         user.extend([(Method::Exits, false), (Method::Exits, true)]);
     }
+    user.extend(tracer.plan.flags.regions.then_some((Method::Marker, false)));
     if user.is_empty() && kernel.is_empty() {
         return Ok(());
     }
     let mut calibration = Calibration::begin(tracer)?;
     let classes =
         [false, true].map(|stepped| [(Method::Trampoline, stepped), (Method::Exits, stepped)]);
-    for (slot, class) in (0..).zip(classes.as_flattened()).filter(|(_, class)| user.contains(class))
-    {
+    let classes = classes.as_flattened().iter().chain(&[(Method::Marker, false)]);
+    for (slot, class) in (0..).zip(classes).filter(|(_, class)| user.contains(class)) {
         let measured = calibration.user(slot, *class);
         measured.unwrap_or_else(|error| log::debug!("cannot measure {class:?}: {error:#}"));
     }
@@ -196,7 +199,7 @@ impl<'t, 'a> Calibration<'t, 'a> {
                 )?,
             };
             // Removing a probe takes longer than all of this, so it waits for the others.
-            self.tracer.idle_links.push(link);
+            self.tracer.other_links.push(link);
         }
         self.time(slot, method, is_entry_stepped)
     }
@@ -230,7 +233,7 @@ impl<'t, 'a> Calibration<'t, 'a> {
 
     fn time(&mut self, slot: u8, method: Method, is_entry_stepped: bool) -> Result<()> {
         // The calls must fit the ring, or the trace would begin with losses.
-        let calls = MOST_CALLS.min(self.tracer.rings.ring_bytes / 256) as u8;
+        let calls = MOST_CALLS.min(self.tracer.rings.ring_bytes / 512) as u8;
         // The first round warms the caches and plants the kernel's trampoline page.
         self.helper.call(slot, calls)?;
         self.tracer.programs.set_gate(true)?;

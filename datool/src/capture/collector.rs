@@ -30,8 +30,9 @@ use super::{
     tracer::Tracer,
 };
 use crate::{
-    event::{ANY_THREAD, Event, EventKind, Note, Sink},
+    event::{ANY_THREAD, Event, EventKind, Note, Sink, Sources},
     session::Target,
+    symbols::Symbolizer,
 };
 
 /// Records are submitted without a wake-up, and fetched this often.
@@ -168,6 +169,10 @@ impl Run<'_> {
     fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
         host::raise_priority();
         self.tracer.costs.iter().for_each(|cost| observer.note(&Note::Cost(*cost)));
+        observer.note(&Note::Sources(Sources {
+            counters: self.tracer.decoder.counters.names(),
+            sample_hz: self.tracer.plan.flags.sample,
+        }));
         self.budget = self
             .tracer
             .plan
@@ -256,7 +261,7 @@ impl Run<'_> {
         }
     }
 
-    /// Passes on the sites and warnings that are new.
+    /// Passes on the sites, warnings and symbols that are new.
     fn announce(&mut self, observer: &mut impl Observer) {
         let catalog = &mut self.tracer.decoder.catalog;
         for site in &catalog.sites[self.announced_sites..] {
@@ -265,6 +270,9 @@ impl Run<'_> {
         self.announced_sites = catalog.sites.len();
         for text in catalog.take_warnings() {
             observer.note(&Note::Warning { text });
+        }
+        for note in self.tracer.decoder.symbolizer.iter_mut().flat_map(Symbolizer::take_notes) {
+            observer.note(&note);
         }
     }
 
@@ -340,6 +348,8 @@ impl Run<'_> {
         std::thread::sleep(GRACE);
         self.watcher.finish(&mut self.tracer);
         while self.drain(u64::MAX, observer) {}
+        self.tracer.decoder.finish();
+        self.announce(observer);
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
         // A thread's last losses have no later record to reveal them.
         for (pid, tid, counter) in self.tracer.programs.losses_by_thread()? {

@@ -1,17 +1,18 @@
 //! Turns ring records into events.
 
 use datool_common::{
-    COMPAT_SYSCALL, GoProbeRecord, Header, ProbeRecord, SwitchRecord, TaskRecord, interrupt, kind,
+    COMPAT_SYSCALL, CounterRecord, GoProbeRecord, Header, InterruptRecord, PeerRecord, ProbeRecord,
+    SampleRecord, SwitchRecord, TaskRecord, interrupt, kind,
 };
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
-use super::handover::Handover;
+use super::{counters::Counters, handover::Handover, interrupts};
 use crate::{
     event::{
         Call, Comm, Context, Event, EventKind, FunctionKind, Method, Site, SiteId, Step, TaskState,
     },
-    symbols::{Catalog, ExitAction, Meaning, syscall_name},
+    symbols::{Catalog, ExitAction, Meaning, Symbolizer, syscall_name},
 };
 
 /// x86 has popped the return address by the time that a trampoline runs.
@@ -31,7 +32,13 @@ pub(super) struct Decoder {
     pub(super) meanings: Vec<Meaning>,
     pub(super) changes: Vec<Change>,
     pub(super) handovers: Vec<Handover>,
+    pub(super) counters: Counters,
+    pub(super) symbolizer: Option<Symbolizer>,
     syscall_sites: FxHashMap<u32, SiteId>,
+    /// By source and number.
+    interrupt_sites: FxHashMap<(u32, u32), SiteId>,
+    /// The names that the stream has given to wakers and preemptors.
+    peer_names: FxHashMap<u32, Comm>,
     /// Each thread's loss counter as last seen, and the highest that it has been.
     losses: FxHashMap<u32, (u32, u32)>,
     /// Everyone's losses, as each thread that runs goroutines or fibers last saw them.
@@ -41,6 +48,10 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
+    pub(super) fn new(catalog: Catalog, counters: Counters) -> Self {
+        Self { catalog, counters, ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn decode(&mut self, record: &[u8], mut emit: impl FnMut(Event)) -> Option<()> {
         let (header, _) = Header::ref_from_prefix(record).ok()?;
@@ -49,6 +60,7 @@ impl Decoder {
         if (header.losses != 0 || !self.losses.is_empty())
             && let Some(loss) = self.loss(tid, header.losses)
         {
+            self.counters.note_loss(tid);
             emit(loss);
         }
         match header.kind {
@@ -63,8 +75,20 @@ impl Decoder {
                 emit(EventKind::Call(self.syscall(ProbeRecord::ref_from_bytes(record).ok()?)?));
             }
             kind::SWITCH_OUT | kind::SWITCH_IN => {
-                emit(switch(SwitchRecord::ref_from_bytes(record).ok()?))
+                let switch = switch(SwitchRecord::ref_from_bytes(record).ok()?);
+                if let EventKind::SwitchOut { state: TaskState::Dead, .. } = switch {
+                    self.counters.forget_exited(tid);
+                }
+                emit(switch);
             }
+            kind::PREEMPTED | kind::WAKE => {
+                self.peer(PeerRecord::ref_from_bytes(record).ok()?, emit)
+            }
+            kind::INTERRUPT_BEGIN | kind::INTERRUPT_END => {
+                emit(EventKind::Call(self.interrupt(InterruptRecord::ref_from_bytes(record).ok()?)))
+            }
+            kind::COUNTERS => self.counters.read(CounterRecord::ref_from_bytes(record).ok()?, emit),
+            kind::SAMPLE => emit(self.sample(SampleRecord::ref_from_bytes(record).ok()?)?),
             _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),
         }
         Some(())
@@ -104,11 +128,7 @@ impl Decoder {
         }
         let shift_bytes = if meaning.is_trampoline { TRAMPOLINE_SHIFT_BYTES } else { 0 };
         let call = |site, step| Call {
-            context: match record.header.interrupt {
-                0 => Context::Task,
-                interrupt::SOFT => Context::SoftIrq,
-                _ => Context::HardIrq,
-            },
+            context: context(&record.header),
             goroutine,
             ..Call::new(site, step, record.stack_pointer.wrapping_sub(shift_bytes), 0)
         };
@@ -154,6 +174,60 @@ impl Decoder {
         Some(Call { goroutine, ..Call::new(site, Step::Enter, record.stack_pointer, 0) })
     }
 
+    fn peer(&mut self, record: &PeerRecord, mut emit: impl FnMut(EventKind)) {
+        let (other_tid, comm, context) =
+            (record.other_tid, Comm::new(&record.other_comm), context(&record.header));
+        if other_tid != 0
+            && context == Context::Task
+            && self.peer_names.insert(other_tid, comm) != Some(comm)
+        {
+            emit(EventKind::PeerName { other_tid, comm });
+        }
+        emit(match record.header.kind {
+            // The thread under an interrupt has nothing to do with it.
+            kind::WAKE => EventKind::Wake {
+                other_tid: if context == Context::Task { other_tid } else { 0 },
+                context,
+            },
+            _ => EventKind::SwitchOut {
+                other_tid,
+                state: TaskState::Runnable,
+                preempted: record.preempted != 0,
+            },
+        });
+    }
+
+    fn interrupt(&mut self, record: &InterruptRecord) -> Call {
+        let InterruptRecord { source, number, .. } = *record;
+        let site = *self
+            .interrupt_sites
+            .entry((source, number))
+            .or_insert_with(|| self.catalog.add_site(interrupts::site(source, number)));
+        let step =
+            if record.header.kind == kind::INTERRUPT_BEGIN { Step::Enter } else { Step::Return };
+        Call { context: interrupts::context(source), ..Call::new(site, step, 0, 0) }
+    }
+
+    fn sample(&mut self, record: &SampleRecord) -> Option<EventKind> {
+        let Header { pid, tid, time_ns, .. } = record.header;
+        let frames = |bytes: i32| ..bytes.max(0) as usize / 8;
+        let (kernel, user) = (
+            record.kernel.get(frames(record.kernel_bytes))?,
+            record.user.get(frames(record.user_bytes))?,
+        );
+        Some(EventKind::Sample(self.symbolizer.as_mut()?.sample([pid, tid], time_ns, kernel, user)))
+    }
+
+    /// Warns of all that the counters and the samples lack.
+    pub(super) fn finish(&mut self) {
+        self.counters.finish(&mut self.catalog);
+        if let Some(count @ 1..) =
+            self.symbolizer.as_ref().map(|symbolizer| symbolizer.unknown_samples)
+        {
+            self.catalog.warn(format!("{count} samples have no name, because their code was gone before it could be looked up"));
+        }
+    }
+
     fn task(&mut self, record: &TaskRecord) -> Option<EventKind> {
         let (Header { pid, tid, .. }, comm) = (record.header, Comm::new(&record.comm));
         let (event, change) = match record.header.kind {
@@ -166,8 +240,25 @@ impl Decoder {
             kind::EXIT => (EventKind::Exit, Some(Change::Exit { tid })),
             _ => return None,
         };
+        match event {
+            EventKind::Start(_) => self.counters.note_start(tid),
+            EventKind::Exec(_) => self.counters.forget_exited(tid),
+            EventKind::Exit => self.counters.note_exit(tid),
+            _ => {}
+        }
+        if let Some(Change::NewProcess { pid } | Change::Exec { pid }) = change {
+            self.symbolizer.iter_mut().for_each(|symbolizer| symbolizer.forget(pid));
+        }
         self.changes.extend(change);
         Some(event)
+    }
+}
+
+fn context(header: &Header) -> Context {
+    match header.interrupt {
+        0 => Context::Task,
+        interrupt::SOFT => Context::SoftIrq,
+        _ => Context::HardIrq,
     }
 }
 
@@ -177,17 +268,15 @@ fn switch(record: &SwitchRecord) -> EventKind {
     const DEAD: u16 = 0x80;
     /// An idle kernel thread is uninterruptible, but waits for nothing.
     const NO_LOAD: u16 = 0x400;
-    let (other_tid, preempted) = (record.other_tid, record.preempted != 0);
+    let other_tid = record.other_tid;
     if record.header.kind == kind::SWITCH_IN {
         return EventKind::SwitchIn { other_tid };
     }
     let state = match record.state {
-        // A thread can be preempted after it has set its state and before it goes to sleep.
-        bits if bits == 0 || preempted => TaskState::Runnable,
         bits if bits & DEAD != 0 => TaskState::Dead,
         bits if bits & STOPPED_OR_TRACED != 0 => TaskState::Stopped,
         bits if bits & (UNINTERRUPTIBLE | NO_LOAD) == UNINTERRUPTIBLE => TaskState::Blocked,
         _ => TaskState::Sleeping,
     };
-    EventKind::SwitchOut { other_tid, state, preempted }
+    EventKind::SwitchOut { other_tid, state, preempted: false }
 }

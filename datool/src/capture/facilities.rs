@@ -8,6 +8,7 @@ use super::{
     host, kernel_probes,
     programs::Programs,
     sys::{self, Place},
+    ticker,
     tracer::Tracer,
     user_probes,
 };
@@ -46,7 +47,7 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
     let mut tracer = essential(
         tried,
         "eBPF ring buffers",
-        Tracer::load(&plan, &types, UserResolver::new(&plan)),
+        Tracer::load(&plan, &types, UserResolver::new(&plan), Default::default()),
     )?;
     let programs = &mut tracer.programs;
     let tracepoints = |programs: &mut Programs, name| {
@@ -102,6 +103,20 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
             ),
         ),
         (
+            "sampling",
+            explain(
+                text(try_clock(programs)),
+                "for --sample and --counters, boot a kernel built with CONFIG_PERF_EVENTS",
+            ),
+        ),
+        (
+            "hardware counters",
+            explain(
+                text(sys::open_counter(0, 0, 0).map(drop)),
+                "--counters leaves out cycles and the like; most virtual machines have none",
+            ),
+        ),
+        (
             "counts of missed probes",
             explain(
                 needs(host::counts_misses(), "this kernel does not count them all"),
@@ -119,6 +134,11 @@ fn try_uprobe(programs: &mut Programs) -> std::io::Result<()> {
     let place =
         Place::File { path: Path::new("/proc/self/exe"), offset: 0, tid: Some(std::process::id()) };
     programs.attach_probe(&place, false, 0).map(drop)
+}
+
+fn try_clock(programs: &Programs) -> std::io::Result<()> {
+    let program = programs.instance("tick", sys::Hook::Clock, None)?;
+    ticker::start(program.as_fd(), sys::ClockOf::Thread(std::process::id()), 1).map(drop)
 }
 
 fn try_kprobe(programs: &mut Programs) -> std::io::Result<()> {

@@ -3,7 +3,7 @@
 use std::{os::unix::fs::MetadataExt as _, time::SystemTime};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use datool_common::{EXCLUDABLE_SYSCALLS, KernelOffsets, Settings};
+use datool_common::{CounterSource, EXCLUDABLE_SYSCALLS, KernelOffsets, Settings};
 use nix::{
     sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit},
     time::ClockId,
@@ -12,7 +12,7 @@ use nix::{
 use super::rings::RingLayout;
 use crate::{
     event::Origin,
-    session::{Plan, Target},
+    session::{Plan, Target, job},
     symbols::{Btf, syscall_name},
 };
 
@@ -75,7 +75,12 @@ pub(super) fn raise_priority() {
     }
 }
 
-pub(super) fn settings(plan: &Plan, types: &Btf, rings: RingLayout) -> Result<Settings> {
+pub(super) fn settings(
+    plan: &Plan,
+    types: &Btf,
+    rings: RingLayout,
+    counters: &[CounterSource],
+) -> Result<Settings> {
     const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
     let offset = |structure: &str, member: &str| {
         types.offset_of(structure, member).with_context(|| {
@@ -95,6 +100,7 @@ pub(super) fn settings(plan: &Plan, types: &Btf, rings: RingLayout) -> Result<Se
             task_state: offset("task_struct", "__state")
                 .or_else(|_| offset("task_struct", "state"))?,
             task_mm: offset("task_struct", "mm")?,
+            task_comm: offset("task_struct", "comm")?,
             task_group_leader: offset("task_struct", "group_leader")?,
             task_thread_pid: offset("task_struct", "thread_pid")?,
             pid_level: offset("pid", "level")?,
@@ -110,6 +116,10 @@ pub(super) fn settings(plan: &Plan, types: &Btf, rings: RingLayout) -> Result<Se
         switch_has_state: (types.tracepoint_arguments("sched_switch") == Some(4)).into(),
         ring_mask: rings.count - 1,
         wake_mark_bytes: rings.bytes / 4,
+        traces_interrupts: plan.flags.irqs.into(),
+        samples: plan.flags.sample.is_some().into(),
+        counter_count: counters.len() as u32,
+        counters: std::array::from_fn(|index| counters.get(index).copied().unwrap_or_default()),
         excluded_syscalls: std::array::from_fn::<_, EXCLUDABLE_SYSCALLS, _>(|number| {
             is_excluded(number).into()
         }),
@@ -167,9 +177,10 @@ pub(crate) fn origin(plan: &Plan) -> Origin {
         command_line: std::env::args_os().map(|word| word.display().to_string()).collect(),
         datool_version: env!("CARGO_PKG_VERSION").into(),
         started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-        host: read("/proc/sys/kernel/hostname"),
+        host: job::host(),
         kernel: read("/proc/sys/kernel/osrelease"),
         arch: std::env::consts::ARCH.into(),
         cpus: cpu_count(),
+        rank: job::rank(),
     }
 }

@@ -5,7 +5,7 @@ use std::{
     os::fd::{AsFd as _, OwnedFd},
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::{
     programs::Programs,
@@ -16,17 +16,6 @@ use crate::{
     session::KernelProbes,
     symbols::{Btf, KernelProbe},
 };
-
-/// The tracepoints around hard interrupts, by the start of their names. x86 has its own for the
-/// interrupts that no driver handles.
-const HARD_INTERRUPTS: [&str; 6] = [
-    "irq_handler",
-    "local_timer",
-    "call_function",
-    "call_function_single",
-    "reschedule",
-    "irq_work",
-];
 
 pub(super) fn try_kprobes() -> io::Result<()> {
     sys::event_source("kprobe").map(drop)
@@ -114,23 +103,4 @@ impl KernelAttacher {
     pub(super) fn misses(&self) -> io::Result<u64> {
         self.kprobe_links.iter().map(|(_, link)| sys::kprobe_misses(link.as_fd())).sum()
     }
-}
-
-/// Each end is attached before its beginning, so that no CPU stays marked.
-pub(super) fn track_interrupts(programs: &mut Programs, types: &Btf) -> Result<()> {
-    let hard = HARD_INTERRUPTS.iter().map(|tracepoints| ("hardirq", *tracepoints));
-    for (program, tracepoints) in hard.chain([("softirq", "softirq")]) {
-        if types.tracepoint_arguments(&format!("{tracepoints}_entry")).is_none() {
-            continue;
-        }
-        for (ending, suffix) in [("end", "exit"), ("begin", "entry")] {
-            programs
-                .attach_tracepoint(
-                    &format!("{program}_{ending}"),
-                    &format!("{tracepoints}_{suffix}"),
-                )
-                .map_err(|error| anyhow!("cannot attach to {tracepoints}_{suffix}: {error:#}"))?;
-        }
-    }
-    Ok(())
 }

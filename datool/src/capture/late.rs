@@ -40,13 +40,13 @@ impl Watcher {
         tracer: &mut Tracer<'_>,
         traced: impl Iterator<Item = u32>,
     ) -> Result<()> {
-        if tracer.plan.user.is_empty()
+        if !tracer.plan.has_user_probes()
             || self.last_poll.is_some_and(|last| last.elapsed() < POLL_INTERVAL)
         {
             return Ok(());
         }
         self.last_poll = Some(Instant::now());
-        let is_waiting = tracer.resolver.is_waiting();
+        let is_waiting = tracer.resolver.is_watching();
         let pids: BTreeSet<u32> =
             traced.filter(|_| is_waiting).chain(self.fresh.keys().copied()).collect();
         for pid in pids {

@@ -8,10 +8,12 @@
 mod budget;
 mod calibration;
 mod collector;
+mod counters;
 mod decode;
 mod facilities;
 mod handover;
 mod host;
+mod interrupts;
 mod kernel_probes;
 mod late;
 mod launch;
@@ -20,6 +22,7 @@ mod removal;
 mod rings;
 mod sys;
 mod threads;
+mod ticker;
 mod tracer;
 mod user_probes;
 

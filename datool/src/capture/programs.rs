@@ -42,6 +42,7 @@ fn map_data(map: &Map) -> Result<&MapData> {
         | Map::ArrayOfMaps(data)
         | Map::HashMap(data)
         | Map::PerCpuArray(data)
+        | Map::PerfEventArray(data)
         | Map::RingBuf(data) => Ok(data),
         _ => bail!("the eBPF object has a map of an unexpected type"),
     }

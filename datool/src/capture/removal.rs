@@ -55,7 +55,8 @@ impl Tracer<'_> {
             .into_iter()
             .flat_map(|kernel| kernel.kprobe_links.into_iter().chain(kernel.trampoline_links));
         let user = self.user.into_iter().flat_map(|attached| attached.links).map(|(_, link)| link);
-        let functions = self.idle_links.into_iter().chain(user).chain(kernel.map(|(_, link)| link));
+        let functions =
+            self.other_links.into_iter().chain(user).chain(kernel.map(|(_, link)| link));
         let mut links: Vec<Box<dyn Send>> = functions.map(|link| Box::new(link) as _).collect();
         links.extend(
             self.programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _),

@@ -79,7 +79,7 @@ impl Rings {
         let outer = programs.map_descriptor("RINGS")?;
         let inner = (0..).zip(lanes.iter().map(|lane| lane.ring.as_fd())).collect();
         let results =
-            sys::in_parallel(inner, |(index, ring)| sys::set_inner_map(outer, index, ring));
+            sys::in_parallel(inner, |(index, ring)| sys::set_descriptor(outer, index, ring));
         results
             .into_iter()
             .collect::<Result<(), _>>()

@@ -49,6 +49,7 @@ pub(super) enum Hook {
     /// A kprobe or a classic uprobe.
     PerfEvent,
     MultiUprobe,
+    Clock,
     /// With the function's id in the kernel's BTF.
     Fentry(u32),
     Fexit(u32),
@@ -59,6 +60,7 @@ pub(super) fn load_program(instructions: &[bpf_insn], hook: Hook) -> io::Result<
     let (kind, attach_type, btf_id) = match hook {
         Hook::PerfEvent => (BPF_PROG_TYPE_KPROBE, 0, 0),
         Hook::MultiUprobe => (BPF_PROG_TYPE_KPROBE, BPF_TRACE_UPROBE_MULTI as u32, 0),
+        Hook::Clock => (BPF_PROG_TYPE_PERF_EVENT, 0, 0),
         Hook::Fentry(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FENTRY as u32, id),
         Hook::Fexit(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FEXIT as u32, id),
     };
@@ -132,25 +134,64 @@ pub(super) fn event_source(name: &str) -> io::Result<u32> {
 }
 
 pub(super) fn open_probe(place: &Place<'_>, is_return: bool) -> io::Result<OwnedFd> {
-    const CLOSE_ON_EXEC: libc::c_ulong = 8;
     let (source, name, offset, tid) = match *place {
         Place::KernelSymbol(symbol) => ("kprobe", Some(CString::new(symbol)?), 0, None),
         Place::KernelAddress(address) => ("kprobe", None, address, None),
         Place::File { path, offset, tid } => ("uprobe", Some(c_path(path)?), offset, tid),
     };
     let mut attributes: perf_event_attr = zeroed();
-    attributes.size = size_of::<perf_event_attr>() as u32;
+
     attributes.type_ = event_source(source)?;
     attributes.config = is_return.into();
     attributes.__bindgen_anon_3.config1 = name.as_ref().map_or(0, |name| name.as_ptr() as u64);
     attributes.__bindgen_anon_4.config2 = offset;
     // The program runs on every CPU, whichever one the event is bound to.
     let (pid, cpu) = tid.map_or((-1, 0), |tid| (tid as i32, -1));
-    // SAFETY: the attributes, and the name that they point to, outlive the call.
+    // SAFETY: the name outlives the call.
+    unsafe { open_event(attributes, pid, cpu) }
+}
+
+/// # Safety
+///
+/// Any address in `attributes` must be valid.
+unsafe fn open_event(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<OwnedFd> {
+    const CLOSE_ON_EXEC: libc::c_ulong = 8;
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    // SAFETY: the attributes outlive the call, and the caller vouches for their content.
     let opened = unsafe {
         libc::syscall(libc::SYS_perf_event_open, &raw const attributes, pid, cpu, -1, CLOSE_ON_EXEC)
     };
     checked(opened).map(owned)
+}
+
+/// It is pinned: a counter that took turns with others would count only part of each call.
+pub(super) fn open_counter(kind: u32, config: u64, cpu: u32) -> io::Result<OwnedFd> {
+    let mut attributes = perf_event_attr { type_: kind, config, ..zeroed() };
+    attributes.set_pinned(1);
+    // SAFETY: the attributes hold no addresses.
+    unsafe { open_event(attributes, -1, cpu as i32) }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum ClockOf {
+    /// And of all that it starts.
+    Thread(u32),
+    Cpu(u32),
+}
+
+/// An event that fires after each period of time on the CPU.
+pub(super) fn open_clock(owner: ClockOf, period_ns: u64) -> io::Result<OwnedFd> {
+    const SOFTWARE: u32 = 1;
+    const CPU_CLOCK: u64 = 0;
+    let mut attributes = perf_event_attr { type_: SOFTWARE, config: CPU_CLOCK, ..zeroed() };
+    attributes.__bindgen_anon_1.sample_period = period_ns;
+    let (pid, cpu) = match owner {
+        ClockOf::Thread(tid) => (tid as i32, -1),
+        ClockOf::Cpu(cpu) => (-1, cpu as i32),
+    };
+    attributes.set_inherit((cpu < 0).into());
+    // SAFETY: the attributes hold no addresses.
+    unsafe { open_event(attributes, pid, cpu) }
 }
 
 /// Links a program to a probe, with a cookie (Linux 5.15).
@@ -184,8 +225,8 @@ pub(super) fn link_trampoline(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }.map(owned)
 }
 
-/// Puts a map into an array of maps. It takes a descriptor, so several threads can do it at once.
-pub(super) fn set_inner_map(
+/// Puts a map or a perf event into an array of them. It takes a descriptor, so several threads can do it at once.
+pub(super) fn set_descriptor(
     outer: BorrowedFd<'_>,
     index: u32,
     inner: BorrowedFd<'_>,
@@ -195,7 +236,7 @@ pub(super) fn set_inner_map(
     attributes.__bindgen_anon_2.map_fd = raw(outer);
     attributes.__bindgen_anon_2.key = &raw const index as u64;
     attributes.__bindgen_anon_2.__bindgen_anon_1.value = &raw const inner as u64;
-    // SAFETY: an array of maps has four-byte keys and values, and both outlive the call.
+    // SAFETY: such an array has four-byte keys and values, and both outlive the call.
     unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
 }
 

@@ -7,9 +7,10 @@ use datool_common::{MAX_PROBES, ProbeSpec, process};
 
 use super::{
     calibration,
+    counters::Counters,
     decode::Decoder,
-    host,
-    kernel_probes::{self, KernelAttacher},
+    host, interrupts,
+    kernel_probes::KernelAttacher,
     programs::Programs,
     rings::{RingLayout, Rings},
     sys,
@@ -18,11 +19,12 @@ use super::{
 use crate::{
     event::{Cost, Method, SiteId},
     session::{Plan, Target, UserProbes},
-    symbols::{Btf, KernelProbe, Meaning, ProbeSet, Resolution, UserResolver},
+    symbols::{Btf, Catalog, KernelProbe, Meaning, ProbeSet, Resolution, Symbolizer, UserResolver},
 };
 
-const ALWAYS: [&str; 5] = [
+const ALWAYS: [&str; 6] = [
     "sched_switch",
+    "sched_waking",
     "sched_process_fork",
     "sched_process_exec",
     "sched_process_exit",
@@ -42,8 +44,8 @@ pub(crate) struct Tracer<'a> {
     pub(super) multi_program: Option<OwnedFd>,
     pub(super) kernel: Option<KernelAttacher>,
     pub(super) costs: Vec<Cost>,
-    /// Probes that can no longer fire, kept to be removed with the rest.
-    pub(super) idle_links: Vec<OwnedFd>,
+    /// The clocks, and probes that can no longer fire. They are removed with the rest.
+    pub(super) other_links: Vec<OwnedFd>,
     pub(super) detached: HashSet<SiteId>,
 }
 
@@ -63,14 +65,13 @@ impl<'a> Tracer<'a> {
             kernel.len()
         );
         let types = host::kernel_types()?;
-        let mut tracer = Self::load(plan, &types, resolver)?;
-        tracer.decoder.catalog = catalog;
+        let mut tracer = Self::load(plan, &types, resolver, catalog)?;
         tracer.check_usable()?;
         if !kernel.is_empty() {
             tracer.kernel =
                 Some(KernelAttacher::new(plan.flags.kernel_probes, &tracer.programs, &types)?);
         }
-        if !plan.user.is_empty() {
+        if plan.has_user_probes() {
             tracer.choose_user_probes()?;
         }
         tracer.programs.set_process_state(std::process::id(), process::NEVER)?;
@@ -81,19 +82,31 @@ impl<'a> Tracer<'a> {
         }
         tracer.list_processes(launched)?;
         tracer.attach_tracepoints(&ALWAYS)?;
-        tracer.attach_kernel(&kernel, &types)?;
+        interrupts::track(&mut tracer.programs, &types)?;
+        tracer.attach_kernel(&kernel)?;
         tracer.attach_user(user)?;
+        tracer.start_clocks(launched)?;
+        // Last, so that it knows the names of our own programs.
+        tracer.decoder.symbolizer = plan.flags.sample.map(|_| Symbolizer::new());
         tracer.check_usable()?;
         Ok(tracer)
     }
 
-    pub(super) fn load(plan: &'a Plan, types: &Btf, resolver: UserResolver<'a>) -> Result<Self> {
+    pub(super) fn load(
+        plan: &'a Plan,
+        types: &Btf,
+        resolver: UserResolver<'a>,
+        mut catalog: Catalog,
+    ) -> Result<Self> {
         host::raise_limits();
+        let counters = Counters::open(&plan.flags.counters, types, &mut catalog);
         let layout = RingLayout::new(&plan.flags);
-        let programs = Programs::load(&host::settings(plan, types, layout)?)
+        let programs = Programs::load(&host::settings(plan, types, layout, &counters.sources())?)
             .map_err(|error| refused("load the eBPF programs", &error))?;
         let rings = Rings::create(layout, &programs)?;
-        let (decoder, user, costs, idle_links, detached) = Default::default();
+        counters.install(&programs)?;
+        let decoder = Decoder::new(catalog, counters);
+        let (user, costs, other_links, detached) = Default::default();
         Ok(Self {
             plan,
             programs,
@@ -102,7 +115,7 @@ impl<'a> Tracer<'a> {
             resolver,
             user,
             costs,
-            idle_links,
+            other_links,
             detached,
             multi_program: None,
             kernel: None,
@@ -165,9 +178,9 @@ impl<'a> Tracer<'a> {
         Ok(first)
     }
 
-    fn attach_kernel(&mut self, probes: &[KernelProbe], types: &Btf) -> Result<()> {
+    fn attach_kernel(&mut self, probes: &[KernelProbe]) -> Result<()> {
         let Some(mut attacher) = self.kernel.take() else { return Ok(()) };
-        kernel_probes::track_interrupts(&mut self.programs, types)?;
+
         for probe in probes {
             let meanings = |is_kretprobe| {
                 [Meaning::entry(probe.site), Meaning::function_return(probe.site, is_kretprobe)]

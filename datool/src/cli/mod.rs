@@ -1,7 +1,9 @@
 //! The subcommands. Each parses, calls and prints.
 
+mod compare;
 mod da_tool_sh;
 mod doctor;
+mod input;
 mod list;
 mod messages;
 mod output;
@@ -14,6 +16,8 @@ use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 
 use crate::session::{Plan, TraceFlags, UsageError};
 
+const HEADER: &[u8] = include_bytes!("../../include/datool.h");
+
 /// A function-latency tracer for Linux: where did this thread's time go?
 #[derive(Parser)]
 #[command(name = "datool", version, max_term_width = 100)]
@@ -22,11 +26,15 @@ enum Cli {
     #[command(after_help = trace::EXAMPLES)]
     Trace(Box<TraceFlags>),
     /// Print the report of a recording or of tracefs text; needs no root
-    Report(report::Flags),
+    Report(Box<report::Flags>),
+    /// Show how functions vary over ranks, hosts and CPUs, and name the stragglers
+    Compare(compare::Flags),
     /// Show which functions can be traced, and how
     List(list::Flags),
     /// Try each kernel facility, and say what works
     Doctor,
+    /// Print datool.h, the C header that marks regions
+    Header,
 }
 
 /// Runs datool with the process's own arguments, and returns its exit status.
@@ -43,7 +51,9 @@ pub fn main() -> ExitCode {
             .and_then(|plan| trace::run(&plan)),
         Cli::Report(flags) => report::run(&flags).map(|()| 0),
         Cli::List(flags) => list::run(&flags).map(|()| 0),
+        Cli::Compare(flags) => compare::run(&flags).map(|()| 0),
         Cli::Doctor => doctor::run(),
+        Cli::Header => output::write_to(None, |out| out.write_all(HEADER)).map(|()| 0),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         log::error!("{error:#}");

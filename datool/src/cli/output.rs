@@ -15,7 +15,7 @@ use anyhow::{Result, anyhow, bail};
 use nix::unistd::{AccessFlags, eaccess};
 
 use crate::{
-    analysis::Profile,
+    analysis::Timeline,
     capture::sudo_user,
     report::{self, Format, View},
 };
@@ -113,9 +113,15 @@ pub(super) fn check_report(format: Format, path: &Path) -> Result<()> {
 }
 
 /// For da-tool's formats `path` is a directory for the result files, and the tree goes to stdout.
-pub(super) fn write_report(profile: &Profile, view: &View, path: Option<&Path>) -> Result<()> {
+pub(super) fn write_report(
+    timeline: &mut Timeline<'_>,
+    view: &View,
+    path: Option<&Path>,
+) -> Result<()> {
+    let profile = timeline.profile;
+    report::check(profile, view.format).map_err(anyhow::Error::msg)?;
     let Some(directory) = path.filter(|_| view.format.is_da_tool()) else {
-        return write_to(path, |out| report::write(profile, view, out));
+        return write_to(path, |out| report::write(timeline, view, out));
     };
     if !directory.is_dir() {
         fs::create_dir_all(directory).map_err(|error| unwritable(directory, error))?;
@@ -131,7 +137,19 @@ pub(super) fn write_report(profile: &Profile, view: &View, path: Option<&Path>) 
         let written = report::write_da_tool_file(profile, view, name, &mut out);
         written.and_then(|()| out.flush()).map_err(|error| unwritable(&path, error))?;
     }
-    write_report(profile, view, None)
+    write_report(timeline, view, None)
+}
+
+pub(super) fn check_not_among(
+    report: Option<&Path>,
+    recordings: &[impl AsRef<Path>],
+) -> Result<()> {
+    if report
+        .is_some_and(|report| recordings.iter().any(|path| is_same_file(report, path.as_ref())))
+    {
+        bail!("the report would replace its own recording\nhelp: give -o another path");
+    }
+    Ok(())
 }
 
 /// Whether two paths name one file, which need not exist yet.

@@ -1,19 +1,15 @@
 //! `datool report`.
 
-use std::{
-    fs::File,
-    os::fd::AsFd as _,
-    path::{Path, PathBuf},
-};
+use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 
-use super::output;
+use super::{input::Input, output};
 use crate::{
-    analysis::{self, Options, Profile},
+    analysis::{Options, Profile},
     event::ReturnRule,
-    recording::Source,
+    report::{Format, Questions},
     session::{
         Config, DEFAULT_RECORDING, LegacyConfig, UsageError, ViewFlags, near_matches,
         parse_return_type,
@@ -46,6 +42,26 @@ pub(super) struct Flags {
     #[arg(long, value_name = "FUNCTION", help_heading = "Filters")]
     under: Option<String>,
 
+    /// Only the samples in this binary; `kernel` for the kernel's
+    #[arg(long, value_name = "PATH", help_heading = "Filters")]
+    module: Option<PathBuf>,
+
+    /// Show the N slowest calls, each with its callees and waits
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000), help_heading = "Slow calls")]
+    slowest: Option<u32>,
+
+    /// With --slowest: only calls of this function
+    #[arg(long, value_name = "FUNCTION", requires = "slowest", help_heading = "Slow calls")]
+    function: Option<String>,
+
+    /// Rank where this function's calls at or above p99 spend their extra time
+    #[arg(long, value_name = "FUNCTION", help_heading = "Slow calls")]
+    explain: Option<String>,
+
+    /// Draw the distribution of this function's latency
+    #[arg(long, value_name = "FUNCTION", help_heading = "Slow calls")]
+    histogram: Option<String>,
+
     /// A function's return type, as for `datool trace`
     #[arg(long, value_name = "FUNCTION=TYPE", value_parser = parse_return_type, help_heading = "Report")]
     return_type: Vec<(String, ReturnRule)>,
@@ -55,18 +71,26 @@ pub(super) struct Flags {
 }
 
 pub(super) fn run(flags: &Flags) -> Result<()> {
-    if flags.output.as_ref().is_some_and(|path| output::is_same_file(path, &flags.recording)) {
-        bail!("the report would replace its own recording\nhelp: give -o another path");
-    }
+    output::check_not_among(flags.output.as_deref(), &[&flags.recording])?;
     let config = flags.config.as_deref().map(read_config).transpose()?;
     let mut options = Options {
         pids: flags.pid.clone(),
         tids: flags.tid.clone(),
         under: flags.under.clone(),
         return_rules: flags.return_type.clone(),
+        sample_module: flags.module.as_deref().map(real_path),
         ..flags.view.options()
     };
     let mut view = flags.view.view();
+    view.questions = Questions {
+        slowest: flags.slowest.map(|count| count as usize),
+        slowest_of: flags.function.clone(),
+        explain: flags.explain.clone(),
+        histogram: flags.histogram.clone(),
+    };
+    if !view.questions.is_empty() && !matches!(view.format, Format::Text | Format::Json) {
+        bail!(UsageError("this format has no place for --slowest, --explain or --histogram\nhelp: use text or json".into()));
+    }
     if options.is_for_da_tool && options.under.is_some() {
         bail!(UsageError("da-tool's formats show whole threads\nhelp: leave out --under".into()));
     }
@@ -74,10 +98,11 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
         if options.is_for_da_tool { &mut view.tids } else { &mut options.tids }
             .clone_from(&config.tids);
     }
-    let profile = analyse_file(&flags.recording, config.as_ref(), &options)?;
-    check_filters(&profile, &options)?;
+    let mut input = Input::open(&flags.recording, config.as_ref())?;
+    let profile = input.analyse(&options)?;
+    check_filters(&profile, &options, &view.questions)?;
     view.format.omitted_warnings(&profile).iter().for_each(|warning| log::warn!("{warning}"));
-    output::write_report(&profile, &view, flags.output.as_deref())
+    output::write_report(&mut input.timeline(&profile), &view, flags.output.as_deref())
 }
 
 fn read_config(path: &Path) -> Result<LegacyConfig, UsageError> {
@@ -90,38 +115,64 @@ fn read_config(path: &Path) -> Result<LegacyConfig, UsageError> {
     }
 }
 
-pub(super) fn analyse_file(
-    path: &Path,
-    config: Option<&LegacyConfig>,
-    options: &Options,
-) -> Result<Profile> {
-    let name = path.display();
-    let opened = if path == "-" {
-        std::io::stdin().as_fd().try_clone_to_owned().map(File::from)
-    } else {
-        File::open(path)
+/// As a recording has it. The file may be gone, or be on another machine.
+fn real_path(module: &Path) -> String {
+    let lexical = || {
+        let mut path = PathBuf::new();
+        for part in std::path::absolute(module).ok()?.components() {
+            if part == Component::ParentDir {
+                path.pop();
+            } else {
+                path.push(part)
+            }
+        }
+        Some(path)
     };
-    let file = opened.map_err(|error| {
-        anyhow!("cannot read {name}: {error}\nhelp: name a recording, or make one with `sudo datool trace`")
-    })?;
-    Source::new(file, config)
-        .and_then(|mut source| analysis::analyse(options, |sink| source.replay(sink)))
-        .map_err(|error| anyhow!("cannot read {name}: {error}"))
+    let is_bare = module.components().count() == 1 && !module.is_file();
+    let path = if is_bare { None } else { module.canonicalize().ok().or_else(lexical) };
+    path.as_deref().unwrap_or(module).to_string_lossy().into()
 }
 
 /// A filter that matches nothing must not pass for a trace in which nothing happened.
-fn check_filters(profile: &Profile, options: &Options) -> Result<()> {
+fn check_filters(profile: &Profile, options: &Options, questions: &Questions) -> Result<()> {
+    if let Some(module) =
+        options.sample_module.as_ref().filter(|_| profile.whole.samples.is_empty())
+    {
+        match Vec::from_iter(profile.sampling.modules())[..] {
+            [] => bail!("the recording has no samples\nhelp: trace again with --sample HZ"),
+            ref modules => bail!(
+                "no sample is in {module}\nhelp: the recording has samples in {}",
+                modules.join(", ")
+            ),
+        }
+    }
     if profile.threads.is_empty() && !(options.pids.is_empty() && options.tids.is_empty()) {
         bail!("no thread in the trace has that id\nhelp: `datool report --per-thread` lists them");
     }
     let names = || profile.functions.iter().map(|function| function.name.as_str());
-    for wanted in options.under.iter().chain(options.return_rules.iter().map(|(name, _)| name)) {
+    for wanted in options
+        .under
+        .iter()
+        .chain(questions.functions())
+        .chain(options.return_rules.iter().map(|(name, _)| name))
+    {
         if !names().any(|name| name == wanted) {
             let near =
                 near_matches(wanted, names()).first().map(|near| format!("did you mean `{near}`?"));
             bail!(
                 "`{wanted}` was not traced\nhelp: {}",
                 near.as_deref().unwrap_or("use a name from the report")
+            );
+        }
+    }
+    for wanted in questions.functions() {
+        if !profile
+            .functions
+            .iter()
+            .any(|function| function.name == *wanted && function.calls() > 0)
+        {
+            bail!(
+                "no call of `{wanted}` is complete\nhelp: choose a function from the report's latency table"
             );
         }
     }

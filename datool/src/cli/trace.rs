@@ -2,18 +2,18 @@
 
 use std::{
     fs::File,
-    io::IsTerminal as _,
+    io::{self, IsTerminal as _},
     time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result, bail};
 
-use super::{list, messages, output, report::analyse_file};
+use super::{input::Input, list, messages, output};
 use crate::{
-    analysis::{Analyzer, CutCalls, Options, Profile},
+    analysis::{Analyzer, CutCalls, Options, Timeline},
     capture::{self, Collector, Launch, Observer, Progress, Tracer},
     event::{Event, Note, Sink},
-    recording::Writer,
+    recording::{Source, Writer},
     report::count,
     session::{Plan, Target},
     symbols::Resolution,
@@ -44,8 +44,8 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
     }
     flags.report.iter().try_for_each(|path| output::check_report(flags.view.format, path))?;
     let wants_report = !flags.quiet || flags.report.is_some();
-    trace(plan, wants_report, |profile| {
-        output::write_report(profile, &flags.view.view(), flags.report.as_deref())
+    trace(plan, wants_report, |timeline| {
+        output::write_report(timeline, &flags.view.view(), flags.report.as_deref())
     })
 }
 
@@ -53,7 +53,7 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
 fn trace(
     plan: &Plan,
     wants_profile: bool,
-    deliver: impl FnOnce(&Profile) -> Result<()>,
+    deliver: impl FnOnce(&mut Timeline<'_>) -> Result<()>,
 ) -> Result<u8> {
     capture::check_access()?;
     if !plan.flags.no_record {
@@ -124,19 +124,26 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    fn finish(mut self, deliver: impl FnOnce(&Profile) -> Result<()>) -> Result<()> {
+    fn finish(mut self, deliver: impl FnOnce(&mut Timeline<'_>) -> Result<()>) -> Result<()> {
         messages::set_status("");
         self.writer.iter_mut().for_each(Writer::flush);
         let path = &self.plan.flags.output;
         if self.wants_profile {
             let profile = match self.analyzer {
                 Some(analyzer) => analyzer.finish(),
-                None => analyse_file(path, None, &self.options)
+                None => Input::open(path, None)
+                    .and_then(|mut input| input.analyse(&self.options))
                     .context("--cut-calls drop reads the recording again")?,
             };
             let omitted = self.plan.flags.view.format.omitted_warnings(&profile);
             omitted.iter().skip(self.shown_warnings).for_each(|warning| log::warn!("{warning}"));
-            deliver(&profile)?;
+            deliver(&mut Timeline::new(&profile, |sink| {
+                let again =
+                    Source::new(File::open(path)?, None).and_then(|mut source| source.replay(sink));
+                again.map_err(|error| {
+                    io::Error::other(format!("{} cannot be read again: {error}", path.display()))
+                })
+            }))?;
         }
         match self.writer.as_ref().and_then(Writer::failure) {
             Some(error) => bail!(
@@ -191,7 +198,7 @@ impl Observer for Session<'_> {
         if self.flushed.is_none() || elapsed - then >= FLUSH_INTERVAL {
             self.writer.iter_mut().for_each(Writer::flush);
             // A command that writes to the terminal has it to itself.
-            if self.flushed.is_some() && !(is_command && std::io::stdout().is_terminal()) {
+            if self.flushed.is_some() && !(is_command && io::stdout().is_terminal()) {
                 let rate = count(
                     ((received - received_then) as f64 / (elapsed - then).as_secs_f64()) as u64,
                 );

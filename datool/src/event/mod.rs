@@ -5,7 +5,7 @@
 
 mod note;
 
-pub(crate) use datool_common::IDLE_TID;
+pub(crate) use datool_common::{IDLE_TID, MAX_COUNTERS};
 pub(crate) use note::*;
 
 /// Takes a stream. A site's note always comes before the first event that names it.
@@ -53,6 +53,32 @@ pub(crate) enum EventKind {
     Loss {
         count: u64,
     },
+    /// Another thread, or an interrupt on top of that one, makes the thread runnable. This can
+    /// come just before the thread's own switch-out, or be all that happens of a wait.
+    Wake {
+        other_tid: u32,
+        context: Context,
+    },
+    /// The name of the thread that the next switch or wake-up mentions, which need not be traced.
+    PeerName {
+        other_tid: u32,
+        comm: Comm,
+    },
+    /// What the thread has added to one of the [`Sources::counters`] since its last reading.
+    Count {
+        counter: u8,
+        amount: u64,
+    },
+    Sample(Sample),
+}
+
+/// Where a thread was at a tick of the sampling clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Sample {
+    /// The position of a [`Note::Stack`] among the stream's stack notes.
+    pub(crate) stack: u32,
+    /// From the start of the stack's leaf symbol.
+    pub(crate) offset_bytes: u32,
 }
 
 /// A step into or out of a function.
@@ -100,6 +126,16 @@ pub(crate) enum Context {
     Task,
     SoftIrq,
     HardIrq,
+}
+
+impl Context {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Task => "task",
+            Self::SoftIrq => "softirq",
+            Self::HardIrq => "hardirq",
+        }
+    }
 }
 
 /// The state in which a thread left the CPU.

@@ -17,6 +17,13 @@ pub(crate) enum Note {
         text: String,
     },
     Cost(Cost),
+    Sources(Sources),
+    /// Code that samples have met. Symbols are numbered from 0 in the order of their notes.
+    Symbol(Symbol),
+    /// The symbols of a sampled stack, leaf first.
+    Stack {
+        symbols: Vec<u32>,
+    },
     /// The site's probes were removed at this moment, to keep within a budget.
     Detach {
         site: super::SiteId,
@@ -44,6 +51,31 @@ pub(crate) struct Origin {
     pub(crate) kernel: String,
     pub(crate) arch: String,
     pub(crate) cpus: u32,
+    /// In an MPI or Slurm job.
+    #[serde(default)]
+    pub(crate) rank: Option<u32>,
+}
+
+/// What a trace measures besides calls and switches.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sources {
+    pub(crate) counters: Vec<String>,
+    pub(crate) sample_hz: Option<u32>,
+}
+
+/// A function in a sampled stack, or code without a name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Symbol {
+    pub(crate) name: String,
+    /// The real path of its file, or the name of the kernel or its module.
+    pub(crate) module: String,
+    pub(crate) is_kernel: bool,
+    /// Whether the file is the one that the process runs, not a library.
+    pub(crate) is_program: bool,
+    /// As the file's symbol table spells it; `None` for code without a name.
+    pub(crate) linker_name: Option<String>,
+    /// For a local symbol: its place by address among the file's of that name, from 1.
+    pub(crate) local_number: Option<u32>,
 }
 
 /// A piece of probed code. Sites with the same name, module and kind are one function.
@@ -75,6 +107,7 @@ impl Site {
             method,
             return_rule: match kind {
                 FunctionKind::Syscall => ReturnRule::Errno,
+                FunctionKind::Region => ReturnRule::Void,
                 FunctionKind::User | FunctionKind::Kernel => ReturnRule::AssumedInt,
             },
             role: Role::Function,
@@ -92,6 +125,23 @@ pub(crate) enum FunctionKind {
     User,
     Kernel,
     Syscall,
+    /// A stretch of source code between two markers.
+    Region,
+}
+
+impl FunctionKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Kernel => "kernel",
+            Self::Syscall => "syscall",
+            Self::Region => "region",
+        }
+    }
+
+    pub(crate) fn is_in_kernel(self) -> bool {
+        matches!(self, Self::Kernel | Self::Syscall)
+    }
 }
 
 /// How a site's returns are seen.
@@ -105,6 +155,10 @@ pub(crate) enum Method {
     Kprobe,
     Fentry,
     Tracepoint,
+    /// Uprobes on a region's markers.
+    Marker,
+    /// The tracepoints around an interrupt.
+    Interrupt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,6 +219,19 @@ impl ReturnRule {
             | ((self == Self::Pointer) & (value == 0))
             | ((self == Self::Bool) & (value as u8 == 0));
         (!is_any_of(&[Self::Unsigned, Self::Void])).then_some(has_failed)
+    }
+
+    /// The result in a register, as this type; `None` for `void`.
+    pub(crate) fn read(self, value: u64) -> Option<i128> {
+        Some(match self {
+            Self::Char => (value as i8).into(),
+            Self::Short => (value as i16).into(),
+            Self::AssumedInt | Self::Int => (value as i32).into(),
+            Self::Long | Self::Errno => (value as i64).into(),
+            Self::Unsigned | Self::Pointer => value.into(),
+            Self::Bool => (value as u8).into(),
+            Self::Void => return None,
+        })
     }
 
     pub(crate) fn name(self) -> &'static str {

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Call, Comm, Context, Event, EventKind, Step, TaskState};
+use crate::event::{Call, Comm, Context, Event, EventKind, Sample, Step, TaskState};
 
 /// In the order of their codes, which come first among the event codes.
 const STEPS: [Step; 6] =
@@ -27,6 +27,10 @@ const RENAME: u8 = 12;
 const EXIT: u8 = 13;
 const UNTRACED_FORK: u8 = 14;
 const LOSS: u8 = 15;
+const WAKE: u8 = 16;
+const PEER_NAME: u8 = 17;
+const COUNT: u8 = 18;
+const SAMPLE: u8 = 19;
 
 /// An event's first byte: its code, and which optional parts follow.
 const CODE_MASK: u8 = 0x1f;
@@ -117,6 +121,22 @@ impl Encoder {
             EventKind::Exit => EXIT,
             EventKind::UntracedFork => UNTRACED_FORK,
             EventKind::Loss { count } => self.put_value(*count, LOSS),
+            EventKind::Wake { other_tid, context } => {
+                self.heads.push(code_of(&CONTEXTS, context));
+                self.put_value((*other_tid).into(), WAKE)
+            }
+            EventKind::PeerName { other_tid, comm } => {
+                put(&mut self.values, (*other_tid).into());
+                self.put_comm(comm, PEER_NAME)
+            }
+            EventKind::Count { counter, amount } => {
+                self.heads.push(*counter);
+                self.put_value(*amount, COUNT)
+            }
+            EventKind::Sample(Sample { stack, offset_bytes }) => {
+                put(&mut self.positions, (*offset_bytes).into());
+                self.put_value((*stack).into(), SAMPLE)
+            }
         };
         self.heads[first_byte] = tag;
     }
@@ -301,6 +321,20 @@ impl<'a> Decoder<'a> {
             EXIT => EventKind::Exit,
             UNTRACED_FORK => EventKind::UntracedFork,
             LOSS => EventKind::Loss { count: self.values.number()? },
+            WAKE => EventKind::Wake {
+                context: *CONTEXTS.get(usize::from(self.heads.byte()?))?,
+                other_tid: self.values.id()?,
+            },
+            PEER_NAME => {
+                EventKind::PeerName { other_tid: self.values.id()?, comm: self.values.comm()? }
+            }
+            COUNT => {
+                EventKind::Count { counter: self.heads.byte()?, amount: self.values.number()? }
+            }
+            SAMPLE => EventKind::Sample(Sample {
+                stack: self.values.id()?,
+                offset_bytes: self.positions.id()?,
+            }),
             _ => return None,
         })
     }

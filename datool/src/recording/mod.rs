@@ -20,7 +20,8 @@ pub(crate) use {sealed::sealed, tracefs::import as import_text};
 /// The line ends catch a transfer in text mode.
 const MAGIC: &[u8; 8] = b"DATOOL\r\n";
 
-const VERSION: u32 = 1;
+/// Each version only adds to the one before, so one reader serves them all.
+const VERSION: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {

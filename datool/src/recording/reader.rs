@@ -20,7 +20,7 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
     }
     match u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]) {
         0 => return Err(ReadError::Foreign),
-        VERSION => {}
+        1..=VERSION => {}
         newer => return Err(ReadError::Newer(newer)),
     }
     let mut offset = bytes.len() as u64;

@@ -21,6 +21,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub(crate) struct Source {
     recording: File,
     hindsight: Option<Hindsight>,
+    /// Every replay stops here, even if a running trace has written more since.
+    length_bytes: u64,
 }
 
 impl Source {
@@ -30,7 +32,11 @@ impl Source {
         let (start, input) = peek(BufReader::with_capacity(BUFFER_BYTES, &file))?;
         if start == MAGIC && is_seekable {
             drop(input);
-            return Ok(Self { recording: file, hindsight: None });
+            return Ok(Self {
+                length_bytes: file.metadata()?.len(),
+                recording: file,
+                hindsight: None,
+            });
         }
         if start.starts_with(GZIP_MAGIC) {
             let (start, input) =
@@ -52,12 +58,12 @@ impl Source {
         } else {
             Some(tracefs::import(input, config, &mut recording)?)
         };
-        Ok(Self { recording, hindsight })
+        Ok(Self { length_bytes: recording.metadata()?.len(), recording, hindsight })
     }
 
     pub(crate) fn replay(&mut self, sink: &mut dyn Sink) -> Result<(), ReadError> {
         self.recording.rewind()?;
-        let input = BufReader::new(&self.recording);
+        let input = BufReader::new((&self.recording).take(self.length_bytes));
         match &self.hindsight {
             Some(hindsight) => replay(input, &mut hindsight.applied_to(sink)),
             None => replay(input, sink),

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::{chunk::Header, sealed::append_chunk, *};
 use crate::{
     analysis::{
-        Options, analyse,
+        Options, Wait, analyse,
         tests::{any_events, seeded, sites},
     },
     event::{Event, Note, Sink},
@@ -133,4 +133,19 @@ fn a_version_1_recording_opens() {
     );
     assert_eq!((profile.received, profile.threads.len(), &profile.warnings[..]), (459, 3, &[][..]));
     assert!(profile.threads.iter().any(|thread| thread.comm == "worker-1"));
+}
+
+/// And this one, which is `regions` with every source that version 2 added.
+#[test]
+fn a_version_2_recording_opens() {
+    let file = include_bytes!("version-2.data");
+    let profile = analyse(&Options::default(), |sink| replay(&file[..], sink)).unwrap();
+    let step = profile.functions.iter().find(|function| function.name == "time step").unwrap();
+    assert_eq!(
+        (step.calls(), Wait::ALL.map(|wait| step.waits.ns(wait))),
+        (24, [26_871_137, 0, 1_136_941])
+    );
+    let samples: u64 = profile.whole.samples.values().sum();
+    assert_eq!((profile.received, profile.whole.counts.get(0), samples), (646, 13, 25));
+    assert!(profile.functions.iter().any(|function| function.name == "hardirq:local_timer"));
 }

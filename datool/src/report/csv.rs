@@ -3,10 +3,7 @@
 use std::io::{self, Write};
 
 use super::{json::LATENCY_KEYS, printable};
-use crate::{
-    analysis::{Latency, Profile},
-    event::FunctionKind,
-};
+use crate::analysis::{Latency, Profile, Wait};
 
 /// A spreadsheet would run a cell that starts like a formula.
 pub(super) fn cell(text: &str) -> String {
@@ -33,13 +30,13 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         heading.push(format!("{class}calls"));
         heading.extend(LATENCY_KEYS.map(|key| format!("{class}{key}_ns")));
     }
+    heading.extend(Wait::ALL.map(|wait| format!("{}_ns", wait.key())));
+    heading.extend(
+        profile.counters.iter().flat_map(|name| [cell(name), cell(&format!("self_{name}"))]),
+    );
     table.write_record(heading)?;
     for function in &profile.functions {
-        let kind = match function.kind {
-            FunctionKind::User => "user",
-            FunctionKind::Kernel => "kernel",
-            FunctionKind::Syscall => "syscall",
-        };
+        let kind = function.kind.name();
         let mut row: Vec<String> =
             [&function.name, &function.module, kind, function.return_rule.name()].map(cell).into();
         row.extend(
@@ -58,6 +55,13 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
                 class
                     .map(|latency| latency.columns_ns().map(|ns| ns.to_string()))
                     .unwrap_or_default(),
+            );
+        }
+        row.extend(Wait::ALL.map(|wait| function.waits.ns(wait).to_string()));
+        for counter in 0..profile.counters.len() {
+            row.extend(
+                [&function.counts, &function.own.counts]
+                    .map(|counts| counts.get(counter).to_string()),
             );
         }
         table.write_record(row)?;

@@ -14,7 +14,10 @@ pub(crate) fn write_listing(findings: &[Finding], out: &mut dyn Write) -> io::Re
             None => "skipped",
             Some(Method::Trampoline) => "trampoline",
             Some(Method::Exits) => "exits",
-            Some(Method::Kprobe | Method::Fentry | Method::Tracepoint) => "kernel",
+            Some(Method::Marker) => "region",
+            Some(Method::Kprobe | Method::Fentry | Method::Tracepoint | Method::Interrupt) => {
+                "kernel"
+            }
         };
         let offset = file_offset.map(|offset| format!("{offset:#x}")).unwrap_or_default();
         let name = if reason.is_empty() { name.clone() } else { format!("{name}  ({reason})") };

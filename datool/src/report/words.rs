@@ -1,5 +1,10 @@
 //! Numbers and names as people read them.
 
+use crate::{
+    analysis::{Outcome, Peer, Profile},
+    event::{Context, ReturnRule},
+};
+
 /// Characters that a terminal would act on, or that would reorder the text around them.
 pub(super) fn is_unprintable(character: char) -> bool {
     character.is_control()
@@ -28,6 +33,50 @@ pub(crate) fn count(number: u64) -> String {
 
 pub(super) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// Nothing for zero, so that a column of zeros is left out.
+pub(super) fn duration_or_blank(ns: u64) -> String {
+    if ns == 0 { String::new() } else { duration(ns) }
+}
+
+pub(super) fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
+/// The numbers are the same on both architectures.
+pub(super) fn error_name(number: u16) -> String {
+    syscalls::Errno::new(number.into())
+        .name()
+        .map_or_else(|| format!("errno {number}"), String::from)
+}
+
+/// How a call ended, as its function's type reads the result.
+pub(super) fn outcome(outcome: Outcome, rule: ReturnRule) -> String {
+    match (outcome, rule) {
+        (Outcome::Incomplete(reason), _) => reason.text().into(),
+        (Outcome::Jumped, _) => "tail jump".into(),
+        (Outcome::Returned(value), ReturnRule::Errno) if rule.is_failure(value) == Some(true) => {
+            error_name(value.wrapping_neg() as u16)
+        }
+        (Outcome::Returned(value), ReturnRule::Pointer) => format!("{value:#x}"),
+        (Outcome::Returned(value), _) => {
+            rule.read(value).map(|value| value.to_string()).unwrap_or_default()
+        }
+    }
+}
+
+pub(super) fn peer(peer: Peer, profile: &Profile) -> String {
+    match peer {
+        Peer::Thread(0) => "an idle or unseen task".into(),
+        Peer::Thread(tid) => match profile.peer_names.get(&tid) {
+            Some(name) => format!("{}/{tid}", printable(name)),
+            None => format!("tid {tid}"),
+        },
+        Peer::Interrupt(Context::SoftIrq) => "a soft interrupt".into(),
+        Peer::Interrupt(_) => "a hard interrupt".into(),
+        Peer::Others => "others".into(),
+    }
 }
 
 /// Three significant digits, in the largest unit that fits.

@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 
+use super::Counter;
 use crate::{
     analysis::{CutCalls, Options},
     event::ReturnRule,
@@ -43,9 +44,27 @@ pub(crate) struct TraceFlags {
     #[arg(short, long, value_name = "PATTERN", help_heading = "Probes")]
     pub(crate) kernel: Vec<String>,
 
-    /// System calls [default when no function is named]
+    /// System calls [default when nothing else is traced or sampled]
     #[arg(long, help_heading = "Probes")]
     pub(crate) syscalls: bool,
+
+    /// The regions that the program marks with datool.h
+    #[arg(long, help_heading = "Probes")]
+    pub(crate) regions: bool,
+
+    /// Hard and soft interrupts, as calls of their own
+    #[arg(long, help_heading = "Probes")]
+    pub(crate) irqs: bool,
+
+    /// Count these for each call, such as page-faults,context-switches,cycles,instructions
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = Counter::parse)]
+    #[arg(help_heading = "Probes")]
+    pub(crate) counters: Vec<Counter>,
+
+    /// Also sample where the CPU is, this many times a second
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    #[arg(help_heading = "Probes")]
+    pub(crate) sample: Option<u32>,
 
     /// Leave out these functions and system calls
     #[arg(short = 'x', long, value_name = "PATTERN", help_heading = "Probes")]
@@ -85,7 +104,7 @@ pub(crate) struct TraceFlags {
     #[arg(short = 't', long, value_parser = parse_duration, help_heading = "Session")]
     pub(crate) duration: Option<Duration>,
 
-    /// The recording; the previous one is kept as FILE.old
+    /// The recording; %h is the host and %r the MPI rank. The previous one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
     #[arg(help_heading = "Session")]
     pub(crate) output: PathBuf,
@@ -164,7 +183,7 @@ impl ViewFlags {
 
     pub(crate) fn view(&self) -> View {
         let depth = self.depth.map_or(usize::MAX, |depth| depth as usize);
-        View { format: self.format, per_thread: self.per_thread, depth, tids: Vec::new() }
+        View { per_thread: self.per_thread, depth, ..View::new(self.format) }
     }
 }
 

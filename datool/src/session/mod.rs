@@ -1,13 +1,16 @@
 //! Flags, TOML and da-tool's config become one [`Plan`].
 
 mod config;
+mod counter;
 mod flags;
+pub(crate) mod job;
 mod legacy_config;
 mod pattern;
 mod plan;
 mod toml_config;
 
 pub(crate) use config::Config;
+pub(crate) use counter::{Counter, CounterOrigin};
 pub(crate) use flags::*;
 pub(crate) use legacy_config::LegacyConfig;
 pub(crate) use pattern::{Pattern, UserPattern};

@@ -1,6 +1,7 @@
 //! Merges the command line with a config file, and settles what is to be traced.
 
 use std::{
+    collections::HashSet,
     ffi::OsString,
     path::{Path, PathBuf},
 };
@@ -10,11 +11,12 @@ use clap::{ArgMatches, FromArgMatches as _, parser::ValueSource};
 use super::{
     Pattern, TraceFlags, UsageError, UserPattern,
     config::Config,
+    job,
     legacy_config::LegacyConfig,
     toml_config::{Entry, complaint, flag_parser},
 };
 
-use crate::analysis::CutCalls;
+use crate::{analysis::CutCalls, event::MAX_COUNTERS, report::Format};
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
@@ -43,7 +45,11 @@ impl Plan {
     pub(crate) fn new(matches: &ArgMatches) -> Result<Self, UsageError> {
         let usage = |error: clap::Error| UsageError(complaint(&error));
         let mut flags = TraceFlags::from_arg_matches(matches).map_err(usage)?;
-        let names_probes = !flags.user.is_empty() || !flags.kernel.is_empty() || flags.syscalls;
+        let names_probes = !flags.user.is_empty()
+            || !flags.kernel.is_empty()
+            || flags.syscalls
+            || flags.regions
+            || flags.sample.is_some();
         let implicit_config = Some(PathBuf::from(SYSTEM_CONFIG))
             .filter(|path| flags.config.is_none() && !names_probes && path.exists());
         let mut legacy = LegacyConfig::default();
@@ -65,6 +71,22 @@ impl Plan {
             return Err(UsageError(text.into()));
         }
 
+        if flags.view.format == Format::Bolt && flags.sample.is_none() {
+            return Err(UsageError("--format bolt writes samples\nhelp: add --sample HZ".into()));
+        }
+        flags.output = job::expand(&flags.output)?;
+        flags.report = flags.report.as_deref().map(job::expand).transpose()?;
+        let mut names = HashSet::new();
+        flags.counters.retain(|counter| names.insert(counter.name.clone()));
+        if flags.counters.len() > MAX_COUNTERS {
+            return Err(UsageError(format!(
+                "a trace can read {MAX_COUNTERS} counters at most\nhelp: take the others in a second trace"
+            )));
+        }
+        if flags.regions && target == Target::All {
+            return Err(UsageError("--regions searches the programs of the target\nhelp: give --pid PID, or `-- COMMAND`".into()));
+        }
+
         let user = UserPattern::parse_all(&flags.user);
         let user = if flags.user.is_empty() { legacy.user } else { user };
         let kernel = if flags.kernel.is_empty() { &legacy.kernel } else { &flags.kernel };
@@ -79,7 +101,11 @@ impl Plan {
         Ok(Self {
             target,
             syscalls: flags.syscalls
-                || (user.is_empty() && kernel.is_empty() && !legacy.has_scheduler),
+                || (user.is_empty()
+                    && kernel.is_empty()
+                    && !legacy.has_scheduler
+                    && !flags.regions
+                    && flags.sample.is_none()),
             user,
             kernel,
             exclude: Pattern::parse_all(&flags.exclude),
@@ -96,7 +122,13 @@ impl Plan {
 
     /// Whether anything is traced even if no function can be.
     pub(crate) fn can_do_without_functions(&self) -> bool {
-        self.syscalls || (self.user.is_empty() && self.kernel.is_empty())
+        self.syscalls
+            || self.flags.sample.is_some()
+            || (!self.has_user_probes() && self.kernel.is_empty())
+    }
+
+    pub(crate) fn has_user_probes(&self) -> bool {
+        !self.user.is_empty() || self.flags.regions
     }
 
     pub(crate) fn is_excluded(&self, name: &str) -> bool {

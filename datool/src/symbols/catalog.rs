@@ -24,6 +24,7 @@ pub(crate) struct Catalog {
     pub(crate) findings: Vec<Finding>,
     warnings: Vec<String>,
     skipped: BTreeMap<String, Vec<String>>,
+    split: Vec<String>,
 }
 
 impl Catalog {
@@ -44,6 +45,10 @@ impl Catalog {
         self.findings.push(Finding { name, module, file_offset: None, method: None, reason });
     }
 
+    pub(super) fn note_split(&mut self, name: &str) {
+        self.split.push(name.into());
+    }
+
     /// Takes a site whose probe failed out of the report, where it would look never called.
     pub(crate) fn withdraw(&mut self, site: SiteId, reason: &str) {
         let site = &mut self.sites[site as usize];
@@ -58,17 +63,27 @@ impl Catalog {
 
     /// The warnings since the last call, with one for each reason to skip.
     pub(crate) fn take_warnings(&mut self) -> Vec<String> {
-        const NAMED: usize = 6;
-        for (reason, mut names) in std::mem::take(&mut self.skipped) {
-            names.sort_unstable();
-            names.dedup();
-            let more = match names.len().saturating_sub(NAMED) {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
-            names.truncate(NAMED);
-            self.warnings.push(format!("skipped {}{more}: {reason}", names.join(", ")));
+        for (reason, names) in std::mem::take(&mut self.skipped) {
+            self.warnings.push(format!("skipped {}: {reason}", some_of(names)));
+        }
+        if !self.split.is_empty() {
+            self.warnings.push(format!(
+                "the compiler split {} and may have inlined its start, so calls that return early can be missing",
+                some_of(std::mem::take(&mut self.split))
+            ));
         }
         std::mem::take(&mut self.warnings)
     }
+}
+
+fn some_of(mut names: Vec<String>) -> String {
+    const NAMED: usize = 6;
+    names.sort_unstable();
+    names.dedup();
+    let more = match names.len().saturating_sub(NAMED) {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    names.truncate(NAMED);
+    names.join(", ") + &more
 }

@@ -14,6 +14,7 @@ use anyhow::{Context as _, Result, bail};
 use super::{
     elf::{Elf, FileId, file_id, open_regular, under},
     libraries,
+    mappings::{self, strip_deleted},
 };
 
 /// Every file is opened and parsed once.
@@ -51,19 +52,11 @@ pub(crate) struct Image {
     pub(super) has_unchecked_code: bool,
 }
 
-/// An executable mapping of a process.
-struct Mapping {
-    /// Its name in `map_files`.
-    addresses: String,
-    path: PathBuf,
-    is_deleted: bool,
-}
-
 impl Image {
     pub(super) fn of_process(pid: u32, files: &mut Files) -> Result<Self> {
         // Once the main thread has exited, only the others still show the address space.
         let proc = PathBuf::from(format!("/proc/{}", live_thread(pid).unwrap_or(pid)));
-        let maps = std::fs::read(proc.join("maps"))
+        let mappings = mappings::read(&proc)
             .with_context(|| format!("cannot read the mappings of process {pid}"))?;
         let root = proc.join("root");
         let environment = std::fs::read(proc.join("environ")).unwrap_or_default();
@@ -81,21 +74,12 @@ impl Image {
             ..Self::default()
         };
         let mut mapped = Vec::new();
-        for mapping in maps.split(|byte| *byte == b'\n').filter_map(parse_mapping) {
-            let Mapping { addresses, path, is_deleted } = &mapping;
-            // Only root may follow `map_files`; it alone reaches a deleted or replaced file.
-            let opened =
-                files.open(&proc.join("map_files").join(addresses), path, &root).or_else(|error| {
-                    if *is_deleted || !path.is_absolute() {
-                        Err(error)
-                    } else {
-                        files.open(&under(&root, path), path, &root)
-                    }
-                });
-            match opened {
+        for mapping in mappings {
+            match mapping.open(&proc, files) {
                 Ok(module) => mapped.push(module),
                 Err(_) => {
-                    image.has_unchecked_code |= !path.as_os_str().as_bytes().starts_with(b"[v")
+                    image.has_unchecked_code |=
+                        !mapping.path.as_os_str().as_bytes().starts_with(b"[v")
                 }
             }
         }
@@ -199,13 +183,8 @@ impl Image {
 
     /// A digest of the files that a process has mapped, to notice when they change.
     pub(crate) fn fingerprint(pid: u32) -> Option<Vec<PathBuf>> {
-        let maps = std::fs::read(format!("/proc/{}/maps", live_thread(pid)?)).ok()?;
-        Some(
-            maps.split(|byte| *byte == b'\n')
-                .filter_map(parse_mapping)
-                .map(|mapping| mapping.path)
-                .collect(),
-        )
+        let mappings = mappings::read(format!("/proc/{}", live_thread(pid)?).as_ref()).ok()?;
+        Some(mappings.into_iter().map(|mapping| mapping.path).collect())
     }
 }
 
@@ -225,21 +204,6 @@ fn has_seccomp_filter(proc: &Path) -> bool {
             status.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"Seccomp:"));
         modes.any(|mode| mode.trim_ascii() != b"0")
     })
-}
-
-/// Read as bytes, because a target's paths need not be UTF-8.
-fn parse_mapping(line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |byte| *byte == b' ');
-    let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-    fields.next().filter(|permissions| permissions.contains(&b'x'))?;
-    let (path, is_deleted) = strip_deleted(fields.nth(3).unwrap_or_default().trim_ascii_start());
-    let addresses = format!("{}-{}", start.trim_start_matches('0'), end.trim_start_matches('0'));
-    Some(Mapping { addresses, path, is_deleted })
-}
-
-fn strip_deleted(path: &[u8]) -> (PathBuf, bool) {
-    let stripped = path.strip_suffix(b" (deleted)");
-    (OsStr::from_bytes(stripped.unwrap_or(path)).into(), stripped.is_some())
 }
 
 /// The file that `execvp` would run for this word.

@@ -1,5 +1,6 @@
 //! Turns a plan's patterns into probe sites. Needs no root, and attaches nothing.
 
+mod addresses;
 mod catalog;
 mod code;
 mod elf;
@@ -7,14 +8,17 @@ mod hazards;
 mod image;
 mod kernel;
 mod libraries;
+mod mappings;
 mod names;
 mod probe;
+mod regions;
 mod resolution;
 mod search;
 mod selection;
 mod syscalls;
 mod user;
 
+pub(crate) use addresses::Symbolizer;
 pub(crate) use catalog::{Catalog, Finding};
 pub(crate) use image::{Image, find_program, live_thread};
 pub(crate) use kernel::{Btf, KernelProbe};

@@ -20,12 +20,13 @@ impl<'a> Resolution<'a> {
         let mut user = Vec::new();
         let explain = |error| anyhow!("{error:#}\nhelp: run as root, and name a 64-bit program");
         match (&plan.target, launch) {
-            _ if plan.user.is_empty() => {}
+            _ if !plan.has_user_probes() => {}
             (Target::Pids(pids), _) => {
                 for pid in pids {
                     let image = resolver.process_image(*pid).map_err(explain)?;
                     user.extend(resolver.resolve(&image, Some(*pid), &mut catalog));
                 }
+                resolver.partly_matched().into_iter().for_each(|text| catalog.warn(text));
             }
             (_, Some((program, pid))) => {
                 let image = resolver.program_image(program).map_err(explain)?;

@@ -108,11 +108,8 @@ impl<'a> Selection<'a> {
         let mut site = Site::new(&found.name, &self.file.name, FunctionKind::User, method);
         site.role = if names::is_part(&found.symbol) { Role::Part } else { Role::Function };
         site.legacy_name = Some(found.legacy_name.clone());
-        if site.role == Role::Part && found.is_named {
-            self.catalog.warn(format!(
-                "the compiler split {} and may have inlined its start, so calls that return early can be missing",
-                found.name
-            ));
+        if site.role == Role::Part {
+            self.catalog.note_split(&found.name);
         }
         if method == Method::Exits {
             self.add_with_exits(address, &body, entry, site)?;

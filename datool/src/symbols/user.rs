@@ -11,10 +11,11 @@ use super::{
     hazards,
     image::{Files, Image, interpreter_of},
     probe::ProbeSet,
+    regions,
     search::{Found, Match, Miss, search},
     selection::Selection,
 };
-use crate::session::{Plan, UserPattern};
+use crate::session::{Plan, Target, UserPattern};
 
 /// A file, the process that its probes are limited to, and the executable that they are.
 type Scope = (FileId, Option<u32>, Option<u64>);
@@ -23,10 +24,15 @@ pub(crate) struct UserResolver<'a> {
     plan: &'a Plan,
     files: Files,
     done: HashSet<Scope>,
+    /// The files that have been searched for regions, each with its process.
+    searched: HashSet<(FileId, Option<u32>)>,
+    has_regions: bool,
     /// For each pattern: whether it has matched anywhere, and else why not.
     outcomes: Vec<Result<(), Option<Miss>>>,
     /// Whether a process may yet load or run what the patterns name.
     may_load: bool,
+    /// Each pattern, by index, with a process in which it matched nothing.
+    lacking: Vec<(usize, u32)>,
     /// The patterns, by index, whose module some process does not have yet.
     absent: HashSet<(usize, Option<u32>)>,
 }
@@ -46,8 +52,11 @@ impl<'a> UserResolver<'a> {
             plan,
             files: Files::default(),
             done: HashSet::new(),
+            searched: HashSet::new(),
+            has_regions: false,
             outcomes,
             may_load: false,
+            lacking: Vec::new(),
             absent: HashSet::new(),
         }
     }
@@ -72,7 +81,7 @@ impl<'a> UserResolver<'a> {
         pid: Option<u32>,
         catalog: &mut Catalog,
     ) -> Vec<ProbeSet> {
-        let pid = pid.filter(|_| !self.plan.is_unscoped());
+        let (process, pid) = (pid, pid.filter(|_| !self.plan.is_unscoped()));
         self.may_load |= image.modules.iter().any(|module| {
             module.dynamic.imports.contains("dlopen") && !hazards::is_runtime_library(module)
         });
@@ -85,6 +94,11 @@ impl<'a> UserResolver<'a> {
                 self.absent.insert((index, pid));
             } else {
                 self.absent.remove(&(index, pid));
+            }
+            if searched.is_err()
+                && matches!(&self.plan.target, Target::Pids(pids) if self.lacking.len() < pids.len() * self.plan.user.len())
+            {
+                self.lacking.extend(process.map(|process| (index, process)));
             }
             match searched {
                 Ok(found) => {
@@ -110,8 +124,40 @@ impl<'a> UserResolver<'a> {
             self.add_markers(&mut groups, &users, image);
         }
         groups.retain(|group| self.done.insert((group.file.id, pid, group.executable_inode)));
-        let sets = groups.into_iter().map(|group| self.probe_set(group, image, pid, catalog));
-        sets.filter(|set| !set.probes.is_empty()).collect()
+        // Of two probes on one instruction the later runs first, and an entry comes before a marker.
+        let mut sets = self.region_sets(image, pid, catalog);
+        sets.extend(groups.into_iter().map(|group| self.probe_set(group, image, pid, catalog)));
+        sets.retain(|set| !set.probes.is_empty());
+        sets
+    }
+
+    fn region_sets(
+        &mut self,
+        image: &Image,
+        pid: Option<u32>,
+        catalog: &mut Catalog,
+    ) -> Vec<ProbeSet> {
+        let new = image
+            .modules
+            .iter()
+            .filter(|file| self.plan.flags.regions && self.searched.insert((file.id, pid)));
+        let known = catalog.findings.len();
+        let sets = new.map(|file| regions::probe_set(file, pid, self.plan, catalog)).collect();
+        self.has_regions |= catalog.findings.len() > known;
+        sets
+    }
+
+    fn lacks_regions(&self) -> bool {
+        self.plan.flags.regions && !self.has_regions
+    }
+
+    fn regions_may_come(&self) -> bool {
+        self.may_load || self.plan.flags.follow_forks
+    }
+
+    /// Whether the processes must be watched for the libraries that they load.
+    pub(crate) fn is_watching(&self) -> bool {
+        self.is_waiting() || (self.plan.flags.regions && self.may_load)
     }
 
     /// Adds the stack switchers and the catch marker that any of `users` has or imports.
@@ -178,6 +224,16 @@ impl<'a> UserResolver<'a> {
         ProbeSet { file, pid, executable_inode, probes }
     }
 
+    /// A warning for each process that lacks a function which another has.
+    pub(super) fn partly_matched(&self) -> Vec<String> {
+        let partly = self.lacking.iter().filter(|(index, _)| self.outcomes[*index].is_ok());
+        partly
+            .map(|(index, pid)| {
+                format!("nothing matches `{}` in process {pid}", self.plan.user[*index])
+            })
+            .collect()
+    }
+
     fn misses(&self) -> impl Iterator<Item = (&UserPattern, &Miss)> {
         let outcomes = self.plan.user.iter().zip(&self.outcomes);
         outcomes.filter_map(|(wanted, outcome)| Some((wanted, outcome.as_ref().err()?.as_ref()?)))
@@ -191,6 +247,7 @@ impl<'a> UserResolver<'a> {
     /// Whether some pattern waits for code that is not loaded yet.
     pub(crate) fn is_waiting(&self) -> bool {
         (self.may_load && !self.absent.is_empty())
+            || (self.lacks_regions() && self.regions_may_come())
             || self.misses().any(|(wanted, miss)| self.may_come_later(wanted, miss))
     }
 
@@ -199,7 +256,13 @@ impl<'a> UserResolver<'a> {
     pub(crate) fn unmatched(&self, waiting: bool) -> Vec<Unmatched> {
         let misses =
             self.misses().filter(|(wanted, miss)| self.may_come_later(wanted, miss) == waiting);
-        misses.map(|(_, miss)| (miss.cause.clone(), miss.remedy.clone())).collect()
+        let regions = (self.lacks_regions() && self.regions_may_come() == waiting).then(|| {
+            (
+    "the target has no regions".into(),
+    "mark them with DATOOL_BEGIN and DATOOL_END from datool.h, which `datool header` prints".into(),
+)
+        });
+        misses.map(|(_, miss)| (miss.cause.clone(), miss.remedy.clone())).chain(regions).collect()
     }
 }
 

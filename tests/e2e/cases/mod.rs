@@ -1,6 +1,7 @@
 //! The tests, by subject.
 
 mod command;
+mod counters;
 mod da_tool;
 mod harm;
 mod input;
@@ -9,8 +10,12 @@ mod numbers;
 mod overhead;
 mod processes;
 mod recordings;
+mod regions;
 mod reports;
+mod sampling;
 mod symbols;
+mod tail;
+mod waits;
 
 use crate::harness::{Case, Report};
 
@@ -26,6 +31,11 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("recordings", recordings::CASES),
     ("reports", reports::CASES),
     ("symbols", symbols::CASES),
+    ("regions", regions::CASES),
+    ("sampling", sampling::CASES),
+    ("counters", counters::CASES),
+    ("tail", tail::CASES),
+    ("waits", waits::CASES),
 ];
 
 /// All that the program `threads` calls.

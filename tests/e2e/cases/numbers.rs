@@ -92,12 +92,13 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
     assert!(report.threads.iter().filter(|thread| thread.sched.unknown_ns > 0).count() >= 2);
 
     // Here every record is accounted for: the calls, and the switches that the kernel counted
-    // while the gate was open, with the program asleep at both ends.
+    // while the gate was open, with the program asleep at both ends. A switch is two records, and
+    // a voluntary one has a wake-up too.
     let output = machine.stdout(
         "mkfifo in out
         balance <in >out & PID=$!
         exec 3>in 4<out
-        switches() { awk '/ctxt_switches/ { sum += $2 } END { print sum }' /proc/$PID/status; }
+        switches() { awk '/^vol.*switches/ { sum += 3 * $2 } /^nonvol/ { sum += 2 * $2 } END { print sum }' /proc/$PID/status; }
         is_asleep() { grep -qE '^(0|63) 0x0 ' /proc/$PID/syscall; }
         read -r line <&4; await is_asleep; before=$(switches)
         attach -p $PID -u step --buffer-size 4K --rings 1
@@ -110,7 +111,7 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
     let (switches, json) = output.split_once('\n').unwrap();
     let report = Report::parse(json);
     let switches: u64 = switches.parse().unwrap();
-    let unaccounted = 3 * 1001 * 2 + 2 * switches - report.events.received - report.events.lost;
+    let unaccounted = 3 * 1001 * 2 + switches - report.events.received - report.events.lost;
     assert!(report.events.lost > 5000);
     assert!(unaccounted <= if machine.sees_every_switch() { 0 } else { switches }, "{unaccounted}");
     // Pairing an entry with the return after a gap would span the 0.3 s between two bursts.

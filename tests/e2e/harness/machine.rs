@@ -65,6 +65,13 @@ impl Machine {
         Report::parse(&self.stdout(script))
     }
 
+    /// Any other JSON that a script prints.
+    #[track_caller]
+    pub(crate) fn json(&self, script: &str) -> serde_json::Value {
+        let text = self.stdout(script);
+        serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error}: {text:.2000}"))
+    }
+
     /// Traces a command, and checks that it prints the same and ends the same as without datool.
     #[track_caller]
     pub(crate) fn trace(&self, flags: &str, command: &str) -> Report {

@@ -9,6 +9,8 @@ pub(crate) struct Report {
     schema: u32,
     pub(crate) events: Events,
     pub(crate) warnings: Vec<String>,
+    pub(crate) counters: BTreeMap<String, u64>,
+    pub(crate) samples: BTreeMap<String, u64>,
     pub(crate) functions: Vec<Function>,
     pub(crate) threads: Vec<Thread>,
 }
@@ -31,12 +33,39 @@ pub(crate) struct Function {
     pub(crate) tail_jumps: u64,
     pub(crate) total_ns: u64,
     pub(crate) off_cpu_ns: u64,
+    pub(crate) self_ns: u64,
+    #[serde(flatten)]
+    pub(crate) waits: Waits,
+    pub(crate) errors: BTreeMap<String, u64>,
+    pub(crate) counters: BTreeMap<String, u64>,
+    pub(crate) self_counters: BTreeMap<String, u64>,
+    pub(crate) samples: BTreeMap<String, u64>,
     pub(crate) tracing_cost_ns: Option<u64>,
     pub(crate) detached_at_ns: Option<u64>,
     pub(crate) return_rule: String,
     pub(crate) latency_ns: Option<Latency>,
     pub(crate) ok: Class,
     pub(crate) failed: Class,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Waits {
+    pub(crate) sleep_ns: u64,
+    pub(crate) blocked_ns: u64,
+    pub(crate) runqueue_ns: u64,
+}
+
+impl Waits {
+    fn sum_ns(&self) -> u64 {
+        self.sleep_ns + self.blocked_ns + self.runqueue_ns
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Peer {
+    pub(crate) context: Option<String>,
+    pub(crate) comm: Option<String>,
+    pub(crate) count: u64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -67,6 +96,11 @@ pub(crate) struct Sched {
     pub(crate) unknown_ns: u64,
     pub(crate) switches: u64,
     pub(crate) migrations: u64,
+    #[serde(flatten)]
+    pub(crate) waits: Waits,
+    pub(crate) runqueue_latency_ns: Option<Latency>,
+    pub(crate) woken_by: Vec<Peer>,
+    pub(crate) preempted_by: Vec<Peer>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -78,6 +112,9 @@ pub(crate) struct Node {
     total_ns: u64,
     self_ns: u64,
     off_cpu_ns: u64,
+    sleep_ns: u64,
+    blocked_ns: u64,
+    runqueue_ns: u64,
     children: Vec<Node>,
 }
 
@@ -102,6 +139,10 @@ impl Report {
         assert_eq!(report.schema, 1);
         for Thread { span_ns, sched, .. } in &report.threads {
             assert_eq!(*span_ns, sched.on_cpu_ns + sched.off_cpu_ns + sched.unknown_ns);
+            assert_eq!(sched.off_cpu_ns, sched.waits.sum_ns());
+        }
+        for function in &report.functions {
+            assert_eq!(function.off_cpu_ns, function.waits.sum_ns(), "{}", function.name);
         }
         let in_tree: u64 = report.paths().values().map(|path| path.calls).sum();
         assert_eq!(in_tree, report.functions.iter().map(|function| function.calls).sum::<u64>());
@@ -114,6 +155,11 @@ impl Report {
         found.unwrap_or_else(|| {
             panic!("no {name} among {:#?}\n{:#?}", self.functions, self.warnings)
         })
+    }
+
+    #[track_caller]
+    pub(crate) fn thread(&self, comm: &str) -> &Thread {
+        self.threads.iter().find(|thread| thread.comm == comm).expect(comm)
     }
 
     /// By path, such as `main>read`; a call in an interrupt reads `softirq:udp_rcv`.
@@ -161,6 +207,12 @@ fn add_paths(nodes: &[Node], parent: &str, paths: &mut BTreeMap<String, Path>) {
         assert_eq!(
             node.total_ns,
             node.self_ns + own_off_cpu_ns + sum(|child| child.total_ns),
+            "{}",
+            node.name
+        );
+        assert_eq!(
+            node.off_cpu_ns,
+            node.sleep_ns + node.blocked_ns + node.runqueue_ns,
             "{}",
             node.name
         );

@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::{
-        Reason,
+        Entry, Reason, StackId,
         functions::{FunctionId, SiteFacts},
         ledger::Spent,
         tree::NodeId,
@@ -24,7 +24,7 @@ impl Level {
     #[inline]
     pub(super) fn of(site: SiteFacts, call: &Call) -> Self {
         match (site.kind, call.context) {
-            (FunctionKind::User, _) => Self::User,
+            (FunctionKind::User | FunctionKind::Region, _) => Self::User,
             (FunctionKind::Syscall, _) => Self::Syscall,
             (FunctionKind::Kernel, Context::Task) => Self::Kernel,
             (FunctionKind::Kernel, Context::SoftIrq) => Self::SoftIrq,
@@ -61,6 +61,9 @@ pub(super) struct Frame {
     pub(super) unseen_tail_calls: bool,
     /// It is running its split-off part, so another entry of that is a new call.
     pub(super) is_part: bool,
+    /// A region may end anywhere, so its position only tells whether it has begun again.
+    pub(super) is_region: bool,
+    pub(super) was_entered: bool,
 
     pub(super) selected: bool,
 }
@@ -83,13 +86,14 @@ impl Frame {
             && self.position != 0
             && position > self.position
             && position - self.position < level.stack_reach_bytes()
+            && !self.is_region
     }
 
     /// Whether a new call has taken this one's very place on the stack.
     #[inline]
     pub(super) fn is_replaced_by(&self, level: Level, call: &Call) -> bool {
-        let may_be_tail_call =
-            self.continuing || (self.unseen_tail_calls && self.site != call.site);
+        let may_be_tail_call = self.continuing
+            || ((self.unseen_tail_calls || self.is_region) && self.site != call.site);
         self.is_at(level, call.position) && !may_be_tail_call
     }
 
@@ -104,12 +108,18 @@ impl Frame {
         // A thread is in one system call at most, and `rt_sigreturn` ends under another number.
         self.level == level
             && (level == Level::Syscall
-                || (self.position == call.position && (self.site == call.site || call.shared)))
+                || (self.position == call.position && (self.site == call.site || call.shared))
+                || (self.is_region && self.site == call.site))
+    }
+
+    pub(super) fn entry(&self, stack: StackId, depth: usize) -> Entry {
+        Entry { start_ns: self.start_ns, stack, depth, function: self.function as usize }
     }
 
     /// Why it ended without an exit.
     pub(super) fn vanishing_reason(&self) -> Reason {
         match self.level {
+            _ if self.is_region => Reason::NotEnded,
             Level::User if self.has_trampoline && self.trampolines > MAX_TRAMPOLINES => {
                 Reason::TooDeep
             }

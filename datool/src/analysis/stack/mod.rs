@@ -4,21 +4,23 @@
 //! kept out of the percentiles: a duration is never guessed. Halves pair only at the same stack
 //! position, and a frame is given up as soon as code runs above it.
 
+mod between;
 mod frame;
 mod prelude;
 
 use self::{
+    between::Fresh,
     frame::{Frame, Level},
     prelude::Prelude,
 };
 use super::{
-    Reason, Totals,
+    Detail, Outcome, Reason, Span, StackId,
     functions::{FunctionId, SiteFacts},
     grow,
-    ledger::{Ended, Ledger, Outcome, Spent},
+    ledger::{Ended, Ledger, Spent},
     tree::{Label, NodeId},
 };
-use crate::event::{Call, Role, Step};
+use crate::event::{Call, FunctionKind, Role, Step};
 
 /// Deeper calls share one level of the tree, so that endless recursion needs no endless memory.
 pub(super) const MAX_TREE_DEPTH: usize = 1000;
@@ -35,33 +37,24 @@ struct Moment {
 
 pub(super) struct Stack {
     frames: Vec<Frame>,
-    /// The thread whose tree gets the calls, and that tree.
-    thread: usize,
+    /// Its thread is the one whose tree gets the calls, and `root` is that tree.
+    id: StackId,
     root: NodeId,
     prelude: Option<Prelude>,
     /// The last moment at which all frames were known to be there.
     seen: Moment,
     /// Since `seen`. This belongs to whichever frames the next call event leaves standing.
-    fresh_off_cpu_ns: u64,
-    fresh_doubt: bool,
-    fresh_waits: u64,
-    fresh_wait_ns: u64,
+    fresh: Option<Fresh>,
+    /// What has happened directly in the open calls, each with the number of frames up to its own.
+    /// Most calls have no entry here.
+    details: Vec<(usize, Detail)>,
 }
 
 impl Stack {
     /// A stack that is known to be empty.
-    pub(super) fn new(thread: usize, root: NodeId, time_ns: u64) -> Self {
-        Self {
-            frames: Vec::new(),
-            thread,
-            root,
-            prelude: None,
-            seen: Moment { time_ns, off_cpu_ns: 0 },
-            fresh_off_cpu_ns: 0,
-            fresh_doubt: false,
-            fresh_waits: 0,
-            fresh_wait_ns: 0,
-        }
+    pub(super) fn new(id: StackId, root: NodeId, time_ns: u64) -> Self {
+        let seen = Moment { time_ns, off_cpu_ns: 0 };
+        Self { frames: Vec::new(), id, root, prelude: None, seen, fresh: None, details: Vec::new() }
     }
 
     /// Admits that the stack may hold calls whose entries were not seen.
@@ -99,39 +92,42 @@ impl Stack {
         self.seen.time_ns
     }
 
-    pub(super) fn add_off_cpu(&mut self, from_ns: u64, to_ns: u64) {
-        let off_cpu_ns = to_ns.saturating_sub(from_ns.max(self.seen.time_ns));
-        self.fresh_off_cpu_ns = self.fresh_off_cpu_ns.saturating_add(off_cpu_ns);
-    }
-
-    pub(super) fn add_wait(&mut self, duration_ns: u64) {
-        self.fresh_waits += 1;
-        self.fresh_wait_ns = self.fresh_wait_ns.saturating_add(duration_ns);
-    }
-
-    /// Some time since the last call event may have been off the CPU.
-    pub(super) fn doubt(&mut self) {
-        self.fresh_doubt = true;
-    }
-
     /// Confirms that the frames on the stack lasted until now.
     #[inline(always)]
     pub(super) fn advance(&mut self, time_ns: u64, ledger: &mut Ledger) {
-        let elapsed_ns = time_ns.saturating_sub(self.seen.time_ns);
-        self.seen.time_ns += elapsed_ns;
-        self.seen.off_cpu_ns += std::mem::take(&mut self.fresh_off_cpu_ns).min(elapsed_ns);
-        if self.fresh_doubt || self.fresh_waits > 0 {
-            let node = self
+        if self.fresh.is_some() {
+            self.settle(time_ns, ledger);
+        }
+        self.seen.time_ns = self.seen.time_ns.max(time_ns);
+    }
+
+    /// Regions on top must not hide that the call around them is gone, or that one begins again.
+    #[cold]
+    fn give_up_regions(&mut self, level: Level, call: &Call, ledger: &mut Ledger) {
+        loop {
+            let below = self
                 .frames
-                .last()
-                .map(|top| top.node)
-                .or(self.prelude.as_ref().map(|prelude| prelude.root));
-            ledger.tree.totals(node.unwrap_or(self.root)).add(&Totals {
-                uncertain: std::mem::take(&mut self.fresh_doubt),
-                waits: std::mem::take(&mut self.fresh_waits),
-                wait_ns: std::mem::take(&mut self.fresh_wait_ns),
-                ..Totals::default()
-            });
+                .iter()
+                .rev()
+                .take(MAX_TREE_DEPTH)
+                .take_while(|frame| frame.is_region)
+                .count();
+            let is_gone = |frame: &Frame| {
+                frame.is_left_by(level, call.position) || frame.is_replaced_by(level, call)
+            };
+            let Some(gone) = self.frames.iter().rev().take(below + 1).position(is_gone) else {
+                return;
+            };
+            for _ in 0..=gone {
+                self.give_up_top(ledger);
+            }
+        }
+    }
+
+    #[cold]
+    fn give_up_top(&mut self, ledger: &mut Ledger) {
+        if let Some(reason) = self.frames.last().map(Frame::vanishing_reason) {
+            self.pop(Outcome::Incomplete(reason), ledger);
         }
     }
 
@@ -157,10 +153,15 @@ impl Stack {
         if site.never_recurses {
             self.give_up_namesake(level, call, ledger);
         }
-        while let Some(top) = self.frames.last()
-            && (top.is_left_by(level, call.position) || top.is_replaced_by(level, call))
-        {
-            self.pop(Outcome::Incomplete(top.vanishing_reason()), ledger);
+        while let Some(top) = self.frames.last() {
+            if top.is_region {
+                self.give_up_regions(level, call, ledger);
+                break;
+            }
+            if !top.is_left_by(level, call.position) && !top.is_replaced_by(level, call) {
+                break;
+            }
+            self.give_up_top(ledger);
         }
         self.advance(time_ns, ledger);
         let mut chained = 0;
@@ -212,6 +213,11 @@ impl Stack {
             ledger.tree.totals(node).uncertain = true;
         }
         self.push_node(node, call, site, chained, ledger);
+        if let Some(spans) = &mut ledger.spans
+            && let Some(frame) = self.frames.last().filter(|frame| frame.selected)
+        {
+            spans.push(Span::Entry(frame.entry(self.id, self.frames.len() - 1)));
+        }
     }
 
     #[inline(always)]
@@ -241,6 +247,8 @@ impl Stack {
             has_trampoline: site.has_trampoline,
             unseen_tail_calls: site.unseen_tail_calls,
             is_part: site.role == Role::Part,
+            is_region: site.kind == FunctionKind::Region,
+            was_entered: true,
 
             selected: !ledger.has_focus
                 || caller.is_some_and(|caller| caller.selected)
@@ -262,7 +270,7 @@ impl Stack {
         while let Some(top) = self.frames.last()
             && own.map_or(top.is_left_by(level, call.position), |own| self.frames.len() > own + 1)
         {
-            self.pop(Outcome::Incomplete(top.vanishing_reason()), ledger);
+            self.give_up_top(ledger);
         }
         self.advance(time_ns, ledger);
         match own {
@@ -272,7 +280,13 @@ impl Stack {
                     Step::Return => Outcome::Returned(call.value),
                     _ => Outcome::Jumped,
                 };
-                for _ in 0..=self.frames[own].chained {
+                let chained = self.frames[own].chained;
+                if ledger.is_plain && own < MAX_TREE_DEPTH {
+                    self.pop_as::<true>(outcome, ledger);
+                } else {
+                    self.pop(outcome, ledger);
+                }
+                for _ in 0..chained {
                     self.pop(outcome, ledger);
                 }
             }
@@ -316,13 +330,15 @@ impl Stack {
             return;
         };
         if prelude.is_first {
-            ledger.windows[self.thread].open_after(self.seen.time_ns);
+            ledger.windows[self.id.thread].open_after(self.seen.time_ns);
         }
         self.push_node(prelude.root, call, site, 0, ledger);
         let frame = &mut self.frames[0];
         frame.start_ns = prelude.start_ns;
         frame.off_cpu_at_start_ns = prelude.off_cpu_at_start_ns;
         frame.in_children = prelude.in_children;
+        frame.was_entered = false;
+        self.details.iter_mut().for_each(|(frames, _)| *frames = 1);
 
         let spent = self.pop(Outcome::Incomplete(reason), ledger);
         let root = ledger.tree.new_root();
@@ -334,11 +350,18 @@ impl Stack {
     }
 
     /// Ends the top frame at the moment when it was last seen.
-    #[inline]
+    #[inline(never)]
     fn pop(&mut self, outcome: Outcome, ledger: &mut Ledger) -> Spent {
+        self.pop_as::<false>(outcome, ledger)
+    }
+
+    #[inline(always)]
+    fn pop_as<const PLAIN: bool>(&mut self, outcome: Outcome, ledger: &mut Ledger) -> Spent {
         let Some(frame) = self.frames.pop() else { return Spent::default() };
-        let spent = ledger.book(Ended {
-            thread: self.thread,
+        let call = Ended {
+            stack: self.id,
+            depth: self.frames.len(),
+            was_entered: frame.was_entered,
             function: frame.function,
             node: frame.node,
             start_ns: frame.start_ns,
@@ -352,8 +375,11 @@ impl Stack {
             outcome,
 
             selected: frame.selected,
-            folded: self.frames.len() >= MAX_TREE_DEPTH,
-        });
+        };
+        if self.details.last().is_some_and(|(frames, _)| *frames > call.depth) {
+            self.book_detail(Some(frame.node).filter(|_| PLAIN || !ledger.drops(&call)), ledger);
+        }
+        let spent = ledger.book::<PLAIN>(&call);
         match (self.frames.last_mut(), &mut self.prelude) {
             (Some(caller), _) => caller.in_children.add(spent),
             (None, Some(prelude)) => prelude.in_children.add(spent),
@@ -368,7 +394,7 @@ impl Stack {
         if let Some(outermost) = self.frames.first()
             && matches!(reason, Reason::StillRunning | Reason::ThreadExited)
         {
-            ledger.windows[self.thread].close_before(outermost.start_ns);
+            ledger.windows[self.id.thread].close_before(outermost.start_ns);
         }
         while let Some(top) = self.frames.last() {
             // Its return was never going to come, whatever happened since.
@@ -378,6 +404,7 @@ impl Stack {
                 ledger,
             );
         }
+        self.book_detail(Some(self.root), ledger);
         if let Some(prelude) = self.prelude.take() {
             ledger.tree.merge(prelude.root, self.root);
         }

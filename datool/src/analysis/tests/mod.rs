@@ -1,7 +1,9 @@
 //! Streams with known answers, drawn by hand or at random.
 
 mod properties;
+mod spans;
 mod timelines;
+mod waits;
 
 use proptest::{
     prelude::*,
@@ -22,15 +24,43 @@ pub(crate) fn seeded(cases: u32) -> Config {
 }
 
 /// Sites 0 to 3 are user functions `a` to `d`; 4 is a system call; 5 and 6 are in the kernel; 7
-/// is a helper.
+/// is a helper; 8 is a region. Stack 0 is in the symbol `leaf`.
 pub(crate) fn sites() -> Vec<Note> {
     let user = |name| Site::new(name, "app", FunctionKind::User, Method::Exits);
     let kernel = |name| Site::new(name, "kernel", FunctionKind::Kernel, Method::Kprobe);
     let syscall = Site::new("read", "kernel", FunctionKind::Syscall, Method::Tracepoint);
+    let region = Site::new("r", "app", FunctionKind::Region, Method::Marker);
+    let sources =
+        Sources { counters: vec!["cycles".into(), "instructions".into()], sample_hz: Some(1) };
+    let leaf =
+        Symbol { name: "leaf".into(), linker_name: Some("leaf".into()), ..Symbol::default() };
     let helper = Site { role: Role::Helper, ..user("helper") };
-    [user("a"), user("b"), user("c"), user("d"), syscall, kernel("k"), kernel("l"), helper]
+    [user("a"), user("b"), user("c"), user("d"), syscall, kernel("k"), kernel("l"), helper, region]
         .map(Note::Site)
-        .into()
+        .into_iter()
+        .chain([Note::Sources(sources), Note::Symbol(leaf), Note::Stack { symbols: vec![0] }])
+        .collect()
+}
+
+const A: SiteId = 0;
+const B: SiteId = 1;
+const C: SiteId = 2;
+const READ: SiteId = 4;
+const REGION: SiteId = 8;
+const HELPER: SiteId = 7;
+
+fn call(site: SiteId, depth: u64, from_ns: u64, to_ns: u64) -> [Event; 2] {
+    [step(from_ns, Step::Enter, site, depth), step(to_ns, Step::Return, site, depth)]
+}
+
+fn sorted(parts: &[&[Event]]) -> Vec<Event> {
+    let mut events = parts.concat();
+    events.sort_by_key(|event| event.time_ns);
+    events
+}
+
+fn kept(parts: &[&[Event]]) -> Profile {
+    profile_of(&sorted(parts), &Options::default())
 }
 
 fn event(time_ns: u64, kind: EventKind) -> Event {
@@ -47,19 +77,21 @@ fn sleep(from_ns: u64, to_ns: u64) -> [Event; 2] {
     [event(from_ns, out), event(to_ns, EventKind::SwitchIn { other_tid: 0 })]
 }
 
+fn feed(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()> {
+    sink.note(&Note::Cost(Cost {
+        method: Method::Exits,
+        is_entry_stepped: false,
+        inside_ns: 3,
+        outside_ns: 2,
+    }));
+    sites().iter().for_each(|site| sink.note(site));
+    sink.events(events);
+    Ok(())
+}
+
 /// Also checks the identities that hold in every profile.
 fn profile_of(events: &[Event], options: &Options) -> Profile {
-    let Ok(profile) = analyse::<std::convert::Infallible>(options, |sink| {
-        sink.note(&Note::Cost(Cost {
-            method: Method::Exits,
-            is_entry_stepped: false,
-            inside_ns: 3,
-            outside_ns: 2,
-        }));
-        sites().iter().for_each(|site| sink.note(site));
-        sink.events(events);
-        Ok(())
-    });
+    let profile = analyse(options, |sink| feed(events, sink)).unwrap();
     let in_tree: u64 = profile.threads.iter().map(|thread| check_nodes(&thread.tree)).sum();
     assert_eq!(in_tree, profile.functions.iter().map(Function::calls).sum::<u64>());
     profile
@@ -67,7 +99,8 @@ fn profile_of(events: &[Event], options: &Options) -> Profile {
 
 /// Returns the number of complete calls.
 fn check_nodes(nodes: &[Node]) -> u64 {
-    let check = |Node { totals, children, .. }: &Node| {
+    let check = |Node { totals, children, waits, .. }: &Node| {
+        assert_eq!(waits.total_ns(), totals.off_cpu_ns);
         let own_off_cpu_ns =
             totals.off_cpu_ns - children.iter().map(|child| child.totals.off_cpu_ns).sum::<u64>();
         assert_eq!(totals.total_ns, totals.self_ns + own_off_cpu_ns + total_ns(children));
@@ -115,23 +148,31 @@ pub(crate) fn any_events(
         Context::SoftIrq,
         Context::HardIrq,
     ]);
-    let call =
-        (0..8_u32, steps, contexts, any::<[bool; 2]>(), numbers.clone(), numbers.clone(), 0..4_u64)
-            .prop_map(|(site, step, context, [shared, same_hit], position, value, goroutine)| {
-                let value = if step == Return { value } else { 0 };
-                EventKind::Call(Call {
-                    site,
-                    step,
-                    context,
-                    shared,
-                    same_hit,
-                    position,
-                    value,
-                    goroutine: goroutine.saturating_sub(1),
-                })
-            });
+    let call = (
+        0..9_u32,
+        steps,
+        contexts.clone(),
+        any::<[bool; 2]>(),
+        numbers.clone(),
+        numbers.clone(),
+        0..4_u64,
+    )
+        .prop_map(|(site, step, context, [shared, same_hit], position, value, goroutine)| {
+            let value = if step == Return { value } else { 0 };
+            EventKind::Call(Call {
+                site,
+                step,
+                context,
+                shared,
+                same_hit,
+                position,
+                value,
+                goroutine: goroutine.saturating_sub(1),
+            })
+        });
     let states = prop::sample::select(vec![
         TaskState::Runnable,
+        TaskState::Sleeping,
         TaskState::Blocked,
         TaskState::Stopped,
         TaskState::Dead,
@@ -142,9 +183,13 @@ pub(crate) fn any_events(
         3 => (states, any::<u32>(), any::<bool>())
             .prop_map(|(state, other_tid, preempted)| EventKind::SwitchOut { other_tid, state, preempted }),
         3 => any::<u32>().prop_map(|other_tid| EventKind::SwitchIn { other_tid }),
+        2 => (0..4_u32, contexts).prop_map(|(other_tid, context)| EventKind::Wake { other_tid, context }),
+        1 => (0..10_u8, numbers.clone()).prop_map(|(counter, amount)| EventKind::Count { counter, amount }),
+        1 => (0..2_u32, any::<u32>()).prop_map(|(stack, offset_bytes)| EventKind::Sample(Sample { stack, offset_bytes })),
         1 => numbers.clone().prop_map(|count| EventKind::Loss { count }),
         1 => prop::sample::select(vec![
             EventKind::Start(comm), EventKind::Exec(comm), EventKind::Rename(comm), EventKind::Exit, EventKind::UntracedFork,
+            EventKind::PeerName { other_tid: 2, comm },
         ]),
     ];
     let tids = prop::sample::select(vec![1, 1, 1, 2, 2, 3, IDLE_TID, ANY_THREAD]);

@@ -3,26 +3,6 @@
 use super::{Step::*, *};
 use crate::analysis::{CutCalls, Reason};
 
-const A: SiteId = 0;
-const B: SiteId = 1;
-const C: SiteId = 2;
-const READ: SiteId = 4;
-const HELPER: SiteId = 7;
-
-fn call(site: SiteId, depth: u64, from_ns: u64, to_ns: u64) -> [Event; 2] {
-    [step(from_ns, Enter, site, depth), step(to_ns, Return, site, depth)]
-}
-
-fn sorted(parts: &[&[Event]]) -> Vec<Event> {
-    let mut events = parts.concat();
-    events.sort_by_key(|event| event.time_ns);
-    events
-}
-
-fn kept(parts: &[&[Event]]) -> Profile {
-    profile_of(&sorted(parts), &Options::default())
-}
-
 #[test]
 fn sleep_in_a_callee_is_nobodys_self_time() {
     // a 0 [==========] 100    b 20 [==____==] 80    asleep 40..60
@@ -30,7 +10,7 @@ fn sleep_in_a_callee_is_nobodys_self_time() {
     assert_eq!((profile.at("a").self_ns, profile.at("a").off_cpu_ns), (40, 20));
     assert_eq!((profile.at("a>b").self_ns, profile.at("a>b").off_cpu_ns), (40, 20));
     let sched = &profile.threads[0].sched;
-    assert_eq!((sched.on_cpu_ns, sched.off_cpu_ns, sched.switches), (80, 20, 1));
+    assert_eq!((sched.on_cpu_ns, sched.off_cpu_ns(), sched.switches), (80, 20, 1));
 }
 
 #[test]

@@ -31,6 +31,8 @@ fn without_contexts(nodes: &[Node]) -> Vec<Node> {
     let plain = |node: &Node| Node {
         context: Context::Task,
         children: without_contexts(&node.children),
+        counts: node.counts.clone(),
+        own: node.own.clone(),
         ..*node
     };
     nodes.iter().map(plain).collect()

@@ -36,9 +36,7 @@ pub(super) fn write(
         for (reason, calls) in &function.incomplete {
             partial.row([count(*calls)], format!("{name}: {}", reason.text()));
         }
-        if function.calls() + function.incomplete_calls() == 0
-            && function.kind != FunctionKind::Syscall
-        {
+        if !function.is_called() && function.kind != FunctionKind::Syscall {
             uncalled.push(name.as_str());
         }
     }

@@ -1,8 +1,11 @@
 //! The report for people: a header, the call tree, latency, and scheduling.
 
-mod groups;
+mod counters;
 mod latency;
+mod samples;
 mod scheduling;
+mod syscalls;
+mod tail;
 mod tree;
 
 use std::io::{self, Write};
@@ -10,7 +13,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 
 use super::{
-    View,
+    Answers, View, groups,
     table::BOLD,
     words::{count, counted, duration, printable},
 };
@@ -19,16 +22,28 @@ use crate::{
     event::FunctionKind,
 };
 
-const WARNING: Style = AnsiColor::Yellow.on_default();
+pub(super) const WARNING: Style = AnsiColor::Yellow.on_default();
 const KERNEL: Style = AnsiColor::Cyan.on_default();
 
-pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
+/// A report that is asked about the slow calls shows only the answers.
+pub(super) fn write(
+    profile: &Profile,
+    view: &View,
+    answers: &Answers,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     header(profile, out)?;
-    let (groups, names) =
-        (groups::of(&profile.threads, view.per_thread), names(&profile.functions));
+    let names = names(&profile.functions);
+    if !view.questions.is_empty() {
+        return tail::write(profile, answers, &names, out);
+    }
+    let groups = groups::of(&profile.threads, view.per_thread);
     tree::write(&groups, &names, view.depth, profile.is_compensated, out)?;
     latency::write(&profile.functions, &names, out)?;
-    scheduling::write(&groups, &names, out)
+    syscalls::write(&profile.functions, out)?;
+    counters::write(profile, &names, out)?;
+    samples::write(profile, &names, out)?;
+    scheduling::write(profile, &groups, &names, out)
 }
 
 fn header(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
@@ -64,10 +79,13 @@ fn names(functions: &[Function]) -> Vec<String> {
     let name = |function: &Function| {
         let (name, module) = (printable(&function.name), printable(&function.module));
         match function.kind {
-            FunctionKind::User if namesakes[&(&function.name, function.kind)] > 1 => {
+            FunctionKind::User | FunctionKind::Region
+                if namesakes[&(&function.name, function.kind)] > 1 =>
+            {
                 format!("{name} [{module}]")
             }
             FunctionKind::User => name,
+            FunctionKind::Region => format!("{name} [region]"),
             FunctionKind::Syscall if only_syscalls => name,
             FunctionKind::Syscall => format!("{KERNEL}{name} [syscall]{KERNEL:#}"),
             FunctionKind::Kernel => format!("{KERNEL}{name} [{module}]{KERNEL:#}"),

@@ -6,32 +6,54 @@ use std::{
     io::{self, Write},
 };
 
-use super::groups::{Group, label};
 use crate::{
-    analysis::{Scheduling, Thread},
+    analysis::{Peer, Profile, Scheduling, Thread, Wait},
     report::{
+        groups::{Group, label, without_numbers},
         table::Table,
-        words::{count, duration, printable},
+        words::{self, count, counted, duration, duration_or_blank, printable},
     },
 };
 
-pub(super) fn write(groups: &[Group<'_>], names: &[String], out: &mut dyn Write) -> io::Result<()> {
-    let mut table =
-        Table::new(&["ON-CPU", "OFF-CPU", "UNKNOWN", "SWITCHES", "MIGRATIONS", "BY CPU"], "THREAD");
+pub(super) fn write(
+    profile: &Profile,
+    groups: &[Group<'_>],
+    names: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut table = Table::new(
+        &[
+            "ON-CPU",
+            "OFF-CPU",
+            "ASLEEP",
+            "BLOCKED",
+            "RUNQUEUE",
+            "UNKNOWN",
+            "SWITCHES",
+            "MIGRATIONS",
+            "BY CPU",
+        ],
+        "THREAD",
+    );
+    let mut queue = Table::new(&["WAITS", "MEAN", "P50", "P95", "P99", "MAX"], "THREAD");
+
     let mut waiting = Table::new(&[], "THREAD AND PLACE");
     for Group { threads, sched, .. } in groups {
         if sched.span_ns() > 0 {
-            let unknown =
-                if sched.unknown_ns > 0 { duration(sched.unknown_ns) } else { String::new() };
-            let times = [duration(sched.on_cpu_ns), duration(sched.off_cpu_ns), unknown];
-            table.row(
-                times.into_iter().chain([
-                    count(sched.switches),
-                    count(sched.migrations),
-                    by_cpu(sched),
-                ]),
-                label(threads),
-            );
+            let times = [sched.on_cpu_ns, sched.off_cpu_ns()].map(duration).into_iter();
+            let parts =
+                Wait::ALL.map(|wait| sched.waits.ns(wait)).into_iter().chain([sched.unknown_ns]);
+            let moves = [count(sched.switches), count(sched.migrations), by_cpu(sched)];
+            table.row(times.chain(parts.map(duration_or_blank)).chain(moves), label(threads));
+        }
+        if let Some(latency) = sched.runqueue.clone().latency() {
+            let [_, mean, p50, _, p95, p99, _, max] = latency.columns_ns().map(duration);
+            queue.row([count(latency.calls), mean, p50, p95, p99, max], label(threads));
+            for (verb, peers) in [("woken", &sched.woken_by), ("preempted", &sched.preempted_by)] {
+                if !peers.is_empty() {
+                    queue.row([], format!("  {verb} by {}", most_frequent(peers, profile)));
+                }
+            }
         }
         let mut places: BTreeMap<String, Vec<&Thread>> = BTreeMap::new();
         for thread in threads {
@@ -44,7 +66,44 @@ pub(super) fn write(groups: &[Group<'_>], names: &[String], out: &mut dyn Write)
         }
     }
     table.write("Scheduling", out)?;
+    if let unseen @ 1.. = groups.iter().map(|group| group.sched.unseen_wakeups).sum() {
+        writeln!(
+            out,
+            "Not seen: {}. The wait for a CPU after one counts as asleep or blocked",
+            counted(unseen, "wake-up")
+        )?;
+    }
+    queue.write("Waits for a CPU", out)?;
+
     waiting.write("Waiting when the trace ended", out)
+}
+
+/// Threads of like names count together, as in the other tables.
+fn most_frequent(peers: &BTreeMap<Peer, u64>, profile: &Profile) -> String {
+    const SHOWN: usize = 2;
+    let mut alike: BTreeMap<String, (Vec<Peer>, u64)> = BTreeMap::new();
+    for (peer, times) in peers {
+        let name = if let Peer::Thread(tid) = peer { profile.peer_names.get(tid) } else { None };
+        let key = name
+            .map_or_else(|| words::peer(*peer, profile), |name| printable(&without_numbers(name)));
+        let (members, sum) = alike.entry(key).or_default();
+        members.push(*peer);
+        *sum += times;
+    }
+    let named = |(key, (members, times)): (String, (Vec<Peer>, u64))| match members[..] {
+        [only] => (words::peer(only, profile), times),
+        _ => (key, times),
+    };
+    let mut rows: Vec<_> = alike.into_iter().map(named).collect();
+    rows.sort_by_key(|(_, times)| Reverse(*times));
+    if rows.len() > SHOWN + 1 {
+        let others = rows.drain(SHOWN..).map(|(_, times)| times).sum();
+        rows.push(("others".into(), others));
+    }
+    rows.iter()
+        .map(|(peer, times)| format!("{peer} ×{}", count(*times)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// The busiest CPUs, each with its share.

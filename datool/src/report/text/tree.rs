@@ -2,16 +2,14 @@
 
 use std::io::{self, Write};
 
-use super::{
-    WARNING,
-    groups::{Group, label},
-};
+use super::WARNING;
 use crate::{
-    analysis::{Node, Totals},
+    analysis::{Node, Totals, Wait},
     event::Context,
     report::{
+        groups::{Group, label},
         table::{BOLD, Table},
-        words::{count, duration},
+        words::{count, duration, duration_or_blank},
     },
 };
 
@@ -38,6 +36,9 @@ pub(super) fn write(
             "TOTAL",
             "SELF",
             "OFF-CPU",
+            "ASLEEP",
+            "BLOCKED",
+            "RUNQUEUE",
             "MEAN",
             if is_compensated { "REMOVED" } else { "TRACING" },
         ],
@@ -78,6 +79,7 @@ impl Writer<'_> {
             } = node.totals;
             let mut name = format!("{indent}{branch}{}", self.names[node.function]);
             name += match node.context {
+                _ if self.names[node.function].contains("irq:") => "",
                 Context::Task => "",
                 Context::SoftIrq => " in a soft interrupt",
                 Context::HardIrq => " in a hard interrupt",
@@ -91,11 +93,22 @@ impl Writer<'_> {
                 .saturating_sub(incomplete_ns)
                 .checked_div(calls)
                 .map_or("-".into(), duration);
-            let cost =
-                Some(node.totals.cost_ns).filter(|ns| *ns > 0).map(duration).unwrap_or_default();
+            let cost = duration_or_blank(node.totals.cost_ns);
+            let [asleep, blocked, queued] =
+                Wait::ALL.map(|wait| duration_or_blank(node.waits.ns(wait)));
             let own = format!("{}{}", if uncertain { "~" } else { "" }, duration(self_ns));
             self.table.row(
-                [count(calls), duration(total_ns), own, duration(off_cpu_ns), mean, cost],
+                [
+                    count(calls),
+                    duration(total_ns),
+                    own,
+                    duration(off_cpu_ns),
+                    asleep,
+                    blocked,
+                    queued,
+                    mean,
+                    cost,
+                ],
                 name + if is_cut { " …" } else { "" },
             );
             if !is_cut {

@@ -4,6 +4,7 @@ mod debug_file;
 mod dynamic;
 mod frames;
 mod go;
+mod markers;
 mod table;
 
 use std::{
@@ -27,6 +28,7 @@ use object::{
 pub(super) use self::{
     dynamic::Dynamic,
     frames::{FrameRows, Frames},
+    markers::Marker,
     table::{Origin, Symbol, Table},
 };
 
@@ -169,6 +171,10 @@ impl Elf {
                 .flatten()
                 .unwrap_or_default()
         })
+    }
+
+    pub(super) fn markers(&self) -> Vec<Marker> {
+        with_parsed(&self.file, markers::read).ok().flatten().unwrap_or_default()
     }
 
     /// The function, or the piece of one, that holds this address.

@@ -33,6 +33,7 @@ pub(in crate::symbols) struct Symbol {
     pub(in crate::symbols) is_indirect: bool,
     pub(in crate::symbols) origin: Origin,
     pub(in crate::symbols) address: u64,
+    is_local: bool,
     size: u64,
     name: OnceCell<String>,
 }
@@ -44,6 +45,7 @@ impl Symbol {
             version: None,
             is_old_version: false,
             is_indirect: false,
+            is_local: false,
             origin,
             address,
             size,
@@ -141,6 +143,22 @@ impl Table {
         self.symbols.get(first).is_some_and(|symbol| symbol.address < addresses.end)
     }
 
+    /// The function that holds this address, under the plainest of its names.
+    pub(in crate::symbols) fn function_at(&self, address: u64) -> Option<&Symbol> {
+        self.at(self.extent_of(address)?.start).iter().min_by_key(|found| {
+            let underscores = found.symbol.bytes().take_while(|byte| *byte == b'_').count();
+            (found.is_old_version, found.is_local, underscores, found.symbol.len())
+        })
+    }
+
+    /// A local symbol's place among those of its name, counted by address from 1.
+    pub(in crate::symbols) fn local_number(&self, wanted: &Symbol) -> Option<u32> {
+        let up_to_it = self.symbols.iter().take_while(|other| other.address <= wanted.address);
+        wanted.is_local.then(|| {
+            up_to_it.filter(|other| other.is_local && other.symbol == wanted.symbol).count() as u32
+        })
+    }
+
     pub(super) fn extent_of(&self, address: u64) -> Option<Range<u64>> {
         let after = self.symbols.partition_point(|symbol| symbol.address <= address);
         let start = self.symbols[..after].last()?.address;
@@ -165,6 +183,7 @@ fn function<'a, R: ReadRef<'a>>(
         version: version.map(|version| version.trim_start_matches('@').into()),
         is_old_version: version.is_some_and(|version| !version.starts_with('@')),
         is_indirect: kind == STT_GNU_IFUNC,
+        is_local: raw.is_local(),
         ..Symbol::new(name, origin, raw.address(), raw.size())
     })
 }

@@ -1,12 +1,14 @@
 //! Resolves kernel patterns through `/proc/kallsyms` and BTF.
 
 mod btf;
+mod code;
 mod deny;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context as _, Result};
 pub(crate) use btf::Btf;
+pub(super) use code::KernelCode;
 
 use super::{Catalog, Finding, catalog::Unmatched, names};
 use crate::{
@@ -42,7 +44,7 @@ pub(crate) fn resolve(
     let text = std::fs::read_to_string("/proc/kallsyms").context(
         "cannot read /proc/kallsyms\nhelp: kernel functions need a kernel with CONFIG_KALLSYMS",
     )?;
-    let symbols: Vec<KernelSymbol<'_>> = text.lines().filter_map(parse_line).collect();
+    let symbols: Vec<KernelSymbol<'_>> = text.lines().filter_map(parse_function).collect();
     let mut chosen: BTreeMap<&str, Vec<&KernelSymbol<'_>>> = BTreeMap::new();
     let (mut unmatched, mut seen) = (Vec::new(), HashSet::new());
     for pattern in &plan.kernel {
@@ -115,20 +117,19 @@ fn add_site(
     Some(catalog.add_site(site))
 }
 
-fn parse_line(line: &str) -> Option<KernelSymbol<'_>> {
+fn parse_code(line: &str) -> Option<KernelSymbol<'_>> {
     let mut fields = line.split_ascii_whitespace();
     let (address, kind, symbol) = (fields.next()?, fields.next()?, fields.next()?);
     let module = fields.next().map_or(KERNEL, |module| module.trim_matches(['[', ']']));
-    let is_padding = symbol.starts_with("__pfx_") || symbol.starts_with("__cfi_");
-    let is_generated = module == "bpf" || module.starts_with("__builtin__");
-    let is_function = matches!(kind, "t" | "T" | "w" | "W")
-        && !is_padding
-        && !is_generated
-        && !names::is_cold(symbol);
-    is_function.then_some(KernelSymbol {
-        address: u64::from_str_radix(address, 16).ok()?,
-        symbol,
-        module,
+    let address = u64::from_str_radix(address, 16).ok()?;
+    matches!(kind, "t" | "T" | "w" | "W").then_some(KernelSymbol { address, symbol, module })
+}
+
+fn parse_function(line: &str) -> Option<KernelSymbol<'_>> {
+    parse_code(line).filter(|KernelSymbol { symbol, module, .. }| {
+        let is_padding = symbol.starts_with("__pfx_") || symbol.starts_with("__cfi_");
+        let is_generated = *module == "bpf" || module.starts_with("__builtin__");
+        !is_padding && !is_generated && !names::is_cold(symbol)
     })
 }
 

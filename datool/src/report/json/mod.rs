@@ -1,13 +1,22 @@
 //! The JSON report. Its fields are a contract: add to them, and rename none.
 
-use std::io::{self, Write};
+mod tail;
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use serde::Serialize as _;
 use serde_json::{Map, Value, json, ser::Formatter};
 
-use super::words::is_unprintable;
+use super::{
+    Answers,
+    words::{error_name, is_unprintable},
+};
 use crate::{
-    analysis::{Function, Latency, Node, Profile, Thread},
+    analysis::{Counts, Detail, Function, Latency, Node, Peer, Profile, Thread, Wait, Waits},
     event::Context,
 };
 
@@ -30,13 +39,18 @@ impl Formatter for TerminalSafe {
     }
 }
 
-fn put(value: &Value, out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn put(value: &Value, out: &mut dyn Write) -> io::Result<()> {
     Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, TerminalSafe))?)
 }
 
 /// The threads are written one by one, since all their trees at once could fill the memory.
-pub(super) fn write(profile: &Profile, depth: usize, out: &mut dyn Write) -> io::Result<()> {
-    let fields = [
+pub(super) fn write(
+    profile: &Profile,
+    depth: usize,
+    answers: &Answers,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut fields = vec![
         ("schema", json!(1)),
         ("origin", json!(profile.origin)),
         ("duration_ns", json!(profile.duration_ns)),
@@ -46,8 +60,13 @@ pub(super) fn write(profile: &Profile, depth: usize, out: &mut dyn Write) -> io:
         ),
         ("compensated", json!(profile.is_compensated)),
         ("warnings", json!(profile.warnings)),
-        ("functions", profile.functions.iter().map(function).collect()),
+        ("counters", counters(profile, &profile.whole.counts)),
+        ("ipc", json!(profile.ipc(&profile.whole.counts))),
+        ("sample_hz", json!(profile.sampling.hz)),
+        ("samples", samples(profile, &profile.whole)),
+        ("functions", profile.functions.iter().map(|found| function(profile, found)).collect()),
     ];
+    fields.extend(tail::fields(profile, answers));
     for (index, (key, value)) in fields.iter().enumerate() {
         write!(out, "{}\"{key}\":", if index == 0 { "{" } else { "," })?;
         put(value, out)?;
@@ -60,20 +79,62 @@ pub(super) fn write(profile: &Profile, depth: usize, out: &mut dyn Write) -> io:
     out.write_all(b"]}\n")
 }
 
-fn latency(latency: Option<Latency>) -> Value {
+pub(super) fn latency(latency: Option<Latency>) -> Value {
     let Some(latency) = latency else { return Value::Null };
     let figures = LATENCY_KEYS.into_iter().zip(latency.columns_ns().map(Value::from));
     figures.chain([("exact", latency.exact.into())]).collect()
 }
 
-fn function(function: &Function) -> Value {
+fn counters(profile: &Profile, counts: &Counts) -> Value {
+    profile.counters.iter().enumerate().map(|(counter, name)| (name, counts.get(counter))).collect()
+}
+
+fn samples(profile: &Profile, detail: &Detail) -> Value {
+    let mut by_name: BTreeMap<&str, u64> = BTreeMap::new();
+    for (leaf, count) in profile.sampling.by_leaf(&detail.samples) {
+        *by_name.entry(&leaf.name).or_default() += count;
+    }
+    by_name.into_iter().collect()
+}
+
+fn with_waits(mut fields: Value, waits: &Waits) -> Value {
+    for wait in Wait::ALL {
+        fields[format!("{}_ns", wait.key())] = waits.ns(wait).into();
+    }
+    fields
+}
+
+fn peer(profile: &Profile, peer: Peer) -> Value {
+    let (context, tid) = match peer {
+        Peer::Thread(tid) => (Some(Context::Task), Some(tid)),
+        Peer::Interrupt(context) => (Some(context), None),
+        Peer::Others => (None, None),
+    };
+    json!({"context": context.map(Context::name), "tid": tid, "comm": tid.and_then(|tid| profile.peer_names.get(&tid))})
+}
+
+/// The most frequent first.
+fn peers(profile: &Profile, peers: &BTreeMap<Peer, u64>) -> Value {
+    let mut peers: Vec<_> = peers.iter().collect();
+    peers.sort_by_key(|(_, count)| Reverse(**count));
+    let counted = |(found, count): (&Peer, &u64)| {
+        let mut fields = peer(profile, *found);
+        fields["count"] = json!(count);
+        fields
+    };
+    peers.into_iter().map(counted).collect()
+}
+
+fn function(profile: &Profile, function: &Function) -> Value {
     let class = |class| json!({"calls": Latency::calls_of(class), "latency_ns": latency(class)});
     let reasons: Map<_, _> = function
         .incomplete
         .iter()
         .map(|(reason, count)| (reason.text().into(), json!(count)))
         .collect();
-    json!({
+    let errors: Value =
+        function.errors.iter().map(|(number, count)| (error_name(*number), *count)).collect();
+    let fields = json!({
         "name": function.name,
         "module": function.module,
         "kind": function.kind,
@@ -90,7 +151,13 @@ fn function(function: &Function) -> Value {
         "latency_ns": latency(function.all),
         "ok": class(function.ok),
         "failed": class(function.failed),
-    })
+        "errors": errors,
+        "counters": counters(profile, &function.counts),
+        "self_counters": counters(profile, &function.own.counts),
+        "ipc": profile.ipc(&function.counts),
+        "samples": samples(profile, &function.own),
+    });
+    with_waits(fields, &function.waits)
 }
 
 fn thread(profile: &Profile, thread: &Thread, depth: usize) -> Value {
@@ -102,19 +169,24 @@ fn thread(profile: &Profile, thread: &Thread, depth: usize) -> Value {
     let at_end = thread.at_end.as_ref().map(|end| {
         json!({"state": end.state, "wait_channel": end.wait_channel, "syscall": end.syscall, "open_calls": open_calls})
     });
+    let times = json!({
+        "on_cpu_ns": sched.on_cpu_ns,
+        "off_cpu_ns": sched.off_cpu_ns(),
+        "unknown_ns": sched.unknown_ns,
+        "switches": sched.switches,
+        "migrations": sched.migrations,
+        "cpus": cpus,
+        "runqueue_latency_ns": latency(sched.runqueue.clone().latency()),
+        "unseen_wakeups": sched.unseen_wakeups,
+        "woken_by": peers(profile, &sched.woken_by),
+        "preempted_by": peers(profile, &sched.preempted_by),
+    });
     let mut fields = json!({
         "pid": thread.pid,
         "tid": thread.tid,
         "comm": thread.comm,
         "span_ns": sched.span_ns(),
-        "sched": {
-            "on_cpu_ns": sched.on_cpu_ns,
-            "off_cpu_ns": sched.off_cpu_ns,
-            "unknown_ns": sched.unknown_ns,
-            "switches": sched.switches,
-            "migrations": sched.migrations,
-            "cpus": cpus,
-        },
+        "sched": with_waits(times, &sched.waits),
         "silent": thread.silent,
         "at_end": at_end,
     });
@@ -130,11 +202,7 @@ fn tree(profile: &Profile, nodes: &[Node], depth: usize) -> Value {
             "name": function.name,
             "module": function.module,
             "kind": function.kind,
-            "context": match node.context {
-                Context::Task => "task",
-                Context::SoftIrq => "softirq",
-                Context::HardIrq => "hardirq",
-            },
+            "context": node.context.name(),
             "calls": totals.calls,
             "incomplete": totals.incomplete,
             "incomplete_ns": totals.incomplete_ns,
@@ -145,7 +213,13 @@ fn tree(profile: &Profile, nodes: &[Node], depth: usize) -> Value {
             "uncertain": totals.uncertain,
         });
         fields["children"] = tree(profile, &node.children, depth - 1);
-        fields
+        if !profile.counters.is_empty() {
+            fields["counters"] = counters(profile, &node.counts);
+        }
+        if profile.sampling.hz.is_some() {
+            fields["samples"] = samples(profile, &node.own);
+        }
+        with_waits(fields, &node.waits)
     };
     nodes.iter().filter(|_| depth > 0).map(node).collect()
 }

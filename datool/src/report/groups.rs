@@ -5,14 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use crate::{
-    analysis::{Node, Scheduling, Thread, merge_nodes, total_ns},
-    report::printable,
-};
+use super::printable;
+use crate::analysis::{Detail, Node, Scheduling, Thread, merge_nodes, total_ns};
 
 pub(super) struct Group<'a> {
     pub(super) threads: Vec<&'a Thread>,
     pub(super) tree: Vec<Node>,
+    pub(super) outside: Detail,
     pub(super) sched: Scheduling,
 }
 
@@ -32,8 +31,10 @@ impl<'a> Group<'a> {
     fn new(threads: Vec<&'a Thread>) -> Self {
         let mut sched = Scheduling::default();
         threads.iter().for_each(|thread| sched.add(&thread.sched));
+        let mut outside = Detail::default();
+        threads.iter().for_each(|thread| outside.add(&thread.outside));
         let tree = merge_nodes(threads.iter().flat_map(|thread| thread.tree.clone()).collect());
-        Self { threads, tree, sched }
+        Self { threads, tree, outside, sched }
     }
 }
 
@@ -51,7 +52,7 @@ pub(super) fn label(threads: &[&Thread]) -> String {
     }
 }
 
-fn without_numbers(name: &str) -> String {
+pub(super) fn without_numbers(name: &str) -> String {
     let mut characters: Vec<char> =
         name.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
     characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));

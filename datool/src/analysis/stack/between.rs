@@ -1,0 +1,102 @@
+//! What happens on a stack between two call events: waits, counts and samples.
+//!
+//! Only the next call event shows which frames were still there, so all of it is held back until
+//! then, and afterwards stays with its frame until that ends.
+
+use super::{Stack, frame::Level};
+use crate::analysis::{
+    Detail, Peer, Span, Totals, Wait, WaitSpan, grow, ledger::Ledger, tree::NodeId,
+};
+use crate::event::Sample;
+
+#[derive(Default)]
+pub(super) struct Fresh {
+    detail: Detail,
+    has_doubt: bool,
+    /// As da-tool counts them.
+    waits: u64,
+    wait_ns: u64,
+}
+
+impl Stack {
+    pub(in crate::analysis) fn fresh_detail(&mut self) -> &mut Detail {
+        &mut self.fresh.get_or_insert_default().detail
+    }
+
+    /// A sample is taken in a hard interrupt, and belongs to the code that was interrupted.
+    pub(in crate::analysis) fn add_sample(&mut self, sample: Sample) {
+        let interrupts =
+            self.frames.iter().rev().take_while(|frame| frame.level == Level::HardIrq).count();
+        let detail = if interrupts == 0 {
+            self.fresh_detail()
+        } else {
+            self.detail_at(self.frames.len() - interrupts)
+        };
+        *detail.samples.entry(sample).or_default() += 1;
+    }
+
+    pub(in crate::analysis) fn add_off_cpu(
+        &mut self,
+        wait: Wait,
+        [from_ns, to_ns]: [u64; 2],
+        waker: Option<Peer>,
+        ledger: &mut Ledger,
+    ) {
+        let start_ns = from_ns.max(self.seen.time_ns);
+        let duration_ns @ 1.. = to_ns.saturating_sub(start_ns) else { return };
+        self.fresh_detail().waits.book(wait, duration_ns);
+        if let Some(spans) = &mut ledger.spans
+            && let Some(top) = self.frames.last().filter(|top| top.selected)
+        {
+            let inside = top.entry(self.id, self.frames.len() - 1);
+            spans.push(Span::Wait(WaitSpan { inside, wait, start_ns, duration_ns, waker }));
+        }
+    }
+
+    pub(in crate::analysis) fn add_legacy_wait(&mut self, duration_ns: u64) {
+        let fresh = self.fresh.get_or_insert_default();
+        fresh.waits += 1;
+        grow(&mut fresh.wait_ns, duration_ns);
+    }
+
+    /// Some time since the last call event may have been off the CPU.
+    pub(in crate::analysis) fn doubt(&mut self) {
+        self.fresh.get_or_insert_default().has_doubt = true;
+    }
+
+    /// Gives all that is fresh to the top frame.
+    #[inline(never)]
+    pub(super) fn settle(&mut self, time_ns: u64, ledger: &mut Ledger) {
+        let Some(Fresh { mut detail, has_doubt, waits, wait_ns }) = self.fresh.take() else {
+            return;
+        };
+        self.seen.off_cpu_ns += detail.waits.limit(time_ns.saturating_sub(self.seen.time_ns));
+        self.detail_at(self.frames.len()).add(&detail);
+        let node = self
+            .frames
+            .last()
+            .map(|top| top.node)
+            .or(self.prelude.as_ref().map(|prelude| prelude.root));
+        let totals = Totals { uncertain: has_doubt, waits, wait_ns, ..Totals::default() };
+        ledger.tree.totals(node.unwrap_or(self.root)).add(&totals);
+    }
+
+    /// That of the last of this many frames.
+    fn detail_at(&mut self, frames: usize) -> &mut Detail {
+        let index = self.details.partition_point(|(up_to, _)| *up_to < frames);
+        if self.details.get(index).is_none_or(|(up_to, _)| *up_to != frames) {
+            self.details.insert(index, (frames, Detail::default()));
+        }
+        &mut self.details[index].1
+    }
+
+    /// Gives the innermost detail to a node, or else to the frame that is on top now.
+    #[inline(never)]
+    pub(super) fn book_detail(&mut self, node: Option<NodeId>, ledger: &mut Ledger) {
+        match (self.details.pop(), node) {
+            (Some((_, detail)), Some(node)) => ledger.tree.add_detail(node, &detail),
+            (Some((_, detail)), None) => self.detail_at(self.frames.len()).add(&detail),
+            (None, _) => {}
+        }
+    }
+}

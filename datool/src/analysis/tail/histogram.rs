@@ -1,0 +1,44 @@
+//! A function's durations, in buckets that grow by a constant factor.
+
+use crate::analysis::Latency;
+
+const MAX_BUCKETS: u32 = 20;
+
+/// Both ends belong to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Bucket {
+    pub(crate) from_ns: u64,
+    pub(crate) to_ns: u64,
+    pub(crate) calls: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Histogram {
+    pub(crate) buckets: Vec<Bucket>,
+}
+
+impl Histogram {
+    /// Empty, and just wide enough for these calls.
+    pub(crate) fn for_calls(latency: Option<Latency>) -> Self {
+        let Some(Latency { min_ns, max_ns, .. }) = latency else { return Self::default() };
+        let least = min_ns.max(1) as f64;
+        let factor = (max_ns as f64 / least).powf(1.0 / f64::from(MAX_BUCKETS));
+        let mut ends_ns: Vec<u64> = (1..MAX_BUCKETS)
+            .map(|step| ((least * factor.powf(step.into())) as u64).clamp(min_ns, max_ns))
+            .chain([max_ns])
+            .collect();
+        ends_ns.dedup();
+        let mut next_ns = min_ns;
+        let bucket = |to_ns: u64| Bucket {
+            from_ns: std::mem::replace(&mut next_ns, to_ns.saturating_add(1)),
+            to_ns,
+            calls: 0,
+        };
+        Self { buckets: ends_ns.into_iter().map(bucket).collect() }
+    }
+
+    pub(crate) fn record(&mut self, duration_ns: u64) {
+        let index = self.buckets.partition_point(|bucket| bucket.to_ns < duration_ns);
+        self.buckets.get_mut(index).into_iter().for_each(|bucket| bucket.calls += 1);
+    }
+}

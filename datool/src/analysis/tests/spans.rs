@@ -1,0 +1,67 @@
+//! The views of single calls agree with the profile, and with timelines drawn by hand.
+
+use super::*;
+use crate::analysis::{CutCalls, Span, Timeline, Wait, tail};
+
+#[test]
+fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {
+    // 200 calls of a > b. Two of them sleep for 500 in b, and one also works 300 longer in a.
+    let round = |number: u64| {
+        let (start_ns, slept_ns) = (number * 2000, if number % 100 == 7 { 500 } else { 0 });
+        let end_ns = start_ns + 100 + slept_ns + if number == 7 { 300 } else { 0 };
+        let asleep = sleep(start_ns + 20, start_ns + 20 + slept_ns);
+        [call(A, 0, start_ns, end_ns), call(B, 1, start_ns + 10, start_ns + 50 + slept_ns), asleep]
+    };
+    let events = sorted(&[(0..200).flat_map(round).collect::<Vec<_>>().as_flattened()]);
+    let profile = profile_of(&events, &Options::default());
+    let mut timeline = Timeline::new(&profile, |sink| feed(&events, sink));
+    let found = tail::explain(&mut timeline, 0).unwrap();
+    assert_eq!((found.slow.calls, found.typical.calls, found.slow.mean_ns()), (2, 198, 750));
+    let causes = found.causes.iter().map(|cause| {
+        (&*profile.functions[cause.function].name, cause.wait, cause.extra_ns(), cause.calls)
+    });
+    assert_eq!(causes.collect::<Vec<_>>(), [("b", Some(Wait::Sleep), 500, 2), ("a", None, 150, 1)]);
+
+    let slowest = tail::slowest(&mut timeline, 2, |function| function == 0).unwrap();
+    let steps: Vec<_> = slowest[0]
+        .steps
+        .iter()
+        .map(|step| (step.start_ns(), step.duration_ns(), step.depth()))
+        .collect();
+    assert_eq!((slowest[0].call.duration_ns, slowest[1].call.duration_ns), (900, 600));
+    assert_eq!(steps, [(14_010, 540, 1), (14_020, 500, 2)]);
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn spans_add_up_to_the_profile(mut events in any_events(0..12_u64), drops: bool, focuses: bool, compensate: bool) {
+        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+        let cut_calls = if drops { CutCalls::Drop } else { CutCalls::Keep };
+        let profile = profile_of(&events, &Options { cut_calls, compensate, under: focuses.then(|| "b".into()), ..Options::default() });
+        let mut histograms: Vec<_> = profile.functions.iter().map(|function| tail::Histogram::for_calls(function.all)).collect();
+        let (mut drawn_ns, mut open) = (vec![0; profile.threads.len()], Vec::new());
+        Timeline::new(&profile, |sink| feed(&events, sink)).each(|span| match span {
+            Span::Entry(entry) => open.push(*entry),
+            Span::Call(call) => {
+                if call.was_entered {
+                    let last = open.iter().rposition(|entry| entry.stack == call.entry.stack).unwrap();
+                    assert_eq!(open.remove(last), call.entry);
+                }
+                if call.is_complete() {
+                    histograms[call.entry.function].record(call.duration_ns);
+                }
+            }
+            Span::State(state) => drawn_ns[state.thread] += state.end_ns - state.start_ns,
+            Span::Wait(_) => {}
+        }).unwrap();
+        prop_assert!(open.is_empty());
+        for (function, histogram) in profile.functions.iter().zip(histograms) {
+            prop_assert_eq!(function.calls(), histogram.buckets.iter().map(|bucket| bucket.calls).sum::<u64>());
+        }
+        for (thread, drawn_ns) in profile.threads.iter().zip(drawn_ns).filter(|(thread, _)| thread.tid != 0) {
+            prop_assert_eq!(thread.sched.span_ns(), drawn_ns);
+        }
+    }
+}

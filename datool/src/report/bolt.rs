@@ -1,0 +1,43 @@
+//! One binary's samples, in the form without branch records that `llvm-bolt -data` reads.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
+};
+
+use super::printable;
+use crate::{analysis::Profile, event::Symbol};
+
+/// The only binary with samples, or else the only program among them.
+pub(super) fn module(profile: &Profile) -> Result<&str, String> {
+    let leaves =
+        || profile.whole.samples.keys().filter_map(|sample| profile.sampling.leaf(*sample));
+    let modules = |is_wanted: fn(&Symbol) -> bool| -> Vec<&str> {
+        let named = leaves().filter(|leaf| leaf.linker_name.is_some() && is_wanted(leaf));
+        named.map(|leaf| &*leaf.module).collect::<BTreeSet<_>>().into_iter().collect()
+    };
+    match (&modules(|_| true)[..], &modules(|leaf| leaf.is_program)[..]) {
+        ([only], _) | (_, [only]) => Ok(only),
+        ([], _) => Err("there is no sample in a named function\nhelp: trace a binary that has its symbols, with --sample HZ".into()),
+        (several, _) => Err(format!("a BOLT profile is of one binary\nhelp: give `datool report` one of these as --module: {}", several.join(", "))),
+    }
+}
+
+pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let module = module(profile).map_err(io::Error::other)?;
+    let mut counts: BTreeMap<(String, u32), u64> = BTreeMap::new();
+    for (sample, count) in &profile.whole.samples {
+        let Some(leaf) = profile.sampling.leaf(*sample).filter(|leaf| leaf.module == module) else {
+            continue;
+        };
+        let Some(name) = &leaf.linker_name else { continue };
+        // BOLT tells local symbols of one name apart by a number.
+        let number = leaf.local_number.map(|number| format!("/{number}")).unwrap_or_default();
+        let name = printable(name).replace('\\', "\\\\").replace(' ', "\\ ") + &number;
+        *counts.entry((name, sample.offset_bytes)).or_default() += count;
+    }
+    writeln!(out, "no_lbr cpu-clock")?;
+    counts
+        .iter()
+        .try_for_each(|((name, offset), count)| writeln!(out, "1 {name} {offset:x} {count}"))
+}

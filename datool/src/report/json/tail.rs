@@ -1,0 +1,111 @@
+//! The fields that `--slowest`, `--explain` and `--histogram` add.
+
+use serde_json::{Value, json};
+
+use crate::{
+    analysis::{
+        CallSpan, Outcome, Profile, Wait,
+        tail::{Explanation, Histogram, SlowCall, Step},
+    },
+    report::Answers,
+};
+
+pub(super) fn fields(profile: &Profile, answers: &Answers) -> Vec<(&'static str, Value)> {
+    let Answers { slowest, explanations, histograms } = answers;
+    let mut fields = Vec::new();
+    if let Some(calls) = slowest {
+        fields.push(("slowest", calls.iter().map(|slow| slow_call(profile, slow)).collect()));
+    }
+    if !explanations.is_empty() {
+        fields.push((
+            "explanations",
+            explanations.iter().map(|found| explanation(profile, found)).collect(),
+        ));
+    }
+    if !histograms.is_empty() {
+        fields.push((
+            "histograms",
+            histograms
+                .iter()
+                .map(|(function, found)| histogram(profile, *function, found))
+                .collect(),
+        ));
+    }
+    fields
+}
+
+/// The function's name and module, and these fields.
+fn of_function(profile: &Profile, function: usize, mut fields: Value) -> Value {
+    let function = &profile.functions[function];
+    fields["name"] = json!(function.name);
+    fields["module"] = json!(function.module);
+    fields
+}
+
+fn call(profile: &Profile, call: &CallSpan) -> Value {
+    let rule = profile.functions[call.entry.function].return_rule;
+    let (result, incomplete) = match call.outcome {
+        Outcome::Returned(value) => (rule.read(value), None),
+        Outcome::Jumped => (None, None),
+        Outcome::Incomplete(reason) => (None, Some(reason.text())),
+    };
+    let fields = json!({
+        "start_ns": call.entry.start_ns.saturating_sub(profile.begin_ns),
+        "duration_ns": call.duration_ns,
+        "self_ns": call.self_ns,
+        "result": result,
+        "incomplete_reason": incomplete,
+    });
+    of_function(profile, call.entry.function, fields)
+}
+
+fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
+    let step = |step: &Step| {
+        let mut fields = match step {
+            Step::Call(callee) => call(profile, callee),
+            Step::Wait(wait) => json!({
+                "wait": wait.wait.key(),
+                "start_ns": wait.start_ns.saturating_sub(profile.begin_ns),
+                "duration_ns": wait.duration_ns,
+                "woken_by": wait.waker.map(|waker| super::peer(profile, waker)),
+            }),
+        };
+        fields["depth"] = step.depth().saturating_sub(slow.call.entry.depth).into();
+        fields
+    };
+    let thread = &profile.threads[slow.call.entry.stack.thread];
+    let mut fields = call(profile, &slow.call);
+    fields["pid"] = thread.pid.into();
+    fields["tid"] = thread.tid.into();
+    fields["comm"] = json!(thread.comm);
+    fields["timeline"] = slow.steps.iter().map(step).collect();
+    fields["omitted_steps"] = slow.omitted_steps.into();
+    fields
+}
+
+fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
+    let Explanation { function, slow, typical, causes } = explanation;
+    let causes = causes.iter().map(|cause| {
+        let fields = json!({
+            "state": cause.wait.map_or("on_cpu", Wait::key),
+            "extra_ns": cause.extra_ns(),
+            "slow_ns": cause.slow_ns,
+            "typical_ns": cause.typical_ns,
+            "calls": cause.calls,
+        });
+        of_function(profile, cause.function, fields)
+    });
+    let fields = json!({
+        "slow": {"calls": slow.calls, "from_ns": slow.bound_ns, "mean_ns": slow.mean_ns()},
+        "typical": {"calls": typical.calls, "to_ns": typical.bound_ns, "mean_ns": typical.mean_ns()},
+        "causes": causes.collect::<Value>(),
+    });
+    of_function(profile, *function, fields)
+}
+
+fn histogram(profile: &Profile, function: usize, histogram: &Histogram) -> Value {
+    let buckets = histogram.buckets.iter().map(
+        |bucket| json!({"from_ns": bucket.from_ns, "to_ns": bucket.to_ns, "calls": bucket.calls}),
+    );
+    of_function(profile, function, json!({"buckets": buckets.collect::<Value>()}))
+}

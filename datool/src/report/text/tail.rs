@@ -1,0 +1,150 @@
+//! The slowest calls, what makes the slow ones slow, and histograms.
+
+use std::io::{self, Write};
+
+use crate::{
+    analysis::{
+        Profile, Wait,
+        tail::{Explanation, Histogram, SlowCall, Step},
+    },
+    report::{
+        Answers,
+        groups::label,
+        table::{BOLD, Table},
+        words::{self, count, counted, duration, percent},
+    },
+};
+
+pub(super) fn write(
+    profile: &Profile,
+    answers: &Answers,
+    names: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if let Some(calls) = &answers.slowest {
+        slowest(profile, calls, names, out)?;
+    }
+    for explanation in &answers.explanations {
+        explain(explanation, names, out)?;
+    }
+    for (function, found) in &answers.histograms {
+        histogram(found).write(&format!("Latency of {}", names[*function]), out)?;
+    }
+    Ok(())
+}
+
+fn slowest(
+    profile: &Profile,
+    calls: &[SlowCall],
+    names: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if calls.is_empty() {
+        return writeln!(out, "\nNo call is complete");
+    }
+    let mut table = Table::new(&["#", "DURATION", "AT", "RESULT"], "FUNCTION AND THREAD");
+    for (number, SlowCall { call, .. }) in (1_u64..).zip(calls) {
+        let (function, thread) = (call.entry.function, &profile.threads[call.entry.stack.thread]);
+        let at =
+            format!("{:.6} s", call.entry.start_ns.saturating_sub(profile.begin_ns) as f64 / 1e9);
+        let result = words::outcome(call.outcome, profile.functions[function].return_rule);
+        table.row(
+            [number.to_string(), duration(call.duration_ns), at, result],
+            format!("{} on {}", names[function], label(&[thread])),
+        );
+    }
+    table.write("Slowest calls", out)?;
+    for (number, slow) in (1_u64..).zip(calls).filter(|(_, slow)| !slow.steps.is_empty()) {
+        timeline(profile, slow, names).write(&format!("Inside call {number}"), out)?;
+    }
+    Ok(())
+}
+
+fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
+    let mut table = Table::new(&["FROM", "DURATION", "SELF", "RESULT"], "CALL OR WAIT");
+    for step in [Step::Call(slow.call)].iter().chain(&slow.steps) {
+        let indent = "  ".repeat(step.depth().saturating_sub(slow.call.entry.depth));
+        let from =
+            format!("+{}", duration(step.start_ns().saturating_sub(slow.call.entry.start_ns)));
+        let (own, result, name) = match step {
+            Step::Call(call) => {
+                let result = words::outcome(
+                    call.outcome,
+                    profile.functions[call.entry.function].return_rule,
+                );
+                (duration(call.self_ns), result, names[call.entry.function].clone())
+            }
+            Step::Wait(wait) => {
+                let waker =
+                    wait.waker.map(|waker| format!(", woken by {}", words::peer(waker, profile)));
+                (
+                    String::new(),
+                    String::new(),
+                    format!("({}{})", wait.wait.text(), waker.unwrap_or_default()),
+                )
+            }
+        };
+        table.row([from, duration(step.duration_ns()), own, result], indent + &name);
+    }
+    if slow.omitted_steps > 0 {
+        table.row([], format!("  and {} shorter", count(slow.omitted_steps)));
+    }
+    table
+}
+
+fn explain(explanation: &Explanation, names: &[String], out: &mut dyn Write) -> io::Result<()> {
+    const SHOWN: usize = 10;
+    let Explanation { function, slow, typical, causes } = explanation;
+    let name = &names[*function];
+    writeln!(out, "\n{BOLD}Why {name} is slow{BOLD:#}")?;
+    if slow.calls == 0 {
+        return writeln!(out, "No call of it is slower than the median");
+    }
+    for (class, which) in [(slow, "at or above p99"), (typical, "at or below the median")] {
+        let (calls, bound, mean) =
+            (counted(class.calls, "call"), duration(class.bound_ns), duration(class.mean_ns()));
+        writeln!(out, "{calls} {which} ({bound}): {mean} on average")?;
+    }
+    let all_ns = causes.iter().fold(0_u64, |sum, cause| sum.saturating_add(cause.extra_ns()));
+    let mut table = Table::new(&["SLOW", "TYPICAL", "SHARE"], "EXTRA TIME IN A SLOW CALL");
+    for cause in causes.iter().take(SHOWN).filter(|cause| cause.calls > 0) {
+        let (extra, state) =
+            (duration(cause.extra_ns()), cause.wait.map_or("on the CPU", Wait::text));
+        table.row(
+            [
+                duration(cause.slow_ns),
+                duration(cause.typical_ns),
+                percent(cause.extra_ns(), all_ns),
+            ],
+            format!(
+                "+{extra} {state} in {}, in {} of {}",
+                names[cause.function],
+                count(cause.calls),
+                count(slow.calls)
+            ),
+        );
+    }
+    table.write("", out)
+}
+
+fn histogram(histogram: &Histogram) -> Table {
+    const BAR_CELLS: u64 = 40;
+    let calls = || histogram.buckets.iter().map(|bucket| bucket.calls);
+    let (most, all, mut so_far) = (calls().max().unwrap_or(0).max(1), calls().sum(), 0);
+    let mut table = Table::new(&["FROM", "TO", "CALLS", "SO FAR"], "");
+    for bucket in &histogram.buckets {
+        so_far += bucket.calls;
+        // Rounded up, since the few calls of the tail are the ones to see.
+        let bar = "█".repeat((bucket.calls * BAR_CELLS).div_ceil(most) as usize);
+        table.row(
+            [
+                duration(bucket.from_ns),
+                duration(bucket.to_ns),
+                count(bucket.calls),
+                percent(so_far, all),
+            ],
+            bar,
+        );
+    }
+    table
+}

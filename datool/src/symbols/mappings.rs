@@ -1,0 +1,64 @@
+//! The code that a running process has mapped.
+
+use std::{
+    ffi::OsStr,
+    io,
+    ops::Range,
+    os::unix::ffi::OsStrExt as _,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use anyhow::Result;
+
+use super::{
+    elf::{Elf, under},
+    image::Files,
+};
+
+pub(super) struct Mapping {
+    pub(super) addresses: Range<u64>,
+    pub(super) file_offset: u64,
+    /// As the process sees it; or a name such as `[vdso]`; or empty.
+    pub(super) path: PathBuf,
+    is_deleted: bool,
+}
+
+/// The executable mappings, by address. `proc` is the process's directory.
+pub(super) fn read(proc: &Path) -> io::Result<Vec<Mapping>> {
+    let maps = std::fs::read(proc.join("maps"))?;
+    Ok(maps.split(|byte| *byte == b'\n').filter_map(Mapping::parse).collect())
+}
+
+impl Mapping {
+    /// Read as bytes, because a target's paths need not be UTF-8.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let number = |text| u64::from_str_radix(text, 16).ok();
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
+        fields.next().filter(|permissions| permissions.contains(&b'x'))?;
+        let file_offset = number(str::from_utf8(fields.next()?).ok()?)?;
+        let (path, is_deleted) =
+            strip_deleted(fields.nth(2).unwrap_or_default().trim_ascii_start());
+        Some(Self { addresses: number(start)?..number(end)?, file_offset, path, is_deleted })
+    }
+
+    pub(super) fn open(&self, proc: &Path, files: &mut Files) -> Result<Rc<Elf>> {
+        let (Range { start, end }, path, root) = (&self.addresses, &self.path, proc.join("root"));
+        // Only root may follow `map_files`; it alone reaches a deleted or replaced file.
+        files.open(&proc.join(format!("map_files/{start:x}-{end:x}")), path, &root).or_else(
+            |error| {
+                if self.is_deleted || !path.is_absolute() {
+                    Err(error)
+                } else {
+                    files.open(&under(&root, path), path, &root)
+                }
+            },
+        )
+    }
+}
+
+pub(super) fn strip_deleted(path: &[u8]) -> (PathBuf, bool) {
+    let stripped = path.strip_suffix(b" (deleted)");
+    (OsStr::from_bytes(stripped.unwrap_or(path)).into(), stripped.is_some())
+}
