@@ -5,11 +5,11 @@ use std::io;
 use clap::ValueEnum as _;
 
 use crate::{
-    analysis::{CutCalls, Options, Timeline, analyse},
+    analysis::{Options, Timeline, analyse},
     event::Sink,
     recording::{self, ReadError},
-    report::{self, Format, Questions, View},
-    session::Config,
+    report::{self, Questions, View},
+    session::{Config, CutCalls, Format},
 };
 
 pub fn config(bytes: &[u8]) {

@@ -37,6 +37,16 @@ pub(crate) fn debian_packages(sh: &Shell, packages: &[&str]) -> Result<()> {
         .with_context(|| format!("could not install {}", missing.join(", ")))
 }
 
+/// The directory to put into `PYTHONPATH` for Debian's Python.
+pub(crate) fn python_packages(sh: &Shell, packages: &[&str]) -> Result<PathBuf> {
+    let directory = cache_dir().join("python").join(packages.join("+"));
+    if !directory.exists() {
+        cmd!(sh, "/usr/bin/python3 -m pip install --quiet --target {directory} {packages...}")
+            .run()?;
+    }
+    Ok(directory)
+}
+
 /// The directory with LLVM's programs.
 pub(crate) fn llvm(sh: &Shell) -> Result<PathBuf> {
     debian_packages(sh, &["llvm-22-dev"])?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod ebpf;
 mod guest;
 mod install;
@@ -18,6 +19,8 @@ use xshell::Shell;
 enum Task {
     /// Build datool, trace a bundled example and print the report
     Demo,
+    /// Make a static binary, a .deb and an .rpm in target/dist
+    Dist,
     /// Rebuild the checked-in eBPF objects from their source
     BuildEbpf,
     /// Install what is missing, then run the lints and every test
@@ -67,6 +70,7 @@ fn main() -> Result<()> {
     match task {
         Task::Bench { sections } => bench::run(&sh, &sections),
         Task::Measure { sections } => bench::measure(&sections),
+        Task::Dist => dist::run(&sh),
         Task::Demo => demo::run(&sh),
         Task::BuildEbpf => ebpf::update(&sh),
         Task::Test => test::everything(&sh),

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use xshell::{Shell, cmd};
 
 use crate::{
-    ebpf, guest,
+    dist, ebpf, guest,
     install::{self, BuildStd},
     repository,
 };
@@ -15,6 +15,7 @@ const PACKAGES: &[&str] = &[
     "binutils",
     "bolt-22",
     "busybox-static",
+    "chromium",
     "cpio",
     "debian-archive-keyring",
     "g++",
@@ -27,14 +28,19 @@ const PACKAGES: &[&str] = &[
     "lld",
     "openmpi-bin",
     "python3",
+    "python3-pip",
     "qemu-system-arm",
     "qemu-system-x86",
     "redis-server",
     "redis-tools",
     "strace",
+    "tmux",
     "util-linux",
     "xz-utils",
 ];
+
+/// Perfetto's own schema.
+const PYTHON_PACKAGES: &[&str] = &["perfetto==0.59.1", "protobuf"];
 
 pub(crate) fn everything(sh: &Shell) -> Result<()> {
     install::debian_packages(sh, PACKAGES)?;
@@ -43,6 +49,9 @@ pub(crate) fn everything(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
     ebpf::check(sh)?;
     cmd!(sh, "cargo test --locked --package datool").run()?;
+    // The packed crates must hold all that `cargo install` needs.
+    cmd!(sh, "cargo package --locked --allow-dirty --package datool-common --package datool")
+        .run()?;
     end_to_end(sh, None)
 }
 
@@ -52,7 +61,11 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>) -> Result<()> {
     let guests = guest::fetch_all(sh)?;
     cmd!(sh, "cargo build --locked --package datool").run()?;
     let target = repository().join("target");
+    let packages = crate::cache_dir().join("packages");
+    dist::packages(sh, &target.join("debug/datool"), &packages)?;
     let mut variables = vec![
+        format!("DATOOL_PACKAGES={}", packages.display()),
+        format!("DATOOL_PYTHON={}", install::python_packages(sh, PYTHON_PACKAGES)?.display()),
         format!("DATOOL_GUESTS={}", guests.display()),
         format!("DATOOL_X86_64={}", target.join("debug/datool").display()),
         format!("DATOOL_RUSTC={}/bin/rustc", cmd!(sh, "rustc --print sysroot").read()?),

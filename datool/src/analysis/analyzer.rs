@@ -30,8 +30,8 @@ struct Place {
 
 pub(crate) struct Analyzer {
     options: Options,
-    ledger: Ledger,
-    overview: Overview,
+    pub(super) ledger: Ledger,
+    pub(super) overview: Overview,
     threads: Vec<Tracker>,
     processes: Vec<Process>,
     process_by_pid: FxHashMap<u32, usize>,

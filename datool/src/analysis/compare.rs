@@ -29,14 +29,15 @@ pub(crate) struct Run {
     pub(crate) host: String,
     pub(crate) duration_ns: u64,
     pub(crate) warnings: Vec<String>,
+    has_syscalls: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Share {
     pub(crate) calls: u64,
     pub(crate) total_ns: u64,
-    /// The part of it that is in traced MPI functions.
-    in_mpi_ns: u64,
+    /// The part of it that is spent waiting for other ranks.
+    waiting_ns: u64,
 }
 
 /// One function in all the recordings.
@@ -71,28 +72,37 @@ pub(crate) struct Comparison {
 }
 
 /// A rank that is long in one of these is waiting for the others.
-fn is_mpi(function: &Function) -> bool {
+fn is_waiting(function: &Function) -> bool {
+    const POLLS: [&str; 7] =
+        ["sched_yield", "futex", "poll", "ppoll", "epoll_wait", "epoll_pwait", "wait4"];
     let name = function.name.to_ascii_lowercase();
-    name.starts_with("mpi_") || name.starts_with("pmpi_")
+    name.starts_with("mpi_")
+        || name.starts_with("pmpi_")
+        || (function.kind == FunctionKind::Syscall && POLLS.contains(&&*name))
 }
 
-/// Books, for each function's outermost frames, the time in MPI inside them. Returns that of `nodes`.
-fn find_mpi(
-    nodes: &[Node],
-    functions: &[Function],
-    open: &mut [u32],
-    in_mpi_ns: &mut [u64],
-) -> u64 {
-    let mut sum_ns = 0;
-    for node in nodes {
-        open[node.function] += 1;
-        let inside_ns = find_mpi(&node.children, functions, open, in_mpi_ns);
-        let ns = if is_mpi(&functions[node.function]) { node.totals.total_ns } else { inside_ns };
-        open[node.function] -= 1;
-        grow(&mut in_mpi_ns[node.function], if open[node.function] == 0 { ns } else { 0 });
-        grow(&mut sum_ns, ns);
+/// For each function, the time that its outermost frames spend waiting for other ranks.
+struct Waiting<'a> {
+    functions: &'a [Function],
+    open: Vec<u32>,
+    ns: Vec<u64>,
+}
+
+impl Waiting<'_> {
+    /// Returns the time of waiting in `nodes`.
+    fn add(&mut self, nodes: &[Node], is_inside: bool) -> u64 {
+        let mut sum_ns = 0;
+        for node in nodes {
+            let is_inside = is_inside || is_waiting(&self.functions[node.function]);
+            self.open[node.function] += 1;
+            let below_ns = self.add(&node.children, is_inside);
+            self.open[node.function] -= 1;
+            let ns = if is_inside { node.totals.total_ns } else { below_ns };
+            grow(&mut self.ns[node.function], if self.open[node.function] == 0 { ns } else { 0 });
+            grow(&mut sum_ns, ns);
+        }
+        sum_ns
     }
-    sum_ns
 }
 
 impl Comparison {
@@ -109,11 +119,12 @@ impl Comparison {
                 grow(&mut share.total_ns, call.duration_ns);
             }
         })?;
-        let (mut open, mut in_mpi_ns) = (vec![0; functions.len()], vec![0; functions.len()]);
+        let mut waiting =
+            Waiting { functions, open: vec![0; functions.len()], ns: vec![0; functions.len()] };
         for thread in &profile.threads {
-            find_mpi(&thread.tree, functions, &mut open, &mut in_mpi_ns);
+            waiting.add(&thread.tree, false);
         }
-        for ((function, cpus), in_mpi_ns) in functions.iter().zip(by_cpu).zip(in_mpi_ns) {
+        for ((function, cpus), waiting_ns) in functions.iter().zip(by_cpu).zip(waiting.ns) {
             let (name, module, kind) =
                 (function.name.clone(), function.module.clone(), function.kind);
             let row = self.rows.entry((name.clone(), module.clone(), kind.name())).or_insert(Row {
@@ -125,7 +136,7 @@ impl Comparison {
             });
             row.ranks.insert(
                 self.runs.len(),
-                Share { calls: function.calls(), total_ns: function.total_ns, in_mpi_ns },
+                Share { calls: function.calls(), total_ns: function.total_ns, waiting_ns },
             );
             for (cpu, share) in cpus {
                 let sum = row.cpus.entry((host.clone(), cpu)).or_default();
@@ -139,7 +150,14 @@ impl Comparison {
             host: host.clone(),
             duration_ns: profile.duration_ns,
             warnings: profile.warnings.clone(),
+            has_syscalls: functions.iter().any(|function| function.kind == FunctionKind::Syscall),
         });
+        // A recording knows only the system calls that were made.
+        for row in self.rows.values_mut().filter(|row| row.kind == FunctionKind::Syscall) {
+            for (run, _) in self.runs.iter().enumerate().filter(|(_, run)| run.has_syscalls) {
+                row.ranks.entry(run).or_default();
+            }
+        }
         Ok(())
     }
 
@@ -186,7 +204,7 @@ impl Comparison {
             self.runs.iter().map(|run| run.duration_ns).max().unwrap_or(0) / NOTABLE_PART;
         let mut found = Vec::new();
         for row in self.rows() {
-            let own_ns = |share: &Share| share.total_ns.saturating_sub(share.in_mpi_ns);
+            let own_ns = |share: &Share| share.total_ns.saturating_sub(share.waiting_ns);
             let [ranks, hosts] = self.by_rank_and_host(row, own_ns);
             let is_weighty = row.ranks.values().any(|share| own_ns(share) > notable_ns);
             // A slow rank makes its CPU look slow, and the other way round; the rank is named.
@@ -197,7 +215,7 @@ impl Comparison {
                 if is_by_cpu
                     && (has_slow_rank
                         || !is_weighty
-                        || row.ranks.values().any(|share| share.in_mpi_ns > 0))
+                        || row.ranks.values().any(|share| share.waiting_ns > 0))
                 {
                     continue;
                 }

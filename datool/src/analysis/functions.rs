@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Function, Options, Reason, series::Series};
+use super::{Function, Options, Reason, recent::Calls, series::Series};
 use crate::event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId};
 
 pub(super) type FunctionId = u32;
@@ -24,7 +24,7 @@ pub(super) struct Tally {
     pub(super) name: String,
     module: String,
     legacy_name: Option<String>,
-    kind: FunctionKind,
+    pub(super) kind: FunctionKind,
     return_rule: ReturnRule,
     /// Whether `--under` names it.
     pub(super) is_focus: bool,
@@ -66,6 +66,20 @@ impl Tally {
 
     pub(super) fn incomplete(&mut self, reason: Reason) {
         *self.incomplete.entry(reason).or_default() += 1;
+    }
+
+    /// Takes out the calls so far, if there are any.
+    pub(super) fn take_calls(&mut self) -> Option<Calls> {
+        let [mut durations, failed, undecided] =
+            [&mut self.ok, &mut self.failed, &mut self.undecided].map(std::mem::take);
+        durations.absorb(&failed);
+        durations.absorb(&undecided);
+        let incomplete = std::mem::take(&mut self.incomplete).into_values().sum();
+        (durations.calls() + incomplete > 0).then_some(Calls {
+            durations,
+            failed: failed.calls(),
+            incomplete,
+        })
     }
 
     /// The times that depend on the call path are left at zero.

@@ -5,11 +5,13 @@
 mod analyzer;
 pub(crate) mod compare;
 mod detail;
+pub(crate) mod difference;
 mod functions;
 mod ledger;
 mod legacy;
 mod node;
 mod profile;
+pub(crate) mod recent;
 mod sampling;
 mod sched;
 mod series;
@@ -30,18 +32,10 @@ pub(crate) use profile::*;
 pub(crate) use sampling::Sampling;
 pub(crate) use timeline::*;
 
-use crate::event::{ReturnRule, Sink};
-
-/// What to do about calls that the start or the end of the trace cuts in two.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum CutCalls {
-    /// Count the part that was seen, and keep the complete calls inside it
-    #[default]
-    Keep,
-    /// Leave out everything inside, before or after them, as da-tool does
-    Drop,
-}
+use crate::{
+    event::{ReturnRule, Sink},
+    session::{CutCalls, ViewFlags},
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
@@ -60,6 +54,17 @@ pub(crate) struct Options {
     pub(crate) sample_module: Option<String>,
     /// Return types that replace the recorded ones, by function name.
     pub(crate) return_rules: Vec<(String, ReturnRule)>,
+}
+
+impl From<&ViewFlags> for Options {
+    fn from(view: &ViewFlags) -> Self {
+        Self {
+            cut_calls: view.cut_calls(),
+            is_for_da_tool: view.format().is_da_tool(),
+            compensate: view.compensate,
+            ..Self::default()
+        }
+    }
 }
 
 /// Analyses the stream that `replay` feeds to a sink. [`CutCalls::Drop`] replays it twice, because

@@ -33,6 +33,11 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
+    /// Whether only the samples of one binary were kept.
+    pub(crate) fn is_of_one_module(&self) -> bool {
+        self.recipe.options.sample_module.is_some()
+    }
+
     /// Instructions per cycle, where both were counted.
     pub(crate) fn ipc(&self, counts: &Counts) -> Option<f64> {
         let of = |names: &[&str]| {
@@ -135,12 +140,14 @@ pub(crate) enum Reason {
     ReturnMissed,
     /// A region that was left without passing its end.
     NotEnded,
+    /// A region that ended inside a call that began inside it.
+    NotNested,
     ThreadExited,
     Exec,
     /// Its probes were removed while it ran.
     Detached,
 
-    /// Whole, but left out by [`CutCalls::Drop`](super::CutCalls::Drop).
+    /// Whole, but left out by `--cut-calls drop`.
     CutOff,
 }
 
@@ -154,6 +161,7 @@ impl Reason {
             Self::TooDeep => "too deep",
             Self::ReturnMissed => "return missed",
             Self::NotEnded => "end not reached",
+            Self::NotNested => "not nested",
             Self::ThreadExited => "thread exited",
             Self::Exec => "exec",
             Self::Detached => "probes removed",

@@ -17,7 +17,9 @@ pub(crate) struct Sampling {
 
 impl Sampling {
     pub(super) fn add_stack(&mut self, symbols: &[u32]) {
-        self.stacks.push(symbols.into());
+        // No trace takes more; a forged stack must not make a tree of any depth.
+        const MAX_FRAMES: usize = 256;
+        self.stacks.push(symbols[..symbols.len().min(MAX_FRAMES)].into());
     }
 
     /// Leaf first.

@@ -125,21 +125,23 @@ impl Clock {
     }
 
     pub(super) fn wake(&mut self, time_ns: u64, by: Peer) {
-        match (self.state, self.wait) {
-            // It was preempted on its way to sleep, and has been runnable all along.
-            (State::Off, Wait::Runqueue) => return,
-            // `/proc` was read after this wake-up.
-            (State::Undiscovered, Wait::Runqueue) => self.wait = Wait::Sleep,
-            _ => {}
+        // It was preempted on its way to sleep, and has been runnable all along.
+        if (self.state, self.wait) == (State::Off, Wait::Runqueue) {
+            return;
         }
         self.wake_up = Some(WakeUp { time_ns, by });
-        self.is_wake_up_early = self.state == State::On;
+        // One that `/proc` showed as runnable may be running, or have been read after this.
+        self.is_wake_up_early =
+            self.state == State::On || (self.is_undiscovered() && self.wait == Wait::Runqueue);
     }
 
     pub(super) fn switch_in(&mut self, time_ns: u64, cpu: u32) -> Gap {
         let gap = match self.state {
             State::Off | State::Undiscovered => {
                 let was_seen_leaving = self.state == State::Off;
+                if self.wake_up.is_some() && self.wait == Wait::Runqueue {
+                    self.wait = Wait::Sleep;
+                }
                 let gap = self.book_wait(time_ns, true);
                 if gap.waker.is_some() || (was_seen_leaving && gap.wait == Wait::Runqueue) {
                     self.totals.runqueue.record(time_ns - gap.ready_ns);

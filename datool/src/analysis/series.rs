@@ -42,6 +42,10 @@ impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGIT
         }
     }
 
+    pub(super) fn calls(&self) -> u64 {
+        self.calls
+    }
+
     #[inline(always)]
     fn widen(&mut self, calls: u64, sum_ns: u64, min_ns: u64, max_ns: u64) {
         self.min_ns = if self.calls == 0 { min_ns } else { self.min_ns.min(min_ns) };

@@ -24,7 +24,7 @@ pub(super) struct Overview {
     missed: Option<u64>,
     warnings: Vec<String>,
     pub(super) untraced_forks: u64,
-    counters: Vec<String>,
+    pub(super) counters: Vec<String>,
     pub(super) sampling: Sampling,
     pub(super) peer_names: BTreeMap<u32, String>,
 }

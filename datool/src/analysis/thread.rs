@@ -206,20 +206,12 @@ impl Tracker {
         match call.step {
             Step::LeaveStack => self.leave_fiber(call.position, side, ledger),
             Step::ResumeStack => self.resume_fiber(call.position, side, ledger),
-            // An odd position keeps a region apart from a function that has no frame of its own.
-            _ if site.kind == FunctionKind::Region => self.region(
-                &Call { position: call.position.wrapping_sub(1), ..*call },
-                site,
-                ledger,
-            ),
+            _ if site.kind == FunctionKind::Region => {
+                self.stack.mark_region(call, site, time_ns, ledger)
+            }
             _ if call.goroutine | self.goroutine != 0 => self.go_call(call, site, side, ledger),
             _ => step(&mut self.stack, call, site, time_ns, ledger),
         }
-    }
-
-    #[inline(never)]
-    fn region(&mut self, call: &Call, site: SiteFacts, ledger: &mut Ledger) {
-        step(&mut self.stack, call, site, self.clock.last_ns, ledger);
     }
 
     #[inline(never)]

@@ -16,6 +16,13 @@ pub(crate) struct StackId {
     pub(super) serial: u64,
 }
 
+impl StackId {
+    /// Whether it is the stack that its thread began with.
+    pub(crate) fn is_own(self) -> bool {
+        self.serial == 0
+    }
+}
+
 /// Where and when a call begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Entry {

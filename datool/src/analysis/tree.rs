@@ -21,6 +21,7 @@ pub(super) struct Slot {
     pub(super) children: Vec<(Label, NodeId)>,
     /// Loops call the same function again and again, and this saves them the hash look-up.
     last_child: Option<(Label, NodeId)>,
+    is_child: bool,
 }
 
 #[derive(Default)]
@@ -73,7 +74,18 @@ impl Tree {
     /// Makes a root the child of a node that has no child with this label.
     pub(super) fn attach(&mut self, parent: NodeId, label: Label, root: NodeId) {
         self.edges.insert((parent, label), root);
+        self.slots[root as usize].is_child = true;
         self.slots[parent as usize].children.push((label, root));
+    }
+
+    /// Those of the threads, and of the calls that wait to be adopted.
+    pub(super) fn roots(&self) -> impl Iterator<Item = NodeId> {
+        (0..).zip(&self.slots).filter(|(_, slot)| !slot.is_child).map(|(node, _)| node)
+    }
+
+    /// The paths stay, since open calls refer to them.
+    pub(super) fn clear_figures(&mut self) {
+        self.slots.iter_mut().for_each(|slot| (slot.totals, slot.own) = Default::default());
     }
 
     pub(super) fn holds(&self, root: NodeId, function: FunctionId) -> bool {

@@ -221,6 +221,9 @@ impl Decoder {
     /// Warns of all that the counters and the samples lack.
     pub(super) fn finish(&mut self) {
         self.counters.finish(&mut self.catalog);
+        if self.symbolizer.as_ref().is_some_and(|symbolizer| symbolizer.has_replaced_code) {
+            self.catalog.warn("a library took the place of another, and up to a second of its samples may have the other's names".into());
+        }
         if let Some(count @ 1..) =
             self.symbolizer.as_ref().map(|symbolizer| symbolizer.unknown_samples)
         {

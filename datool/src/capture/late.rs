@@ -92,6 +92,9 @@ impl Watcher {
         }
         let unseen =
             self.unseen_programs + self.fresh.values().filter(|(_, is_seen)| !is_seen).count();
+        if unseen > 0 && tracer.plan.flags.regions {
+            tracer.decoder.catalog.warn(format!("{unseen} programs ended before they could be searched for regions; trace one by itself"));
+        }
         if unseen > 0 && tracer.plan.user.iter().any(|wanted| wanted.module.is_none()) {
             tracer.decoder.catalog.warn(format!(
                 "{unseen} programs ended before they could be searched for functions; \

@@ -4,11 +4,12 @@
 //! closes and the child exits without having run anything.
 
 use std::{
-    ffi::{CString, OsString},
-    io::{PipeWriter, Read as _, Write as _},
+    ffi::OsString,
+    fs::File,
+    io::{self, IsTerminal as _, PipeWriter, Read as _, Write as _},
     os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -18,9 +19,10 @@ use nix::{
         signal::{SigHandler, Signal, kill, signal},
         wait::waitpid,
     },
-    unistd::{ForkResult, Gid, Pid, Uid, User, fork, initgroups, setgid, setgroups, setuid},
+    unistd::{ForkResult, Gid, Pid, Uid, fork, setgid, setgroups, setuid},
 };
 
+use super::account::{Account, sudo_user};
 use crate::symbols::find_program;
 
 /// Rust ignores SIGPIPE before `main` and resets it at `exec`, which loses what we inherited.
@@ -37,12 +39,6 @@ extern "C" fn note_inherited_sigpipe() {
 #[used]
 static BEFORE_MAIN: extern "C" fn() = note_inherited_sigpipe;
 
-/// The user who ran sudo, if we are root because of it.
-pub(crate) fn sudo_user() -> Option<(Uid, Gid)> {
-    let id = |name| std::env::var(name).ok()?.parse::<u32>().ok();
-    Uid::effective().is_root().then_some((id("SUDO_UID")?.into(), id("SUDO_GID")?.into()))
-}
-
 pub(crate) struct Launch {
     pub(crate) program: PathBuf,
     pid: Pid,
@@ -52,9 +48,12 @@ pub(crate) struct Launch {
 
 impl Launch {
     /// Call it while datool has one thread, and before it changes its own limits or signals.
-    pub(crate) fn prepare(words: &[OsString], as_root: bool) -> Result<Self> {
+    /// With `aside`, the command is kept off the terminal, and writes to that file.
+    pub(crate) fn prepare(words: &[OsString], as_root: bool, aside: Option<&File>) -> Result<Self> {
         let program = find_program(&words[0])?;
-        let (mut held, release) = std::io::pipe()?;
+        let user =
+            sudo_user().filter(|_| !as_root).map(|(uid, gid)| (uid, gid, Account::find(uid, gid)));
+        let (mut held, release) = io::pipe()?;
         // SAFETY: with one thread in the parent, the child may do all that the parent could.
         match unsafe { fork() }.context("cannot start the command")? {
             ForkResult::Parent { child } => {
@@ -63,10 +62,10 @@ impl Launch {
             ForkResult::Child => {
                 drop(release);
                 if held.read_exact(&mut [0]).is_ok() {
-                    let Err(error) = run(&program, words, sudo_user().filter(|_| !as_root));
+                    let Err(error) = run(&program, words, user, aside);
                     let name = program.display().to_string();
                     let _ = writeln!(
-                        std::io::stderr(),
+                        io::stderr(),
                         "error: cannot run {name:?}: {error}\nhelp: check its mode, or try --as-root"
                     );
                 }
@@ -120,18 +119,25 @@ impl Drop for Launch {
 fn run(
     program: &Path,
     words: &[OsString],
-    user: Option<(Uid, Gid)>,
-) -> std::io::Result<std::convert::Infallible> {
+    user: Option<(Uid, Gid, Option<Account>)>,
+    aside: Option<&File>,
+) -> io::Result<std::convert::Infallible> {
     let mut command = Command::new(program);
     command.arg0(&words[0]).args(&words[1..]);
-    if let Some((uid, gid)) = user {
-        match User::from_uid(uid).ok().flatten() {
-            Some(user) => {
-                initgroups(&CString::new(&*user.name)?, gid)?;
-                // sudo has set these three to root's.
-                command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
-            }
-            None => setgroups(&[])?,
+    if let Some(file) = aside {
+        if io::stdin().is_terminal() {
+            command.stdin(Stdio::null());
+        }
+        command.stdout(file.try_clone()?);
+        if io::stderr().is_terminal() {
+            command.stderr(file.try_clone()?);
+        }
+    }
+    if let Some((uid, gid, account)) = user {
+        setgroups(account.as_ref().map_or(&[], |account| &account.groups))?;
+        if let Some(Account { name, home, .. }) = account {
+            // sudo has set these three to root's.
+            command.env("HOME", home).env("USER", &name).env("LOGNAME", &name);
         }
         setgid(gid)?;
         setuid(uid)?;

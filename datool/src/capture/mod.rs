@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code, reason = "raw system calls and `fork` live here, and nowhere else")]
 
+mod account;
 mod budget;
 mod calibration;
 mod collector;
@@ -14,6 +15,7 @@ mod facilities;
 mod handover;
 mod host;
 mod interrupts;
+mod keeper;
 mod kernel_probes;
 mod late;
 mod launch;
@@ -26,9 +28,11 @@ mod ticker;
 mod tracer;
 mod user_probes;
 
+pub(crate) use account::sudo_user;
 pub(crate) use collector::{Collector, Observer, Progress};
 pub(crate) use facilities::try_facilities;
 pub(crate) use host::{check_access, origin};
-pub(crate) use launch::{Launch, sudo_user};
+pub(crate) use keeper::TerminalKeeper;
+pub(crate) use launch::Launch;
 pub(crate) use threads::check_process;
 pub(crate) use tracer::Tracer;

@@ -14,16 +14,13 @@ use super::{
     sys::{self, ClockOf, Hook},
     tracer::Tracer,
 };
-use crate::session::Target;
-
-/// How often counters are read when nothing is sampled.
-const COUNTER_HZ: u32 = 100;
+use crate::session::{Counter, Target};
 
 const MAX_TRIES: usize = 10;
 
 impl Tracer<'_> {
     pub(super) fn start_clocks(&mut self, launched: Option<u32>) -> Result<()> {
-        let for_counters = (!self.decoder.counters.names().is_empty()).then_some(COUNTER_HZ);
+        let for_counters = (!self.decoder.counters.names().is_empty()).then_some(Counter::READ_HZ);
         let Some(hz) = self.plan.flags.sample.or(for_counters) else { return Ok(()) };
         let started = self.programs.instance("tick", Hook::Clock, None).and_then(|program| {
             let clocks = match &self.plan.target {

@@ -82,7 +82,7 @@ impl<'a> Tracer<'a> {
         }
         tracer.list_processes(launched)?;
         tracer.attach_tracepoints(&ALWAYS)?;
-        interrupts::track(&mut tracer.programs, &types)?;
+        tracer.track_interrupts(&types)?;
         tracer.attach_kernel(&kernel)?;
         tracer.attach_user(user)?;
         tracer.start_clocks(launched)?;
@@ -154,6 +154,16 @@ impl<'a> Tracer<'a> {
                 .attach_tracepoint(name, name)
                 .map_err(|error| refused(&format!("attach to {name}"), &error))
         })
+    }
+
+    fn track_interrupts(&mut self, types: &Btf) -> Result<()> {
+        let tracked = interrupts::track(&mut self.programs, types);
+        if tracked.is_err() && self.kernel.is_none() && !self.plan.flags.irqs {
+            let text = "interrupts cannot be seen, so their wake-ups count as those of the thread that they interrupted";
+            self.decoder.catalog.warn(text.into());
+            return Ok(());
+        }
+        tracked
     }
 
     fn list_processes(&mut self, launched: Option<u32>) -> Result<()> {

@@ -9,6 +9,7 @@ use super::{input::Input, output};
 use crate::{
     analysis::{Options, compare::Comparison},
     report::{SummaryFormat, write_comparison},
+    session::Format,
 };
 
 #[derive(Args)]
@@ -17,9 +18,9 @@ pub(super) struct Flags {
     #[arg(required = true, value_name = "RECORDING")]
     recordings: Vec<PathBuf>,
 
-    /// The report's format
-    #[arg(long, default_value = "text")]
-    format: SummaryFormat,
+    /// The report's format [default: by the extension of its file, or text]
+    #[arg(long)]
+    format: Option<SummaryFormat>,
 
     /// Write the report to this file
     #[arg(short, long, value_name = "PATH")]
@@ -34,7 +35,8 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
         let profile = input.analyse(&Options::default())?;
         comparison.add(path.display().to_string(), &mut input.timeline(&profile))?;
     }
-    output::write_to(flags.output.as_deref(), |out| {
-        write_comparison(&comparison, flags.format, out)
-    })
+    let is_json = flags.output.as_deref().and_then(Format::of_path) == Some(Format::Json);
+    let format =
+        flags.format.unwrap_or(if is_json { SummaryFormat::Json } else { SummaryFormat::Text });
+    output::write_to(flags.output.as_deref(), |out| write_comparison(&comparison, format, out))
 }

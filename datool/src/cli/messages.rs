@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{IsTerminal as _, Write as _},
     sync::{
-        OnceLock,
+        Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering},
     },
 };
@@ -18,11 +18,32 @@ static HAS_STATUS_LINE: AtomicBool = AtomicBool::new(false);
 
 static COPY: OnceLock<File> = OnceLock::new();
 
+/// The lines that wait for the terminal to be free, while it is not.
+static HELD: Mutex<Option<Vec<String>>> = Mutex::new(None);
+
 struct Stderr;
 
 /// From now on, messages also go to this file.
 pub(super) fn copy_to(file: File) {
     let _ = COPY.set(file);
+}
+
+/// Keeps messages back until [`release`].
+pub(super) fn hold() {
+    *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some(Vec::new());
+}
+
+pub(super) fn release() {
+    let held = HELD.lock().unwrap_or_else(PoisonError::into_inner).take();
+    held.into_iter().flatten().for_each(print);
+}
+
+fn print(line: String) {
+    match &mut *HELD.lock().unwrap_or_else(PoisonError::into_inner) {
+        Some(held) => held.push(line),
+        // With stderr gone there is nobody left to tell.
+        None => drop(writeln!(anstream::stderr(), "{line}")),
+    }
 }
 
 pub(super) fn install() {
@@ -51,8 +72,7 @@ impl Log for Stderr {
         let lines: Vec<String> =
             record.args().to_string().split("\nhelp: ").map(printable).collect();
         set_status("");
-        // With stderr gone there is nobody left to tell.
-        let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", lines.join("\nhelp: "));
+        print(format!("{style}{label}:{style:#} {}", lines.join("\nhelp: ")));
         let _ = COPY.get().map(|mut file| writeln!(file, "{label}: {}", lines.join("\nhelp: ")));
     }
 

@@ -2,21 +2,27 @@
 
 mod compare;
 mod da_tool_sh;
+mod diff;
 mod doctor;
+mod extras;
 mod input;
 mod list;
 mod messages;
 mod output;
 mod report;
+mod top;
 mod trace;
+mod tracing;
 
-use std::{path::Path, process::ExitCode};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use clap::{CommandFactory as _, FromArgMatches as _, Parser};
+use anyhow::Result;
+use clap::{Command, CommandFactory as _, FromArgMatches as _, Parser};
 
 use crate::session::{Plan, TraceFlags, UsageError};
-
-const HEADER: &[u8] = include_bytes!("../../include/datool.h");
 
 /// A function-latency tracer for Linux: where did this thread's time go?
 #[derive(Parser)]
@@ -27,6 +33,10 @@ enum Cli {
     Trace(Box<TraceFlags>),
     /// Print the report of a recording or of tracefs text; needs no root
     Report(Box<report::Flags>),
+    /// Trace processes, and show the last seconds live
+    Top(Box<top::Flags>),
+    /// Show how each function changed between two recordings
+    Diff(diff::Flags),
     /// Show how functions vary over ranks, hosts and CPUs, and name the stragglers
     Compare(compare::Flags),
     /// Show which functions can be traced, and how
@@ -35,6 +45,17 @@ enum Cli {
     Doctor,
     /// Print datool.h, the C header that marks regions
     Header,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    ManPages { directory: PathBuf },
+}
+
+fn command() -> Command {
+    Cli::command().mut_subcommands(|sub| {
+        if sub.get_name() == "top" { top::hide_unused_flags(sub) } else { sub }
+    })
 }
 
 /// Runs datool with the process's own arguments, and returns its exit status.
@@ -44,19 +65,25 @@ pub fn main() -> ExitCode {
     if Path::new(&program).ends_with(da_tool_sh::NAME) {
         return da_tool_sh::main().into();
     }
-    let matches = Cli::command().get_matches();
-    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
-        Cli::Trace(_) => Plan::new(matches.subcommand().map_or(&matches, |(_, flags)| flags))
-            .map_err(Into::into)
-            .and_then(|plan| trace::run(&plan)),
-        Cli::Report(flags) => report::run(&flags).map(|()| 0),
-        Cli::List(flags) => list::run(&flags).map(|()| 0),
-        Cli::Compare(flags) => compare::run(&flags).map(|()| 0),
-        Cli::Doctor => doctor::run(),
-        Cli::Header => output::write_to(None, |out| out.write_all(HEADER)).map(|()| 0),
-    };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
+    ExitCode::from(run().unwrap_or_else(|error| {
         log::error!("{error:#}");
         if error.is::<UsageError>() { 2 } else { 1 }
     }))
+}
+
+fn run() -> Result<u8> {
+    let matches = command().get_matches();
+    let own = matches.subcommand().map_or(&matches, |(_, flags)| flags);
+    match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Cli::Trace(_) => trace::run(&Plan::new(own)?),
+        Cli::Report(flags) => report::run(&flags).map(|()| 0),
+        Cli::Top(flags) => top::run(&flags, own),
+        Cli::Diff(flags) => diff::run(&flags),
+        Cli::Compare(flags) => compare::run(&flags).map(|()| 0),
+        Cli::List(flags) => list::run(&flags).map(|()| 0),
+        Cli::Doctor => doctor::run(),
+        Cli::Header => extras::header().map(|()| 0),
+        Cli::Completions { shell } => extras::completions(shell, command()).map(|()| 0),
+        Cli::ManPages { directory } => extras::man_pages(&directory, command()).map(|()| 0),
+    }
 }

@@ -5,20 +5,23 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, IsTerminal as _, Write},
     os::unix::fs::{FileTypeExt as _, OpenOptionsExt as _, fchown, lchown},
     path::Path,
 };
 
-use anstream::{AutoStream, ColorChoice, StripStream};
+use anstream::{AutoStream, ColorChoice, adapter::StripBytes};
 use anyhow::{Result, anyhow, bail};
 use nix::unistd::{AccessFlags, eaccess};
 
 use crate::{
     analysis::Timeline,
     capture::sudo_user,
-    report::{self, Format, View},
+    report::{self, View},
+    session::{Format, UsageError},
 };
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 fn unwritable(path: &Path, error: impl Into<io::Error>) -> anyhow::Error {
     anyhow!(
@@ -83,19 +86,35 @@ fn create_report(path: &Path) -> Result<File> {
     create(path, 0o666, || fs::remove_file(path))
 }
 
-/// Runs `write` on a file, or on stdout. Colours reach only a terminal, and a closed pipe is no error.
+/// Runs `write` on a file, or on stdout. Colours reach only a terminal.
 pub(super) fn write_to(
     path: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    let stdout = io::stdout();
-    let raw: Box<dyn Write> = match path {
-        Some(path) => Box::new(BufWriter::new(create_report(path)?)),
-        None => Box::new(BufWriter::new(stdout.lock())),
-    };
-    let has_colour = path.is_none() && AutoStream::choice(&stdout) != ColorChoice::Never;
-    let mut out: Box<dyn Write> =
-        if has_colour { raw } else { Box::new(BufWriter::new(StripStream::new(raw))) };
+    let has_colour = path.is_none() && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
+    write_bytes_to(path, |out| {
+        if has_colour {
+            return write(out);
+        }
+        let mut plain = StripBytes::new();
+        let mut coloured = Vec::new();
+        write(&mut coloured)?;
+        plain.strip_next(&coloured).try_for_each(|part| out.write_all(part))
+    })
+}
+
+/// Passes every byte on as it is. A closed pipe is no error.
+pub(super) fn write_bytes_to(
+    path: Option<&Path>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let mut out: BufWriter<Box<dyn Write>> = BufWriter::with_capacity(
+        BUFFER_BYTES,
+        match path {
+            Some(path) => Box::new(create_report(path)?),
+            None => Box::new(io::stdout().lock()),
+        },
+    );
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(unwritable(path.unwrap_or(Path::new("the output")), error))
@@ -105,7 +124,13 @@ pub(super) fn write_to(
 }
 
 /// Fails as [`write_report`] would, but changes nothing.
-pub(super) fn check_report(format: Format, path: &Path) -> Result<()> {
+pub(super) fn check_report(format: Format, path: Option<&Path>) -> Result<()> {
+    let Some(path) = path else {
+        if format.is_binary() && io::stdout().is_terminal() {
+            bail!(UsageError("this format is binary, and the output is a terminal\nhelp: name a file for the report, or redirect it".into()));
+        }
+        return Ok(());
+    };
     if !format.is_da_tool() || path.symlink_metadata().is_err() {
         return check(path.components().as_path());
     }
@@ -121,7 +146,12 @@ pub(super) fn write_report(
     let profile = timeline.profile;
     report::check(profile, view.format).map_err(anyhow::Error::msg)?;
     let Some(directory) = path.filter(|_| view.format.is_da_tool()) else {
-        return write_to(path, |out| report::write(timeline, view, out));
+        let write = |out: &mut dyn Write| report::write(timeline, view, out);
+        return if view.format == Format::Text {
+            write_to(path, write)
+        } else {
+            write_bytes_to(path, write)
+        };
     };
     if !directory.is_dir() {
         fs::create_dir_all(directory).map_err(|error| unwritable(directory, error))?;

@@ -9,9 +9,9 @@ use super::{input::Input, output};
 use crate::{
     analysis::{Options, Profile},
     event::ReturnRule,
-    report::{Format, Questions},
+    report::{self, Questions, View},
     session::{
-        Config, DEFAULT_RECORDING, LegacyConfig, UsageError, ViewFlags, near_matches,
+        Config, DEFAULT_RECORDING, Format, LegacyConfig, UsageError, ViewFlags, near_matches,
         parse_return_type,
     },
 };
@@ -73,15 +73,18 @@ pub(super) struct Flags {
 pub(super) fn run(flags: &Flags) -> Result<()> {
     output::check_not_among(flags.output.as_deref(), &[&flags.recording])?;
     let config = flags.config.as_deref().map(read_config).transpose()?;
+    let mut chosen = flags.view.clone();
+    chosen.settle_format(flags.output.as_deref());
+    output::check_report(chosen.format(), flags.output.as_deref())?;
     let mut options = Options {
         pids: flags.pid.clone(),
         tids: flags.tid.clone(),
         under: flags.under.clone(),
         return_rules: flags.return_type.clone(),
         sample_module: flags.module.as_deref().map(real_path),
-        ..flags.view.options()
+        ..Options::from(&chosen)
     };
-    let mut view = flags.view.view();
+    let mut view = View::from(&chosen);
     view.questions = Questions {
         slowest: flags.slowest.map(|count| count as usize),
         slowest_of: flags.function.clone(),
@@ -101,7 +104,9 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     let mut input = Input::open(&flags.recording, config.as_ref())?;
     let profile = input.analyse(&options)?;
     check_filters(&profile, &options, &view.questions)?;
-    view.format.omitted_warnings(&profile).iter().for_each(|warning| log::warn!("{warning}"));
+    report::omitted_warnings(&profile, view.format)
+        .iter()
+        .for_each(|warning| log::warn!("{warning}"));
     output::write_report(&mut input.timeline(&profile), &view, flags.output.as_deref())
 }
 

@@ -3,20 +3,19 @@
 use std::{
     fs::File,
     io::{self, IsTerminal as _},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context as _, Result, bail};
 
-use super::{input::Input, list, messages, output};
+use super::{input::Input, list, messages, output, tracing};
 use crate::{
-    analysis::{Analyzer, CutCalls, Options, Timeline},
-    capture::{self, Collector, Launch, Observer, Progress, Tracer},
+    analysis::{Analyzer, Options, Timeline},
+    capture::{self, Observer, Progress},
     event::{Event, Note, Sink},
     recording::{Source, Writer},
-    report::count,
-    session::{Plan, Target},
-    symbols::Resolution,
+    report::{self, View, count},
+    session::{CutCalls, Plan, Target},
 };
 
 pub(super) const EXAMPLES: &str = "Examples:
@@ -30,22 +29,19 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) fn run(plan: &Plan) -> Result<u8> {
     let flags = &plan.flags;
-    if flags.verbose {
-        log::set_max_level(log::LevelFilter::Debug);
-    }
-    if let Some(path) = &plan.implicit_config {
-        log::info!("using {}; for system calls instead, give --syscalls", path.display());
-    }
+    tracing::announce(plan);
     if flags.dry_run {
         return list::dry_run(plan).map(|()| 0);
     }
     if flags.report.as_ref().is_some_and(|report| output::is_same_file(report, &flags.output)) {
         bail!("the report would replace the recording\nhelp: give --report another path");
     }
-    flags.report.iter().try_for_each(|path| output::check_report(flags.view.format, path))?;
     let wants_report = !flags.quiet || flags.report.is_some();
+    if wants_report {
+        output::check_report(flags.view.format(), flags.report.as_deref())?;
+    }
     trace(plan, wants_report, |timeline| {
-        output::write_report(timeline, &flags.view.view(), flags.report.as_deref())
+        output::write_report(timeline, &View::from(&flags.view), flags.report.as_deref())
     })
 }
 
@@ -59,30 +55,12 @@ fn trace(
     if !plan.flags.no_record {
         output::check(&plan.flags.output)?;
     }
-    let launch = match &plan.target {
-        Target::Pids(pids) => {
-            pids.iter().copied().try_for_each(capture::check_process).map(|()| None)?
-        }
-        Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root)?),
-        Target::All => None,
-    };
-    let resolution =
-        Resolution::new(plan, launch.as_ref().map(|launch| (&*launch.program, launch.pid())))?;
-    let tracer = Tracer::attach(plan, resolution, launch.as_ref().map(Launch::pid))?;
-    let mut collector = Collector::new(tracer, launch)?;
+    let mut collector = tracing::start(plan, None)?;
     let mut session = Session::new(plan, wants_profile)?;
     collector.collect(&mut session)?;
     let delivered = session.finish(deliver);
-    let start = Instant::now();
-    let exit_status = collector.finish(|gone, total| {
-        let is_slow = gone < total && start.elapsed() > FLUSH_INTERVAL;
-        messages::set_status(&if is_slow {
-            format!("removing probes: {gone} of {total}")
-        } else {
-            String::new()
-        });
-    });
-    delivered.map(|()| exit_status.unwrap_or(0))
+    let exit_status = tracing::finish(collector);
+    delivered.map(|()| exit_status)
 }
 
 /// Takes the stream of a running trace: records it, analyses it and shows its progress.
@@ -101,7 +79,7 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     fn new(plan: &'a Plan, wants_profile: bool) -> Result<Self> {
         let path = &plan.flags.output;
-        let options = plan.flags.view.options();
+        let options = Options::from(&plan.flags.view);
         let file = (!plan.flags.no_record).then(|| output::create_recording(path)).transpose()?;
         let writer = file.map(Writer::new).transpose().map_err(|error| {
             anyhow::anyhow!(
@@ -135,7 +113,7 @@ impl<'a> Session<'a> {
                     .and_then(|mut input| input.analyse(&self.options))
                     .context("--cut-calls drop reads the recording again")?,
             };
-            let omitted = self.plan.flags.view.format.omitted_warnings(&profile);
+            let omitted = report::omitted_warnings(&profile, self.plan.flags.view.format());
             omitted.iter().skip(self.shown_warnings).for_each(|warning| log::warn!("{warning}"));
             deliver(&mut Timeline::new(&profile, |sink| {
                 let again =

@@ -6,20 +6,18 @@ use std::{
 };
 
 use super::printable;
-use crate::{analysis::Profile, event::Symbol};
+use crate::analysis::Profile;
 
-/// The only binary with samples, or else the only program among them.
+/// The binary that `--module` has left, or else the only program.
 pub(super) fn module(profile: &Profile) -> Result<&str, String> {
-    let leaves =
-        || profile.whole.samples.keys().filter_map(|sample| profile.sampling.leaf(*sample));
-    let modules = |is_wanted: fn(&Symbol) -> bool| -> Vec<&str> {
-        let named = leaves().filter(|leaf| leaf.linker_name.is_some() && is_wanted(leaf));
-        named.map(|leaf| &*leaf.module).collect::<BTreeSet<_>>().into_iter().collect()
-    };
-    match (&modules(|_| true)[..], &modules(|leaf| leaf.is_program)[..]) {
-        ([only], _) | (_, [only]) => Ok(only),
-        ([], _) => Err("there is no sample in a named function\nhelp: trace a binary that has its symbols, with --sample HZ".into()),
-        (several, _) => Err(format!("a BOLT profile is of one binary\nhelp: give `datool report` one of these as --module: {}", several.join(", "))),
+    let leaves = profile.whole.samples.keys().filter_map(|sample| profile.sampling.leaf(*sample));
+    let wanted = leaves.filter(|leaf| {
+        leaf.linker_name.is_some() && (leaf.is_program || profile.is_of_one_module())
+    });
+    match &Vec::from_iter(wanted.map(|leaf| &*leaf.module).collect::<BTreeSet<_>>())[..] {
+        [only] => Ok(only),
+        [] => Err("no sample is in a named function of the binary\nhelp: trace one that has its symbols with --sample HZ, and name a library with --module".into()),
+        several => Err(format!("a BOLT profile is of one binary\nhelp: give `datool report` one of these as --module: {}", several.join(", "))),
     }
 }
 

@@ -38,11 +38,16 @@ impl<'a> Group<'a> {
     }
 }
 
-/// Names one or more threads of a group.
-pub(super) fn label(threads: &[&Thread]) -> String {
-    let Thread { pid, tid, comm, .. } = threads[0];
+/// What one or more threads of a group are called, which is the same in every run.
+pub(super) fn name(threads: &[&Thread]) -> String {
+    let comm = &threads[0].comm;
     let is_uniform = threads.iter().all(|thread| thread.comm == *comm);
-    let name = printable(&if is_uniform { comm.clone() } else { without_numbers(comm) });
+    printable(&if is_uniform { comm.clone() } else { without_numbers(comm) })
+}
+
+/// The name, and which threads they are.
+pub(super) fn label(threads: &[&Thread]) -> String {
+    let (Thread { pid, tid, .. }, name) = (threads[0], name(threads));
     let processes = threads.iter().map(|thread| thread.pid).collect::<BTreeSet<_>>().len();
     match (threads.len(), processes) {
         (1, _) if pid == tid => format!("{name} (pid {pid})"),

@@ -5,9 +5,17 @@ mod bolt;
 mod comparison;
 mod csv;
 mod da_tool;
+mod difference;
+mod flame;
+mod flamegraph;
+mod folded;
 mod groups;
+mod html;
 mod json;
 mod listing;
+pub(crate) mod live;
+mod perfetto;
+mod pprof;
 mod table;
 mod text;
 mod words;
@@ -17,44 +25,16 @@ use std::io::{self, Write};
 pub(crate) use answers::Questions;
 pub(crate) use comparison::write_comparison;
 pub(crate) use da_tool::{FILE_NAMES as DA_TOOL_FILES, write_file as write_da_tool_file};
+pub(crate) use difference::{change_text, write_difference_json, write_difference_text};
+pub(crate) use flamegraph::write_differential;
 pub(crate) use listing::write_listing;
 pub(crate) use words::{count, printable};
 
 use self::answers::Answers;
-use crate::analysis::{Profile, Timeline};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Format {
-    /// For people
-    Text,
-    /// Everything, for programs
-    Json,
-    /// One row for each function
-    Csv,
-    /// da-tool's tree, and its four result files if a directory is given
-    DaTool,
-    /// The same, with the two scheduler files in da-tool's later layout
-    DaToolV2,
-    /// The samples of one binary, for `llvm-bolt -data`
-    Bolt,
-}
-
-impl Format {
-    pub(crate) fn is_da_tool(self) -> bool {
-        matches!(self, Self::DaTool | Self::DaToolV2)
-    }
-
-    /// What the reader must know, and this format has no place for.
-    pub(crate) fn omitted_warnings(self, profile: &Profile) -> Vec<String> {
-        match self {
-            Self::Text | Self::Json => Vec::new(),
-            Self::Csv | Self::Bolt => profile.warnings.clone(),
-            Self::DaTool | Self::DaToolV2 => {
-                [profile.warnings.clone(), da_tool::caveats(profile)].concat()
-            }
-        }
-    }
-}
+use crate::{
+    analysis::{Profile, Timeline},
+    session::{Format, ViewFlags},
+};
 
 /// The formats of a report on several recordings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -87,6 +67,24 @@ impl View {
     }
 }
 
+impl From<&ViewFlags> for View {
+    fn from(flags: &ViewFlags) -> Self {
+        let depth = flags.depth.map_or(usize::MAX, |depth| depth as usize);
+        Self { per_thread: flags.per_thread, depth, ..Self::new(flags.format()) }
+    }
+}
+
+/// What the reader must know, and this format has no place for that is sure to be seen.
+pub(crate) fn omitted_warnings(profile: &Profile, format: Format) -> Vec<String> {
+    match format {
+        Format::Text | Format::Json | Format::Html => Vec::new(),
+        Format::DaTool | Format::DaToolV2 => {
+            [profile.warnings.clone(), da_tool::caveats(profile)].concat()
+        }
+        _ => profile.warnings.clone(),
+    }
+}
+
 /// The cause and the remedy, if this profile cannot be shown in that format.
 pub(crate) fn check(profile: &Profile, format: Format) -> Result<(), String> {
     if format == Format::Bolt { bolt::module(profile).map(drop) } else { Ok(()) }
@@ -106,6 +104,11 @@ pub(crate) fn write(
         }
         Format::Csv => csv::write(profile, out),
         Format::DaTool | Format::DaToolV2 => da_tool::write(profile, view, out),
+        Format::Html => html::write(timeline, view, out),
+        Format::Flamegraph => flamegraph::write(profile, view, out),
+        Format::Folded => folded::write(profile, view, out),
+        Format::Perfetto => perfetto::write(timeline, out),
+        Format::Pprof => pprof::write(profile, view, out),
         Format::Bolt => bolt::write(profile, out),
     }
 }

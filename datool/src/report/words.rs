@@ -5,10 +5,11 @@ use crate::{
     event::{Context, ReturnRule},
 };
 
-/// Characters that a terminal would act on, or that would reorder the text around them.
+/// Characters that a terminal would act on, that would reorder the text around them, or that XML
+/// forbids.
 pub(super) fn is_unprintable(character: char) -> bool {
     character.is_control()
-        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// Text from a traced program, made harmless by escaping.

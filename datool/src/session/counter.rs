@@ -46,6 +46,9 @@ const KNOWN: [(&str, CounterOrigin); 19] = [
 ];
 
 impl Counter {
+    /// How often a thread's counters are read at least, while it runs.
+    pub(crate) const READ_HZ: u32 = 100;
+
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let name = text.trim();
         let known = KNOWN.iter().find(|(known, _)| *known == name).map(|(_, origin)| *origin);

@@ -4,12 +4,8 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 
-use super::Counter;
-use crate::{
-    analysis::{CutCalls, Options},
-    event::ReturnRule,
-    report::{Format, View},
-};
+use super::{Counter, ViewFlags};
+use crate::event::ReturnRule;
 
 pub(crate) const DEFAULT_RECORDING: &str = "datool.data";
 
@@ -146,47 +142,6 @@ pub(crate) struct TraceFlags {
     pub(crate) view: ViewFlags,
 }
 
-/// The flags that `trace` and `report` share.
-#[derive(Args, Clone, Debug, PartialEq)]
-pub(crate) struct ViewFlags {
-    /// The report's format
-    #[arg(long, default_value = "text", help_heading = "Report")]
-    pub(crate) format: Format,
-
-    /// What to do about calls that the start or the end of the trace cuts [default: keep, or
-    /// drop for da-tool's formats]
-    #[arg(long, value_name = "RULE", help_heading = "Report")]
-    pub(crate) cut_calls: Option<CutCalls>,
-
-    /// Take the probes' own cost, as measured when the trace began, out of the times of calls
-    #[arg(long, help_heading = "Report")]
-    pub(crate) compensate: bool,
-
-    /// Show each thread alone, not merged with those of like names
-    #[arg(long, help_heading = "Report")]
-    pub(crate) per_thread: bool,
-
-    /// Show only this many levels of the call tree
-    #[arg(long, value_name = "N", help_heading = "Report")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    pub(crate) depth: Option<u32>,
-}
-
-impl ViewFlags {
-    /// What the analysis must do for this view.
-    pub(crate) fn options(&self) -> Options {
-        let is_for_da_tool = self.format.is_da_tool();
-        let cut_calls =
-            self.cut_calls.unwrap_or(if is_for_da_tool { CutCalls::Drop } else { CutCalls::Keep });
-        Options { cut_calls, is_for_da_tool, compensate: self.compensate, ..Options::default() }
-    }
-
-    pub(crate) fn view(&self) -> View {
-        let depth = self.depth.map_or(usize::MAX, |depth| depth as usize);
-        View { per_thread: self.per_thread, depth, ..View::new(self.format) }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Returns {
     /// A trampoline where it is safe, and otherwise the function's own exits
@@ -227,7 +182,7 @@ fn parse_size(text: &str) -> Result<u64, String> {
     parsed.map_err(|_| "expected a size, such as 512K, 64M or 1G".into())
 }
 
-fn parse_percent(text: &str) -> Result<f64, String> {
+pub(crate) fn parse_percent(text: &str) -> Result<f64, String> {
     let percent = text.trim_end_matches(['%', ' ']).parse::<f64>().ok();
     percent
         .filter(|percent| percent.is_finite() && *percent > 0.0)

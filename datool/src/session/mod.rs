@@ -8,6 +8,7 @@ mod legacy_config;
 mod pattern;
 mod plan;
 mod toml_config;
+mod view;
 
 pub(crate) use config::Config;
 pub(crate) use counter::{Counter, CounterOrigin};
@@ -15,6 +16,7 @@ pub(crate) use flags::*;
 pub(crate) use legacy_config::LegacyConfig;
 pub(crate) use pattern::{Pattern, UserPattern};
 pub(crate) use plan::{Plan, SYSTEM_CONFIG, Target};
+pub(crate) use view::{CutCalls, Format, ViewFlags};
 
 /// A mistake in the command line or a config file, which gets exit status 2.
 #[derive(Debug, thiserror::Error)]

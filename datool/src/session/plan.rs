@@ -9,14 +9,14 @@ use std::{
 use clap::{ArgMatches, FromArgMatches as _, parser::ValueSource};
 
 use super::{
-    Pattern, TraceFlags, UsageError, UserPattern,
+    Counter, CutCalls, Format, Pattern, TraceFlags, UsageError, UserPattern,
     config::Config,
     job,
     legacy_config::LegacyConfig,
     toml_config::{Entry, complaint, flag_parser},
 };
 
-use crate::{analysis::CutCalls, event::MAX_COUNTERS, report::Format};
+use crate::event::MAX_COUNTERS;
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
@@ -65,13 +65,17 @@ impl Plan {
             }
         }
         let target = target_of(&flags, has_config)?;
-        if flags.no_record && flags.view.options().cut_calls == CutCalls::Drop {
+        flags.view.settle_format(flags.report.as_deref());
+        if flags.no_record && flags.view.format().needs_recording() {
+            return Err(UsageError("this format shows single calls, which it reads from the recording\nhelp: leave out --no-record".into()));
+        }
+        if flags.no_record && flags.view.cut_calls() == CutCalls::Drop {
             let text = "--cut-calls drop, the default of da-tool's formats, reads the recording twice\n\
                         help: leave out --no-record, or give --cut-calls keep";
             return Err(UsageError(text.into()));
         }
 
-        if flags.view.format == Format::Bolt && flags.sample.is_none() {
+        if flags.view.format() == Format::Bolt && flags.sample.is_none() {
             return Err(UsageError("--format bolt writes samples\nhelp: add --sample HZ".into()));
         }
         flags.output = job::expand(&flags.output)?;
@@ -81,6 +85,12 @@ impl Plan {
         if flags.counters.len() > MAX_COUNTERS {
             return Err(UsageError(format!(
                 "a trace can read {MAX_COUNTERS} counters at most\nhelp: take the others in a second trace"
+            )));
+        }
+        if !flags.counters.is_empty() && flags.sample.is_some_and(|hz| hz < Counter::READ_HZ) {
+            return Err(UsageError(format!(
+                "counters are read at each sample, and that would be too seldom\nhelp: give --sample {} or more",
+                Counter::READ_HZ
             )));
         }
         if flags.regions && target == Target::All {

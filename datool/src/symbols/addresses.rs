@@ -91,12 +91,21 @@ pub(crate) struct Symbolizer {
     numbers: Numbers,
     /// Samples in a process that was gone before its mappings could be read.
     pub(crate) unknown_samples: u64,
+    /// Whether a library has been found in the place of another.
+    pub(crate) has_replaced_code: bool,
 }
 
 impl Symbolizer {
     pub(crate) fn new() -> Self {
         let (files, spaces, numbers) = Default::default();
-        Self { files, kernel: KernelCode::read(), spaces, numbers, unknown_samples: 0 }
+        Self {
+            files,
+            kernel: KernelCode::read(),
+            spaces,
+            numbers,
+            unknown_samples: 0,
+            has_replaced_code: false,
+        }
     }
 
     /// For a process whose id now stands for other code.
@@ -172,7 +181,11 @@ impl Symbolizer {
                 let file = mapping.open(&proc, &mut self.files).ok().or_else(known);
                 (mapping, file)
             };
-            space.mappings = mappings.into_iter().map(with_file).collect();
+            let mappings: Vec<_> = mappings.into_iter().map(with_file).collect();
+            self.has_replaced_code |= mappings.iter().any(|(new, _)| {
+                space.find(new.addresses.start).is_some_and(|(old, _)| old.path != new.path)
+            });
+            space.mappings = mappings;
             return;
         }
     }

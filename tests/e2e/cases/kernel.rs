@@ -133,10 +133,12 @@ fn module_functions_have_their_types(machine: &Machine) {
 
 fn doctor_tells_each_kernel_apart(machine: &Machine) {
     let output = machine.stdout("datool doctor");
-    let missing: Vec<&str> =
+    let mut missing: Vec<&str> =
         output.lines().filter_map(|line| line.strip_prefix("no   ")?.split(':').next()).collect();
     assert!(output.contains("yes  uprobes\n"), "{output}");
     assert_eq!(output.matches("help: ").count(), missing.len());
+    // Whether QEMU emulates counters depends on its version.
+    missing.retain(|name| *name != "hardware counters");
     let (multi, misses) = ("multi-uprobe links", "counts of missed probes");
     match machine.name {
         "5.10" => assert_eq!(missing, [multi, "probe cookies", "fentry and fexit", misses]),

@@ -3,8 +3,11 @@
 mod command;
 mod counters;
 mod da_tool;
+mod diff;
+mod exports;
 mod harm;
 mod input;
+mod install;
 mod kernel;
 mod numbers;
 mod overhead;
@@ -15,26 +18,31 @@ mod reports;
 mod sampling;
 mod symbols;
 mod tail;
+mod top;
 mod waits;
 
 use crate::harness::{Case, Report};
 
 pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("command", command::CASES),
+    ("counters", counters::CASES),
     ("da_tool", da_tool::CASES),
+    ("diff", diff::CASES),
+    ("exports", exports::CASES),
     ("harm", harm::CASES),
     ("input", input::CASES),
+    ("install", install::CASES),
     ("kernel", kernel::CASES),
     ("numbers", numbers::CASES),
     ("overhead", overhead::CASES),
     ("processes", processes::CASES),
     ("recordings", recordings::CASES),
-    ("reports", reports::CASES),
-    ("symbols", symbols::CASES),
     ("regions", regions::CASES),
+    ("reports", reports::CASES),
     ("sampling", sampling::CASES),
-    ("counters", counters::CASES),
+    ("symbols", symbols::CASES),
     ("tail", tail::CASES),
+    ("top", top::CASES),
     ("waits", waits::CASES),
 ];
 

@@ -207,9 +207,9 @@ fn switches_agree_with_the_kernels_count(machine: &Machine) {
     for line in counts.lines() {
         let (tid, counted) = line.split_once(' ').unwrap();
         let thread = report.threads.iter().find(|thread| thread.tid.to_string() == tid).unwrap();
-        // It still had to print and exit after it asked.
+        // It still had to print and exit after it asked, beside its rival.
         let extra = thread.sched.switches - counted.parse::<u64>().unwrap();
-        assert!((1..=6).contains(&extra), "{thread:?} against {counted}");
+        assert!((1..=15).contains(&extra), "{thread:?} against {counted}");
         assert_eq!(thread.sched.migrations, 0);
     }
 }

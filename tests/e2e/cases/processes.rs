@@ -19,7 +19,12 @@ const LIFECYCLE: &str = "-u step,in_fork,in_vfork,in_exec,in_exit";
 
 fn calls_that_a_fork_exec_or_exit_cuts(machine: &Machine) {
     let report = machine.trace(LIFECYCLE, "$P/lifecycle");
-    report.assert_incomplete("in_exec", 1, "exec");
+    // On a slow machine, the gap that is described below is noticed before the `exec` is over.
+    let reasons = Vec::from_iter(&report.function("in_exec").incomplete_reasons);
+    assert!(
+        matches!(reasons[..], [(reason, 1)] if reason == "exec" || reason == "events lost"),
+        "{reasons:?}"
+    );
     assert_eq!(["in_fork", "in_vfork"].map(|name| report.function(name).calls), [1, 1]);
     // The probes hang on the main thread, which the other thread's `exec` ends.
     report.assert_warns("calls in between are missing");

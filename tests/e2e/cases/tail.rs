@@ -92,9 +92,9 @@ fn hosts_are_compared_too(machine: &Machine) {
     let comparison = machine.json(
         r#"for rank in 0 1 2 3; do
             host=$([ $rank -lt 2 ] && echo north || echo south)
-            pause=$([ $rank -lt 2 ] && echo 0.05 || echo 0.4)
+            work=$([ $rank -lt 2 ] && echo true || echo sleep 0.4)
             SLURM_PROCID=$rank unshare --uts sh -c "echo $host >/proc/sys/kernel/hostname
-                datool trace -q -o '%h-%r-100%%' -- sleep $pause"
+                datool trace -q -o '%h-%r-100%%' -- $work"
         done
         datool compare --format json north-0-100% north-1-100% south-2-100% south-3-100%"#,
     );

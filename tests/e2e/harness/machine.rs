@@ -5,7 +5,7 @@ use std::{fs::File, process::Command, sync::Mutex, time::Duration};
 use super::{
     Report,
     guest::Guest,
-    programs::{built_for, scratch},
+    programs::{built_for, scratch, setting},
 };
 
 /// Only for a script that hangs.
@@ -113,7 +113,7 @@ fn run_here(script: &str) -> Output {
         .args([&TIMEOUT.as_secs().to_string(), script])
         .current_dir(&directory)
         .env_clear()
-        .env("P", programs)
+        .env("P", programs).env("TOOLS", concat!(env!("CARGO_MANIFEST_DIR"), "/tools")).env("PYTHONPATH", setting("DATOOL_PYTHON")).env("PACKAGES", setting("DATOOL_PACKAGES"))
         .env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", programs.display()))
         .stdout(File::create(&stdout).unwrap())
         .stderr(File::create(&stderr).unwrap())

@@ -126,6 +126,7 @@ pub(crate) struct Path {
     pub(crate) off_cpu_ns: u64,
     /// The part of it that is in no callee.
     pub(crate) own_off_cpu_ns: u64,
+    pub(crate) total_ns: u64,
 }
 
 impl Report {
@@ -222,6 +223,7 @@ fn add_paths(nodes: &[Node], parent: &str, paths: &mut BTreeMap<String, Path>) {
         add_paths(&node.children, &format!("{name}>"), paths);
         let path = paths.entry(name).or_default();
         path.calls += node.calls;
+        path.total_ns += node.total_ns;
         path.incomplete += node.incomplete;
         path.off_cpu_ns += node.off_cpu_ns;
         path.own_off_cpu_ns += own_off_cpu_ns;

@@ -9,6 +9,9 @@ use crate::analysis::{
 };
 use crate::event::Sample;
 
+/// A call that waits this often is there, and memory must not wait for the proof.
+const MAX_HELD_SPANS: usize = 4096;
+
 #[derive(Default)]
 pub(super) struct Fresh {
     detail: Detail,
@@ -16,6 +19,8 @@ pub(super) struct Fresh {
     /// As da-tool counts them.
     waits: u64,
     wait_ns: u64,
+    /// Each one's reason, start, length and waker, if spans are wanted.
+    spans: Vec<(Wait, u64, u64, Option<Peer>)>,
 }
 
 impl Stack {
@@ -44,13 +49,23 @@ impl Stack {
     ) {
         let start_ns = from_ns.max(self.seen.time_ns);
         let duration_ns @ 1.. = to_ns.saturating_sub(start_ns) else { return };
-        self.fresh_detail().waits.book(wait, duration_ns);
-        if let Some(spans) = &mut ledger.spans
-            && let Some(top) = self.frames.last().filter(|top| top.selected)
-        {
-            let inside = top.entry(self.id, self.frames.len() - 1);
-            spans.push(Span::Wait(WaitSpan { inside, wait, start_ns, duration_ns, waker }));
+        let fresh = self.fresh.get_or_insert_default();
+        fresh.detail.waits.book(wait, duration_ns);
+        if ledger.spans.is_some() {
+            fresh.spans.push((wait, start_ns, duration_ns, waker));
+            if fresh.spans.len() >= MAX_HELD_SPANS {
+                self.release_spans(ledger);
+            }
         }
+    }
+
+    fn release_spans(&mut self, ledger: &mut Ledger) {
+        let (Some(spans), Some(fresh)) = (&mut ledger.spans, &mut self.fresh) else { return };
+        let top = self.frames.last().filter(|top| top.selected);
+        let inside = top.map(|top| top.entry(self.id, self.frames.len() - 1));
+        spans.extend(fresh.spans.drain(..).filter_map(|(wait, start_ns, duration_ns, waker)| {
+            Some(Span::Wait(WaitSpan { inside: inside?, wait, start_ns, duration_ns, waker }))
+        }));
     }
 
     pub(in crate::analysis) fn add_legacy_wait(&mut self, duration_ns: u64) {
@@ -67,7 +82,8 @@ impl Stack {
     /// Gives all that is fresh to the top frame.
     #[inline(never)]
     pub(super) fn settle(&mut self, time_ns: u64, ledger: &mut Ledger) {
-        let Some(Fresh { mut detail, has_doubt, waits, wait_ns }) = self.fresh.take() else {
+        self.release_spans(ledger);
+        let Some(Fresh { mut detail, has_doubt, waits, wait_ns, .. }) = self.fresh.take() else {
             return;
         };
         self.seen.off_cpu_ns += detail.waits.limit(time_ns.saturating_sub(self.seen.time_ns));

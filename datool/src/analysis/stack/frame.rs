@@ -63,6 +63,8 @@ pub(super) struct Frame {
     pub(super) is_part: bool,
     /// A region may end anywhere, so its position only tells whether it has begun again.
     pub(super) is_region: bool,
+    /// A region whose end came inside one of its callees.
+    pub(super) has_ended: bool,
     pub(super) was_entered: bool,
 
     pub(super) selected: bool,
@@ -108,8 +110,7 @@ impl Frame {
         // A thread is in one system call at most, and `rt_sigreturn` ends under another number.
         self.level == level
             && (level == Level::Syscall
-                || (self.position == call.position && (self.site == call.site || call.shared))
-                || (self.is_region && self.site == call.site))
+                || (self.position == call.position && (self.site == call.site || call.shared)))
     }
 
     pub(super) fn entry(&self, stack: StackId, depth: usize) -> Entry {
@@ -119,6 +120,7 @@ impl Frame {
     /// Why it ended without an exit.
     pub(super) fn vanishing_reason(&self) -> Reason {
         match self.level {
+            _ if self.has_ended => Reason::NotNested,
             _ if self.is_region => Reason::NotEnded,
             Level::User if self.has_trampoline && self.trampolines > MAX_TRAMPOLINES => {
                 Reason::TooDeep

@@ -7,6 +7,7 @@
 mod between;
 mod frame;
 mod prelude;
+mod regions;
 
 use self::{
     between::Fresh,
@@ -99,29 +100,6 @@ impl Stack {
             self.settle(time_ns, ledger);
         }
         self.seen.time_ns = self.seen.time_ns.max(time_ns);
-    }
-
-    /// Regions on top must not hide that the call around them is gone, or that one begins again.
-    #[cold]
-    fn give_up_regions(&mut self, level: Level, call: &Call, ledger: &mut Ledger) {
-        loop {
-            let below = self
-                .frames
-                .iter()
-                .rev()
-                .take(MAX_TREE_DEPTH)
-                .take_while(|frame| frame.is_region)
-                .count();
-            let is_gone = |frame: &Frame| {
-                frame.is_left_by(level, call.position) || frame.is_replaced_by(level, call)
-            };
-            let Some(gone) = self.frames.iter().rev().take(below + 1).position(is_gone) else {
-                return;
-            };
-            for _ in 0..=gone {
-                self.give_up_top(ledger);
-            }
-        }
     }
 
     #[cold]
@@ -248,6 +226,7 @@ impl Stack {
             unseen_tail_calls: site.unseen_tail_calls,
             is_part: site.role == Role::Part,
             is_region: site.kind == FunctionKind::Region,
+            has_ended: false,
             was_entered: true,
 
             selected: !ledger.has_focus

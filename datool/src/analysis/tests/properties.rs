@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::*;
-use crate::analysis::CutCalls;
+use crate::session::CutCalls;
 
 #[derive(Clone, Debug)]
 enum Work {

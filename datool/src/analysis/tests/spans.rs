@@ -1,7 +1,10 @@
 //! The views of single calls agree with the profile, and with timelines drawn by hand.
 
 use super::*;
-use crate::analysis::{CutCalls, Span, Timeline, Wait, tail};
+use crate::{
+    analysis::{Span, Timeline, Wait, tail},
+    session::CutCalls,
+};
 
 #[test]
 fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {

@@ -1,7 +1,7 @@
 //! One timeline for each rule.
 
 use super::{Step::*, *};
-use crate::analysis::{CutCalls, Reason};
+use crate::{analysis::Reason, session::CutCalls};
 
 #[test]
 fn sleep_in_a_callee_is_nobodys_self_time() {

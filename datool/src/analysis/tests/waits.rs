@@ -105,3 +105,36 @@ fn a_region_does_not_hide_that_its_function_was_unwound() {
     let profile = kept(&[&[step(0, Enter, B, 1), step(5, Enter, REGION, 2)], &call(A, 0, 20, 30)]);
     assert_eq!((profile.at("a").calls, profile.at("b>r").incomplete), (1, 1));
 }
+
+#[test]
+fn a_regions_end_closes_the_beginning_at_its_own_position() {
+    let profile = kept(&[&call(REGION, 1, 0, 50), &[step(10, Enter, REGION, 2)]]);
+    assert_eq!((profile.function("r").all.unwrap().sum_ns, profile.at("r>r").incomplete), (50, 1));
+}
+
+#[test]
+fn a_region_that_ends_inside_a_callee_spares_that_call() {
+    let profile = kept(&[
+        &[step(0, Enter, REGION, 1), step(20, Return, REGION, 3)],
+        &call(A, 2, 10, 30),
+        &call(B, 2, 40, 50),
+    ]);
+    assert_eq!((profile.at("r>a").calls, profile.at("b").calls), (1, 1));
+    assert_eq!(profile.function("r").incomplete, [(Reason::NotNested, 1)].into());
+}
+
+#[test]
+fn a_thread_that_was_running_is_not_put_to_sleep_by_an_early_wake_up() {
+    let profile = analyse(&Options::default(), |sink| {
+        sink.note(&Note::Begin { time_ns: 0 });
+        sink.note(&Note::Thread(ThreadSnapshot {
+            pid: 1,
+            tid: 1,
+            state: 'R',
+            ..Default::default()
+        }));
+        feed(&sorted(&[&wake(500), &call(A, 0, 510, 520)]), sink)
+    });
+    let sched = &profile.unwrap().threads[0].sched;
+    assert_eq!((sched.off_cpu_ns(), sched.unknown_ns), (0, 510));
+}

@@ -1,0 +1,56 @@
+//! The start and the end of a trace, which `trace` and `top` share.
+
+use std::{
+    fs::File,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+
+use super::messages;
+use crate::{
+    capture::{self, Collector, Launch, Tracer},
+    session::{Plan, Target},
+    symbols::Resolution,
+};
+
+/// After this long, the removal of the probes shows its progress.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub(super) fn announce(plan: &Plan) {
+    if plan.flags.verbose {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
+    if let Some(path) = &plan.implicit_config {
+        log::info!("using {}; for system calls instead, give --syscalls", path.display());
+    }
+}
+
+/// Attaches everything, with the gate closed. `aside` takes a command's output.
+pub(super) fn start<'a>(plan: &'a Plan, aside: Option<&File>) -> Result<Collector<'a>> {
+    let launch = match &plan.target {
+        Target::Pids(pids) => {
+            pids.iter().copied().try_for_each(capture::check_process).map(|()| None)?
+        }
+        Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root, aside)?),
+        Target::All => None,
+    };
+    let resolution =
+        Resolution::new(plan, launch.as_ref().map(|launch| (&*launch.program, launch.pid())))?;
+    let tracer = Tracer::attach(plan, resolution, launch.as_ref().map(Launch::pid))?;
+    Collector::new(tracer, launch)
+}
+
+/// Detaches, waits for a command, and returns the exit status.
+pub(super) fn finish(collector: Collector<'_>) -> u8 {
+    let start = Instant::now();
+    let exit_status = collector.finish(|gone, total| {
+        let is_slow = gone < total && start.elapsed() > PATIENCE;
+        messages::set_status(&if is_slow {
+            format!("removing probes: {gone} of {total}")
+        } else {
+            String::new()
+        });
+    });
+    exit_status.unwrap_or(0)
+}

@@ -1,0 +1,123 @@
+//! What `datool diff` prints.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::{
+    json::put,
+    table::{BOLD, Table},
+    text::WARNING,
+    words::{count, counted, duration, printable},
+};
+use crate::{
+    analysis::{
+        Profile,
+        difference::{Change, Metric, Row},
+    },
+    event::FunctionKind,
+};
+
+const SHOWN: [Metric; 4] = [Metric::Calls, Metric::SelfTime, Metric::P50, Metric::P99];
+
+const SIDES: [&str; 2] = ["A", "B"];
+
+fn warnings(profiles: [&Profile; 2]) -> Vec<String> {
+    SIDES
+        .iter()
+        .zip(profiles)
+        .flat_map(|(side, profile)| {
+            profile.warnings.iter().map(move |text| format!("{side}: {text}"))
+        })
+        .collect()
+}
+
+/// Such as `1.20 ms → 1.80 ms`.
+pub(crate) fn change_text(metric: Metric, change: Change) -> String {
+    let show = if metric == Metric::Calls { count } else { duration };
+    match change.values.map(|value| value.map_or("-".into(), show)) {
+        [before, after] if before == after => after,
+        [before, after] => format!("{before} → {after}"),
+    }
+}
+
+fn percent_text(change: Change) -> String {
+    match change.percent() {
+        _ if change.values[0] == change.values[1] => String::new(),
+        Some(percent) => format!("{}{percent:+.0}%", if change.is_clear { "" } else { "~" }),
+        None if change.values[1].is_some() => "new".into(),
+        None => "gone".into(),
+    }
+}
+
+pub(crate) fn write_difference_text(
+    profiles: [&Profile; 2],
+    rows: &[Row<'_>],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    for (side, profile) in SIDES.iter().zip(profiles) {
+        let (target, length) = (printable(&profile.origin.target), duration(profile.duration_ns));
+        writeln!(
+            out,
+            "{BOLD}{side}: {target}{BOLD:#}, {length}, {}",
+            counted(profile.received, "event")
+        )?;
+    }
+    for warning in warnings(profiles) {
+        writeln!(out, "{WARNING}warning:{WARNING:#} {}", printable(&warning))?;
+    }
+    let mut table =
+        Table::new(&["OWN TIME", "CALLS", "", "SELF", "", "P50", "", "P99", ""], "FUNCTION");
+    let mut has_unclear = false;
+    for row in rows {
+        let (own_ns, function) = (row.own_change_ns(), row.function());
+        let own = format!(
+            "{}{}",
+            if own_ns < 0 { "-" } else { "+" },
+            duration(own_ns.unsigned_abs() as u64)
+        );
+        let cells = SHOWN.map(|metric| {
+            [change_text(metric, row.change(metric)), percent_text(row.change(metric))]
+        });
+        has_unclear |= cells.iter().any(|[_, percent]| percent.starts_with('~'));
+        let is_plain = function.kind == FunctionKind::User
+            && rows.iter().filter(|other| other.function().name == function.name).count() == 1;
+        let place = if function.kind == FunctionKind::User {
+            &function.module
+        } else {
+            function.kind.name()
+        };
+        let name =
+            if is_plain { function.name.clone() } else { format!("{} [{place}]", function.name) };
+        table.row([own].into_iter().chain(cells.into_iter().flatten()), printable(&name));
+    }
+    table.write("Changes from A to B", out)?;
+    match (rows, has_unclear) {
+        ([], _) => writeln!(out, "\nNeither trace has a call"),
+        (_, true) => writeln!(out, "~ too small for so few calls, or for their spread"),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn write_difference_json(
+    profiles: [&Profile; 2],
+    rows: &[Row<'_>],
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let function = |row: &Row<'_>| {
+        let function = row.function();
+        let mut fields = json!({"name": function.name, "module": function.module, "kind": function.kind, "own_change_ns": row.own_change_ns() as i64});
+        for metric in Metric::ALL {
+            let change = row.change(metric);
+            let key =
+                format!("{}{}", metric.name(), if metric == Metric::Calls { "" } else { "_ns" });
+            fields[key] = json!({"a": change.values[0], "b": change.values[1], "percent": change.percent(), "clear": change.is_clear});
+        }
+        fields
+    };
+    put(
+        &json!({"schema": 1, "warnings": warnings(profiles), "functions": rows.iter().map(function).collect::<Value>()}),
+        out,
+    )?;
+    writeln!(out)
+}

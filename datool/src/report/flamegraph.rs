@@ -1,0 +1,107 @@
+//! Interactive flame graphs in SVG, of one profile or of the change between two.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use inferno::flamegraph::{
+    self, Options, TextTruncateDirection,
+    color::{BackgroundColor, Color, PaletteMap},
+};
+
+use super::{
+    View,
+    flame::{Frame, Kind},
+    folded, printable,
+    words::counted,
+};
+use crate::{
+    analysis::{Profile, Wait},
+    session::Format,
+};
+
+/// Days on end; it keeps the sums of a forged recording in range.
+const LONGEST_NS: u64 = 1 << 48;
+
+/// Each name has a shade of its own, so that neighbours stand apart.
+fn colour(name: &str, kind: Kind) -> Color {
+    let shade = (crc32fast::hash(name.as_bytes()) % 36) as u8;
+    let (r, g, b) = match kind {
+        Kind::Thread => (200, 200, 200),
+        Kind::User => (245, 160 + shade, 70),
+        Kind::Region => (190 + shade / 2, 160, 235),
+        Kind::Kernel => (100 + shade, 195, 120),
+        Kind::OffCpu(Wait::Sleep) => (160, 200, 245),
+        Kind::OffCpu(Wait::Blocked) => (100, 145, 235),
+        Kind::OffCpu(Wait::Runqueue) => (110, 215, 230),
+    };
+    Color { r, g, b }
+}
+
+fn options<'a>(title: String, key: &str, profiles: &[&Profile]) -> Options<'a> {
+    let warnings = profiles.iter().map(|profile| profile.warnings.len() as u64).sum();
+    let caution = if warnings > 0 {
+        format!(" See the {} of the text report.", counted(warnings, "warning"))
+    } else {
+        String::new()
+    };
+    let mut options = Options::default();
+    options.title = title;
+    options.subtitle = Some(format!("{key}{caution}"));
+    options.count_name = "ns".into();
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 252, g: 252, b: 250 }));
+    options
+}
+
+fn draw(options: &mut Options<'_>, mut lines: Vec<String>, out: &mut dyn Write) -> io::Result<()> {
+    if lines.is_empty() {
+        lines.push("[no time in any traced call] 1".into());
+        options.count_name = "placeholder".into();
+    }
+    // Into memory first: the library's errors would hide a closed pipe.
+    let mut svg = Vec::new();
+    flamegraph::from_lines(options, lines.iter().map(String::as_str), &mut svg)
+        .map_err(io::Error::other)?;
+    out.write_all(&svg)
+}
+
+pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
+    let root = Frame::of(profile, view);
+    let mut palette = PaletteMap::default();
+    palette.insert("", colour("", Kind::Thread));
+    root.walk(&mut |path, _| {
+        let label = path[path.len() - 1];
+        // A thread often has the name of a function, which then decides the colour.
+        if label.1 != Kind::Thread || palette.get(&folded::frame_name(label)).is_none() {
+            palette.insert(folded::frame_name(label), colour(&label.0, label.1));
+        }
+    });
+    let key = "Wall-clock time. Orange: user. Purple: regions. Green: kernel. Blue: off the CPU.";
+    let mut options = options(printable(&profile.origin.target), key, &[profile]);
+    options.palette_map = Some(&mut palette);
+    let lines = folded::stacks(&root)
+        .into_iter()
+        .map(|(stack, ns)| format!("{stack} {}", ns.min(LONGEST_NS)));
+    draw(&mut options, lines.collect(), out)
+}
+
+pub(crate) fn write_differential(profiles: [&Profile; 2], out: &mut dyn Write) -> io::Result<()> {
+    let mut stacks: BTreeMap<String, [u64; 2]> = BTreeMap::new();
+    for (side, profile) in profiles.into_iter().enumerate() {
+        for (stack, ns) in
+            folded::stacks(&Frame::of(profile, &View::new(Format::Flamegraph)).without_threads())
+        {
+            stacks.entry(stack).or_default()[side] += ns.min(LONGEST_NS);
+        }
+    }
+    let [before, after] = profiles.map(|profile| printable(&profile.origin.target));
+    let key = "Widths are those of the second trace. Red: more time of its own than in the first. Blue: less.";
+    let has_width = stacks.values().any(|[_, after]| *after > 0);
+    let lines = stacks
+        .into_iter()
+        .filter(|_| has_width)
+        .map(|(stack, [before, after])| format!("{stack} {before} {after}"));
+    draw(&mut options(format!("{before} → {after}"), key, &profiles), lines.collect(), out)
+}

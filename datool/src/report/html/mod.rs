@@ -1,0 +1,200 @@
+//! One page that needs no network: a template, its script, and the figures as JSON.
+//!
+//! Every list is cut to a fixed length, so the page's size does not follow the trace's. The script
+//! puts names into the page only as text.
+
+mod charts;
+mod trees;
+
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+};
+
+use serde_json::{Value, json};
+
+use self::charts::{CHARTED_THREADS, Charts};
+use super::{View, flame::Frame, groups, printable, words};
+use crate::analysis::{
+    Function, Latency, Profile, Timeline, Wait,
+    tail::{self, SlowCall, Step},
+};
+
+const MAX_FUNCTIONS: usize = 2000;
+const MAX_WARNINGS: usize = 100;
+const SLOWEST_CALLS: usize = 25;
+const MAX_NAME_CHARS: usize = 200;
+
+/// Later names are cut to a few characters, since a tree of samples can have very many.
+const NAMES_BYTES: usize = 1 << 20;
+
+fn shortened(text: &str, most_chars: usize) -> String {
+    let text = printable(text);
+    text.char_indices()
+        .nth(most_chars)
+        .map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// Each name is in the page once.
+#[derive(Default)]
+struct Names {
+    list: Vec<String>,
+    indexes: HashMap<String, usize>,
+    bytes: usize,
+}
+
+impl Names {
+    fn index(&mut self, name: &str) -> usize {
+        *self.indexes.entry(printable(name)).or_insert_with(|| {
+            let short = shortened(
+                name,
+                if self.bytes < NAMES_BYTES { MAX_NAME_CHARS } else { MAX_NAME_CHARS / 10 },
+            );
+            self.bytes += short.len();
+            self.list.push(short);
+            self.list.len() - 1
+        })
+    }
+}
+
+pub(super) fn write(
+    timeline: &mut Timeline<'_>,
+    view: &View,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (profile, mut names) = (timeline.profile, Names::default());
+    let (charts, slowest) =
+        (Charts::gather(timeline)?, tail::slowest(timeline, SLOWEST_CALLS, |_| true)?);
+    let called =
+        || profile.functions.iter().enumerate().filter(|(_, function)| function.is_called());
+    let functions: Value = called()
+        .take(MAX_FUNCTIONS)
+        .map(|(index, found)| function(index, found, &charts, &mut names))
+        .collect();
+    let data = json!({
+        "summary": summary(profile),
+        "functions": {"rows": functions, "omitted": called().count().saturating_sub(MAX_FUNCTIONS)},
+        "slowest": slowest.iter().map(|slow| slow_call(profile, slow, &mut names)).collect::<Value>(),
+        "tree": trees::calls(profile, &groups::of(&profile.threads, view.per_thread), view.depth, &mut names),
+        "flames": trees::flames(&Frame::of(profile, view), &mut names),
+        "threads": threads(profile, &charts),
+        "names": names.list,
+    });
+    write!(
+        out,
+        include_str!("page.html"),
+        style = include_str!("page.css"),
+        // In JSON, `<` occurs only inside strings. Without it nothing can end the element.
+        data = data.to_string().replace('<', "\\u003c"),
+        script = concat!(
+            include_str!("page.js"),
+            include_str!("charts.js"),
+            include_str!("sections.js")
+        ),
+    )
+}
+
+fn summary(profile: &Profile) -> Value {
+    let origin = &profile.origin;
+    let system = format!(
+        "{} on {}, Linux {} {}",
+        origin.started_at, origin.host, origin.kernel, origin.arch
+    );
+    let mut warnings: Vec<String> =
+        profile.warnings.iter().take(MAX_WARNINGS).map(|text| shortened(text, 1000)).collect();
+    if let more @ 1.. = profile.warnings.len() - warnings.len() {
+        warnings.push(format!("{more} more are in the text report"));
+    }
+    json!({
+        "target": shortened(&origin.target, MAX_NAME_CHARS),
+        "system": if origin.kernel.is_empty() { String::new() } else { shortened(&system, MAX_NAME_CHARS) },
+        "duration_ns": profile.duration_ns,
+        "events": profile.received,
+        "lost": profile.lost,
+        "incomplete": profile.functions.iter().map(Function::incomplete_calls).sum::<u64>(),
+        "threads": profile.threads.len(),
+        "warnings": warnings,
+    })
+}
+
+fn function(index: usize, function: &Function, charts: &Charts, names: &mut Names) -> Value {
+    let histogram = charts.histograms.get(index).map(|histogram| {
+        histogram
+            .buckets
+            .iter()
+            .map(|bucket| [bucket.from_ns, bucket.to_ns, bucket.calls])
+            .collect::<Vec<_>>()
+    });
+    let over_time = charts.latencies.get(index).map(|columns| {
+        columns
+            .iter()
+            .map(|column| [column.calls, column.sum_ns / column.calls.max(1), column.max_ns])
+            .collect::<Vec<_>>()
+    });
+    let latency = |figure: fn(Latency) -> u64| function.all.map(figure);
+    json!({
+        "name": names.index(&function.name),
+        "module": names.index(&function.module),
+        "kind": function.kind,
+        "calls": function.calls(),
+        "failed": Latency::calls_of(function.failed),
+        "incomplete": function.incomplete_calls(),
+        "total_ns": function.total_ns,
+        "self_ns": function.self_ns,
+        "off_cpu_ns": function.off_cpu_ns,
+        "p50_ns": latency(|all| all.p50_ns),
+        "p95_ns": latency(|all| all.p95_ns),
+        "p99_ns": latency(|all| all.p99_ns),
+        "max_ns": latency(|all| all.max_ns),
+        "histogram": histogram,
+        "over_time": over_time,
+    })
+}
+
+fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -> Value {
+    let entry = slow.call.entry;
+    let step = |step: &Step| {
+        let (name, kind) = match step {
+            Step::Call(call) => {
+                let function = &profile.functions[call.entry.function];
+                (function.name.clone(), function.kind.name())
+            }
+            Step::Wait(wait) => {
+                let waker =
+                    wait.waker.map(|waker| format!(", woken by {}", words::peer(waker, profile)));
+                (format!("{}{}", wait.wait.text(), waker.unwrap_or_default()), wait.wait.key())
+            }
+        };
+        let (depth, from_ns) = (
+            step.depth().saturating_sub(entry.depth),
+            step.start_ns().saturating_sub(entry.start_ns),
+        );
+        json!([depth, names.index(&name), kind, step.duration_ns(), from_ns])
+    };
+    let steps: Value = [Step::Call(slow.call)].iter().chain(&slow.steps).map(step).collect();
+    json!({
+        "at_ns": entry.start_ns.saturating_sub(profile.begin_ns),
+        "span_ns": slow.call.end_ns - entry.start_ns,
+        "result": words::outcome(slow.call.outcome, profile.functions[entry.function].return_rule),
+        "thread": shortened(&groups::label(&[&profile.threads[entry.stack.thread]]), MAX_NAME_CHARS),
+        "steps": steps,
+        "omitted": slow.omitted_steps,
+    })
+}
+
+fn threads(profile: &Profile, charts: &Charts) -> Value {
+    let seen =
+        profile.threads.iter().zip(&charts.states).filter(|(thread, _)| thread.sched.span_ns() > 0);
+    let rows = seen.map(|(thread, columns)| {
+        let (sched, percent) = (&thread.sched, |ns: u64| {
+            (ns as f64 * 100.0 / charts.state_column_ns as f64).round() as u8
+        });
+        let [asleep, blocked, queued] = Wait::ALL.map(|wait| sched.waits.ns(wait));
+        json!({
+            "label": shortened(&groups::label(&[thread]), MAX_NAME_CHARS),
+            "totals_ns": [sched.on_cpu_ns, asleep, blocked, queued, sched.unknown_ns],
+            "percents": columns.iter().map(|states| states.map(percent)).collect::<Vec<_>>(),
+        })
+    });
+    json!({"rows": rows.collect::<Value>(), "omitted": profile.threads.len().saturating_sub(CHARTED_THREADS)})
+}

@@ -1,0 +1,119 @@
+//! Lays the screen out.
+
+use ratatui::{
+    Frame,
+    layout::{Constraint, Layout},
+    style::{Style, Stylize as _},
+    text::{Line, Span},
+    widgets::{self, Paragraph, Table},
+};
+
+use super::{KEYS, Page, Screen, rows::Column};
+use crate::report::words::{count, printable};
+
+impl Screen {
+    pub(crate) fn draw(&mut self, frame: &mut Frame<'_>) {
+        let warnings = &self.status.warnings;
+        let heights = [
+            Constraint::Length(2),
+            Constraint::Length(warnings.len().min(2) as u16),
+            Constraint::Fill(1),
+            Constraint::Length(1),
+        ];
+        let [top, notices, middle, bottom] = Layout::vertical(heights).areas(frame.area());
+        frame.render_widget(self.header(), top);
+        let latest = warnings
+            .iter()
+            .rev()
+            .map(|text| Line::from(format!("warning: {}", printable(text))).yellow());
+        frame.render_widget(Paragraph::new(latest.collect::<Vec<_>>()), notices);
+        frame.render_widget(self.footer(), bottom);
+        if self.shows_keys {
+            let keys = KEYS.map(|(keys, action)| {
+                Line::from(vec![format!("{keys:>10}  ").bold(), action.into()])
+            });
+            return frame.render_widget(Paragraph::new(keys.to_vec()), middle);
+        }
+        let table = self.table();
+        frame.render_stateful_widget(table, middle, &mut self.scroll);
+    }
+
+    fn header(&self) -> Paragraph<'static> {
+        let status = &self.status;
+        let page = match self.page {
+            Page::Tree => "Call tree",
+            Page::Table => "Functions",
+            Page::Samples => "Samples",
+        };
+        let seconds = self.snapshot.duration_ns as f64 / 1e9;
+        let lost = Span::from(format!("{} lost", count(status.lost)));
+        Paragraph::new(vec![
+            Line::from(format!("datool top: {}", printable(&status.target))).bold(),
+            Line::from(vec![
+                format!(
+                    "{page} of the last {seconds:.1} s, {} events/s, ",
+                    count(status.events_per_s)
+                )
+                .into(),
+                if status.lost > 0 { lost.red().bold() } else { lost },
+                "  ".into(),
+                if self.is_paused { "PAUSED".reversed() } else { "".into() },
+            ]),
+        ])
+    }
+
+    fn footer(&self) -> Line<'static> {
+        match printable(&self.filter) {
+            filter if self.is_typing => Line::from(format!("filter: {filter}_")),
+            filter if !filter.is_empty() => {
+                Line::from(format!("filter: {filter}  (Esc clears it)"))
+            }
+            _ => Line::from("? keys  t tree/table  s sort  Enter fold  / filter  p pause  q quit")
+                .dim(),
+        }
+    }
+
+    fn table(&mut self) -> Table<'static> {
+        const FIGURE_CELLS: usize = 8;
+        let (rows, columns) = (self.rows(), self.columns());
+        self.scroll.select(Some(self.cursor(&rows)));
+        let line = |text: String, column: Column| {
+            if column == Column::Name { Line::from(text) } else { Line::from(text).right_aligned() }
+        };
+        let arrow = if self.is_reversed { "▴" } else { "▾" };
+        let headings = columns.iter().map(|column| {
+            line(
+                self.heading(*column) + if *column == self.sort_column() { arrow } else { "" },
+                *column,
+            )
+        });
+        let cells: Vec<Vec<Line<'_>>> = rows
+            .iter()
+            .map(|row| {
+                let cell = |column: &Column| match column {
+                    Column::Name if row.is_in_kernel => Line::from(row.label.clone()).cyan(),
+                    Column::Name => Line::from(row.label.clone()),
+                    _ => line(self.cell(row, *column), *column),
+                };
+                columns.iter().map(cell).collect()
+            })
+            .collect();
+        // As wide as the widest figure, which would otherwise lose its first digits.
+        let width = |(index, column): (usize, &Column)| {
+            let widest = cells
+                .iter()
+                .map(|row| row[index].width())
+                .chain([FIGURE_CELLS, self.heading(*column).len() + 1])
+                .max();
+            if *column == Column::Name {
+                Constraint::Fill(1)
+            } else {
+                Constraint::Length(widest.unwrap_or(0) as u16)
+            }
+        };
+        let widths: Vec<Constraint> = columns.iter().enumerate().map(width).collect();
+        Table::new(cells.into_iter().map(widgets::Row::new), widths)
+            .header(widgets::Row::new(headings).bold())
+            .row_highlight_style(Style::new().reversed())
+    }
+}

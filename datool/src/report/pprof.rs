@@ -1,0 +1,189 @@
+//! A gzipped `perftools.profiles.Profile`, as `go tool pprof` reads it.
+
+use std::{
+    collections::HashMap,
+    io::{self, Write},
+};
+
+use flate2::{Compression, write::GzEncoder};
+use prost::Message;
+
+use super::{
+    View,
+    flame::{self, Frame, Kind},
+    printable,
+};
+use crate::analysis;
+
+/// The last is the default.
+const SAMPLE_TYPES: [(&str, &str); 4] = [
+    ("calls", "count"),
+    ("cpu", "nanoseconds"),
+    ("off_cpu", "nanoseconds"),
+    ("wall", "nanoseconds"),
+];
+
+/// All texts are indexes into `strings`.
+#[derive(Message)]
+struct Profile {
+    #[prost(message, repeated, tag = "1")]
+    sample_types: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "3")]
+    mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = "4")]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    functions: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(int64, tag = "10")]
+    duration_ns: i64,
+    #[prost(int64, repeated, tag = "13")]
+    comments: Vec<i64>,
+    #[prost(int64, tag = "14")]
+    default_sample_type: i64,
+}
+
+#[derive(Message)]
+struct ValueType {
+    #[prost(int64, tag = "1")]
+    name: i64,
+    #[prost(int64, tag = "2")]
+    unit: i64,
+}
+
+#[derive(Message)]
+struct Sample {
+    /// Leaf first.
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    #[prost(int64, repeated, tag = "2")]
+    values: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(int64, tag = "1")]
+    key: i64,
+    #[prost(int64, tag = "2")]
+    text: i64,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    /// Keeps pprof from looking for a binary.
+    #[prost(bool, tag = "7")]
+    has_functions: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    mapping: u64,
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function: u64,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(int64, tag = "2")]
+    name: i64,
+}
+
+#[derive(Default)]
+struct Builder<'a> {
+    profile: Profile,
+    strings: HashMap<String, i64>,
+    locations: HashMap<&'a flame::Label, u64>,
+}
+
+impl<'a> Builder<'a> {
+    fn string(&mut self, text: &str) -> i64 {
+        *self.strings.entry(text.into()).or_insert_with(|| {
+            self.profile.strings.push(text.into());
+            self.profile.strings.len() as i64 - 1
+        })
+    }
+
+    /// Each has a function of its own, with the same id.
+    fn location(&mut self, label: &'a flame::Label) -> u64 {
+        if let Some(known) = self.locations.get(label) {
+            return *known;
+        }
+        let id = self.locations.len() as u64 + 1;
+        let name = self.string(&if label.1 == Kind::Kernel {
+            format!("{} [kernel]", label.0)
+        } else {
+            label.0.clone()
+        });
+        self.profile.functions.push(Function { id, name });
+        self.profile.locations.push(Location {
+            id,
+            mapping: 1,
+            lines: vec![Line { function: id }],
+        });
+        self.locations.insert(label, id);
+        id
+    }
+
+    fn add(&mut self, path: &[&'a flame::Label], frame: &Frame) {
+        let [(thread, _), frames @ ..] = path else { return };
+        let Some((_, kind)) = frames.last().filter(|_| frame.own_ns > 0 || frame.calls > 0) else {
+            return;
+        };
+        let off_cpu_ns = if matches!(kind, Kind::OffCpu(_)) { frame.own_ns } else { 0 };
+        let sample = Sample {
+            locations: frames.iter().rev().map(|label| self.location(label)).collect(),
+            values: [frame.calls, frame.own_ns - off_cpu_ns, off_cpu_ns, frame.own_ns]
+                .map(signed)
+                .into(),
+            labels: vec![Label { key: self.string("thread"), text: self.string(thread) }],
+        };
+        self.profile.samples.push(sample);
+    }
+}
+
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+pub(super) fn write(
+    source: &analysis::Profile,
+    view: &View,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (root, mut builder) = (Frame::of(source, view), Builder::default());
+    builder.string("");
+    for (name, unit) in SAMPLE_TYPES {
+        let value_type = ValueType { name: builder.string(name), unit: builder.string(unit) };
+        builder.profile.default_sample_type = value_type.name;
+        builder.profile.sample_types.push(value_type);
+    }
+    builder.profile.comments = source
+        .warnings
+        .iter()
+        .map(|text| builder.string(&format!("warning: {}", printable(text))))
+        .collect();
+    builder.profile.duration_ns = signed(source.duration_ns);
+    builder.profile.mappings.push(Mapping { id: 1, has_functions: true });
+    root.walk(&mut |path, frame| builder.add(path, frame));
+    let mut packed = GzEncoder::new(out, Compression::default());
+    packed.write_all(&builder.profile.encode_to_vec())?;
+    packed.finish().map(drop)
+}

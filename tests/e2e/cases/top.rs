@@ -1,0 +1,76 @@
+//! The live view, in tmux.
+
+use crate::harness::*;
+
+cases! {
+    keys_change_the_view: HOST,
+    the_terminal_is_restored_however_it_ends: HOST,
+    top_needs_a_terminal_and_writes_no_file: HOST,
+}
+
+/// `open SCRIPT` runs it in a terminal of its own, and `see` and `miss` wait for the screen.
+const TMUX: &str = r#"export LANG=C.UTF-8
+    mux() { tmux -S ./socket -f /dev/null "$@"; }
+    trap 'touch stop; mux capture-pane -p >&2; mux kill-server' EXIT
+    open() { printf '%s\nsleep 300\n' "$1" >pane.sh; mux new-session -d -x 110 -y 24 'sh pane.sh'; }
+    shows() { mux capture-pane -p | tr '\n' '|' | grep -qE -- "$1"; }
+    lacks() { ! shows "$1"; }
+    see() { await shows "$1"; }
+    miss() { await lacks "$1"; }
+    press() { mux send-keys "$@"; }
+"#;
+
+fn keys_change_the_view(machine: &Machine) {
+    let screen = machine.stdout(&format!(
+        r#"{TMUX}
+        open 'datool top --interval 0.2 --window 2 --sample 500 -u run,fixed,pause_for -- paced 100000 10000; echo status $?'
+        see 'last 2.. s.*▾ run .still running.*  pause_for.*  fixed'; mux capture-pane -p
+        press Enter; see '▸ run'; miss fixed; press Right; see fixed
+        press r; see 'TOTAL▴.*fixed.*pause_for'; press r
+        press s; see 'SELF▾'
+        press t; see 'Functions of.*P99.*pause_for'; miss 'still running'
+        press / f i x Enter; see 'filter: fix'; miss pause_for; press Escape; see pause_for
+        press t; see 'Samples of.*SHARE.*fixed'; press t
+        press p; see PAUSED; before=$(mux capture-pane -p | sed 1,2d); sleep 0.7
+        [ "$before" = "$(mux capture-pane -p | sed 1,2d)" ]; press p; miss PAUSED
+        press '?'; see 'fold or unfold'; press x; miss 'fold or unfold'
+        mux resize-window -x 8 -y 2; sleep 0.5; mux resize-window -x 110 -y 24; see 'datool top.*fixed'
+        press q; see 'waiting for the command'; touch stop; see 'paced is done.*status 0'; [ ! -e datool.data ]"#
+    ));
+    // Each round takes 10 ms at least.
+    let row = screen
+        .lines()
+        .find(|line| line.contains("pause_for") && line.contains('%'))
+        .expect(&screen);
+    let rate: u64 = row.split_whitespace().next().unwrap().parse().unwrap();
+    assert!((10..=101).contains(&rate), "{screen}");
+}
+
+fn the_terminal_is_restored_however_it_ends(machine: &Machine) {
+    for ending in [
+        "press q",
+        "press C-c",
+        "kill -TERM $TOP",
+        "kill -QUIT $TOP",
+        "kill -KILL $TOP",
+        "touch stop",
+    ] {
+        machine.stdout(&format!(
+            r#"{TMUX}
+            start paced 100000 10000; touch go
+            open "ulimit -c 0; stty -g >before; sh -c 'echo \$\$ >pid; exec datool top --interval 0.2 -p $PID -u fixed'; touch ended"
+            see ' fixed'; TOP=$(cat pid); [ $(mux display -p '#{{alternate_on}}') = 1 ]
+            {ending}; await test -e ended
+            is_restored() {{
+                [ "$(mux display -p '#{{alternate_on}} #{{cursor_flag}}')" = '0 1' ] &&
+                    [ "$(stty -g -F $(mux display -p '#{{pane_tty}}'))" = "$(cat before)" ]
+            }}
+            await is_restored; touch stop; wait $PID"#
+        ));
+    }
+}
+
+fn top_needs_a_terminal_and_writes_no_file(machine: &Machine) {
+    machine.refuses("datool top -- true", 2, "needs a terminal");
+    machine.refuses("datool top -o file -- true", 2, "no --output");
+}
