@@ -20,10 +20,14 @@ TRACED static void light(void) {
 }
 
 TRACED void both(void) {
-    for (long until = cpu_ms() + 750; cpu_ms() < until;)
-        heavy();
-    for (long until = cpu_ms() + 250; cpu_ms() < until;)
-        light();
+    /* In turns, so that a disturbance hits both alike. */
+    long until = cpu_ms();
+    for (int turn = 0; turn < 10; turn++) {
+        for (until += 75; cpu_ms() < until;)
+            heavy();
+        for (until += 25; cpu_ms() < until;)
+            light();
+    }
 }
 
 TRACED void in_kernel(void) {

@@ -227,7 +227,8 @@ impl Decoder {
         if let Some(count @ 1..) =
             self.symbolizer.as_ref().map(|symbolizer| symbolizer.unknown_samples)
         {
-            self.catalog.warn(format!("{count} samples have no name, because their code was gone before it could be looked up"));
+            self.catalog
+                .warn(format!("the code of {count} samples was gone before it could be named"));
         }
     }
 

@@ -16,16 +16,33 @@ use crate::{
     symbols::{Btf, syscall_name},
 };
 
+const SYS_ADMIN: u64 = 1 << 21;
+const SYS_RESOURCE: u64 = 1 << 24;
+const PERFMON_AND_BPF: u64 = 0b11 << 38;
+
+fn capabilities() -> Result<u64> {
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    Ok(status.context("cannot read /proc/self\nhelp: mount /proc for this pid namespace")?.capeff)
+}
+
+/// The remedy for a refusal that a missing capability may explain, or else `usual`.
+pub(super) fn remedy(error: &str, usual: &'static str) -> &'static str {
+    let lacks = |capability| capabilities().is_ok_and(|own| own & capability == 0);
+    if error.contains("create map") && lacks(SYS_RESOURCE) {
+        "run it with sudo; before Linux 5.11, maps count as locked memory, which takes CAP_SYS_RESOURCE"
+    } else if error.contains("Permission denied") && lacks(SYS_ADMIN) {
+        "run it with sudo; on this kernel, perf events take CAP_SYS_ADMIN"
+    } else {
+        usual
+    }
+}
+
 /// Fails, with the remedy, if this process may not trace at all.
 pub(crate) fn check_access() -> Result<()> {
-    const SYS_ADMIN: u64 = 1 << 21;
-    const PERFMON_AND_BPF: u64 = 0b11 << 38;
-    let status = procfs::process::Process::myself().and_then(|own| own.status());
-    let capabilities =
-        status.context("cannot read /proc/self\nhelp: mount /proc for this pid namespace")?.capeff;
+    let capabilities = capabilities()?;
     ensure!(
         capabilities & SYS_ADMIN != 0 || capabilities & PERFMON_AND_BPF == PERFMON_AND_BPF,
-        "tracing needs root\nhelp: run it again with sudo"
+        "tracing needs root\nhelp: run it again with sudo, or give datool CAP_BPF and CAP_PERFMON"
     );
     let lockdown = std::fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     ensure!(

@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Result, anyhow};
 
 use super::{
+    host,
     sys::{self, ClockOf, Hook},
     tracer::Tracer,
 };
@@ -32,7 +33,11 @@ impl Tracer<'_> {
             clocks
         });
         self.other_links.extend(started.map_err(|error| {
-            anyhow!("cannot start the sampling clock: {error}\nhelp: leave out --sample and --counters, or run `datool doctor`")
+            let remedy = host::remedy(
+                &error.to_string(),
+                "leave out --sample and --counters, or run `datool doctor`",
+            );
+            anyhow!("cannot start the sampling clock: {error}\nhelp: {remedy}")
         })?);
         Ok(())
     }

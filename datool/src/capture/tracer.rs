@@ -130,9 +130,8 @@ impl<'a> Tracer<'a> {
             return Ok(());
         }
         let reasons = self.decoder.catalog.take_warnings().join("; ");
-        bail!(
-            "none of the functions can be traced: {reasons}\nhelp: `datool list` shows those that can"
-        )
+        let remedy = host::remedy(&reasons, "`datool list` shows those that can");
+        bail!("none of the functions can be traced: {reasons}\nhelp: {remedy}")
     }
 
     fn choose_user_probes(&mut self) -> Result<()> {
@@ -274,8 +273,7 @@ fn refused(action: &str, error: &anyhow::Error) -> anyhow::Error {
     let whole = format!("{error:#}");
     whole.lines().for_each(|line| log::debug!("{line}"));
     let cause = whole.split(". Verifier output").next().unwrap_or_default();
-    anyhow!(
-        "the kernel would not {action}: {cause}\n\
-         help: run `datool doctor`, or add -v for the verifier's log; Linux 5.10 or later is needed"
-    )
+    let usual =
+        "run `datool doctor`, or add -v for the verifier's log; Linux 5.10 or later is needed";
+    anyhow!("the kernel would not {action}: {cause}\nhelp: {}", host::remedy(cause, usual))
 }

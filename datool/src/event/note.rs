@@ -206,7 +206,7 @@ pub(crate) enum ReturnRule {
 
 impl ReturnRule {
     /// `None` if the type says nothing about failure.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_failure(self, value: u64) -> Option<bool> {
         let is_errno = (-4095..0).contains(&(value as i64));
         // Written so that it needs no jump table, which costs more than the rest of a call's booking.

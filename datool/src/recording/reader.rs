@@ -10,7 +10,7 @@ use super::{
 use crate::event::{Event, Note, Sink};
 
 /// Small enough to stay in the CPU's cache between decoding and analysis.
-const BATCH_EVENTS: usize = 512;
+const BATCH_EVENTS: usize = 128;
 
 /// Feeds the whole recording to `sink`. One that stops short gets a warning, not an error.
 pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), ReadError> {

@@ -39,37 +39,32 @@ fn the_rpm_holds_the_same_files(machine: &Machine) {
     }
 }
 
+const BPF_AND_PERFMON: u64 = 0b11 << 38;
+const SYS_ADMIN: u64 = 1 << 21;
+const SYS_RESOURCE: u64 = 1 << 24;
+
 fn capabilities_do_instead_of_root(machine: &Machine) {
-    let mut lines = String::new();
-    for (name, mask) in [
-        ("bpf+perfmon", 0xc0_0000_0000_u64),
-        ("+resource", 0xc0_0100_0000),
-        ("+admin", 0xc0_0020_0000),
-        ("+admin+resource", 0xc0_0120_0000),
-        ("admin", 0x20_0000),
-    ] {
-        for flags in [
-            "--syscalls",
-            "-u nap",
-            "-u nap --user-probes classic",
-            "--sample 100 --syscalls",
-            "--counters task-clock",
-            "-k do_nanosleep",
-            "-k do_nanosleep --kernel-probes kprobe",
-        ] {
-            if machine.name == "host" && flags.starts_with("-k") {
-                continue;
-            }
-            let output = machine.run(&format!(
-                "ulimit -l 8192; with_caps {mask:x} datool trace -q {flags} -- threads 1 >/dev/null"
-            ));
-            lines += &format!(
-                "{} {name} {flags}: {} {:.130}\n",
-                machine.name,
-                output.status,
-                output.stderr.replace('\n', " ")
-            );
-        }
+    let trace = |mask: u64, flags: &str| {
+        format!(
+            "ulimit -l 8192; with_caps {mask:x} datool trace --format json --report report {flags} -- threads 1 >/dev/null || [ $? = 7 ]; cat report"
+        )
+    };
+    let mut least = BPF_AND_PERFMON;
+    if machine.name == "5.10" {
+        machine.refuses(&trace(least, ""), 1, "CAP_SYS_RESOURCE");
+        least |= SYS_RESOURCE;
     }
-    panic!("{lines}");
+    let (flags, name) = match machine.name {
+        "host" => ("-u nap", "nap"),
+        "6.12" => ("-u nap -k do_nanosleep", "do_nanosleep"),
+        "6.1" => ("-k do_nanosleep", "do_nanosleep"),
+        _ => ("", "clock_nanosleep"),
+    };
+    assert_eq!(machine.report(&trace(least, flags)).function(name).calls, 10);
+    // What goes through perf events needs more on Debian's kernels.
+    let classic = "-u nap --user-probes classic --sample 100";
+    if machine.name != "host" {
+        machine.refuses(&trace(least, classic), 1, "CAP_SYS_ADMIN");
+    }
+    assert_eq!(machine.report(&trace(least | SYS_ADMIN, classic)).function("nap").calls, 10);
 }

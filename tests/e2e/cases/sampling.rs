@@ -12,15 +12,17 @@ cases! {
 }
 
 #[track_caller]
-fn assert_three_to_one(samples: &BTreeMap<String, u64>) {
+fn assert_three_to_one(machine: &Machine, samples: &BTreeMap<String, u64>) {
     let ratio = samples["heavy"] as f64 / samples["light"] as f64;
-    assert!((2.4..3.8).contains(&ratio), "{samples:?}");
+    // An emulated clock drops ticks when the host is busy.
+    let allowed = if machine.name == "host" { 2.5..3.6 } else { 2.0..4.5 };
+    assert!(allowed.contains(&ratio), "{samples:?}");
 }
 
 fn samples_fill_in_self_time(machine: &Machine) {
     let report = machine.trace("-u both,in_kernel --sample 500", "loops");
     let [both, in_kernel] = ["both", "in_kernel"].map(|name| &report.function(name).samples);
-    assert_three_to_one(both);
+    assert_three_to_one(machine, both);
     assert_eq!(report.samples["heavy"], both["heavy"]);
     let is_random =
         |name: &String| name.contains("chacha") || name.contains("crng") || name.contains("random");
@@ -33,12 +35,13 @@ fn a_running_process_is_profiled_without_probes(machine: &Machine) {
     );
     let (json, text) = output.split_once("===").unwrap();
     let report = Report::parse(json);
-    assert_three_to_one(&report.samples);
+    assert_three_to_one(machine, &report.samples);
     assert!(report.functions.is_empty() && text.contains("heavy < both < work"), "{text}");
 }
 
 fn all_processes_are_profiled(machine: &Machine) {
     assert_three_to_one(
+        machine,
         &machine.report("attach -a --sample 500; loops; kill $TRACER; collect").samples,
     );
 }
@@ -57,7 +60,7 @@ fn bolt_takes_the_samples_of_one_binary(machine: &Machine) {
         panic!("{output}")
     };
     let samples = Report::parse(json).samples;
-    assert_three_to_one(&samples);
+    assert_three_to_one(machine, &samples);
     assert!(
         samples
             .keys()

@@ -44,6 +44,14 @@ pub(super) fn flood() -> Result<()> {
             rate >= 15.0,
         );
     }
+    let page = run("./datool report -o report.html")?;
+    let megabytes = fs::metadata("report.html")?.len() as f64 / 1e6;
+    row(
+        "Its HTML report",
+        &format!("{megabytes:.2} MB, in {:.1} s", page.seconds),
+        "5 MB",
+        megabytes < 5.0,
+    );
     Ok(())
 }
 

@@ -49,7 +49,7 @@ function overTimeChart(columns) {
     ([kind, ns]) => draw("circle",
       {class: kind, r: 2, cx: chartX((index + 0.5) / columns.length), cy: chartY((Math.log10(Math.max(1, ns)) - low) / (high - low))},
       draw("title", {}, `${count(calls)} calls: mean ${duration(meanNs)}, longest ${duration(maxNs)}`))));
-  const yTicks = Array.from({length: high - low + 1}, (_, step) => [step / (high - low), duration(10 ** (low + step))]);
+  const yTicks = Array.from({length: high - low + 1}, (_, step) => [step / (high - low), duration(10 ** (low + step)).replace(/\.0+ /, " ")]);
   const xTicks = [0, 0.25, 0.5, 0.75, 1].map((at) => [at, duration(at * data.summary.duration_ns)]);
   return chart("Over the trace: the mean (blue) and the longest (red)", xTicks, yTicks, dots);
 }

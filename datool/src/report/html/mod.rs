@@ -191,7 +191,7 @@ fn threads(profile: &Profile, charts: &Charts) -> Value {
         });
         let [asleep, blocked, queued] = Wait::ALL.map(|wait| sched.waits.ns(wait));
         json!({
-            "label": shortened(&groups::label(&[thread]), MAX_NAME_CHARS),
+            "label": shortened(&format!("{}/{}", thread.comm, thread.tid), MAX_NAME_CHARS),
             "totals_ns": [sched.on_cpu_ns, asleep, blocked, queued, sched.unknown_ns],
             "percents": columns.iter().map(|states| states.map(percent)).collect::<Vec<_>>(),
         })

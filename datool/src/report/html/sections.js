@@ -32,7 +32,8 @@ function showFunctions({rows, omitted}) {
     ["p99", "p99_ns"], ["Max", "max_ns"]];
   const body = make("tbody");
   const entries = rows.map((traced) => {
-    const name = make("span", {}, named(traced.name, traced.kind), make("span", {class: "faint"}, ` ${data.names[traced.module]}`));
+    const place = traced.kind === "syscall" ? "system call" : data.names[traced.module];
+    const name = make("span", {}, named(traced.name, traced.kind), make("span", {class: "faint"}, ` ${place}`));
     const figures = columns.slice(1).map(([, key]) => key.endsWith("_ns") ? duration(traced[key]) : count(traced[key]));
     const element = row([name, ...figures], () => { select(element); showLatency(traced); });
     return {traced, element};
@@ -136,7 +137,8 @@ function showSlowest(calls) {
   const list = table(["Function", "Duration", "At", "Result", "Thread"], make("tbody", {}, ...elements));
   list.style.maxHeight = "240px";
   addTo("slowest", list, stage, caption);
-  elements[0].click();
+  // A call that did nothing but wait has little to show.
+  elements[Math.max(0, calls.slice(0, 5).findIndex(({steps}) => steps.length > 3))].click();
 }
 
 /** @param {List<ThreadRow>} threads */
