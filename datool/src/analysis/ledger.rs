@@ -83,6 +83,8 @@ pub(super) struct Ledger {
     pub(super) has_focus: bool,
     pub(super) compensates: bool,
     pub(super) folded_calls: u64,
+    /// Ordinary calls, inside traced ones, of functions that are probed only to follow tail calls.
+    pub(super) stray_helper_calls: u64,
     /// By thread, if wanted.
     pub(super) legacy: Option<Vec<LegacyBook>>,
     /// Those that have not been handed on yet, if they are wanted.

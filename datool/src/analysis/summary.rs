@@ -136,7 +136,7 @@ pub(super) fn profile(
         },
     };
     warn(&mut profile, ledger.folded_calls, overview.untraced_forks);
-    warn_of_cost(&mut profile);
+    warn_of_cost(&mut profile, ledger.stray_helper_calls);
     warn_of_samples(&mut profile);
     profile
 }

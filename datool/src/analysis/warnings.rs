@@ -86,7 +86,7 @@ pub(super) fn warn_of_samples(profile: &mut Profile) {
     }
 }
 
-pub(super) fn warn_of_cost(profile: &mut Profile) {
+pub(super) fn warn_of_cost(profile: &mut Profile, stray_helper_calls: u64) {
     /// With fewer calls it is no surprise, and of no weight.
     const NOTABLE_CALLS: u64 = 100;
     let Profile { warnings, functions, is_compensated, .. } = profile;
@@ -115,6 +115,12 @@ pub(super) fn warn_of_cost(profile: &mut Profile) {
              leave out the shortest functions with -x",
             some_names(&dominated)
         ));
+    }
+    if stray_helper_calls
+        > functions.iter().map(Function::calls).sum::<u64>().max(100 * NOTABLE_CALLS)
+    {
+        warnings.push(format!("{stray_helper_calls} calls of other functions were slowed too, because probed functions may \
+             jump to them; probe fewer functions, or set --max-overhead"));
     }
     if *is_compensated {
         warnings.push(

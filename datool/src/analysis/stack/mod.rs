@@ -147,21 +147,17 @@ impl Stack {
             let is_inner_half =
                 site.role == Role::Part && top.function == site.function && !top.is_part;
             top.is_part |= is_inner_half;
-            if top.continuing && top.is_at(level, call.position) {
-                top.continuing = false;
-                let is_loop = top.site == call.site;
-                if is_loop || is_inner_half || site.role == Role::Helper {
-                    top.site = call.site;
-                    grow(
-                        &mut top.in_children.cost_around_ns,
-                        site.cost_ns.map(u64::from).iter().sum(),
-                    );
-                    return;
-                }
-                chained = top.chained + 1;
-            } else if is_inner_half {
+            let goes_on = top.continuing && top.is_at(level, call.position);
+            let is_loop = goes_on && top.site == call.site;
+            top.continuing &= !goes_on;
+            if is_loop || is_inner_half || site.role == Role::Helper {
+                top.site = if goes_on { call.site } else { top.site };
+                // It gets no frame, but its probes have slowed this call.
+                grow(&mut top.in_children.cost_around_ns, site.cost_ns.map(u64::from).iter().sum());
+                ledger.stray_helper_calls += u64::from(site.role == Role::Helper && !goes_on);
                 return;
             }
+            chained = if goes_on { top.chained + 1 } else { 0 };
         }
         if chained > MAX_CHAINED {
             chained -= 1;

@@ -121,3 +121,12 @@ fn compensation_takes_out_each_calls_cost_where_it_landed() {
     assert_eq!(profile.function("a").all.unwrap().max_ns, 88);
     assert!(profile.warnings[0].contains("an estimate"));
 }
+
+#[test]
+fn the_probes_of_a_helper_cost_whoever_calls_it() {
+    let helpers: Vec<_> =
+        (1..=20_000).map(|number| call(HELPER, 1, number * 10, number * 10 + 8)).collect();
+    let profile = kept(&[&call(A, 0, 0, 300_000), helpers.as_flattened()]);
+    assert_eq!(profile.at("a").cost_ns, 3 + 20_000 * 5);
+    assert!(profile.warnings[0].starts_with("20000 calls of other functions were slowed"));
+}
