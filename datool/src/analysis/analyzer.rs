@@ -7,6 +7,7 @@ use super::{
     ledger::{Ledger, Window},
     summary::{self, Overview},
     thread::{SideStacks, Tracker},
+    tree::NodeId,
 };
 use crate::event::{
     ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, Note, Sink, TaskState, ThreadSnapshot,
@@ -75,6 +76,11 @@ impl Analyzer {
         let ledger = &mut analyzer.ledger;
         (ledger.spans, ledger.enforced, ledger.is_plain) = (Some(Vec::new()), enforced, false);
         analyzer
+    }
+
+    /// Those of the calls that are open on the threads' stacks.
+    pub(super) fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.live_by_tid.values().flat_map(|place| self.threads[place.thread].open_nodes())
     }
 
     pub(super) fn take_spans(&mut self) -> impl Iterator<Item = Span> {

@@ -5,8 +5,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use rustc_hash::FxHashSet;
+
 use super::{
     Analyzer, Counts, Latency, Node, Options, grow, merge_nodes, series::Series, summary::subtree,
+    tree::NodeId,
 };
 use crate::event::{Event, EventKind, FunctionKind, Note, Sample, Sink};
 
@@ -38,13 +41,15 @@ pub(crate) struct RecentFunction {
     pub(crate) off_cpu_ns: u64,
     pub(crate) counts: Counts,
     pub(crate) self_ns: u64,
+    /// Its self time may include waiting.
+    pub(crate) is_uncertain: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) duration_ns: u64,
     pub(crate) functions: Vec<RecentFunction>,
-    /// Of all threads. A call that is still open has a node only for the sake of its callees.
+    /// Of all threads. A call that is still open has a node without figures.
     pub(crate) tree: Vec<Node>,
     pub(crate) counters: Vec<String>,
     /// Each leaf's name and count, if the trace takes samples.
@@ -64,15 +69,18 @@ impl Recent {
 
     /// Ends a slice of this length, and forgets those that the window no longer needs.
     pub(crate) fn end_slice(&mut self, duration_ns: u64, window_ns: u64) {
+        let open: FxHashSet<NodeId> = self.analyzer.open_nodes().collect();
+        let is_busy = |id, node: &Node| {
+            node.totals.calls + node.totals.incomplete > 0
+                || !node.children.is_empty()
+                || open.contains(&id)
+        };
         let ledger = &mut self.analyzer.ledger;
         let tallies = ledger.functions.tallies.iter_mut().enumerate();
         let calls =
             tallies.filter_map(|(function, tally)| Some((function, tally.take_calls()?))).collect();
-        let tree = ledger
-            .tree
-            .roots()
-            .flat_map(|root| without_idle(subtree(&ledger.tree, root)))
-            .collect();
+        let tree =
+            ledger.tree.roots().flat_map(|root| subtree(&ledger.tree, root, &is_busy)).collect();
         ledger.tree.clear_figures();
         self.slices.push_back(Slice {
             duration_ns,
@@ -86,6 +94,11 @@ impl Recent {
         {
             self.slices.pop_front();
         }
+    }
+
+    /// The warnings of the whole trace.
+    pub(crate) fn finish(self) -> Vec<String> {
+        self.analyzer.finish().warnings
     }
 
     fn duration_ns(&self) -> u64 {
@@ -110,6 +123,7 @@ impl Recent {
                 off_cpu_ns: 0,
                 counts: Counts::default(),
                 self_ns: 0,
+                is_uncertain: false,
             }
         };
         let mut functions: Vec<_> =
@@ -140,19 +154,12 @@ impl Recent {
     }
 }
 
-fn without_idle(nodes: Vec<Node>) -> Vec<Node> {
-    let pruned =
-        nodes.into_iter().map(|node| Node { children: without_idle(node.children), ..node });
-    pruned
-        .filter(|node| node.totals.calls + node.totals.incomplete > 0 || !node.children.is_empty())
-        .collect()
-}
-
 /// `around` holds the functions of the nodes above that have time of their own.
 fn add_times(nodes: &[Node], functions: &mut [RecentFunction], around: &mut Vec<usize>) {
     for node in nodes {
         let (function, depth) = (&mut functions[node.function], around.len());
         grow(&mut function.self_ns, node.totals.self_ns);
+        function.is_uncertain |= node.totals.uncertain;
         if node.totals.total_ns > 0 && !around.contains(&node.function) {
             grow(&mut function.total_ns, node.totals.total_ns);
             grow(&mut function.off_cpu_ns, node.totals.off_cpu_ns);

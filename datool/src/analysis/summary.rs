@@ -155,7 +155,7 @@ fn rank_threads(threads: Vec<Thread>) -> (Vec<Thread>, Vec<usize>) {
 fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool], has_focus: bool) -> Thread {
     let is_idle = tracker.tid & IDLE_TID != 0;
     let mut nodes = Vec::new();
-    collect_focus(subtree(tree, tracker.root), in_focus, &mut nodes);
+    collect_focus(subtree(tree, tracker.root, &|_, _| true), in_focus, &mut nodes);
     Thread {
         pid: tracker.pid,
         tid: if is_idle { 0 } else { tracker.tid },
@@ -171,16 +171,21 @@ fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool], has_focus: bool) -> 
     }
 }
 
-pub(super) fn subtree(tree: &Tree, parent: NodeId) -> Vec<Node> {
+/// The nodes under `parent` that `is_kept` wants, which sees each with its kept children.
+pub(super) fn subtree(
+    tree: &Tree,
+    parent: NodeId,
+    is_kept: &impl Fn(NodeId, &Node) -> bool,
+) -> Vec<Node> {
     let node = |&(label, id): &(super::tree::Label, NodeId)| {
-        let (slot, children) = (tree.slot(id), subtree(tree, id));
+        let (slot, children) = (tree.slot(id), subtree(tree, id, is_kept));
         let (mut waits, mut counts) = (slot.own.waits, slot.own.counts.clone());
         for child in &children {
             waits.add(&child.waits);
             counts.add(&child.counts);
         }
         let (function, context) = (label.function as usize, label.context);
-        Node {
+        Some(Node {
             function,
             context,
             totals: slot.totals,
@@ -188,9 +193,10 @@ pub(super) fn subtree(tree: &Tree, parent: NodeId) -> Vec<Node> {
             counts,
             own: slot.own.clone(),
             children,
-        }
+        })
+        .filter(|node| is_kept(id, node))
     };
-    tree.slot(parent).children.iter().map(node).collect()
+    tree.slot(parent).children.iter().filter_map(node).collect()
 }
 
 fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {

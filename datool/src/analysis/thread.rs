@@ -95,6 +95,10 @@ impl Tracker {
         (goroutine.holder == self.index).then_some(&mut goroutine.stack)
     }
 
+    pub(super) fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.stack.open_nodes()
+    }
+
     fn new_stack(&mut self) -> Stack {
         self.stacks += 1;
         Stack::new(

@@ -137,11 +137,6 @@ impl<'a> Collector<'a> {
         self.run.end(observer)
     }
 
-    /// Passes on a Ctrl-C that the terminal did not turn into a signal.
-    pub(crate) fn interrupt_command(&self) {
-        self.run.launch.iter().for_each(|launch| launch.forward(Signal::SIGINT));
-    }
-
     /// Detaches, then waits for the command, if there is one, and returns its exit status.
     pub(crate) fn finish(mut self, progress: impl Fn(usize, usize) + Sync) -> Option<u8> {
         self.run.tracer.detach(progress);

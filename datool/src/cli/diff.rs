@@ -127,13 +127,17 @@ fn judge(rows: &[Row<'_>], limits: &[(Metric, f64)]) -> Result<u8> {
         rows.iter().flat_map(|row| limits.iter().map(move |limit| (row, limit)))
     {
         let change = row.change(metric);
-        let Some(percent) = change.percent().filter(|percent| *percent > limit) else { continue };
-        let text = format!(
-            "{} of {} grew by {percent:.1}% ({}), over the limit of {limit}%",
-            metric.name(),
-            row.function().name,
-            change_text(metric, change)
-        );
+        let (name, values) = (&row.function().name, change_text(metric, change));
+        let what = match (change.percent(), change.values, row.sides) {
+            (Some(percent), ..) if percent > limit => format!("grew by {percent:.1}%"),
+            (None, [Some(0), Some(1..)], [Some(_), _]) => "grew from nothing".into(),
+            (None, [Some(_), None], [_, Some(after)]) if after.is_called() => {
+                "has no complete call any more".into()
+            }
+            _ => continue,
+        };
+        let text =
+            format!("{} of {name} {what} ({values}), over the limit of {limit}%", metric.name());
         if change.is_clear {
             log::error!("{text}")
         } else {

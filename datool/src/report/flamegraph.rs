@@ -55,11 +55,22 @@ fn options<'a>(title: String, key: &str, profiles: &[&Profile]) -> Options<'a> {
     options
 }
 
-fn draw(options: &mut Options<'_>, mut lines: Vec<String>, out: &mut dyn Write) -> io::Result<()> {
-    if lines.is_empty() {
-        lines.push("[no time in any traced call] 1".into());
+/// Each stack comes with its counts, as text.
+fn draw(
+    options: &mut Options<'_>,
+    mut stacks: Vec<(String, String)>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if stacks.is_empty() {
+        stacks.push(("[no time in any traced call]".into(), "1".into()));
         options.count_name = "placeholder".into();
     }
+    // The library sorts whole lines, which parts `f` from `f;g` if there is an `f2`. As a "chart" it
+    // takes them in our order, from the last.
+    stacks.sort_by(|(a, _), (b, _)| b.split(';').cmp(a.split(';')));
+    options.flame_chart = true;
+    let lines: Vec<String> =
+        stacks.into_iter().map(|(stack, counts)| format!("{stack} {counts}")).collect();
     // Into memory first: the library's errors would hide a closed pipe.
     let mut svg = Vec::new();
     flamegraph::from_lines(options, lines.iter().map(String::as_str), &mut svg)
@@ -83,7 +94,7 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
     options.palette_map = Some(&mut palette);
     let lines = folded::stacks(&root)
         .into_iter()
-        .map(|(stack, ns)| format!("{stack} {}", ns.min(LONGEST_NS)));
+        .map(|(stack, ns)| (stack, ns.min(LONGEST_NS).to_string()));
     draw(&mut options, lines.collect(), out)
 }
 
@@ -102,6 +113,19 @@ pub(crate) fn write_differential(profiles: [&Profile; 2], out: &mut dyn Write) -
     let lines = stacks
         .into_iter()
         .filter(|_| has_width)
-        .map(|(stack, [before, after])| format!("{stack} {before} {after}"));
+        .map(|(stack, [before, after])| (stack, format!("{before} {after}")));
     draw(&mut options(format!("{before} → {after}"), key, &profiles), lines.collect(), out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_stays_whole_beside_one_whose_name_starts_alike() {
+        let (stacks, mut svg) = ([("f", "5"), ("f2", "9"), ("f;g", "7")], Vec::new());
+        let stacks = stacks.map(|(stack, ns)| (stack.into(), ns.into())).into();
+        draw(&mut options(String::new(), "", &[]), stacks, &mut svg).unwrap();
+        assert!(String::from_utf8(svg).unwrap().contains("<title>f (12 ns"));
+    }
 }

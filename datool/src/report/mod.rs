@@ -81,6 +81,9 @@ pub(crate) fn omitted_warnings(profile: &Profile, format: Format) -> Vec<String>
         Format::DaTool | Format::DaToolV2 => {
             [profile.warnings.clone(), da_tool::caveats(profile)].concat()
         }
+        Format::Perfetto => {
+            profile.warnings.iter().cloned().chain(perfetto::caveat(profile)).collect()
+        }
         _ => profile.warnings.clone(),
     }
 }

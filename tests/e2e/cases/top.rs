@@ -5,7 +5,7 @@ use crate::harness::*;
 cases! {
     keys_change_the_view: HOST,
     the_terminal_is_restored_however_it_ends: HOST,
-    top_needs_a_terminal_and_writes_no_file: HOST,
+    a_hang_up_ends_the_trace_and_spares_the_command: HOST, top_needs_a_terminal_and_writes_no_file: HOST,
 }
 
 /// `open SCRIPT` runs it in a terminal of its own, and `see` and `miss` wait for the screen.
@@ -34,13 +34,14 @@ fn keys_change_the_view(machine: &Machine) {
         press p; see PAUSED; before=$(mux capture-pane -p | sed 1,2d); sleep 0.7
         [ "$before" = "$(mux capture-pane -p | sed 1,2d)" ]; press p; miss PAUSED
         press '?'; see 'fold or unfold'; press x; miss 'fold or unfold'
-        mux resize-window -x 8 -y 2; sleep 0.5; mux resize-window -x 110 -y 24; see 'datool top.*fixed'
+        press M-[; mux resize-window -x 40 -y 12; see 'CALLS/S +SELF▾ FUNCTION.* fixed'; mux resize-window -x 8 -y 2; sleep 0.7
+        mux resize-window -x 110 -y 24; see 'datool top.*fixed'
         press q; see 'waiting for the command'; touch stop; see 'paced is done.*status 0'; [ ! -e datool.data ]"#
     ));
     // Each round takes 10 ms at least.
     let row = screen
         .lines()
-        .find(|line| line.contains("pause_for") && line.contains('%'))
+        .find(|line| line.contains("pause_for") && line.contains(" ms"))
         .expect(&screen);
     let rate: u64 = row.split_whitespace().next().unwrap().parse().unwrap();
     assert!((10..=101).contains(&rate), "{screen}");
@@ -68,6 +69,17 @@ fn the_terminal_is_restored_however_it_ends(machine: &Machine) {
             await is_restored; touch stop; wait $PID"#
         ));
     }
+}
+
+/// The shell outlives the hang-up, so datool gets no signal and must notice by itself.
+fn a_hang_up_ends_the_trace_and_spares_the_command(machine: &Machine) {
+    let output = machine.stdout(&format!(
+        r#"{TMUX}
+        open "trap '' HUP; TMPDIR=. datool top --interval 0.2 -u pause_for -- paced 1 3000000; echo \$? >status; exit"
+        see 'pause_for .still running'; mux kill-server; trap - EXIT
+        await test -s status; cat status datool-top-*"#
+    ));
+    assert_eq!(output, "0\npaced is done\n");
 }
 
 fn top_needs_a_terminal_and_writes_no_file(machine: &Machine) {

@@ -84,6 +84,10 @@ impl Stack {
         self.frames.iter().take(MAX_TREE_DEPTH).map(|frame| frame.function)
     }
 
+    pub(super) fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.frames.iter().take(MAX_TREE_DEPTH).map(|frame| frame.node)
+    }
+
     /// Whether its outermost call lies above this position.
     pub(super) fn reaches_above(&self, position: u64) -> bool {
         self.frames.first().is_some_and(|outermost| outermost.position > position)

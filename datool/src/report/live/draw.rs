@@ -34,7 +34,7 @@ impl Screen {
             });
             return frame.render_widget(Paragraph::new(keys.to_vec()), middle);
         }
-        let table = self.table();
+        let table = self.table(middle.width.into());
         frame.render_stateful_widget(table, middle, &mut self.scroll);
     }
 
@@ -73,10 +73,27 @@ impl Screen {
         }
     }
 
-    fn table(&mut self) -> Table<'static> {
+    fn table(&mut self, screen_cells: usize) -> Table<'static> {
         const FIGURE_CELLS: usize = 8;
-        let (rows, columns) = (self.rows(), self.columns());
+        const NAME_CELLS: usize = 16;
+        let (rows, mut columns) = (self.rows(), self.columns());
         self.scroll.select(Some(self.cursor(&rows)));
+        // A figure that was squeezed would lose its first digits, so whole columns go instead.
+        let width = |column: &Column| {
+            let figures = rows.iter().map(|row| self.cell(row, *column).chars().count());
+            figures.chain([FIGURE_CELLS, self.heading(*column).len() + 1]).max().unwrap_or(0)
+        };
+        let mut widths: Vec<usize> = columns[..columns.len() - 1].iter().map(width).collect();
+        while widths.iter().map(|cells| cells + 1).sum::<usize>() + NAME_CELLS > screen_cells
+            && !widths.is_empty()
+        {
+            let last = columns[..widths.len()]
+                .iter()
+                .rposition(|column| *column != self.sort_column())
+                .unwrap_or(0);
+            widths.remove(last);
+            columns.remove(last);
+        }
         let line = |text: String, column: Column| {
             if column == Column::Name { Line::from(text) } else { Line::from(text).right_aligned() }
         };
@@ -98,20 +115,10 @@ impl Screen {
                 columns.iter().map(cell).collect()
             })
             .collect();
-        // As wide as the widest figure, which would otherwise lose its first digits.
-        let width = |(index, column): (usize, &Column)| {
-            let widest = cells
-                .iter()
-                .map(|row| row[index].width())
-                .chain([FIGURE_CELLS, self.heading(*column).len() + 1])
-                .max();
-            if *column == Column::Name {
-                Constraint::Fill(1)
-            } else {
-                Constraint::Length(widest.unwrap_or(0) as u16)
-            }
-        };
-        let widths: Vec<Constraint> = columns.iter().enumerate().map(width).collect();
+        let widths = widths
+            .into_iter()
+            .map(|cells| Constraint::Length(cells as u16))
+            .chain([Constraint::Fill(1)]);
         Table::new(cells.into_iter().map(widgets::Row::new), widths)
             .header(widgets::Row::new(headings).bold())
             .row_highlight_style(Style::new().reversed())

@@ -5,10 +5,7 @@ mod rows;
 
 use std::collections::HashSet;
 
-use ratatui::{
-    crossterm::event::{KeyCode, KeyEvent},
-    widgets::TableState,
-};
+use ratatui::{crossterm::event::KeyCode, widgets::TableState};
 
 use self::rows::{Column, Path, Row};
 use crate::analysis::recent::Snapshot;
@@ -76,9 +73,9 @@ impl Screen {
     }
 
     /// Returns whether to go on.
-    pub(crate) fn press(&mut self, key: KeyEvent) -> bool {
+    pub(crate) fn press(&mut self, key: KeyCode) -> bool {
         let was_showing_keys = std::mem::take(&mut self.shows_keys);
-        match key.code {
+        match key {
             KeyCode::Char(typed) if self.is_typing => self.filter.push(typed),
             KeyCode::Backspace if self.is_typing => drop(self.filter.pop()),
             KeyCode::Enter if self.is_typing => self.is_typing = false,

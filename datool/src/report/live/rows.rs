@@ -43,6 +43,7 @@ struct Figures {
     latency: Option<Latency>,
     counts: Counts,
     samples: u64,
+    is_uncertain: bool,
 }
 
 pub(super) struct Row {
@@ -125,8 +126,7 @@ impl Screen {
                 format!("{per_s:.1}")
             }
             Column::Rate | Column::Failures | Column::Counter(_) => count(per_s.round() as u64),
-            // Of the window, so that one thread that is in it all the time has 100%.
-            Column::Total | Column::SelfTime | Column::OffCpu => format!("{:.1}%", per_s / 1e7),
+            Column::SelfTime if row.figures.is_uncertain => format!("~{}", duration(value)),
             Column::Samples => count(value),
             Column::Share => {
                 let all = self.snapshot.samples.iter().flatten().map(|(_, samples)| samples).sum();
@@ -207,6 +207,7 @@ impl Screen {
                     .saturating_sub(totals.incomplete_ns)
                     .checked_div(totals.calls),
                 counts: node.counts.clone(),
+                is_uncertain: totals.uncertain,
                 ..Figures::default()
             };
             branches.push((
@@ -245,6 +246,7 @@ fn function_row((index, function): (usize, &RecentFunction)) -> Option<Row> {
             off_cpu_ns,
             latency,
             counts,
+            is_uncertain: function.is_uncertain,
             ..Figures::default()
         },
     })

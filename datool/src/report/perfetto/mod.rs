@@ -11,7 +11,20 @@ use rustc_hash::FxHashMap;
 
 use self::schema::*;
 use super::{printable, words};
-use crate::analysis::{CallSpan, Entry, Peer, Profile, Span, StackId, State, StateSpan, Timeline};
+use crate::analysis::{
+    CallSpan, Entry, Node, Peer, Profile, Span, StackId, State, StateSpan, Timeline,
+};
+
+/// The viewer opens no slice much deeper, but would still close one for each end.
+const MAX_DEPTH: usize = 250;
+
+pub(super) fn caveat(profile: &Profile) -> Option<String> {
+    fn reaches(nodes: &[Node], depth: usize) -> bool {
+        nodes.iter().any(|node| depth == 0 || reaches(&node.children, depth - 1))
+    }
+    let is_deep = profile.threads.iter().any(|thread| reaches(&thread.tree, MAX_DEPTH));
+    is_deep.then(|| format!("calls that are nested more than {MAX_DEPTH} deep are left out, as Perfetto cannot show them"))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Track {
@@ -70,7 +83,7 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
         lanes: FxHashMap::default(),
         arrows: 0,
     };
-    for warning in &profile.warnings {
+    for warning in profile.warnings.iter().chain(&caveat(profile)) {
         writer.event(
             Track::Warnings,
             profile.begin_ns,
@@ -79,6 +92,7 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
     }
     timeline.each(|span| match span {
         _ if writer.outcome.is_err() => {}
+        Span::Entry(entry) | Span::Call(CallSpan { entry, .. }) if entry.depth >= MAX_DEPTH => {}
         Span::Entry(entry) => writer.begin(entry, entry.start_ns),
         Span::Call(call) => writer.end(call),
         Span::State(state) => writer.state(state),

@@ -1,24 +1,18 @@
 //! `datool top`.
 
+mod aside;
+mod terminal;
+
 use std::{
-    io::{self, IsTerminal as _, Seek as _, Stdout},
+    io::{self, IsTerminal as _},
     time::Duration,
 };
 
-use anyhow::{Context as _, Result, bail};
-use clap::{ArgMatches, Args, Command, parser::ValueSource};
-use ratatui::{
-    Terminal,
-    backend::CrosstermBackend,
-    crossterm::{
-        cursor::Show,
-        event::{self, KeyCode, KeyEventKind, KeyModifiers},
-        execute,
-        terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
-    },
+use self::{
+    aside::Aside,
+    terminal::{FullScreen, Keys},
 };
-
-use super::{list, messages, output, tracing};
+use super::{list, tracing};
 use crate::{
     analysis::{Options, recent::Recent},
     capture::{self, Observer, Progress, TerminalKeeper},
@@ -26,6 +20,8 @@ use crate::{
     report::live::Screen,
     session::{Plan, Target, TraceFlags, UsageError, parse_duration},
 };
+use anyhow::{Context as _, Result, bail};
+use clap::{ArgMatches, Args, Command, parser::ValueSource};
 
 /// The flags of `trace` that are about its recording and its report. A config's are ignored.
 const NOT_FOR_TOP: [&str; 9] = [
@@ -39,6 +35,9 @@ const NOT_FOR_TOP: [&str; 9] = [
     "per_thread",
     "depth",
 ];
+
+/// The screen is drawn at least this often, which also fits it to a new size.
+const RESIZE_DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -81,52 +80,22 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     }
     capture::check_access()?;
     let keeper = TerminalKeeper::start()?;
-    let aside = matches!(plan.target, Target::Command(_)).then(tempfile::tempfile).transpose().map_err(|error| {
-        anyhow::anyhow!("no file can be made for the command's output: {error}\nhelp: set TMPDIR to a writable directory")
-    })?;
-    let mut collector = tracing::start(plan, aside.as_ref())?;
+    let aside = matches!(plan.target, Target::Command(_)).then(Aside::create).transpose()?;
+    let mut collector = tracing::start(plan, aside.as_ref().map(Aside::file))?;
     let mut top = Top::new(plan, flags, &keeper).context("cannot take over the terminal")?;
     let collected = collector.collect(&mut top);
     let is_interrupted = top.leave();
-    if is_interrupted {
-        collector.interrupt_command();
-    }
-    let exit_status = tracing::finish(collector);
-    if let Some(mut written) = aside {
-        output::write_bytes_to(None, |out| {
-            written.rewind().and_then(|()| io::copy(&mut written, out)).map(drop)
-        })?;
-    }
+    let finish = || tracing::finish(collector);
+    let exit_status = match aside {
+        Some(aside) => {
+            if is_interrupted {
+                terminal::interrupt_job();
+            }
+            aside.show_during(finish)
+        }
+        None => finish(),
+    };
     collected.map(|()| exit_status)
-}
-
-/// Holds the terminal in its full-screen mode.
-struct FullScreen<'a> {
-    terminal: Terminal<CrosstermBackend<Stdout>>,
-    keeper: &'a TerminalKeeper,
-}
-
-impl<'a> FullScreen<'a> {
-    fn enter(keeper: &'a TerminalKeeper) -> io::Result<Self> {
-        let screen = Self { terminal: Terminal::new(CrosstermBackend::new(io::stdout()))?, keeper };
-        keeper.arm(true);
-        messages::hold();
-        enable_raw_mode()?;
-        execute!(io::stdout(), EnterAlternateScreen)?;
-        Ok(screen)
-    }
-}
-
-impl Drop for FullScreen<'_> {
-    fn drop(&mut self) {
-        let _ = (
-            disable_raw_mode(),
-            execute!(io::stdout(), LeaveAlternateScreen, Show),
-            self.terminal.show_cursor(),
-        );
-        self.keeper.arm(false);
-        messages::release();
-    }
 }
 
 struct Top<'a> {
@@ -138,6 +107,7 @@ struct Top<'a> {
     sliced: (Duration, u64),
     site_names: Vec<String>,
     needs_drawing: bool,
+    drawn: Duration,
     is_interrupted: bool,
 }
 
@@ -158,12 +128,19 @@ impl<'a> Top<'a> {
             sliced: Default::default(),
             site_names: Vec::new(),
             needs_drawing: true,
+            drawn: Duration::ZERO,
             is_interrupted: false,
         })
     }
 
-    /// Gives the terminal back, and says whether Ctrl-C was pressed.
+    /// Gives the terminal back with the last warnings, and says whether Ctrl-C was pressed.
     fn leave(self) -> bool {
+        let shown = &self.screen.status.warnings;
+        self.recent
+            .finish()
+            .iter()
+            .filter(|text| !shown.contains(text))
+            .for_each(|text| log::warn!("{text}"));
         self.is_interrupted
     }
 
@@ -179,21 +156,15 @@ impl<'a> Top<'a> {
             status.lost = progress.lost;
             (self.sliced, self.needs_drawing) = ((progress.elapsed, progress.received), true);
         }
-        while event::poll(Duration::ZERO)? {
-            self.needs_drawing = true;
-            let Some(key) =
-                event::read()?.as_key_event().filter(|key| key.kind == KeyEventKind::Press)
-            else {
-                continue;
-            };
-            self.is_interrupted =
-                key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL);
-            if self.is_interrupted || !self.screen.press(key) {
-                return Ok(false);
-            }
+        let Keys { pressed, has_interrupt } = self.full_screen.read_keys()?;
+        self.is_interrupted = has_interrupt;
+        self.needs_drawing |= !pressed.is_empty() || progress.elapsed - self.drawn >= RESIZE_DELAY;
+        if has_interrupt || !pressed.into_iter().all(|key| self.screen.press(key)) {
+            return Ok(false);
         }
         if std::mem::take(&mut self.needs_drawing) {
-            self.full_screen.terminal.draw(|frame| self.screen.draw(frame))?;
+            self.drawn = progress.elapsed;
+            self.full_screen.draw(&mut self.screen)?;
         }
         Ok(true)
     }

@@ -1,0 +1,141 @@
+//! The terminal in its full-screen mode, and its keys.
+//!
+//! The keys are read here because crossterm's reader waits for the rest of a broken escape sequence,
+//! and never returns from a terminal that has hung up.
+
+use std::{
+    fs::File,
+    io::{self, Read as _, Stdout},
+    mem::ManuallyDrop,
+    os::fd::AsFd as _,
+};
+
+use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::signal::{Signal, killpg},
+    unistd::getpgrp,
+};
+use ratatui::{
+    Terminal,
+    backend::CrosstermBackend,
+    crossterm::{
+        cursor::Show,
+        event::KeyCode,
+        execute,
+        terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
+    },
+};
+
+use crate::{capture::TerminalKeeper, cli::messages, report::live::Screen};
+
+pub(super) struct FullScreen<'a> {
+    /// Its own clean-up would panic on a terminal that is gone.
+    terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
+    keyboard: File,
+    keeper: &'a TerminalKeeper,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Keys {
+    pub(super) pressed: Vec<KeyCode>,
+    /// Ctrl-C.
+    pub(super) has_interrupt: bool,
+}
+
+impl<'a> FullScreen<'a> {
+    pub(super) fn enter(keeper: &'a TerminalKeeper) -> io::Result<Self> {
+        let keyboard = File::open("/dev/tty")
+            .or_else(|_| io::stdin().as_fd().try_clone_to_owned().map(File::from))?;
+        let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?);
+        let screen = Self { terminal, keyboard, keeper };
+        keeper.arm(true);
+        messages::hold();
+        enable_raw_mode()?;
+        execute!(io::stdout(), EnterAlternateScreen)?;
+        Ok(screen)
+    }
+
+    pub(super) fn draw(&mut self, screen: &mut Screen) -> io::Result<()> {
+        self.terminal.draw(|frame| screen.draw(frame)).map(drop)
+    }
+
+    /// Never waits.
+    pub(super) fn read_keys(&mut self) -> io::Result<Keys> {
+        if poll(&mut [PollFd::new(self.keyboard.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
+            != Ok(1)
+        {
+            return Ok(Keys::default());
+        }
+        let mut bytes = [0; 1024];
+        match self.keyboard.read(&mut bytes)? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            count => Ok(decode(&String::from_utf8_lossy(&bytes[..count]))),
+        }
+    }
+}
+
+impl Drop for FullScreen<'_> {
+    fn drop(&mut self) {
+        let _ = (disable_raw_mode(), execute!(io::stdout(), LeaveAlternateScreen, Show));
+        self.keeper.arm(false);
+        messages::release();
+    }
+}
+
+/// Does what the terminal would have done with Ctrl-C outside its full-screen mode.
+pub(super) fn interrupt_job() {
+    let _ = killpg(getpgrp(), Signal::SIGINT);
+}
+
+fn decode(mut text: &str) -> Keys {
+    let mut keys = Keys::default();
+    while let Some(first) = text.chars().next() {
+        text = &text[first.len_utf8()..];
+        keys.has_interrupt |= first == '\x03';
+        keys.pressed.extend(match first {
+            '\x1b' if text.starts_with(['[', 'O']) => {
+                let end = text[1..]
+                    .find(|last| ('@'..='~').contains(&last))
+                    .map_or(text.len(), |at| at + 2);
+                let sequence = &text[1..end];
+                text = &text[end..];
+                function_key(sequence)
+            }
+            '\x1b' => Some(KeyCode::Esc),
+            '\r' | '\n' => Some(KeyCode::Enter),
+            '\t' => Some(KeyCode::Tab),
+            '\x7f' | '\x08' => Some(KeyCode::Backspace),
+            typed => (!typed.is_control()).then_some(KeyCode::Char(typed)),
+        });
+    }
+    keys
+}
+
+fn function_key(sequence: &str) -> Option<KeyCode> {
+    Some(match sequence {
+        "A" => KeyCode::Up,
+        "B" => KeyCode::Down,
+        "C" => KeyCode::Right,
+        "D" => KeyCode::Left,
+        "H" | "1~" | "7~" => KeyCode::Home,
+        "F" | "4~" | "8~" => KeyCode::End,
+        "5~" => KeyCode::PageUp,
+        "6~" => KeyCode::PageDown,
+        "P" | "11~" => KeyCode::F(1),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{KeyCode::*, *};
+
+    #[test]
+    fn unknown_and_broken_sequences_are_skipped() {
+        let pressed = vec![Char('é'), Up, PageDown, Esc, Char('x'), Down];
+        assert_eq!(
+            decode("é\x1b[A\x1b[6~\x1b[1;5Z\x1bx\x1bOB\x03\x1b["),
+            Keys { pressed, has_interrupt: true }
+        );
+    }
+}

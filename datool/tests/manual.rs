@@ -1,0 +1,58 @@
+//! The manual's examples run as they are printed, and the modules are as it describes them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn files_under(directory: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+#[test]
+fn the_examples_print_what_the_manual_says() {
+    let directory = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(repository().join("examples"), directory.path().join("examples"))
+        .unwrap();
+    std::env::set_current_dir(&directory).unwrap();
+    trycmd::TestCases::new()
+        .register_bin("datool", PathBuf::from(env!("CARGO_BIN_EXE_datool")))
+        .case(repository().join("README.md"))
+        .case(repository().join("docs/*.md"))
+        .run();
+    assert!(Path::new("shop.html").exists() && Path::new("changes.json").exists());
+}
+
+#[test]
+fn imports_run_one_way() {
+    let page = fs::read_to_string(repository().join("docs/architecture.md")).unwrap();
+    let modules: Vec<&str> = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `datool/src/")?.split('/').next())
+        .collect();
+    assert_eq!(modules.len(), 8);
+    for (index, module) in modules.iter().enumerate() {
+        let files = files_under(&repository().join("datool/src").join(module));
+        let is_code = |path: &&PathBuf| {
+            path.extension() == Some("rs".as_ref()) && !path.ends_with("tests.rs")
+        };
+        for path in files.iter().filter(is_code) {
+            let text = fs::read_to_string(path).unwrap();
+            let imports: Vec<&str> =
+                text.split("crate::").skip(1).filter_map(|rest| rest.split(';').next()).collect();
+            for later in &modules[index + 1..] {
+                let names_it = |import: &&str| {
+                    import
+                        .split(|c: char| !c.is_alphanumeric() && c != '_')
+                        .any(|word| word == *later)
+                };
+                assert!(!imports.iter().any(names_it), "{} imports {later}", path.display());
+            }
+        }
+    }
+}
