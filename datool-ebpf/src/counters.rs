@@ -48,12 +48,17 @@ pub fn submit_for(ids: Ids, task: u64, moment: u64) {
     if setting!(counter_count) == 0 {
         return;
     }
-    ring::submit_in_place::<CounterRecord>(ids, kind::COUNTERS, |header, slot| {
-        let record = slot.as_mut_ptr();
-        // SAFETY: `record` is a reserved slot of that size.
-        unsafe { ((*record).header, (*record).moment) = (header, moment) };
-        fill(record, task);
-    });
+    ring::submit_in_place::<CounterRecord>(
+        ids,
+        kind::COUNTERS,
+        #[inline(always)]
+        |header, slot| {
+            let record = slot.as_mut_ptr();
+            // SAFETY: `record` is a reserved slot of that size.
+            unsafe { ((*record).header, (*record).moment) = (header, moment) };
+            fill(record, task);
+        },
+    );
 }
 
 /// A reading comes just before the record of the entry or exit that it belongs to.

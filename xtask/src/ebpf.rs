@@ -49,7 +49,13 @@ fn build(sh: &Shell, arch: Arch) -> Result<Vec<u8>> {
     let built = target_dir(arch).join("bpfel-unknown-none/release/datool-ebpf");
     let stripped = built.with_extension("o");
     cmd!(sh, "{objcopy} --strip-debug {built} {stripped}").quiet().run()?;
-    Ok(sh.read_binary_file(stripped)?)
+    let object = sh.read_binary_file(stripped)?;
+    // Such a name has a hash that depends on where the repository is.
+    ensure!(
+        !object.windows(13).any(|bytes| bytes == b"11datool_ebpf"),
+        "the eBPF object has a function of its own: mark it, or its closure, #[inline(always)]"
+    );
+    Ok(object)
 }
 
 pub(crate) fn update(sh: &Shell) -> Result<()> {
