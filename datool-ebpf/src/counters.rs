@@ -35,7 +35,7 @@ fn read<const INDEX: usize>(events: &PerfEventArray<u32>, task: u64) -> u64 {
     if setting!(counters[INDEX].is_of_cpu) != 0 {
         let map = core::ptr::from_ref(events).cast_mut().cast();
         // SAFETY: `events` is a map of the type that the helper takes.
-        return unsafe { bpf_perf_event_read(map, BPF_F_CURRENT_CPU as u64) };
+        return unsafe { bpf_perf_event_read(map, BPF_F_CURRENT_CPU) };
     }
     let field = |offset: u32| if offset == 0 { 0 } else { task::field::<u64>(task, offset) };
     field(setting!(counters[INDEX].task_fields[0]))
