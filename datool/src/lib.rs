@@ -11,6 +11,7 @@ mod event;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod phrases;
 mod recording;
 mod report;
 mod session;

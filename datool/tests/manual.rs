@@ -9,9 +9,9 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-fn files_under(directory: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+fn files_under(path: PathBuf) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(&path) else { return vec![path] };
+    entries.flat_map(|entry| files_under(entry.unwrap().path())).collect()
 }
 
 #[test]
@@ -31,13 +31,18 @@ fn the_examples_print_what_the_manual_says() {
 #[test]
 fn imports_run_one_way() {
     let page = fs::read_to_string(repository().join("docs/architecture.md")).unwrap();
+    let source = repository().join("datool/src");
     let modules: Vec<&str> = page
         .lines()
-        .filter_map(|line| line.strip_prefix("| `datool/src/")?.split('/').next())
+        .filter_map(|line| line.strip_prefix("| `datool/src/")?.split(['/', '`']).next())
         .collect();
-    assert_eq!(modules.len(), 8);
+    let mut unlisted: Vec<_> =
+        fs::read_dir(&source).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    unlisted.retain(|name| !modules.iter().any(|module| name == module));
+    unlisted.sort();
+    assert_eq!(unlisted, ["fuzzing.rs", "lib.rs", "main.rs"]);
     for (index, module) in modules.iter().enumerate() {
-        let files = files_under(&repository().join("datool/src").join(module));
+        let files = files_under(source.join(module));
         let is_code = |path: &&PathBuf| {
             path.extension() == Some("rs".as_ref()) && !path.ends_with("tests.rs")
         };
@@ -49,7 +54,7 @@ fn imports_run_one_way() {
                 let names_it = |import: &&str| {
                     import
                         .split(|c: char| !c.is_alphanumeric() && c != '_')
-                        .any(|word| word == *later)
+                        .any(|word| word == later.trim_end_matches(".rs"))
                 };
                 assert!(!imports.iter().any(names_it), "{} imports {later}", path.display());
             }

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 use super::{
     Options, Peer, Profile, Reason, Span, Switch, Wait,
     ledger::{Ledger, Window},
-    summary::{self, Overview},
+    overview::Overview,
+    summary,
     thread::{SideStacks, Tracker},
     tree::NodeId,
 };

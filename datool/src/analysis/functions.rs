@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Function, Options, Reason, recent::Calls, series::Series};
+use super::{Function, Options, Reason, series::Series};
 use crate::event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId};
 
 pub(super) type FunctionId = u32;
@@ -18,6 +18,14 @@ pub(super) struct SiteFacts {
     pub(super) never_recurses: bool,
     /// What its probes cost inside each call, and in the caller.
     pub(super) cost_ns: [u32; 2],
+}
+
+/// Some of a function's calls, whatever their outcome.
+#[derive(Default)]
+pub(super) struct Calls {
+    pub(super) durations: Series,
+    pub(super) failed: u64,
+    pub(super) incomplete: u64,
 }
 
 pub(super) struct Tally {

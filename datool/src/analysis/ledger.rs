@@ -5,8 +5,7 @@ use super::{
     functions::{FunctionId, Functions},
     grow,
     legacy::LegacyBook,
-    stack::MAX_TREE_DEPTH,
-    tree::{NodeId, Tree},
+    tree::{MAX_TREE_DEPTH, NodeId, Tree},
 };
 
 /// The part of a thread's life that no cut call touches, both ends excluded.

@@ -1,6 +1,13 @@
 //! Turns a stream of events into a [`Profile`]. No I/O and no kernel: times in, figures out.
 //!
 //! Memory follows the number of threads and call paths, never the number of events.
+//!
+//! An event goes from the `analyzer` to its `thread`, whose `sched` clock splits its time, and on
+//! to a `stack`, which pairs it. The `ledger` books each call that ends into the `tree` and the
+//! `functions`. At the end, `summary` makes the `profile` of those books, with its `warnings`.
+//!
+//! The rest builds on that: a `timeline` of single calls; `tail`, `difference` and `compare`, which
+//! go through one; and `recent`, the last seconds of a running trace.
 
 mod analyzer;
 pub(crate) mod compare;
@@ -10,6 +17,7 @@ mod functions;
 mod ledger;
 mod legacy;
 mod node;
+mod overview;
 mod profile;
 pub(crate) mod recent;
 mod sampling;
@@ -80,4 +88,9 @@ pub(crate) fn analyse<E>(
         replay(&mut analyzer)?;
     }
     Ok(analyzer.finish())
+}
+
+/// Adds to a sum of times. Only a forged file can reach the limit, and it must not panic.
+pub(crate) fn grow(sum: &mut u64, amount: u64) {
+    *sum = sum.saturating_add(amount);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Counts, Detail, Node, Recipe, Sampling, Totals, Waits, series::SmallSeries};
+use super::{Counts, Detail, Node, Recipe, Sampling, Totals, Waits, grow, series::SmallSeries};
 use crate::event::{Context, FunctionKind, Origin, ReturnRule, ThreadSnapshot};
 
 #[derive(Debug)]
@@ -36,6 +36,11 @@ impl Profile {
     /// Whether only the samples of one binary were kept.
     pub(crate) fn is_of_one_module(&self) -> bool {
         self.recipe.options.sample_module.is_some()
+    }
+
+    /// Of all threads.
+    pub(crate) fn on_cpu_s(&self) -> f64 {
+        self.threads.iter().map(|thread| thread.sched.on_cpu_ns as f64 / 1e9).sum()
     }
 
     /// Instructions per cycle, where both were counted.
@@ -115,6 +120,9 @@ pub(crate) struct Latency {
 }
 
 impl Latency {
+    /// The names of [`Self::columns_ns`], for programs.
+    pub(crate) const KEYS: [&str; 8] = ["min", "mean", "p50", "p80", "p95", "p99", "p999", "max"];
+
     pub(crate) fn calls_of(latency: Option<Self>) -> u64 {
         latency.map_or(0, |latency| latency.calls)
     }
@@ -268,9 +276,4 @@ impl Scheduling {
             grow(self.ns_by_cpu.entry(*cpu).or_default(), *ns);
         }
     }
-}
-
-/// Adds to a sum of times. Only a forged file can reach the limit, and it must not panic.
-pub(crate) fn grow(sum: &mut u64, amount: u64) {
-    *sum = sum.saturating_add(amount);
 }

@@ -8,18 +8,12 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashSet;
 
 use super::{
-    Analyzer, Counts, Latency, Node, Options, grow, merge_nodes, series::Series, summary::subtree,
+    Analyzer, Counts, Latency, Node, Options,
+    functions::{Calls, Tally},
+    grow, merge_nodes,
     tree::NodeId,
 };
 use crate::event::{Event, EventKind, FunctionKind, Note, Sample, Sink};
-
-/// A function's calls in a slice.
-#[derive(Default)]
-pub(super) struct Calls {
-    pub(super) durations: Series,
-    pub(super) failed: u64,
-    pub(super) incomplete: u64,
-}
 
 #[derive(Default)]
 struct Slice {
@@ -80,7 +74,7 @@ impl Recent {
         let calls =
             tallies.filter_map(|(function, tally)| Some((function, tally.take_calls()?))).collect();
         let tree =
-            ledger.tree.roots().flat_map(|root| subtree(&ledger.tree, root, &is_busy)).collect();
+            ledger.tree.roots().flat_map(|root| ledger.tree.nodes_under(root, &is_busy)).collect();
         ledger.tree.clear_figures();
         self.slices.push_back(Slice {
             duration_ns,
@@ -106,7 +100,7 @@ impl Recent {
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let function = |(index, tally): (usize, &super::functions::Tally)| {
+        let function = |(index, tally): (usize, &Tally)| {
             let mut sum = Calls::default();
             for calls in self.slices.iter().filter_map(|slice| slice.calls.get(&index)) {
                 sum.durations.absorb(&calls.durations);

@@ -1,74 +1,18 @@
 //! Turns the finished books into a [`Profile`].
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use super::{
-    Detail, Function, Node, Options, Profile, Recipe, Sampling, Thread, grow,
+    Detail, Function, Node, Options, Profile, Recipe, Thread, grow,
     ledger::Ledger,
     merge_nodes,
+    overview::Overview,
     thread::Tracker,
     total_ns,
-    tree::{NodeId, Tree},
+    tree::Tree,
     warnings::{warn, warn_of_cost, warn_of_samples},
 };
-use crate::event::{ANY_THREAD, Event, EventKind, IDLE_TID, Note, Origin};
-
-/// What is known about the trace as a whole.
-#[derive(Default)]
-pub(super) struct Overview {
-    origin: Origin,
-    pub(super) begin_ns: Option<u64>,
-    pub(super) end_ns: u64,
-    received: u64,
-    lost: u64,
-    missed: Option<u64>,
-    warnings: Vec<String>,
-    pub(super) untraced_forks: u64,
-    pub(super) counters: Vec<String>,
-    pub(super) sampling: Sampling,
-    pub(super) peer_names: BTreeMap<u32, String>,
-}
-
-impl Overview {
-    #[inline]
-    pub(super) fn count(&mut self, event: &Event) {
-        self.begin_ns.get_or_insert(event.time_ns);
-        self.end_ns = self.end_ns.max(event.time_ns);
-        if let EventKind::Call(call) = &event.kind {
-            self.received += u64::from(!call.same_hit);
-        } else {
-            self.count_other(event);
-        }
-    }
-
-    #[inline(never)]
-    fn count_other(&mut self, event: &Event) {
-        match event.kind {
-            EventKind::Loss { count } => grow(&mut self.lost, count),
-            // These only add to the event that follows them.
-            EventKind::PeerName { .. } | EventKind::Count { .. } => {}
-            _ => self.received += u64::from(event.tid != ANY_THREAD),
-        }
-    }
-
-    pub(super) fn note(&mut self, note: &Note) {
-        match note {
-            Note::Origin(origin) => self.origin = origin.clone(),
-            Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
-            Note::Sources(sources) => {
-                (self.counters, self.sampling.hz) = (sources.counters.clone(), sources.sample_hz)
-            }
-            Note::Symbol(symbol) => self.sampling.symbols.push(symbol.clone()),
-            Note::Stack { symbols } => self.sampling.add_stack(symbols),
-            Note::Warning { text } => self.warnings.push(text.clone()),
-            Note::End { time_ns, lost, missed } => {
-                self.end_ns = self.end_ns.max(*time_ns);
-                (self.lost, self.missed) = (*lost, *missed);
-            }
-            _ => {}
-        }
-    }
-}
+use crate::event::IDLE_TID;
 
 pub(super) fn profile(
     overview: Overview,
@@ -155,7 +99,7 @@ fn rank_threads(threads: Vec<Thread>) -> (Vec<Thread>, Vec<usize>) {
 fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool], has_focus: bool) -> Thread {
     let is_idle = tracker.tid & IDLE_TID != 0;
     let mut nodes = Vec::new();
-    collect_focus(subtree(tree, tracker.root, &|_, _| true), in_focus, &mut nodes);
+    collect_focus(tree.nodes_under(tracker.root, &|_, _| true), in_focus, &mut nodes);
     Thread {
         pid: tracker.pid,
         tid: if is_idle { 0 } else { tracker.tid },
@@ -169,34 +113,6 @@ fn thread(tracker: Tracker, tree: &Tree, in_focus: &[bool], has_focus: bool) -> 
         legacy: None,
         open_calls: tracker.open_calls.into_iter().map(|function| function as usize).collect(),
     }
-}
-
-/// The nodes under `parent` that `is_kept` wants, which sees each with its kept children.
-pub(super) fn subtree(
-    tree: &Tree,
-    parent: NodeId,
-    is_kept: &impl Fn(NodeId, &Node) -> bool,
-) -> Vec<Node> {
-    let node = |&(label, id): &(super::tree::Label, NodeId)| {
-        let (slot, children) = (tree.slot(id), subtree(tree, id, is_kept));
-        let (mut waits, mut counts) = (slot.own.waits, slot.own.counts.clone());
-        for child in &children {
-            waits.add(&child.waits);
-            counts.add(&child.counts);
-        }
-        let (function, context) = (label.function as usize, label.context);
-        Some(Node {
-            function,
-            context,
-            totals: slot.totals,
-            waits,
-            counts,
-            own: slot.own.clone(),
-            children,
-        })
-        .filter(|node| is_kept(id, node))
-    };
-    tree.slot(parent).children.iter().filter_map(node).collect()
 }
 
 fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {

@@ -2,8 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Detail, Totals, functions::FunctionId};
+use super::{Detail, Node, Totals, functions::FunctionId};
 use crate::event::Context;
+
+/// Deeper calls share one level of the tree, so that endless recursion needs no endless memory.
+pub(super) const MAX_TREE_DEPTH: usize = 1000;
 
 pub(super) type NodeId = u32;
 
@@ -93,6 +96,27 @@ impl Tree {
             .children
             .iter()
             .any(|(label, child)| label.function == function || self.holds(*child, function))
+    }
+
+    /// The nodes under `parent` that `is_kept` wants, which sees each with its kept children.
+    pub(super) fn nodes_under(
+        &self,
+        parent: NodeId,
+        is_kept: &impl Fn(NodeId, &Node) -> bool,
+    ) -> Vec<Node> {
+        let node = |&(Label { function, context }, id): &(Label, NodeId)| {
+            let (Slot { totals, own, .. }, children) =
+                (self.slot(id), self.nodes_under(id, is_kept));
+            let (mut waits, mut counts) = (own.waits, own.counts.clone());
+            for child in &children {
+                waits.add(&child.waits);
+                counts.add(&child.counts);
+            }
+            let (function, totals, own) = (function as usize, *totals, own.clone());
+            Some(Node { function, context, totals, waits, counts, own, children })
+                .filter(|node| is_kept(id, node))
+        };
+        self.slot(parent).children.iter().filter_map(node).collect()
     }
 
     /// Adds the tree under `root` to the one under `target`, and frees it.

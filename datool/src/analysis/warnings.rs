@@ -1,7 +1,7 @@
 //! Says what a profile's figures leave out, or cannot vouch for.
 
-use super::{Function, Options, Profile, Reason, stack::MAX_TREE_DEPTH};
-use crate::event::FunctionKind;
+use super::{Function, Options, Profile, Reason, tree::MAX_TREE_DEPTH};
+use crate::{event::FunctionKind, phrases::some_of};
 
 pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
     let Profile { warnings, functions, lost, missed, .. } = profile;
@@ -62,9 +62,7 @@ fn is_waiting_for_children(functions: &[Function]) -> bool {
 }
 
 fn some_names(functions: &[&Function]) -> String {
-    let names: Vec<&str> =
-        functions.iter().take(6).map(|function| function.name.as_str()).collect();
-    names.join(", ") + if functions.len() > names.len() { " and others" } else { "" }
+    some_of(functions.iter().map(|function| &function.name), 6)
 }
 
 /// The kernel throttles a clock that is too fast, and takes it from a set-user-id program.
@@ -75,9 +73,9 @@ pub(super) fn warn_of_samples(profile: &mut Profile) {
     else {
         return;
     };
-    let on_cpu_s: f64 =
-        profile.threads.iter().map(|thread| thread.sched.on_cpu_ns as f64 / 1e9).sum();
-    let (taken, due) = (profile.whole.samples.values().sum::<u64>(), on_cpu_s * f64::from(hz));
+
+    let (taken, due) =
+        (profile.whole.samples.values().sum::<u64>(), profile.on_cpu_s() * f64::from(hz));
     if due >= NOTABLE_SAMPLES && (taken as f64) < due * 0.75 {
         profile.warnings.push(format!(
             "only {taken} of about {due:.0} samples were taken: the kernel may limit the rate, \

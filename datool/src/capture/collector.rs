@@ -10,23 +10,20 @@ use std::{
 
 use anyhow::Result;
 use aya_log::EbpfLogger;
-use nix::{
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::signal::Signal,
-};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     runtime::Runtime,
-    signal::unix::{self, SignalKind},
 };
 
 use super::{
     budget::Budget,
+    children::Launch,
     decode::Change,
-    host::{self, KernelClock},
+    host::{self, KernelClock, threads},
     late::{self, Watcher},
-    launch::Launch,
-    sys, threads,
+    signals::Signals,
+    sys,
     tracer::Tracer,
 };
 use crate::{
@@ -51,26 +48,6 @@ pub(crate) struct Progress {
 pub(crate) trait Observer: Sink {
     /// Called about every tick. Returns whether the trace should go on.
     fn progress(&mut self, progress: &Progress) -> bool;
-}
-
-struct Signals {
-    interrupt: unix::Signal,
-    terminate: unix::Signal,
-    hang_up: unix::Signal,
-    /// Caught so that a limit on file size is an error from `write`, and not our death.
-    _file_too_large: unix::Signal,
-}
-
-impl Signals {
-    /// Waits for a signal. A terminal sends its own to the command as well; a supervisor's
-    /// SIGTERM is meant for the command but reaches only us.
-    async fn next(&mut self, launch: Option<&Launch>) {
-        tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.hang_up.recv() => {}
-            _ = self.terminate.recv() => launch.into_iter().for_each(|launch| launch.forward(Signal::SIGTERM)),
-        }
-    }
 }
 
 pub(crate) struct Collector<'a> {
@@ -99,12 +76,7 @@ impl<'a> Collector<'a> {
     pub(crate) fn new(mut tracer: Tracer<'a>, launch: Option<Launch>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
-        let signals = Signals {
-            interrupt: unix::signal(SignalKind::interrupt())?,
-            terminate: unix::signal(SignalKind::terminate())?,
-            hang_up: unix::signal(SignalKind::hangup())?,
-            _file_too_large: unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?,
-        };
+        let signals = Signals::catch()?;
         let pids = match &tracer.plan.target {
             Target::Pids(pids) => pids.clone(),
             _ => launch.iter().map(Launch::pid).collect(),

@@ -2,12 +2,20 @@
 //!
 //! Every probe is held by a file descriptor and nothing is pinned, so the kernel removes all of
 //! it however datool ends.
+//!
+//! - Before: the `tracer` loads the `programs` with their `settings`, has `calibration` measure them,
+//!   and attaches `user_probes`, `kernel_probes`, `interrupts` and the `ticker`.
+//! - During: the `collector` drains the `rings`, whose records `decode` and `counters` turn into
+//!   events. `late` probes new code, and `budget` picks the probes that cost too much.
+//! - After: `removal` takes the probes out, with a `handover` if others must stay.
+//!
+//! Beneath those lie `sys`, the raw system calls; `host`; and the `children` that datool starts.
 
 #![allow(unsafe_code, reason = "raw system calls and `fork` live here, and nowhere else")]
 
-mod account;
 mod budget;
 mod calibration;
+mod children;
 mod collector;
 mod counters;
 mod decode;
@@ -15,24 +23,21 @@ mod facilities;
 mod handover;
 mod host;
 mod interrupts;
-mod keeper;
 mod kernel_probes;
 mod late;
-mod launch;
+mod parallel;
 mod programs;
 mod removal;
 mod rings;
+mod settings;
+mod signals;
 mod sys;
-mod threads;
 mod ticker;
 mod tracer;
 mod user_probes;
 
-pub(crate) use account::sudo_user;
+pub(crate) use children::{Launch, TerminalKeeper, sudo_user};
 pub(crate) use collector::{Collector, Observer, Progress};
 pub(crate) use facilities::try_facilities;
-pub(crate) use host::{check_access, origin};
-pub(crate) use keeper::TerminalKeeper;
-pub(crate) use launch::Launch;
-pub(crate) use threads::check_process;
+pub(crate) use host::{check_access, origin, threads::check_process};
 pub(crate) use tracer::Tracer;

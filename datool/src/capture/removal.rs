@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{handover::Handover, host::KernelClock, sys, tracer::Tracer};
+use super::{handover::Handover, host::KernelClock, parallel::in_parallel, tracer::Tracer};
 use crate::{event::SiteId, symbols::ProbeSet};
 
 impl Tracer<'_> {
@@ -44,7 +44,7 @@ impl Tracer<'_> {
             self.decoder.handovers.push(Handover::new(old, new, KernelClock::new().now_ns()));
         }
         // Closing waits for the kernel, and the rings cannot. Without a thread it happens here.
-        let _ = std::thread::Builder::new().spawn(|| sys::in_parallel(stale, drop));
+        let _ = std::thread::Builder::new().spawn(|| in_parallel(stale, drop));
         Ok(())
     }
 
@@ -62,7 +62,7 @@ impl Tracer<'_> {
             self.programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _),
         );
         let (total, gone) = (links.len(), AtomicUsize::new(0));
-        sys::in_parallel(links, |link| {
+        in_parallel(links, |link| {
             drop(link);
             progress(gone.fetch_add(1, Ordering::Relaxed) + 1, total);
         });

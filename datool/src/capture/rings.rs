@@ -10,7 +10,7 @@ use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use datool_common::MAX_RINGS;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::{decode::Decoder, host, programs::Programs, sys};
+use super::{decode::Decoder, host, parallel::in_parallel, programs::Programs, sys};
 use crate::{event::Event, session::TraceFlags};
 
 /// How long after its stamp a record can be expected in its ring.
@@ -78,8 +78,7 @@ impl Rings {
         })?;
         let outer = programs.map_descriptor("RINGS")?;
         let inner = (0..).zip(lanes.iter().map(|lane| lane.ring.as_fd())).collect();
-        let results =
-            sys::in_parallel(inner, |(index, ring)| sys::set_descriptor(outer, index, ring));
+        let results = in_parallel(inner, |(index, ring)| sys::set_descriptor(outer, index, ring));
         results
             .into_iter()
             .collect::<Result<(), _>>()

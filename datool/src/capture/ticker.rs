@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, anyhow};
 
 use super::{
-    host,
+    host::{self, threads},
     sys::{self, ClockOf, Hook},
     tracer::Tracer,
 };
@@ -56,12 +56,7 @@ fn on_cpus(program: BorrowedFd<'_>, hz: u32) -> io::Result<Vec<OwnedFd>> {
 /// A thread that starts meanwhile may or may not have inherited a clock, so that means starting
 /// over. Threads that start too often for that are sampled through the CPUs' clocks.
 fn on_threads(program: BorrowedFd<'_>, pids: &[u32], hz: u32) -> io::Result<Vec<OwnedFd>> {
-    let threads = || -> BTreeSet<u32> {
-        let tasks = pids
-            .iter()
-            .filter_map(|pid| procfs::process::Process::new(*pid as i32).ok()?.tasks().ok());
-        tasks.flatten().flatten().map(|task| task.tid as u32).collect()
-    };
+    let threads = || BTreeSet::from_iter(threads::ids(pids));
     for _ in 0..MAX_TRIES {
         let before = threads();
         let clocks = before.iter().map(|tid| start(program, ClockOf::Thread(*tid), hz));

@@ -13,6 +13,7 @@ use super::{
     kernel_probes::KernelAttacher,
     programs::Programs,
     rings::{RingLayout, Rings},
+    settings::settings,
     sys,
     user_probes::{self, Attached},
 };
@@ -101,7 +102,7 @@ impl<'a> Tracer<'a> {
         host::raise_limits();
         let counters = Counters::open(&plan.flags.counters, types, &mut catalog);
         let layout = RingLayout::new(&plan.flags);
-        let programs = Programs::load(&host::settings(plan, types, layout, &counters.sources())?)
+        let programs = Programs::load(&settings(plan, types, layout, &counters.sources())?)
             .map_err(|error| refused("load the eBPF programs", &error))?;
         let rings = Rings::create(layout, &programs)?;
         counters.install(&programs)?;

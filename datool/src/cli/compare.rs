@@ -3,14 +3,22 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::{input::Input, output};
 use crate::{
     analysis::{Options, compare::Comparison},
-    report::{SummaryFormat, write_comparison},
+    report,
     session::Format,
 };
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CompareFormat {
+    /// For people
+    Text,
+    /// For programs (.json)
+    Json,
+}
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -20,7 +28,7 @@ pub(super) struct Flags {
 
     /// The report's format [default: by the extension of its file, or text]
     #[arg(long)]
-    format: Option<SummaryFormat>,
+    format: Option<CompareFormat>,
 
     /// Write the report to this file
     #[arg(short, long, value_name = "PATH")]
@@ -35,8 +43,14 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
         let profile = input.analyse(&Options::default())?;
         comparison.add(path.display().to_string(), &mut input.timeline(&profile))?;
     }
-    let is_json = flags.output.as_deref().and_then(Format::of_path) == Some(Format::Json);
-    let format =
-        flags.format.unwrap_or(if is_json { SummaryFormat::Json } else { SummaryFormat::Text });
-    output::write_to(flags.output.as_deref(), |out| write_comparison(&comparison, format, out))
+    let path = flags.output.as_deref();
+    let by_extension = || output::format_of(path, &[(Format::Json, CompareFormat::Json)]);
+    match flags.format.or_else(by_extension).unwrap_or(CompareFormat::Text) {
+        CompareFormat::Text => {
+            output::write_to(path, |out| report::write_comparison_text(&comparison, out))
+        }
+        CompareFormat::Json => {
+            output::write_bytes_to(path, |out| report::write_comparison_json(&comparison, out))
+        }
+    }
 }

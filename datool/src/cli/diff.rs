@@ -88,12 +88,8 @@ pub(super) fn run(flags: &Flags) -> Result<u8> {
     rows.retain(|row| {
         patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&row.function().name))
     });
-    let by_extension = match path.and_then(Format::of_path) {
-        Some(Format::Json) => DiffFormat::Json,
-        Some(Format::Flamegraph) => DiffFormat::Flamegraph,
-        _ => DiffFormat::Text,
-    };
-    match flags.format.unwrap_or(by_extension) {
+    let known = [(Format::Json, DiffFormat::Json), (Format::Flamegraph, DiffFormat::Flamegraph)];
+    match flags.format.or_else(|| output::format_of(path, &known)).unwrap_or(DiffFormat::Text) {
         DiffFormat::Text => {
             output::write_to(path, |out| report::write_difference_text(profiles, &rows, out))
         }

@@ -68,10 +68,7 @@ fn show(plan: &Plan, file: Option<&Path>) -> Result<()> {
     for (cause, _) in resolver.unmatched(true) {
         log::warn!("{cause}; a trace would wait for it to be loaded");
     }
-    catalog
-        .take_warnings()
-        .iter()
-        .filter(|text| !text.starts_with("skipped"))
-        .for_each(|text| log::warn!("{text}"));
+    catalog.forget_skipped();
+    catalog.take_warnings().iter().for_each(|text| log::warn!("{text}"));
     Ok(())
 }

@@ -1,4 +1,6 @@
 //! The subcommands. Each parses, calls and prints.
+//!
+//! They share `input`, `output` and `messages`. `tracing` shows the stages of a live trace in order.
 
 mod compare;
 mod da_tool_sh;

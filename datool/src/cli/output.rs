@@ -123,6 +123,19 @@ pub(super) fn write_bytes_to(
     }
 }
 
+/// What the extension asks for, among the few formats of a command that otherwise writes text.
+pub(super) fn format_of<T: Copy>(path: Option<&Path>, known: &[(Format, T)]) -> Option<T> {
+    let (path, wanted) = (path?, Format::of_path(path?)?);
+    let found = known.iter().find(|(format, _)| *format == wanted);
+    if found.is_none() {
+        log::warn!(
+            "{} gets plain text, since this command has no such format; see --help",
+            path.display()
+        );
+    }
+    found.map(|(_, own)| *own)
+}
+
 /// Fails as [`write_report`] would, but changes nothing.
 pub(super) fn check_report(format: Format, path: Option<&Path>) -> Result<()> {
     let Some(path) = path else {

@@ -9,10 +9,10 @@ use super::{input::Input, output};
 use crate::{
     analysis::{Options, Profile},
     event::ReturnRule,
+    phrases::did_you_mean,
     report::{self, Questions, View},
     session::{
-        Config, DEFAULT_RECORDING, Format, LegacyConfig, UsageError, ViewFlags, near_matches,
-        parse_return_type,
+        Config, DEFAULT_RECORDING, Format, LegacyConfig, UsageError, ViewFlags, parse_return_type,
     },
 };
 
@@ -162,8 +162,7 @@ fn check_filters(profile: &Profile, options: &Options, questions: &Questions) ->
         .chain(options.return_rules.iter().map(|(name, _)| name))
     {
         if !names().any(|name| name == wanted) {
-            let near =
-                near_matches(wanted, names()).first().map(|near| format!("did you mean `{near}`?"));
+            let near = did_you_mean(wanted, names());
             bail!(
                 "`{wanted}` was not traced\nhelp: {}",
                 near.as_deref().unwrap_or("use a name from the report")

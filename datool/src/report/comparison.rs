@@ -5,24 +5,12 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::{
-    SummaryFormat,
     json::put,
-    table::{BOLD, Table},
-    text::WARNING,
+    style::{BOLD, write_warnings},
+    table::Table,
     words::{counted, duration, printable},
 };
 use crate::analysis::compare::{Comparison, Member, Row, Spread};
-
-pub(crate) fn write_comparison(
-    comparison: &Comparison,
-    format: SummaryFormat,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    match format {
-        SummaryFormat::Text => text(comparison, out),
-        SummaryFormat::Json => put(&json(comparison), out).and_then(|()| writeln!(out)),
-    }
-}
 
 fn name(comparison: &Comparison, member: &Member) -> String {
     printable(&match member {
@@ -48,15 +36,16 @@ fn function(comparison: &Comparison, row: &Row) -> String {
     })
 }
 
-fn text(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_comparison_text(
+    comparison: &Comparison,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let hosts: std::collections::BTreeSet<_> =
         comparison.runs.iter().map(|run| &run.host).collect();
     let (runs, hosts) =
         (counted(comparison.runs.len() as u64, "recording"), counted(hosts.len() as u64, "host"));
     writeln!(out, "{BOLD}{runs} from {hosts}{BOLD:#}")?;
-    for warning in warnings(comparison) {
-        writeln!(out, "{WARNING}warning:{WARNING:#} {}", printable(&warning))?;
-    }
+    write_warnings(&warnings(comparison), out)?;
     let stragglers = comparison.stragglers();
     let mut table = Table::new(&["TIME", "OTHERS", "RATIO"], "WHO AND WHERE");
     for slow in &stragglers {
@@ -118,7 +107,10 @@ fn member(comparison: &Comparison, member: &Member, ns: u64) -> Value {
     }
 }
 
-fn json(comparison: &Comparison) -> Value {
+pub(crate) fn write_comparison_json(
+    comparison: &Comparison,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let members = |spread: Option<Spread>| -> Value {
         spread
             .iter()
@@ -137,10 +129,12 @@ fn json(comparison: &Comparison) -> Value {
         fields["others_ns"] = slow.others_ns.into();
         fields
     });
-    json!({
+    let report = json!({
         "schema": 1,
         "warnings": warnings(comparison),
         "stragglers": stragglers.collect::<Value>(),
         "functions": functions.collect::<Value>(),
-    })
+    });
+    put(&report, out)?;
+    writeln!(out)
 }

@@ -2,14 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{json::LATENCY_KEYS, printable};
+use super::words::cell;
 use crate::analysis::{Latency, Profile, Wait};
-
-/// A spreadsheet would run a cell that starts like a formula.
-pub(super) fn cell(text: &str) -> String {
-    let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("{guard}{}", printable(text))
-}
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     // Into memory first: the library's errors would hide a closed pipe.
@@ -28,7 +22,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut heading: Vec<String> = first.map(String::from).into();
     for class in ["", "ok_", "failed_"] {
         heading.push(format!("{class}calls"));
-        heading.extend(LATENCY_KEYS.map(|key| format!("{class}{key}_ns")));
+        heading.extend(Latency::KEYS.map(|key| format!("{class}{key}_ns")));
     }
     heading.extend(Wait::ALL.map(|wait| format!("{}_ns", wait.key())));
     heading.extend(

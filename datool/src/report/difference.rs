@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{
     json::put,
-    table::{BOLD, Table},
-    text::WARNING,
+    style::{BOLD, write_warnings},
+    table::Table,
     words::{count, counted, duration, printable},
 };
 use crate::{
@@ -63,9 +63,7 @@ pub(crate) fn write_difference_text(
             counted(profile.received, "event")
         )?;
     }
-    for warning in warnings(profiles) {
-        writeln!(out, "{WARNING}warning:{WARNING:#} {}", printable(&warning))?;
-    }
+    write_warnings(&warnings(profiles), out)?;
     let mut table =
         Table::new(&["OWN TIME", "CALLS", "", "SELF", "", "P50", "", "P99", ""], "FUNCTION");
     let mut has_unclear = false;

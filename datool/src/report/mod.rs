@@ -1,4 +1,7 @@
-//! Writes a [`Profile`] out, one file for each format.
+//! Writes a [`Profile`] out, one file or folder for each format; [`write`] picks it.
+//!
+//! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
+//! `top`. The formats share `answers`, `flame`, `groups`, `style`, `table` and `words`.
 
 mod answers;
 mod bolt;
@@ -16,6 +19,7 @@ mod listing;
 pub(crate) mod live;
 mod perfetto;
 mod pprof;
+mod style;
 mod table;
 mod text;
 mod words;
@@ -23,7 +27,7 @@ mod words;
 use std::io::{self, Write};
 
 pub(crate) use answers::Questions;
-pub(crate) use comparison::write_comparison;
+pub(crate) use comparison::{write_comparison_json, write_comparison_text};
 pub(crate) use da_tool::{FILE_NAMES as DA_TOOL_FILES, write_file as write_da_tool_file};
 pub(crate) use difference::{change_text, write_difference_json, write_difference_text};
 pub(crate) use flamegraph::write_differential;
@@ -35,15 +39,6 @@ use crate::{
     analysis::{Profile, Timeline},
     session::{Format, ViewFlags},
 };
-
-/// The formats of a report on several recordings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum SummaryFormat {
-    /// For people
-    Text,
-    /// For programs
-    Json,
-}
 
 pub(crate) struct View {
     pub(crate) format: Format,

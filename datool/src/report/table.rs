@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use anstyle::Style;
 use unicode_width::UnicodeWidthStr as _;
 
-pub(super) const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
+use super::style::{BOLD, DIM};
 
 pub(super) struct Table {
     /// The heading is the first row.

@@ -1,8 +1,8 @@
 //! Numbers and names as people read them.
 
 use crate::{
-    analysis::{Outcome, Peer, Profile},
-    event::{Context, ReturnRule},
+    analysis::{Outcome, Peer, Profile, WaitSpan},
+    event::{Context, Origin, ReturnRule},
 };
 
 /// Characters that a terminal would act on, that would reorder the text around them, or that XML
@@ -23,6 +23,12 @@ pub(crate) fn printable(text: &str) -> String {
         }
     }
     safe
+}
+
+/// A spreadsheet would run a cell that starts like a formula.
+pub(super) fn cell(text: &str) -> String {
+    let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("{guard}{}", printable(text))
 }
 
 /// With thousands separators.
@@ -78,6 +84,17 @@ pub(super) fn peer(peer: Peer, profile: &Profile) -> String {
         Peer::Interrupt(_) => "a hard interrupt".into(),
         Peer::Others => "others".into(),
     }
+}
+
+/// Why a thread waited, and who ended that.
+pub(super) fn wait(span: &WaitSpan, profile: &Profile) -> String {
+    let waker = span.waker.map(|waker| format!(", woken by {}", peer(waker, profile)));
+    format!("{}{}", span.wait.text(), waker.unwrap_or_default())
+}
+
+/// When and where a trace was made, which tracefs text does not say.
+pub(super) fn system(Origin { started_at, host, kernel, arch, .. }: &Origin) -> Option<String> {
+    (!kernel.is_empty()).then(|| format!("{started_at} on {host}, Linux {kernel} {arch}"))
 }
 
 /// Three significant digits, in the largest unit that fits.

@@ -1,6 +1,6 @@
 //! The counters that `--counters` knows, under perf's names.
 
-use super::near_matches;
+use crate::phrases::did_you_mean;
 
 const HARDWARE: u32 = 0;
 const SOFTWARE: u32 = 1;
@@ -55,12 +55,9 @@ impl Counter {
         let raw = || Some(Perf(RAW, u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?));
         known.or_else(raw).map(|origin| Self { name: name.into(), origin }).ok_or_else(|| {
             let names = KNOWN.map(|(name, _)| name);
-            match near_matches(name, names).first() {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => {
-                    format!("expected a raw event such as r01c2, or one of {}", names.join(", "))
-                }
-            }
+            did_you_mean(name, names).unwrap_or_else(|| {
+                format!("expected a raw event such as r01c2, or one of {}", names.join(", "))
+            })
         })
     }
 }

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use clap::{Arg, Args as _, Command};
 use toml::de::{DeTable, DeValue};
 
-use super::{TraceFlags, config::Problem, near_matches};
+use super::{TraceFlags, config::Problem};
+use crate::phrases::did_you_mean;
 
 /// One flag, with the words that give it on a command line.
 #[derive(Debug, PartialEq)]
@@ -70,10 +71,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>, Problem> {
         let at_key = |message| problem(key.span().start, message);
         let name = key.get_ref().to_lowercase().replace('_', "-");
         let Some(flag) = flags().find(|flag| key_of(flag) == name) else {
-            let help = match near_matches(&name, flags().map(key_of)).first() {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => "the keys are the long flags of `datool trace --help`".into(),
-            };
+            let help = did_you_mean(&name, flags().map(key_of))
+                .unwrap_or_else(|| "the keys are the long flags of `datool trace --help`".into());
             return Err(at_key(format!("unknown key `{}`\nhelp: {help}", key.get_ref())));
         };
         let values = values_of(flag, value.get_ref()).map_err(|expected| {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::{Method, Role, Site, SiteId};
+use crate::{
+    event::{Method, Role, Site, SiteId},
+    phrases,
+};
 
 /// Why a pattern matches nothing, and the remedy.
 pub(crate) type Unmatched = (String, String);
@@ -61,6 +64,11 @@ impl Catalog {
         self.sites.iter().any(|site| site.role != Role::Helper)
     }
 
+    /// For a listing, whose lines say why each function is skipped.
+    pub(crate) fn forget_skipped(&mut self) {
+        self.skipped.clear();
+    }
+
     /// The warnings since the last call, with one for each reason to skip.
     pub(crate) fn take_warnings(&mut self) -> Vec<String> {
         for (reason, names) in std::mem::take(&mut self.skipped) {
@@ -77,13 +85,7 @@ impl Catalog {
 }
 
 fn some_of(mut names: Vec<String>) -> String {
-    const NAMED: usize = 6;
     names.sort_unstable();
     names.dedup();
-    let more = match names.len().saturating_sub(NAMED) {
-        0 => String::new(),
-        count => format!(" and {count} more"),
-    };
-    names.truncate(NAMED);
-    names.join(", ") + &more
+    phrases::some_of(names, 6)
 }

@@ -1,4 +1,11 @@
 //! Turns a plan's patterns into probe sites. Needs no root, and attaches nothing.
+//!
+//! `resolution` is the way in. `kernel` resolves its patterns alone. For the others, `user` takes a
+//! process's `image` of `elf` files, and `search` finds the functions in it. `selection` gives each
+//! its `probe`s, as far as its machine `code` and the process's `hazards` allow. What is found or
+//! skipped goes into the `catalog`.
+//!
+//! `addresses` goes the other way, and names what samples have met.
 
 mod addresses;
 mod catalog;

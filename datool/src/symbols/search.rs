@@ -8,7 +8,10 @@ use super::{
     image::{Files, Image, find_program},
     libraries, names,
 };
-use crate::session::{Pattern, UserPattern, near_matches};
+use crate::{
+    phrases::did_you_mean,
+    session::{Pattern, UserPattern},
+};
 
 pub(super) struct Match {
     pub(super) name: String,
@@ -104,17 +107,14 @@ fn modules_named(module: &str, image: &Image, files: &mut Files) -> Result<Vec<R
         let is_absent = error
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound);
-        let near = near_matches(
-            module,
-            image.modules.iter().filter_map(|file| file.name.split('.').next()),
-        );
+        let known = image.modules.iter().filter_map(|file| file.name.split('.').next());
         Miss {
             cause: if is_absent {
                 format!("there is no module `{module}`")
             } else {
                 format!("cannot use {module}: {error:#}")
             },
-            remedy: suggestion(&near)
+            remedy: did_you_mean(module, known)
                 .unwrap_or_else(|| "give the path of a program or a library".into()),
             lacks_module: is_absent,
         }
@@ -208,10 +208,6 @@ fn select<'a>(file: &'a Elf, pattern: &Pattern, only_exports: bool) -> (Vec<&'a 
     )
 }
 
-fn suggestion(near: &[&str]) -> Option<String> {
-    (!near.is_empty()).then(|| format!("did you mean `{}`?", near.join("`, `")))
-}
-
 fn not_found(wanted: &UserPattern, root: &Rc<Elf>, libraries: &[Rc<Elf>]) -> Miss {
     let (text, path, table) = (wanted.pattern.text(), root.path.display(), root.table());
     let names = [root]
@@ -231,7 +227,7 @@ fn not_found(wanted: &UserPattern, root: &Rc<Elf>, libraries: &[Rc<Elf>]) -> Mis
     };
     Miss {
         cause: format!("no function matches `{text}` in {path}{also}: {why}"),
-        remedy: suggestion(&near_matches(text, names)).unwrap_or_else(otherwise),
+        remedy: did_you_mean(text, names).unwrap_or_else(otherwise),
         lacks_module: false,
     }
 }

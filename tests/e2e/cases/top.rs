@@ -5,7 +5,8 @@ use crate::harness::*;
 cases! {
     keys_change_the_view: HOST,
     the_terminal_is_restored_however_it_ends: HOST,
-    a_hang_up_ends_the_trace_and_spares_the_command: HOST, top_needs_a_terminal_and_writes_no_file: HOST,
+    a_hang_up_ends_the_trace_and_spares_the_command: HOST,
+    top_needs_a_terminal_and_writes_no_file: HOST,
 }
 
 /// `open SCRIPT` runs it in a terminal of its own, and `see` and `miss` wait for the screen.

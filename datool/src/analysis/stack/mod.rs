@@ -19,12 +19,9 @@ use super::{
     functions::{FunctionId, SiteFacts},
     grow,
     ledger::{Ended, Ledger, Spent},
-    tree::{Label, NodeId},
+    tree::{Label, MAX_TREE_DEPTH, NodeId},
 };
 use crate::event::{Call, FunctionKind, Role, Step};
-
-/// Deeper calls share one level of the tree, so that endless recursion needs no endless memory.
-pub(super) const MAX_TREE_DEPTH: usize = 1000;
 
 /// Functions that tail-call each other in a loop would otherwise pile up frames for ever.
 const MAX_CHAINED: u8 = 64;

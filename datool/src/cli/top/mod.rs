@@ -8,6 +8,9 @@ use std::{
     time::Duration,
 };
 
+use anyhow::{Context as _, Result, bail};
+use clap::{ArgMatches, Args, Command, parser::ValueSource};
+
 use self::{
     aside::Aside,
     terminal::{FullScreen, Keys},
@@ -20,8 +23,6 @@ use crate::{
     report::live::Screen,
     session::{Plan, Target, TraceFlags, UsageError, parse_duration},
 };
-use anyhow::{Context as _, Result, bail};
-use clap::{ArgMatches, Args, Command, parser::ValueSource};
 
 /// The flags of `trace` that are about its recording and its report. A config's are ignored.
 const NOT_FOR_TOP: [&str; 9] = [
@@ -106,8 +107,8 @@ struct Top<'a> {
     /// When the last slice ended, and how many events there were by then.
     sliced: (Duration, u64),
     site_names: Vec<String>,
-    needs_drawing: bool,
-    drawn: Duration,
+    /// When the screen was last drawn.
+    drawn: Option<Duration>,
     is_interrupted: bool,
 }
 
@@ -127,8 +128,7 @@ impl<'a> Top<'a> {
             screen,
             sliced: Default::default(),
             site_names: Vec::new(),
-            needs_drawing: true,
-            drawn: Duration::ZERO,
+            drawn: None,
             is_interrupted: false,
         })
     }
@@ -147,23 +147,25 @@ impl<'a> Top<'a> {
     /// Returns whether to go on.
     fn update(&mut self, progress: &Progress) -> io::Result<bool> {
         let length = progress.elapsed - self.sliced.0;
-        if length >= self.flags.interval {
+        let is_slice_over = length >= self.flags.interval;
+        if is_slice_over {
             self.recent.end_slice(length.as_nanos() as u64, self.flags.window.as_nanos() as u64);
             self.screen.show(|| self.recent.snapshot());
             let status = &mut self.screen.status;
             status.events_per_s =
                 ((progress.received - self.sliced.1) as f64 / length.as_secs_f64()) as u64;
             status.lost = progress.lost;
-            (self.sliced, self.needs_drawing) = ((progress.elapsed, progress.received), true);
+            self.sliced = (progress.elapsed, progress.received);
         }
         let Keys { pressed, has_interrupt } = self.full_screen.read_keys()?;
         self.is_interrupted = has_interrupt;
-        self.needs_drawing |= !pressed.is_empty() || progress.elapsed - self.drawn >= RESIZE_DELAY;
+        let is_stale = self.drawn.is_none_or(|drawn| progress.elapsed - drawn >= RESIZE_DELAY);
+        let needs_drawing = is_slice_over || is_stale || !pressed.is_empty();
         if has_interrupt || !pressed.into_iter().all(|key| self.screen.press(key)) {
             return Ok(false);
         }
-        if std::mem::take(&mut self.needs_drawing) {
-            self.drawn = progress.elapsed;
+        if needs_drawing {
+            self.drawn = Some(progress.elapsed);
             self.full_screen.draw(&mut self.screen)?;
         }
         Ok(true)

@@ -12,7 +12,7 @@ use std::{
     io::{self, Write},
 };
 
-use super::{Format, View, csv::cell};
+use super::{Format, View, words::cell};
 use crate::analysis::{Legacy, Node, Profile, Thread};
 
 pub(crate) const FILE_NAMES: [&str; 4] =

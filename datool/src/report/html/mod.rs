@@ -96,10 +96,6 @@ pub(super) fn write(
 
 fn summary(profile: &Profile) -> Value {
     let origin = &profile.origin;
-    let system = format!(
-        "{} on {}, Linux {} {}",
-        origin.started_at, origin.host, origin.kernel, origin.arch
-    );
     let mut warnings: Vec<String> =
         profile.warnings.iter().take(MAX_WARNINGS).map(|text| shortened(text, 1000)).collect();
     if let more @ 1.. = profile.warnings.len() - warnings.len() {
@@ -107,7 +103,7 @@ fn summary(profile: &Profile) -> Value {
     }
     json!({
         "target": shortened(&origin.target, MAX_NAME_CHARS),
-        "system": if origin.kernel.is_empty() { String::new() } else { shortened(&system, MAX_NAME_CHARS) },
+        "system": shortened(&words::system(origin).unwrap_or_default(), MAX_NAME_CHARS),
         "duration_ns": profile.duration_ns,
         "events": profile.received,
         "lost": profile.lost,
@@ -159,11 +155,7 @@ fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -> Value {
                 let function = &profile.functions[call.entry.function];
                 (function.name.clone(), function.kind.name())
             }
-            Step::Wait(wait) => {
-                let waker =
-                    wait.waker.map(|waker| format!(", woken by {}", words::peer(waker, profile)));
-                (format!("{}{}", wait.wait.text(), waker.unwrap_or_default()), wait.wait.key())
-            }
+            Step::Wait(wait) => (words::wait(wait, profile), wait.wait.key()),
         };
         let (depth, from_ns) = (
             step.depth().saturating_sub(entry.depth),

@@ -20,9 +20,6 @@ use crate::{
     event::Context,
 };
 
-pub(super) const LATENCY_KEYS: [&str; 8] =
-    ["min", "mean", "p50", "p80", "p95", "p99", "p999", "max"];
-
 /// Escapes what JSON allows raw but a terminal would act on.
 struct TerminalSafe;
 
@@ -81,7 +78,7 @@ pub(super) fn write(
 
 pub(super) fn latency(latency: Option<Latency>) -> Value {
     let Some(latency) = latency else { return Value::Null };
-    let figures = LATENCY_KEYS.into_iter().zip(latency.columns_ns().map(Value::from));
+    let figures = Latency::KEYS.into_iter().zip(latency.columns_ns().map(Value::from));
     figures.chain([("exact", latency.exact.into())]).collect()
 }
 

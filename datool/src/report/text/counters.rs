@@ -29,8 +29,7 @@ pub(super) fn write(profile: &Profile, names: &[String], out: &mut dyn Write) ->
     }
     table.write("Counters", out)?;
 
-    let on_cpu_s: f64 =
-        profile.threads.iter().map(|thread| thread.sched.on_cpu_ns as f64 / 1e9).sum();
+    let on_cpu_s = profile.on_cpu_s();
     let mut whole = Table::new(&["COUNT", "PER SECOND ON A CPU"], "COUNTER");
     for (counter, name) in counters.into_iter().enumerate() {
         let total = profile.whole.counts.get(counter);

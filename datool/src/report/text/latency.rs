@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use crate::{
     analysis::{Function, Latency},
     event::FunctionKind,
+    phrases::some_of,
     report::{
         table::Table,
         words::{count, duration},
@@ -41,13 +42,8 @@ pub(super) fn write(
         }
     }
     table.write("Latency", out)?;
-    const NAMED: usize = 10;
-    match uncalled.split_at_checked(NAMED) {
-        _ if uncalled.is_empty() => {}
-        Some((first, rest @ [_, ..])) => {
-            writeln!(out, "\nNo calls: {} and {} more", first.join(", "), rest.len())?
-        }
-        _ => writeln!(out, "\nNo calls: {}", uncalled.join(", "))?,
+    if !uncalled.is_empty() {
+        writeln!(out, "\nNo calls: {}", some_of(uncalled, 10))?;
     }
     partial.write("Incomplete calls, which are in no percentile", out)
 }

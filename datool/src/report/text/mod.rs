@@ -10,20 +10,15 @@ mod tree;
 
 use std::io::{self, Write};
 
-use anstyle::{AnsiColor, Style};
-
 use super::{
     Answers, View, groups,
-    table::BOLD,
-    words::{count, counted, duration, printable},
+    style::{BOLD, KERNEL, write_warnings},
+    words::{count, counted, duration, printable, system},
 };
 use crate::{
     analysis::{Function, Profile},
     event::FunctionKind,
 };
-
-pub(super) const WARNING: Style = AnsiColor::Yellow.on_default();
-const KERNEL: Style = AnsiColor::Cyan.on_default();
 
 /// A report that is asked about the slow calls shows only the answers.
 pub(super) fn write(
@@ -49,11 +44,7 @@ pub(super) fn write(
 fn header(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let origin = &profile.origin;
     writeln!(out, "{BOLD}Trace of {}{BOLD:#}", printable(&origin.target))?;
-    if !origin.kernel.is_empty() {
-        let system = format!(
-            "{} on {}, Linux {} {}",
-            origin.started_at, origin.host, origin.kernel, origin.arch
-        );
+    if let Some(system) = system(origin) {
         writeln!(out, "{}, {}", printable(&system), counted(origin.cpus.into(), "CPU"))?;
     }
     writeln!(
@@ -64,9 +55,7 @@ fn header(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         count(profile.lost),
         counted(profile.functions.iter().map(Function::incomplete_calls).sum(), "incomplete call"),
     )?;
-    profile.warnings.iter().try_for_each(|warning| {
-        writeln!(out, "{WARNING}warning:{WARNING:#} {}", printable(warning))
-    })
+    write_warnings(&profile.warnings, out)
 }
 
 /// Each function's name, with what it takes to tell it from the others.

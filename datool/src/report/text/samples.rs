@@ -6,11 +6,11 @@ use std::{
     io::{self, Write},
 };
 
-use super::KERNEL;
 use crate::{
     analysis::{Detail, Profile},
     event::Symbol,
     report::{
+        style::KERNEL,
         table::Table,
         words::{count, percent, printable},
     },

@@ -10,7 +10,8 @@ use crate::{
     report::{
         Answers,
         groups::label,
-        table::{BOLD, Table},
+        style::BOLD,
+        table::Table,
         words::{self, count, counted, duration, percent},
     },
 };
@@ -75,13 +76,7 @@ fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
                 (duration(call.self_ns), result, names[call.entry.function].clone())
             }
             Step::Wait(wait) => {
-                let waker =
-                    wait.waker.map(|waker| format!(", woken by {}", words::peer(waker, profile)));
-                (
-                    String::new(),
-                    String::new(),
-                    format!("({}{})", wait.wait.text(), waker.unwrap_or_default()),
-                )
+                (String::new(), String::new(), format!("({})", words::wait(wait, profile)))
             }
         };
         table.row([from, duration(step.duration_ns()), own, result], indent + &name);

@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use super::WARNING;
 use crate::{
     analysis::{Node, Totals, Wait},
     event::Context,
     report::{
         groups::{Group, label},
-        table::{BOLD, Table},
+        style::{BOLD, WARNING},
+        table::Table,
         words::{count, duration, duration_or_blank},
     },
 };

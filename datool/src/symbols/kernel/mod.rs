@@ -12,8 +12,9 @@ pub(super) use code::KernelCode;
 
 use super::{Catalog, Finding, catalog::Unmatched, names};
 use crate::{
-    event::{FunctionKind, Method, Role, Site, SiteId},
-    session::{Plan, near_matches},
+    event::{FunctionKind, Method, ReturnRule, Role, Site, SiteId},
+    phrases::did_you_mean,
+    session::Plan,
 };
 
 const KERNEL: &str = "kernel";
@@ -96,7 +97,7 @@ pub(crate) fn resolve(
 
 fn add_site(
     found: &KernelSymbol<'_>,
-    rule: Option<crate::event::ReturnRule>,
+    rule: Option<ReturnRule>,
     catalog: &mut Catalog,
 ) -> Option<SiteId> {
     let name = names::base_symbol(found.symbol);
@@ -134,10 +135,8 @@ fn parse_function(line: &str) -> Option<KernelSymbol<'_>> {
 }
 
 fn not_found(text: &str, symbols: &[KernelSymbol<'_>]) -> Unmatched {
-    let remedy = match &near_matches(text, symbols.iter().map(|found| found.symbol))[..] {
-        [] => "run `datool list --kernel` to see what can be traced".into(),
-        near => format!("did you mean `{}`?", near.join("`, `")),
-    };
+    let remedy = did_you_mean(text, symbols.iter().map(|found| found.symbol))
+        .unwrap_or_else(|| "run `datool list --kernel` to see what can be traced".into());
     (
         format!(
             "no kernel function matches `{text}`: it may be misspelt, inlined, or in a module that is not loaded"

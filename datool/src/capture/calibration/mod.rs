@@ -3,19 +3,17 @@
 //! The helper calls an empty function many times. The time from each entry to its return is the
 //! cost that lands inside a call; from the return to the next entry, the cost that its caller gets.
 
+mod workload;
+
 use std::{
-    io::{PipeReader, PipeWriter, Read as _, Write as _},
     os::fd::{AsFd as _, OwnedFd},
     path::Path,
 };
 
 use anyhow::{Context as _, Result};
 use datool_common::process;
-use nix::{
-    sys::wait::waitpid,
-    unistd::{ForkResult, Pid, fork, getppid},
-};
 
+use self::workload::{KERNEL_FUNCTION, RETURN_OFFSET, SYSTEM_CALL, Workload, slot_address};
 use super::{
     decode::Decoder,
     kernel_probes::KernelAttacher,
@@ -29,91 +27,9 @@ use crate::{
 
 const MOST_CALLS: u32 = 255;
 
-// Empty functions, each in a slot of its own: the first two start with an instruction that the
-// kernel emulates, the next two with one that it single-steps, and the last is an empty region.
-#[cfg(target_arch = "x86_64")]
-std::arch::global_asm!(
-    ".text\n.balign 64\n.globl datool_empty\n.hidden datool_empty\ndatool_empty:",
-    ".rept 2\npush rbx\npop rbx\nret\n.balign 16\n.endr",
-    ".rept 2\nmov eax, edi\nret\n.balign 16\n.endr",
-    "nop\nnop\nnop\nret",
-);
-#[cfg(target_arch = "aarch64")]
-std::arch::global_asm!(
-    ".text\n.balign 64\n.globl datool_empty\n.hidden datool_empty\ndatool_empty:",
-    ".rept 2\nb 1f\n1: ret\n.balign 16\n.endr",
-    ".rept 2\nmov w0, w1\nret\n.balign 16\n.endr",
-    "nop\nnop\nret",
-);
-
-unsafe extern "C" {
-    fn datool_empty();
-}
-
-const SLOT_BYTES: usize = 16;
-const RETURN_OFFSET: u64 = if cfg!(target_arch = "x86_64") { 2 } else { 4 };
-
-/// In place of a slot: the helper makes an empty system call.
-const SYSTEM_CALL: u8 = u8::MAX;
-/// What that system call does.
-const KERNEL_FUNCTION: &str = "__task_pid_nr_ns";
-
-fn slot_address(slot: u8) -> usize {
-    datool_empty as *const () as usize + usize::from(slot) * SLOT_BYTES
-}
-
-/// It exits when its pipe closes, so it cannot outlive datool.
-struct Helper {
-    pid: Pid,
-    orders: Option<PipeWriter>,
-    answers: PipeReader,
-}
-
-impl Helper {
-    fn start() -> Result<Self> {
-        let ((mut their_orders, orders), (answers, mut their_answers)) =
-            (std::io::pipe()?, std::io::pipe()?);
-        // SAFETY: the child allocates nothing and takes no lock; it only makes system calls.
-        if let ForkResult::Parent { child } = unsafe { fork() }? {
-            return Ok(Self { pid: child, orders: Some(orders), answers });
-        }
-        drop(orders);
-        let mut order = [0; 2];
-        while their_orders.read_exact(&mut order).is_ok() {
-            let [slot, calls] = order;
-            for _ in 0..calls {
-                if slot == SYSTEM_CALL {
-                    let _ = getppid();
-                } else {
-                    // SAFETY: each slot that is ordered holds a function without arguments.
-                    let empty = unsafe {
-                        std::mem::transmute::<usize, extern "C" fn()>(slot_address(slot))
-                    };
-                    empty();
-                }
-            }
-            let _ = their_answers.write_all(&[0]);
-        }
-        // SAFETY: it only ends the process, without the parent's clean-up.
-        unsafe { libc::_exit(0) }
-    }
-
-    fn call(&mut self, slot: u8, calls: u8) -> Result<()> {
-        self.orders.as_ref().context("the helper is gone")?.write_all(&[slot, calls])?;
-        Ok(self.answers.read_exact(&mut [0])?)
-    }
-}
-
-impl Drop for Helper {
-    fn drop(&mut self) {
-        self.orders = None;
-        let _ = waitpid(self.pid, None);
-    }
-}
-
 struct Calibration<'t, 'a> {
     tracer: &'t mut Tracer<'a>,
-    helper: Helper,
+    helper: Workload,
     /// Knows only the helper's probes, all as one site.
     decoder: Decoder,
 }
@@ -157,13 +73,13 @@ pub(super) fn measure_syscalls(tracer: &mut Tracer<'_>) -> Result<()> {
 
 impl<'t, 'a> Calibration<'t, 'a> {
     fn begin(tracer: &'t mut Tracer<'a>) -> Result<Self> {
-        let helper = Helper::start()?;
-        tracer.programs.set_process_state(helper.pid.as_raw() as u32, process::TRACED)?;
+        let helper = Workload::start()?;
+        tracer.programs.set_process_state(helper.pid(), process::TRACED)?;
         Ok(Self { tracer, helper, decoder: Decoder::default() })
     }
 
     fn end(self) -> Result<()> {
-        self.tracer.programs.set_process_state(self.helper.pid.as_raw() as u32, process::UNLISTED)
+        self.tracer.programs.set_process_state(self.helper.pid(), process::UNLISTED)
     }
 
     /// The entry's cookie; the return has the next. The trace's own decoder ignores both.
@@ -182,7 +98,7 @@ impl<'t, 'a> Calibration<'t, 'a> {
             .find(|map| (map.address.0..map.address.1).contains(&address))
             .context("no mapping")?;
         let (path, entry) = (Path::new("/proc/self/exe"), address - map.address.0 + map.offset);
-        let (pid, is_trampoline) = (self.helper.pid.as_raw() as u32, method == Method::Trampoline);
+        let (pid, is_trampoline) = (self.helper.pid(), method == Method::Trampoline);
         let cookie = self.cookies(is_trampoline)?;
         let exit = if is_trampoline { entry } else { entry + RETURN_OFFSET };
         for (offset, cookie, is_return) in
@@ -244,7 +160,7 @@ impl<'t, 'a> Calibration<'t, 'a> {
         while self.tracer.rings.drain(&mut self.decoder, u64::MAX, &mut events) {}
         let steps: Vec<(Step, u64)> = events
             .iter()
-            .filter(|event| event.pid == self.helper.pid.as_raw() as u32)
+            .filter(|event| event.pid == self.helper.pid())
             .filter_map(|event| match event.kind {
                 EventKind::Call(call) => Some((call.step, event.time_ns)),
                 _ => None,

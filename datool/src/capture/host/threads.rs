@@ -29,16 +29,21 @@ pub(crate) fn check_process(pid: u32) -> Result<()> {
 }
 
 /// The live threads of these processes, or of all but our own.
-pub(super) fn snapshots(pids: Option<&[u32]>) -> Vec<ThreadSnapshot> {
+pub(in crate::capture) fn snapshots(pids: Option<&[u32]>) -> Vec<ThreadSnapshot> {
+    tasks(pids).filter_map(|task| snapshot(&task)).collect()
+}
+
+pub(in crate::capture) fn ids(pids: &[u32]) -> impl Iterator<Item = u32> {
+    tasks(Some(pids)).map(|task| task.tid as u32)
+}
+
+fn tasks(pids: Option<&[u32]>) -> impl Iterator<Item = Task> {
     let processes: Vec<Process> = match pids {
         Some(pids) => pids.iter().filter_map(|pid| Process::new(*pid as i32).ok()).collect(),
         None => procfs::process::all_processes().into_iter().flatten().flatten().collect(),
     };
-    let others = processes.iter().filter(|process| process.pid as u32 != std::process::id());
-    others
-        .flat_map(|process| process.tasks().into_iter().flatten().flatten())
-        .filter_map(|task| snapshot(&task))
-        .collect()
+    let others = processes.into_iter().filter(|process| process.pid as u32 != std::process::id());
+    others.flat_map(|process| process.tasks().into_iter().flatten().flatten())
 }
 
 fn snapshot(task: &Task) -> Option<ThreadSnapshot> {

@@ -79,12 +79,12 @@ impl Launch {
         self.pid.as_raw() as u32
     }
 
-    pub(super) fn release(&mut self) {
+    pub(in crate::capture) fn release(&mut self) {
         // A failure means that the child is gone, which the collector will notice.
         let _ = self.release.take().map(|mut pipe| pipe.write_all(&[1]));
     }
 
-    pub(super) fn forward(&self, signal: Signal) {
+    pub(in crate::capture) fn forward(&self, signal: Signal) {
         // Until it is reaped, its id cannot belong to another process.
         if self.exit_status.is_none() {
             let _ = kill(self.pid, signal);
@@ -92,7 +92,7 @@ impl Launch {
     }
 
     /// The status as a shell would give it, once the command has ended.
-    pub(super) fn exit_status(&mut self) -> Option<u8> {
+    pub(in crate::capture) fn exit_status(&mut self) -> Option<u8> {
         if self.exit_status.is_none() {
             let mut status = 0;
             // SAFETY: `status` is writable. nix's wrapper cannot report real-time signals.

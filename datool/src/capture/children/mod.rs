@@ -1,0 +1,11 @@
+//! The processes that datool starts: a command to trace, and small helpers of its own.
+
+mod account;
+mod helper;
+mod keeper;
+mod launch;
+
+pub(crate) use account::sudo_user;
+pub(super) use helper::Helper;
+pub(crate) use keeper::TerminalKeeper;
+pub(crate) use launch::Launch;

@@ -1,0 +1,85 @@
+//! The running system: what it allows, how it keeps time, and what it says of itself.
+
+mod access;
+pub(super) mod threads;
+
+use std::time::SystemTime;
+
+use anyhow::{Result, anyhow};
+use nix::time::ClockId;
+
+pub(crate) use self::access::check_access;
+pub(super) use self::access::{raise_limits, raise_priority, remedy};
+use crate::{
+    event::Origin,
+    session::{Plan, Target, job},
+    symbols::Btf,
+};
+
+pub(super) fn kernel_types() -> Result<Btf> {
+    Btf::of_kernel().map_err(|error| {
+        anyhow!(
+            "cannot read the kernel's type information in /sys/kernel/btf/vmlinux: {error}\n\
+             help: mount /sys, or boot a kernel built with CONFIG_DEBUG_INFO_BTF"
+        )
+    })
+}
+
+/// Whether the kernel counts every kind of skipped probe hit. No call can ask it that.
+pub(super) fn counts_misses() -> bool {
+    procfs::KernelVersion::current()
+        .is_ok_and(|version| version >= procfs::KernelVersion::new(6, 7, 0))
+}
+
+/// The clock that stamps the records. A time namespace shifts ours, but not that one.
+#[derive(Clone, Copy)]
+pub(super) struct KernelClock {
+    shift_ns: i64,
+}
+
+impl KernelClock {
+    pub(super) fn new() -> Self {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let line =
+            offsets.lines().find_map(|line| line.strip_prefix("monotonic")).unwrap_or_default();
+        let mut parts = line.split_whitespace().map(|part| part.parse::<i64>().unwrap_or(0));
+        Self { shift_ns: parts.next().unwrap_or(0) * 1_000_000_000 + parts.next().unwrap_or(0) }
+    }
+
+    pub(super) fn now_ns(self) -> u64 {
+        let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock");
+        (now.tv_sec() * 1_000_000_000 + now.tv_nsec() - self.shift_ns) as u64
+    }
+}
+
+pub(super) fn cpu_count() -> u32 {
+    aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32)
+}
+
+pub(crate) fn origin(plan: &Plan) -> Origin {
+    let read = |path: &str| {
+        std::fs::read(path)
+            .map(|text| String::from_utf8_lossy(text.trim_ascii()).into())
+            .unwrap_or_default()
+    };
+    let target = match &plan.target {
+        Target::Pids(pids) => {
+            let named =
+                |pid| format!("pid {pid} ({})", read(&format!("/proc/{pid}/comm")) as String);
+            pids.iter().map(named).collect::<Vec<_>>().join(", ")
+        }
+        Target::All => "all processes".into(),
+        Target::Command(words) => words.join(" ".as_ref()).display().to_string(),
+    };
+    Origin {
+        target,
+        command_line: std::env::args_os().map(|word| word.display().to_string()).collect(),
+        datool_version: env!("CARGO_PKG_VERSION").into(),
+        started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+        host: job::host(),
+        kernel: read("/proc/sys/kernel/osrelease"),
+        arch: std::env::consts::ARCH.into(),
+        cpus: cpu_count(),
+        rank: job::rank(),
+    }
+}
