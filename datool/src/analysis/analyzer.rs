@@ -4,14 +4,17 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Options, Peer, Profile, Reason, Span, Switch, Wait,
-    ledger::{Ledger, Window},
+    ledger::{Foresight, Ledger},
     overview::Overview,
     summary,
     thread::{SideStacks, Tracker},
     tree::NodeId,
 };
-use crate::event::{
-    ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, Note, Sink, TaskState, ThreadSnapshot,
+use crate::{
+    event::{
+        ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, Note, Sink, TaskState, ThreadSnapshot,
+    },
+    session::CutCalls,
 };
 
 const RECENT_THREADS: usize = 64;
@@ -64,19 +67,30 @@ impl Analyzer {
         }
     }
 
-    /// An analyzer for the same stream that drops what this one found to be cut off.
-    pub(super) fn into_second_pass(mut self) -> Self {
-        self.finish_threads();
-        let mut second = Self::new(self.options);
-        (second.ledger.enforced, second.ledger.is_plain) = (Some(self.ledger.windows), false);
-        second
+    pub(super) fn with_foresight(options: Options, foresight: Foresight) -> Self {
+        let mut analyzer = Self::new(options);
+        analyzer.ledger.is_plain &= foresight.windows.is_none();
+        analyzer.ledger.foresight = foresight;
+        analyzer
     }
 
-    pub(super) fn with_spans(options: Options, enforced: Option<Vec<Window>>) -> Self {
-        let mut analyzer = Self::new(options);
-        let ledger = &mut analyzer.ledger;
-        (ledger.spans, ledger.enforced, ledger.is_plain) = (Some(Vec::new()), enforced, false);
+    pub(super) fn with_spans(options: Options, foresight: Foresight) -> Self {
+        let mut analyzer = Self::with_foresight(options, foresight);
+        (analyzer.ledger.spans, analyzer.ledger.is_plain) = (Some(Vec::new()), false);
         analyzer
+    }
+
+    /// Whether this pass has booked calls that it would not have, had it known the stream's end.
+    pub(super) fn needs_second_pass(&self) -> bool {
+        self.options.cut_calls == CutCalls::Drop || !self.ledger.focus_adoptions.is_empty()
+    }
+
+    /// An analyzer for the same stream, which knows what this one has found.
+    pub(super) fn into_second_pass(mut self) -> Self {
+        self.finish_threads();
+        let Ledger { windows, focus_adoptions, .. } = self.ledger;
+        let windows = (self.options.cut_calls == CutCalls::Drop).then_some(windows);
+        Self::with_foresight(self.options, Foresight { windows, focus_adoptions })
     }
 
     /// Those of the calls that are open on the threads' stacks.
@@ -248,11 +262,10 @@ impl Analyzer {
                 thread.running_stack(side).fresh_detail().counts.book((*counter).into(), *amount)
             }
             EventKind::Sample(sample) => {
-                let (leaf, wanted) =
-                    (self.overview.sampling.leaf(*sample), &self.options.sample_module);
-                if leaf.is_some_and(|leaf| wanted.as_ref().is_none_or(|path| leaf.module == *path))
-                {
-                    thread.running_stack(side).add_sample(*sample);
+                if let Some(leaf) = self.overview.sampling.leaf(*sample) {
+                    let is_wanted =
+                        self.options.sample_module.as_ref().is_none_or(|path| leaf.module == *path);
+                    thread.running_stack(side).add_sample(is_wanted.then_some(*sample));
                 }
             }
             EventKind::Count { .. } | EventKind::PeerName { .. } => {}

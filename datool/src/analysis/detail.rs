@@ -91,12 +91,15 @@ pub(crate) struct Detail {
     pub(crate) waits: Waits,
     pub(crate) counts: Counts,
     pub(crate) samples: BTreeMap<Sample, u64>,
+    /// Those that `--module` leaves out. They still stand for their share of the time.
+    pub(crate) other_samples: u64,
 }
 
 impl Detail {
     pub(crate) fn add(&mut self, other: &Self) {
         self.waits.add(&other.waits);
         self.counts.add(&other.counts);
+        self.other_samples += other.other_samples;
         for (sample, count) in &other.samples {
             *self.samples.entry(*sample).or_default() += count;
         }

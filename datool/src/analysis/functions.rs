@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Function, Options, Reason, series::Series};
+use super::{Function, Latency, Options, Reason, series::Series};
 use crate::event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId};
 
 pub(super) type FunctionId = u32;
@@ -20,12 +20,37 @@ pub(super) struct SiteFacts {
     pub(super) cost_ns: [u32; 2],
 }
 
-/// Some of a function's calls, whatever their outcome.
+/// A function's calls, by their outcome.
 #[derive(Default)]
 pub(super) struct Calls {
-    pub(super) durations: Series,
-    pub(super) failed: u64,
-    pub(super) incomplete: u64,
+    ok: Series,
+    pub(super) failed: Series,
+    undecided: Series,
+    pub(super) incomplete: BTreeMap<Reason, u64>,
+}
+
+impl Calls {
+    pub(super) fn add(&mut self, other: &Self) {
+        for (series, more) in [
+            (&mut self.ok, &other.ok),
+            (&mut self.failed, &other.failed),
+            (&mut self.undecided, &other.undecided),
+        ] {
+            series.absorb(more);
+            series.spill_if_long();
+        }
+        for (reason, count) in &other.incomplete {
+            *self.incomplete.entry(*reason).or_default() += count;
+        }
+    }
+
+    /// Of all that are complete.
+    pub(super) fn latency(&self) -> Option<Latency> {
+        let mut all = self.undecided.clone();
+        all.absorb(&self.ok);
+        all.absorb(&self.failed);
+        all.latency()
+    }
 }
 
 pub(super) struct Tally {
@@ -41,12 +66,11 @@ pub(super) struct Tally {
     has_kretprobe: bool,
     is_cost_known: bool,
     pub(super) detached_at_ns: Option<u64>,
-    ok: Series,
-    failed: Series,
-    undecided: Series,
     tail_jumps: u64,
     errors: BTreeMap<u16, u64>,
-    incomplete: BTreeMap<Reason, u64>,
+    calls: Calls,
+    /// Those that have been set aside.
+    past: Calls,
 }
 
 impl Tally {
@@ -55,12 +79,12 @@ impl Tally {
     pub(super) fn complete(&mut self, duration_ns: u64, result: Option<u64>) {
         self.tail_jumps += u64::from(result.is_none());
         let series = match result.and_then(|value| self.return_rule.is_failure(value)) {
-            Some(false) => &mut self.ok,
+            Some(false) => &mut self.calls.ok,
             Some(true) => {
                 self.count_error(result.unwrap_or(0));
-                &mut self.failed
+                &mut self.calls.failed
             }
-            None => &mut self.undecided,
+            None => &mut self.calls.undecided,
         };
         series.record(duration_ns);
     }
@@ -73,35 +97,29 @@ impl Tally {
     }
 
     pub(super) fn incomplete(&mut self, reason: Reason) {
-        *self.incomplete.entry(reason).or_default() += 1;
+        *self.calls.incomplete.entry(reason).or_default() += 1;
     }
 
-    /// Takes out the calls so far, if there are any.
-    pub(super) fn take_calls(&mut self) -> Option<Calls> {
-        let [mut durations, failed, undecided] =
-            [&mut self.ok, &mut self.failed, &mut self.undecided].map(std::mem::take);
-        durations.absorb(&failed);
-        durations.absorb(&undecided);
-        let incomplete = std::mem::take(&mut self.incomplete).into_values().sum();
-        (durations.calls() + incomplete > 0).then_some(Calls {
-            durations,
-            failed: failed.calls(),
-            incomplete,
-        })
+    /// Hands out the calls since it last did, if there are any.
+    pub(super) fn set_calls_aside(&mut self) -> Option<Calls> {
+        let calls = std::mem::take(&mut self.calls);
+        self.past.add(&calls);
+        let has_complete =
+            [&calls.ok, &calls.failed, &calls.undecided].iter().any(|series| series.calls() > 0);
+        (has_complete || !calls.incomplete.is_empty()).then_some(calls)
     }
 
-    /// The times that depend on the call path are left at zero.
-    pub(super) fn into_function(self) -> Function {
-        let mut all = self.undecided;
-        all.absorb(&self.ok);
-        all.absorb(&self.failed);
+    /// With all its calls. The times that depend on the call path are left at zero.
+    pub(super) fn into_function(mut self) -> Function {
+        self.calls.add(&self.past);
+        let (all, Calls { ok, failed, incomplete, .. }) = (self.calls.latency(), self.calls);
         Function {
             name: self.name,
             module: self.module,
             legacy_name: self.legacy_name,
             kind: self.kind,
             return_rule: self.return_rule,
-            incomplete: self.incomplete,
+            incomplete,
             has_kretprobe: self.has_kretprobe,
             tail_jumps: self.tail_jumps,
             total_ns: 0,
@@ -113,9 +131,10 @@ impl Tally {
             errors: self.errors,
             cost_ns: self.is_cost_known.then_some(0),
             detached_at_ns: self.detached_at_ns,
-            all: all.latency(),
-            ok: self.ok.latency(),
-            failed: self.failed.latency(),
+            is_uncertain: false,
+            all,
+            ok: ok.latency(),
+            failed: failed.latency(),
         }
     }
 }
@@ -148,12 +167,11 @@ impl Functions {
                 is_cost_known: true,
                 detached_at_ns: None,
                 has_kretprobe: site.method == Method::Kprobe,
-                ok: Series::default(),
-                failed: Series::default(),
-                undecided: Series::default(),
+
                 tail_jumps: 0,
                 errors: BTreeMap::new(),
-                incomplete: BTreeMap::new(),
+                calls: Calls::default(),
+                past: Calls::default(),
             });
             self.tallies.len() as FunctionId - 1
         });

@@ -1,5 +1,7 @@
 //! Books each call that ends, whole or not, into the tree and into its function's figures.
 
+use rustc_hash::FxHashMap;
+
 use super::{
     CallSpan, Entry, Outcome, Reason, Span, StackId, Totals,
     functions::{FunctionId, Functions},
@@ -31,6 +33,18 @@ impl Window {
             && self.before_ns.is_none_or(|before| end_ns < before)
     }
 }
+
+/// What only the end of a trace shows, so that it takes a pass of its own.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Foresight {
+    /// By thread, if calls outside them are to be dropped.
+    pub(super) windows: Option<Vec<Window>>,
+    pub(super) focus_adoptions: FocusAdoptions,
+}
+
+/// For each prelude that the function in focus adopts: its number, and how many adoptions it has
+/// had by the last of those. All its calls until then are inside that function.
+pub(super) type FocusAdoptions = FxHashMap<u64, u32>;
 
 /// A stretch of time, and how much of it was off the CPU.
 #[derive(Clone, Copy, Default)]
@@ -76,8 +90,10 @@ pub(super) struct Ledger {
     pub(super) tree: Tree,
     /// What this pass finds, by thread.
     pub(super) windows: Vec<Window>,
-    /// What an earlier pass found, if calls outside the windows are to be dropped.
-    pub(super) enforced: Option<Vec<Window>>,
+    pub(super) focus_adoptions: FocusAdoptions,
+    pub(super) preludes: u64,
+    /// What an earlier pass found.
+    pub(super) foresight: Foresight,
     /// Whether only calls under a function in focus count.
     pub(super) has_focus: bool,
     pub(super) compensates: bool,
@@ -96,7 +112,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     fn admits(&self, thread: usize, start_ns: u64, duration_ns: u64) -> bool {
-        let window = self.enforced.as_ref().and_then(|windows| windows.get(thread));
+        let window = self.foresight.windows.as_ref().and_then(|windows| windows.get(thread));
         window.is_none_or(|window| window.holds(start_ns, start_ns + duration_ns))
     }
 
@@ -116,7 +132,7 @@ impl Ledger {
 
     /// Whether the call is left out, so that its own time becomes its caller's.
     pub(super) fn drops(&self, call: &Ended) -> bool {
-        self.enforced.is_some()
+        self.foresight.windows.is_some()
             && (matches!(call.outcome, Outcome::Incomplete(_))
                 || !self.admits(call.stack.thread, call.start_ns, call.spent.total_ns))
     }
@@ -126,7 +142,7 @@ impl Ledger {
     #[inline(always)]
     pub(super) fn book<const PLAIN: bool>(&mut self, call: &Ended) -> Spent {
         let Ended { mut spent, mut outcome, in_children, .. } = *call;
-        let is_kept = PLAIN || self.enforced.is_none();
+        let is_kept = PLAIN || self.foresight.windows.is_none();
         // Too deep for the tree: it shares one level with its callees.
         let is_folded = !PLAIN && call.depth >= MAX_TREE_DEPTH;
         if !is_kept && self.drops(call) {

@@ -75,15 +75,15 @@ impl From<&ViewFlags> for Options {
     }
 }
 
-/// Analyses the stream that `replay` feeds to a sink. [`CutCalls::Drop`] replays it twice, because
-/// only the end of a trace shows which calls never return.
+/// Analyses the stream that `replay` feeds to a sink. It may take two passes, because only the end
+/// of a trace shows which calls never return, and only a return that a call was open all along.
 pub(crate) fn analyse<E>(
     options: &Options,
     mut replay: impl FnMut(&mut dyn Sink) -> Result<(), E>,
 ) -> Result<Profile, E> {
     let mut analyzer = Analyzer::new(options.clone());
     replay(&mut analyzer)?;
-    if options.cut_calls == CutCalls::Drop {
+    if analyzer.needs_second_pass() {
         analyzer = analyzer.into_second_pass();
         replay(&mut analyzer)?;
     }

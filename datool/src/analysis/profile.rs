@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Counts, Detail, Node, Recipe, Sampling, Totals, Waits, grow, series::SmallSeries};
+use super::{
+    Counts, Detail, Node, Options, Recipe, Sampling, Totals, Waits, grow, series::SmallSeries,
+};
 use crate::event::{Context, FunctionKind, Origin, ReturnRule, ThreadSnapshot};
 
 #[derive(Debug)]
@@ -33,9 +35,9 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    /// Whether only the samples of one binary were kept.
-    pub(crate) fn is_of_one_module(&self) -> bool {
-        self.recipe.options.sample_module.is_some()
+    /// Those that it was made with.
+    pub(crate) fn options(&self) -> &Options {
+        &self.recipe.options
     }
 
     /// Of all threads.
@@ -72,6 +74,8 @@ pub(crate) struct Function {
     /// Of its outermost frames, callees included.
     pub(crate) off_cpu_ns: u64,
     pub(crate) self_ns: u64,
+    /// Its self time may include waiting.
+    pub(crate) is_uncertain: bool,
     /// Of its outermost frames, callees included.
     pub(crate) waits: Waits,
     /// Likewise.

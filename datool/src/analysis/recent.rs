@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashSet;
 
 use super::{
-    Analyzer, Counts, Latency, Node, Options,
+    Analyzer, Counts, Latency, Node, Options, Profile,
     functions::{Calls, Tally},
     grow, merge_nodes,
     tree::NodeId,
@@ -71,11 +71,12 @@ impl Recent {
         };
         let ledger = &mut self.analyzer.ledger;
         let tallies = ledger.functions.tallies.iter_mut().enumerate();
-        let calls =
-            tallies.filter_map(|(function, tally)| Some((function, tally.take_calls()?))).collect();
+        let calls = tallies
+            .filter_map(|(function, tally)| Some((function, tally.set_calls_aside()?)))
+            .collect();
         let tree =
             ledger.tree.roots().flat_map(|root| ledger.tree.nodes_under(root, &is_busy)).collect();
-        ledger.tree.clear_figures();
+        ledger.tree.set_figures_aside();
         self.slices.push_back(Slice {
             duration_ns,
             calls,
@@ -90,9 +91,10 @@ impl Recent {
         }
     }
 
-    /// The warnings of the whole trace.
-    pub(crate) fn finish(self) -> Vec<String> {
-        self.analyzer.finish().warnings
+    /// Of the whole trace.
+    pub(crate) fn finish(mut self) -> Profile {
+        self.analyzer.ledger.tree.restore_figures();
+        self.analyzer.finish()
     }
 
     fn duration_ns(&self) -> u64 {
@@ -103,16 +105,14 @@ impl Recent {
         let function = |(index, tally): (usize, &Tally)| {
             let mut sum = Calls::default();
             for calls in self.slices.iter().filter_map(|slice| slice.calls.get(&index)) {
-                sum.durations.absorb(&calls.durations);
-                sum.failed += calls.failed;
-                sum.incomplete += calls.incomplete;
+                sum.add(calls);
             }
             RecentFunction {
                 name: tally.name.clone(),
                 kind: tally.kind,
-                latency: sum.durations.latency(),
-                failed: sum.failed,
-                incomplete: sum.incomplete,
+                latency: sum.latency(),
+                failed: sum.failed.calls(),
+                incomplete: sum.incomplete.values().sum(),
                 total_ns: 0,
                 off_cpu_ns: 0,
                 counts: Counts::default(),

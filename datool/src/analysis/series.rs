@@ -54,6 +54,13 @@ impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGIT
         grow(&mut self.sum_ns, sum_ns);
     }
 
+    /// For a series that absorbs others without end.
+    pub(super) fn spill_if_long(&mut self) {
+        if self.raw_ns.len() > MAX_RAW_VALUES {
+            self.spill();
+        }
+    }
+
     fn spill(&mut self) -> &mut Histogram<u64> {
         let histogram = self.histogram.get_or_insert_with(|| {
             Box::new(Histogram::new(DIGITS).expect("up to five digits are allowed"))

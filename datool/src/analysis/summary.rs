@@ -10,7 +10,7 @@ use super::{
     thread::Tracker,
     total_ns,
     tree::Tree,
-    warnings::{warn, warn_of_cost, warn_of_samples},
+    warnings::{warn, warn_of_cost, warn_of_focus, warn_of_samples},
 };
 use crate::event::IDLE_TID;
 
@@ -74,7 +74,7 @@ pub(super) fn profile(
         peer_names,
         recipe: Recipe {
             options,
-            windows: ledger.enforced,
+            foresight: ledger.foresight,
             function_indexes: new_index,
             thread_indexes,
         },
@@ -82,6 +82,7 @@ pub(super) fn profile(
     warn(&mut profile, ledger.folded_calls, overview.untraced_forks);
     warn_of_cost(&mut profile, ledger.stray_helper_calls);
     warn_of_samples(&mut profile);
+    warn_of_focus(&mut profile);
     profile
 }
 
@@ -129,6 +130,7 @@ fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &m
     for node in nodes {
         let function = &mut functions[node.function].1;
         grow(&mut function.self_ns, node.totals.self_ns);
+        function.is_uncertain |= node.totals.uncertain;
         function.own.add(&node.own);
         if open_frames[node.function] == 0 {
             function.waits.add(&node.waits);

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use super::{Analyzer, Options, Peer, Profile, Reason, Wait, ledger::Window};
+use super::{Analyzer, Options, Peer, Profile, Reason, Wait, ledger::Foresight};
 use crate::event::{Event, Note, Sink};
 
 /// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's.
@@ -106,7 +106,7 @@ pub(crate) enum Span {
 #[derive(Debug, Default)]
 pub(crate) struct Recipe {
     pub(super) options: Options,
-    pub(super) windows: Option<Vec<Window>>,
+    pub(super) foresight: Foresight,
     pub(super) function_indexes: Vec<usize>,
     pub(super) thread_indexes: Vec<usize>,
 }
@@ -131,7 +131,7 @@ impl<'a> Timeline<'a> {
     /// Makes one pass over the stream.
     pub(crate) fn each(&mut self, mut visit: impl FnMut(&Span)) -> io::Result<()> {
         let recipe = &self.profile.recipe;
-        let analyzer = Analyzer::with_spans(recipe.options.clone(), recipe.windows.clone());
+        let analyzer = Analyzer::with_spans(recipe.options.clone(), recipe.foresight.clone());
         let mut pass = Pass { analyzer, recipe, visit: &mut visit };
         (self.replay)(&mut pass)?;
         pass.analyzer.finish_threads();

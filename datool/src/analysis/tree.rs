@@ -25,6 +25,16 @@ pub(super) struct Slot {
     /// Loops call the same function again and again, and this saves them the hash look-up.
     last_child: Option<(Label, NodeId)>,
     is_child: bool,
+    /// The figures that have been set aside.
+    past: Option<Box<(Totals, Detail)>>,
+}
+
+impl Slot {
+    fn add_past(&mut self, (totals, own): &(Totals, Detail)) {
+        let past = self.past.get_or_insert_default();
+        past.0.add(totals);
+        past.1.add(own);
+    }
 }
 
 #[derive(Default)]
@@ -86,9 +96,20 @@ impl Tree {
         (0..).zip(&self.slots).filter(|(_, slot)| !slot.is_child).map(|(node, _)| node)
     }
 
-    /// The paths stay, since open calls refer to them.
-    pub(super) fn clear_figures(&mut self) {
-        self.slots.iter_mut().for_each(|slot| (slot.totals, slot.own) = Default::default());
+    /// Starts all figures at zero again. The paths stay, since open calls refer to them.
+    pub(super) fn set_figures_aside(&mut self) {
+        for slot in &mut self.slots {
+            let figures = (std::mem::take(&mut slot.totals), std::mem::take(&mut slot.own));
+            slot.add_past(&figures);
+        }
+    }
+
+    pub(super) fn restore_figures(&mut self) {
+        for slot in &mut self.slots {
+            let (totals, own) = *slot.past.take().unwrap_or_default();
+            slot.totals.add(&totals);
+            slot.own.add(&own);
+        }
     }
 
     pub(super) fn holds(&self, root: NodeId, function: FunctionId) -> bool {
@@ -126,6 +147,7 @@ impl Tree {
             let slot = std::mem::take(&mut self.slots[from as usize]);
             self.totals(to).add(&slot.totals);
             self.add_detail(to, &slot.own);
+            slot.past.iter().for_each(|past| self.slots[to as usize].add_past(past));
             for (label, child) in slot.children {
                 self.edges.remove(&(from, label));
                 match self.edges.get(&(to, label)) {

@@ -55,6 +55,17 @@ pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64
     }
 }
 
+/// An empty report must not pass for a trace in which nothing happened.
+pub(super) fn warn_of_focus(profile: &mut Profile) {
+    if let Some(name) = &profile.recipe.options.under
+        && !profile.functions.iter().any(Function::is_called)
+    {
+        profile
+            .warnings
+            .push(format!("no call of {name} began or ended in the trace, so nothing is under it"));
+    }
+}
+
 fn is_waiting_for_children(functions: &[Function]) -> bool {
     functions.first().is_some_and(|heaviest| {
         heaviest.kind == FunctionKind::Syscall && heaviest.name.starts_with("wait")

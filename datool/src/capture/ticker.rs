@@ -1,6 +1,7 @@
 //! The CPU clocks that take samples and read the counters.
 //!
-//! Each traced thread has its own, which its new threads inherit, so others are never interrupted.
+//! Each traced thread has its own, which the threads and processes that it starts inherit. Where
+//! that cannot be had, each CPU gets one, which interrupts whatever runs there.
 
 use std::{
     collections::BTreeSet,
@@ -68,5 +69,8 @@ fn on_threads(program: BorrowedFd<'_>, pids: &[u32], hz: u32) -> io::Result<Vec<
             return Ok(clocks);
         }
     }
+    log::warn!(
+        "the target starts threads too often to give each a clock, so every CPU gets one, which interrupts other processes too"
+    );
     on_cpus(program, hz)
 }

@@ -8,9 +8,10 @@ use clap::{Args, ValueEnum};
 use super::{input::Input, output};
 use crate::{
     analysis::{
-        Options,
+        Function, Options,
         difference::{Metric, Row, difference},
     },
+    phrases::some_of,
     report::{self, change_text},
     session::{Format, Pattern, parse_percent},
 };
@@ -97,9 +98,8 @@ pub(super) fn run(flags: &Flags) -> Result<u8> {
             output::write_bytes_to(path, |out| report::write_difference_json(profiles, &rows, out))
         }
         DiffFormat::Flamegraph => {
-            profiles
+            report::difference_warnings(profiles, &rows)
                 .iter()
-                .flat_map(|profile| &profile.warnings)
                 .for_each(|warning| log::warn!("{warning}"));
             output::write_bytes_to(path, |out| report::write_differential(profiles, out))
         }
@@ -117,6 +117,12 @@ fn judge(rows: &[Row<'_>], limits: &[(Metric, f64)]) -> Result<u8> {
         bail!(
             "no function has complete calls in both recordings, so --fail-over has nothing to judge\nhelp: trace the same functions in both"
         );
+    }
+    let is_in_one_trace =
+        |row: &&Row<'_>| row.sides[0].is_none() || !row.sides[1].is_some_and(Function::is_called);
+    let unjudged = some_of(rows.iter().filter(is_in_one_trace).map(|row| &row.function().name), 6);
+    if !limits.is_empty() && !unjudged.is_empty() {
+        log::warn!("--fail-over cannot judge {unjudged}: only one of the traces has calls");
     }
     let mut has_failed = false;
     for (row, &(metric, limit)) in

@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow};
 
 use crate::{
     analysis::{self, Options, Profile, Timeline},
+    event::Sink,
     recording::Source,
     session::LegacyConfig,
 };
@@ -32,8 +33,13 @@ impl Input {
         let file = opened.map_err(|error| {
             anyhow!("cannot read {name}: {error}\nhelp: name a recording, or make one with `sudo datool trace`")
         })?;
-        let source =
-            Source::new(file, config).map_err(|error| anyhow!("cannot read {name}: {error}"))?;
+        Self::new(file, path, config)
+    }
+
+    /// `path` is only for messages.
+    pub(super) fn new(file: File, path: &Path, config: Option<&LegacyConfig>) -> Result<Self> {
+        let source = Source::new(file, config)
+            .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
         Ok(Self { path: path.into(), source })
     }
 
@@ -43,11 +49,14 @@ impl Input {
     }
 
     pub(super) fn timeline<'a>(&'a mut self, profile: &'a Profile) -> Timeline<'a> {
-        Timeline::new(profile, |sink| {
-            let again = self.source.replay(sink);
-            again.map_err(|error| {
-                io::Error::other(format!("{} has changed: {error}", self.path.display()))
-            })
+        Timeline::new(profile, |sink| self.replay(sink))
+    }
+
+    /// For a recording that has been read before.
+    pub(super) fn replay(&mut self, sink: &mut dyn Sink) -> io::Result<()> {
+        let again = self.source.replay(sink);
+        again.map_err(|error| {
+            io::Error::other(format!("{} has changed: {error}", self.path.display()))
         })
     }
 }

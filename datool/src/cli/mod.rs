@@ -85,7 +85,7 @@ fn run() -> Result<u8> {
         Cli::List(flags) => list::run(&flags).map(|()| 0),
         Cli::Doctor => doctor::run(),
         Cli::Header => extras::header().map(|()| 0),
-        Cli::Completions { shell } => extras::completions(shell, command()).map(|()| 0),
+        Cli::Completions { shell } => extras::completions(shell, &command()).map(|()| 0),
         Cli::ManPages { directory } => extras::man_pages(&directory, command()).map(|()| 0),
     }
 }

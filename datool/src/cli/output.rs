@@ -23,7 +23,7 @@ use crate::{
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-fn unwritable(path: &Path, error: impl Into<io::Error>) -> anyhow::Error {
+pub(super) fn unwritable(path: &Path, error: impl Into<io::Error>) -> anyhow::Error {
     anyhow!(
         "cannot write {}: {}\nhelp: choose another path, or make room",
         path.display(),
@@ -35,6 +35,10 @@ fn unwritable(path: &Path, error: impl Into<io::Error>) -> anyhow::Error {
 pub(super) fn check(path: &Path) -> Result<()> {
     match path.symlink_metadata().map(|existing| existing.file_type()) {
         Ok(kind) if kind.is_char_device() => return Ok(()),
+        Ok(kind) if kind.is_symlink() && path.starts_with("/dev") => bail!(
+            "cannot write {}: it is a symbolic link, which datool does not follow\nhelp: give a report no path, and it goes to stdout",
+            path.display()
+        ),
         Ok(kind) if !kind.is_file() => bail!(
             "cannot write {}: it is {}\nhelp: remove it, or choose another path",
             path.display(),
@@ -51,7 +55,8 @@ pub(super) fn check(path: &Path) -> Result<()> {
     eaccess(&directory.join("."), AccessFlags::W_OK).map_err(|error| unwritable(path, error))
 }
 
-/// A new file that belongs to the user who ran sudo. A device such as `/dev/null` is just opened.
+/// A new file that belongs to the user who ran sudo, and can be read back. A device such as
+/// `/dev/null` is just opened.
 fn create(path: &Path, mode: u32, displace: impl FnOnce() -> io::Result<()>) -> Result<File> {
     check(path)?;
     let mut options = File::options();
@@ -66,8 +71,8 @@ fn create(path: &Path, mode: u32, displace: impl FnOnce() -> io::Result<()>) -> 
                 Err(unwritable(path, io::ErrorKind::AlreadyExists))
             };
         }
-        Ok(_) => displace().and_then(|()| options.create_new(true).open(path)),
-        Err(_) => options.create_new(true).open(path),
+        Ok(_) => displace().and_then(|()| options.read(true).create_new(true).open(path)),
+        Err(_) => options.read(true).create_new(true).open(path),
     };
     let file = created.map_err(|error| unwritable(path, error))?;
     if let Some((uid, gid)) = sudo_user()
@@ -76,6 +81,10 @@ fn create(path: &Path, mode: u32, displace: impl FnOnce() -> io::Result<()>) -> 
         log::warn!("{} stays root's: {error}", path.display());
     }
     Ok(file)
+}
+
+pub(super) fn is_device(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|existing| existing.file_type().is_char_device())
 }
 
 pub(super) fn create_recording(path: &Path) -> Result<File> {

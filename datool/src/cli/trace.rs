@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, IsTerminal as _},
+    io::{self, IsTerminal as _, Seek as _},
     time::Duration,
 };
 
@@ -13,9 +13,9 @@ use crate::{
     analysis::{Analyzer, Options, Timeline},
     capture::{self, Observer, Progress},
     event::{Event, Note, Sink},
-    recording::{Source, Writer},
+    recording::Writer,
     report::{self, View, count},
-    session::{CutCalls, Plan, Target},
+    session::{CutCalls, Plan, Target, UsageError},
 };
 
 pub(super) const EXAMPLES: &str = "Examples:
@@ -39,28 +39,24 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
     let wants_report = !flags.quiet || flags.report.is_some();
     if wants_report {
         output::check_report(flags.view.format(), flags.report.as_deref())?;
+        if flags.view.rereads_recording() && output::is_device(&flags.output) {
+            bail!(UsageError(format!(
+                "this report reads the recording again, and {} is a device\nhelp: give -o a file",
+                flags.output.display()
+            )));
+        }
     }
-    trace(plan, wants_report, |timeline| {
-        output::write_report(timeline, &View::from(&flags.view), flags.report.as_deref())
-    })
-}
-
-/// Runs the whole trace, and hands its profile to `deliver` before the probes are removed.
-fn trace(
-    plan: &Plan,
-    wants_profile: bool,
-    deliver: impl FnOnce(&mut Timeline<'_>) -> Result<()>,
-) -> Result<u8> {
     capture::check_access()?;
-    if !plan.flags.no_record {
-        output::check(&plan.flags.output)?;
+    if !flags.no_record {
+        output::check(&flags.output)?;
     }
     let mut collector = tracing::start(plan, None)?;
-    let mut session = Session::new(plan, wants_profile)?;
+    let mut session = Session::new(plan, wants_report)?;
     collector.collect(&mut session)?;
-    let delivered = session.finish(deliver);
+    // Removing the probes can take long, so the report comes first.
+    let reported = session.finish();
     let exit_status = tracing::finish(collector);
-    delivered.map(|()| exit_status)
+    reported.map(|()| exit_status)
 }
 
 /// Takes the stream of a running trace: records it, analyses it and shows its progress.
@@ -102,35 +98,41 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    fn finish(mut self, deliver: impl FnOnce(&mut Timeline<'_>) -> Result<()>) -> Result<()> {
+    fn finish(mut self) -> Result<()> {
         messages::set_status("");
         self.writer.iter_mut().for_each(Writer::flush);
-        let path = &self.plan.flags.output;
         if self.wants_profile {
-            let profile = match self.analyzer {
-                Some(analyzer) => analyzer.finish(),
-                None => Input::open(path, None)
-                    .and_then(|mut input| input.analyse(&self.options))
-                    .context("--cut-calls drop reads the recording again")?,
-            };
-            let omitted = report::omitted_warnings(&profile, self.plan.flags.view.format());
-            omitted.iter().skip(self.shown_warnings).for_each(|warning| log::warn!("{warning}"));
-            deliver(&mut Timeline::new(&profile, |sink| {
-                let again =
-                    Source::new(File::open(path)?, None).and_then(|mut source| source.replay(sink));
-                again.map_err(|error| {
-                    io::Error::other(format!("{} cannot be read again: {error}", path.display()))
-                })
-            }))?;
+            self.report()?;
         }
         match self.writer.as_ref().and_then(Writer::failure) {
             Some(error) => bail!(
                 "the trace ended early, because {} could not be written: {error}\n\
                  help: what was written can be read; make room, or give -o another path",
-                path.display()
+                self.plan.flags.output.display()
             ),
             None => Ok(()),
         }
+    }
+
+    /// Through its descriptor: by now its name may be another trace's.
+    fn recording(&self) -> Result<Input> {
+        let mut file = self.writer.as_ref().context("there is no recording")?.out().try_clone()?;
+        file.rewind()?;
+        Input::new(file, &self.plan.flags.output, None)
+    }
+
+    fn report(&mut self) -> Result<()> {
+        let flags = &self.plan.flags;
+        let profile = match self.analyzer.take() {
+            Some(analyzer) => analyzer.finish(),
+            None => self.recording()?.analyse(&self.options)?,
+        };
+        let omitted = report::omitted_warnings(&profile, flags.view.format());
+        omitted.iter().skip(self.shown_warnings).for_each(|warning| log::warn!("{warning}"));
+        let mut timeline = Timeline::new(&profile, |sink| {
+            self.recording().map_err(io::Error::other)?.replay(sink)
+        });
+        output::write_report(&mut timeline, &View::from(&flags.view), flags.report.as_deref())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The start and the end of a trace, which `trace` and `top` share.
 
 use std::{
-    fs::File,
+    io::PipeWriter,
     time::{Duration, Instant},
 };
 
@@ -27,7 +27,7 @@ pub(super) fn announce(plan: &Plan) {
 }
 
 /// Attaches everything, with the gate closed. `aside` takes a command's output.
-pub(super) fn start<'a>(plan: &'a Plan, aside: Option<&File>) -> Result<Collector<'a>> {
+pub(super) fn start(plan: &Plan, aside: Option<PipeWriter>) -> Result<Collector<'_>> {
     let launch = match &plan.target {
         Target::Pids(pids) => {
             pids.iter().copied().try_for_each(capture::check_process).map(|()| None)?

@@ -43,6 +43,10 @@ impl<W: Write> Writer<W> {
         })
     }
 
+    pub(crate) fn out(&self) -> &W {
+        &self.out
+    }
+
     pub(crate) fn failure(&self) -> Option<&io::Error> {
         self.failure.as_ref()
     }

@@ -12,7 +12,7 @@ use crate::analysis::Profile;
 pub(super) fn module(profile: &Profile) -> Result<&str, String> {
     let leaves = profile.whole.samples.keys().filter_map(|sample| profile.sampling.leaf(*sample));
     let wanted = leaves.filter(|leaf| {
-        leaf.linker_name.is_some() && (leaf.is_program || profile.is_of_one_module())
+        leaf.linker_name.is_some() && (leaf.is_program || profile.options().sample_module.is_some())
     });
     match &Vec::from_iter(wanted.map(|leaf| &*leaf.module).collect::<BTreeSet<_>>())[..] {
         [only] => Ok(only),

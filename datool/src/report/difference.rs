@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::{
+    caveats,
     json::put,
     style::{BOLD, write_warnings},
     table::Table,
@@ -12,24 +13,36 @@ use super::{
 };
 use crate::{
     analysis::{
-        Profile,
+        Function, Profile,
         difference::{Change, Metric, Row},
     },
     event::FunctionKind,
+    phrases::some_of,
 };
 
 const SHOWN: [Metric; 4] = [Metric::Calls, Metric::SelfTime, Metric::P50, Metric::P99];
 
 const SIDES: [&str; 2] = ["A", "B"];
 
-fn warnings(profiles: [&Profile; 2]) -> Vec<String> {
-    SIDES
-        .iter()
-        .zip(profiles)
-        .flat_map(|(side, profile)| {
-            profile.warnings.iter().map(move |text| format!("{side}: {text}"))
-        })
-        .collect()
+/// Those of each trace, and what keeps the two from being compared.
+pub(crate) fn difference_warnings(profiles: [&Profile; 2], rows: &[Row<'_>]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (index, (side, profile)) in SIDES.iter().zip(profiles).enumerate() {
+        let own = profile.warnings.iter().cloned().chain(caveats::uncertain_self_times(profile));
+        warnings.extend(own.map(|text| format!("{side}: {text}")));
+        // A recording knows only the system calls that were made.
+        let is_syscall = |function: &Function| function.kind == FunctionKind::Syscall;
+        let has_syscalls = profile.functions.iter().any(is_syscall);
+        let untraced = rows.iter().filter(|row| row.sides[index].is_none()).map(Row::function);
+        let untraced = untraced.filter(|function| !(has_syscalls && is_syscall(function)));
+        let names = some_of(untraced.map(|function| &function.name), 6);
+        if !names.is_empty() {
+            warnings.push(format!(
+                "{side} did not trace {names}, so its zeros there were not measured"
+            ));
+        }
+    }
+    warnings
 }
 
 /// Such as `1.20 ms → 1.80 ms`.
@@ -63,7 +76,7 @@ pub(crate) fn write_difference_text(
             counted(profile.received, "event")
         )?;
     }
-    write_warnings(&warnings(profiles), out)?;
+    write_warnings(&difference_warnings(profiles, rows), out)?;
     let mut table =
         Table::new(&["OWN TIME", "CALLS", "", "SELF", "", "P50", "", "P99", ""], "FUNCTION");
     let mut has_unclear = false;
@@ -91,6 +104,9 @@ pub(crate) fn write_difference_text(
     }
     table.write("Changes from A to B", out)?;
     match (rows, has_unclear) {
+        ([], _) if profiles.iter().all(|profile| profile.sampling.hz.is_some()) => {
+            writeln!(out, "\nNeither trace has a call; -o FILE.svg compares their samples")
+        }
         ([], _) => writeln!(out, "\nNeither trace has a call"),
         (_, true) => writeln!(out, "~ too small for so few calls, or for their spread"),
         _ => Ok(()),
@@ -114,7 +130,7 @@ pub(crate) fn write_difference_json(
         fields
     };
     put(
-        &json!({"schema": 1, "warnings": warnings(profiles), "functions": rows.iter().map(function).collect::<Value>()}),
+        &json!({"schema": 1, "warnings": difference_warnings(profiles, rows), "functions": rows.iter().map(function).collect::<Value>()}),
         out,
     )?;
     writeln!(out)

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{View, groups, printable};
 use crate::{
-    analysis::{Detail, Node, Profile, Wait, grow},
+    analysis::{Detail, Function, Node, Profile, Wait, grow},
     event::{FunctionKind, Symbol},
 };
 
@@ -40,6 +40,19 @@ impl Kind {
     }
 }
 
+/// What the widths stand for.
+pub(super) fn caption(profile: &Profile) -> &'static str {
+    match profile.sampling.hz {
+        None => "Wall-clock time.",
+        Some(_) if has_only_samples(profile) => "Time on the CPU, from samples.",
+        Some(_) => "Wall-clock time in traced calls, and time on the CPU outside them.",
+    }
+}
+
+pub(super) fn has_only_samples(profile: &Profile) -> bool {
+    profile.sampling.hz.is_some() && !profile.functions.iter().any(Function::is_called)
+}
+
 /// A printable name, and its kind.
 pub(super) type Label = (String, Kind);
 
@@ -66,8 +79,9 @@ impl Frame {
                 if is_named { groups::name(&group.threads) } else { groups::label(&group.threads) };
             let thread = root.child(name, Kind::Thread);
             thread.add_nodes(profile, &group.tree, view.depth);
-            let outside_ns = period_ns.saturating_mul(group.outside.samples.values().sum());
-            thread.add_running(profile, &group.outside, outside_ns, None);
+            let outside = Detail { other_samples: 0, ..group.outside };
+            let outside_ns = period_ns.saturating_mul(outside.samples.values().sum());
+            thread.add_running(profile, &outside, outside_ns, None, view.depth);
         }
         root
     }
@@ -107,7 +121,13 @@ impl Frame {
             if is_last {
                 grow(&mut frame.own_ns, node.totals.total_ns.saturating_sub(waits.total_ns()));
             } else {
-                frame.add_running(profile, &node.own, node.totals.self_ns, Some(&function.name));
+                frame.add_running(
+                    profile,
+                    &node.own,
+                    node.totals.self_ns,
+                    Some(&function.name),
+                    depth - 1,
+                );
                 frame.add_nodes(profile, &node.children, depth - 1);
             }
         }
@@ -120,8 +140,9 @@ impl Frame {
         detail: &Detail,
         mut left_ns: u64,
         caller: Option<&str>,
+        depth: usize,
     ) {
-        let mut left_samples: u64 = detail.samples.values().sum();
+        let mut left_samples = detail.samples.values().sum::<u64>() + detail.other_samples;
         for (sample, count) in &detail.samples {
             let share_ns =
                 (u128::from(left_ns) * u128::from(*count) / u128::from(left_samples)) as u64;
@@ -134,7 +155,7 @@ impl Frame {
                 None => usize::MAX,
             });
             let frames: Vec<&Symbol> = stack().take(below).collect();
-            let leaf = frames.into_iter().rev().fold(&mut *self, |frame, symbol| {
+            let leaf = frames.into_iter().rev().take(depth).fold(&mut *self, |frame, symbol| {
                 frame.child(
                     printable(&symbol.name),
                     if symbol.is_kernel { Kind::Kernel } else { Kind::User },

@@ -11,10 +11,10 @@ use inferno::flamegraph::{
 };
 
 use super::{
-    View,
-    flame::{Frame, Kind},
+    View, caveats,
+    flame::{self, Frame, Kind},
     folded, printable,
-    words::counted,
+    words::{counted, subject},
 };
 use crate::{
     analysis::{Profile, Wait},
@@ -40,11 +40,9 @@ fn colour(name: &str, kind: Kind) -> Color {
 }
 
 fn options<'a>(title: String, key: &str, profiles: &[&Profile]) -> Options<'a> {
-    let warnings = profiles.iter().map(|profile| profile.warnings.len() as u64).sum();
-    let caution = if warnings > 0 {
-        format!(" See the {} of the text report.", counted(warnings, "warning"))
-    } else {
-        String::new()
+    let caution = match profiles.iter().map(|profile| caveats::all(profile).len() as u64).sum() {
+        0 => String::new(),
+        warnings => format!(" {}: see the text report.", counted(warnings, "warning")),
     };
     let mut options = Options::default();
     options.title = title;
@@ -89,8 +87,11 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
             palette.insert(folded::frame_name(label), colour(&label.0, label.1));
         }
     });
-    let key = "Wall-clock time. Orange: user. Purple: regions. Green: kernel. Blue: off the CPU.";
-    let mut options = options(printable(&profile.origin.target), key, &[profile]);
+    let key = format!(
+        "{} Orange: user. Purple: regions. Green: kernel. Blue: off the CPU.",
+        flame::caption(profile)
+    );
+    let mut options = options(printable(&subject(profile)), &key, &[profile]);
     options.palette_map = Some(&mut palette);
     let lines = folded::stacks(&root)
         .into_iter()

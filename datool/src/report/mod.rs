@@ -1,10 +1,11 @@
 //! Writes a [`Profile`] out, one file or folder for each format; [`write`] picks it.
 //!
 //! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
-//! `top`. The formats share `answers`, `flame`, `groups`, `style`, `table` and `words`.
+//! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `style`, `table` and `words`.
 
 mod answers;
 mod bolt;
+mod caveats;
 mod comparison;
 mod csv;
 mod da_tool;
@@ -29,7 +30,9 @@ use std::io::{self, Write};
 pub(crate) use answers::Questions;
 pub(crate) use comparison::{write_comparison_json, write_comparison_text};
 pub(crate) use da_tool::{FILE_NAMES as DA_TOOL_FILES, write_file as write_da_tool_file};
-pub(crate) use difference::{change_text, write_difference_json, write_difference_text};
+pub(crate) use difference::{
+    change_text, difference_warnings, write_difference_json, write_difference_text,
+};
 pub(crate) use flamegraph::write_differential;
 pub(crate) use listing::write_listing;
 pub(crate) use words::{count, printable};
@@ -69,17 +72,17 @@ impl From<&ViewFlags> for View {
     }
 }
 
-/// What the reader must know, and this format has no place for that is sure to be seen.
+/// What the reader must know, and this format has no place for that is sure to be seen. The
+/// profile's own warnings come first.
 pub(crate) fn omitted_warnings(profile: &Profile, format: Format) -> Vec<String> {
     match format {
         Format::Text | Format::Json | Format::Html => Vec::new(),
         Format::DaTool | Format::DaToolV2 => {
             [profile.warnings.clone(), da_tool::caveats(profile)].concat()
         }
-        Format::Perfetto => {
-            profile.warnings.iter().cloned().chain(perfetto::caveat(profile)).collect()
-        }
-        _ => profile.warnings.clone(),
+        Format::Perfetto => perfetto::warnings(profile),
+        Format::Bolt => profile.warnings.clone(),
+        Format::Csv | Format::Flamegraph | Format::Folded | Format::Pprof => caveats::all(profile),
     }
 }
 

@@ -9,13 +9,13 @@ use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 
 use super::{
-    View,
+    View, caveats,
     flame::{self, Frame, Kind},
     printable,
 };
 use crate::analysis;
 
-/// The last is the default.
+/// The last is the default, unless there are only samples.
 const SAMPLE_TYPES: [(&str, &str); 4] = [
     ("calls", "count"),
     ("cpu", "nanoseconds"),
@@ -175,8 +175,10 @@ pub(super) fn write(
         builder.profile.default_sample_type = value_type.name;
         builder.profile.sample_types.push(value_type);
     }
-    builder.profile.comments = source
-        .warnings
+    if flame::has_only_samples(source) {
+        builder.profile.default_sample_type = builder.string("cpu");
+    }
+    builder.profile.comments = caveats::all(source)
         .iter()
         .map(|text| builder.string(&format!("warning: {}", printable(text))))
         .collect();

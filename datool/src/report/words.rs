@@ -1,8 +1,9 @@
 //! Numbers and names as people read them.
 
 use crate::{
-    analysis::{Outcome, Peer, Profile, WaitSpan},
+    analysis::{Options, Outcome, Peer, Profile, WaitSpan},
     event::{Context, Origin, ReturnRule},
+    phrases::some_of,
 };
 
 /// Characters that a terminal would act on, that would reorder the text around them, or that XML
@@ -90,6 +91,22 @@ pub(super) fn peer(peer: Peer, profile: &Profile) -> String {
 pub(super) fn wait(span: &WaitSpan, profile: &Profile) -> String {
     let waker = span.waker.map(|waker| format!(", woken by {}", peer(waker, profile)));
     format!("{}{}", span.wait.text(), waker.unwrap_or_default())
+}
+
+/// What was traced, and the filters that leave some of it out.
+pub(super) fn subject(profile: &Profile) -> String {
+    let Options { pids, tids, under, sample_module, .. } = profile.options();
+    let ids = |kind, ids: &[u32]| {
+        (!ids.is_empty())
+            .then(|| format!(", only {kind} {}", some_of(ids.iter().map(u32::to_string), 6)))
+    };
+    let filters = [
+        ids("pid", pids),
+        ids("tid", tids),
+        under.as_ref().map(|name| format!(", only under {name}")),
+        sample_module.as_ref().map(|path| format!(", only samples in {path}")),
+    ];
+    filters.into_iter().flatten().fold(profile.origin.target.clone(), |text, filter| text + &filter)
 }
 
 /// When and where a trace was made, which tracefs text does not say.

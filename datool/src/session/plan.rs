@@ -43,6 +43,13 @@ pub(crate) struct Plan {
 impl Plan {
     /// `matches` holds [`TraceFlags`], and knows which of them were really given.
     pub(crate) fn new(matches: &ArgMatches) -> Result<Self, UsageError> {
+        let mut plan = Self::without_outputs(matches)?;
+        settle_outputs(&mut plan.flags)?;
+        Ok(plan)
+    }
+
+    /// For a trace that writes no recording and no report, whatever a config says of them.
+    pub(crate) fn without_outputs(matches: &ArgMatches) -> Result<Self, UsageError> {
         let usage = |error: clap::Error| UsageError(complaint(&error));
         let mut flags = TraceFlags::from_arg_matches(matches).map_err(usage)?;
         let names_probes = !flags.user.is_empty()
@@ -65,21 +72,6 @@ impl Plan {
             }
         }
         let target = target_of(&flags, has_config)?;
-        flags.view.settle_format(flags.report.as_deref());
-        if flags.no_record && flags.view.format().needs_recording() {
-            return Err(UsageError("this format shows single calls, which it reads from the recording\nhelp: leave out --no-record".into()));
-        }
-        if flags.no_record && flags.view.cut_calls() == CutCalls::Drop {
-            let text = "--cut-calls drop, the default of da-tool's formats, reads the recording twice\n\
-                        help: leave out --no-record, or give --cut-calls keep";
-            return Err(UsageError(text.into()));
-        }
-
-        if flags.view.format() == Format::Bolt && flags.sample.is_none() {
-            return Err(UsageError("--format bolt writes samples\nhelp: add --sample HZ".into()));
-        }
-        flags.output = job::expand(&flags.output)?;
-        flags.report = flags.report.as_deref().map(job::expand).transpose()?;
         let mut names = HashSet::new();
         flags.counters.retain(|counter| names.insert(counter.name.clone()));
         if flags.counters.len() > MAX_COUNTERS {
@@ -149,6 +141,25 @@ impl Plan {
     pub(crate) fn is_unscoped(&self) -> bool {
         self.target == Target::All || self.flags.follow_forks
     }
+}
+
+fn settle_outputs(flags: &mut TraceFlags) -> Result<(), UsageError> {
+    flags.view.settle_format(flags.report.as_deref());
+    if flags.no_record && flags.view.format().needs_recording() {
+        return Err(UsageError("this format shows single calls, which it reads from the recording\nhelp: leave out --no-record".into()));
+    }
+    if flags.no_record && flags.view.cut_calls() == CutCalls::Drop {
+        let text = "--cut-calls drop, the default of da-tool's formats, reads the recording twice\n\
+                        help: leave out --no-record, or give --cut-calls keep";
+        return Err(UsageError(text.into()));
+    }
+
+    if flags.view.format() == Format::Bolt && flags.sample.is_none() {
+        return Err(UsageError("--format bolt writes samples\nhelp: add --sample HZ".into()));
+    }
+    flags.output = job::expand(&flags.output)?;
+    flags.report = flags.report.as_deref().map(job::expand).transpose()?;
+    Ok(())
 }
 
 fn for_live_trace(config: LegacyConfig, path: &Path) -> Result<LegacyConfig, UsageError> {

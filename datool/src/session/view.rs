@@ -31,13 +31,27 @@ pub(crate) struct ViewFlags {
 }
 
 impl ViewFlags {
-    /// Without `--format`, the extension of the report's file picks it.
+    /// Without `--format`, the extension of the report's file picks it. Flags that the format cannot
+    /// honour are dropped, with a warning.
     pub(crate) fn settle_format(&mut self, report: Option<&Path>) {
         self.format = self.format.or_else(|| report.and_then(Format::of_path));
+        let changes_calls =
+            self.compensate || self.cut_calls == Some(CutCalls::Drop) || self.depth.is_some();
+        if self.format() == Format::Perfetto && changes_calls {
+            log::warn!(
+                "a Perfetto trace shows every call at its real time, so --compensate, --cut-calls and --depth are ignored"
+            );
+            (self.compensate, self.cut_calls, self.depth) = (false, None, None);
+        }
     }
 
     pub(crate) fn format(&self) -> Format {
         self.format.unwrap_or(Format::Text)
+    }
+
+    /// Whether the report cannot be made from the events as they come.
+    pub(crate) fn rereads_recording(&self) -> bool {
+        self.format().needs_recording() || self.cut_calls() == CutCalls::Drop
     }
 
     pub(crate) fn cut_calls(&self) -> CutCalls {

@@ -10,6 +10,7 @@ cases! {
     a_duration_detaches_and_waits: HOST,
     the_report_comes_before_a_slow_detach: HOST,
     verbose_shows_the_kernel_side: &["host", "5.10"],
+    a_hang_up_ends_a_trace_unless_under_nohup: HOST,
 }
 
 /// The limits are too low for datool itself, which must raise its own alone.
@@ -73,4 +74,15 @@ fn the_report_comes_before_a_slow_detach(machine: &Machine) {
 fn verbose_shows_the_kernel_side(machine: &Machine) {
     let Output { stderr, .. } = machine.run("datool trace -v -q -u nap -- threads");
     assert_eq!(stderr.matches("kernel: new thread").count(), 4, "{stderr}");
+}
+
+fn a_hang_up_ends_a_trace_unless_under_nohup(machine: &Machine) {
+    machine
+        .report("start threads 1; attach -p $PID -u nap; kill -HUP $TRACER; collect; touch go")
+        .assert_tree(&[]);
+    let report = machine.report(
+        "start threads 1; : >log; nohup datool trace -p $PID -u nap --format json >report 2>log & TRACER=$!
+        await is_tracing; kill -HUP $TRACER; sleep 0.5; touch go; collect",
+    );
+    report.assert_tree(&[("nap", 10, 0)]);
 }

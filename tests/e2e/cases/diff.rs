@@ -7,6 +7,8 @@ use crate::harness::*;
 cases! {
     a_regression_is_ranked_first_and_fails_the_gate: HOST,
     a_few_calls_prove_nothing: HOST,
+    calls_that_stop_completing_or_start_fail_the_gate: HOST,
+    a_function_that_one_trace_lacks_is_not_passed_in_silence: HOST,
 }
 
 /// Records `CALLS` sleeps of 2 ms as `a`, and of 8 ms as `b`.
@@ -52,4 +54,31 @@ fn a_few_calls_prove_nothing(machine: &Machine) {
         1,
         "nothing to judge",
     );
+}
+
+fn calls_that_stop_completing_or_start_fail_the_gate(machine: &Machine) {
+    let Output { status, stderr, .. } = machine.run(
+        "datool trace -q -o a -u run,pause_for -- paced 1 1000
+        datool trace -q -o none -u run,pause_for -- paced 0 0
+        datool trace -q -o stuck -t 0.5 -u fixed,pause_for -- paced 1 2000000
+        datool trace -q -o b -u fixed,pause_for -- paced 1 1000
+        datool diff b stuck --fail-over p50=10% -o changes.csv || datool diff none a --fail-over calls=10%",
+    );
+    assert_eq!(status, 1);
+    for text in [
+        "error: p50 of pause_for has no complete call any more",
+        "error: calls of pause_for grew from nothing",
+        "warning: changes.csv gets plain text",
+    ] {
+        assert!(stderr.contains(text), "{text}: {stderr}");
+    }
+}
+
+fn a_function_that_one_trace_lacks_is_not_passed_in_silence(machine: &Machine) {
+    let Output { status, stdout, stderr } = machine.run(&format!(
+        "{}; datool trace -q -o c -u fixed -- paced 2 2000; datool diff a c --fail-over p99=10%",
+        record(2)
+    ));
+    assert!(status == 0 && stderr.contains("--fail-over cannot judge pause_for"), "{stderr}");
+    assert!(stdout.contains("warning: B did not trace pause_for"), "{stdout}");
 }

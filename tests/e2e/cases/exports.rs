@@ -12,6 +12,9 @@ cases! {
     the_page_works_in_a_browser: HOST,
     names_stay_text_in_every_format: HOST,
     a_closed_pipe_ends_every_format_quietly: HOST,
+    perfetto_leaves_out_what_its_viewer_cannot_show: HOST,
+    flame_graphs_keep_their_widths_under_filters: HOST,
+    every_format_says_what_its_figures_mean: HOST,
 }
 
 const FORMATS: &str = "text json csv html flamegraph folded perfetto pprof da-tool";
@@ -185,4 +188,54 @@ fn a_closed_pipe_ends_every_format_quietly(machine: &Machine) {
         record()
     ));
     assert_eq!(statuses, "0\n".repeat(15));
+}
+
+fn perfetto_leaves_out_what_its_viewer_cannot_show(machine: &Machine) {
+    let found = machine.json(
+        "datool trace -q -u direct -- deep >/dev/null; datool report -o a.pftrace 2>log
+        grep -q 'more than 250 deep' log; python3 $TOOLS/read_perfetto.py a.pftrace",
+    );
+    let paths = found["slices"].as_object().unwrap().keys();
+    assert_eq!(paths.map(|path| path.matches("direct").count()).max(), Some(250));
+}
+
+fn flame_graphs_keep_their_widths_under_filters(machine: &Machine) {
+    let output = machine.stdout(
+        "datool trace -q -u work --sample 1000 -- loops; datool report --format folded; echo ===
+        datool report --format folded --module kernel; echo ===; datool report --format folded --depth 1",
+    );
+    let [whole, kernel, shallow] = output.split("===\n").collect::<Vec<_>>()[..] else {
+        panic!("{output}")
+    };
+    let in_kernel_ns = |folded: &str| -> u64 {
+        let lines = folded.lines().filter(|line| line.contains(";work;"));
+        lines.filter_map(|line| line.rsplit_once("_[k] ")?.1.parse::<u64>().ok()).sum()
+    };
+    // Each stack's share is rounded to a nanosecond.
+    assert!(
+        in_kernel_ns(whole) > 0 && in_kernel_ns(whole).abs_diff(in_kernel_ns(kernel)) < 10_000,
+        "{output}"
+    );
+    assert!(
+        shallow.lines().all(|line| line.replace(";[", "").matches(';').count() <= 1),
+        "{shallow}"
+    );
+}
+
+fn every_format_says_what_its_figures_mean(machine: &Machine) {
+    let output = machine.stdout(
+        "datool trace -q -u main.rest -- goroutines >/dev/null
+        for format in csv html flamegraph folded pprof; do
+            datool report --format $format 2>&1 | grep -aq 'self time of main.rest may include waiting'
+        done
+        datool diff datool.data datool.data | grep -q 'B: the self time of main.rest may'
+        for format in text html flamegraph; do
+            datool report --format $format --under main.rest | grep -q 'goroutines, only under main.rest'
+        done
+        datool report -o plain.pftrace; datool report -o same.pftrace --compensate --depth 1 2>&1
+        cmp plain.pftrace same.pftrace
+        datool trace -q --sample 500 -- loops
+        for format in html flamegraph; do datool report --format $format | grep -q 'Time on the CPU, from samples'; done",
+    );
+    assert!(output.contains("--depth are ignored") && !output.contains("an estimate"), "{output}");
 }

@@ -65,6 +65,7 @@ fn bad_input_gets_a_cause_and_a_remedy(machine: &Machine) {
         ("datool trace -u nap -x 'n*' -- threads", 1, "excluded"),
         ("datool trace -- no-such-program", 1, "not in PATH"),
         ("datool trace -o missing/file -- threads", 1, "cannot write missing/file"),
+        ("datool trace --report /dev/stdout -- true", 1, "it goes to stdout"),
         ("datool trace -o a --report ./a -- true", 1, "would replace the recording"),
         ("datool trace -u main", 2, "nothing to trace"),
         ("datool trace -c missing.toml", 2, "cannot read missing.toml"),

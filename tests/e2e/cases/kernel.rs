@@ -9,6 +9,7 @@ cases! {
     interrupts_are_labelled_and_idle_tasks_kept_apart: GUESTS,
     dangerous_patterns_are_held_back: X86_GUESTS,
     module_functions_have_their_types: X86_GUESTS,
+    split_functions_are_named: &["6.1"],
     doctor_tells_each_kernel_apart: EVERYWHERE,
 }
 
@@ -150,4 +151,11 @@ fn doctor_tells_each_kernel_apart(machine: &Machine) {
         }
         _ => {}
     }
+}
+
+fn split_functions_are_named(machine: &Machine) {
+    let Output { stderr, .. } = machine.run(
+        r"datool list --kernel $(sed -n 's/.* t \(tcp_[a-z_]*\)\.part\.0$/\1/p' /proc/kallsyms | head -n 1)",
+    );
+    assert!(stderr.contains("warning: the compiler split tcp_"), "{stderr}");
 }

@@ -249,7 +249,7 @@ fn split_functions_and_setcontext_keep_their_counts(machine: &Machine) {
     machine.stdout("nm $P/pieces | grep -q walk.part; nm $P/pieces | grep -q dispatch.cold");
     for returns in ["auto", "sites"] {
         let report =
-            machine.trace(&format!("-u walk,dispatch,outer,inner --returns {returns}"), "pieces");
+            machine.trace(&format!("-u 'w?lk,dispatch,outer,inner' --returns {returns}"), "pieces");
         // The calls for the 64 empty subtrees end in the start that was inlined.
         assert_eq!(report.function("walk").calls, 63);
         report.assert_warns("the compiler split walk");

@@ -9,6 +9,7 @@ cases! {
     a_full_disk_ends_the_trace_readably: HOST,
     damaged_files_get_a_clear_error: HOST,
     no_link_is_followed: HOST,
+    a_second_trace_does_not_change_the_firsts_report: HOST,
 }
 
 fn a_replay_is_the_live_report(machine: &Machine) {
@@ -75,4 +76,20 @@ fn no_link_is_followed(machine: &Machine) {
         datool trace -q -- true; cmp first datool.data.old
         datool trace -q -o /dev/null -- true; [ -c /dev/null ]"
     ));
+}
+
+/// Both of these read the recording again, which by then has another name.
+fn a_second_trace_does_not_change_the_firsts_report(machine: &Machine) {
+    let beside_another = |flags: &str| {
+        format!(
+            "start threads 1; attach -p $PID -u nap {flags}; datool trace -q -- true; touch go; collect"
+        )
+    };
+    let report = machine.report(&beside_another("--cut-calls drop"));
+    assert_eq!(report.function("nap").calls + report.function("nap").incomplete, 10);
+    machine.stdout(&format!(
+        "FORMAT=html; {} >live.html; datool report datool.data.old --format html | cmp - live.html",
+        beside_another("")
+    ));
+    machine.refuses("datool trace -o /dev/null --report a.html -- true", 2, "is a device");
 }

@@ -14,6 +14,7 @@ cases! {
     a_function_that_is_not_there_is_named: HOST,
     listing_needs_no_root: HOST,
     an_import_counts_only_for_its_importer: X86_GUESTS,
+    a_function_that_one_target_lacks_is_named: HOST,
 }
 
 fn every_layout_gives_the_same_counts(machine: &Machine) {
@@ -160,4 +161,13 @@ fn an_import_counts_only_for_its_importer(machine: &Machine) {
     );
     report.assert_tree(&[("recvfrom", 20, 0)]);
     assert_eq!(report.function("recvfrom").module, "libc.so.6");
+}
+
+fn a_function_that_one_target_lacks_is_named(machine: &Machine) {
+    let output = machine.stdout(
+        "start threads 1; first=$PID; start paced 3 1000
+        attach -p $first,$PID -u nap; touch go; echo $PID; collect",
+    );
+    let (pid, json) = output.split_once('\n').unwrap();
+    assert_eq!(Report::parse(json).warnings, [format!("nothing matches `nap` in process {pid}")]);
 }

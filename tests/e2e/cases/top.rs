@@ -7,6 +7,10 @@ cases! {
     the_terminal_is_restored_however_it_ends: HOST,
     a_hang_up_ends_the_trace_and_spares_the_command: HOST,
     top_needs_a_terminal_and_writes_no_file: HOST,
+    all_that_a_command_writes_can_be_read: HOST,
+    ctrl_c_interrupts_the_command: HOST,
+    a_stopped_top_gives_the_terminal_to_the_shell: HOST,
+    a_killed_top_spares_the_command_and_its_output: HOST,
 }
 
 /// `open SCRIPT` runs it in a terminal of its own, and `see` and `miss` wait for the screen.
@@ -86,4 +90,52 @@ fn a_hang_up_ends_the_trace_and_spares_the_command(machine: &Machine) {
 fn top_needs_a_terminal_and_writes_no_file(machine: &Machine) {
     machine.refuses("datool top -- true", 2, "needs a terminal");
     machine.refuses("datool top -o file -- true", 2, "no --output");
+}
+
+/// The command is the sudo user's. It opens its output anew, and leaves a child behind.
+fn all_that_a_command_writes_can_be_read(machine: &Machine) {
+    let output = machine.stdout(&format!(
+        r#"{TMUX}
+        echo 'echo first; echo early >/dev/stderr; {{ until [ -e go ]; do sleep 0.1; done; echo late; touch written; }} &' >job
+        open 'SUDO_UID=12345 SUDO_GID=12345 TMPDIR=. datool top -- sh -e job; echo status $?'
+        see 'first.early.*status 0'; see 'can still write'; touch go; await test -e written
+        as_user cat datool-top-*"#
+    ));
+    assert_eq!(output, "first\nearly\nlate\n");
+}
+
+/// The config is one that `trace` would refuse, for keys that `top` has no use for.
+fn ctrl_c_interrupts_the_command(machine: &Machine) {
+    machine.stdout(&format!(
+        r#"{TMUX}
+        printf '%s\n' 'no-record = true' 'report = "%r.html"' >config
+        open "trap : INT; TMPDIR=. datool top -c config --interval 0.2 -u fixed -- paced 100000 10000; echo status \$?"
+        see ' fixed'; press C-c; see 'status 130'; [ -z "$(find . -name 'datool-top-*')" ]"#
+    ));
+}
+
+fn a_stopped_top_gives_the_terminal_to_the_shell(machine: &Machine) {
+    machine.stdout(&format!(
+        r#"{TMUX}
+        is_alternate() {{ [ $(mux display -p '#{{alternate_on}}') = $1 ]; }}
+        start paced 100000 10000; touch go
+        open 'HISTFILE= bash --norc -i'
+        press "sh -c 'echo \$\$ >pid; exec datool top --interval 0.2 -p $PID -u fixed'" Enter
+        see 'CALLS/S.* fixed.*q quit'; TOP=$(cat pid)
+        for stop in 'press C-z' "kill -TSTP $TOP" "kill -STOP $TOP"; do
+            $stop; see Stopped; [ "$stop" = "kill -STOP $TOP" ] || is_alternate 0
+            press clear Enter; miss Stopped; press fg Enter
+            see '^datool top.*CALLS/S.* fixed.*q quit'; is_alternate 1
+            press '?'; see 'fold or unfold'; press x; miss 'fold or unfold'
+        done
+        press q; await is_alternate 0; touch stop; wait $PID"#
+    ));
+}
+
+fn a_killed_top_spares_the_command_and_its_output(machine: &Machine) {
+    machine.stdout(&format!(
+        r#"{TMUX}
+        open "sh -c 'echo \$\$ >pid; TMPDIR=. exec datool top --interval 0.2 -u fixed -- paced 100000 10000'"
+        see ' fixed'; kill -KILL $(cat pid); touch stop; await grep -q 'paced is done' datool-top-*"#
+    ));
 }

@@ -29,7 +29,7 @@ is_tracing() {
 # Starts a trace in the background, sets $TRACER, and waits until the probes are live.
 attach() {
     : >log
-    datool trace --format json "$@" >report 2>log &
+    datool trace --format "${FORMAT:-json}" "$@" >report 2>log &
     TRACER=$!
     await is_tracing
 }

@@ -29,7 +29,8 @@ impl Stack {
     }
 
     /// A sample is taken in a hard interrupt, and belongs to the code that was interrupted.
-    pub(in crate::analysis) fn add_sample(&mut self, sample: Sample) {
+    /// `None` is one that is not wanted.
+    pub(in crate::analysis) fn add_sample(&mut self, sample: Option<Sample>) {
         let interrupts =
             self.frames.iter().rev().take_while(|frame| frame.level == Level::HardIrq).count();
         let detail = if interrupts == 0 {
@@ -37,7 +38,9 @@ impl Stack {
         } else {
             self.detail_at(self.frames.len() - interrupts)
         };
-        *detail.samples.entry(sample).or_default() += 1;
+        *sample.map_or(&mut detail.other_samples, |sample| {
+            detail.samples.entry(sample).or_default()
+        }) += 1;
     }
 
     pub(in crate::analysis) fn add_off_cpu(

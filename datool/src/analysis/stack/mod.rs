@@ -58,11 +58,8 @@ impl Stack {
     /// Admits that the stack may hold calls whose entries were not seen.
     pub(super) fn begin_unknown(&mut self, time_ns: u64, is_first: bool, ledger: &mut Ledger) {
         self.advance(time_ns, ledger);
-        // What `--under` skipped cannot be counted afterwards.
-        if !ledger.has_focus {
-            let (root, Moment { time_ns, off_cpu_ns }) = (ledger.tree.new_root(), self.seen);
-            self.prelude = Some(Prelude::new(root, time_ns, off_cpu_ns, is_first));
-        }
+        self.prelude =
+            Some(Prelude::new(self.seen.time_ns, self.seen.off_cpu_ns, is_first, ledger));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -228,6 +225,7 @@ impl Stack {
 
             selected: !ledger.has_focus
                 || caller.is_some_and(|caller| caller.selected)
+                || self.prelude.as_ref().is_some_and(Prelude::is_in_focus)
                 || ledger.functions.tallies[site.function as usize].is_focus,
         });
     }
@@ -308,12 +306,16 @@ impl Stack {
         if prelude.is_first {
             ledger.windows[self.id.thread].open_after(self.seen.time_ns);
         }
+        if ledger.functions.tallies[site.function as usize].is_focus {
+            prelude.note_focus(ledger);
+        }
         self.push_node(prelude.root, call, site, 0, ledger);
         let frame = &mut self.frames[0];
         frame.start_ns = prelude.start_ns;
         frame.off_cpu_at_start_ns = prelude.off_cpu_at_start_ns;
         frame.in_children = prelude.in_children;
         frame.was_entered = false;
+        frame.selected |= prelude.is_in_focus();
         self.details.iter_mut().for_each(|(frames, _)| *frames = 1);
 
         let spent = self.pop(Outcome::Incomplete(reason), ledger);

@@ -4,7 +4,10 @@
 //! calls collect under a root of their own, which becomes that call's node if a return turns up.
 
 use super::frame::Level;
-use crate::analysis::{ledger::Spent, tree::NodeId};
+use crate::analysis::{
+    ledger::{Ledger, Spent},
+    tree::NodeId,
+};
 
 /// Bounds the depth that adoptions add to the tree.
 const MAX_ADOPTIONS: u32 = 200;
@@ -17,21 +20,33 @@ pub(super) struct Prelude {
     /// Whether it starts with the trace, not with a loss.
     pub(super) is_first: bool,
 
+    /// Its place among all preludes, which is the same in every pass.
+    number: u64,
     adoptions: u32,
+    /// Until it has had this many, its calls are inside the function in focus.
+    focus_adoptions: u32,
     /// The lowest level of its calls, and the highest position at that level.
     outermost: Option<(Level, u64)>,
 }
 
 impl Prelude {
-    pub(super) fn new(root: NodeId, start_ns: u64, off_cpu_ns: u64, is_first: bool) -> Self {
+    pub(super) fn new(start_ns: u64, off_cpu_ns: u64, is_first: bool, ledger: &mut Ledger) -> Self {
+        ledger.preludes += 1;
         Self {
-            root,
+            root: ledger.tree.new_root(),
             start_ns,
             off_cpu_at_start_ns: off_cpu_ns,
             in_children: Spent::default(),
             is_first,
 
+            number: ledger.preludes,
             adoptions: 0,
+            focus_adoptions: ledger
+                .foresight
+                .focus_adoptions
+                .get(&ledger.preludes)
+                .copied()
+                .unwrap_or(0),
             outermost: None,
         }
     }
@@ -52,6 +67,15 @@ impl Prelude {
             level < lowest || (level == lowest && level != Level::Syscall && is_above)
         });
         fits && level <= Level::Kernel && self.adoptions < MAX_ADOPTIONS
+    }
+
+    pub(super) fn is_in_focus(&self) -> bool {
+        self.adoptions < self.focus_adoptions
+    }
+
+    /// Tells the next pass that the function in focus is about to adopt it.
+    pub(super) fn note_focus(&self, ledger: &mut Ledger) {
+        ledger.focus_adoptions.insert(self.number, self.adoptions + 1);
     }
 
     /// Starts again one level up, with the adopting call as its only call.

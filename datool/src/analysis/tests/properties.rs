@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::*;
-use crate::session::CutCalls;
+use crate::{analysis::recent::Recent, session::CutCalls};
 
 #[derive(Clone, Debug)]
 enum Work {
@@ -97,6 +97,32 @@ proptest! {
             prop_assert_eq!(thread.sched.span_ns(), last.time_ns - first.time_ns);
             prop_assert!(total_ns(&thread.tree) <= thread.sched.span_ns());
         }
+    }
+
+    #[test]
+    fn a_focus_shows_its_part_of_the_whole_tree(mut events in any_events(0..12_u64), drops: bool) {
+        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+        let whole = Options { cut_calls: if drops { CutCalls::Drop } else { CutCalls::Keep }, ..Options::default() };
+        let [whole, part] = [&whole, &Options { under: Some("b".into()), ..whole.clone() }].map(|options| {
+            let profile = profile_of(&events, options);
+            let b = profile.function("b");
+            (b.total_ns, b.self_ns, b.all, b.incomplete.clone())
+        });
+        prop_assert_eq!(whole, part);
+    }
+
+    #[test]
+    fn a_live_view_ends_with_the_figures_of_the_whole_trace(mut events in any_events(0..12_u64)) {
+        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+        let mut recent = Recent::new(Options::default());
+        feed(&[], &mut recent).unwrap();
+        for slice in events.chunks(7) {
+            recent.events(slice);
+            recent.end_slice(1, 2);
+        }
+        let [live, whole] = [recent.finish(), profile_of(&events, &Options::default())]
+            .map(|Profile { functions, whole, warnings, .. }| format!("{functions:?} {whole:?} {warnings:?}"));
+        prop_assert_eq!(live, whole);
     }
 
     #[test]

@@ -130,3 +130,21 @@ fn the_probes_of_a_helper_cost_whoever_calls_it() {
     assert_eq!(profile.at("a").cost_ns, 3 + 20_000 * 5);
     assert!(profile.warnings[0].starts_with("20000 calls of other functions were slowed"));
 }
+
+#[test]
+fn a_focus_that_began_before_the_trace_keeps_the_calls_that_it_adopts() {
+    // a [ b [ c ] c ] c, where only the returns of a and b are seen
+    let events = sorted(&[
+        &call(C, 2, 0, 10),
+        &[step(20, Return, B, 1), step(50, Return, A, 0)],
+        &call(C, 1, 30, 40),
+        &call(C, 0, 60, 70),
+    ]);
+    let under = |name: &str| {
+        profile_of(&events, &Options { under: Some(name.into()), ..Options::default() })
+    };
+    assert_eq!(["a", "b", "c", "d"].map(|name| under(name).function("c").calls()), [2, 1, 3, 0]);
+    assert_eq!((under("a").at("a>b>c").calls, under("a").at("a").total_ns), (1, 50));
+    assert_eq!(["a", "c"].map(|name| under(name).function("b").incomplete_calls()), [1, 0]);
+    assert!(under("d").warnings[0].starts_with("no call of d began or ended"));
+}

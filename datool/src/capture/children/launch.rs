@@ -5,7 +5,6 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
     io::{self, IsTerminal as _, PipeWriter, Read as _, Write as _},
     os::unix::process::CommandExt as _,
     path::{Path, PathBuf},
@@ -48,8 +47,12 @@ pub(crate) struct Launch {
 
 impl Launch {
     /// Call it while datool has one thread, and before it changes its own limits or signals.
-    /// With `aside`, the command is kept off the terminal, and writes to that file.
-    pub(crate) fn prepare(words: &[OsString], as_root: bool, aside: Option<&File>) -> Result<Self> {
+    /// With `aside`, the command is kept off the terminal, and writes to that pipe.
+    pub(crate) fn prepare(
+        words: &[OsString],
+        as_root: bool,
+        aside: Option<PipeWriter>,
+    ) -> Result<Self> {
         let program = find_program(&words[0])?;
         let user =
             sudo_user().filter(|_| !as_root).map(|(uid, gid)| (uid, gid, Account::find(uid, gid)));
@@ -120,17 +123,17 @@ fn run(
     program: &Path,
     words: &[OsString],
     user: Option<(Uid, Gid, Option<Account>)>,
-    aside: Option<&File>,
+    aside: Option<PipeWriter>,
 ) -> io::Result<std::convert::Infallible> {
     let mut command = Command::new(program);
     command.arg0(&words[0]).args(&words[1..]);
-    if let Some(file) = aside {
+    if let Some(pipe) = aside {
         if io::stdin().is_terminal() {
             command.stdin(Stdio::null());
         }
-        command.stdout(file.try_clone()?);
+        command.stdout(pipe.try_clone()?);
         if io::stderr().is_terminal() {
-            command.stderr(file.try_clone()?);
+            command.stderr(pipe.try_clone()?);
         }
     }
     if let Some((uid, gid, account)) = user {

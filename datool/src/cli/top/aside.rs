@@ -1,59 +1,97 @@
 //! Keeps a launched command's output while the screen is in use.
 //!
-//! It goes to a file, which unlike a pipe outlives datool: the command is not harmed, and its output
-//! is not lost, however datool ends.
+//! The command writes into a pipe, and `cat` copies that to a file. Given the file itself, it would
+//! empty it with `>/dev/stderr`; and a pipe that datool read would kill it if datool died.
 
 use std::{
     fs::File,
-    io::{self, Write as _},
+    io::{self, PipeWriter, Write as _},
+    os::{
+        fd::AsFd,
+        unix::{fs::fchown, process::CommandExt as _},
+    },
+    process::{Child, Command, Stdio},
     sync::mpsc::{RecvTimeoutError, channel},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow};
 use tempfile::NamedTempFile;
 
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+use crate::capture::sudo_user;
 
-pub(super) struct Aside(NamedTempFile);
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+/// If `cat` goes on for this long after the command, some other process has the pipe.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct Aside {
+    file: NamedTempFile,
+    /// With an offset of its own.
+    reader: File,
+    cat: Child,
+}
 
 impl Aside {
-    pub(super) fn create() -> Result<Self> {
-        let file = NamedTempFile::with_prefix("datool-top-").map_err(|error| {
-            anyhow!("no file can be made for the command's output: {error}\nhelp: set TMPDIR to a writable directory")
-        })?;
+    /// Also returns the end for the command, which nobody else must keep.
+    pub(super) fn create() -> Result<(Self, PipeWriter)> {
+        let (file, reader) = NamedTempFile::with_prefix("datool-top-")
+            .and_then(|file| file.reopen().map(|reader| (file, reader)))
+            .map_err(|error| {
+                anyhow!("no file can be made for the command's output: {error}\nhelp: set TMPDIR to a writable directory")
+            })?;
+        let (output, input) = io::pipe()?;
+        // The command may open its output anew, and the file may outlive datool.
+        if let Some((uid, gid)) = sudo_user() {
+            for owned in [input.as_fd(), file.as_fd()] {
+                let _ = fchown(owned, Some(uid.as_raw()), Some(gid.as_raw()));
+            }
+        }
+        // In a group of its own, it outlives a signal to the whole job.
+        let cat = Command::new("cat")
+            .stdin(output)
+            .stdout(file.as_file().try_clone()?)
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .map_err(|error| anyhow!("cannot run `cat` for the command's output: {error}\nhelp: start the command yourself, and give --pid"))?;
         log::info!(
             "the command gets no input from the terminal, and its output waits in {}",
             file.path().display()
         );
-        Ok(Self(file))
-    }
-
-    pub(super) fn file(&self) -> &File {
-        self.0.as_file()
+        Ok((Self { file, reader, cat }, input))
     }
 
     /// Prints the output so far, and all that is added until `wait` returns. The file is removed
-    /// only if all of it was printed.
-    pub(super) fn show_during<T>(mut self, wait: impl FnOnce() -> T) -> T {
+    /// only if all of it was printed, and no more can come.
+    pub(super) fn show_during<T>(self, wait: impl FnOnce() -> T) -> T {
+        let Self { mut file, mut reader, mut cat } = self;
         let (running, ended) = channel::<()>();
-        let written = self.0.reopen();
-        let follow = move || {
-            let mut written = written?;
-            loop {
-                let is_last =
-                    ended.recv_timeout(FOLLOW_INTERVAL) == Err(RecvTimeoutError::Disconnected);
-                io::copy(&mut written, &mut io::stdout()).and_then(|_| io::stdout().flush())?;
-                if is_last {
-                    return io::Result::Ok(());
-                }
+        let follow = move || loop {
+            let is_last =
+                ended.recv_timeout(FOLLOW_INTERVAL) == Err(RecvTimeoutError::Disconnected);
+            io::copy(&mut reader, &mut io::stdout()).and_then(|_| io::stdout().flush())?;
+            if is_last {
+                return io::Result::Ok(());
             }
         };
         let follower = std::thread::Builder::new().spawn(follow);
-        let outcome = wait();
+        let (outcome, start) = (wait(), Instant::now());
+        while matches!(cat.try_wait(), Ok(None)) && start.elapsed() < PATIENCE {
+            std::thread::sleep(FOLLOW_INTERVAL / 10);
+        }
+        let copied = cat.try_wait().ok().flatten();
         drop(running);
         let is_shown = follower.is_ok_and(|follower| matches!(follower.join(), Ok(Ok(()))));
-        self.0.disable_cleanup(!is_shown);
+        match copied {
+            None => {
+                log::info!("the command's children can still write to {}", file.path().display())
+            }
+            Some(status) if !status.success() => {
+                log::warn!("the end of the command's output is lost; is TMPDIR full?")
+            }
+            Some(_) => {}
+        }
+        file.disable_cleanup(!is_shown || copied.is_none());
         outcome
     }
 }

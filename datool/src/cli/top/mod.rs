@@ -69,7 +69,7 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
             id.replace('_', "-")
         )));
     }
-    let plan = &Plan::new(matches)?;
+    let plan = &Plan::without_outputs(matches)?;
     tracing::announce(plan);
     if plan.flags.dry_run {
         return list::dry_run(plan).map(|()| 0);
@@ -81,8 +81,9 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     }
     capture::check_access()?;
     let keeper = TerminalKeeper::start()?;
-    let aside = matches!(plan.target, Target::Command(_)).then(Aside::create).transpose()?;
-    let mut collector = tracing::start(plan, aside.as_ref().map(Aside::file))?;
+    let (aside, pipe) =
+        matches!(plan.target, Target::Command(_)).then(Aside::create).transpose()?.unzip();
+    let mut collector = tracing::start(plan, pipe)?;
     let mut top = Top::new(plan, flags, &keeper).context("cannot take over the terminal")?;
     let collected = collector.collect(&mut top);
     let is_interrupted = top.leave();
@@ -138,6 +139,7 @@ impl<'a> Top<'a> {
         let shown = &self.screen.status.warnings;
         self.recent
             .finish()
+            .warnings
             .iter()
             .filter(|text| !shown.contains(text))
             .for_each(|text| log::warn!("{text}"));
@@ -157,7 +159,7 @@ impl<'a> Top<'a> {
             status.lost = progress.lost;
             self.sliced = (progress.elapsed, progress.received);
         }
-        let Keys { pressed, has_interrupt } = self.full_screen.read_keys()?;
+        let Keys { pressed, has_interrupt, .. } = self.full_screen.read_keys()?;
         self.is_interrupted = has_interrupt;
         let is_stale = self.drawn.is_none_or(|drawn| progress.elapsed - drawn >= RESIZE_DELAY);
         let needs_drawing = is_slice_over || is_stale || !pressed.is_empty();

@@ -12,7 +12,10 @@ use std::{
 
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::signal::{Signal, killpg},
+    sys::{
+        signal::{SigSet, Signal, killpg, raise},
+        signalfd::{SfdFlags, SignalFd},
+    },
     unistd::getpgrp,
 };
 use ratatui::{
@@ -22,7 +25,10 @@ use ratatui::{
         cursor::Show,
         event::KeyCode,
         execute,
-        terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
+        terminal::{
+            Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode,
+            enable_raw_mode,
+        },
     },
 };
 
@@ -32,6 +38,8 @@ pub(super) struct FullScreen<'a> {
     /// Its own clean-up would panic on a terminal that is gone.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<Stdout>>>,
     keyboard: File,
+    /// Those of [`job_signals`], which are blocked meanwhile.
+    signals: SignalFd,
     keeper: &'a TerminalKeeper,
 }
 
@@ -40,6 +48,8 @@ pub(super) struct Keys {
     pub(super) pressed: Vec<KeyCode>,
     /// Ctrl-C.
     pub(super) has_interrupt: bool,
+    /// Ctrl-Z.
+    has_suspend: bool,
 }
 
 impl<'a> FullScreen<'a> {
@@ -47,39 +57,75 @@ impl<'a> FullScreen<'a> {
         let keyboard = File::open("/dev/tty")
             .or_else(|_| io::stdin().as_fd().try_clone_to_owned().map(File::from))?;
         let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?);
-        let screen = Self { terminal, keyboard, keeper };
-        keeper.arm(true);
+        let signals =
+            SignalFd::with_flags(&job_signals(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        let mut screen = Self { terminal, keyboard, signals, keeper };
         messages::hold();
-        enable_raw_mode()?;
-        execute!(io::stdout(), EnterAlternateScreen)?;
+        screen.take_over()?;
         Ok(screen)
+    }
+
+    fn take_over(&mut self) -> io::Result<()> {
+        self.keeper.arm(true);
+        // In the background, this stops us until we are in front again.
+        disable_raw_mode().and_then(|()| enable_raw_mode())?;
+        job_signals().thread_block()?;
+        // The next drawing must not rely on the last.
+        self.terminal.swap_buffers();
+        execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All))
+    }
+
+    fn give_back(&mut self) {
+        let _ = (disable_raw_mode(), execute!(io::stdout(), LeaveAlternateScreen, Show));
+        self.keeper.arm(false);
+        let _ = job_signals().thread_unblock();
+    }
+
+    /// `stop` returns when we have been continued.
+    fn suspend(&mut self, stop: impl FnOnce() -> nix::Result<()>) -> io::Result<()> {
+        self.give_back();
+        stop()?;
+        self.take_over()
     }
 
     pub(super) fn draw(&mut self, screen: &mut Screen) -> io::Result<()> {
         self.terminal.draw(|frame| screen.draw(frame)).map(drop)
     }
 
-    /// Never waits.
+    /// Waits only while the job is stopped.
     pub(super) fn read_keys(&mut self) -> io::Result<Keys> {
+        match self.signals.read_signal()?.map(|signal| Signal::try_from(signal.ssi_signo as i32)) {
+            Some(Ok(Signal::SIGTSTP)) => self.suspend(|| raise(Signal::SIGTSTP))?,
+            // After SIGSTOP, a shell has had the terminal.
+            Some(_) => self.take_over()?,
+            None => {}
+        }
         if poll(&mut [PollFd::new(self.keyboard.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
             != Ok(1)
         {
             return Ok(Keys::default());
         }
         let mut bytes = [0; 1024];
-        match self.keyboard.read(&mut bytes)? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            count => Ok(decode(&String::from_utf8_lossy(&bytes[..count]))),
+        let keys = match self.keyboard.read(&mut bytes)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => decode(&String::from_utf8_lossy(&bytes[..count])),
+        };
+        if keys.has_suspend {
+            self.suspend(|| killpg(getpgrp(), Signal::SIGTSTP))?;
         }
+        Ok(keys)
     }
 }
 
 impl Drop for FullScreen<'_> {
     fn drop(&mut self) {
-        let _ = (disable_raw_mode(), execute!(io::stdout(), LeaveAlternateScreen, Show));
-        self.keeper.arm(false);
+        self.give_back();
         messages::release();
     }
+}
+
+fn job_signals() -> SigSet {
+    Signal::SIGTSTP | Signal::SIGCONT
 }
 
 /// Does what the terminal would have done with Ctrl-C outside its full-screen mode.
@@ -92,6 +138,7 @@ fn decode(mut text: &str) -> Keys {
     while let Some(first) = text.chars().next() {
         text = &text[first.len_utf8()..];
         keys.has_interrupt |= first == '\x03';
+        keys.has_suspend |= first == '\x1a';
         keys.pressed.extend(match first {
             '\x1b' if text.starts_with(['[', 'O']) => {
                 let end = text[1..]
@@ -135,7 +182,7 @@ mod tests {
         let pressed = vec![Char('é'), Up, PageDown, Esc, Char('x'), Down];
         assert_eq!(
             decode("é\x1b[A\x1b[6~\x1b[1;5Z\x1bx\x1bOB\x03\x1b["),
-            Keys { pressed, has_interrupt: true }
+            Keys { pressed, has_interrupt: true, has_suspend: false }
         );
     }
 }

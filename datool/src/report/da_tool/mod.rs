@@ -7,13 +7,10 @@ mod delays;
 mod sched;
 mod tree;
 
-use std::{
-    collections::BTreeSet,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
 use super::{Format, View, words::cell};
-use crate::analysis::{Legacy, Node, Profile, Thread};
+use crate::analysis::{Legacy, Profile, Thread};
 
 pub(crate) const FILE_NAMES: [&str; 4] =
     ["func_delay_stack", "summary_delay.csv", "process_sched_info", "summary_sched.csv"];
@@ -55,12 +52,6 @@ pub(crate) fn write_file(
 
 /// The calls that the figures leave out, and the local delays that may be too long.
 pub(super) fn caveats(profile: &Profile) -> Vec<String> {
-    fn add_uncertain(nodes: &[Node], found: &mut BTreeSet<usize>) {
-        for node in nodes {
-            found.extend(node.totals.uncertain.then_some(node.function));
-            add_uncertain(&node.children, found);
-        }
-    }
     let mut caveats = Vec::new();
     for (index, function) in
         profile.functions.iter().enumerate().filter(|(_, function)| !function.incomplete.is_empty())
@@ -76,11 +67,10 @@ pub(super) fn caveats(profile: &Profile) -> Vec<String> {
             reasons.join(", ")
         ));
     }
-    let mut uncertain = BTreeSet::new();
-    profile.threads.iter().for_each(|thread| add_uncertain(&thread.tree, &mut uncertain));
-    if !uncertain.is_empty() {
-        let names: Vec<String> =
-            uncertain.into_iter().map(|index| name(profile, Some(index))).collect();
+    let uncertain =
+        profile.functions.iter().enumerate().filter(|(_, function)| function.is_uncertain);
+    let names: Vec<String> = uncertain.map(|(index, _)| name(profile, Some(index))).collect();
+    if !names.is_empty() {
         caveats.push(format!(
             "the local delay of {} is uncertain: it may include waiting",
             names.join(", ")

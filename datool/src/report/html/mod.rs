@@ -14,7 +14,11 @@ use std::{
 use serde_json::{Value, json};
 
 use self::charts::{CHARTED_THREADS, Charts};
-use super::{View, flame::Frame, groups, printable, words};
+use super::{
+    View, caveats,
+    flame::{self, Frame},
+    groups, printable, words,
+};
 use crate::analysis::{
     Function, Latency, Profile, Timeline, Wait,
     tail::{self, SlowCall, Step},
@@ -77,6 +81,7 @@ pub(super) fn write(
         "slowest": slowest.iter().map(|slow| slow_call(profile, slow, &mut names)).collect::<Value>(),
         "tree": trees::calls(profile, &groups::of(&profile.threads, view.per_thread), view.depth, &mut names),
         "flames": trees::flames(&Frame::of(profile, view), &mut names),
+        "flame_caption": flame::caption(profile),
         "threads": threads(profile, &charts),
         "names": names.list,
     });
@@ -95,14 +100,14 @@ pub(super) fn write(
 }
 
 fn summary(profile: &Profile) -> Value {
-    let origin = &profile.origin;
+    let (origin, all) = (&profile.origin, caveats::all(profile));
     let mut warnings: Vec<String> =
-        profile.warnings.iter().take(MAX_WARNINGS).map(|text| shortened(text, 1000)).collect();
-    if let more @ 1.. = profile.warnings.len() - warnings.len() {
+        all.iter().take(MAX_WARNINGS).map(|text| shortened(text, 1000)).collect();
+    if let more @ 1.. = all.len() - warnings.len() {
         warnings.push(format!("{more} more are in the text report"));
     }
     json!({
-        "target": shortened(&origin.target, MAX_NAME_CHARS),
+        "target": shortened(&words::subject(profile), 1000),
         "system": shortened(&words::system(origin).unwrap_or_default(), MAX_NAME_CHARS),
         "duration_ns": profile.duration_ns,
         "events": profile.received,

@@ -20,7 +20,7 @@
 /** @template T @typedef {{rows: T[], omitted: number}} List */
 
 /** @type {{summary: Summary, names: string[], functions: List<Traced>, slowest: SlowCall[],
- *     tree: List<TreeRow>, flames: List<FlameRow>, threads: List<ThreadRow>}} */
+ *     tree: List<TreeRow>, flames: List<FlameRow>, flame_caption: string, threads: List<ThreadRow>}} */
 const data = JSON.parse(document.getElementById("data").textContent);
 
 /** Each kind's class, and what it is called. @type {[string, string][]} */

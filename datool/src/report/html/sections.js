@@ -87,7 +87,7 @@ function showFlames({rows, omitted}) {
   redraw();
   addTo("flames", searchBox((text) => { wanted = text; redraw(); }), make("div", {class: "scroller"}, stage),
     legend([["user", "user"], ["region", "region"], ["kernel", "kernel"], ...WAITS]),
-    remark("Wall-clock time. Click a frame to zoom in, and again to zoom out."), omission(omitted, "narrower frames"));
+    remark(`${data.flame_caption} Click a frame to zoom in, and again to zoom out.`), omission(omitted, "narrower frames"));
 }
 
 /** @param {List<TreeRow>} tree */

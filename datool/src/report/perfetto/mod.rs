@@ -10,7 +10,7 @@ use prost::Message as _;
 use rustc_hash::FxHashMap;
 
 use self::schema::*;
-use super::{printable, words};
+use super::{caveats, printable, words};
 use crate::analysis::{
     CallSpan, Entry, Node, Peer, Profile, Span, StackId, State, StateSpan, Timeline,
 };
@@ -18,12 +18,21 @@ use crate::analysis::{
 /// The viewer opens no slice much deeper, but would still close one for each end.
 const MAX_DEPTH: usize = 250;
 
-pub(super) fn caveat(profile: &Profile) -> Option<String> {
+pub(super) fn warnings(profile: &Profile) -> Vec<String> {
     fn reaches(nodes: &[Node], depth: usize) -> bool {
         nodes.iter().any(|node| depth == 0 || reaches(&node.children, depth - 1))
     }
     let is_deep = profile.threads.iter().any(|thread| reaches(&thread.tree, MAX_DEPTH));
-    is_deep.then(|| format!("calls that are nested more than {MAX_DEPTH} deep are left out, as Perfetto cannot show them"))
+    let too_deep = is_deep.then(|| {
+        format!("calls that are nested more than {MAX_DEPTH} deep are left out, as Perfetto cannot show them")
+    });
+    profile
+        .warnings
+        .iter()
+        .cloned()
+        .chain(caveats::unseen_wakeups(profile))
+        .chain(too_deep)
+        .collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -83,7 +92,7 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
         lanes: FxHashMap::default(),
         arrows: 0,
     };
-    for warning in profile.warnings.iter().chain(&caveat(profile)) {
+    for warning in &warnings(profile) {
         writer.event(
             Track::Warnings,
             profile.begin_ns,

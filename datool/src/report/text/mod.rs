@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use super::{
     Answers, View, groups,
     style::{BOLD, KERNEL, write_warnings},
-    words::{count, counted, duration, printable, system},
+    words::{count, counted, duration, printable, subject, system},
 };
 use crate::{
     analysis::{Function, Profile},
@@ -43,7 +43,7 @@ pub(super) fn write(
 
 fn header(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let origin = &profile.origin;
-    writeln!(out, "{BOLD}Trace of {}{BOLD:#}", printable(&origin.target))?;
+    writeln!(out, "{BOLD}Trace of {}{BOLD:#}", printable(&subject(profile)))?;
     if let Some(system) = system(origin) {
         writeln!(out, "{}, {}", printable(&system), counted(origin.cpus.into(), "CPU"))?;
     }

@@ -108,6 +108,9 @@ fn add_site(
     let mut site = Site::new(name, found.module, FunctionKind::Kernel, Method::Kprobe);
     site.return_rule = rule.unwrap_or(site.return_rule);
     site.role = if names::is_part(found.symbol) { Role::Part } else { Role::Function };
+    if site.role == Role::Part {
+        catalog.note_split(name);
+    }
     catalog.findings.push(Finding {
         name: name.into(),
         module: found.module.into(),
