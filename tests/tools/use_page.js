@@ -6,7 +6,7 @@
   /** @type {(selector: string, text: string) => void} */
   const click = (selector, text) => all(selector).find((element) => element.textContent.includes(text)).click();
   /** @type {() => string[]} */
-  const functions = () => all("#functions tbody tr:not([hidden]) .dot").map((name) => name.textContent);
+  const functions = () => all("#functions tbody tr .dot").map((name) => name.textContent);
 
   /** @type {Object<string, string | number | string[]>} */
   const seen = {heaviest: functions()[0], injected: all("img, #injected").length};

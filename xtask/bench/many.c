@@ -1,4 +1,5 @@
-/* 5,000 functions, f0000 to f4999. `many THREADS` has each thread call the first 100, 10 times. */
+/* 5,000 functions, f0000 to f4999. `many THREADS` has each thread call the first 100, 10 times.
+ * `many THREADS all` has it call all of them, 10 times. */
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -14,10 +15,15 @@
 THOUSAND(DEFINE, f0) THOUSAND(DEFINE, f1) THOUSAND(DEFINE, f2) THOUSAND(DEFINE, f3) THOUSAND(DEFINE, f4)
 
 static pthread_barrier_t all_alive;
+static int calls_all;
 
 static void *work(void *unused) {
     for (int round = 0; round < 10; round++) {
-        HUNDRED(CALL, f00)
+        if (calls_all) {
+            THOUSAND(CALL, f0) THOUSAND(CALL, f1) THOUSAND(CALL, f2) THOUSAND(CALL, f3) THOUSAND(CALL, f4)
+        } else {
+            HUNDRED(CALL, f00)
+        }
     }
     pthread_barrier_wait(&all_alive);
     return unused;
@@ -26,6 +32,7 @@ static void *work(void *unused) {
 int main(int words, char **word) {
     static pthread_t threads[1000];
     int count = words > 1 ? atoi(word[1]) : 1;
+    calls_all = words > 2;
     pthread_barrier_init(&all_alive, NULL, count);
     for (int index = 0; index < count; index++)
         pthread_create(&threads[index], NULL, work, NULL);

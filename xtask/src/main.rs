@@ -27,7 +27,8 @@ enum Task {
     Test,
     /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
     Vm { filter: Option<String> },
-    /// Measure datool's costs: all, or calls, bystanders, compensation, start, flood, memory, text
+    /// Measure datool's costs: all, or calls, bystanders, compensation, start, flood, html, memory
+    /// and text
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root
     #[command(hide = true)]

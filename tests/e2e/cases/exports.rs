@@ -15,6 +15,7 @@ cases! {
     perfetto_leaves_out_what_its_viewer_cannot_show: HOST,
     flame_graphs_keep_their_widths_under_filters: HOST,
     every_format_says_what_its_figures_mean: HOST,
+    long_tables_fill_as_they_are_scrolled: HOST,
 }
 
 const FORMATS: &str = "text json csv html flamegraph folded perfetto pprof da-tool";
@@ -86,15 +87,12 @@ fn flame_graphs_hold_all_the_time(machine: &Machine) {
     assert_eq!(under("loops;in_kernel;read_[k]"), report.paths()["in_kernel>read"].total_ns);
     assert_eq!(under("loops;futex_[k];[asleep] "), report.function("futex").waits.sleep_ns);
     assert!(under("loops;both;heavy") > 2 * under("loops;both;light"), "{folded}");
-    let blue = |name: &str| {
-        let frame = svg
-            .split_once(&format!("<title>{name} ("))
-            .unwrap_or_else(|| panic!("{name}: {svg}"))
-            .1;
-        let colour = frame.split_once("rgb(").unwrap().1.split_once(')').unwrap().0;
-        colour.rsplit(',').next().unwrap().to_owned()
-    };
-    assert_eq!(["both", "read", "[asleep]"].map(blue), ["70", "120", "245"]);
+    // A sample can add libc's `read` beside the system call.
+    for (name, blue) in [("both", ",70"), ("read", ",120"), ("[asleep]", ",245")] {
+        let mut frames =
+            svg.split("<title>").filter(|frame| frame.starts_with(&format!("{name} (")));
+        assert!(frames.any(|frame| frame.contains(&format!("{blue})\""))), "{name}: {svg}");
+    }
 }
 
 fn pprof_reads_the_profile(machine: &Machine) {
@@ -119,12 +117,12 @@ fn pprof_reads_the_profile(machine: &Machine) {
     assert_eq!(column(calls, "descend", 0), "120");
 }
 
-/// What a reader sees in the `report.html` that the script makes.
-fn use_page(machine: &Machine, script: &str) -> Value {
+/// What a reader, which is a file of `tests/tools`, sees in the `report.html` that the script makes.
+fn use_page(machine: &Machine, reader: &str, script: &str) -> Value {
     machine.json(&format!(
         r#"{BROWSE}
         {script}
-        {{ cat report.html; echo '<script>'; cat $TOOLS/use_page.js; echo '</script>'; }} >used.html
+        {{ cat report.html; echo '<script>'; cat $TOOLS/{reader}; echo '</script>'; }} >used.html
         browse used.html | sed -n 's/^<title>\(.*\)<.title>$/\1/p' |
             python3 -c 'import urllib.parse; print(urllib.parse.unquote(input()))'"#
     ))
@@ -133,6 +131,7 @@ fn use_page(machine: &Machine, script: &str) -> Value {
 fn the_page_works_in_a_browser(machine: &Machine) {
     let seen = use_page(
         machine,
+        "use_page.js",
         &format!("datool trace {THREADS} --report report.html -- threads >/dev/null || [ $? = 7 ]"),
     );
     assert!(seen["marks"].as_u64() > Some(10), "{seen}");
@@ -147,7 +146,7 @@ fn names_stay_text_in_every_format(machine: &Machine) {
     let record = r#"name=$(printf '%s\033]0;x\007\n\377; 5' '=</script><img src=x id="injected">]]>&')
         objcopy --redefine-sym "nap=$name" $P/threads "$(printf '<img>\033;')"
         datool trace -q -u 'round_trip,descend,check,=*' --sample 5000 -- "./$(printf '<img>\033;')" >/dev/null 2>&1 || [ $? = 7 ]"#;
-    let seen = use_page(machine, &format!("{record}; datool report -o report.html"));
+    let seen = use_page(machine, "use_page.js", &format!("{record}; datool report -o report.html"));
     assert_eq!(seen["injected"], 0);
     assert_eq!(
         seen["by_name"][0],
@@ -238,4 +237,16 @@ fn every_format_says_what_its_figures_mean(machine: &Machine) {
         for format in html flamegraph; do datool report --format $format | grep -q 'Time on the CPU, from samples'; done",
     );
     assert!(output.contains("--depth are ignored") && !output.contains("an estimate"), "{output}");
+}
+
+fn long_tables_fill_as_they_are_scrolled(machine: &Machine) {
+    let seen = use_page(
+        machine,
+        "scroll_page.js",
+        r#"for number in $(seq 0 399); do
+            echo "app-1 [000] 1.000001: f$number: ($number)"
+            echo "app-1 [000] 1.000001: f${number}__return: (0 <- $number) arg1=0x0"
+        done >text; datool report text -o report.html"#,
+    );
+    assert_eq!(seen, json!({"found": [1, 150], "functions": [150, 400], "tree": [150, 401]}));
 }

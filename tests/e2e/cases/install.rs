@@ -6,6 +6,7 @@ use crate::harness::*;
 cases! {
     the_deb_traces_from_an_empty_directory: HOST,
     the_rpm_holds_the_same_files: HOST,
+    the_rpm_installs_and_traces: HOST,
     capabilities_do_instead_of_root: EVERYWHERE,
 }
 
@@ -38,6 +39,16 @@ fn the_rpm_holds_the_same_files(machine: &Machine) {
     {
         assert!(files.lines().any(|line| line == file), "{file}: {files}");
     }
+}
+
+fn the_rpm_installs_and_traces(machine: &Machine) {
+    assert_threads_tree(&machine.report(&format!(
+        r#"mkdir root; export HOME=$PWD; rpm="rpm --root $PWD/root --dbpath /database"
+        $rpm --install $PACKAGES/datool-*.rpm >&2; $rpm --verify datool >&2
+        root/usr/bin/datool trace {THREADS} --report report.json -- threads >/dev/null || [ $? = 7 ]
+        cat report.json
+        $rpm --erase datool >&2; [ -z "$(find root/usr ! -type d)" ]"#
+    )));
 }
 
 const BPF_AND_PERFMON: u64 = 0b11 << 38;

@@ -44,10 +44,17 @@ pub(super) fn flood() -> Result<()> {
             rate >= 15.0,
         );
     }
-    let page = run("./datool report -o report.html")?;
+    Ok(())
+}
+
+/// More functions, paths and threads than the page shows, so that every list is as long as it gets.
+pub(super) fn html() -> Result<()> {
+    run("./datool trace -q -u 'f????' -- ./many 101 all")?;
+    let events = run("./datool report --format json --depth 1")?.figure("/events/received")?;
+    let page = run("./datool report --per-thread -o report.html")?;
     let megabytes = fs::metadata("report.html")?.len() as f64 / 1e6;
     row(
-        "Its HTML report",
+        &format!("HTML for {:.0} million events of 5,000 functions in 101 threads", events / 1e6),
         &format!("{megabytes:.2} MB, in {:.1} s", page.seconds),
         "5 MB",
         megabytes < 5.0,

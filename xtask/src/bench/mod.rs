@@ -13,12 +13,13 @@ use crate::{cache_dir, install, repository};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 8] = [
     ("calls", calls::traced_calls),
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
     ("start", load::start_up),
     ("flood", load::flood),
+    ("html", load::html),
     ("memory", load::memory),
     ("text", load::tracefs_text),
 ];

@@ -6,4 +6,4 @@ mod slowest;
 
 pub(crate) use explain::{Explanation, explain};
 pub(crate) use histogram::Histogram;
-pub(crate) use slowest::{SlowCall, Step, slowest};
+pub(crate) use slowest::{SlowCall, Slowest, Step, slowest};

@@ -1,10 +1,6 @@
 //! The slowest calls, each with what happened inside it.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
-    io,
-};
+use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use rustc_hash::FxHashMap;
 
@@ -50,36 +46,57 @@ pub(crate) struct SlowCall {
     pub(crate) omitted_steps: u64,
 }
 
+/// Keeps the slowest of the complete calls that it is offered.
+pub(crate) struct Slowest {
+    count: usize,
+    /// By duration, and then by the order in which they were kept.
+    chosen: BTreeMap<(u64, u64), CallSpan>,
+    kept: u64,
+    /// Once there are enough, a call must be slower than this.
+    least_ns: Option<u64>,
+}
+
+impl Slowest {
+    pub(crate) fn new(count: usize) -> Self {
+        Self { count, chosen: BTreeMap::new(), kept: 0, least_ns: None }
+    }
+
+    pub(crate) fn offer(&mut self, call: &CallSpan) {
+        if Some(call.duration_ns) <= self.least_ns || !call.is_complete() {
+            return;
+        }
+        self.kept += 1;
+        self.chosen.insert((call.duration_ns, self.kept), *call);
+        if self.chosen.len() > self.count {
+            self.chosen.pop_first();
+        }
+        if self.chosen.len() == self.count {
+            self.least_ns = self.chosen.first_key_value().map(|((ns, _), _)| *ns);
+        }
+    }
+
+    /// Slowest first. It takes another pass.
+    pub(crate) fn with_steps(self, timeline: &mut Timeline<'_>) -> io::Result<Vec<SlowCall>> {
+        let slow = |call| SlowCall { call, steps: Vec::new(), omitted_steps: 0 };
+        let mut calls: Vec<SlowCall> = self.chosen.into_values().map(slow).collect();
+        calls.sort_by_key(|slow| (Reverse(slow.call.duration_ns), slow.call.entry));
+        add_steps(timeline, &mut calls)?;
+        Ok(calls)
+    }
+}
+
 /// The complete calls of the wanted functions, slowest first. It takes two passes.
 pub(crate) fn slowest(
     timeline: &mut Timeline<'_>,
     count: usize,
     is_wanted: impl Fn(usize) -> bool,
 ) -> io::Result<Vec<SlowCall>> {
-    let (mut durations, mut chosen) = (BinaryHeap::new(), BTreeMap::new());
-    let mut number = 0_u64;
-    timeline.each(|span| {
-        let Span::Call(call) = span else { return };
-        let is_slower = durations.len() < count
-            || durations.peek().is_some_and(|Reverse((least_ns, _))| call.duration_ns > *least_ns);
-        if is_slower && call.is_complete() && is_wanted(call.entry.function) {
-            number += 1;
-            durations.push(Reverse((call.duration_ns, number)));
-            chosen.insert(number, *call);
-            if durations.len() > count
-                && let Some(Reverse((_, fastest))) = durations.pop()
-            {
-                chosen.remove(&fastest);
-            }
-        }
+    let mut slowest = Slowest::new(count);
+    timeline.each(|span| match span {
+        Span::Call(call) if is_wanted(call.entry.function) => slowest.offer(call),
+        _ => {}
     })?;
-    let mut calls: Vec<SlowCall> = chosen
-        .into_values()
-        .map(|call| SlowCall { call, steps: Vec::new(), omitted_steps: 0 })
-        .collect();
-    calls.sort_by_key(|slow| (Reverse(slow.call.duration_ns), slow.call.entry));
-    add_steps(timeline, &mut calls)?;
-    Ok(calls)
+    slowest.with_steps(timeline)
 }
 
 fn add_steps(timeline: &mut Timeline<'_>, calls: &mut [SlowCall]) -> io::Result<()> {

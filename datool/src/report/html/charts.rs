@@ -2,7 +2,10 @@
 
 use std::io;
 
-use crate::analysis::{Span, State, StateSpan, Timeline, grow, tail::Histogram};
+use crate::analysis::{
+    Span, State, StateSpan, Timeline, grow,
+    tail::{Histogram, Slowest},
+};
 
 /// Only the heaviest functions and threads get charts.
 pub(super) const CHARTED_FUNCTIONS: usize = 200;
@@ -30,7 +33,8 @@ pub(super) struct Charts {
 }
 
 impl Charts {
-    pub(super) fn gather(timeline: &mut Timeline<'_>) -> io::Result<Self> {
+    /// Also offers each call to `slowest`, which saves that a pass.
+    pub(super) fn gather(timeline: &mut Timeline<'_>, slowest: &mut Slowest) -> io::Result<Self> {
         let profile = timeline.profile;
         let functions = profile.functions.iter().take(CHARTED_FUNCTIONS);
         let width_ns = |columns: usize| profile.duration_ns / columns as u64 + 1;
@@ -44,7 +48,11 @@ impl Charts {
             state_column_ns: width_ns(STATE_COLUMNS),
         };
         timeline.each(|span| match span {
-            Span::Call(call) if call.is_complete() && call.entry.function < CHARTED_FUNCTIONS => {
+            Span::Call(call) => {
+                slowest.offer(call);
+                if !call.is_complete() || call.entry.function >= CHARTED_FUNCTIONS {
+                    return;
+                }
                 charts.histograms[call.entry.function].record(call.duration_ns);
                 let index =
                     call.end_ns.saturating_sub(profile.begin_ns) / width_ns(LATENCY_COLUMNS);

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::analysis::{
     Function, Latency, Profile, Timeline, Wait,
-    tail::{self, SlowCall, Step},
+    tail::{SlowCall, Slowest, Step},
 };
 
 const MAX_FUNCTIONS: usize = 2000;
@@ -67,8 +67,9 @@ pub(super) fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let (profile, mut names) = (timeline.profile, Names::default());
-    let (charts, slowest) =
-        (Charts::gather(timeline)?, tail::slowest(timeline, SLOWEST_CALLS, |_| true)?);
+    let mut slowest = Slowest::new(SLOWEST_CALLS);
+    let charts = Charts::gather(timeline, &mut slowest)?;
+    let slowest = slowest.with_steps(timeline)?;
     let called =
         || profile.functions.iter().enumerate().filter(|(_, function)| function.is_called());
     let functions: Value = called()

@@ -85,6 +85,20 @@ const select = (chosen) => {
 const table = (headings, body) => make("div", {class: "scroller"}, make("table", {},
   make("thead", {}, make("tr", {}, ...headings.map((heading) => make("th", {}, heading)))), body));
 
+/** Fills a table's body with the first rows, and with more as its reader scrolls: laying out
+ * thousands at once takes seconds.
+ * @template T @param {HTMLElement} body @param {T[]} items @param {(item: T) => HTMLElement} rowOf */
+function showRows(body, items, rowOf) {
+  const STEP_ROWS = 150;
+  const scroller = /** @type {HTMLElement} */ (body.closest(".scroller"));
+  // No fewer than before, so that the reader keeps their place.
+  body.replaceChildren(...items.slice(0, Math.max(STEP_ROWS, body.children.length)).map(rowOf));
+  scroller.onscroll = () => {
+    if (scroller.scrollTop + 2 * scroller.clientHeight < scroller.scrollHeight) return;
+    body.append(...items.slice(body.children.length, body.children.length + STEP_ROWS).map(rowOf));
+  };
+}
+
 /** @param {(wanted: string) => void} update @returns {HTMLElement} */
 function searchBox(update) {
   const box = /** @type {HTMLInputElement} */ (

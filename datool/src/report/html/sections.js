@@ -31,12 +31,13 @@ function showFunctions({rows, omitted}) {
     ["Total", "total_ns"], ["Self", "self_ns"], ["Off CPU", "off_cpu_ns"], ["p50", "p50_ns"], ["p95", "p95_ns"],
     ["p99", "p99_ns"], ["Max", "max_ns"]];
   const body = make("tbody");
-  const entries = rows.map((traced) => {
+  let [chosen, wanted] = [rows.find((traced) => traced.calls > 1) ?? rows[0], ""];
+  const redraw = () => showRows(body, rows.filter((traced) => matches(traced.name, wanted)), (traced) => {
     const place = traced.kind === "syscall" ? "system call" : data.names[traced.module];
     const name = make("span", {}, named(traced.name, traced.kind), make("span", {class: "faint"}, ` ${place}`));
     const figures = columns.slice(1).map(([, key]) => key.endsWith("_ns") ? duration(traced[key]) : count(traced[key]));
-    const element = row([name, ...figures], () => { select(element); showLatency(traced); });
-    return {traced, element};
+    const element = row([name, ...figures], () => { chosen = traced; select(element); showLatency(traced); });
+    return fill(element, {"aria-selected": String(traced === chosen)}, []);
   });
   /** @param {string} key @param {HTMLElement} heading */
   const sortBy = (key, heading) => {
@@ -44,20 +45,19 @@ function showFunctions({rows, omitted}) {
     const isAscending = order ? order === "descending" : key === "name";
     for (const other of heading.parentElement.children) other.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
-    entries.sort(({traced: a}, {traced: b}) =>
+    rows.sort((a, b) =>
       (isAscending ? 1 : -1) * (key === "name" ? data.names[a.name].localeCompare(data.names[b.name]) : a[key] - b[key]));
-    body.replaceChildren(...entries.map(({element}) => element));
+    redraw();
   };
   const buttons = columns.map(([text, key]) => {
     const button = make("button", {}, text);
     button.onclick = () => sortBy(key, button.parentElement);
     return button;
   });
-  const search = searchBox((wanted) => entries.forEach(({traced, element}) => element.hidden = !matches(traced.name, wanted)));
+  const search = searchBox((text) => { wanted = text; redraw(); });
   addTo("functions", ...rows.length ? [search, table(buttons, body), omission(omitted, "lighter functions")] : [remark("No traced function was called.")]);
-  if (!rows.length) return showLatency();
-  buttons[columns.findIndex(([, key]) => key === "total_ns")].click();
-  (entries.find(({traced}) => traced.calls > 1) ?? entries[0]).element.click();
+  showLatency(chosen);
+  if (rows.length) buttons[columns.findIndex(([, key]) => key === "total_ns")].click();
 }
 
 /** @param {List<FlameRow>} flames */
@@ -101,9 +101,13 @@ function showTree({rows, omitted}) {
   /** @param {number} [focused] the row that keeps the keyboard's focus */
   const redraw = (focused) => {
     let hiddenBelow = Infinity;
-    body.replaceChildren(...rows.flatMap(([depth, name, kind, totalNs, calls, incomplete, selfNs, uncertain, waitsNs], index) => {
-      if (depth > hiddenBelow) return [];
-      hiddenBelow = isOpen[index] ? Infinity : depth;
+    const unfolded = [...rows.keys()].filter((index) => {
+      if (rows[index][0] > hiddenBelow) return false;
+      hiddenBelow = isOpen[index] ? Infinity : rows[index][0];
+      return true;
+    });
+    showRows(body, unfolded, (index) => {
+      const [depth, name, kind, totalNs, calls, incomplete, selfNs, uncertain, waitsNs] = rows[index];
       const hasChildren = rows[index + 1]?.[0] > depth;
       const label = make("span", {}, make("span", {class: "fold"}, !hasChildren ? "" : isOpen[index] ? "▾" : "▸"),
         named(name, kind), incomplete ? make("span", {class: "alert"}, ` +${count(incomplete)} incomplete`) : "");
@@ -112,13 +116,13 @@ function showTree({rows, omitted}) {
         : [count(calls), duration(totalNs), (uncertain ? "~" : "") + duration(selfNs), ...waitsNs.map(duration)];
       const element = row([label, ...figures], hasChildren ? () => { isOpen[index] = !isOpen[index]; redraw(index); } : undefined);
       if (index === focused) queueMicrotask(() => element.focus({preventScroll: true}));
-      return [element];
-    }));
+      return element;
+    });
   };
-  redraw();
   addTo("tree", table(["Thread and function", "Calls", "Total", "Self", "Asleep", "Blocked", "Run queue"], body),
     rows.some((node) => node[7]) ? remark("~ may include waiting: switches are missing, or Go may have parked the goroutine.") : "",
     omission(omitted, "lighter paths"));
+  redraw();
 }
 
 /** @param {SlowCall[]} calls */
