@@ -21,5 +21,7 @@
     return rowsIn("functions");
   };
   const found = [find("f399"), find("")];
-  document.title = encodeURIComponent(JSON.stringify({found, functions: scroll("functions"), tree: scroll("tree")}));
+  const [functions, tree] = [scroll("functions"), scroll("tree")];
+  /** @type {HTMLElement} */ (document.querySelector("#tree tbody tr:last-child")).click();
+  document.title = encodeURIComponent(JSON.stringify({found, functions, tree, unfolded: rowsIn("tree")}));
 }

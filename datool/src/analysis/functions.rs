@@ -63,7 +63,8 @@ pub(super) struct Tally {
     pub(super) is_focus: bool,
     /// False for a function that is probed only as a helper.
     pub(super) is_reported: bool,
-    has_kretprobe: bool,
+    /// That of its first site.
+    method: Method,
     is_cost_known: bool,
     pub(super) detached_at_ns: Option<u64>,
     tail_jumps: u64,
@@ -120,7 +121,8 @@ impl Tally {
             kind: self.kind,
             return_rule: self.return_rule,
             incomplete,
-            has_kretprobe: self.has_kretprobe,
+            has_kretprobe: self.method == Method::Kprobe,
+            is_interrupt: self.method == Method::Interrupt,
             tail_jumps: self.tail_jumps,
             total_ns: 0,
             off_cpu_ns: 0,
@@ -166,7 +168,7 @@ impl Functions {
                 is_reported: false,
                 is_cost_known: true,
                 detached_at_ns: None,
-                has_kretprobe: site.method == Method::Kprobe,
+                method: site.method,
 
                 tail_jumps: 0,
                 errors: BTreeMap::new(),

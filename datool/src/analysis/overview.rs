@@ -16,6 +16,7 @@ pub(super) struct Overview {
     pub(super) warnings: Vec<String>,
     pub(super) untraced_forks: u64,
     pub(super) counters: Vec<String>,
+    pub(super) excluded_syscalls: Vec<String>,
     pub(super) sampling: Sampling,
     pub(super) peer_names: BTreeMap<u32, String>,
 }
@@ -47,7 +48,8 @@ impl Overview {
             Note::Origin(origin) => self.origin = origin.clone(),
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
             Note::Sources(sources) => {
-                (self.counters, self.sampling.hz) = (sources.counters.clone(), sources.sample_hz)
+                (self.counters, self.sampling.hz) = (sources.counters.clone(), sources.sample_hz);
+                self.excluded_syscalls.clone_from(&sources.excluded_syscalls);
             }
             Note::Symbol(symbol) => self.sampling.symbols.push(symbol.clone()),
             Note::Stack { symbols } => self.sampling.add_stack(symbols),

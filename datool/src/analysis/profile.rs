@@ -26,6 +26,7 @@ pub(crate) struct Profile {
     pub(crate) threads: Vec<Thread>,
     /// The names of the counters, in the order of every [`Counts`].
     pub(crate) counters: Vec<String>,
+    pub(super) excluded_syscalls: Vec<String>,
     pub(crate) sampling: Sampling,
     /// Of all threads, in traced calls and outside them.
     pub(crate) whole: Detail,
@@ -38,6 +39,19 @@ impl Profile {
     /// Those that it was made with.
     pub(crate) fn options(&self) -> &Options {
         &self.recipe.options
+    }
+
+    /// Whether a function that only another profile has would be here too, had it been called.
+    /// System calls and interrupts have no sites until they happen.
+    pub(crate) fn would_have(&self, other: &Function) -> bool {
+        let mut own = self.functions.iter();
+        match other.kind {
+            FunctionKind::Syscall => {
+                own.any(|own| own.kind == other.kind)
+                    && !self.excluded_syscalls.contains(&other.name)
+            }
+            _ => other.is_interrupt && own.any(|own| own.is_interrupt),
+        }
     }
 
     /// Of all threads.
@@ -66,6 +80,7 @@ pub(crate) struct Function {
     pub(crate) kind: FunctionKind,
     pub(crate) return_rule: ReturnRule,
     pub(crate) has_kretprobe: bool,
+    pub(super) is_interrupt: bool,
     pub(crate) incomplete: BTreeMap<Reason, u64>,
     /// Complete calls that were timed only up to a tail jump.
     pub(crate) tail_jumps: u64,

@@ -69,6 +69,7 @@ pub(super) fn profile(
         functions,
         threads,
         counters: overview.counters,
+        excluded_syscalls: overview.excluded_syscalls,
         sampling: overview.sampling,
         whole,
         peer_names,

@@ -62,7 +62,8 @@ pub(super) fn warn_of_focus(profile: &mut Profile) {
     {
         profile
             .warnings
-            .push(format!("no call of {name} began or ended in the trace, so nothing is under it"));
+            .push(format!("no call of {name} was seen, so nothing is under it; \
+             one that began before the trace shows only if it returns, and only under --returns sites"));
     }
 }
 

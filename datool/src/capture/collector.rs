@@ -22,6 +22,7 @@ use super::{
     decode::Change,
     host::{self, KernelClock, threads},
     late::{self, Watcher},
+    settings,
     signals::Signals,
     sys,
     tracer::Tracer,
@@ -144,6 +145,7 @@ impl Run<'_> {
         observer.note(&Note::Sources(Sources {
             counters: self.tracer.decoder.counters.names(),
             sample_hz: self.tracer.plan.flags.sample,
+            excluded_syscalls: settings::excluded_syscalls(self.tracer.plan),
         }));
         self.budget = self
             .tracer

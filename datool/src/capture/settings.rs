@@ -61,3 +61,8 @@ pub(super) fn settings(
         }),
     })
 }
+
+pub(super) fn excluded_syscalls(plan: &Plan) -> Vec<String> {
+    let names = (0..EXCLUDABLE_SYSCALLS as u32).filter(|_| plan.syscalls).map(syscall_name);
+    names.filter(|name| plan.is_excluded(name)).collect()
+}

@@ -56,11 +56,14 @@ pub(crate) struct Origin {
     pub(crate) rank: Option<u32>,
 }
 
-/// What a trace measures besides calls and switches.
+/// What a trace measures besides calls and switches, and what it leaves out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sources {
     pub(crate) counters: Vec<String>,
     pub(crate) sample_hz: Option<u32>,
+    /// Those that `-x` leaves out.
+    #[serde(default)]
+    pub(crate) excluded_syscalls: Vec<String>,
 }
 
 /// A function in a sampled stack, or code without a name.

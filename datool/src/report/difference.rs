@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        Function, Profile,
+        Profile,
         difference::{Change, Metric, Row},
     },
     event::FunctionKind,
@@ -30,15 +30,12 @@ pub(crate) fn difference_warnings(profiles: [&Profile; 2], rows: &[Row<'_>]) -> 
     for (index, (side, profile)) in SIDES.iter().zip(profiles).enumerate() {
         let own = profile.warnings.iter().cloned().chain(caveats::uncertain_self_times(profile));
         warnings.extend(own.map(|text| format!("{side}: {text}")));
-        // A recording knows only the system calls that were made.
-        let is_syscall = |function: &Function| function.kind == FunctionKind::Syscall;
-        let has_syscalls = profile.functions.iter().any(is_syscall);
         let untraced = rows.iter().filter(|row| row.sides[index].is_none()).map(Row::function);
-        let untraced = untraced.filter(|function| !(has_syscalls && is_syscall(function)));
+        let untraced = untraced.filter(|function| !profile.would_have(function));
         let names = some_of(untraced.map(|function| &function.name), 6);
         if !names.is_empty() {
             warnings.push(format!(
-                "{side} did not trace {names}, so its zeros there were not measured"
+                "{side} shows no sign of having traced {names}, so its zeros there may mean nothing"
             ));
         }
     }

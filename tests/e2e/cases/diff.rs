@@ -80,5 +80,14 @@ fn a_function_that_one_trace_lacks_is_not_passed_in_silence(machine: &Machine) {
         record(2)
     ));
     assert!(status == 0 && stderr.contains("--fail-over cannot judge pause_for"), "{stderr}");
-    assert!(stdout.contains("warning: B did not trace pause_for"), "{stdout}");
+    assert!(stdout.contains("B shows no sign of having traced pause_for,"), "{stdout}");
+    // Only the first makes `mkdir`, and only the second `clock_nanosleep`.
+    let text = machine.stdout(
+        "datool trace -q -o a -- errors; datool trace -q -o b -x 'mkdir*' -- paced 1 1; datool diff a b",
+    );
+    let warnings: Vec<_> = text.lines().filter(|line| line.contains("no sign")).collect();
+    assert!(
+        matches!(warnings[..], [only] if only.contains("B shows no sign of having traced mkdir,")),
+        "{text}"
+    );
 }

@@ -243,10 +243,15 @@ fn long_tables_fill_as_they_are_scrolled(machine: &Machine) {
     let seen = use_page(
         machine,
         "scroll_page.js",
-        r#"for number in $(seq 0 399); do
-            echo "app-1 [000] 1.000001: f$number: ($number)"
-            echo "app-1 [000] 1.000001: f${number}__return: (0 <- $number) arg1=0x0"
-        done >text; datool report text -o report.html"#,
+        r#"enter() { echo "app-1 [000] 1.$1: $2: (1)"; }
+        leave() { echo "app-1 [000] 1.$1: $2__return: (0 <- 1) arg1=0x0"; }
+        {
+            for number in $(seq 100 499); do enter ${number}0 f$number; leave ${number}5 f$number; done
+            enter 9 last; enter 9 inner; leave 9 inner; leave 9 last
+        } >text; datool report text -o report.html"#,
     );
-    assert_eq!(seen, json!({"found": [1, 150], "functions": [150, 400], "tree": [150, 401]}));
+    assert_eq!(
+        seen,
+        json!({"found": [1, 150], "functions": [150, 402], "tree": [150, 402], "unfolded": 403})
+    );
 }

@@ -11,6 +11,7 @@ cases! {
     ctrl_c_interrupts_the_command: HOST,
     a_stopped_top_gives_the_terminal_to_the_shell: HOST,
     a_killed_top_spares_the_command_and_its_output: HOST,
+    a_full_disk_spares_the_command: HOST,
 }
 
 /// `open SCRIPT` runs it in a terminal of its own, and `see` and `miss` wait for the screen.
@@ -128,7 +129,10 @@ fn a_stopped_top_gives_the_terminal_to_the_shell(machine: &Machine) {
             see '^datool top.*CALLS/S.* fixed.*q quit'; is_alternate 1
             press '?'; see 'fold or unfold'; press x; miss 'fold or unfold'
         done
-        press q; await is_alternate 0; touch stop; wait $PID"#
+        press C-z; see Stopped; press bg Enter; await grep -q '^State:.[RS]' /proc/$TOP/status
+        press fg Enter; await is_alternate 1
+        press C-z; await is_alternate 0; await grep -q '^State:.T' /proc/$TOP/status
+        press 'kill %1' Enter; await test ! -e /proc/$TOP/fd/0; touch stop; wait $PID"#
     ));
 }
 
@@ -137,5 +141,13 @@ fn a_killed_top_spares_the_command_and_its_output(machine: &Machine) {
         r#"{TMUX}
         open "sh -c 'echo \$\$ >pid; TMPDIR=. exec datool top --interval 0.2 -u fixed -- paced 100000 10000'"
         see ' fixed'; kill -KILL $(cat pid); touch stop; await grep -q 'paced is done' datool-top-*"#
+    ));
+}
+
+fn a_full_disk_spares_the_command(machine: &Machine) {
+    machine.stdout(&format!(
+        r#"{TMUX}
+        mkdir small; echo 'mount -t tmpfs -o size=4k none small; TMPDIR=small datool top -- head -c 2M /dev/zero' >job
+        open 'unshare -m sh -e job; echo status $?'; see 'output is lost.*status 0'"#
     ));
 }

@@ -30,8 +30,11 @@ pub(crate) fn sites() -> Vec<Note> {
     let kernel = |name| Site::new(name, "kernel", FunctionKind::Kernel, Method::Kprobe);
     let syscall = Site::new("read", "kernel", FunctionKind::Syscall, Method::Tracepoint);
     let region = Site::new("r", "app", FunctionKind::Region, Method::Marker);
-    let sources =
-        Sources { counters: vec!["cycles".into(), "instructions".into()], sample_hz: Some(1) };
+    let sources = Sources {
+        counters: vec!["cycles".into(), "instructions".into()],
+        sample_hz: Some(1),
+        ..Sources::default()
+    };
     let leaf =
         Symbol { name: "leaf".into(), linker_name: Some("leaf".into()), ..Symbol::default() };
     let helper = Site { role: Role::Helper, ..user("helper") };

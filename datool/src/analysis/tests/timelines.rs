@@ -146,5 +146,5 @@ fn a_focus_that_began_before_the_trace_keeps_the_calls_that_it_adopts() {
     assert_eq!(["a", "b", "c", "d"].map(|name| under(name).function("c").calls()), [2, 1, 3, 0]);
     assert_eq!((under("a").at("a>b>c").calls, under("a").at("a").total_ns), (1, 50));
     assert_eq!(["a", "c"].map(|name| under(name).function("b").incomplete_calls()), [1, 0]);
-    assert!(under("d").warnings[0].starts_with("no call of d began or ended"));
+    assert!(under("d").warnings[0].starts_with("no call of d was seen"));
 }

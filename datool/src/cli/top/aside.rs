@@ -18,8 +18,10 @@ use std::{
 use anyhow::{Result, anyhow};
 use tempfile::NamedTempFile;
 
-use crate::capture::sudo_user;
+use crate::{capture::sudo_user, symbols::find_program};
 
+/// If the file takes no more, the rest is dropped: a pipe without a reader would kill the command.
+const COPY: &str = "cat || { cat >/dev/null; exit 1; }";
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 /// If `cat` goes on for this long after the command, some other process has the pipe.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -34,6 +36,7 @@ pub(super) struct Aside {
 impl Aside {
     /// Also returns the end for the command, which nobody else must keep.
     pub(super) fn create() -> Result<(Self, PipeWriter)> {
+        find_program("cat".as_ref())?;
         let (file, reader) = NamedTempFile::with_prefix("datool-top-")
             .and_then(|file| file.reopen().map(|reader| (file, reader)))
             .map_err(|error| {
@@ -47,13 +50,13 @@ impl Aside {
             }
         }
         // In a group of its own, it outlives a signal to the whole job.
-        let cat = Command::new("cat")
+        let cat = Command::new("/bin/sh").args(["-c", COPY])
             .stdin(output)
             .stdout(file.as_file().try_clone()?)
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .map_err(|error| anyhow!("cannot run `cat` for the command's output: {error}\nhelp: start the command yourself, and give --pid"))?;
+            .map_err(|error| anyhow!("cannot run /bin/sh for the command's output: {error}\nhelp: start the command yourself, and give --pid"))?;
         log::info!(
             "the command gets no input from the terminal, and its output waits in {}",
             file.path().display()

@@ -16,7 +16,7 @@ use nix::{
         signal::{SigSet, Signal, killpg, raise},
         signalfd::{SfdFlags, SignalFd},
     },
-    unistd::getpgrp,
+    unistd::{getpgrp, tcgetpgrp},
 };
 use ratatui::{
     Terminal,
@@ -41,6 +41,8 @@ pub(super) struct FullScreen<'a> {
     /// Those of [`job_signals`], which are blocked meanwhile.
     signals: SignalFd,
     keeper: &'a TerminalKeeper,
+    /// False while the job is in the background, where the trace goes on unseen.
+    is_taken: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -59,15 +61,24 @@ impl<'a> FullScreen<'a> {
         let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?);
         let signals =
             SignalFd::with_flags(&job_signals(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
-        let mut screen = Self { terminal, keyboard, signals, keeper };
+        let mut screen = Self { terminal, keyboard, signals, keeper, is_taken: false };
         messages::hold();
         screen.take_over()?;
         Ok(screen)
     }
 
+    /// Otherwise, changing the terminal's settings would stop us.
+    fn is_in_front(&self) -> bool {
+        !tcgetpgrp(&self.keyboard).is_ok_and(|front| front != getpgrp())
+    }
+
     fn take_over(&mut self) -> io::Result<()> {
+        if self.is_taken || !self.is_in_front() {
+            return Ok(());
+        }
+        self.is_taken = true;
         self.keeper.arm(true);
-        // In the background, this stops us until we are in front again.
+        // crossterm may believe that the terminal is still raw.
         disable_raw_mode().and_then(|()| enable_raw_mode())?;
         job_signals().thread_block()?;
         // The next drawing must not rely on the last.
@@ -76,29 +87,33 @@ impl<'a> FullScreen<'a> {
     }
 
     fn give_back(&mut self) {
-        let _ = (disable_raw_mode(), execute!(io::stdout(), LeaveAlternateScreen, Show));
-        self.keeper.arm(false);
-        let _ = job_signals().thread_unblock();
-    }
-
-    /// `stop` returns when we have been continued.
-    fn suspend(&mut self, stop: impl FnOnce() -> nix::Result<()>) -> io::Result<()> {
-        self.give_back();
-        stop()?;
-        self.take_over()
+        if std::mem::take(&mut self.is_taken) {
+            let _ = self.is_in_front().then(disable_raw_mode);
+            let _ = execute!(io::stdout(), LeaveAlternateScreen, Show);
+            self.keeper.arm(false);
+            let _ = job_signals().thread_unblock();
+        }
     }
 
     pub(super) fn draw(&mut self, screen: &mut Screen) -> io::Result<()> {
-        self.terminal.draw(|frame| screen.draw(frame)).map(drop)
+        if self.is_taken {
+            self.terminal.draw(|frame| screen.draw(frame))?;
+        }
+        Ok(())
     }
 
     /// Waits only while the job is stopped.
     pub(super) fn read_keys(&mut self) -> io::Result<Keys> {
-        match self.signals.read_signal()?.map(|signal| Signal::try_from(signal.ssi_signo as i32)) {
-            Some(Ok(Signal::SIGTSTP)) => self.suspend(|| raise(Signal::SIGTSTP))?,
-            // After SIGSTOP, a shell has had the terminal.
-            Some(_) => self.take_over()?,
-            None => {}
+        // SIGCONT comes after SIGSTOP, since when a shell has had the terminal.
+        if let Some(signal) = self.signals.read_signal()? {
+            self.give_back();
+            if signal.ssi_signo == Signal::SIGTSTP as u32 {
+                raise(Signal::SIGTSTP)?;
+            }
+        }
+        self.take_over()?;
+        if !self.is_taken {
+            return Ok(Keys::default());
         }
         if poll(&mut [PollFd::new(self.keyboard.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
             != Ok(1)
@@ -111,7 +126,8 @@ impl<'a> FullScreen<'a> {
             count => decode(&String::from_utf8_lossy(&bytes[..count])),
         };
         if keys.has_suspend {
-            self.suspend(|| killpg(getpgrp(), Signal::SIGTSTP))?;
+            self.give_back();
+            killpg(getpgrp(), Signal::SIGTSTP)?;
         }
         Ok(keys)
     }

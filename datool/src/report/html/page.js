@@ -93,10 +93,13 @@ function showRows(body, items, rowOf) {
   const scroller = /** @type {HTMLElement} */ (body.closest(".scroller"));
   // No fewer than before, so that the reader keeps their place.
   body.replaceChildren(...items.slice(0, Math.max(STEP_ROWS, body.children.length)).map(rowOf));
-  scroller.onscroll = () => {
-    if (scroller.scrollTop + 2 * scroller.clientHeight < scroller.scrollHeight) return;
-    body.append(...items.slice(body.children.length, body.children.length + STEP_ROWS).map(rowOf));
+  const fillUp = () => {
+    while (body.children.length < items.length && scroller.scrollTop + 2 * scroller.clientHeight >= scroller.scrollHeight) {
+      body.append(...items.slice(body.children.length, body.children.length + STEP_ROWS).map(rowOf));
+    }
   };
+  scroller.onscroll = fillUp;
+  fillUp();
 }
 
 /** @param {(wanted: string) => void} update @returns {HTMLElement} */
