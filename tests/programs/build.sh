@@ -7,8 +7,8 @@ tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
 for name in as_user balance bpf_count deep endless errors faults fibers flood hot jump leader lifecycle \
-    loader outlier results seccomp sleepers switches tail_calls threads udp udp_server waits \
-    paced with_caps; do
+    loader outlier paced results seccomp sleepers switches tail_calls threads udp udp_server \
+    waits with_caps; do
     $cc $name.c -o "$out/$name"
 done
 $tools-g++ -O2 -Wall -Wextra -Werror -pthread throw.cc -o "$out/throw"

@@ -1,7 +1,6 @@
 /* Two threads compete for one CPU, and sleep now and then. Each prints its id and the context
  * switches that the kernel had counted for it shortly before it exited. */
 #include "common.h"
-#include <sched.h>
 #include <sys/resource.h>
 
 static void *work(void *unused) {
@@ -17,10 +16,7 @@ static void *work(void *unused) {
 }
 
 int main(void) {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    sched_setaffinity(0, sizeof one, &one);
+    stay_on_one_cpu();
     run_threads(2, work);
     return 0;
 }

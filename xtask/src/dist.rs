@@ -47,6 +47,24 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// The packed crates must hold all that `cargo install` needs. cargo's own verification would
+/// build against the first `datool-common` of this version that it ever unpacked.
+pub(crate) fn check_crates(sh: &Shell) -> Result<()> {
+    cmd!(
+        sh,
+        "cargo package --locked --allow-dirty --no-verify --package datool-common --package datool"
+    )
+    .run()?;
+    let _inside = sh.push_dir("target/package");
+    for name in ["datool-common", "datool"] {
+        sh.remove_path(format!("{name}-{VERSION}"))?;
+        cmd!(sh, "tar --extract --touch --file {name}-{VERSION}.crate").run()?;
+    }
+    let patch = format!("patch.crates-io.datool-common.path='datool-common-{VERSION}'");
+    Ok(cmd!(sh, "cargo check --manifest-path datool-{VERSION}/Cargo.toml --config {patch}")
+        .run()?)
+}
+
 /// Replaces all that is in `out` with the two packages of this binary.
 pub(crate) fn packages(sh: &Shell, binary: &Path, out: &Path) -> Result<()> {
     install::debian_packages(sh, &["binutils", "rpm"])?;

@@ -49,9 +49,7 @@ pub(crate) fn everything(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
     ebpf::check(sh)?;
     cmd!(sh, "cargo test --locked --package datool").run()?;
-    // The packed crates must hold all that `cargo install` needs.
-    cmd!(sh, "cargo package --locked --allow-dirty --package datool-common --package datool")
-        .run()?;
+    dist::check_crates(sh)?;
     end_to_end(sh, None)
 }
 
