@@ -80,7 +80,7 @@ impl Analyzer {
         analyzer
     }
 
-    /// Whether this pass has booked calls that it would not have, had it known the stream's end.
+    /// Whether this pass would have booked other calls, had it known the stream's end.
     pub(super) fn needs_second_pass(&self) -> bool {
         self.options.cut_calls == CutCalls::Drop || !self.ledger.focus_adoptions.is_empty()
     }

@@ -169,7 +169,6 @@ impl Functions {
                 is_cost_known: true,
                 detached_at_ns: None,
                 method: site.method,
-
                 tail_jumps: 0,
                 errors: BTreeMap::new(),
                 calls: Calls::default(),

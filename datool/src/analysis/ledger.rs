@@ -91,6 +91,7 @@ pub(super) struct Ledger {
     /// What this pass finds, by thread.
     pub(super) windows: Vec<Window>,
     pub(super) focus_adoptions: FocusAdoptions,
+    /// How many have begun.
     pub(super) preludes: u64,
     /// What an earlier pass found.
     pub(super) foresight: Foresight,

@@ -60,10 +60,10 @@ pub(super) fn warn_of_focus(profile: &mut Profile) {
     if let Some(name) = &profile.recipe.options.under
         && !profile.functions.iter().any(Function::is_called)
     {
-        profile
-            .warnings
-            .push(format!("no call of {name} was seen, so nothing is under it; \
-             one that began before the trace shows only if it returns, and only under --returns sites"));
+        profile.warnings.push(format!(
+            "no call of {name} was seen, so nothing is under it; one that began before the trace \
+             shows only if it returns, and only under --returns sites"
+        ));
     }
 }
 
@@ -85,7 +85,6 @@ pub(super) fn warn_of_samples(profile: &mut Profile) {
     else {
         return;
     };
-
     let (taken, due) =
         (profile.whole.samples.values().sum::<u64>(), profile.on_cpu_s() * f64::from(hz));
     if due >= NOTABLE_SAMPLES && (taken as f64) < due * 0.75 {

@@ -153,7 +153,6 @@ fn settle_outputs(flags: &mut TraceFlags) -> Result<(), UsageError> {
                         help: leave out --no-record, or give --cut-calls keep";
         return Err(UsageError(text.into()));
     }
-
     if flags.view.format() == Format::Bolt && flags.sample.is_none() {
         return Err(UsageError("--format bolt writes samples\nhelp: add --sample HZ".into()));
     }

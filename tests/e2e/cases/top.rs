@@ -12,6 +12,7 @@ cases! {
     a_stopped_top_gives_the_terminal_to_the_shell: HOST,
     a_killed_top_spares_the_command_and_its_output: HOST,
     a_full_disk_spares_the_command: HOST,
+    a_hang_up_leaves_no_empty_file: HOST,
 }
 
 /// `open SCRIPT` runs it in a terminal of its own, and `see` and `miss` wait for the screen.
@@ -150,4 +151,14 @@ fn a_full_disk_spares_the_command(machine: &Machine) {
         mkdir small; echo 'mount -t tmpfs -o size=4k none small; TMPDIR=small datool top -- head -c 2M /dev/zero' >job
         open 'unshare -m sh -e job; echo status $?'; see 'output is lost.*status 0'"#
     ));
+}
+
+fn a_hang_up_leaves_no_empty_file(machine: &Machine) {
+    let output = machine.stdout(&format!(
+        r#"{TMUX}
+        open "trap '' HUP; TMPDIR=. datool top --interval 0.2 --syscalls -- sleep 3; echo \$? >status; exit"
+        see 'nanosleep .still running'; mux kill-server; trap - EXIT
+        await test -s status; cat status; find . -name 'datool-top-*'"#
+    ));
+    assert_eq!(output, "0\n");
 }

@@ -19,7 +19,6 @@ pub(super) struct Prelude {
     pub(super) in_children: Spent,
     /// Whether it starts with the trace, not with a loss.
     pub(super) is_first: bool,
-
     /// Its place among all preludes, which is the same in every pass.
     number: u64,
     adoptions: u32,
@@ -38,7 +37,6 @@ impl Prelude {
             off_cpu_at_start_ns: off_cpu_ns,
             in_children: Spent::default(),
             is_first,
-
             number: ledger.preludes,
             adoptions: 0,
             focus_adoptions: ledger

@@ -50,13 +50,19 @@ impl Aside {
             }
         }
         // In a group of its own, it outlives a signal to the whole job.
-        let cat = Command::new("/bin/sh").args(["-c", COPY])
+        let cat = Command::new("/bin/sh")
+            .args(["-c", COPY])
             .stdin(output)
             .stdout(file.as_file().try_clone()?)
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .map_err(|error| anyhow!("cannot run /bin/sh for the command's output: {error}\nhelp: start the command yourself, and give --pid"))?;
+            .map_err(|error| {
+                anyhow!(
+                    "cannot run /bin/sh for the command's output: {error}\n\
+                     help: start the command yourself, and give --pid"
+                )
+            })?;
         log::info!(
             "the command gets no input from the terminal, and its output waits in {}",
             file.path().display()
@@ -65,7 +71,7 @@ impl Aside {
     }
 
     /// Prints the output so far, and all that is added until `wait` returns. The file is removed
-    /// only if all of it was printed, and no more can come.
+    /// only if it holds nothing that was not printed, and no more can come.
     pub(super) fn show_during<T>(self, wait: impl FnOnce() -> T) -> T {
         let Self { mut file, mut reader, mut cat } = self;
         let (running, ended) = channel::<()>();
@@ -94,7 +100,8 @@ impl Aside {
             }
             Some(_) => {}
         }
-        file.disable_cleanup(!is_shown || copied.is_none());
+        let is_empty = file.as_file().metadata().is_ok_and(|status| status.len() == 0);
+        file.disable_cleanup(copied.is_none() || !(is_shown || is_empty));
         outcome
     }
 }
