@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Counts, Detail, Node, Options, Recipe, Sampling, Totals, Waits, grow, series::SmallSeries,
 };
-use crate::event::{Context, FunctionKind, Origin, ReturnRule, ThreadSnapshot};
+use crate::event::{Context, FunctionKind, Method, Origin, ReturnRule, ThreadSnapshot};
 
 #[derive(Debug)]
 pub(crate) struct Profile {
@@ -50,7 +50,7 @@ impl Profile {
                 own.any(|own| own.kind == other.kind)
                     && !self.excluded_syscalls.contains(&other.name)
             }
-            _ => other.is_interrupt && own.any(|own| own.is_interrupt),
+            _ => other.method == Method::Interrupt && own.any(|own| own.method == other.method),
         }
     }
 
@@ -79,8 +79,8 @@ pub(crate) struct Function {
     pub(crate) legacy_name: Option<String>,
     pub(crate) kind: FunctionKind,
     pub(crate) return_rule: ReturnRule,
-    pub(crate) has_kretprobe: bool,
-    pub(super) is_interrupt: bool,
+    /// That of its first site.
+    pub(super) method: Method,
     pub(crate) incomplete: BTreeMap<Reason, u64>,
     /// Complete calls that were timed only up to a tail jump.
     pub(crate) tail_jumps: u64,

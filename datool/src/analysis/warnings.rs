@@ -1,7 +1,10 @@
 //! Says what a profile's figures leave out, or cannot vouch for.
 
 use super::{Function, Options, Profile, Reason, tree::MAX_TREE_DEPTH};
-use crate::{event::FunctionKind, phrases::some_of};
+use crate::{
+    event::{FunctionKind, Method},
+    phrases::some_of,
+};
 
 pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
     let Profile { warnings, functions, lost, missed, .. } = profile;
@@ -15,7 +18,7 @@ pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64
         warnings
             .push(format!("the kernel skipped {missed} probe hits, so some counts are too low"));
     }
-    for function in functions.iter().filter(|function| function.has_kretprobe) {
+    for function in functions.iter().filter(|function| function.method == Method::Kprobe) {
         // A missed return shows only at the thread's next event, which may be its exit.
         let reasons = [Reason::ReturnMissed, Reason::ThreadExited];
         let count: u64 = reasons.iter().filter_map(|reason| function.incomplete.get(reason)).sum();
