@@ -242,3 +242,6 @@ fn trace_cmd_switch(details: &[u8]) -> Option<Body<'_>> {
         switch(split_last(previous, b':')?.0, state, next_comm, next_tid)
     })
 }
+
+#[cfg(test)]
+mod tests;
