@@ -29,7 +29,7 @@ pub mod process {
     pub const TRACED: u8 = 1;
     /// A launched command: traced from its `exec` on.
     pub const AWAITING_EXEC: u8 = 2;
-    /// datool itself.
+    /// datool itself, and its helpers.
     pub const NEVER: u8 = 3;
 }
 
@@ -39,7 +39,9 @@ pub mod counter {
     pub const LOST: u32 = 0;
     /// Those of them whose thread found no room in the `LOSSES` table.
     pub const LOST_UNOWNED: u32 = 1;
-    pub const COUNT: u32 = 2;
+    /// Those of them that were entries or returns.
+    pub const LOST_CALLS: u32 = 2;
+    pub const COUNT: u32 = 3;
 }
 
 /// Byte offsets of kernel fields, from the running kernel's BTF.
@@ -59,6 +61,8 @@ pub struct KernelOffsets {
     pub mm_exe_file: u32,
     pub file_inode: u32,
     pub inode_number: u32,
+    /// On x86, the word that says which table a system call is from.
+    pub task_status: u32,
 }
 
 /// Where a counter is read. All zeros is no counter.

@@ -54,6 +54,8 @@ pub mod source {
     pub const DEVICE: u32 = 1;
     /// One of the x86 interrupts that no driver handles; the number is its vector.
     pub const VECTOR: u32 = 2;
+    /// A high-resolution timer, where the interrupt that runs it cannot be seen.
+    pub const TIMER: u32 = 3;
 }
 
 /// Values of [`CounterRecord::moment`].

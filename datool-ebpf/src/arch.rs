@@ -2,6 +2,8 @@
 
 #[cfg(bpf_target_arch = "x86_64")]
 mod layout {
+    use crate::{maps::setting, task};
+
     pub const RESULT: usize = 10;
     pub const IP: usize = 16;
     pub const FLAGS: usize = 18;
@@ -11,11 +13,13 @@ mod layout {
     /// `orig_ax`, `ip`, `cs`, `flags`, `sp`.
     pub const SYSCALL_WORDS_AT: usize = 15;
 
-    /// The number, the stack pointer and whether the caller is 32-bit code.
+    /// The number, the stack pointer and whether the call is from the 32-bit table. 64-bit code can
+    /// reach that too, through `int 0x80`, so the code segment does not tell.
     #[inline(always)]
     pub fn syscall_parts(words: &[u64; 5]) -> (u32, u64, bool) {
-        const USER32_CS: u16 = 0x23;
-        (words[0] as u32, words[4], words[2] as u16 == USER32_CS)
+        const TS_COMPAT: u32 = 2;
+        let status: u32 = task::field(task::current_task(), setting!(offsets.task_status));
+        (words[0] as u32, words[4], status & TS_COMPAT != 0)
     }
 }
 

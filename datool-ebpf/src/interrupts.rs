@@ -27,14 +27,14 @@ fn mark(source: u32, is_inside: bool) {
     }
 }
 
-/// The first argument of each of these tracepoints is the interrupt's number.
+/// The first argument of each of these tracepoints, but for a timer's, is the interrupt's number.
 #[inline(always)]
 fn on_interrupt(context: &RawTracePointContext, source: u32, kind: u8) -> u32 {
     mark(source, kind == kind::INTERRUPT_BEGIN);
     if setting!(traces_interrupts) != 0
         && let Some(ids) = task::current_traced()
     {
-        let number = context.arg(0);
+        let number = if source == source::TIMER { 0 } else { context.arg(0) };
         counters::submit(ids);
         ring::submit(ids, kind, |header| InterruptRecord { header, source, number });
     }
@@ -69,4 +69,14 @@ pub fn vector_begin(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 pub fn vector_end(context: RawTracePointContext) -> u32 {
     on_interrupt(&context, source::VECTOR, kind::INTERRUPT_END)
+}
+
+#[raw_tracepoint]
+pub fn timer_begin(context: RawTracePointContext) -> u32 {
+    on_interrupt(&context, source::TIMER, kind::INTERRUPT_BEGIN)
+}
+
+#[raw_tracepoint]
+pub fn timer_end(context: RawTracePointContext) -> u32 {
+    on_interrupt(&context, source::TIMER, kind::INTERRUPT_END)
 }

@@ -46,7 +46,7 @@ pub fn submit_in_place<R: 'static>(
     let thread = u64::from(ids.pid) << 32 | u64::from(ids.tid);
     let ring = RINGS.get(ids.tid & setting!(ring_mask))?;
     let Some(mut slot) = ring.reserve_untyped::<R>(0) else {
-        return count_loss(thread);
+        return count_loss(thread, kind);
     };
     // Stamped after the reservation: a reserved slot holds back the records behind it, so the
     // collector can still put those of a preempting probe in front.
@@ -89,8 +89,17 @@ fn losses_so_far(thread: u64) -> Option<u32> {
 }
 
 #[inline(always)]
-fn count_loss(thread: u64) -> Option<()> {
+fn count_loss(thread: u64, kind: u8) -> Option<()> {
+    use datool_common::kind::{
+        GO_PROBE, INTERRUPT_BEGIN, INTERRUPT_END, PROBE, SYSCALL_ENTER, SYSCALL_EXIT,
+    };
     increment(COUNTERS.get_ptr_mut(counter::LOST)?);
+    if matches!(
+        kind,
+        PROBE | GO_PROBE | SYSCALL_ENTER | SYSCALL_EXIT | INTERRUPT_BEGIN | INTERRUPT_END
+    ) {
+        increment(COUNTERS.get_ptr_mut(counter::LOST_CALLS)?);
+    }
     if let Some(own) = LOSSES.get_ptr_mut(thread) {
         increment(own);
     } else if LOSSES.insert(thread, 1, BPF_NOEXIST.into()).is_err() {

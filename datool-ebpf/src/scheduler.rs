@@ -95,7 +95,13 @@ pub fn sched_process_fork(context: RawTracePointContext) -> u32 {
     if child.pid == child.tid {
         // Every reused pid passes through here, so this also forgets a target that has exited.
         let follow = parent.is_some() && setting!(follow_forks) != 0;
-        let state = if follow { process::TRACED } else { process::UNLISTED };
+        let is_ours =
+            task::current().is_some_and(|ids| task::process_state(ids.pid) == process::NEVER);
+        let state = match (follow, is_ours) {
+            (true, _) => process::TRACED,
+            (false, true) => process::NEVER,
+            (false, false) => process::UNLISTED,
+        };
         task::set_process_state(child.pid, state);
     }
     if task::is_traced(child.pid) {

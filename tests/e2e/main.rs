@@ -6,31 +6,36 @@
 mod cases;
 mod harness;
 
-use std::{process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::mpsc::channel};
 
-use harness::{EVERYWHERE, Machine};
+use harness::{EVERYWHERE, Job, Machine};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
-    let machines: Vec<Arc<Machine>> =
-        EVERYWHERE.iter().map(|name| Arc::new(Machine::new(name))).collect();
-    let mut trials = Vec::new();
+    let mut arguments = Arguments::from_args();
+    let workers = arguments.test_threads.replace(1);
+    let machines: Vec<Machine> = EVERYWHERE.iter().map(|name| Machine::new(name)).collect();
+    let (mut trials, mut jobs) = (Vec::new(), Vec::new());
     for (module, cases) in cases::ALL {
         for case in *cases {
             for machine in machines.iter().filter(|machine| case.machines.contains(&machine.name)) {
-                let machine = Arc::clone(machine);
-                trials.push(Trial::test(
-                    format!("{}::{module}::{}", machine.name, case.name),
-                    move || {
-                        (case.run)(&machine);
-                        Ok(())
-                    },
-                ));
+                // The library only prints; the queue runs the tests.
+                let (outcome, awaited) = channel();
+                let name = format!("{}::{module}::{}", machine.name, case.name);
+                let trial = Trial::test(name, move || awaited.recv()?);
+                if !arguments.list && !arguments.is_filtered_out(&trial) {
+                    jobs.push(Job { case, machine, outcome });
+                }
+                trials.push((case.is_timed, trial));
             }
         }
     }
-    let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
-    machines.iter().for_each(|machine| machine.shut_down());
+    trials.sort_by_key(|(is_timed, _)| *is_timed);
+    let conclusion = std::thread::scope(|scope| {
+        scope.spawn(|| harness::run_all(jobs, workers));
+        libtest_mimic::run(&arguments, trials.into_iter().map(|(_, trial)| trial).collect())
+    });
+    machines.iter().for_each(Machine::shut_down);
     harness::remove_scratch();
     conclusion.exit_code()
 }

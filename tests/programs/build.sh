@@ -1,17 +1,25 @@
 #!/bin/sh
-# Builds the programs that the tests trace: build.sh ARCH OUTPUT_DIRECTORY
+# Builds the programs that the tests trace: build.sh ARCH OUTPUT_DIRECTORY, an absolute path
 set -eu
 arch=$1 out=$2
 cd "$(dirname "$0")"
+# The stamp has the time at which the last whole build began.
+stamp=$out.built
+[ -e "$stamp" ] && [ -z "$(find . ../../datool/include -newer "$stamp")" ] && exit 0
+rm -rf "$out" "$stamp"; mkdir -p "$out"; touch "$stamp.new"
+trap '[ $? != 0 ] || mv "$stamp.new" "$stamp"' EXIT
 tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
-for name in as_user balance bpf_count deep endless errors faults fibers flood hot jump leader lifecycle \
-    loader outlier paced results seccomp sleepers switches tail_calls threads udp udp_server \
-    waits with_caps; do
+for name in as_user balance deep endless errors faults fibers first_bytes flood hot huge_text jump \
+    leader lifecycle loader local_fiber outlier paced results seccomp sleepers switches tail_calls \
+    threads udp udp_server waits with_caps; do
     $cc $name.c -o "$out/$name"
 done
-$tools-g++ -O2 -Wall -Wextra -Werror -pthread throw.cc -o "$out/throw"
+for name in abandon throw; do
+    $tools-g++ -O2 -Wall -Wextra -Werror -pthread $name.cc -o "$out/$name"
+done
+$cc -static huge_text.c -o "$out/huge_text-static"
 $cc -O0 -fno-omit-frame-pointer -Wl,--emit-relocs loops.c -o "$out/loops"
 $cc -pedantic -I../../datool/include regions.c -o "$out/regions"
 mkdir -p "$out/private"
@@ -26,8 +34,25 @@ $go -ldflags='-s -w' -o "$out/goroutines" goroutines.go
 
 [ "$arch" = x86_64 ] || exit 0
 $go -buildmode=pie -o "$out/goroutines-pie" goroutines.go
-"$DATOOL_RUSTC" --edition=2024 -O -Dwarnings -Cstrip=debuginfo panic.rs -o "$out/panic"
-$cc shapes.c -o "$out/shapes"
+rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo panic.rs -o "$out/panic"
+rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo methods.rs -o "$out/methods"
+rustc --edition=2024 -O -Cstrip=debuginfo -Csymbol-mangling-version=v0 methods.rs \
+    -o "$out/methods-v0"
+$go -o "$out/parks" parks.go
+env GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 \
+    go build -ldflags='-s -w -linkmode=external' -o "$out/with_c" with_c.go
+for name in bpf_alive frameless int80 shapes; do
+    $cc $name.c -o "$out/$name"
+done
+$cc -O1 -fno-toplevel-reorder ambush.c -o "$out/ambush"
+$cc -DWRITABLE huge_text.c -o "$out/writable_text"
+$cc -fsplit-stack -fuse-ld=gold big_frames.c -o "$out/big_frames"
+g++ -O2 -Wall -Wextra -Werror -Wno-volatile -std=c++20 generator.cc -o "$out/generator"
+for kind in thunk thunk-inline; do
+    thunks="-fcf-protection=none -mfunction-return=$kind -mindirect-branch=$kind"
+    $cc $thunks threads.c -o "$out/threads-$kind"
+    $cc $thunks tail_calls.c -o "$out/tail-$kind"
+done
 $cc -no-pie -fno-pie tail_calls.c -o "$out/tail-no-pie"
 $cc -no-pie -fno-pie threads.c -o "$out/threads-no-pie"
 $cc -static threads.c -o "$out/threads-static"

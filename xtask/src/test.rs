@@ -20,11 +20,13 @@ const PACKAGES: &[&str] = &[
     "debian-archive-keyring",
     "g++",
     "g++-aarch64-linux-gnu",
+    "gdb",
     "git",
     "golang-go",
     "libc6-dev-arm64-cross",
     "libjemalloc2",
     "libopenmpi-dev",
+    "libtraceevent1-plugin",
     "lld",
     "openmpi-bin",
     "python3",
@@ -35,6 +37,7 @@ const PACKAGES: &[&str] = &[
     "redis-tools",
     "strace",
     "tmux",
+    "trace-cmd",
     "util-linux",
     "xz-utils",
 ];
@@ -59,6 +62,7 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>) -> Result<()> {
     let guests = guest::fetch_all(sh)?;
     cmd!(sh, "cargo build --locked --package datool").run()?;
     let target = repository().join("target");
+    let programs = crate::cache_dir().join("programs");
     let packages = crate::cache_dir().join("packages");
     dist::packages(sh, &target.join("debug/datool"), &packages)?;
     let mut variables = vec![
@@ -66,10 +70,12 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>) -> Result<()> {
         format!("DATOOL_PYTHON={}", install::python_packages(sh, PYTHON_PACKAGES)?.display()),
         format!("DATOOL_GUESTS={}", guests.display()),
         format!("DATOOL_X86_64={}", target.join("debug/datool").display()),
-        format!("DATOOL_RUSTC={}/bin/rustc", cmd!(sh, "rustc --print sysroot").read()?),
+        format!("DATOOL_PROGRAMS={}", programs.display()),
     ];
+    cmd!(sh, "sh tests/programs/build.sh x86_64 {programs}/x86_64").run()?;
     let is_other_machine = |filter: &str| filter.contains("::") && !filter.starts_with("arm64");
     if !filter.is_some_and(is_other_machine) {
+        cmd!(sh, "sh tests/programs/build.sh aarch64 {programs}/aarch64").run()?;
         variables.push(format!("DATOOL_AARCH64={}", build_for_arm64(sh)?.display()));
     }
     let tests = test_program(sh)?;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::grow;
 use crate::event::Sample;
 
-/// Why a thread was off the CPU.
+/// What a thread did while it was not seen to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Wait {
     /// Also stopped, or a fiber that is switched out.
@@ -14,16 +14,24 @@ pub(crate) enum Wait {
     Blocked,
     /// Preempted, or woken and not yet run.
     Runqueue,
+    /// It may have run or waited: a switch is missing, or Go may have parked the goroutine. This
+    /// counts as self time, not as time off the CPU.
+    Unknown,
 }
 
 impl Wait {
+    /// Those that are off the CPU.
     pub(crate) const ALL: [Self; 3] = [Self::Sleep, Self::Blocked, Self::Runqueue];
+
+    pub(crate) const WITH_UNKNOWN: [Self; 4] =
+        [Self::Sleep, Self::Blocked, Self::Runqueue, Self::Unknown];
 
     pub(crate) fn text(self) -> &'static str {
         match self {
             Self::Sleep => "asleep",
             Self::Blocked => "blocked",
             Self::Runqueue => "waiting for a CPU",
+            Self::Unknown => "state unknown",
         }
     }
 
@@ -33,21 +41,34 @@ impl Wait {
             Self::Sleep => "sleep",
             Self::Blocked => "blocked",
             Self::Runqueue => "runqueue",
+            Self::Unknown => "unknown",
         }
     }
 }
 
-/// Time off the CPU, by its reason.
+/// Time off the CPU, by its reason, and unknown time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Waits([u64; 3]);
+pub(crate) struct Waits([u64; 4]);
 
 impl Waits {
     pub(crate) fn ns(&self, wait: Wait) -> u64 {
         self.0[wait as usize]
     }
 
+    /// Off the CPU.
     pub(crate) fn total_ns(&self) -> u64 {
-        self.0.iter().fold(0, |sum, ns| sum.saturating_add(*ns))
+        Wait::ALL.iter().fold(0, |sum, wait| sum.saturating_add(self.ns(*wait)))
+    }
+
+    /// For those of a function's own time: the part of its self time that is unknown.
+    pub(crate) fn unknown_in(&self, self_ns: u64) -> u64 {
+        self.ns(Wait::Unknown).min(self_ns)
+    }
+
+    /// Likewise: whether that part is large enough to matter, at a hundredth of its own time.
+    pub(crate) fn casts_doubt_on(&self, self_ns: u64) -> bool {
+        let unknown_ns = self.unknown_in(self_ns);
+        unknown_ns > 0 && unknown_ns >= self_ns.saturating_add(self.total_ns()) / 100
     }
 
     pub(super) fn book(&mut self, wait: Wait, duration_ns: u64) {
@@ -55,15 +76,16 @@ impl Waits {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        Wait::ALL.into_iter().for_each(|wait| self.book(wait, other.ns(wait)));
+        Wait::WITH_UNKNOWN.into_iter().for_each(|wait| self.book(wait, other.ns(wait)));
     }
 
-    /// Cuts it down to at most this much, and returns how much is left.
+    /// Cuts it down to at most this much, and returns how much is left off the CPU.
     pub(super) fn limit(&mut self, most_ns: u64) -> u64 {
         self.0.iter_mut().fold(0, |sum_ns, ns| {
             *ns = (*ns).min(most_ns - sum_ns);
             sum_ns + *ns
-        })
+        });
+        self.total_ns()
     }
 }
 

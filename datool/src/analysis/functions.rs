@@ -16,6 +16,10 @@ pub(super) struct SiteFacts {
     pub(super) has_trampoline: bool,
     pub(super) unseen_tail_calls: bool,
     pub(super) never_recurses: bool,
+    pub(super) is_entry_only: bool,
+    pub(super) abandons_calls: bool,
+    /// For a function that switches stacks: it keeps a way back to the one that it leaves.
+    pub(super) saves_context: bool,
     /// What its probes cost inside each call, and in the caller.
     pub(super) cost_ns: [u32; 2],
 }
@@ -58,7 +62,7 @@ pub(super) struct Tally {
     module: String,
     legacy_name: Option<String>,
     pub(super) kind: FunctionKind,
-    return_rule: ReturnRule,
+    pub(super) return_rule: ReturnRule,
     /// Whether `--under` names it.
     pub(super) is_focus: bool,
     /// False for a function that is probed only as a helper.
@@ -69,6 +73,7 @@ pub(super) struct Tally {
     pub(super) detached_at_ns: Option<u64>,
     tail_jumps: u64,
     errors: BTreeMap<u16, u64>,
+    at_least_ns: BTreeMap<Reason, u64>,
     calls: Calls,
     /// Those that have been set aside.
     past: Calls,
@@ -97,7 +102,11 @@ impl Tally {
         }
     }
 
-    pub(super) fn incomplete(&mut self, reason: Reason) {
+    pub(super) fn incomplete(&mut self, reason: Reason, seen_ns: u64) {
+        if reason.gives_lower_bound() && seen_ns > 0 {
+            let longest_ns = self.at_least_ns.entry(reason).or_default();
+            *longest_ns = seen_ns.max(*longest_ns);
+        }
         *self.calls.incomplete.entry(reason).or_default() += 1;
     }
 
@@ -121,6 +130,7 @@ impl Tally {
             kind: self.kind,
             return_rule: self.return_rule,
             incomplete,
+            at_least_ns: self.at_least_ns,
             method: self.method,
             tail_jumps: self.tail_jumps,
             total_ns: 0,
@@ -132,7 +142,7 @@ impl Tally {
             errors: self.errors,
             cost_ns: self.is_cost_known.then_some(0),
             detached_at_ns: self.detached_at_ns,
-            is_uncertain: false,
+            is_go: false,
             all,
             ok: ok.latency(),
             failed: failed.latency(),
@@ -170,6 +180,7 @@ impl Functions {
                 method: site.method,
                 tail_jumps: 0,
                 errors: BTreeMap::new(),
+                at_least_ns: BTreeMap::new(),
                 calls: Calls::default(),
                 past: Calls::default(),
             });
@@ -185,6 +196,9 @@ impl Functions {
             has_trampoline: site.method == Method::Trampoline,
             unseen_tail_calls: site.unseen_tail_calls,
             never_recurses: site.never_recurses,
+            is_entry_only: site.is_entry_only,
+            abandons_calls: site.abandons_calls,
+            saves_context: !site.name.ends_with("setcontext"),
             cost_ns: cost.map_or([0; 2], |cost| {
                 [cost.inside_ns, cost.outside_ns].map(|ns| ns.min(u32::MAX.into()) as u32)
             }),

@@ -79,6 +79,8 @@ pub(super) struct Ended {
     pub(super) spent: Spent,
     pub(super) in_children: Spent,
     pub(super) outcome: Outcome,
+    /// Directly in it.
+    pub(super) unknown_ns: u64,
 
     /// Whether `--under` lets it count.
     pub(super) selected: bool,
@@ -152,6 +154,13 @@ impl Ledger {
             }
             spent = Spent { cost_ns: 0, cost_around_ns: 0, ..in_children };
         }
+        if let Outcome::Incomplete(
+            Reason::Unwound | Reason::ReturnMissed | Reason::StillRunning | Reason::ThreadExited,
+        ) = outcome
+            && self.functions.tallies[call.function as usize].detached_at_ns.is_some()
+        {
+            outcome = Outcome::Incomplete(Reason::Detached);
+        }
         let own_ns = spent.total_ns.saturating_sub(in_children.total_ns);
         let own_off_cpu_ns = spent.off_cpu_ns.saturating_sub(in_children.off_cpu_ns);
         let self_ns = own_ns.saturating_sub(own_off_cpu_ns);
@@ -210,6 +219,7 @@ impl Ledger {
                 end_ns,
                 duration_ns,
                 self_ns,
+                unknown_ns: call.unknown_ns.min(self_ns),
                 outcome,
                 cpu: self.cpu,
             }));
@@ -219,15 +229,7 @@ impl Ledger {
             match outcome {
                 Outcome::Returned(value) => tally.complete(duration_ns, Some(value)),
                 Outcome::Jumped => tally.complete(duration_ns, None),
-                Outcome::Incomplete(
-                    Reason::Unwound
-                    | Reason::ReturnMissed
-                    | Reason::StillRunning
-                    | Reason::ThreadExited,
-                ) if tally.detached_at_ns.is_some() => {
-                    tally.incomplete(Reason::Detached);
-                }
-                Outcome::Incomplete(reason) => tally.incomplete(reason),
+                Outcome::Incomplete(reason) => tally.incomplete(reason, duration_ns),
             }
         }
         spent

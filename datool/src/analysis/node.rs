@@ -12,7 +12,7 @@ pub(crate) struct Node {
     pub(crate) function: usize,
     pub(crate) context: Context,
     pub(crate) totals: Totals,
-    /// Callees included; they add up to the time off the CPU.
+    /// Callees included.
     pub(crate) waits: Waits,
     /// Callees included.
     pub(crate) counts: Counts,
@@ -20,6 +20,13 @@ pub(crate) struct Node {
     pub(crate) own: Detail,
     /// Heaviest first.
     pub(crate) children: Vec<Node>,
+}
+
+impl Node {
+    /// Whether enough of its self time is unknown to matter.
+    pub(crate) fn is_uncertain(&self) -> bool {
+        self.own.waits.casts_doubt_on(self.totals.self_ns)
+    }
 }
 
 /// `total_ns` is `self_ns`, plus the time off the CPU directly in it, plus its children's totals.
@@ -35,8 +42,8 @@ pub(crate) struct Totals {
     pub(crate) off_cpu_ns: u64,
     /// The estimated cost of tracing, callees included.
     pub(crate) cost_ns: u64,
-    /// `self_ns` may hold time off the CPU, because switches are missing.
-    pub(crate) uncertain: bool,
+    /// Its calls ran in goroutines.
+    pub(crate) is_go: bool,
     /// For da-tool: the complete calls whose result is negative as an `int`.
     pub(crate) negative: u64,
     /// For da-tool: the times off the CPU, directly in it, of which both switches were seen.
@@ -54,7 +61,7 @@ impl Totals {
         grow(&mut self.self_ns, other.self_ns);
         grow(&mut self.off_cpu_ns, other.off_cpu_ns);
         grow(&mut self.cost_ns, other.cost_ns);
-        self.uncertain |= other.uncertain;
+        self.is_go |= other.is_go;
         self.negative += other.negative;
         self.waits += other.waits;
         grow(&mut self.wait_ns, other.wait_ns);

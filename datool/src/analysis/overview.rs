@@ -12,6 +12,7 @@ pub(super) struct Overview {
     pub(super) end_ns: u64,
     pub(super) received: u64,
     pub(super) lost: u64,
+    pub(super) lost_calls: Option<u64>,
     pub(super) missed: Option<u64>,
     pub(super) warnings: Vec<String>,
     pub(super) untraced_forks: u64,
@@ -54,9 +55,9 @@ impl Overview {
             Note::Symbol(symbol) => self.sampling.symbols.push(symbol.clone()),
             Note::Stack { symbols } => self.sampling.add_stack(symbols),
             Note::Warning { text } => self.warnings.push(text.clone()),
-            Note::End { time_ns, lost, missed } => {
+            Note::End { time_ns, lost, lost_calls, missed } => {
                 self.end_ns = self.end_ns.max(*time_ns);
-                (self.lost, self.missed) = (*lost, *missed);
+                (self.lost, self.lost_calls, self.missed) = (*lost, *lost_calls, *missed);
             }
             _ => {}
         }

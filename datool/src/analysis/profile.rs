@@ -15,6 +15,8 @@ pub(crate) struct Profile {
     pub(crate) duration_ns: u64,
     pub(crate) received: u64,
     pub(crate) lost: u64,
+    /// How many of those were entries or returns; `None` if the trace does not say.
+    pub(crate) lost_calls: Option<u64>,
     /// Probe hits that the kernel skipped; `None` where it cannot tell.
     pub(crate) missed: Option<u64>,
     pub(crate) warnings: Vec<String>,
@@ -82,6 +84,8 @@ pub(crate) struct Function {
     /// That of its first site.
     pub(super) method: Method,
     pub(crate) incomplete: BTreeMap<Reason, u64>,
+    /// For the reasons that allow it: how long the longest such call lasted at least.
+    pub(crate) at_least_ns: BTreeMap<Reason, u64>,
     /// Complete calls that were timed only up to a tail jump.
     pub(crate) tail_jumps: u64,
     /// Of its outermost frames, so that recursion counts once.
@@ -89,8 +93,7 @@ pub(crate) struct Function {
     /// Of its outermost frames, callees included.
     pub(crate) off_cpu_ns: u64,
     pub(crate) self_ns: u64,
-    /// Its self time may include waiting.
-    pub(crate) is_uncertain: bool,
+    pub(crate) is_go: bool,
     /// Of its outermost frames, callees included.
     pub(crate) waits: Waits,
     /// Likewise.
@@ -111,6 +114,16 @@ pub(crate) struct Function {
 impl Function {
     pub(crate) fn calls(&self) -> u64 {
         Latency::calls_of(self.all)
+    }
+
+    /// Whether enough of its self time is unknown to matter.
+    pub(crate) fn is_uncertain(&self) -> bool {
+        self.own.waits.casts_doubt_on(self.self_ns)
+    }
+
+    /// How long its longest incomplete call lasted at least.
+    pub(crate) fn longest_incomplete_ns(&self) -> Option<u64> {
+        self.at_least_ns.values().copied().max()
     }
 
     pub(crate) fn is_called(&self) -> bool {
@@ -173,12 +186,19 @@ pub(crate) enum Reason {
     Exec,
     /// Its probes were removed while it ran.
     Detached,
-
+    /// A hit of a probe on its entry alone.
+    NoReturnProbe,
     /// Whole, but left out by `--cut-calls drop`.
     CutOff,
 }
 
 impl Reason {
+    /// Whether such a call was open for all the time in which it was seen. The others may have
+    /// returned unseen before.
+    pub(crate) fn gives_lower_bound(self) -> bool {
+        use Reason::*;
+        matches!(self, EntryNotSeen | StillRunning | EventsLost | Unwound | ThreadExited | Exec)
+    }
     pub(crate) fn text(self) -> &'static str {
         match self {
             Self::EntryNotSeen => "entry not seen",
@@ -192,6 +212,7 @@ impl Reason {
             Self::ThreadExited => "thread exited",
             Self::Exec => "exec",
             Self::Detached => "probes removed",
+            Self::NoReturnProbe => "no return probe",
             Self::CutOff => "cut off",
         }
     }
@@ -265,6 +286,10 @@ pub(crate) struct Scheduling {
     pub(crate) runqueue: SmallSeries,
     /// Waits that count as sleeping or blocked to their end, since no wake-up was seen.
     pub(crate) unseen_wakeups: u64,
+    /// The thread ran without having been seen to get the CPU.
+    pub(crate) unseen_switch_ins: u64,
+    /// It got the CPU without having been seen to leave it.
+    pub(crate) unseen_switch_outs: u64,
     pub(crate) woken_by: BTreeMap<Peer, u64>,
     pub(crate) preempted_by: BTreeMap<Peer, u64>,
 }
@@ -286,6 +311,8 @@ impl Scheduling {
         self.migrations += other.migrations;
         self.runqueue.absorb(&other.runqueue);
         self.unseen_wakeups += other.unseen_wakeups;
+        self.unseen_switch_ins += other.unseen_switch_ins;
+        self.unseen_switch_outs += other.unseen_switch_outs;
         for (peers, more) in
             [(&mut self.woken_by, &other.woken_by), (&mut self.preempted_by, &other.preempted_by)]
         {

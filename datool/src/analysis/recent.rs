@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, VecDeque};
 use rustc_hash::FxHashSet;
 
 use super::{
-    Analyzer, Counts, Latency, Node, Options, Profile,
+    Analyzer, Counts, Latency, Node, Options, Profile, Wait, Waits,
     functions::{Calls, Tally},
     grow, merge_nodes,
     tree::NodeId,
 };
-use crate::event::{Event, EventKind, FunctionKind, Note, Sample, Sink};
+use crate::event::{Event, EventKind, FunctionKind, Note, ReturnRule, Sample, Sink};
 
 #[derive(Default)]
 struct Slice {
@@ -30,13 +30,15 @@ pub(crate) struct RecentFunction {
     pub(crate) latency: Option<Latency>,
     pub(crate) failed: u64,
     pub(crate) incomplete: u64,
-    /// These three are of its outermost frames.
+    /// These four are of its outermost frames.
+    pub(crate) unknown_ns: u64,
     pub(crate) total_ns: u64,
     pub(crate) off_cpu_ns: u64,
     pub(crate) counts: Counts,
     pub(crate) self_ns: u64,
-    /// Its self time may include waiting.
-    pub(crate) is_uncertain: bool,
+    /// Outside its traced callees.
+    pub(crate) own_waits: Waits,
+    pub(crate) return_rule: ReturnRule,
 }
 
 #[derive(Default)]
@@ -113,11 +115,13 @@ impl Recent {
                 latency: sum.latency(),
                 failed: sum.failed.calls(),
                 incomplete: sum.incomplete.values().sum(),
+                unknown_ns: 0,
                 total_ns: 0,
                 off_cpu_ns: 0,
                 counts: Counts::default(),
                 self_ns: 0,
-                is_uncertain: false,
+                own_waits: Waits::default(),
+                return_rule: tally.return_rule,
             }
         };
         let mut functions: Vec<_> =
@@ -153,10 +157,11 @@ fn add_times(nodes: &[Node], functions: &mut [RecentFunction], around: &mut Vec<
     for node in nodes {
         let (function, depth) = (&mut functions[node.function], around.len());
         grow(&mut function.self_ns, node.totals.self_ns);
-        function.is_uncertain |= node.totals.uncertain;
+        function.own_waits.add(&node.own.waits);
         if node.totals.total_ns > 0 && !around.contains(&node.function) {
             grow(&mut function.total_ns, node.totals.total_ns);
             grow(&mut function.off_cpu_ns, node.totals.off_cpu_ns);
+            grow(&mut function.unknown_ns, node.waits.ns(Wait::Unknown));
             function.counts.add(&node.counts);
             around.push(node.function);
         }

@@ -108,6 +108,8 @@ impl Clock {
             (self.state, self.cpu, self.last_ns) = (State::On, Some(cpu), time_ns);
             return None;
         }
+        self.totals.unseen_switch_ins += u64::from(self.state != State::Unknown);
+        self.totals.unseen_switch_outs += u64::from(self.state == State::On);
         let gap = self.lose_track(time_ns);
         self.arrive(cpu);
         Some(gap)
@@ -150,7 +152,10 @@ impl Clock {
                 }
                 gap
             }
-            State::On | State::Unknown => self.lose_track(time_ns),
+            State::On | State::Unknown => {
+                self.totals.unseen_switch_outs += u64::from(self.state == State::On);
+                self.lose_track(time_ns)
+            }
         };
         self.arrive(cpu);
         gap

@@ -63,6 +63,7 @@ pub(super) fn profile(
         duration_ns: overview.end_ns.saturating_sub(overview.begin_ns.unwrap_or(0)),
         received: overview.received,
         lost: overview.lost,
+        lost_calls: overview.lost_calls,
         missed: overview.missed,
         warnings: overview.warnings,
         is_compensated: ledger.compensates,
@@ -131,7 +132,7 @@ fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &m
     for node in nodes {
         let function = &mut functions[node.function].1;
         grow(&mut function.self_ns, node.totals.self_ns);
-        function.is_uncertain |= node.totals.uncertain;
+        function.is_go |= node.totals.is_go;
         function.own.add(&node.own);
         if open_frames[node.function] == 0 {
             function.waits.add(&node.waits);

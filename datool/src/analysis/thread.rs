@@ -24,6 +24,8 @@ struct Goroutine {
     stack: Stack,
     /// The thread that ran it last.
     holder: usize,
+    /// It was last seen to panic or to exit, so its calls may be long gone.
+    is_unwinding: bool,
 }
 
 impl SideStacks {
@@ -32,8 +34,11 @@ impl SideStacks {
             // Nothing says that it was ever going to resume.
             stack.close(reason, stack.seen_ns(), ledger);
         }
-        for Goroutine { mut stack, .. } in std::mem::take(&mut self.goroutines).into_values() {
-            stack.close(reason, time_ns.unwrap_or(stack.seen_ns()), ledger);
+        for goroutine in std::mem::take(&mut self.goroutines).into_values() {
+            let Goroutine { mut stack, is_unwinding, .. } = goroutine;
+            let end_ns = time_ns.filter(|_| !is_unwinding).unwrap_or(stack.seen_ns());
+            stack.may_have_parked(end_ns, ledger);
+            stack.close(if is_unwinding { Reason::Unwound } else { reason }, end_ns, ledger);
         }
     }
 }
@@ -52,6 +57,8 @@ pub(super) struct Tracker {
     drawn_ns: u64,
     /// The goroutine that it was last seen running, or zero.
     goroutine: u64,
+    /// It is switching stacks, and has kept a way back to the one that it left.
+    has_saved_context: bool,
     /// It is on its way out of `fork` or `exec`, so returns from the kernel are not its calls.
     pub(super) is_newborn: bool,
     pub(super) has_exited: bool,
@@ -81,6 +88,7 @@ impl Tracker {
             stacks: 0,
             drawn_ns: time_ns,
             goroutine: 0,
+            has_saved_context: false,
             is_newborn: is_new,
             has_exited: false,
             silent: true,
@@ -130,13 +138,12 @@ impl Tracker {
         let Some(gap) = gap else { return };
         self.draw(gap, ledger);
         let now_ns = self.clock.last_ns;
-        for stack in self.held_goroutine(side).into_iter().chain([&mut self.stack]) {
+        let mut goroutine = self.held_goroutine(side);
+        goroutine.iter_mut().for_each(|stack| stack.may_have_parked(gap.since_ns, ledger));
+        for stack in goroutine.into_iter().chain([&mut self.stack]) {
             stack.add_off_cpu(gap.wait, [gap.since_ns, gap.ready_ns], gap.waker, ledger);
-            if gap.is_whole {
-                stack.add_off_cpu(Wait::Runqueue, [gap.ready_ns, now_ns], None, ledger);
-            } else {
-                stack.doubt();
-            }
+            let rest = if gap.is_whole { Wait::Runqueue } else { Wait::Unknown };
+            stack.add_off_cpu(rest, [gap.ready_ns, now_ns], None, ledger);
         }
     }
 
@@ -208,7 +215,10 @@ impl Tracker {
             }
         }
         match call.step {
-            Step::LeaveStack => self.leave_fiber(call.position, side, ledger),
+            Step::LeaveStack => {
+                self.has_saved_context |= site.saves_context;
+                self.leave_fiber(call.position, side, ledger)
+            }
             Step::ResumeStack => self.resume_fiber(call.position, side, ledger),
             _ if site.kind == FunctionKind::Region => {
                 self.stack.mark_region(call, site, time_ns, ledger)
@@ -233,9 +243,9 @@ impl Tracker {
             self.goroutine = call.goroutine;
         }
         if is_go_code {
-            side.goroutines
-                .entry(call.goroutine)
-                .or_insert_with(|| Goroutine { stack: self.new_stack(), holder: 0 });
+            let new = || Goroutine { stack: self.new_stack(), holder: 0, is_unwinding: false };
+            side.goroutines.entry(call.goroutine).or_insert_with(new).is_unwinding =
+                site.abandons_calls;
         }
         if let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) {
             goroutine.holder = self.index;
@@ -251,6 +261,7 @@ impl Tracker {
         let Some(stack) = stack else { return step(&mut self.stack, call, site, time_ns, ledger) };
         // A system call's position is an address, which cannot be compared with Go's offsets.
         let position = if site.kind == FunctionKind::Syscall { 0 } else { call.position };
+        stack.may_have_parked(time_ns, ledger);
         step(stack, &Call { position, ..*call }, site, time_ns, ledger);
         if stack.is_empty() {
             side.goroutines.remove(&self.goroutine);
@@ -275,10 +286,13 @@ impl Tracker {
     #[inline(never)]
     fn resume_fiber(&mut self, position: u64, side: &mut SideStacks, ledger: &mut Ledger) {
         // Some switchers pop the return address before they jump to it, and `setcontext` can
-        // resume a stack in one of its outer frames.
+        // resume a stack in one of its outer frames. For the other switchers, such a position is a
+        // new fiber whose stack is a local array of that frame.
+        let may_unwind = !std::mem::take(&mut self.has_saved_context);
         let below = side.fibers.range(..=position).next_back();
-        let place =
-            below.filter(|(left, stack)| position - **left <= 8 || stack.reaches_above(position));
+        let place = below.filter(|(left, stack)| {
+            position - **left <= 8 || (may_unwind && stack.reaches_above(position))
+        });
         if let Some(mut stack) =
             place.map(|(left, _)| *left).and_then(|left| side.fibers.remove(&left))
         {

@@ -50,12 +50,21 @@ pub(crate) struct CallSpan {
     /// As in the percentiles, so perhaps compensated.
     pub(crate) duration_ns: u64,
     pub(crate) self_ns: u64,
+    /// The part of that in which it may have waited.
+    pub(crate) unknown_ns: u64,
     pub(crate) outcome: Outcome,
     /// The one on which it ended.
     pub(crate) cpu: u32,
 }
 
 impl CallSpan {
+    /// Whether it lasted `duration_ns`, or at least that long.
+    pub(crate) fn is_timed(&self) -> bool {
+        match self.outcome {
+            Outcome::Incomplete(reason) => reason.gives_lower_bound() && self.duration_ns > 0,
+            Outcome::Returned(_) | Outcome::Jumped => true,
+        }
+    }
     pub(crate) fn is_complete(&self) -> bool {
         !matches!(self.outcome, Outcome::Incomplete(_))
     }

@@ -1,6 +1,6 @@
 //! Says what a profile's figures leave out, or cannot vouch for.
 
-use super::{Function, Options, Profile, Reason, tree::MAX_TREE_DEPTH};
+use super::{Function, Options, Profile, Reason, Wait, tree::MAX_TREE_DEPTH};
 use crate::{
     event::{FunctionKind, Method},
     phrases::some_of,
@@ -29,6 +29,20 @@ pub(super) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64
                 function.name
             ));
         }
+    }
+    // A wait for work is often the call that is open at the end, and is no news.
+    let hides_its_longest = |function: &&Function| {
+        let max_ns = function.all.map_or(u64::MAX, |all| all.max_ns);
+        function.kind != FunctionKind::Syscall
+            && function.longest_incomplete_ns().is_some_and(|ns| ns / 2 > max_ns)
+    };
+    let hiding: Vec<&Function> = functions.iter().filter(hides_its_longest).collect();
+    if !hiding.is_empty() {
+        warnings.push(format!(
+            "the longest call of {} is incomplete, and so in no percentile; \
+             `datool report --slowest 5` shows it",
+            some_names(&hiding)
+        ));
     }
     let jumping: Vec<&Function> =
         functions.iter().filter(|function| function.tail_jumps > 0).collect();
@@ -116,9 +130,16 @@ pub(super) fn warn_of_cost(profile: &mut Profile, stray_helper_calls: u64) {
         let Some(latency) = function.all.filter(|latency| latency.calls >= NOTABLE_CALLS) else {
             return false;
         };
-        // The median, because one preemption would outweigh thousands of short calls.
-        let cost_ns = function.cost_ns.unwrap_or(0) / latency.calls;
-        cost_ns > latency.p50_ns.saturating_sub(if *is_compensated { 0 } else { cost_ns })
+        let all_cost_ns = function.cost_ns.unwrap_or(0);
+        let work_ns =
+            |ns: u64, cost_ns| ns.saturating_sub(if *is_compensated { 0 } else { cost_ns });
+        // The median, because one preemption would outweigh thousands of short calls. But if the
+        // other calls wait or work for long, those times say a lot.
+        let cost_ns = all_cost_ns / latency.calls;
+        let busy_ns = function.total_ns.saturating_sub(function.waits.ns(Wait::Runqueue));
+        let waits_ns = function.off_cpu_ns.saturating_sub(function.waits.ns(Wait::Runqueue));
+        cost_ns > work_ns(latency.p50_ns, cost_ns)
+            && all_cost_ns > waits_ns.max(work_ns(busy_ns, all_cost_ns) / 3)
     };
     let dominated: Vec<&Function> = functions.iter().filter(is_dominated).collect();
     if !dominated.is_empty() {

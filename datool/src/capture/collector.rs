@@ -20,6 +20,7 @@ use super::{
     budget::Budget,
     children::Launch,
     decode::Change,
+    health::Health,
     host::{self, KernelClock, threads},
     late::{self, Watcher},
     settings,
@@ -64,6 +65,7 @@ struct Run<'a> {
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeMap<u32, OwnedFd>,
     watcher: Watcher,
+    health: Health,
     budget: Option<Budget>,
     /// The command's own `exec` needs no search: its probes were resolved from its file.
     awaits_first_exec: bool,
@@ -95,6 +97,7 @@ impl<'a> Collector<'a> {
             launch,
             clock: KernelClock::new(),
             watcher: Watcher::default(),
+            health: Health::default(),
             budget: None,
             announced_sites: 0,
             received: 0,
@@ -133,8 +136,10 @@ impl Run<'_> {
 
     fn snapshots(&self) -> Vec<Note> {
         let pids: Vec<u32> = self.processes.keys().copied().collect();
+        let holder = self.tracer.user_attacher.as_ref().map(|attacher| attacher.holder.pid());
         threads::snapshots((!self.traces_all()).then_some(&pids))
             .into_iter()
+            .filter(|thread| Some(thread.pid) != holder)
             .map(Note::Thread)
             .collect()
     }
@@ -298,9 +303,14 @@ impl Run<'_> {
             .collect::<Vec<_>>()
             .into_iter();
         self.processes.retain(|_, _| has_exited.next() != Some(true));
-        // Until its `exec`, the command's process is still a copy of datool.
-        let traced = self.processes.keys().copied().filter(|_| !self.awaits_first_exec);
-        self.watcher.poll(&mut self.tracer, traced)
+        let running = self.running();
+        self.health.poll(&mut self.tracer, &running);
+        self.watcher.poll(&mut self.tracer, running.into_iter())
+    }
+
+    /// Until its `exec`, the command's process is still a copy of datool.
+    fn running(&self) -> Vec<u32> {
+        self.processes.keys().copied().filter(|_| !self.awaits_first_exec).collect()
     }
 
     /// Keeps any call from pairing across a time in which probes were missing.
@@ -320,6 +330,8 @@ impl Run<'_> {
         let time_ns = self.clock.now_ns();
         let snapshots = self.snapshots();
         std::thread::sleep(GRACE);
+        let running = self.running();
+        self.health.finish(&mut self.tracer, &running);
         self.watcher.finish(&mut self.tracer);
         while self.drain(u64::MAX, observer) {}
         self.tracer.decoder.finish();
@@ -334,6 +346,7 @@ impl Run<'_> {
         observer.note(&Note::End {
             time_ns,
             lost: self.tracer.programs.lost()?,
+            lost_calls: Some(self.tracer.programs.lost_calls()?),
             missed: self.tracer.missed(),
         });
         snapshots.iter().for_each(|snapshot| observer.note(snapshot));

@@ -12,7 +12,10 @@ use super::{
     tracer::Tracer,
     user_probes,
 };
-use crate::{session::Plan, symbols::UserResolver};
+use crate::{
+    session::{Plan, UsageError},
+    symbols::UserResolver,
+};
 
 pub(crate) struct Facility {
     pub(crate) name: &'static str,
@@ -26,6 +29,11 @@ pub(crate) fn try_facilities() -> Vec<Facility> {
     let mut tried = Vec::new();
     try_in_order(&mut tried);
     tried
+}
+
+/// Enough to load the programs. Its gate never opens.
+pub(super) fn idle_plan() -> Result<Plan, UsageError> {
+    Plan::from_words(&["--pid=1", "--syscalls", "--rings=1", "--buffer-size=64K"])
 }
 
 /// Stops at the first essential facility that fails, since the rest stand on it.
@@ -42,8 +50,7 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
     }
     essential(tried, "privileges", host::check_access())?;
     let types = essential(tried, "kernel types (BTF)", host::kernel_types())?;
-    let plan =
-        Plan::from_words(&["--pid=1", "--syscalls", "--rings=1", "--buffer-size=64K"]).ok()?;
+    let plan = idle_plan().ok()?;
     let mut tracer = essential(
         tried,
         "eBPF ring buffers",
@@ -133,7 +140,8 @@ fn try_uprobe(programs: &mut Programs) -> std::io::Result<()> {
     sys::event_source("uprobe")?;
     let place =
         Place::File { path: Path::new("/proc/self/exe"), offset: 0, tid: Some(std::process::id()) };
-    programs.attach_probe(&place, false, 0).map(drop)
+    let (program, cookie) = programs.for_perf_event("user_probe", 0)?;
+    sys::attach_probe(program.as_fd(), &place, false, cookie).map(drop)
 }
 
 fn try_clock(programs: &Programs) -> std::io::Result<()> {
@@ -142,5 +150,5 @@ fn try_clock(programs: &Programs) -> std::io::Result<()> {
 }
 
 fn try_kprobe(programs: &mut Programs) -> std::io::Result<()> {
-    programs.attach_probe(&Place::KernelSymbol("vfs_read"), false, 0).map(drop)
+    programs.attach_kprobe(&Place::KernelSymbol("vfs_read"), false, 0).map(drop)
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use datool_common::source;
 
-use super::programs::Programs;
+use super::{host, programs::Programs};
 use crate::{
     event::{Context, FunctionKind, Method, ReturnRule, Site},
     symbols::Btf,
@@ -23,7 +23,11 @@ const SOFT: [&str; 10] =
 
 /// Each end is attached before its beginning, so that no CPU stays marked.
 pub(super) fn track(programs: &mut Programs, types: &Btf) -> Result<()> {
-    let vectors = VECTORS.map(|(_, tracepoints)| ("vector", tracepoints));
+    let vectors = VECTORS.map(|(_, tracepoints)| match tracepoints {
+        // What matters of that interrupt is the timers that it runs.
+        "local_timer" if host::has_hyper_v_timer() => ("timer", "hrtimer_expire"),
+        _ => ("vector", tracepoints),
+    });
     for (program, tracepoints) in
         vectors.into_iter().chain([("device", "irq_handler"), ("soft", "softirq")])
     {
@@ -49,6 +53,7 @@ pub(super) fn site(source: u32, number: u32) -> Site {
         source::VECTOR => {
             VECTORS.iter().find(|(vector, _)| *vector == number).map(|(_, name)| name.to_string())
         }
+        source::TIMER => Some("hrtimer".into()),
         _ => device_name(number),
     };
     let name = format!("{}:{}", context(source).name(), name.unwrap_or_else(|| number.to_string()));

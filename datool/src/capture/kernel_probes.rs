@@ -89,9 +89,9 @@ impl KernelAttacher {
         cookie: u32,
     ) -> io::Result<()> {
         let place = probe.address.map_or(Place::KernelSymbol(&probe.symbol), Place::KernelAddress);
-        let exit = programs.attach_probe(&place, true, cookie + 1)?;
+        let exit = programs.attach_kprobe(&place, true, cookie + 1)?;
         self.kprobe_links.extend(
-            [exit, programs.attach_probe(&place, false, cookie)?].map(|link| (probe.site, link)),
+            [exit, programs.attach_kprobe(&place, false, cookie)?].map(|link| (probe.site, link)),
         );
         Ok(())
     }

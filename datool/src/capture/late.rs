@@ -56,7 +56,8 @@ impl Watcher {
                 self.mark_seen(pid);
                 continue;
             }
-            let Ok(image) = tracer.resolver.process_image(pid) else { continue };
+            let Ok(mut image) = tracer.resolver.process_image(pid) else { continue };
+            image.has_started_up &= !self.fresh.contains_key(&pid);
             self.resolved.insert(pid, files);
             self.mark_seen(pid);
             let catalog = &mut tracer.decoder.catalog;
@@ -112,8 +113,8 @@ pub(super) fn after_exit(tracer: &mut Tracer<'_>, tid: u32) -> bool {
         let is_mapped = |pid| {
             Image::fingerprint(pid).is_some_and(|files| files.contains(&attached.set.file.path))
         };
-        stopped_in =
-            stopped_in.or(attached.set.pid.filter(|pid| attached.is_classic || !is_mapped(*pid)));
+        stopped_in = stopped_in
+            .or(attached.set.pid.filter(|pid| attached.needs_its_anchor() || !is_mapped(*pid)));
     }
     stopped_in.filter(|pid| live_thread(*pid).is_some()).is_some_and(|pid| {
         // When a whole process exits, its other threads are gone a moment later.

@@ -127,24 +127,27 @@ impl Programs {
         self.shared_instance("user_probe").is_some()
     }
 
-    /// Opens a kprobe or a classic uprobe. The result keeps it attached.
-    pub(super) fn attach_probe(
+    /// The program for a kprobe or a classic uprobe, and the cookie, unless that is built into it.
+    pub(super) fn for_perf_event(
+        &mut self,
+        name: &'static str,
+        cookie: u32,
+    ) -> io::Result<(OwnedFd, Option<u32>)> {
+        match self.shared_instance(name) {
+            Some(program) => Ok((program.try_clone_to_owned()?, Some(cookie))),
+            None => Ok((self.instance(name, Hook::PerfEvent, Some(cookie))?, None)),
+        }
+    }
+
+    /// The result keeps it attached.
+    pub(super) fn attach_kprobe(
         &mut self,
         place: &sys::Place<'_>,
         is_return: bool,
         cookie: u32,
     ) -> io::Result<OwnedFd> {
-        let name =
-            if matches!(place, sys::Place::File { .. }) { "user_probe" } else { "kernel_probe" };
-        let probe = sys::open_probe(place, is_return)?;
-        if let Some(program) = self.shared_instance(name) {
-            return sys::link_probe(program, probe.as_fd(), cookie);
-        }
-        sys::set_program(
-            probe.as_fd(),
-            self.instance(name, Hook::PerfEvent, Some(cookie))?.as_fd(),
-        )?;
-        Ok(probe)
+        let (program, cookie) = self.for_perf_event("kernel_probe", cookie)?;
+        sys::attach_probe(program.as_fd(), place, is_return, cookie)
     }
 
     pub(super) fn attach_tracepoint(&mut self, program: &str, tracepoint: &str) -> Result<()> {
@@ -204,6 +207,11 @@ impl Programs {
 
     pub(super) fn lost(&mut self) -> Result<u64> {
         Ok(self.array::<u64>("COUNTERS")?.get(&counter::LOST, 0)?)
+    }
+
+    /// How many of the lost records were entries or returns.
+    pub(super) fn lost_calls(&mut self) -> Result<u64> {
+        Ok(self.array::<u64>("COUNTERS")?.get(&counter::LOST_CALLS, 0)?)
     }
 
     /// The pid, the tid and the final value of each losing thread's counter, as records have it.

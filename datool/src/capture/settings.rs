@@ -45,6 +45,11 @@ pub(super) fn settings(
             mm_exe_file: offset("mm_struct", "exe_file")?,
             file_inode: offset("file", "f_inode")?,
             inode_number: offset("inode", "i_ino")?,
+            task_status: if cfg!(target_arch = "x86_64") {
+                offset("task_struct", "thread_info")? + offset("thread_info", "status")?
+            } else {
+                0
+            },
         },
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         all_processes: (plan.target == Target::All).into(),

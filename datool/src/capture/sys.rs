@@ -4,7 +4,7 @@ use std::{
     ffi::{CStr, CString},
     io,
     os::{
-        fd::{AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
+        fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
         unix::ffi::OsStrExt as _,
     },
     path::Path,
@@ -133,7 +133,21 @@ pub(super) fn event_source(name: &str) -> io::Result<u32> {
     text.trim().parse().map_err(io::Error::other)
 }
 
-pub(super) fn open_probe(place: &Place<'_>, is_return: bool) -> io::Result<OwnedFd> {
+/// Opens a kprobe or a classic uprobe, and gives it a program. The result keeps it attached.
+pub(super) fn attach_probe(
+    program: BorrowedFd<'_>,
+    place: &Place<'_>,
+    is_return: bool,
+    cookie: Option<u32>,
+) -> io::Result<OwnedFd> {
+    let probe = open_probe(place, is_return)?;
+    match cookie {
+        Some(cookie) => link_probe(program, probe.as_fd(), cookie),
+        None => set_program(probe.as_fd(), program).map(|()| probe),
+    }
+}
+
+fn open_probe(place: &Place<'_>, is_return: bool) -> io::Result<OwnedFd> {
     let (source, name, offset, tid) = match *place {
         Place::KernelSymbol(symbol) => ("kprobe", Some(CString::new(symbol)?), 0, None),
         Place::KernelAddress(address) => ("kprobe", None, address, None),
@@ -195,11 +209,7 @@ pub(super) fn open_clock(owner: ClockOf, period_ns: u64) -> io::Result<OwnedFd> 
 }
 
 /// Links a program to a probe, with a cookie (Linux 5.15).
-pub(super) fn link_probe(
-    program: BorrowedFd<'_>,
-    probe: BorrowedFd<'_>,
-    cookie: u32,
-) -> io::Result<OwnedFd> {
+fn link_probe(program: BorrowedFd<'_>, probe: BorrowedFd<'_>, cookie: u32) -> io::Result<OwnedFd> {
     let mut attributes: bpf_attr = zeroed();
     attributes.link_create.__bindgen_anon_1.prog_fd = raw(program);
     attributes.link_create.__bindgen_anon_2.target_fd = raw(probe);

@@ -33,7 +33,7 @@ impl Tracer<'_> {
             self.programs.count_misses_of(program);
             clocks
         });
-        self.other_links.extend(started.map_err(|error| {
+        self.clocks.extend(started.map_err(|error| {
             let remedy = host::remedy(
                 &error.to_string(),
                 "leave out --sample and --counters, or run `datool doctor`",

@@ -7,6 +7,7 @@ use datool_common::{MAX_PROBES, ProbeSpec, process};
 
 use super::{
     calibration,
+    children::{LinkId, ProbeHolder},
     counters::Counters,
     decode::Decoder,
     host, interrupts,
@@ -14,12 +15,12 @@ use super::{
     programs::Programs,
     rings::{RingLayout, Rings},
     settings::settings,
-    sys,
-    user_probes::{self, Attached},
+    signals,
+    user_probes::{Attached, UserAttacher},
 };
 use crate::{
     event::{Cost, Method, SiteId},
-    session::{Plan, Target, UserProbes},
+    session::{Plan, Target},
     symbols::{Btf, Catalog, KernelProbe, Meaning, ProbeSet, Resolution, Symbolizer, UserResolver},
 };
 
@@ -42,11 +43,12 @@ pub(crate) struct Tracer<'a> {
     pub(super) decoder: Decoder,
     pub(super) resolver: UserResolver<'a>,
     pub(super) user: Vec<Attached>,
-    pub(super) multi_program: Option<OwnedFd>,
+    pub(super) user_attacher: Option<UserAttacher>,
+    /// Those on the calibration's helper, which can no longer fire.
+    pub(super) spent_links: Vec<LinkId>,
     pub(super) kernel: Option<KernelAttacher>,
     pub(super) costs: Vec<Cost>,
-    /// The clocks, and probes that can no longer fire. They are removed with the rest.
-    pub(super) other_links: Vec<OwnedFd>,
+    pub(super) clocks: Vec<OwnedFd>,
     pub(super) detached: HashSet<SiteId>,
 }
 
@@ -56,6 +58,7 @@ impl<'a> Tracer<'a> {
         plan: &'a Plan,
         resolution: Resolution<'a>,
         launched: Option<u32>,
+        holder: Option<ProbeHolder>,
     ) -> Result<Self> {
         let Resolution { catalog, user, kernel, resolver } = resolution;
         let limit = plan.flags.max_kernel_probes;
@@ -72,8 +75,10 @@ impl<'a> Tracer<'a> {
             tracer.kernel =
                 Some(KernelAttacher::new(plan.flags.kernel_probes, &tracer.programs, &types)?);
         }
-        if plan.has_user_probes() {
-            tracer.choose_user_probes()?;
+        if let Some(holder) = holder {
+            tracer.programs.set_process_state(holder.pid(), process::NEVER)?;
+            tracer.user_attacher =
+                Some(UserAttacher::new(plan.flags.user_probes, &tracer.programs, holder)?);
         }
         tracer.programs.set_process_state(std::process::id(), process::NEVER)?;
         calibration::measure_functions(&mut tracer, &kernel, &types)?;
@@ -86,6 +91,10 @@ impl<'a> Tracer<'a> {
         tracer.track_interrupts(&types)?;
         tracer.attach_kernel(&kernel)?;
         tracer.attach_user(user)?;
+        ensure!(
+            !signals::is_stop_pending(),
+            "a signal came before the trace began\nhelp: nothing was traced, and no probe is left"
+        );
         tracer.start_clocks(launched)?;
         // Last, so that it knows the names of our own programs.
         tracer.decoder.symbolizer = plan.flags.sample.map(|_| Symbolizer::new());
@@ -107,7 +116,7 @@ impl<'a> Tracer<'a> {
         let rings = Rings::create(layout, &programs)?;
         counters.install(&programs)?;
         let decoder = Decoder::new(catalog, counters);
-        let (user, costs, other_links, detached) = Default::default();
+        let (user, costs, clocks, spent_links, detached) = Default::default();
         Ok(Self {
             plan,
             programs,
@@ -116,9 +125,10 @@ impl<'a> Tracer<'a> {
             resolver,
             user,
             costs,
-            other_links,
+            clocks,
+            spent_links,
             detached,
-            multi_program: None,
+            user_attacher: None,
             kernel: None,
         })
     }
@@ -127,25 +137,13 @@ impl<'a> Tracer<'a> {
         if self.decoder.catalog.has_functions()
             || self.plan.can_do_without_functions()
             || self.resolver.is_waiting()
+            || self.resolver.has_spared_code()
         {
             return Ok(());
         }
         let reasons = self.decoder.catalog.take_warnings().join("; ");
         let remedy = host::remedy(&reasons, "`datool list` shows those that can");
         bail!("none of the functions can be traced: {reasons}\nhelp: {remedy}")
-    }
-
-    fn choose_user_probes(&mut self) -> Result<()> {
-        if self.plan.flags.user_probes == UserProbes::Auto {
-            let multi = user_probes::multi_program(&self.programs);
-            self.multi_program = multi.inspect_err(|reason| log::debug!("{reason}")).ok();
-        }
-        ensure!(
-            self.multi_program.is_some() || sys::event_source("uprobe").is_ok(),
-            "user functions cannot be traced: this kernel has no uprobes\n\
-             help: use --syscalls, or boot a kernel built with CONFIG_UPROBE_EVENTS"
-        );
-        Ok(())
     }
 
     fn attach_tracepoints(&mut self, names: &[&str]) -> Result<()> {
@@ -223,7 +221,8 @@ impl<'a> Tracer<'a> {
 
     pub(super) fn attach_user(&mut self, sets: Vec<ProbeSet>) -> Result<()> {
         let count: usize = sets.iter().map(|set| set.probes.len()).sum();
-        if self.multi_program.is_none() && count > MANY_CLASSIC_PROBES {
+        let is_classic = self.user_attacher.as_ref().is_some_and(|user| user.is_classic(None));
+        if is_classic && count > MANY_CLASSIC_PROBES {
             log::warn!(
                 "{count} classic uprobes can take {} s to remove after the report",
                 count / 12
@@ -249,9 +248,8 @@ impl<'a> Tracer<'a> {
     }
 
     pub(super) fn link_user(&mut self, index: usize) {
-        for (cookie, error) in
-            self.user[index].attach(&mut self.programs, self.multi_program.as_ref())
-        {
+        let Some(attacher) = &self.user_attacher else { return };
+        for (cookie, error) in self.user[index].attach(&mut self.programs, attacher) {
             // The process has exited, so there is nothing left to miss.
             if error.raw_os_error() == Some(libc::ESRCH) {
                 continue;

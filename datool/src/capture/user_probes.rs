@@ -2,15 +2,22 @@
 
 use std::{
     io,
-    os::fd::{AsFd as _, OwnedFd},
+    os::fd::{AsFd as _, BorrowedFd, OwnedFd},
     path::Path,
 };
 
+use anyhow::{Result, ensure};
+
 use super::{
+    children::{LinkId, ProbeHolder, Uprobes},
+    host,
     programs::Programs,
-    sys::{self, Hook, Place},
+    sys::{self, Hook},
 };
-use crate::symbols::{ProbeSet, live_thread};
+use crate::{
+    session::UserProbes,
+    symbols::{ProbeSet, live_thread},
+};
 
 /// A probe's file offset and cookie.
 type Spot = (u64, u32);
@@ -35,6 +42,83 @@ pub(super) fn multi_program(programs: &Programs) -> Result<OwnedFd, &'static str
     Ok(program)
 }
 
+/// Makes links in the way that this kernel allows.
+pub(super) struct UserAttacher {
+    pub(super) holder: ProbeHolder,
+    /// `None` if probes are classic ones.
+    multi_program: Option<OwnedFd>,
+}
+
+/// What came of attaching some probes.
+#[derive(Default)]
+pub(super) struct Linked {
+    /// A classic probe has a link of its own, kept with its cookie.
+    pub(super) links: Vec<(Option<u32>, LinkId)>,
+    /// By cookie.
+    pub(super) failures: Vec<(u32, io::Error)>,
+}
+
+/// The process that probes are limited to, and a thread of it that is alive.
+#[derive(Clone, Copy)]
+pub(super) struct Scope {
+    pub(super) pid: u32,
+    pub(super) tid: u32,
+}
+
+impl UserAttacher {
+    pub(super) fn new(
+        choice: UserProbes,
+        programs: &Programs,
+        holder: ProbeHolder,
+    ) -> Result<Self> {
+        let multi = (choice == UserProbes::Auto).then(|| multi_program(programs));
+        let multi_program =
+            multi.and_then(|multi| multi.inspect_err(|reason| log::debug!("{reason}")).ok());
+        ensure!(
+            multi_program.is_some() || sys::event_source("uprobe").is_ok(),
+            "user functions cannot be traced: this kernel has no uprobes\n\
+             help: use --syscalls, or boot a kernel built with CONFIG_UPROBE_EVENTS"
+        );
+        Ok(Self { holder, multi_program })
+    }
+
+    /// A multi link finds the address space through the main thread.
+    pub(super) fn is_classic(&self, scope: Option<Scope>) -> bool {
+        self.multi_program.is_none() || scope.is_some_and(|scope| scope.pid != scope.tid)
+    }
+
+    pub(super) fn link(
+        &self,
+        programs: &mut Programs,
+        file: BorrowedFd<'_>,
+        scope: Option<Scope>,
+        (spots, is_return): (&[Spot], bool),
+        linked: &mut Linked,
+    ) {
+        if let Some(program) = self.multi_program.as_ref().filter(|_| !self.is_classic(scope)) {
+            let pid = scope.map_or(0, |scope| scope.pid);
+            let link = |spots: &[Spot]| {
+                let uprobes = Uprobes::Multi { spots: spots.into(), pid };
+                self.holder.link(program.as_fd(), file, uprobes, is_return)
+            };
+            return link_around_failures(spots, &link, linked);
+        }
+        for &(offset, cookie) in spots {
+            let link =
+                programs.for_perf_event("user_probe", cookie).and_then(|(program, cookie)| {
+                    let uprobes =
+                        Uprobes::Classic { offset, cookie, tid: scope.map(|scope| scope.tid) };
+                    self.holder.link(program.as_fd(), file, uprobes, is_return)
+                });
+            match link {
+                Ok(link) => linked.links.push((Some(cookie), link)),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => return,
+                Err(error) => linked.failures.push((cookie, error)),
+            }
+        }
+    }
+}
+
 /// One probe set in the kernel.
 pub(super) struct Attached {
     pub(super) set: ProbeSet,
@@ -47,7 +131,7 @@ pub(super) struct Attached {
     pub(super) is_adrift: bool,
     pub(super) is_classic: bool,
     /// A classic probe has a link of its own, kept with its cookie.
-    pub(super) links: Vec<(Option<u32>, OwnedFd)>,
+    pub(super) links: Vec<(Option<u32>, LinkId)>,
 }
 
 impl Attached {
@@ -66,19 +150,25 @@ impl Attached {
         self.first_cookie..self.first_cookie + self.set.probes.len() as u32
     }
 
+    /// Whether its probes stop firing when the thread that they are tied to exits.
+    pub(super) fn needs_its_anchor(&self) -> bool {
+        self.is_classic || !host::has_multi_links_that_outlive_the_main_thread()
+    }
+
     /// Returns the cookies of the probes that failed, each with the error.
     pub(super) fn attach(
         &mut self,
         programs: &mut Programs,
-        multi: Option<&OwnedFd>,
+        attacher: &UserAttacher,
     ) -> Vec<(u32, io::Error)> {
-        let path = self.set.file.pinned_path();
-        let thread = self.set.pid.map(|pid| live_thread(pid).unwrap_or(pid));
-        // A multi link finds the address space through the main thread.
-        let multi = multi.filter(|_| thread == self.set.pid);
-        (self.anchor, self.is_adrift, self.is_classic) = (thread, false, multi.is_none());
-        self.links.clear();
-        let mut failures = Vec::new();
+        let scope = self.set.pid.map(|pid| Scope { pid, tid: live_thread(pid).unwrap_or(pid) });
+        self.anchor = scope.map(|scope| scope.tid);
+        (self.is_adrift, self.is_classic) = (false, attacher.is_classic(scope));
+        // The old links have the same cookies, and would double each hit.
+        if !self.links.is_empty() {
+            attacher.holder.remove(self.links.drain(..).map(|(_, link)| link).collect());
+        }
+        let mut linked = Linked::default();
         for is_return in [true, false] {
             let spots: Vec<Spot> = (self.set.probes.iter().zip(self.first_cookie..))
                 .filter(|(probe, _)| {
@@ -86,51 +176,37 @@ impl Attached {
                 })
                 .map(|(probe, cookie)| (probe.file_offset, cookie))
                 .collect();
-            if let Some(program) = multi {
-                let link = |spots: &[Spot]| {
-                    sys::link_uprobes(program.as_fd(), &path, spots, thread.unwrap_or(0), is_return)
-                };
-                link_around_failures(&spots, &link, &mut self.links, &mut failures);
-                continue;
-            }
-            for (offset, cookie) in spots {
-                match programs.attach_probe(
-                    &Place::File { path: &path, offset, tid: thread },
-                    is_return,
-                    cookie,
-                ) {
-                    Ok(link) => self.links.push((Some(cookie), link)),
-                    Err(error) => failures.push((cookie, error)),
-                }
-            }
+            let file = self.set.file.descriptor();
+            attacher.link(programs, file, scope, (&spots, is_return), &mut linked);
         }
-        let how = if multi.is_some() { "multi links" } else { "classic uprobes" };
+        let how = if self.is_classic { "classic uprobes" } else { "multi links" };
         log::debug!(
             "{} probes in {}, as {how}",
             self.set.probes.len(),
             self.set.file.path.display()
         );
-        failures
+        self.links = linked.links;
+        linked.failures
     }
 }
 
 /// One instruction that the kernel refuses fails its whole link, so this halves until it is found.
 fn link_around_failures(
     spots: &[Spot],
-    link: &impl Fn(&[Spot]) -> io::Result<OwnedFd>,
-    links: &mut Vec<(Option<u32>, OwnedFd)>,
-    failures: &mut Vec<(u32, io::Error)>,
+    link: &impl Fn(&[Spot]) -> io::Result<LinkId>,
+    linked: &mut Linked,
 ) {
     if spots.is_empty() {
         return;
     }
     match (link(spots), spots) {
-        (Ok(whole), _) => links.push((None, whole)),
-        (Err(error), [(_, cookie)]) => failures.push((*cookie, error)),
+        (Ok(whole), _) => linked.links.push((None, whole)),
+        (Err(error), _) if error.kind() == io::ErrorKind::Interrupted => {}
+        (Err(error), [(_, cookie)]) => linked.failures.push((*cookie, error)),
         (Err(_), _) => {
             let (first, second) = spots.split_at(spots.len() / 2);
-            link_around_failures(first, link, links, failures);
-            link_around_failures(second, link, links, failures);
+            link_around_failures(first, link, linked);
+            link_around_failures(second, link, linked);
         }
     }
 }

@@ -30,20 +30,21 @@ pub(super) struct Flags {
     #[arg(long)]
     format: Option<CompareFormat>,
 
-    /// Write the report to this file
+    /// Write the report to this file; - for stdout
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 }
 
 pub(super) fn run(flags: &Flags) -> Result<()> {
-    output::check_not_among(flags.output.as_deref(), &flags.recordings)?;
+    let path = output::file_of(flags.output.as_deref());
+    output::check_not_among(path, &flags.recordings)?;
     let mut comparison = Comparison::default();
     for path in &flags.recordings {
         let mut input = Input::open(path, None)?;
         let profile = input.analyse(&Options::default())?;
         comparison.add(path.display().to_string(), &mut input.timeline(&profile))?;
     }
-    let path = flags.output.as_deref();
+
     let by_extension = || output::format_of(path, &[(Format::Json, CompareFormat::Json)]);
     match flags.format.or_else(by_extension).unwrap_or(CompareFormat::Text) {
         CompareFormat::Text => {

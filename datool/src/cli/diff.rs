@@ -39,6 +39,10 @@ pub(super) struct Flags {
     #[arg(long, value_name = "METRIC=PERCENT", value_delimiter = ',', value_parser = parse_limit)]
     fail_over: Vec<(Metric, f64)>,
 
+    /// Also exit with 1 if --fail-over cannot judge a function, because only one trace has it
+    #[arg(long, requires = "fail_over")]
+    fail_missing: bool,
+
     /// Only these functions, in the table and for --fail-over: names or globs
     #[arg(long, value_name = "PATTERN")]
     function: Vec<String>,
@@ -51,7 +55,7 @@ pub(super) struct Flags {
     #[arg(long)]
     format: Option<DiffFormat>,
 
-    /// Write the report to this file
+    /// Write the report to this file; - for stdout
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 }
@@ -69,7 +73,7 @@ fn parse_limit(text: &str) -> Result<(Metric, f64), String> {
 }
 
 pub(super) fn run(flags: &Flags) -> Result<u8> {
-    let path = flags.output.as_deref();
+    let path = output::file_of(flags.output.as_deref());
     output::check_not_among(path, &[&flags.a, &flags.b])?;
     let options = Options { compensate: flags.compensate, ..Options::default() };
     let (mut first, mut second) = (Input::open(&flags.a, None)?, Input::open(&flags.b, None)?);
@@ -104,11 +108,12 @@ pub(super) fn run(flags: &Flags) -> Result<u8> {
             output::write_bytes_to(path, |out| report::write_differential(profiles, out))
         }
     }?;
-    judge(&rows, &flags.fail_over)
+    judge(&rows, flags)
 }
 
 /// Names each change that is over its limit, and returns the exit status.
-fn judge(rows: &[Row<'_>], limits: &[(Metric, f64)]) -> Result<u8> {
+fn judge(rows: &[Row<'_>], flags: &Flags) -> Result<u8> {
+    let limits = &flags.fail_over;
     if !limits.is_empty()
         && !rows.iter().any(|row| {
             row.sides.iter().all(|side| side.is_some_and(|function| function.calls() > 0))
@@ -121,10 +126,13 @@ fn judge(rows: &[Row<'_>], limits: &[(Metric, f64)]) -> Result<u8> {
     let is_in_one_trace =
         |row: &&Row<'_>| row.sides[0].is_none() || !row.sides[1].is_some_and(Function::is_called);
     let unjudged = some_of(rows.iter().filter(is_in_one_trace).map(|row| &row.function().name), 6);
-    if !limits.is_empty() && !unjudged.is_empty() {
-        log::warn!("--fail-over cannot judge {unjudged}: only one of the traces has calls");
+    let mut has_failed = flags.fail_missing && !unjudged.is_empty();
+    let text = format!("--fail-over cannot judge {unjudged}: only one of the traces has calls");
+    if has_failed {
+        log::error!("{text}");
+    } else if !limits.is_empty() && !unjudged.is_empty() {
+        log::warn!("{text}; --fail-missing makes that a failure");
     }
-    let mut has_failed = false;
     for (row, &(metric, limit)) in
         rows.iter().flat_map(|row| limits.iter().map(move |limit| (row, limit)))
     {

@@ -5,9 +5,8 @@ use std::{ffi::OsString, path::Path};
 use anyhow::Result;
 use clap::Args;
 
-use super::output;
+use super::{output, tracing::check_target};
 use crate::{
-    capture::check_process,
     report::write_listing,
     session::{Plan, Target, UsageError},
     symbols::{Resolution, find_program},
@@ -22,7 +21,7 @@ pub(super) struct Flags {
 
     /// The functions of a running process
     #[arg(short, long, conflicts_with = "kernel")]
-    pid: Option<u32>,
+    pid: Option<String>,
 
     /// The kernel's functions
     #[arg(short, long)]
@@ -40,8 +39,10 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
         if flags.kernel { "--kernel=" } else { "--user=" }.into(),
         pattern.cloned().unwrap_or("*".into()),
     ]);
-    let target = flags.pid.map_or("--all".into(), |pid| format!("--pid={pid}").into());
-    let Some(binary) = binary else { return show(&Plan::from_words(&[probes, target])?, None) };
+    let target = flags.pid.as_ref().map_or("--all".into(), |pid| format!("--pid={pid}").into());
+    let Some(binary) = binary else {
+        return show(&check_target(Plan::from_words(&[probes, target])?)?, None);
+    };
     let file = if Path::new(binary).exists() { binary.into() } else { find_program(binary)? };
     show(&Plan::from_words(&[probes, "--".into(), binary.clone()])?, Some(&file))
 }
@@ -59,9 +60,6 @@ pub(super) fn dry_run(plan: &Plan) -> Result<()> {
 }
 
 fn show(plan: &Plan, file: Option<&Path>) -> Result<()> {
-    if let Target::Pids(pids) = &plan.target {
-        pids.iter().copied().try_for_each(check_process)?;
-    }
     let Resolution { mut catalog, resolver, .. } =
         Resolution::new(plan, file.map(|file| (file, 0)))?;
     output::write_to(None, |out| write_listing(&catalog.findings, out))?;

@@ -43,8 +43,8 @@ enum Cli {
     Compare(compare::Flags),
     /// Show which functions can be traced, and how
     List(list::Flags),
-    /// Try each kernel facility, and say what works
-    Doctor,
+    /// Try each kernel facility and say what works, or look for stray breakpoints in a process
+    Doctor(doctor::Flags),
     /// Print datool.h, the C header that marks regions
     Header,
     /// Print a shell's completion script
@@ -77,13 +77,13 @@ fn run() -> Result<u8> {
     let matches = command().get_matches();
     let own = matches.subcommand().map_or(&matches, |(_, flags)| flags);
     match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
-        Cli::Trace(_) => trace::run(&Plan::new(own)?),
+        Cli::Trace(_) => trace::run(&tracing::check_target(Plan::new(own)?)?),
         Cli::Report(flags) => report::run(&flags).map(|()| 0),
         Cli::Top(flags) => top::run(&flags, own),
         Cli::Diff(flags) => diff::run(&flags),
         Cli::Compare(flags) => compare::run(&flags).map(|()| 0),
         Cli::List(flags) => list::run(&flags).map(|()| 0),
-        Cli::Doctor => doctor::run(),
+        Cli::Doctor(flags) => doctor::run(&flags),
         Cli::Header => extras::header().map(|()| 0),
         Cli::Completions { shell } => extras::completions(shell, &command()).map(|()| 0),
         Cli::ManPages { directory } => extras::man_pages(&directory, command()).map(|()| 0),

@@ -6,17 +6,21 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, IsTerminal as _, Write},
-    os::unix::fs::{FileTypeExt as _, OpenOptionsExt as _, fchown, lchown},
+    os::{
+        fd::AsFd as _,
+        unix::fs::{FileTypeExt as _, OpenOptionsExt as _, fchown, lchown},
+    },
     path::Path,
 };
 
 use anstream::{AutoStream, ColorChoice, adapter::StripBytes};
 use anyhow::{Result, anyhow, bail};
-use nix::unistd::{AccessFlags, eaccess};
+use nix::unistd::{AccessFlags, dup2_stdout, eaccess};
 
 use crate::{
     analysis::Timeline,
     capture::sudo_user,
+    recording,
     report::{self, View},
     session::{Format, UsageError},
 };
@@ -29,6 +33,22 @@ pub(super) fn unwritable(path: &Path, error: impl Into<io::Error>) -> anyhow::Er
         path.display(),
         error.into()
     )
+}
+
+/// `None` for stdout, which `-` stands for too.
+pub(super) fn file_of(path: Option<&Path>) -> Option<&Path> {
+    path.filter(|path| *path != "-")
+}
+
+/// Takes stdout for a recording. All else that would go there, a command's output too, goes to
+/// stderr from now on.
+pub(super) fn take_stdout() -> Result<File> {
+    if io::stdout().is_terminal() {
+        bail!(UsageError("a recording is binary, and the output is a terminal\nhelp: give -o a file, or redirect it".into()));
+    }
+    let own = io::stdout().as_fd().try_clone_to_owned()?;
+    dup2_stdout(io::stderr())?;
+    Ok(own.into())
 }
 
 /// Fails as [`create`] would, but changes nothing.
@@ -87,8 +107,19 @@ pub(super) fn is_device(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|existing| existing.file_type().is_char_device())
 }
 
+/// The previous one becomes `FILE.old`. If that would put one that stops short in the place of a
+/// whole one, it becomes `FILE.cut`: traces that fail again and again must not cost the last good one.
 pub(super) fn create_recording(path: &Path) -> Result<File> {
-    create(path, 0o600, || fs::rename(path, path.with_added_extension("old")))
+    let stops_short = |path: &Path| {
+        let mut options = File::options();
+        options.read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        options.open(path).and_then(recording::stops_short).ok()
+    };
+    create(path, 0o600, || {
+        let old = path.with_added_extension("old");
+        let spares_old = stops_short(path) == Some(true) && stops_short(&old) == Some(false);
+        fs::rename(path, if spares_old { path.with_added_extension("cut") } else { old })
+    })
 }
 
 fn create_report(path: &Path) -> Result<File> {

@@ -12,7 +12,8 @@ use crate::{
     phrases::did_you_mean,
     report::{self, Questions, View},
     session::{
-        Config, DEFAULT_RECORDING, Format, LegacyConfig, UsageError, ViewFlags, parse_return_type,
+        Config, DEFAULT_RECORDING, Format, Ids, LegacyConfig, UsageError, ViewFlags,
+        parse_return_type,
     },
 };
 
@@ -26,17 +27,17 @@ pub(super) struct Flags {
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Write the report to this file, or da-tool's result files to this directory
+    /// Write the report to this file, or da-tool's result files to this directory; - for stdout
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 
     /// Only these processes
-    #[arg(short, long, value_delimiter = ',', help_heading = "Filters")]
-    pid: Vec<u32>,
+    #[arg(short, long, value_parser = Ids::parse, help_heading = "Filters")]
+    pid: Vec<Ids>,
 
     /// Only these threads
-    #[arg(long, value_delimiter = ',', help_heading = "Filters")]
-    tid: Vec<u32>,
+    #[arg(long, value_parser = Ids::parse, help_heading = "Filters")]
+    tid: Vec<Ids>,
 
     /// Only calls of this function, and the calls inside them
     #[arg(long, value_name = "FUNCTION", help_heading = "Filters")]
@@ -71,14 +72,15 @@ pub(super) struct Flags {
 }
 
 pub(super) fn run(flags: &Flags) -> Result<()> {
-    output::check_not_among(flags.output.as_deref(), &[&flags.recording])?;
+    let path = output::file_of(flags.output.as_deref());
+    output::check_not_among(path, &[&flags.recording])?;
     let config = flags.config.as_deref().map(read_config).transpose()?;
     let mut chosen = flags.view.clone();
-    chosen.settle_format(flags.output.as_deref());
-    output::check_report(chosen.format(), flags.output.as_deref())?;
+    chosen.settle_format(path);
+    output::check_report(chosen.format(), path)?;
     let mut options = Options {
-        pids: flags.pid.clone(),
-        tids: flags.tid.clone(),
+        pids: Ids::join(&flags.pid),
+        tids: Ids::join(&flags.tid),
         under: flags.under.clone(),
         return_rules: flags.return_type.clone(),
         sample_module: flags.module.as_deref().map(real_path),
@@ -107,7 +109,7 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     report::omitted_warnings(&profile, view.format)
         .iter()
         .for_each(|warning| log::warn!("{warning}"));
-    output::write_report(&mut input.timeline(&profile), &view, flags.output.as_deref())
+    output::write_report(&mut input.timeline(&profile), &view, path)
 }
 
 fn read_config(path: &Path) -> Result<LegacyConfig, UsageError> {
@@ -170,11 +172,11 @@ fn check_filters(profile: &Profile, options: &Options, questions: &Questions) ->
         }
     }
     for wanted in questions.functions() {
-        if !profile
-            .functions
-            .iter()
-            .any(|function| function.name == *wanted && function.calls() > 0)
-        {
+        if !profile.functions.iter().filter(|function| function.name == *wanted).any(|function| {
+            let needs_complete =
+                [&questions.explain, &questions.histogram].contains(&&Some(wanted.clone()));
+            function.calls() > 0 || (!needs_complete && function.longest_incomplete_ns().is_some())
+        }) {
             bail!(
                 "no call of `{wanted}` is complete\nhelp: choose a function from the report's latency table"
             );

@@ -33,13 +33,17 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
     if flags.dry_run {
         return list::dry_run(plan).map(|()| 0);
     }
-    if flags.report.as_ref().is_some_and(|report| output::is_same_file(report, &flags.output)) {
+    let (report, recording) =
+        (output::file_of(flags.report.as_deref()), output::file_of(Some(&flags.output)));
+    let is_stdout_shared = flags.report.is_some() && report.is_none() && recording.is_none();
+    if is_stdout_shared || report.zip(recording).is_some_and(|(a, b)| output::is_same_file(a, b)) {
         bail!("the report would replace the recording\nhelp: give --report another path");
     }
+    let stdout = recording.is_none().then(output::take_stdout).transpose()?;
     let wants_report = !flags.quiet || flags.report.is_some();
     if wants_report {
-        output::check_report(flags.view.format(), flags.report.as_deref())?;
-        if flags.view.rereads_recording() && output::is_device(&flags.output) {
+        output::check_report(flags.view.format(), report)?;
+        if flags.view.rereads_recording() && recording.is_none_or(output::is_device) {
             bail!(UsageError(format!(
                 "this report reads the recording again, and {} is a device\nhelp: give -o a file",
                 flags.output.display()
@@ -47,11 +51,9 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
         }
     }
     capture::check_access()?;
-    if !flags.no_record {
-        output::check(&flags.output)?;
-    }
+    recording.filter(|_| !flags.no_record).map(output::check).transpose()?;
     let mut collector = tracing::start(plan, None)?;
-    let mut session = Session::new(plan, wants_report)?;
+    let mut session = Session::new(plan, stdout, wants_report)?;
     collector.collect(&mut session)?;
     // Removing the probes can take long, so the report comes first.
     let reported = session.finish();
@@ -73,10 +75,12 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    fn new(plan: &'a Plan, wants_profile: bool) -> Result<Self> {
+    /// `stdout` is given if the recording goes there.
+    fn new(plan: &'a Plan, stdout: Option<File>, wants_profile: bool) -> Result<Self> {
         let path = &plan.flags.output;
         let options = Options::from(&plan.flags.view);
-        let file = (!plan.flags.no_record).then(|| output::create_recording(path)).transpose()?;
+        let create = || stdout.map_or_else(|| output::create_recording(path), Ok);
+        let file = (!plan.flags.no_record).then(create).transpose()?;
         let writer = file.map(Writer::new).transpose().map_err(|error| {
             anyhow::anyhow!(
                 "cannot write {}: {error}\nhelp: make room, or give -o another path",
@@ -132,7 +136,11 @@ impl<'a> Session<'a> {
         let mut timeline = Timeline::new(&profile, |sink| {
             self.recording().map_err(io::Error::other)?.replay(sink)
         });
-        output::write_report(&mut timeline, &View::from(&flags.view), flags.report.as_deref())
+        output::write_report(
+            &mut timeline,
+            &View::from(&flags.view),
+            output::file_of(flags.report.as_deref()),
+        )
     }
 }
 

@@ -9,13 +9,21 @@ use anyhow::Result;
 
 use super::messages;
 use crate::{
-    capture::{self, Collector, Launch, Tracer},
+    capture::{self, Collector, DeferredSignals, Launch, ProbeHolder, Tracer},
     session::{Plan, Target},
     symbols::Resolution,
 };
 
 /// After this long, the removal of the probes shows its progress.
 const PATIENCE: Duration = Duration::from_millis(250);
+
+/// Takes the processes that are gone out of a plan's target. Fails if all are, or if an id is wrong.
+pub(super) fn check_target(mut plan: Plan) -> Result<Plan> {
+    if let Target::Pids(pids) = &mut plan.target {
+        plan.missing_pids = capture::keep_running(pids)?;
+    }
+    Ok(plan)
+}
 
 pub(super) fn announce(plan: &Plan) {
     if plan.flags.verbose {
@@ -29,15 +37,15 @@ pub(super) fn announce(plan: &Plan) {
 /// Attaches everything, with the gate closed. `aside` takes a command's output.
 pub(super) fn start(plan: &Plan, aside: Option<PipeWriter>) -> Result<Collector<'_>> {
     let launch = match &plan.target {
-        Target::Pids(pids) => {
-            pids.iter().copied().try_for_each(capture::check_process).map(|()| None)?
-        }
+        Target::Pids(_) => None,
         Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root, aside)?),
         Target::All => None,
     };
+    let holder = plan.has_user_probes().then(ProbeHolder::start).transpose()?;
     let resolution =
         Resolution::new(plan, launch.as_ref().map(|launch| (&*launch.program, launch.pid())))?;
-    let tracer = Tracer::attach(plan, resolution, launch.as_ref().map(Launch::pid))?;
+    let _until_the_collector_listens = DeferredSignals::begin()?;
+    let tracer = Tracer::attach(plan, resolution, launch.as_ref().map(Launch::pid), holder)?;
     Collector::new(tracer, launch)
 }
 

@@ -33,6 +33,9 @@ pub(crate) enum Note {
     End {
         time_ns: u64,
         lost: u64,
+        /// How many of those were entries or returns.
+        #[serde(default)]
+        lost_calls: Option<u64>,
         missed: Option<u64>,
     },
     /// From a later release.
@@ -97,6 +100,12 @@ pub(crate) struct Site {
     /// The kernel single-steps the instruction under its entry probe, which costs more.
     #[serde(default)]
     pub(crate) is_entry_stepped: bool,
+    /// A helper that ends calls without their returns, as `longjmp` and a panic do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) abandons_calls: bool,
+    /// Nothing watches its returns, so its hits have no duration.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_entry_only: bool,
     /// What da-tool calls it, such as `u0__Z1fv`, where that is not its name.
     pub(crate) legacy_name: Option<String>,
 }
@@ -117,6 +126,8 @@ impl Site {
             unseen_tail_calls: kind == FunctionKind::Kernel,
             never_recurses: false,
             is_entry_stepped: false,
+            abandons_calls: false,
+            is_entry_only: false,
             legacy_name: None,
         }
     }

@@ -1,6 +1,7 @@
-//! The envelope of each chunk: a tag, two lengths and two checksums.
+//! The envelope of each chunk: a tag, two lengths and two checksums, and a link to the chunk before.
 
 use bytes::{Buf as _, BufMut as _};
+use rustc_hash::FxHashSet;
 
 pub(super) type Tag = [u8; 4];
 
@@ -13,6 +14,42 @@ pub(super) const EVENTS: Tag = *b"EVTS";
 pub(super) const MAX_BYTES: usize = 16 << 20;
 
 pub(super) const HEADER_BYTES: usize = 20;
+
+/// A zstd frame of four bytes that decoders skip. Readers that know no links skip it too.
+const LINK_FRAME: [u8; 8] = [0x5d, 0x2a, 0x4d, 0x18, 4, 0, 0, 0];
+
+/// The stored bytes start with this, so that a chunk that is missing, repeated or moved shows.
+pub(super) fn link_to(previous_checksum: u32) -> Vec<u8> {
+    [&LINK_FRAME[..], &previous_checksum.to_le_bytes()].concat()
+}
+
+/// Checks that chunks come in the order in which they were written.
+#[derive(Default)]
+pub(super) struct Chain {
+    /// Of the last chunk that had a link.
+    checksum: u32,
+    /// Without links only repeats can be told. Events carry their times, so no two runs are alike.
+    seen: FxHashSet<(u32, u32, u32)>,
+    previous: (u32, u32, u32),
+}
+
+impl Chain {
+    pub(super) fn follow(&mut self, header: &Header, stored: &[u8]) -> Result<(), &'static str> {
+        let identity = (header.checksum, header.stored_bytes, header.raw_bytes);
+        let has_link = stored.starts_with(&LINK_FRAME);
+        if std::mem::replace(&mut self.previous, identity) == identity
+            || (!has_link && header.tag == EVENTS && !self.seen.insert(identity))
+        {
+            return Err("a chunk is repeated");
+        }
+        if has_link
+            && !stored.starts_with(&link_to(std::mem::replace(&mut self.checksum, header.checksum)))
+        {
+            return Err("a chunk is missing, repeated or out of place");
+        }
+        Ok(())
+    }
+}
 
 pub(super) struct Header {
     pub(super) tag: Tag,

@@ -11,7 +11,7 @@ mod tests;
 mod tracefs;
 mod writer;
 
-pub(crate) use reader::replay;
+pub(crate) use reader::{replay, stops_short};
 pub(crate) use source::Source;
 pub(crate) use writer::Writer;
 #[cfg(any(test, feature = "fuzzing"))]

@@ -1,10 +1,10 @@
 //! Replays a recording. Nothing in the file is trusted.
 
-use std::io::Read;
+use std::io::{self, Read, Seek};
 
 use super::{
     MAGIC, ReadError, VERSION,
-    chunk::{self, Header},
+    chunk::{self, Chain, Header},
     codec::Decoder,
 };
 use crate::event::{Event, Note, Sink};
@@ -26,7 +26,7 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
     let mut offset = bytes.len() as u64;
     let mut player = Player { sink, site_count: 0, has_ended: false, batch: Vec::new() };
     let mut decompressor = zstd::bulk::Decompressor::new()?;
-    let mut raw = Vec::new();
+    let (mut raw, mut chain) = (Vec::new(), Chain::default());
     while read_fully(&mut input, chunk::HEADER_BYTES, &mut bytes)? {
         let damaged = |problem| ReadError::Damaged { offset, problem };
         let header = bytes[..].try_into().expect("as many bytes were read");
@@ -38,6 +38,7 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
         if crc32fast::hash(&bytes) != header.checksum {
             return Err(damaged("a chunk has the wrong checksum"));
         }
+        chain.follow(&header, &bytes).map_err(damaged)?;
         // Any other chunk comes from a later release, which promises that it can be skipped.
         if let chunk::NOTES | chunk::EVENTS = header.tag {
             raw.resize(header.raw_bytes as usize, 0);
@@ -59,8 +60,38 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
     Ok(())
 }
 
+/// Whether it is a recording, or the start of one, that lacks its end. It reads no events.
+pub(crate) fn stops_short(mut file: impl Read + Seek) -> io::Result<bool> {
+    let mut bytes = Vec::new();
+    read_fully(&mut file, MAGIC.len() + 4, &mut bytes)?;
+    if !bytes.starts_with(MAGIC) {
+        return Ok(MAGIC.starts_with(&bytes));
+    }
+    let mut last_notes = Vec::new();
+    while read_fully(&mut file, chunk::HEADER_BYTES, &mut bytes)?
+        && let Some(Ok(header)) = bytes.first_chunk().map(Header::parse)
+    {
+        match header.tag {
+            chunk::NOTES => last_notes.push((file.stream_position()?, header.stored_bytes)),
+            chunk::EVENTS => last_notes.clear(),
+            _ => {}
+        }
+        file.seek_relative(header.stored_bytes.into())?;
+    }
+    for (offset, stored_bytes) in last_notes.into_iter().rev() {
+        file.seek(io::SeekFrom::Start(offset))?;
+        read_fully(&mut file, stored_bytes as usize, &mut bytes)?;
+        let json = zstd::bulk::decompress(&bytes, chunk::MAX_BYTES).unwrap_or_default();
+        let notes: Vec<Note> = serde_json::from_slice(&json).unwrap_or_default();
+        if notes.iter().any(|note| matches!(note, Note::End { .. })) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// Whether there were that many bytes. Memory grows only with what the file really holds.
-fn read_fully(input: &mut impl Read, count: usize, bytes: &mut Vec<u8>) -> std::io::Result<bool> {
+fn read_fully(input: &mut impl Read, count: usize, bytes: &mut Vec<u8>) -> io::Result<bool> {
     bytes.clear();
     Ok(input.take(count as u64).read_to_end(bytes)? == count)
 }

@@ -27,7 +27,7 @@ impl Sink for Stream {
     }
 }
 
-const END: Note = Note::End { time_ns: 1, lost: 0, missed: None };
+const END: Note = Note::End { time_ns: 1, lost: 0, lost_calls: None, missed: None };
 
 /// With a chunk for every 40 events.
 fn record(events: &[Event]) -> Vec<u8> {
@@ -46,6 +46,23 @@ fn record(events: &[Event]) -> Vec<u8> {
 fn read(file: &[u8]) -> Result<Stream, ReadError> {
     let mut stream = Stream::default();
     replay(file, &mut stream).map(|()| stream)
+}
+
+fn chunks_of(file: &[u8]) -> Vec<&[u8]> {
+    let mut rest = &file[12..];
+    let next = || {
+        let header = Header::parse(rest.first_chunk()?).unwrap();
+        rest.split_off(..chunk::HEADER_BYTES + header.stored_bytes as usize)
+    };
+    std::iter::from_fn(next).collect()
+}
+
+#[test]
+fn a_repeat_shows_even_in_a_recording_without_links() {
+    let file = include_bytes!("version-2.data");
+    let events = chunks_of(file).into_iter().find(|chunk| chunk.starts_with(&chunk::EVENTS));
+    let error = read(&[file, events.unwrap()].concat()).unwrap_err();
+    assert!(error.to_string().contains("a chunk is repeated"), "{error}");
 }
 
 fn extremes() -> impl Strategy<Value = u64> + Clone {
@@ -69,6 +86,8 @@ proptest! {
         prop_assert!(events.starts_with(&stream.events));
         let has_warning = matches!(stream.notes.last(), Some(Note::Warning { .. }));
         prop_assert!(has_warning);
+        let cut = &file[..at.index(file.len())];
+        prop_assert_eq!([cut, &file].map(|it| stops_short(std::io::Cursor::new(it)).unwrap()), [true, false]);
     }
 
     #[test]
@@ -76,6 +95,21 @@ proptest! {
         let mut file = record(&events);
         *at.get_mut(&mut file) ^= 1_u8 << bit;
         prop_assert!(read(&file).is_err());
+    }
+
+    #[test]
+    fn a_chunk_that_is_removed_or_repeated_is_damage(events in any_events(extremes()), at: prop::sample::Index) {
+        prop_assume!(!events.is_empty());
+        let file = record(&events);
+        let mut chunks = chunks_of(&file);
+        let index = at.index(chunks.len() - 1);
+        let chunk = chunks.remove(index);
+        let without = [&file[..12], &chunks.concat()].concat();
+        chunks.splice(index..index, [chunk, chunk]);
+        for damaged in [without, [&file[..12], &chunks.concat()].concat()] {
+            let is_damage = matches!(read(&damaged), Err(ReadError::Damaged { .. }));
+            prop_assert!(is_damage);
+        }
     }
 
     #[test]

@@ -27,6 +27,8 @@ pub(crate) struct Writer<W> {
     /// After a failure nothing more is written: the file must not have a hole.
     failure: Option<io::Error>,
     written_bytes: u64,
+    /// Of the last chunk.
+    checksum: u32,
 }
 
 impl<W: Write> Writer<W> {
@@ -40,6 +42,7 @@ impl<W: Write> Writer<W> {
             notes_json: Vec::new(),
             failure: None,
             written_bytes: start.len() as u64,
+            checksum: 0,
         })
     }
 
@@ -84,11 +87,11 @@ impl<W: Write> Writer<W> {
 
     fn try_write_chunk(&mut self, tag: Tag, parts: &[Vec<u8>]) -> io::Result<()> {
         let raw_bytes: usize = parts.iter().map(Vec::len).sum();
-        let stored = self.compress(parts, raw_bytes)?;
+        let stored = [chunk::link_to(self.checksum), self.compress(parts, raw_bytes)?].concat();
+        self.checksum = crc32fast::hash(&stored);
         let mut bytes = Vec::with_capacity(chunk::HEADER_BYTES + stored.len());
         let (stored_bytes, raw_bytes) = (stored.len() as u32, raw_bytes as u32);
-        Header { tag, stored_bytes, raw_bytes, checksum: crc32fast::hash(&stored) }
-            .write(&mut bytes);
+        Header { tag, stored_bytes, raw_bytes, checksum: self.checksum }.write(&mut bytes);
         bytes.extend(stored);
         self.written_bytes += bytes.len() as u64;
         self.out.write_all(&bytes)

@@ -43,8 +43,9 @@ impl Answers {
             };
             (0..functions.len()).filter(is_it).collect()
         };
-        let chosen = named(&questions.slowest_of);
-        let is_wanted = |function| questions.slowest_of.is_none() || chosen.contains(&function);
+        let is_wanted = |function: usize| {
+            questions.slowest_of.as_ref().is_none_or(|name| *name == functions[function].name)
+        };
         let slowest =
             questions.slowest.map(|count| tail::slowest(timeline, count, is_wanted)).transpose()?;
         let explanations = named(&questions.explain)

@@ -1,5 +1,7 @@
 //! What a reader must know beside the figures, for the formats that have no mark for it.
 
+use std::collections::BTreeSet;
+
 use super::words::counted;
 use crate::{analysis::Profile, phrases::some_of};
 
@@ -10,12 +12,20 @@ pub(super) fn all(profile: &Profile) -> Vec<String> {
 }
 
 pub(super) fn uncertain_self_times(profile: &Profile) -> Option<String> {
-    let uncertain = profile.functions.iter().filter(|function| function.is_uncertain);
-    let names = Some(some_of(uncertain.map(|function| &function.name), 6))
-        .filter(|names| !names.is_empty())?;
-    Some(format!(
-        "the self time of {names} may include waiting: switches are missing, or Go may have parked the goroutine"
-    ))
+    let uncertain = || profile.functions.iter().filter(|function| function.is_uncertain());
+    let why = why_unknown(uncertain().map(|function| function.is_go))?;
+    let names = some_of(uncertain().map(|function| &function.name), 6);
+    Some(format!("the self time of {names} includes unknown time, which may be waiting: {why}"))
+}
+
+/// Takes whether each of the uncertain figures is of Go code. `None` if there are none.
+pub(super) fn why_unknown(is_go: impl IntoIterator<Item = bool>) -> Option<String> {
+    let causes: BTreeSet<bool> = is_go.into_iter().collect();
+    let text = |is_go| match is_go {
+        true => "Go parks goroutines without telling the kernel",
+        false => "the kernel did not report some context switches",
+    };
+    (!causes.is_empty()).then(|| Vec::from_iter(causes.into_iter().map(text)).join(", and "))
 }
 
 pub(super) fn unseen_wakeups(profile: &Profile) -> Option<String> {

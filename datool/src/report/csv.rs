@@ -28,6 +28,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     heading.extend(
         profile.counters.iter().flat_map(|name| [cell(name), cell(&format!("self_{name}"))]),
     );
+    heading.extend(["unknown_ns", "self_unknown_ns", "longest_incomplete_ns"].map(String::from));
     table.write_record(heading)?;
     for function in &profile.functions {
         let kind = function.kind.name();
@@ -58,6 +59,11 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
                     .map(|counts| counts.get(counter).to_string()),
             );
         }
+        row.extend([
+            function.waits.ns(Wait::Unknown).to_string(),
+            function.own.waits.unknown_in(function.self_ns).to_string(),
+            function.longest_incomplete_ns().map(|ns| ns.to_string()).unwrap_or_default(),
+        ]);
         table.write_record(row)?;
     }
     out.write_all(&table.into_inner().map_err(csv::IntoInnerError::into_error)?)

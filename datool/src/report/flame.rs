@@ -1,6 +1,6 @@
 //! A profile as one tree of wall-clock time, which the flame graphs and pprof's profile are made of.
 //!
-//! Waits are leaves. Samples divide a function's self time; outside every traced function each
+//! Waits and unknown time are leaves. Samples divide a function's self time; outside every traced function each
 //! stands for one period of the sampling clock.
 
 use std::collections::BTreeMap;
@@ -53,6 +53,21 @@ pub(super) fn has_only_samples(profile: &Profile) -> bool {
     profile.sampling.hz.is_some() && !profile.functions.iter().any(Function::is_called)
 }
 
+/// What one sample stands for.
+fn period_ns(profile: &Profile) -> u64 {
+    profile.sampling.hz.and_then(|hz| 1_000_000_000_u64.checked_div(hz.into())).unwrap_or(0)
+}
+
+/// The unknown part of a node's self time, less that in which samples found its function running.
+fn own_unknown_ns(profile: &Profile, node: &Node) -> u64 {
+    let name = &profile.functions[node.function].name;
+    let is_inside = |sample| profile.sampling.stack(sample).any(|symbol| symbol.name == *name);
+    let inside = node.own.samples.iter().filter(|(sample, _)| is_inside(**sample));
+    let sampled_ns = period_ns(profile).saturating_mul(inside.map(|(_, count)| count).sum());
+    let self_ns = node.totals.self_ns;
+    node.own.waits.unknown_in(self_ns).min(self_ns.saturating_sub(sampled_ns))
+}
+
 /// A printable name, and its kind.
 pub(super) type Label = (String, Kind);
 
@@ -68,11 +83,7 @@ impl Frame {
     /// The root, whose children are the groups of threads.
     pub(super) fn of(profile: &Profile, view: &View) -> Self {
         let mut root = Self::default();
-        let period_ns = profile
-            .sampling
-            .hz
-            .and_then(|hz| 1_000_000_000_u64.checked_div(hz.into()))
-            .unwrap_or(0);
+        let period_ns = period_ns(profile);
         for group in groups::of(&profile.threads, view.per_thread) {
             let is_named = !view.per_thread && !group.threads[0].comm.is_empty();
             let name =
@@ -112,19 +123,28 @@ impl Frame {
             frame.calls += node.totals.calls;
             let is_last = depth <= 1;
             let waits = if is_last { node.waits } else { node.own.waits };
-            for wait in Wait::ALL.into_iter().filter(|wait| waits.ns(*wait) > 0) {
-                grow(
-                    &mut frame.child(format!("[{}]", wait.text()), Kind::OffCpu(wait)).own_ns,
-                    waits.ns(wait),
-                );
+            let (running_ns, unknown_ns) = if is_last {
+                let running_ns = node.totals.total_ns.saturating_sub(waits.total_ns());
+                (running_ns, waits.unknown_in(running_ns))
+            } else {
+                (node.totals.self_ns, own_unknown_ns(profile, node))
+            };
+            let known = Wait::ALL.map(|wait| (wait, waits.ns(wait)));
+            for (wait, ns) in known.into_iter().chain([(Wait::Unknown, unknown_ns)]) {
+                if ns > 0 {
+                    grow(
+                        &mut frame.child(format!("[{}]", wait.text()), Kind::OffCpu(wait)).own_ns,
+                        ns,
+                    );
+                }
             }
             if is_last {
-                grow(&mut frame.own_ns, node.totals.total_ns.saturating_sub(waits.total_ns()));
+                grow(&mut frame.own_ns, running_ns - unknown_ns);
             } else {
                 frame.add_running(
                     profile,
                     &node.own,
-                    node.totals.self_ns,
+                    running_ns - unknown_ns,
                     Some(&function.name),
                     depth - 1,
                 );
@@ -147,7 +167,7 @@ impl Frame {
             let share_ns =
                 (u128::from(left_ns) * u128::from(*count) / u128::from(left_samples)) as u64;
             (left_ns, left_samples) = (left_ns - share_ns, left_samples - count);
-            let stack = || profile.sampling.stack(*sample);
+            let stack = || profile.sampling.shown_stack(*sample);
             let is_caller = |symbol: &Symbol| Some(&*symbol.name) == caller;
             // Without the caller among them, nothing says which of the user's frames are below it.
             let below = stack().position(is_caller).unwrap_or_else(|| match caller {

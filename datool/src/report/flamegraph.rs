@@ -28,7 +28,7 @@ const LONGEST_NS: u64 = 1 << 48;
 fn colour(name: &str, kind: Kind) -> Color {
     let shade = (crc32fast::hash(name.as_bytes()) % 36) as u8;
     let (r, g, b) = match kind {
-        Kind::Thread => (200, 200, 200),
+        Kind::Thread | Kind::OffCpu(Wait::Unknown) => (200, 200, 200),
         Kind::User => (245, 160 + shade, 70),
         Kind::Region => (190 + shade / 2, 160, 235),
         Kind::Kernel => (100 + shade, 195, 120),

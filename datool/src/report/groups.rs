@@ -57,7 +57,7 @@ pub(super) fn label(threads: &[&Thread]) -> String {
     }
 }
 
-pub(super) fn without_numbers(name: &str) -> String {
+fn without_numbers(name: &str) -> String {
     let mut characters: Vec<char> =
         name.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
     characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));

@@ -13,14 +13,14 @@ use super::{
     flame::{self, Frame, Kind},
     printable,
 };
-use crate::analysis;
+use crate::analysis::{self, Wait};
 
-/// The last is the default, unless there are only samples.
-const SAMPLE_TYPES: [(&str, &str); 4] = [
+const SAMPLE_TYPES: [(&str, &str); 5] = [
     ("calls", "count"),
     ("cpu", "nanoseconds"),
     ("off_cpu", "nanoseconds"),
     ("wall", "nanoseconds"),
+    ("unknown", "nanoseconds"),
 ];
 
 /// All texts are indexes into `strings`.
@@ -147,12 +147,14 @@ impl<'a> Builder<'a> {
         let Some((_, kind)) = frames.last().filter(|_| frame.own_ns > 0 || frame.calls > 0) else {
             return;
         };
-        let off_cpu_ns = if matches!(kind, Kind::OffCpu(_)) { frame.own_ns } else { 0 };
+        let [cpu_ns, off_cpu_ns, unknown_ns] = match kind {
+            Kind::OffCpu(Wait::Unknown) => [0, 0, frame.own_ns],
+            Kind::OffCpu(_) => [0, frame.own_ns, 0],
+            _ => [frame.own_ns, 0, 0],
+        };
         let sample = Sample {
             locations: frames.iter().rev().map(|label| self.location(label)).collect(),
-            values: [frame.calls, frame.own_ns - off_cpu_ns, off_cpu_ns, frame.own_ns]
-                .map(signed)
-                .into(),
+            values: [frame.calls, cpu_ns, off_cpu_ns, frame.own_ns, unknown_ns].map(signed).into(),
             labels: vec![Label { key: self.string("thread"), text: self.string(thread) }],
         };
         self.profile.samples.push(sample);
@@ -172,12 +174,11 @@ pub(super) fn write(
     builder.string("");
     for (name, unit) in SAMPLE_TYPES {
         let value_type = ValueType { name: builder.string(name), unit: builder.string(unit) };
-        builder.profile.default_sample_type = value_type.name;
+
         builder.profile.sample_types.push(value_type);
     }
-    if flame::has_only_samples(source) {
-        builder.profile.default_sample_type = builder.string("cpu");
-    }
+    builder.profile.default_sample_type =
+        builder.string(if flame::has_only_samples(source) { "cpu" } else { "wall" });
     builder.profile.comments = caveats::all(source)
         .iter()
         .map(|text| builder.string(&format!("warning: {}", printable(text))))

@@ -1,7 +1,7 @@
 //! Numbers and names as people read them.
 
 use crate::{
-    analysis::{Options, Outcome, Peer, Profile, WaitSpan},
+    analysis::{CallSpan, Options, Outcome, Peer, Profile, WaitSpan},
     event::{Context, Origin, ReturnRule},
     phrases::some_of,
 };
@@ -59,6 +59,14 @@ pub(super) fn error_name(number: u16) -> String {
         .map_or_else(|| format!("errno {number}"), String::from)
 }
 
+/// Says what the `?` behind a result means.
+pub(super) const GUESSED_TYPE: &str = "? takes the result for an int, which it may not be; state its type with --return-type NAME=TYPE";
+
+/// An incomplete call lasted at least that long.
+pub(super) fn call_duration(call: &CallSpan) -> String {
+    format!("{}{}", if call.is_complete() { "" } else { "≥ " }, duration(call.duration_ns))
+}
+
 /// How a call ended, as its function's type reads the result.
 pub(super) fn outcome(outcome: Outcome, rule: ReturnRule) -> String {
     match (outcome, rule) {
@@ -68,6 +76,7 @@ pub(super) fn outcome(outcome: Outcome, rule: ReturnRule) -> String {
             error_name(value.wrapping_neg() as u16)
         }
         (Outcome::Returned(value), ReturnRule::Pointer) => format!("{value:#x}"),
+        (Outcome::Returned(value), ReturnRule::AssumedInt) => format!("{}?", value as i32),
         (Outcome::Returned(value), _) => {
             rule.read(value).map(|value| value.to_string()).unwrap_or_default()
         }
@@ -106,7 +115,20 @@ pub(super) fn subject(profile: &Profile) -> String {
         under.as_ref().map(|name| format!(", only under {name}")),
         sample_module.as_ref().map(|path| format!(", only samples in {path}")),
     ];
-    filters.into_iter().flatten().fold(profile.origin.target.clone(), |text, filter| text + &filter)
+    filters
+        .into_iter()
+        .flatten()
+        .fold(short_target(&profile.origin.target), |text, filter| text + &filter)
+}
+
+/// For a title: a long list of processes, or a long command, is cut.
+pub(super) fn short_target(target: &str) -> String {
+    const MAX_CHARS: usize = 120;
+    let Some(pids) = target.strip_prefix("pid ") else {
+        let end = target.char_indices().nth(MAX_CHARS);
+        return end.map_or_else(|| target.into(), |(end, _)| format!("{}…", &target[..end]));
+    };
+    some_of(pids.split(", pid ").map(|process| format!("pid {process}")), 3)
 }
 
 /// When and where a trace was made, which tracefs text does not say.

@@ -12,9 +12,9 @@ pub(crate) const DEFAULT_RECORDING: &str = "datool.data";
 #[derive(Args, Clone, Debug, PartialEq)]
 pub(crate) struct TraceFlags {
     /// Trace these processes: all their threads, present and future
-    #[arg(short, long, value_delimiter = ',', conflicts_with_all = ["all", "command"])]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=1 << 22), help_heading = "Target")]
-    pub(crate) pid: Vec<u32>,
+    #[arg(short, long, conflicts_with_all = ["all", "command"])]
+    #[arg(value_parser = Ids::parse_pids, num_args = 1.., help_heading = "Target")]
+    pub(crate) pid: Vec<Ids>,
 
     /// Trace all processes
     #[arg(short, long, conflicts_with = "command", help_heading = "Target")]
@@ -88,6 +88,10 @@ pub(crate) struct TraceFlags {
     #[arg(help_heading = "Probes")]
     pub(crate) return_type: Vec<(String, ReturnRule)>,
 
+    /// Probe a program that looks as if it may copy its own code. If it does, this kills it
+    #[arg(long, help_heading = "Probes")]
+    pub(crate) force: bool,
+
     /// Show what would be probed, and stop
     #[arg(long, help_heading = "Probes")]
     pub(crate) dry_run: bool,
@@ -100,7 +104,7 @@ pub(crate) struct TraceFlags {
     #[arg(short = 't', long, value_parser = parse_duration, help_heading = "Session")]
     pub(crate) duration: Option<Duration>,
 
-    /// The recording; %h is the host and %r the MPI rank. The previous one is kept as FILE.old
+    /// The recording; %h is the host and %r the MPI rank, and - is stdout. The previous one is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
     #[arg(help_heading = "Session")]
     pub(crate) output: PathBuf,
@@ -165,6 +169,36 @@ pub(crate) enum UserProbes {
     /// Multi-uprobe links where they work, and otherwise classic uprobes
     Auto,
     Classic,
+}
+
+/// Process or thread ids with commas or white space between them, as `pidof` and `pgrep` print them.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Ids(Vec<u32>);
+
+impl Ids {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let words = text.split(|character: char| character == ',' || character.is_whitespace());
+        let parse = |word: &str| word.parse().map_err(|_| format!("`{word}` is not an id"));
+        match words.filter(|word| !word.is_empty()).map(parse).collect::<Result<Vec<u32>, _>>()? {
+            ids if ids.is_empty() => {
+                Err("it is empty; if it comes from pidof, that found nothing".into())
+            }
+            ids => Ok(Self(ids)),
+        }
+    }
+
+    pub(crate) fn parse_pids(text: &str) -> Result<Self, String> {
+        const MAX_PID: u32 = 1 << 22;
+        let pids = Self::parse(text)?;
+        match pids.0.iter().find(|pid| !(1..=MAX_PID).contains(pid)) {
+            Some(wrong) => Err(format!("{wrong} is not in 1..={MAX_PID}")),
+            None => Ok(pids),
+        }
+    }
+
+    pub(crate) fn join(lists: &[Self]) -> Vec<u32> {
+        lists.iter().flat_map(|list| &list.0).copied().collect()
+    }
 }
 
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -9,7 +9,7 @@ use std::{
 use clap::{ArgMatches, FromArgMatches as _, parser::ValueSource};
 
 use super::{
-    Counter, CutCalls, Format, Pattern, TraceFlags, UsageError, UserPattern,
+    Counter, CutCalls, Format, Ids, Pattern, TraceFlags, UsageError, UserPattern,
     config::Config,
     job,
     legacy_config::LegacyConfig,
@@ -30,6 +30,8 @@ pub(crate) enum Target {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Plan {
     pub(crate) target: Target,
+    /// Those that were given and are gone.
+    pub(crate) missing_pids: Vec<u32>,
     pub(crate) user: Vec<UserPattern>,
     pub(crate) kernel: Vec<Pattern>,
     pub(crate) syscalls: bool,
@@ -102,6 +104,7 @@ impl Plan {
         }
         Ok(Self {
             target,
+            missing_pids: Vec::new(),
             syscalls: flags.syscalls
                 || (user.is_empty()
                     && kernel.is_empty()
@@ -204,7 +207,7 @@ fn merge(mut entries: Vec<Entry>, matches: &ArgMatches) -> Result<TraceFlags, cl
 
 fn target_of(flags: &TraceFlags, has_config: bool) -> Result<Target, UsageError> {
     if !flags.pid.is_empty() {
-        let mut pids = flags.pid.clone();
+        let mut pids = Ids::join(&flags.pid);
         pids.sort_unstable();
         pids.dedup();
         Ok(Target::Pids(pids))

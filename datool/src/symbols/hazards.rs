@@ -1,4 +1,4 @@
-//! Decides where a return trampoline could harm the target.
+//! Decides where a return trampoline, or any probe at all, could harm the target.
 //!
 //! A uretprobe replaces the return address on the stack. Whatever reads that address, or moves or
 //! leaves the stack, then goes wrong, usually fatally. Probes on a function's own exits change no
@@ -7,12 +7,12 @@
 use super::{
     code::{self, Refusal},
     elf::Elf,
-    image::Image,
+    image::{Image, START_UP_S},
     libraries::is_named,
 };
 
 /// What a module can do if it imports or contains one of these.
-const SIGNS: [(&str, &[&str]); 7] = [
+const SIGNS: [(&str, &[&str]); 8] = [
     (
         "may unwind its stack",
         &[
@@ -49,6 +49,7 @@ const SIGNS: [(&str, &[&str]); 7] = [
     ("may load code that was not checked", &["dlopen", "dlmopen", "dlsym", "dlvsym"]),
     // From Linux 6.11 a trampoline makes a system call, which a filter may punish.
     ("may install a seccomp filter", &["prctl", "seccomp_load", "syscall"]),
+    ("may turn on a shadow stack", &["arch_prctl"]),
     (
         EXECUTES,
         &[
@@ -136,13 +137,6 @@ const UNPAIRED: [(Refusal, &[&str]); 5] = [
     ("it is part of the dynamic linker's lazy binding", &["_dl_runtime_*"]),
 ];
 
-/// Their probes tell the analysis which stack a thread is on.
-pub(super) const STACK_SWITCHERS: [&str; 4] =
-    ["swapcontext", "setcontext", "jump_fcontext", "ontop_fcontext"];
-
-/// Called where an exception is caught, so its stack position shows which frames were unwound.
-pub(super) const CATCH_MARKER: &str = "__cxa_begin_catch";
-
 pub(super) fn is_runtime_library(file: &Elf) -> bool {
     !file.is_program && RUNTIME_LIBRARIES.iter().any(|name| is_named(&file.name, name))
 }
@@ -161,6 +155,9 @@ pub(super) fn of_process(image: &Image, file: &Elf) -> Option<String> {
     }
     if image.has_seccomp_filter {
         return Some("the process has a seccomp filter".into());
+    }
+    if image.has_shadow_stack {
+        return Some("the process has a shadow stack".into());
     }
     let own_code =
         image.modules.iter().filter(|module| module.id == file.id || !is_runtime_library(module));
@@ -201,4 +198,39 @@ pub(super) fn has_return_address_reader(image: &Image) -> bool {
         .modules
         .iter()
         .any(|module| !is_runtime_library(module) && code::has_return_address_reader(module))
+}
+
+/// Whether a probe on a `call` could kill: older kernels push its return address on only one of
+/// the two stacks. `reaches_others` is for probes that also go into processes that nobody checked.
+pub(super) fn may_have_shadow_stack(image: &Image, reaches_others: bool) -> bool {
+    let is_offered =
+        || std::fs::read_to_string("/proc/cpuinfo").is_ok_and(|text| text.contains(" user_shstk"));
+    image.has_shadow_stack || (reaches_others && is_offered())
+}
+
+/// Why `file` must get no probe at all, if there is a reason.
+///
+/// Servers that want huge pages for their code copy it as they start, breakpoints and all. The
+/// kernel does not know the copy, and delivers its first breakpoint as SIGTRAP.
+pub(super) fn of_copying(image: &Image, file: &Elf, reaches_others: bool) -> Option<String> {
+    if image.has_started_up && !reaches_others {
+        return None;
+    }
+    let copies_it = |module: &&Elf| {
+        let signs = code::Remapping::of(module);
+        if module.id == file.id {
+            return signs.may_move_own_code();
+        }
+        // A program can find its libraries' code only by asking for it.
+        signs.may_move_others_code()
+            && (!module.is_program || module.dynamic.imports.contains("dl_iterate_phdr"))
+    };
+    let modules = image.modules.iter().map(|module| &**module).chain([file]);
+    let copier = modules.filter(|module| !is_runtime_library(module)).find(copies_it)?;
+    Some(format!(
+        "{} may copy that code to other pages as it starts, as for huge pages, and a breakpoint in \
+         the copy would kill it; attach with --pid alone once it has run for {START_UP_S} s, or give \
+         --force if it makes no copy",
+        copier.name
+    ))
 }

@@ -2,20 +2,23 @@
 
 use std::{
     collections::HashMap,
-    ffi::OsStr,
-    io::Read as _,
-    os::unix::{ffi::OsStrExt as _, fs::PermissionsExt as _},
+    os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
     rc::Rc,
 };
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
+use procfs::Current as _;
 
 use super::{
     elf::{Elf, FileId, file_id, open_regular, under},
+    launch::{Libraries, is_dynamic_linker},
     libraries,
     mappings::{self, strip_deleted},
 };
+
+/// A process of this age is taken to have done all that programs do only as they start.
+pub(super) const START_UP_S: u64 = 10;
 
 /// Every file is opened and parsed once.
 #[derive(Default)]
@@ -48,6 +51,9 @@ pub(crate) struct Image {
     root: Option<PathBuf>,
     library_path: String,
     pub(super) has_seccomp_filter: bool,
+    /// The CPU checks each return address against a second stack.
+    pub(super) has_shadow_stack: bool,
+    pub(crate) has_started_up: bool,
     /// A module that could not be read, or code made at run time.
     pub(super) has_unchecked_code: bool,
 }
@@ -70,23 +76,28 @@ impl Image {
         let mut image = Self {
             root: Some(root.clone()),
             library_path: variable("LD_LIBRARY_PATH="),
-            has_seccomp_filter: has_seccomp_filter(&proc),
+            has_seccomp_filter: any_thread(&proc, has_seccomp_filter),
+            has_shadow_stack: any_thread(&proc, has_shadow_stack)
+                || asks_for_shadow_stack(&variable("GLIBC_TUNABLES=")),
+            has_started_up: age_s(pid).is_some_and(|age_s| age_s >= START_UP_S),
             ..Self::default()
         };
         let mut mapped = Vec::new();
         for mapping in mappings {
             match mapping.open(&proc, files) {
                 Ok(module) => mapped.push(module),
-                Err(_) => {
-                    image.has_unchecked_code |=
-                        !mapping.path.as_os_str().as_bytes().starts_with(b"[v")
-                }
+                Err(_) => image.has_unchecked_code |= !mapping.is_the_kernels(),
             }
         }
         if let Ok(path) = proc.join("exe").read_link() {
             let (path, _) = strip_deleted(path.as_os_str().as_bytes());
             let program = files.open(&proc.join("exe"), &path, &root);
-            image.add(program.with_context(|| format!("cannot probe {}", path.display()))?);
+            let program = program.with_context(|| format!("cannot probe {}", path.display()))?;
+            // If its code has been moved already, it will not be copied again.
+            image.has_started_up |= !mapped.iter().any(|module| module.id == program.id);
+            let run_by_linker =
+                mapped.iter().find(|it| it.is_program && is_dynamic_linker(&program));
+            image.add(run_by_linker.cloned().unwrap_or(program));
         }
         let find = |name: &str| {
             let name = name.rsplit('/').next().unwrap_or(name);
@@ -106,17 +117,19 @@ impl Image {
 
     /// The image that this file has when it is started from our environment.
     pub(super) fn of_file(file: Rc<Elf>, files: &mut Files) -> Self {
-        let variable = |name| std::env::var(name).unwrap_or_default();
+        Self::of_launch(file, Libraries::of_environment(), files)
+    }
+
+    pub(super) fn of_launch(file: Rc<Elf>, libraries: Libraries, files: &mut Files) -> Self {
+        let tunables = std::env::var("GLIBC_TUNABLES").unwrap_or_default();
         let mut image = Self {
             modules: vec![file],
-            library_path: variable("LD_LIBRARY_PATH"),
-            has_seccomp_filter: has_seccomp_filter(Path::new("/proc/self")),
+            library_path: libraries.search_path,
+            has_seccomp_filter: any_thread(Path::new("/proc/self"), has_seccomp_filter),
+            has_shadow_stack: asks_for_shadow_stack(&tunables),
             ..Self::default()
         };
-        let preloads = variable("LD_PRELOAD")
-            + " "
-            + &std::fs::read_to_string("/etc/ld.so.preload").unwrap_or_default();
-        image.add_libraries(&preloads, |image, asker, name| {
+        image.add_libraries(&libraries.preloads, |image, asker, name| {
             image.find_library(Some(asker), name, files)
         });
         image
@@ -196,50 +209,30 @@ pub(crate) fn live_thread(pid: u32) -> Option<u32> {
     live.next().map(|task| task.tid as u32)
 }
 
-/// A filter can belong to a single thread.
-fn has_seccomp_filter(proc: &Path) -> bool {
+fn age_s(pid: u32) -> Option<u64> {
+    let start_ticks = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.starttime;
+    let uptime_s = procfs::Uptime::current().ok()?.uptime as u64;
+    uptime_s.checked_sub(start_ticks.div_ceil(procfs::ticks_per_second()))
+}
+
+/// Whether a line of any thread's status passes the test. These features belong to single threads.
+fn any_thread(proc: &Path, test: fn(&[u8]) -> bool) -> bool {
     proc.join("task").read_dir().into_iter().flatten().flatten().any(|task| {
         let status = std::fs::read(task.path().join("status")).unwrap_or_default();
-        let mut modes =
-            status.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"Seccomp:"));
-        modes.any(|mode| mode.trim_ascii() != b"0")
+        status.split(|byte| *byte == b'\n').any(test)
     })
 }
 
-/// The file that `execvp` would run for this word.
-pub(crate) fn find_program(word: &OsStr) -> Result<PathBuf> {
-    let is_runnable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    if word.as_bytes().contains(&b'/') {
-        let path = PathBuf::from(word);
-        if !is_runnable(&path) {
-            bail!(
-                "cannot run {}: it is not an executable file\nhelp: check its path and its mode",
-                path.display()
-            );
-        }
-        return Ok(path);
-    }
-    let directories = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    std::env::split_paths(&directories)
-        .map(|directory| directory.join(word))
-        .find(is_runnable)
-        .with_context(|| {
-            format!(
-                "cannot run {}: it is not in PATH\nhelp: give its path; sudo has a PATH of its own",
-                word.display()
-            )
-        })
+fn has_seccomp_filter(line: &[u8]) -> bool {
+    line.strip_prefix(b"Seccomp:").is_some_and(|mode| mode.trim_ascii() != b"0")
 }
 
-/// The ELF file that ends up running when this one is started: itself, or a script's interpreter.
-pub(super) fn interpreter_of(program: &Path) -> PathBuf {
-    let mut start = Vec::new();
-    let read = open_regular(program).and_then(|file| file.take(256).read_to_end(&mut start));
-    let words = read
-        .ok()
-        .and(start.strip_prefix(b"#!"))
-        .and_then(|line| line.split(u8::is_ascii_whitespace).find(|word| !word.is_empty()));
-    words.map_or_else(|| program.into(), |word| OsStr::from_bytes(word).into())
+fn has_shadow_stack(line: &[u8]) -> bool {
+    let features = line.strip_prefix(b"x86_Thread_features:").unwrap_or_default();
+    features.split(u8::is_ascii_whitespace).any(|feature| feature == b"shstk")
+}
+
+/// glibc turns one on only if a tunable says so.
+fn asks_for_shadow_stack(tunables: &str) -> bool {
+    ["shstk", "SHSTK", "aarch64_gcs"].iter().any(|name| tunables.contains(name))
 }

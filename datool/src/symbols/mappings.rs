@@ -21,11 +21,19 @@ pub(super) struct Mapping {
     pub(super) file_offset: u64,
     /// As the process sees it; or a name such as `[vdso]`; or empty.
     pub(super) path: PathBuf,
+    pub(super) inode: u64,
+    pub(super) is_code: bool,
+    /// It is private and not writable.
+    pub(super) takes_probes: bool,
     is_deleted: bool,
 }
 
 /// The executable mappings, by address. `proc` is the process's directory.
 pub(super) fn read(proc: &Path) -> io::Result<Vec<Mapping>> {
+    Ok(read_all(proc)?.into_iter().filter(|mapping| mapping.is_code).collect())
+}
+
+pub(super) fn read_all(proc: &Path) -> io::Result<Vec<Mapping>> {
     let maps = std::fs::read(proc.join("maps"))?;
     Ok(maps.split(|byte| *byte == b'\n').filter_map(Mapping::parse).collect())
 }
@@ -36,11 +44,32 @@ impl Mapping {
         let number = |text| u64::from_str_radix(text, 16).ok();
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-        fields.next().filter(|permissions| permissions.contains(&b'x'))?;
+        let permissions = fields.next()?;
         let file_offset = number(str::from_utf8(fields.next()?).ok()?)?;
+        let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
         let (path, is_deleted) =
-            strip_deleted(fields.nth(2).unwrap_or_default().trim_ascii_start());
-        Some(Self { addresses: number(start)?..number(end)?, file_offset, path, is_deleted })
+            strip_deleted(fields.next().unwrap_or_default().trim_ascii_start());
+        Some(Self {
+            addresses: number(start)?..number(end)?,
+            file_offset,
+            path,
+            inode,
+            is_code: permissions.contains(&b'x'),
+            takes_probes: permissions.contains(&b'p') && !permissions.contains(&b'w'),
+            is_deleted,
+        })
+    }
+
+    pub(super) fn address_of(&self, file_offset: u64) -> Option<u64> {
+        let address = self.addresses.start.checked_add(file_offset.checked_sub(self.file_offset)?);
+        address.filter(|address| self.addresses.contains(address))
+    }
+
+    /// The vDSO and its like, and the pages in which probes keep their own code.
+    pub(super) fn is_the_kernels(&self) -> bool {
+        [&b"[v"[..], b"[uprobes"]
+            .iter()
+            .any(|name| self.path.as_os_str().as_bytes().starts_with(name))
     }
 
     pub(super) fn open(&self, proc: &Path, files: &mut Files) -> Result<Rc<Elf>> {

@@ -5,7 +5,8 @@
 //! its `probe`s, as far as its machine `code` and the process's `hazards` allow. What is found or
 //! skipped goes into the `catalog`.
 //!
-//! `addresses` goes the other way, and names what samples have met.
+//! `addresses` goes the other way, and names what samples have met. `memory` finds the breakpoints
+//! that a process really has.
 
 mod addresses;
 mod catalog;
@@ -14,8 +15,11 @@ mod elf;
 mod hazards;
 mod image;
 mod kernel;
+mod launch;
 mod libraries;
 mod mappings;
+mod markers;
+mod memory;
 mod names;
 mod probe;
 mod regions;
@@ -27,8 +31,10 @@ mod user;
 
 pub(crate) use addresses::Symbolizer;
 pub(crate) use catalog::{Catalog, Finding};
-pub(crate) use image::{Image, find_program, live_thread};
+pub(crate) use image::{Image, live_thread};
 pub(crate) use kernel::{Btf, KernelProbe};
+pub(crate) use launch::find_program;
+pub(crate) use memory::{Absence, Breakpoints, Memory};
 pub(crate) use names::display_name;
 pub(crate) use probe::{ExitAction, Meaning, ProbeSet};
 pub(crate) use resolution::Resolution;

@@ -32,11 +32,75 @@ pub(super) fn is_part(symbol: &str) -> bool {
 /// Demangled, without parameters, hash or clone marks.
 pub(crate) fn display_name(symbol: &str) -> String {
     let base = base_symbol(symbol);
-    if let Some(rust) = rustc_demangle::try_demangle(base).ok().filter(|_| is_rust(base)) {
-        return format!("{rust:#}");
+    if let Some(rust) = rust_name(base) {
+        return if base.starts_with("_R") { in_legacy_style(&rust) } else { rust };
+    }
+    if let Some((coroutine, part)) = coroutine_part(base) {
+        return format!("{} [{part}]", display_name(coroutine));
     }
     demangle_cpp(base, &DemangleOptions::new().no_params().no_return_type())
         .unwrap_or_else(|| base.into())
+}
+
+/// Another name that a pattern may find the symbol by: a Rust function's with all its types, or
+/// that of the coroutine that it is a part of.
+pub(super) fn other_name(symbol: &str) -> Option<String> {
+    let base = base_symbol(symbol);
+    match coroutine_part(base) {
+        Some((coroutine, _)) => Some(display_name(coroutine)),
+        None => base.starts_with("_R").then(|| rust_name(base))?,
+    }
+}
+
+/// A C++ coroutine is several functions. Calling it runs only the first, which has the plain name.
+fn coroutine_part(symbol: &str) -> Option<(&str, &'static str)> {
+    let (coroutine, ending) = symbol.rsplit_once('.').filter(|_| symbol.starts_with("_Z"))?;
+    match ending {
+        "actor" | "resume" => Some((coroutine, "resume")),
+        "destroy" | "cleanup" => Some((coroutine, "destroy")),
+        _ => None,
+    }
+}
+
+fn rust_name(symbol: &str) -> Option<String> {
+    let demangled = is_rust(symbol).then(|| rustc_demangle::try_demangle(symbol))?;
+    Some(format!("{:#}", demangled.ok()?))
+}
+
+/// Rust's newer mangling gives `<shop::Cart>::add::<u32>`, where the older one has what people
+/// write: `shop::Cart::add`. A trait's method keeps its brackets in both.
+fn in_legacy_style(name: &str) -> String {
+    let (mut plain, mut rest) = (String::new(), name);
+    if let Some((own_type, after)) = split_brackets(name) {
+        let path = own_type.split('<').next().unwrap_or_default();
+        let is_path = path.contains("::")
+            && path.chars().all(|it| it.is_alphanumeric() || matches!(it, '_' | ':'));
+        let is_inherent =
+            split_brackets(&own_type[path.len()..]).is_none_or(|(_, end)| end.is_empty());
+        plain = if is_path && is_inherent { own_type.into() } else { format!("<{own_type}>") };
+        rest = after;
+    }
+    while let Some(at) = rest.find("::<")
+        && let Some((_, after)) = split_brackets(&rest[at + 2..])
+    {
+        plain += &rest[..at];
+        rest = after;
+    }
+    plain + rest
+}
+
+/// For text that starts with `<`: what is inside that bracket, and what follows its end.
+fn split_brackets(text: &str) -> Option<(&str, &str)> {
+    let (inside, mut depth) = (text.strip_prefix('<')?, 1);
+    let (end, _) = inside.match_indices(['<', '>']).find(|(at, bracket)| {
+        match *bracket {
+            "<" => depth += 1,
+            _ if inside[..*at].ends_with('-') => {}
+            _ => depth -= 1,
+        }
+        depth == 0
+    })?;
+    Some((&inside[..end], &inside[end + 1..]))
 }
 
 /// A C++ function's name with its parameters, which tells overloads apart.
@@ -68,7 +132,7 @@ pub(super) fn without_arguments(name: &str) -> Option<String> {
         depth = depth.saturating_sub(usize::from(matches!(character, '>' | ']')));
         is_outside
     };
-    Some(name.chars().filter(outside).collect::<String>().trim_end_matches("::").into())
+    Some(name.chars().filter(outside).collect::<String>().trim_end_matches([':', ' ']).into())
 }
 
 #[cfg(test)]
@@ -82,11 +146,28 @@ mod tests {
             ("_ZN4shop4Cart3addEi.isra.0.cold", "shop::Cart::add"),
             ("_ZN3app4work17h0123456789abcdefE", "app::work"),
             ("_ZN3app4work17h0123456789abcdefE.llvm.123", "app::work"),
+            ("_RNvMCs1234_4shopNtB2_4Cart3add", "shop::Cart::add"),
+            ("_Z5ticksi.resume", "ticks [resume]"),
+            ("_Z5ticksi.cleanup", "ticks [destroy]"),
+            ("_Z5ticksPZ5ticksiE15_Z5ticksi.Frame.actor.cold", "ticks [resume]"),
             ("calc.part.0", "calc"),
             ("main.partition", "main.partition"),
             ("_Zbroken", "_Zbroken"),
         ] {
             assert_eq!(display_name(symbol), name);
+        }
+    }
+
+    #[test]
+    fn both_of_rusts_manglings_give_one_name() {
+        for (newer, older) in [
+            ("<a::Bag<u32>>::put", "a::Bag<u32>::put"),
+            ("a::pair::<fn() -> u8, a::B<u8>>::{closure#0}", "a::pair::{closure#0}"),
+            ("<a::Bag<u8> as a::Price>::price", "<a::Bag<u8> as a::Price>::price"),
+            ("<a::Cart as a::Price>::price::<u8>", "<a::Cart as a::Price>::price"),
+            ("<[u8]>::len", "<[u8]>::len"),
+        ] {
+            assert_eq!(in_legacy_style(newer), older);
         }
     }
 

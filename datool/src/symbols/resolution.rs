@@ -2,8 +2,11 @@
 
 use anyhow::{Result, anyhow, bail};
 
-use super::{Catalog, Image, KernelProbe, ProbeSet, UserResolver, kernel};
-use crate::session::{Plan, Target};
+use super::{Catalog, Image, KernelProbe, ProbeSet, UserResolver, kernel, live_thread};
+use crate::{
+    phrases::some_of,
+    session::{Plan, Target},
+};
 
 pub(crate) struct Resolution<'a> {
     pub(crate) catalog: Catalog,
@@ -17,13 +20,25 @@ impl<'a> Resolution<'a> {
     /// For a command, `launch` is its file and the process that is about to run it.
     pub(crate) fn new(plan: &'a Plan, launch: Option<(&std::path::Path, u32)>) -> Result<Self> {
         let (mut catalog, mut resolver) = (Catalog::default(), UserResolver::new(plan));
+        if !plan.missing_pids.is_empty() {
+            let pids = some_of(plan.missing_pids.iter().map(u32::to_string), 6);
+            catalog.warn(format!(
+                "pid {pids} is not traced: there is no such process, or it has exited"
+            ));
+        }
         let mut user = Vec::new();
         let explain = |error| anyhow!("{error:#}\nhelp: run as root, and name a 64-bit program");
         match (&plan.target, launch) {
             _ if !plan.has_user_probes() => {}
             (Target::Pids(pids), _) => {
                 for pid in pids {
-                    let image = resolver.process_image(*pid).map_err(explain)?;
+                    let image = match resolver.process_image(*pid) {
+                        Err(_) if pids.len() > 1 && live_thread(*pid).is_none() => {
+                            catalog.warn(format!("process {pid} exited before the trace began"));
+                            continue;
+                        }
+                        image => image.map_err(explain)?,
+                    };
                     user.extend(resolver.resolve(&image, Some(*pid), &mut catalog));
                 }
                 resolver.partly_matched().into_iter().for_each(|text| catalog.warn(text));

@@ -5,11 +5,12 @@ use std::{path::Path, rc::Rc};
 use super::{
     code::{self, Refusal},
     elf::{Elf, Origin, Symbol},
-    image::{Files, Image, find_program},
+    image::{Files, Image},
+    launch::find_program,
     libraries, names,
 };
 use crate::{
-    phrases::did_you_mean,
+    phrases::{did_you_mean, some_of},
     session::{Pattern, UserPattern},
 };
 
@@ -80,7 +81,8 @@ pub(super) fn search(
         Some(found) => {
             Ok(vec![Found { importer: root.is_program.then(|| Rc::clone(root)), ..found }])
         }
-        None => Err(not_found(wanted, root, libraries)),
+        None => Err(found_elsewhere(wanted, root, image)
+            .unwrap_or_else(|| not_found(wanted, root, libraries))),
     }
 }
 
@@ -189,6 +191,7 @@ fn select<'a>(file: &'a Elf, pattern: &Pattern, only_exports: bool) -> (Vec<&'a 
             || (!names::is_cold(&symbol.symbol)
                 && (names::base_symbol(&symbol.symbol) == text
                     || symbol.name() == text
+                    || symbol.other_name().as_deref() == Some(text)
                     || names::without_arguments(symbol.name()).is_some_and(|name| name == text)
                     || (text.contains('(')
                         && names::signature(&symbol.symbol).is_some_and(|name| name == text))))
@@ -202,10 +205,31 @@ fn select<'a>(file: &'a Elf, pattern: &Pattern, only_exports: bool) -> (Vec<&'a 
     }
     (
         candidates()
-            .filter(|symbol| pattern.matches(&symbol.symbol) || pattern.matches(symbol.name()))
+            .filter(|symbol| {
+                pattern.matches(&symbol.symbol)
+                    || pattern.matches(symbol.name())
+                    || symbol.other_name().is_some_and(|name| pattern.matches(&name))
+            })
             .collect(),
         false,
     )
+}
+
+/// A glob, or a name with a module, is not looked for in the process's other modules.
+fn found_elsewhere(wanted: &UserPattern, root: &Elf, image: &Image) -> Option<Miss> {
+    let has_match = |file: &&Rc<Elf>| !select(file, &wanted.pattern, false).0.is_empty();
+    let others: Vec<&Rc<Elf>> =
+        image.modules.iter().filter(|file| file.id != root.id).filter(has_match).collect();
+    let (text, first) = (wanted.pattern.text(), &others.first()?.name);
+    Some(Miss {
+        cause: format!(
+            "no function matches `{text}` in {}, but some do in {}",
+            root.path.display(),
+            some_of(others.iter().map(|file| &file.name), 3)
+        ),
+        remedy: format!("name the module, as in '{first}:{text}'"),
+        lacks_module: false,
+    })
 }
 
 fn not_found(wanted: &UserPattern, root: &Rc<Elf>, libraries: &[Rc<Elf>]) -> Miss {
@@ -223,7 +247,13 @@ fn not_found(wanted: &UserPattern, root: &Rc<Elf>, libraries: &[Rc<Elf>]) -> Mis
     };
     let otherwise = || {
         let first = if table.is_stripped { "install its debug symbols, then " } else { "" };
-        format!("{first}run `datool list {path}` to see what can be traced")
+        let is_wrapper = wanted.module.is_none()
+            && root.dynamic.imports.iter().any(|import| import.starts_with("execv"));
+        let last = match is_wrapper {
+            true => format!("; if it runs another program, name that: -u PATH:{text}"),
+            false => String::new(),
+        };
+        format!("{first}run `datool list {path}` to see what can be traced{last}")
     };
     Miss {
         cause: format!("no function matches `{text}` in {path}{also}: {why}"),

@@ -6,7 +6,9 @@ use super::{
     catalog::{Catalog, Finding},
     code::{self, Body, CallGraph, Destination, Refusal},
     elf::{Arch, Elf},
-    hazards, names,
+    hazards,
+    markers::Marker,
+    names,
     probe::{ExitAction, Meaning, UserProbe, When},
     search::Match,
 };
@@ -18,17 +20,27 @@ use crate::{
 /// How many tail calls in a row are followed into functions that nobody asked for.
 const MAX_HELPER_DEPTH: usize = 4;
 
+/// The function at each address that was tried; `None` if it has no probes.
+pub(super) type Sites = HashMap<u64, Option<SiteId>>;
+
+/// What the user and the process allow.
+pub(super) struct Limits {
+    pub(super) returns: Returns,
+    /// Why no function here may have a trampoline.
+    pub(super) hazard: Option<String>,
+    /// Whether some function of the process reads its return address.
+    pub(super) has_curious_callee: bool,
+    /// Whether no `call` instruction may have a probe.
+    pub(super) spares_calls: bool,
+}
+
 pub(super) struct Selection<'a> {
     file: &'a Elf,
     catalog: &'a mut Catalog,
-    returns: Returns,
-    /// Why no function here may have a trampoline.
-    hazard: Option<String>,
-    /// Whether some function of the process reads its return address.
-    has_curious_callee: bool,
+    limits: Limits,
     call_graph: CallGraph,
-    /// The function at each address that was tried; `None` if it has no probes.
-    sites: HashMap<u64, Option<SiteId>>,
+    /// Also those of earlier selections for the same processes.
+    sites: &'a mut Sites,
     /// By address, with trampolines apart from plain probes at the same one.
     probes: BTreeMap<(u64, bool), (Meaning, bool)>,
     /// Exits that jump to a function, whose step is settled once all functions are known.
@@ -38,23 +50,12 @@ pub(super) struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub(super) fn new(
         file: &'a Elf,
-        returns: Returns,
-        hazard: Option<String>,
-        has_curious_callee: bool,
+        limits: Limits,
+        sites: &'a mut Sites,
         catalog: &'a mut Catalog,
     ) -> Self {
-        let (call_graph, sites, probes, tail_calls) = Default::default();
-        Self {
-            file,
-            catalog,
-            returns,
-            hazard,
-            has_curious_callee,
-            call_graph,
-            sites,
-            probes,
-            tail_calls,
-        }
+        let (call_graph, probes, tail_calls) = Default::default();
+        Self { file, catalog, limits, call_graph, sites, probes, tail_calls }
     }
 
     /// One probe for each address, under the plainest of its names.
@@ -73,7 +74,16 @@ impl<'a> Selection<'a> {
         for found in matches {
             let added = match found.address {
                 Ok(address) if !seen.insert(address) => continue,
-                Ok(address) => self.add_function(address, &found),
+                Ok(address) => match self.sites.get(&address).copied().flatten() {
+                    None => self.add_function(address, &found),
+                    Some(site) if self.catalog.sites[site as usize].role != Role::Helper => {
+                        continue;
+                    }
+                    Some(_) => {
+                        Err("it was found late, and has probes that only follow tail calls; \
+                                    name it with its file, as in PATH:FUNCTION")
+                    }
+                },
                 Err(refusal) => Err(refusal),
             };
             if let Err(refusal) = added {
@@ -97,7 +107,10 @@ impl<'a> Selection<'a> {
             return Err("it is not entered by a call");
         }
         let body = Body::decode(self.file, address)?;
-        let entry = body.entry_probe(self.file)?;
+        if body.has_split_stack(self.file) {
+            return Err("it is built with -fsplit-stack, so it may return on another stack");
+        }
+        let entry = body.entry_probe(self.file, self.limits.spares_calls)?;
         Ok((body, entry))
     }
 
@@ -132,10 +145,10 @@ impl<'a> Selection<'a> {
     }
 
     fn objection_to_trampoline(&mut self, address: u64, body: &Body) -> Option<String> {
-        match self.returns {
+        match self.limits.returns {
             Returns::Trampoline => None,
             Returns::Sites => Some("--returns sites".into()),
-            Returns::Auto if self.hazard.is_some() => self.hazard.clone(),
+            Returns::Auto if self.limits.hazard.is_some() => self.limits.hazard.clone(),
             // The kernel drops returns in silence beyond 64 nested trampolines.
             Returns::Auto if self.call_graph.is_recursive(self.file, address) => {
                 Some("it may be recursive".into())
@@ -153,7 +166,7 @@ impl<'a> Selection<'a> {
                 && body.exits(self.file).into_iter().flatten().any(|exit| match exit.destination {
                     Destination::Function(callee) => Body::decode(self.file, callee)
                         .is_ok_and(|callee| self.exposes_return_address(&callee, depth + 1)),
-                    Destination::Unknown => self.has_curious_callee,
+                    Destination::Unknown => self.limits.has_curious_callee,
                     Destination::Caller => false,
                 }))
     }
@@ -200,24 +213,32 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Probes a function that switches stacks, or else only its entry, for the analysis's sake.
-    pub(super) fn add_marker(&mut self, address: u64, switches_stacks: bool) {
-        let Ok(entry) =
-            Body::decode(self.file, address).and_then(|body| body.entry_probe(self.file))
-        else {
-            return;
-        };
-        if self.meaning(entry, false).entry.is_some() {
+    /// Probes a function for the analysis's sake.
+    pub(super) fn add_marker(&mut self, address: u64, marker: Marker) {
+        let Ok(body) = Body::decode(self.file, address) else { return };
+        let Ok(entry) = body.entry_probe(self.file, self.limits.spares_calls) else { return };
+        let is_traced = self.sites.get(&address).is_some_and(Option::is_some);
+        if is_traced || self.meaning(entry, body.is_go).entry.is_some() {
             return;
         }
-        let site = self.catalog.add_site(self.helper_site(address));
-        self.meaning(entry, false).entry =
-            Some((site, if switches_stacks { Step::LeaveStack } else { Step::Enter }));
-        if switches_stacks {
-            for hand_over in code::hand_overs(self.file, address) {
-                self.meaning(hand_over, false).exit =
-                    Some(ExitAction::new(site, Step::ResumeStack, When::Always));
+        let abandons_calls = marker == Marker::Abandons;
+        let site = self.catalog.add_site(Site { abandons_calls, ..self.helper_site(address) });
+        let step = if marker == Marker::SwitchesStacks { Step::LeaveStack } else { Step::Enter };
+        self.meaning(entry, body.is_go).entry = Some((site, step));
+        match marker {
+            Marker::SwitchesStacks => {
+                for hand_over in code::hand_overs(self.file, address) {
+                    self.meaning(hand_over, false).exit =
+                        Some(ExitAction::new(site, Step::ResumeStack, When::Always));
+                }
             }
+            // An entry at that position ends every call that lay deeper.
+            Marker::Abandons if !body.is_go => {
+                for landing in body.landings(self.file) {
+                    self.probes.entry((landing, false)).or_insert((Meaning::entry(site), false));
+                }
+            }
+            Marker::Abandons | Marker::Catches => {}
         }
     }
 

@@ -1,6 +1,10 @@
 //! Resolves a plan's user patterns: once before the trace, and again as processes load code.
 
-use std::{collections::HashSet, path::Path, rc::Rc};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    path::Path,
+    rc::Rc,
+};
 
 use anyhow::{Context as _, Result};
 
@@ -9,11 +13,13 @@ use super::{
     code,
     elf::{Elf, FileId},
     hazards,
-    image::{Files, Image, interpreter_of},
+    image::{Files, Image},
+    launch::{self, Libraries},
+    markers::{self, Marker},
     probe::ProbeSet,
     regions,
     search::{Found, Match, Miss, search},
-    selection::Selection,
+    selection::{Limits, Selection, Sites},
 };
 use crate::session::{Plan, Target, UserPattern};
 
@@ -23,7 +29,9 @@ type Scope = (FileId, Option<u32>, Option<u64>);
 pub(crate) struct UserResolver<'a> {
     plan: &'a Plan,
     files: Files,
-    done: HashSet<Scope>,
+    done: HashMap<Scope, Done>,
+    /// Whether some code is left without probes because they could kill its process.
+    has_spared_code: bool,
     /// The files that have been searched for regions, each with its process.
     searched: HashSet<(FileId, Option<u32>)>,
     has_regions: bool,
@@ -37,12 +45,19 @@ pub(crate) struct UserResolver<'a> {
     absent: HashSet<(usize, Option<u32>)>,
 }
 
+/// What earlier resolutions have dealt with in one scope.
+#[derive(Default)]
+struct Done {
+    matches: HashSet<(String, Option<u64>)>,
+    markers: HashSet<u64>,
+    sites: Sites,
+}
+
 struct Group {
     file: Rc<Elf>,
     executable_inode: Option<u64>,
     matches: Vec<Match>,
-    /// Addresses, each with whether the function there switches stacks.
-    markers: Vec<(u64, bool)>,
+    markers: Vec<(u64, Marker)>,
 }
 
 impl<'a> UserResolver<'a> {
@@ -51,7 +66,8 @@ impl<'a> UserResolver<'a> {
         Self {
             plan,
             files: Files::default(),
-            done: HashSet::new(),
+            done: HashMap::new(),
+            has_spared_code: false,
             searched: HashSet::new(),
             has_regions: false,
             outcomes,
@@ -66,12 +82,22 @@ impl<'a> UserResolver<'a> {
     }
 
     pub(crate) fn program_image(&mut self, program: &Path) -> Result<Image> {
-        let program = interpreter_of(program);
-        let file = self
-            .files
-            .open_own(&program)
-            .with_context(|| format!("cannot probe {}", program.display()))?;
-        Ok(Image::of_file(file, &mut self.files))
+        let mut open = |path: &Path| {
+            self.files.open_own(path).with_context(|| format!("cannot probe {}", path.display()))
+        };
+        let mut file = open(&launch::interpreter_of(program))?;
+        let mut libraries = Libraries::of_environment();
+        if launch::is_dynamic_linker(&file)
+            && let Target::Command(words) = &self.plan.target
+            && let Some(program) = launch::linkers_program(&words[1..], &mut libraries)
+        {
+            file = open(program)?;
+        }
+        Ok(Image::of_launch(file, libraries, &mut self.files))
+    }
+
+    pub(crate) fn has_spared_code(&self) -> bool {
+        self.has_spared_code
     }
 
     /// The probes that this image needs and does not have yet. `pid` is the process that has it.
@@ -89,7 +115,7 @@ impl<'a> UserResolver<'a> {
         let mut users = image.modules.clone();
         for (index, (wanted, outcome)) in self.plan.user.iter().zip(&mut self.outcomes).enumerate()
         {
-            let searched = search(wanted, image, &mut self.files);
+            let searched = search_everywhere(wanted, self.plan, image, &mut self.files);
             if searched.as_ref().is_err_and(|miss| miss.lacks_module) {
                 self.absent.insert((index, pid));
             } else {
@@ -121,12 +147,15 @@ impl<'a> UserResolver<'a> {
             }
         }
         if !groups.is_empty() {
-            self.add_markers(&mut groups, &users, image);
+            for (file, address, marker) in markers::find(&users, image, &mut self.files) {
+                group_of(&mut groups, &file, None).markers.push((address, marker));
+            }
         }
-        groups.retain(|group| self.done.insert((group.file.id, pid, group.executable_inode)));
         // Of two probes on one instruction the later runs first, and an entry comes before a marker.
         let mut sets = self.region_sets(image, pid, catalog);
-        sets.extend(groups.into_iter().map(|group| self.probe_set(group, image, pid, catalog)));
+        sets.extend(
+            groups.into_iter().filter_map(|group| self.probe_set(group, image, pid, catalog)),
+        );
         sets.retain(|set| !set.probes.is_empty());
         sets
     }
@@ -137,14 +166,25 @@ impl<'a> UserResolver<'a> {
         pid: Option<u32>,
         catalog: &mut Catalog,
     ) -> Vec<ProbeSet> {
-        let new = image
-            .modules
-            .iter()
-            .filter(|file| self.plan.flags.regions && self.searched.insert((file.id, pid)));
-        let known = catalog.findings.len();
-        let sets = new.map(|file| regions::probe_set(file, pid, self.plan, catalog)).collect();
+        let (known, mut sets) = (catalog.findings.len(), Vec::new());
+        for file in image.modules.iter().filter(|_| self.plan.flags.regions) {
+            if !self.searched.insert((file.id, pid)) || file.markers().is_empty() {
+                continue;
+            }
+            match self.why_spared(image, file) {
+                Some(reason) => catalog.skip("the regions", &file.name, &reason),
+                None => sets.push(regions::probe_set(file, pid, self.plan, catalog)),
+            }
+        }
         self.has_regions |= catalog.findings.len() > known;
         sets
+    }
+
+    fn why_spared(&mut self, image: &Image, file: &Elf) -> Option<String> {
+        let reason = (!self.plan.flags.force)
+            .then(|| hazards::of_copying(image, file, self.plan.is_unscoped()))?;
+        self.has_spared_code |= reason.is_some();
+        reason
     }
 
     fn lacks_regions(&self) -> bool {
@@ -160,51 +200,28 @@ impl<'a> UserResolver<'a> {
         self.is_waiting() || (self.plan.flags.regions && self.may_load)
     }
 
-    /// Adds the stack switchers and the catch marker that any of `users` has or imports.
-    fn add_markers(&mut self, groups: &mut Vec<Group>, users: &[Rc<Elf>], image: &Image) {
-        let switchers = hazards::STACK_SWITCHERS.map(|name| (name, true));
-        let mut seen = HashSet::new();
-        for user in
-            users.iter().filter(|user| !hazards::is_runtime_library(user) && seen.insert(user.id))
-        {
-            let own_image;
-            let modules = if image.modules.iter().any(|module| module.id == user.id) {
-                &image.modules
-            } else {
-                own_image = Image::of_file(Rc::clone(user), &mut self.files);
-                &own_image.modules
-            };
-            // On arm64, `swapcontext` ends in `setcontext`.
-            let imports = |name| {
-                user.dynamic.imports.contains(name)
-                    || (name == "setcontext" && user.dynamic.imports.contains("swapcontext"))
-            };
-            for (name, switches_stacks) in
-                switchers.into_iter().chain([(hazards::CATCH_MARKER, false)])
-            {
-                let definers =
-                    if imports(name) { &modules[..] } else { std::slice::from_ref(user) };
-                let definition = definers.iter().find_map(|file| {
-                    Some((
-                        file,
-                        file.table().symbols.iter().find(|symbol| symbol.symbol == name)?.address,
-                    ))
-                });
-                if let Some((file, address)) = definition {
-                    group_of(groups, file, None).markers.push((address, switches_stacks));
-                }
-            }
-        }
-    }
-
+    /// `None` if the group holds nothing new, or nothing that may be probed.
     fn probe_set(
-        &self,
+        &mut self,
         group: Group,
         image: &Image,
         pid: Option<u32>,
         catalog: &mut Catalog,
-    ) -> ProbeSet {
-        let Group { file, executable_inode, matches, markers } = group;
+    ) -> Option<ProbeSet> {
+        let Group { file, executable_inode, mut matches, mut markers } = group;
+        let scope = (file.id, pid, executable_inode);
+        let done = self.done.entry(scope).or_default();
+        let key = |found: &Match| (found.symbol.clone(), found.address.ok());
+        matches.retain(|found| !done.matches.contains(&key(found)));
+        done.matches.extend(matches.iter().map(key));
+        markers.retain(|(address, _)| done.markers.insert(*address));
+        if matches.is_empty() && markers.is_empty() {
+            return None;
+        }
+        if let Some(reason) = self.why_spared(image, &file) {
+            matches.iter().for_each(|found| catalog.skip(&found.name, &file.name, &reason));
+            return None;
+        }
         file.table().problems.iter().for_each(|problem| catalog.warn(problem.clone()));
         warn_of_shared_code(&file, &matches, catalog);
         let hazard = if self.plan.is_unscoped() {
@@ -212,16 +229,21 @@ impl<'a> UserResolver<'a> {
         } else {
             hazards::of_process(image, &file)
         };
-        let has_curious_callee = hazard.is_none() && hazards::has_return_address_reader(image);
-        let mut selection =
-            Selection::new(&file, self.plan.flags.returns, hazard, has_curious_callee, catalog);
+        let limits = Limits {
+            returns: self.plan.flags.returns,
+            has_curious_callee: hazard.is_none() && hazards::has_return_address_reader(image),
+            hazard,
+            spares_calls: hazards::may_have_shadow_stack(image, self.plan.is_unscoped()),
+        };
+        let sites = &mut self.done.entry(scope).or_default().sites;
+        let mut selection = Selection::new(&file, limits, sites, catalog);
         selection.add_functions(matches);
         selection.follow_tail_calls();
-        for (address, switches_stacks) in markers {
-            selection.add_marker(address, switches_stacks);
+        for (address, marker) in markers {
+            selection.add_marker(address, marker);
         }
         let probes = selection.into_probes();
-        ProbeSet { file, pid, executable_inode, probes }
+        Some(ProbeSet { file, pid, executable_inode, probes })
     }
 
     /// A warning for each process that lacks a function which another has.
@@ -264,6 +286,31 @@ impl<'a> UserResolver<'a> {
         });
         misses.map(|(_, miss)| (miss.cause.clone(), miss.remedy.clone())).chain(regions).collect()
     }
+}
+
+/// With `--follow-forks`, a pattern without a module also holds in each program that the target may
+/// run. Those that other patterns name are known already, and so get their probes in time.
+fn search_everywhere(
+    wanted: &UserPattern,
+    plan: &Plan,
+    image: &Image,
+    files: &mut Files,
+) -> Result<Vec<Found>, Miss> {
+    let here = search(wanted, image, files);
+    let modules = plan.user.iter().filter_map(|other| other.module.clone());
+    let modules: BTreeSet<String> =
+        modules.filter(|_| plan.flags.follow_forks && wanted.module.is_none()).collect();
+    let mut elsewhere: Vec<Found> = modules
+        .into_iter()
+        .map(|module| UserPattern { module: Some(module), ..wanted.clone() })
+        .flat_map(|there| search(&there, image, files).unwrap_or_default())
+        .filter(|found| found.file.is_program || found.importer.is_some())
+        .collect();
+    if elsewhere.is_empty() {
+        return here;
+    }
+    elsewhere.extend(here.unwrap_or_default());
+    Ok(elsewhere)
 }
 
 fn group_of<'a>(

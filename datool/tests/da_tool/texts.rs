@@ -27,7 +27,7 @@ cpus=2
            a b-1-7     [001]     5.000100: u0_f:                 (401000)
            a b-1-7     [001]     5.000120: sched_switch:         a b-1:7 [120] S ==> swapper/1:0 [120]
           <idle>-0     [001]     5.000150: sched_switch:         swapper/1:0 [120] R ==> a b-1:7 [120]
-           a b-1-7     [001]     5.000200: u0_f__return:         (401100 <- 401000) arg1=0xffffffea
+           a b-1-7     [001]     5.000200: u0_f__return:         (401000 <- 401100) arg1=0xffffffea
 ";
 
 #[test]
@@ -78,4 +78,51 @@ fn the_other_formats_work_on_text() {
 fn lines_that_are_not_understood_are_counted() {
     as_da_tool(kernel_text("", "d..2", "") + "what is this\n", "")
         .assert_warns("1 lines were not understood, the first being line 5");
+}
+
+#[test]
+fn an_entry_probe_alone_gives_hits_and_no_time() {
+    let hit = |second| format!("app-7 [000] .... {second}.000000: mine: (bio_alloc+0x0/0x30)\n");
+    let call =
+        "app-7 [000] .... 20.0: f: (0x10)\napp-7 [000] .... 21.0: f__return: (0x9 <- 0x10)\n";
+    for others in ["", call] {
+        let report = as_json([10, 11, 12, 13].map(hit).concat() + others, "");
+        let mine = function(&report, "mine");
+        assert_eq!([&mine["incomplete_reasons"]["no return probe"], &mine["total_ns"]], [4, 0]);
+        assert_eq!(report["warnings"], Value::Array(Vec::new()));
+    }
+}
+
+#[test]
+fn wake_ups_split_a_wait_and_name_the_waker() {
+    for events in [&["sched_waking"][..], &["sched_wakeup"], &["sched_waking", "sched_wakeup"]] {
+        let mut lines: Vec<String> =
+            kernel_text("", "d..2", "").lines().map(String::from).collect();
+        let wake = |(event, us)| {
+            format!(
+                "boss-9 [000] d..2 5.000{us}: {event}: comm=a b-1 pid=7 prio=120 target_cpu=001"
+            )
+        };
+        lines.splice(2..2, events.iter().zip(140..).map(wake));
+        let sched = &as_json(lines.join("\n"), "")["threads"][0]["sched"];
+        assert_eq!(
+            [&sched["sleep_ns"], &sched["runqueue_ns"], &sched["unseen_wakeups"]],
+            [20_000, 10_000, 0]
+        );
+        assert_eq!(sched["woken_by"][0]["comm"], "boss");
+    }
+}
+
+/// The switch-in is missing, so the time from the switch-out to the return is unknown.
+#[test]
+fn unknown_time_is_marked_only_where_it_matters() {
+    for (start_s, is_marked) in [("5.000100", true), ("0.000100", false)] {
+        let text =
+            kernel_text("", "d..2", "").replace("5.000100", start_s).replace(SWITCH_IN, "other: x");
+        assert_eq!(function(&as_json(&text, ""), "f")["self_unknown_ns"], 80_000);
+        let shown = datool("report trace", &[("trace", text.as_bytes())]).stdout;
+        assert_eq!(shown.contains('~'), is_marked, "{shown}");
+        assert_eq!(shown.contains("did not report some context switches"), is_marked, "{shown}");
+        assert!(!shown.contains("Go "), "{shown}");
+    }
 }

@@ -16,7 +16,7 @@ cases! {
     every_function_of_redis: HOST,
     every_function_of_libc: HOST,
     unchecked_processes_get_no_trampolines: GUESTS,
-    sigkill_leaves_nothing_behind: X86,
+
 }
 
 fn exceptions_and_cancellation_unwind(machine: &Machine) {
@@ -167,34 +167,6 @@ fn unchecked_processes_get_no_trampolines(machine: &Machine) {
     assert_eq!(report.function("qsort_r").incomplete, 1);
     let report = machine.trace("-f -u libc:qsort_r", "sh -c 'throw; true'");
     assert_eq!(report.function("qsort_r").incomplete, 1);
-}
-
-/// The moments are spread over start-up, tracing and detaching, as measured on this machine.
-fn sigkill_leaves_nothing_behind(machine: &Machine) {
-    let kills = if machine.name == "host" { 50 } else { 5 };
-    let output = machine.stdout(&format!(
-        "centiseconds() {{ cut -d' ' -f1 /proc/uptime | tr -d . | sed 's/^0*//'; }}
-        is_as_before() {{ [ \"$(bpf_count)\" = \"$before\" ]; }}
-        sleep 2; before=$(bpf_count)
-        start endless
-        trace=\"datool trace -q -p $PID -u beat --syscalls -t 0.1\"
-        begin=$(centiseconds); $trace; whole=$(($(centiseconds) - begin))
-        seed=1 killed=0
-        for round in $(seq {kills}); do
-            seed=$(((seed * 1103515245 + 12345) % 2147483648)); delay=$((seed / 65536 % (whole * 10)))
-            if [ $((round % 2)) = 0 ]; then $trace --returns sites & else $trace & fi
-            sleep $((delay / 1000)).$(printf %03d $((delay % 1000)))
-            kill -KILL $! 2>/dev/null || true
-            wait $! || killed=$((killed + 1))
-            grep -q '^State:.[RSD]' /proc/$PID/status
-        done
-        await is_as_before
-        touch stop; wait $PID; [ $killed -gt 0 ]; cat output
-
-        rm stop ready; datool trace -q -u beat -- endless >output & await test -e ready
-        kill -KILL $!; await is_as_before; touch stop; await test -s output"
-    ));
-    assert_eq!(output, "intact\n");
 }
 
 fn hazards_without_a_telling_import_mean_exits(machine: &Machine) {

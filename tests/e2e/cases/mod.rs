@@ -1,11 +1,14 @@
 //! The tests, by subject.
 
+mod advice;
 mod command;
+mod compilers;
 mod counters;
 mod da_tool;
 mod diff;
 mod exports;
 mod harm;
+mod hazards;
 mod input;
 mod install;
 mod kernel;
@@ -16,20 +19,26 @@ mod recordings;
 mod regions;
 mod reports;
 mod sampling;
+mod signals;
 mod symbols;
 mod tail;
 mod top;
+mod trace_cmd;
+mod unknowns;
 mod waits;
 
 use crate::harness::{Case, Report};
 
 pub(crate) const ALL: &[(&str, &[Case])] = &[
+    ("advice", advice::CASES),
     ("command", command::CASES),
+    ("compilers", compilers::CASES),
     ("counters", counters::CASES),
     ("da_tool", da_tool::CASES),
     ("diff", diff::CASES),
     ("exports", exports::CASES),
     ("harm", harm::CASES),
+    ("hazards", hazards::CASES),
     ("input", input::CASES),
     ("install", install::CASES),
     ("kernel", kernel::CASES),
@@ -40,9 +49,12 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("regions", regions::CASES),
     ("reports", reports::CASES),
     ("sampling", sampling::CASES),
+    ("signals", signals::CASES),
     ("symbols", symbols::CASES),
     ("tail", tail::CASES),
     ("top", top::CASES),
+    ("trace_cmd", trace_cmd::CASES),
+    ("unknowns", unknowns::CASES),
     ("waits", waits::CASES),
 ];
 

@@ -8,6 +8,7 @@ cases! {
     classic_probes_and_exits_give_the_same_tree: HOST,
     redis_requests_are_counted_exactly: HOST,
     a_full_ring_loses_events_but_invents_no_call: EVERYWHERE,
+    parallel_threads_account_for_every_lost_call: HOST => timed,
     probes_that_preempt_each_other_keep_their_order: X86,
     recursion_is_exact_at_any_depth: EVERYWHERE,
     tail_calls_count_once: EVERYWHERE,
@@ -93,15 +94,17 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
 
     // Here every record is accounted for: the calls, and the switches that the kernel counted
     // while the gate was open, with the program asleep at both ends. A switch is two records, and
-    // a voluntary one has a wake-up too.
+    // a voluntary one has a wake-up too. A kernel may hide some tasks from eBPF, so the program
+    // only ever takes over from the shell that wakes it: on the same CPU, at a higher priority.
     let output = machine.stdout(
         "mkfifo in out
-        balance <in >out & PID=$!
+        taskset -c 0 chrt -f 1 balance <in >out & PID=$!
         exec 3>in 4<out
         switches() { awk '/^vol.*switches/ { sum += 3 * $2 } /^nonvol/ { sum += 2 * $2 } END { print sum }' /proc/$PID/status; }
         is_asleep() { grep -qE '^(0|63) 0x0 ' /proc/$PID/syscall; }
         read -r line <&4; await is_asleep; before=$(switches)
         attach -p $PID -u step --buffer-size 4K --rings 1
+        taskset -p 1 $$ >/dev/null
         for stall in 1 2 3; do
             kill -STOP $TRACER; echo >&3; read -r line <&4; kill -CONT $TRACER; sleep 0.3
         done
@@ -113,9 +116,27 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
     let switches: u64 = switches.parse().unwrap();
     let unaccounted = 3 * 1001 * 2 + switches - report.events.received - report.events.lost;
     assert!(report.events.lost > 5000);
-    assert!(unaccounted <= if machine.sees_every_switch() { 0 } else { switches }, "{unaccounted}");
+    assert_eq!(unaccounted, 0);
     // Pairing an entry with the return after a gap would span the 0.3 s between two bursts.
     assert!(report.function("step").latency_ns.unwrap().max < 300_000_000);
+}
+
+/// Only the host's cores really run at once. Both threads race for one small ring.
+fn parallel_threads_account_for_every_lost_call(machine: &Machine) {
+    for rings in [1, 2] {
+        let flags = format!("-u outer,inner --buffer-size 4K --rings {rings}");
+        let report = machine.attach(&flags, "flood 2 3 20000");
+        let halves_seen: u64 =
+            report.functions.iter().map(|function| 2 * function.calls + function.incomplete).sum();
+        assert!(
+            report.events.lost_calls > Some(0)
+                && report.events.lost_calls <= Some(report.events.lost)
+        );
+        assert_eq!(
+            report.events.lost_calls.map(|lost| lost + halves_seen),
+            Some(2 * 3 * 20_000 * 4)
+        );
+    }
 }
 
 fn probes_that_preempt_each_other_keep_their_order(machine: &Machine) {
@@ -124,10 +145,12 @@ fn probes_that_preempt_each_other_keep_their_order(machine: &Machine) {
         machine.trace("-u outer,inner --rings 64 --buffer-size 4M", &format!("flood 16 1 {calls}"));
     assert_eq!(report.events.lost, 0);
     report.assert_tree(&[("outer", 16 * calls, 0), ("outer>inner", 16 * calls, 0)]);
-    assert!(
-        !machine.sees_every_switch()
-            || report.threads.iter().all(|thread| thread.sched.unknown_ns == 0)
-    );
+    // A record out of order would put a switch-in where the thread is running already. Switch-ins
+    // themselves go unseen after tasks that the kernel hides from eBPF, and nothing else may.
+    for sched in report.threads.iter().map(|thread| &thread.sched) {
+        assert_eq!(sched.unseen_switch_outs, 0, "{sched:?}");
+        assert!(sched.unknown_ns == 0 || sched.unseen_switch_ins > 0, "{sched:?}");
+    }
 }
 
 fn recursion_is_exact_at_any_depth(machine: &Machine) {

@@ -5,24 +5,23 @@ use std::collections::BTreeMap;
 use crate::harness::*;
 
 cases! {
-    samples_fill_in_self_time: &["host", "5.10", "6.12", "arm64"],
-    a_running_process_is_profiled_without_probes: HOST,
-    all_processes_are_profiled: &["6.1"],
-    bolt_takes_the_samples_of_one_binary: HOST,
+    samples_fill_in_self_time: &["host", "5.10", "6.12", "arm64"] => timed,
+    a_running_process_is_profiled_without_probes: HOST => timed,
+    all_processes_are_profiled: &["6.1"] => timed,
+    bolt_takes_the_samples_of_one_binary: HOST => timed,
+    the_hottest_stack_comes_first_and_probes_are_named: HOST,
 }
 
 #[track_caller]
-fn assert_three_to_one(machine: &Machine, samples: &BTreeMap<String, u64>) {
+fn assert_three_to_one(samples: &BTreeMap<String, u64>) {
     let ratio = samples["heavy"] as f64 / samples["light"] as f64;
-    // An emulated clock drops ticks when the host is busy.
-    let allowed = if machine.name == "host" { 2.5..3.6 } else { 2.0..4.5 };
-    assert!(allowed.contains(&ratio), "{samples:?}");
+    assert!((2.5..3.6).contains(&ratio), "{samples:?}");
 }
 
 fn samples_fill_in_self_time(machine: &Machine) {
     let report = machine.trace("-u both,in_kernel --sample 500", "loops");
     let [both, in_kernel] = ["both", "in_kernel"].map(|name| &report.function(name).samples);
-    assert_three_to_one(machine, both);
+    assert_three_to_one(both);
     assert_eq!(report.samples["heavy"], both["heavy"]);
     let is_random =
         |name: &String| name.contains("chacha") || name.contains("crng") || name.contains("random");
@@ -35,13 +34,12 @@ fn a_running_process_is_profiled_without_probes(machine: &Machine) {
     );
     let (json, text) = output.split_once("===").unwrap();
     let report = Report::parse(json);
-    assert_three_to_one(machine, &report.samples);
+    assert_three_to_one(&report.samples);
     assert!(report.functions.is_empty() && text.contains("heavy < both < work"), "{text}");
 }
 
 fn all_processes_are_profiled(machine: &Machine) {
     assert_three_to_one(
-        machine,
         &machine.report("attach -a --sample 500; loops; kill $TRACER; collect").samples,
     );
 }
@@ -60,7 +58,7 @@ fn bolt_takes_the_samples_of_one_binary(machine: &Machine) {
         panic!("{output}")
     };
     let samples = Report::parse(json).samples;
-    assert_three_to_one(machine, &samples);
+    assert_three_to_one(&samples);
     assert!(
         samples
             .keys()
@@ -78,4 +76,13 @@ fn bolt_takes_the_samples_of_one_binary(machine: &Machine) {
     // Both functions, the local one too, are matched to their samples.
     assert_eq!(bolt.matches("Profile Acc").count(), 2, "{bolt}");
     assert!(!bolt.contains("BOLT-ERROR") && !bolt.contains("could not be matched"), "{bolt}");
+}
+
+/// Without frame pointers, the loop's samples have one frame, and only the kernel's have more.
+fn the_hottest_stack_comes_first_and_probes_are_named(machine: &Machine) {
+    let text = machine.stdout("datool trace -u blip --sample 2000 -- frameless");
+    let rows: Vec<&str> =
+        text.lines().skip_while(|line| *line != "Hottest stacks").skip(2).take(2).collect();
+    assert!(rows[0].contains("  grind") && rows[1].ends_with("  [cost of probes]"), "{text}");
+    assert!(!text.contains("exc_int3") && !text.contains("[uprobes]"), "{text}");
 }

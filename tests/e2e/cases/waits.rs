@@ -9,6 +9,8 @@ cases! {
     interrupts_are_calls_of_their_own: &["host", "5.10", "6.12", "arm64"],
     system_calls_are_counted_as_strace_counts_them: HOST,
     system_calls_fail_by_name: &["host", "arm64"],
+    hyper_vs_timer_wakes_as_an_interrupt: &["6.12"],
+    a_32_bit_system_call_from_64_bit_code_is_marked: &["host", "6.1"],
 }
 
 const MS: u64 = 1_000_000;
@@ -29,9 +31,12 @@ fn each_wait_has_its_reason(machine: &Machine) {
     assert!(rival.runqueue_latency_ns.is_some_and(|latency| latency.max > MS / 2), "{rival:?}");
     let woken_by = &report.thread("listener-1").sched.woken_by;
     assert!(woken_by.iter().any(|peer| peer.comm.as_deref() == Some("speaker-0")), "{woken_by:?}");
-    let timer = &report.thread("sleeper-2").sched.woken_by[0];
+    // A kernel may hide some tasks from eBPF, and with them the interrupts on top of those.
+    let sleeper = &report.thread("sleeper-2").sched;
+    let (timer, unseen) =
+        (&sleeper.woken_by[0], sleeper.unseen_wakeups + sleeper.unseen_switch_ins);
     assert_eq!(timer.context.as_deref(), Some("hardirq"));
-    assert!(timer.count == 10 || !machine.sees_every_switch(), "{timer:?}");
+    assert!((timer.count..=timer.count + unseen).contains(&10), "{sleeper:?}");
 }
 
 fn interrupts_are_calls_of_their_own(machine: &Machine) {
@@ -73,4 +78,24 @@ fn system_calls_fail_by_name(machine: &Machine) {
     let mkdir = if machine.name == "arm64" { "mkdirat" } else { "mkdir" };
     assert!(text.contains(&format!("12      12  {mkdir}: 7 ENOENT, 5 EEXIST")), "{text}");
     assert_eq!(Report::parse(json).function("close").errors, [("EBADF".into(), 3)].into());
+}
+
+/// With the clock's name changed, datool does without the local timer's tracepoints, as it must there.
+fn hyper_vs_timer_wakes_as_an_interrupt(machine: &Machine) {
+    let report = machine.report(
+        "echo Hyper-V clockevent >name; unshare -m sh -ec '
+            mount --bind name /sys/devices/system/clockevents/clockevent0/current_device
+            datool trace --format json -u doze --irqs -- waits'",
+    );
+    let timer = &report.thread("sleeper-2").sched.woken_by[0];
+    assert_eq!((timer.context.as_deref(), timer.count), (Some("hardirq"), 10));
+    let has = |name: &str| report.functions.iter().any(|function| function.name == name);
+    assert!(has("hardirq:hrtimer") && !has("hardirq:local_timer"));
+}
+
+/// Number 20 is `getpid` in the one table, and `writev` in the other.
+fn a_32_bit_system_call_from_64_bit_code_is_marked(machine: &Machine) {
+    let report = machine.trace("--syscalls", "int80");
+    assert_eq!(report.function("compat_syscall_20").calls, 5);
+    assert!(report.functions.iter().all(|function| function.name != "writev"));
 }

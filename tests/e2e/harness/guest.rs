@@ -102,6 +102,11 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
         for library in libc.so.6 libm.so.6 libgcc_s.so.1 libstdc++.so.6; do
             cp "$LIBRARIES/$library" "lib/$ARCH-linux-gnu"
         done
+        if [ $ARCH = x86_64 ]; then
+            cp /usr/bin/trace-cmd bin
+            cp "$LIBRARIES"/libtraceevent.so.1 "$LIBRARIES"/libtracefs.so.1 "$LIBRARIES"/libzstd.so.1 lib
+            cp --parents /usr/lib/x86_64-linux-gnu/traceevent/plugins/plugin_sched_switch.so .
+        fi
         cp "$LIBRARIES"/ld-linux-* lib; cp lib/ld-linux-* lib64
         find . | cpio --quiet -o -H newc >"$ROOT.cpio""#;
     let root = scratch().join(format!("guest-{name}"));

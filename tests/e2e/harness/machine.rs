@@ -42,11 +42,6 @@ impl Machine {
         output
     }
 
-    /// Some hosts run no eBPF for a switch away from certain tasks. datool then reports unknown time.
-    pub(crate) fn sees_every_switch(&self) -> bool {
-        self.name != "host"
-    }
-
     pub(crate) fn shut_down(&self) {
         self.guest.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
     }

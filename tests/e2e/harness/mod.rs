@@ -3,10 +3,12 @@
 mod guest;
 mod machine;
 mod programs;
+mod queue;
 mod report;
 
 pub(crate) use machine::{Machine, Output};
 pub(crate) use programs::remove_scratch;
+pub(crate) use queue::{Job, run_all};
 pub(crate) use report::Report;
 
 pub(crate) const HOST: &[&str] = &["host"];
@@ -20,13 +22,20 @@ pub(crate) struct Case {
     pub(crate) name: &'static str,
     pub(crate) machines: &'static [&'static str],
     pub(crate) run: fn(&Machine),
+    /// It compares times, so nothing may run beside it.
+    pub(crate) is_timed: bool,
 }
 
-/// Lists a module's test functions as its `CASES`, each with the machines that it runs on.
+/// Lists a module's test functions as its `CASES`, each with the machines that it runs on. `=> timed`
+/// marks one that compares times.
 macro_rules! cases {
-    ($($name:ident: $machines:expr,)+) => {
-        pub(crate) const CASES: &[Case] =
-            &[$(Case { name: stringify!($name), machines: $machines, run: $name }),+];
+    ($($name:ident: $machines:expr $(=> $timed:ident)?,)+) => {
+        pub(crate) const CASES: &[Case] = &[$(Case {
+            name: stringify!($name),
+            machines: $machines,
+            run: $name,
+            is_timed: !stringify!($($timed)?).is_empty(),
+        }),+];
     };
 }
 pub(crate) use cases;

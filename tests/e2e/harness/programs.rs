@@ -1,4 +1,4 @@
-//! Builds the traced programs, once for each architecture.
+//! Puts datool and the traced programs where every user can run them.
 
 use std::{
     fs,
@@ -39,9 +39,9 @@ pub(super) fn built_for(arch: &str) -> &'static Path {
     static BUILT: [OnceLock<PathBuf>; 2] = [const { OnceLock::new() }; 2];
     BUILT[usize::from(arch == "aarch64")].get_or_init(|| {
         let directory = scratch().join(arch);
-        fs::create_dir_all(&directory).unwrap();
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/build.sh");
-        run(Command::new("sh").args([script, arch]).arg(&directory));
+        run(Command::new("cp")
+            .arg("-r")
+            .args([&setting("DATOOL_PROGRAMS").join(arch), &directory]));
         fs::copy(setting(&format!("DATOOL_{}", arch.to_uppercase())), directory.join("datool"))
             .unwrap();
         directory

@@ -19,6 +19,7 @@ pub(crate) struct Report {
 pub(crate) struct Events {
     pub(crate) received: u64,
     pub(crate) lost: u64,
+    pub(crate) lost_calls: Option<u64>,
     pub(crate) missed: Option<u64>,
 }
 
@@ -30,6 +31,7 @@ pub(crate) struct Function {
     pub(crate) calls: u64,
     pub(crate) incomplete: u64,
     pub(crate) incomplete_reasons: BTreeMap<String, u64>,
+    pub(crate) longest_incomplete_ns: Option<u64>,
     pub(crate) tail_jumps: u64,
     pub(crate) total_ns: u64,
     pub(crate) off_cpu_ns: u64,
@@ -96,6 +98,11 @@ pub(crate) struct Sched {
     pub(crate) unknown_ns: u64,
     pub(crate) switches: u64,
     pub(crate) migrations: u64,
+    #[serde(default)]
+    pub(crate) unseen_switch_ins: u64,
+    #[serde(default)]
+    pub(crate) unseen_switch_outs: u64,
+    pub(crate) unseen_wakeups: u64,
     #[serde(flatten)]
     pub(crate) waits: Waits,
     pub(crate) runqueue_latency_ns: Option<Latency>,

@@ -15,7 +15,8 @@ const MAX_HELD_SPANS: usize = 4096;
 #[derive(Default)]
 pub(super) struct Fresh {
     detail: Detail,
-    has_doubt: bool,
+    /// The end of the latest wait.
+    until_ns: u64,
     /// As da-tool counts them.
     waits: u64,
     wait_ns: u64,
@@ -54,6 +55,7 @@ impl Stack {
         let duration_ns @ 1.. = to_ns.saturating_sub(start_ns) else { return };
         let fresh = self.fresh.get_or_insert_default();
         fresh.detail.waits.book(wait, duration_ns);
+        fresh.until_ns = to_ns;
         if ledger.spans.is_some() {
             fresh.spans.push((wait, start_ns, duration_ns, waker));
             if fresh.spans.len() >= MAX_HELD_SPANS {
@@ -77,16 +79,20 @@ impl Stack {
         grow(&mut fresh.wait_ns, duration_ns);
     }
 
-    /// Some time since the last call event may have been off the CPU.
-    pub(in crate::analysis) fn doubt(&mut self) {
-        self.fresh.get_or_insert_default().has_doubt = true;
+    /// For a goroutine's stack. Go parks a goroutine without telling the kernel, so outside system
+    /// calls nothing says that it ran while its thread did.
+    pub(in crate::analysis) fn may_have_parked(&mut self, until_ns: u64, ledger: &mut Ledger) {
+        if self.frames.last().is_some_and(|top| top.level == Level::User) {
+            let since_ns = self.fresh.as_ref().map_or(0, |fresh| fresh.until_ns);
+            self.add_off_cpu(Wait::Unknown, [since_ns, until_ns], None, ledger);
+        }
     }
 
     /// Gives all that is fresh to the top frame.
     #[inline(never)]
     pub(super) fn settle(&mut self, time_ns: u64, ledger: &mut Ledger) {
         self.release_spans(ledger);
-        let Some(Fresh { mut detail, has_doubt, waits, wait_ns, .. }) = self.fresh.take() else {
+        let Some(Fresh { mut detail, waits, wait_ns, .. }) = self.fresh.take() else {
             return;
         };
         self.seen.off_cpu_ns += detail.waits.limit(time_ns.saturating_sub(self.seen.time_ns));
@@ -96,7 +102,7 @@ impl Stack {
             .last()
             .map(|top| top.node)
             .or(self.prelude.as_ref().map(|prelude| prelude.root));
-        let totals = Totals { uncertain: has_doubt, waits, wait_ns, ..Totals::default() };
+        let totals = Totals { waits, wait_ns, ..Totals::default() };
         ledger.tree.totals(node.unwrap_or(self.root)).add(&totals);
     }
 

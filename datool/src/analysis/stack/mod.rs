@@ -15,7 +15,7 @@ use self::{
     prelude::Prelude,
 };
 use super::{
-    Detail, Outcome, Reason, Span, StackId,
+    Detail, Outcome, Reason, Span, StackId, Wait,
     functions::{FunctionId, SiteFacts},
     grow,
     ledger::{Ended, Ledger, Spent},
@@ -163,6 +163,9 @@ impl Stack {
         }
         if site.role != Role::Helper {
             self.push(call, site, chained, ledger);
+            if site.is_entry_only {
+                self.pop(Outcome::Incomplete(Reason::NoReturnProbe), ledger);
+            }
         }
     }
 
@@ -180,9 +183,9 @@ impl Stack {
             };
         let node =
             ledger.tree.child(parent, Label { function: site.function, context: call.context });
-        // Go parks a goroutine without telling the kernel.
+
         if call.goroutine != 0 && level == Level::User {
-            ledger.tree.totals(node).uncertain = true;
+            ledger.tree.totals(node).is_go = true;
         }
         self.push_node(node, call, site, chained, ledger);
         if let Some(spans) = &mut ledger.spans
@@ -336,7 +339,9 @@ impl Stack {
     #[inline(always)]
     fn pop_as<const PLAIN: bool>(&mut self, outcome: Outcome, ledger: &mut Ledger) -> Spent {
         let Some(frame) = self.frames.pop() else { return Spent::default() };
+        let detail = self.details.last().filter(|(frames, _)| *frames > self.frames.len());
         let call = Ended {
+            unknown_ns: detail.map_or(0, |(_, detail)| detail.waits.ns(Wait::Unknown)),
             stack: self.id,
             depth: self.frames.len(),
             was_entered: frame.was_entered,
@@ -354,7 +359,7 @@ impl Stack {
 
             selected: frame.selected,
         };
-        if self.details.last().is_some_and(|(frames, _)| *frames > call.depth) {
+        if detail.is_some() {
             self.book_detail(Some(frame.node).filter(|_| PLAIN || !ledger.drops(&call)), ledger);
         }
         let spent = ledger.book::<PLAIN>(&call);

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{CallSpan, Latency, Span, StackId, Timeline, Wait, grow};
+use crate::analysis::{CallSpan, Latency, Span, StackId, Timeline, Wait, WaitSpan, grow};
 
 /// A cause is present in a slow call if it accounts for one part in this many of its extra time.
 const NOTABLE_PART: u64 = 10;
@@ -114,21 +114,28 @@ fn each_split(
 ) -> io::Result<()> {
     let mut open: FxHashMap<StackId, Vec<Split>> = FxHashMap::default();
     timeline.each(|span| {
-        let (stack, place, duration_ns) = match span {
+        let (stack, parts) = match span {
             Span::Entry(entry) if entry.function == function => {
                 return open.entry(entry.stack).or_default().push(Split::new());
             }
-            Span::Call(call) => (call.entry.stack, (call.entry.function, None), call.self_ns),
-            Span::Wait(wait) => {
-                (wait.inside.stack, (wait.inside.function, Some(wait.wait)), wait.duration_ns)
+            Span::Call(CallSpan { entry, self_ns, unknown_ns, .. }) => (
+                entry.stack,
+                [
+                    ((entry.function, None), self_ns - unknown_ns),
+                    ((entry.function, Some(Wait::Unknown)), *unknown_ns),
+                ],
+            ),
+            Span::Wait(WaitSpan { inside, wait, duration_ns, .. }) if *wait != Wait::Unknown => {
+                let place = (inside.function, Some(*wait));
+                (inside.stack, [(place, *duration_ns), (place, 0)])
             }
             _ => return,
         };
         let Some(splits) = open.get_mut(&stack) else { return };
-        splits
-            .last_mut()
-            .into_iter()
-            .for_each(|split| grow(split.entry(place).or_default(), duration_ns));
+        if let Some(split) = splits.last_mut() {
+            let parts = parts.into_iter().filter(|(_, ns)| *ns > 0);
+            parts.for_each(|(place, ns)| grow(split.entry(place).or_default(), ns));
+        }
         if let Span::Call(call) = span
             && call.entry.function == function
             && let Some(split) = splits.pop()

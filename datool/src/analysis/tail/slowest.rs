@@ -46,7 +46,8 @@ pub(crate) struct SlowCall {
     pub(crate) omitted_steps: u64,
 }
 
-/// Keeps the slowest of the complete calls that it is offered.
+/// Keeps the slowest of the calls that it is offered. An incomplete one counts with the time that it
+/// lasted at least.
 pub(crate) struct Slowest {
     count: usize,
     /// By duration, and then by the order in which they were kept.
@@ -62,7 +63,7 @@ impl Slowest {
     }
 
     pub(crate) fn offer(&mut self, call: &CallSpan) {
-        if Some(call.duration_ns) <= self.least_ns || !call.is_complete() {
+        if Some(call.duration_ns) <= self.least_ns || !call.is_timed() {
             return;
         }
         self.kept += 1;
@@ -85,7 +86,7 @@ impl Slowest {
     }
 }
 
-/// The complete calls of the wanted functions, slowest first. It takes two passes.
+/// The calls of the wanted functions, slowest first. It takes two passes.
 pub(crate) fn slowest(
     timeline: &mut Timeline<'_>,
     count: usize,

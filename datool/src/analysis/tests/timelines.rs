@@ -68,7 +68,7 @@ fn an_unwound_call_is_not_charged_with_its_callers_sleep() {
 #[test]
 fn a_missing_switch_makes_self_time_uncertain() {
     let profile = kept(&[&call(A, 0, 0, 100), &call(B, 1, 20, 80), &sleep(40, 60)[..1]]);
-    assert_eq!((profile.at("a").uncertain, profile.at("a>b").uncertain), (false, true));
+    assert_eq!(["a", "b"].map(|name| profile.function(name).is_uncertain()), [false, true]);
     assert_eq!(
         (profile.function("b").all.unwrap().max_ns, profile.threads[0].sched.unknown_ns),
         (60, 40)

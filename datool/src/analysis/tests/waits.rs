@@ -50,7 +50,10 @@ fn a_wait_without_its_wake_up_is_sleep_and_is_counted() {
 fn a_missing_switch_in_leaves_only_the_time_after_the_wake_up_unknown() {
     let profile = kept(&[&call(A, 0, 0, 100), &sleep(10, 0)[..1], &wake(40)]);
     let (a, sched) = (profile.at("a"), &profile.threads[0].sched);
-    assert_eq!((a.off_cpu_ns, a.uncertain, sched.unknown_ns), (30, true, 60));
+    assert_eq!(
+        (a.off_cpu_ns, profile.function("a").own.waits.ns(Wait::Unknown), sched.unknown_ns),
+        (30, 60, 60)
+    );
 }
 
 #[test]

@@ -5,10 +5,7 @@
 
 mod workload;
 
-use std::{
-    os::fd::{AsFd as _, OwnedFd},
-    path::Path,
-};
+use std::{fs::File, os::fd::AsFd as _};
 
 use anyhow::{Context as _, Result};
 use datool_common::process;
@@ -17,8 +14,8 @@ use self::workload::{KERNEL_FUNCTION, RETURN_OFFSET, SYSTEM_CALL, Workload, slot
 use super::{
     decode::Decoder,
     kernel_probes::KernelAttacher,
-    sys::{self, Place},
     tracer::Tracer,
+    user_probes::{Linked, Scope},
 };
 use crate::{
     event::{Cost, EventKind, Method, Step},
@@ -97,25 +94,20 @@ impl<'t, 'a> Calibration<'t, 'a> {
             .iter()
             .find(|map| (map.address.0..map.address.1).contains(&address))
             .context("no mapping")?;
-        let (path, entry) = (Path::new("/proc/self/exe"), address - map.address.0 + map.offset);
+        let (file, entry) = (File::open("/proc/self/exe")?, address - map.address.0 + map.offset);
         let (pid, is_trampoline) = (self.helper.pid(), method == Method::Trampoline);
         let cookie = self.cookies(is_trampoline)?;
         let exit = if is_trampoline { entry } else { entry + RETURN_OFFSET };
-        for (offset, cookie, is_return) in
-            [(exit, cookie + 1, is_trampoline), (entry, cookie, false)]
-        {
-            let link: OwnedFd = match &self.tracer.multi_program {
-                Some(program) => {
-                    sys::link_uprobes(program.as_fd(), path, &[(offset, cookie)], pid, is_return)?
-                }
-                None => self.tracer.programs.attach_probe(
-                    &Place::File { path, offset, tid: Some(pid) },
-                    is_return,
-                    cookie,
-                )?,
-            };
-            // Removing a probe takes longer than all of this, so it waits for the others.
-            self.tracer.other_links.push(link);
+        let attacher = self.tracer.user_attacher.as_ref().context("no user probes")?;
+        let (scope, mut linked) = (Some(Scope { pid, tid: pid }), Linked::default());
+        for (spot, is_return) in [((exit, cookie + 1), is_trampoline), ((entry, cookie), false)] {
+            let programs = &mut self.tracer.programs;
+            attacher.link(programs, file.as_fd(), scope, (&[spot], is_return), &mut linked);
+        }
+        // Removing a probe takes longer than all of this, so it waits for the others.
+        self.tracer.spent_links.extend(linked.links.into_iter().map(|(_, link)| link));
+        if let Some((_, error)) = linked.failures.pop() {
+            return Err(error.into());
         }
         self.time(slot, method, is_entry_stepped)
     }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 use nix::time::ClockId;
+use procfs::KernelVersion;
 
 pub(crate) use self::access::check_access;
 pub(super) use self::access::{raise_limits, raise_priority, remedy};
@@ -27,8 +28,23 @@ pub(super) fn kernel_types() -> Result<Btf> {
 
 /// Whether the kernel counts every kind of skipped probe hit. No call can ask it that.
 pub(super) fn counts_misses() -> bool {
-    procfs::KernelVersion::current()
-        .is_ok_and(|version| version >= procfs::KernelVersion::new(6, 7, 0))
+    is_at_least(6, 7)
+}
+
+/// Earlier ones compare each hit's address space with the main thread's, which has none once it has
+/// exited. Only a process that loses its main thread could show that.
+pub(super) fn has_multi_links_that_outlive_the_main_thread() -> bool {
+    is_at_least(6, 12)
+}
+
+fn is_at_least(major: u8, minor: u8) -> bool {
+    KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(major, minor, 0))
+}
+
+/// Hyper-V's timer interrupt passes no tracepoint of its own.
+pub(super) fn has_hyper_v_timer() -> bool {
+    let device = std::fs::read("/sys/devices/system/clockevents/clockevent0/current_device");
+    device.is_ok_and(|name| name.starts_with(b"Hyper-V"))
 }
 
 /// The clock that stamps the records. A time namespace shifts ours, but not that one.

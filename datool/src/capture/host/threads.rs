@@ -6,11 +6,20 @@ use procfs::process::{Process, Task};
 
 use crate::{event::ThreadSnapshot, symbols::syscall_name};
 
+/// The process was not there, or is there no more.
+#[derive(Debug, thiserror::Error)]
+enum Missing {
+    #[error("there is no process {0}\nhelp: find its id with `pgrep NAME`")]
+    Unknown(u32),
+    #[error("process {0} has exited\nhelp: give a running one")]
+    Exited(u32),
+}
+
 /// Fails, with the remedy, unless `pid` is a process that can be traced.
 pub(crate) fn check_process(pid: u32) -> Result<()> {
     let read = |name: &str| std::fs::read(format!("/proc/{pid}/{name}"));
     let Ok(status) = read("status") else {
-        bail!("there is no process {pid}\nhelp: find its id with `pgrep NAME`");
+        bail!(Missing::Unknown(pid));
     };
     let status = String::from_utf8_lossy(&status);
     let process =
@@ -21,11 +30,28 @@ pub(crate) fn check_process(pid: u32) -> Result<()> {
          help: trace --pid {process}, then pick the thread with `datool report --tid {pid}`"
     );
     ensure!(pid != std::process::id(), "datool cannot trace itself\nhelp: give another pid");
-    ensure!(
-        !snapshots(Some(&[pid])).is_empty(),
-        "process {pid} has exited\nhelp: give a running one"
-    );
+    ensure!(!snapshots(Some(&[pid])).is_empty(), Missing::Exited(pid));
     Ok(())
+}
+
+/// Leaves out the processes that are gone, unless all are, and returns their ids.
+pub(crate) fn keep_running(pids: &mut Vec<u32>) -> Result<Vec<u32>> {
+    let mut gone = Vec::new();
+    for pid in &*pids {
+        match check_process(*pid) {
+            Err(error) if error.is::<Missing>() && gone.len() + 1 < pids.len() => gone.push(*pid),
+            checked => checked?,
+        }
+    }
+    pids.retain(|pid| !gone.contains(pid));
+    Ok(gone)
+}
+
+/// The process that controls this one through `ptrace`, and its name.
+pub(crate) fn debugger_of(pid: u32) -> Option<(u32, String)> {
+    let debugger = Process::new(pid as i32).ok()?.status().ok()?.tracerpid;
+    let name = Process::new(debugger).ok()?.stat().ok()?.comm;
+    Some((debugger as u32, name))
 }
 
 /// The live threads of these processes, or of all but our own.

@@ -69,7 +69,7 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
             id.replace('_', "-")
         )));
     }
-    let plan = &Plan::without_outputs(matches)?;
+    let plan = &tracing::check_target(Plan::without_outputs(matches)?)?;
     tracing::announce(plan);
     if plan.flags.dry_run {
         return list::dry_run(plan).map(|()| 0);

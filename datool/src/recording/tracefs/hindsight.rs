@@ -1,4 +1,5 @@
-//! What only the whole text can tell: which functions are recursive, and each thread's process.
+//! What only the whole text can tell: which functions are recursive, which have no return probe, and
+//! each thread's process.
 //!
 //! Text has no stack positions, so a second entry of an open function is either recursion or the
 //! sign of a lost return. It is recursion if the outer call returns too, unless the inner one lay
@@ -24,6 +25,9 @@ enum Namesake {
 #[derive(Default)]
 pub(crate) struct Hindsight {
     recursive: FxHashSet<SiteId>,
+    returning: FxHashSet<SiteId>,
+    /// Of those that have not returned so far: the ones that were entered while they were open.
+    entered_again: FxHashSet<SiteId>,
     pub(super) pid_by_tid: FxHashMap<u32, u32>,
     open: FxHashMap<u32, Vec<(SiteId, Namesake)>>,
 }
@@ -34,14 +38,19 @@ impl Hindsight {
         if open.len() == MAX_OPEN_CALLS {
             open.drain(..MAX_OPEN_CALLS / 2);
         }
+        if !self.returning.contains(&site) && open.iter().rev().any(|(other, _)| *other == site) {
+            self.entered_again.insert(site);
+        }
         open.push((site, Namesake::None));
     }
 
-    pub(super) fn returned(&mut self, tid: u32, site: SiteId, caller: &[u8]) {
+    /// One of the addresses is the caller's, and the other is the same at every return.
+    pub(super) fn returned(&mut self, tid: u32, site: SiteId, addresses: [&[u8]; 2]) {
+        self.returning.insert(site);
         let Some(open) = self.open.get_mut(&tid) else { return };
         let innermost = |open: &[(SiteId, _)]| open.iter().rposition(|(other, _)| *other == site);
         let Some(own) = innermost(open) else { return };
-        let direct = Namesake::Direct { caller: FxBuildHasher.hash_one(caller) };
+        let direct = Namesake::Direct { caller: FxBuildHasher.hash_one(addresses) };
         if ![Namesake::None, direct].contains(&open[own].1) {
             self.recursive.insert(site);
         }
@@ -49,6 +58,12 @@ impl Hindsight {
         if let Some(outer) = innermost(open) {
             open[outer].1 = if outer + 1 == own { direct } else { Namesake::Indirect };
         }
+    }
+
+    /// One hit without a return, in a text that has others' returns, is a call that never ended.
+    fn is_entry_only(&self, site: SiteId) -> bool {
+        self.returning.is_empty()
+            || (!self.returning.contains(&site) && self.entered_again.contains(&site))
     }
 
     pub(super) fn lost_events(&mut self) {
@@ -72,6 +87,7 @@ impl Sink for Corrected<'_> {
         let mut note = note.clone();
         if let Note::Site(site) = &mut note {
             site.never_recurses = !self.hindsight.recursive.contains(&self.next_site);
+            site.is_entry_only = self.hindsight.is_entry_only(self.next_site);
             self.next_site += 1;
         }
         self.sink.note(&note);

@@ -1,5 +1,7 @@
 //! Reads saved tracefs text, such as da-tool's `trace`, into a recording.
 
+mod body;
+mod fields;
 mod hindsight;
 mod line;
 mod sites;
@@ -10,7 +12,8 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::hindsight::Hindsight;
 use self::{
-    line::{Body, Head, Line},
+    body::{Body, WakeStage},
+    line::{Head, Line},
     sites::Sites,
 };
 use super::{ReadError, Writer};
@@ -24,6 +27,9 @@ use crate::{
 
 /// The kernel's own limit is a page.
 const MAX_LINE_BYTES: u64 = 64 << 10;
+
+/// What the kernel prints for a name that it has forgotten.
+const NO_NAME: &[u8] = b"<...>";
 
 pub(crate) fn import(
     mut input: impl BufRead,
@@ -64,6 +70,12 @@ struct Importer<W> {
     wants_switches: bool,
     hindsight: Hindsight,
     names: FxHashMap<u32, Comm>,
+    /// The names that the stream has given to wakers.
+    peer_names: FxHashMap<u32, Comm>,
+    /// With `sched_waking` in the text, `sched_wakeup` only repeats it.
+    has_waking: bool,
+    /// Whether a thread is named as a waker although an interrupt on top of it may have been.
+    has_unsure_waker: bool,
     event_lines: u64,
     /// Of the latest event that was wanted.
     time_ns: Option<u64>,
@@ -88,6 +100,9 @@ impl<W: Write> Importer<W> {
             wants_switches: config.is_none_or(|config| config.has_scheduler),
             hindsight: Hindsight::default(),
             names: FxHashMap::default(),
+            peer_names: FxHashMap::default(),
+            has_waking: false,
+            has_unsure_waker: false,
             event_lines: 0,
             time_ns: None,
             pending_gap: None,
@@ -118,9 +133,21 @@ impl<W: Write> Importer<W> {
 
     fn event(&mut self, head: &Head<'_>, body: &Body<'_>) -> Option<()> {
         let tid = if head.tid == 0 { IDLE_TID | head.cpu } else { head.tid };
-        let (step, name, address, value) = match *body {
-            Body::Entry { name, address } => (Step::Enter, name, address, 0),
-            Body::Return { name, address, value, .. } => (Step::Return, name, address, value),
+        let (step, (site, kind), value) = match *body {
+            Body::Entry { name, address } => {
+                let found = self.sites.of_entry(name, address, &mut self.writer)?;
+                self.hindsight.entered(tid, found.0);
+                (Step::Enter, found, 0)
+            }
+            Body::Return { name, addresses, value } => {
+                let found = self.sites.of_return(name, addresses, &mut self.writer)?;
+                self.hindsight.returned(tid, found.0, addresses);
+                (Step::Return, found, value)
+            }
+            Body::Wake { comm, tid, stage } if self.wants_switches => {
+                self.wake(head, tid, comm, stage);
+                return Some(());
+            }
             Body::Switch { comm, state, preempted, next_comm, next_tid } if self.wants_switches => {
                 // As in a live trace, idle tasks have no switches of their own.
                 self.reach(head);
@@ -145,22 +172,40 @@ impl<W: Write> Importer<W> {
                 }
                 return Some(());
             }
-            Body::Switch { .. } | Body::Other => return None,
+            Body::Switch { .. } | Body::Wake { .. } | Body::Other => return None,
         };
-        let (site, kind) = self.sites.find(name, address, &mut self.writer)?;
-        match body {
-            Body::Return { caller, .. } => self.hindsight.returned(tid, site, caller),
-            _ => self.hindsight.entered(tid, site),
-        }
-        let context = if kind == FunctionKind::Kernel { head.context } else { Context::Task };
+        let context =
+            head.context.filter(|_| kind == FunctionKind::Kernel).unwrap_or(Context::Task);
         self.reach(head);
+        let is_start_of_known =
+            || self.names.get(&tid).is_some_and(|it| it.0.starts_with(head.comm));
+        let name = if head.is_comm_cut && is_start_of_known() { NO_NAME } else { head.comm };
         self.emit(
             head,
             tid,
-            head.comm,
+            name,
             EventKind::Call(Call { context, ..Call::new(site, step, 0, value) }),
         );
         Some(())
+    }
+
+    fn wake(&mut self, head: &Head<'_>, tid: u32, name: &[u8], stage: WakeStage) {
+        self.has_waking |= stage == WakeStage::Begins;
+        if tid == 0 || (self.has_waking && stage == WakeStage::Ends) {
+            return;
+        }
+        self.reach(head);
+        let context = head.context.unwrap_or(Context::Task);
+        let other_tid = if context == Context::Task { head.tid } else { 0 };
+        self.has_unsure_waker |= head.context.is_none() && other_tid != 0;
+        let comm = Comm::new(head.comm);
+        if other_tid != 0
+            && head.comm != NO_NAME
+            && self.peer_names.insert(other_tid, comm) != Some(comm)
+        {
+            self.emit(head, tid, name, EventKind::PeerName { other_tid, comm });
+        }
+        self.emit(head, tid, name, EventKind::Wake { other_tid, context });
     }
 
     /// Moves the trace on to a line that is wanted.
@@ -186,8 +231,7 @@ impl<W: Write> Importer<W> {
         let pid = if tid & IDLE_TID == 0 { tid } else { 0 };
         let event = Event { time_ns: head.time_ns, pid, tid, cpu: head.cpu, kind };
         let comm = Comm::new(name);
-        // The kernel prints `<...>` for a name that it has forgotten.
-        if name != b"<...>" && self.names.get(&tid) != Some(&comm) {
+        if name != NO_NAME && self.names.get(&tid) != Some(&comm) {
             self.names.insert(tid, comm);
             self.writer.events(&[Event { kind: EventKind::Rename(comm), ..event }]);
         }
@@ -210,6 +254,11 @@ impl<W: Write> Importer<W> {
             }),
             (gaps > 0)
                 .then(|| format!("the text marks {gaps} gaps; calls that span one are incomplete")),
+            self.has_unsure_waker.then(|| {
+                "the text has no flags, so an interrupt's wake-up counts as one by the thread that \
+                 it interrupted; `trace-cmd report -l` prints them"
+                    .into()
+            }),
             self.unknown_lines.map(|(first, count)| {
                 format!("{count} lines were not understood, the first being line {first}")
             }),
@@ -220,6 +269,7 @@ impl<W: Write> Importer<W> {
         self.writer.note(&Note::End {
             time_ns,
             lost: self.lost.saturating_add(overwritten),
+            lost_calls: None,
             missed: None,
         });
         self.writer.flush();

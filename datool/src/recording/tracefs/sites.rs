@@ -10,15 +10,20 @@ use crate::{
     symbols::display_name,
 };
 
+#[derive(Default)]
 pub(super) struct Sites {
     ids: FxHashMap<Vec<u8>, (SiteId, FunctionKind)>,
+    /// The site of the entry probe at each address.
+    by_address: FxHashMap<Vec<u8>, (SiteId, FunctionKind)>,
+    /// By site. It changes only with the process, so this saves nearly all look-ups above.
+    last_address: Vec<Vec<u8>>,
     /// With a config, events that it does not name are ignored.
     is_closed: bool,
 }
 
 impl Sites {
     pub(super) fn new(config: Option<&LegacyConfig>, sink: &mut impl Sink) -> Self {
-        let mut sites = Self { ids: FxHashMap::default(), is_closed: config.is_some() };
+        let mut sites = Self { is_closed: config.is_some(), ..Self::default() };
         let Some(config) = config else { return sites };
         for name in &config.kernel {
             sites.add(name.as_bytes(), FunctionKind::Kernel, None, sink);
@@ -36,7 +41,40 @@ impl Sites {
     }
 
     #[inline]
-    pub(super) fn find(
+    pub(super) fn of_entry(
+        &mut self,
+        event: &[u8],
+        address: &[u8],
+        sink: &mut impl Sink,
+    ) -> Option<(SiteId, FunctionKind)> {
+        let found = self.find(event, address, sink)?;
+        let last = &mut self.last_address[found.0 as usize];
+        if last != address {
+            *last = address.into();
+            // The kernel prints an entry as `name+0x0/SIZE`, and as `name` at its return.
+            let end = memchr::memmem::find(address, b"+0x0/").unwrap_or(address.len());
+            self.by_address.insert(address[..end].into(), found);
+        }
+        Some(found)
+    }
+
+    /// da-tool and perf name a return probe after its entry's. Any other is known by its address.
+    #[inline]
+    pub(super) fn of_return(
+        &mut self,
+        event: &[u8],
+        addresses: [&[u8]; 2],
+        sink: &mut impl Sink,
+    ) -> Option<(SiteId, FunctionKind)> {
+        if let Some(entry) = event.strip_suffix(b"__return") {
+            return self.find(entry, addresses[1], sink);
+        }
+        let known = addresses.iter().rev().find_map(|address| self.by_address.get(*address));
+        known.copied().or_else(|| self.find(event, addresses[1], sink))
+    }
+
+    #[inline]
+    fn find(
         &mut self,
         event: &[u8],
         address: &[u8],
@@ -61,6 +99,7 @@ impl Sites {
     ) -> (SiteId, FunctionKind) {
         let id = self.ids.len() as SiteId;
         *self.ids.entry(event.into()).or_insert_with(|| {
+            self.last_address.push(Vec::new());
             let event = String::from_utf8_lossy(event);
             let is_line = |prefix: &str| {
                 prefix.strip_prefix('u').is_some_and(|number| number.parse::<u32>().is_ok())

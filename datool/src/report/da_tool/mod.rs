@@ -10,7 +10,7 @@ mod tree;
 use std::io::{self, Write};
 
 use super::{Format, View, words::cell};
-use crate::analysis::{Legacy, Profile, Thread};
+use crate::analysis::{Legacy, Profile, Thread, Wait};
 
 pub(crate) const FILE_NAMES: [&str; 4] =
     ["func_delay_stack", "summary_delay.csv", "process_sched_info", "summary_sched.csv"];
@@ -67,8 +67,11 @@ pub(super) fn caveats(profile: &Profile) -> Vec<String> {
             reasons.join(", ")
         ));
     }
-    let uncertain =
-        profile.functions.iter().enumerate().filter(|(_, function)| function.is_uncertain);
+    let uncertain = profile
+        .functions
+        .iter()
+        .enumerate()
+        .filter(|(_, function)| function.own.waits.ns(Wait::Unknown) > 0);
     let names: Vec<String> = uncertain.map(|(index, _)| name(profile, Some(index))).collect();
     if !names.is_empty() {
         caveats.push(format!(

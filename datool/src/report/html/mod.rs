@@ -19,9 +19,12 @@ use super::{
     flame::{self, Frame},
     groups, printable, words,
 };
-use crate::analysis::{
-    Function, Latency, Profile, Timeline, Wait,
-    tail::{SlowCall, Slowest, Step},
+use crate::{
+    analysis::{
+        Function, Latency, Profile, Timeline, Wait,
+        tail::{SlowCall, Slowest, Step},
+    },
+    event::ReturnRule,
 };
 
 const MAX_FUNCTIONS: usize = 2000;
@@ -140,6 +143,9 @@ fn function(index: usize, function: &Function, charts: &Charts, names: &mut Name
         "kind": function.kind,
         "calls": function.calls(),
         "failed": Latency::calls_of(function.failed),
+        "is_type_guessed": function.return_rule == ReturnRule::AssumedInt,
+        "is_uncertain": function.is_uncertain(),
+        "at_least_ns": function.longest_incomplete_ns(),
         "incomplete": function.incomplete_calls(),
         "total_ns": function.total_ns,
         "self_ns": function.self_ns,
@@ -172,6 +178,7 @@ fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -> Value {
     let steps: Value = [Step::Call(slow.call)].iter().chain(&slow.steps).map(step).collect();
     json!({
         "at_ns": entry.start_ns.saturating_sub(profile.begin_ns),
+        "duration": words::call_duration(&slow.call),
         "span_ns": slow.call.end_ns - entry.start_ns,
         "result": words::outcome(slow.call.outcome, profile.functions[entry.function].return_rule),
         "thread": shortened(&groups::label(&[&profile.threads[entry.stack.thread]]), MAX_NAME_CHARS),

@@ -7,11 +7,12 @@
  * @typedef {[...FlameRow, calls?: number, incomplete?: number, selfNs?: number, uncertain?: number,
  *     waitsNs?: number[]]} TreeRow
  * @typedef {{name: number, module: number, kind: string, calls: number, failed: number,
+ *     is_type_guessed: boolean, is_uncertain: boolean, at_least_ns: ?number,
  *     incomplete: number, total_ns: number, self_ns: number, off_cpu_ns: number, p50_ns: ?number,
  *     p95_ns: ?number, p99_ns: ?number, max_ns: ?number, histogram: ?number[][],
  *     over_time: ?number[][]}} Traced
- * @typedef {{at_ns: number, span_ns: number, result: string, thread: string, steps: StepRow[],
- *     omitted: number}} SlowCall
+ * @typedef {{at_ns: number, span_ns: number, duration: string, result: string, thread: string,
+ *     steps: StepRow[], omitted: number}} SlowCall
  * @typedef {{label: string, totals_ns: number[], percents: number[][]}} ThreadRow
  * @typedef {{target: string, system: string, duration_ns: number, events: number, lost: number,
  *     incomplete: number, threads: number, warnings: string[]}} Summary
@@ -24,7 +25,10 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 
 /** Each kind's class, and what it is called. @type {[string, string][]} */
-const WAITS = [["sleep", "asleep"], ["blocked", "blocked"], ["runqueue", "waiting for a CPU"]];
+const WAITS = [["sleep", "asleep"], ["blocked", "blocked"], ["runqueue", "waiting for a CPU"], ["unknown", "unknown"]];
+
+const GUESSED_TYPE = "? takes the result for an int, which it may not be; state its type with --return-type NAME=TYPE.";
+const UNCERTAIN = "~ includes unknown time, which may be waiting.";
 
 /** Strings become text, never markup.
  * @template {Element} E @param {E} element @param {Object<string, string | number>} attributes

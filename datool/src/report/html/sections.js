@@ -25,6 +25,16 @@ function showLatency(traced) {
     make("h2", {}, traced ? `Latency of ${data.names[traced.name]}` : "Latency"), charts);
 }
 
+/** A figure, marked where it is a guess or leaves something out.
+ * @param {Traced} traced @param {string} key @returns {string} */
+function figure(traced, key) {
+  const text = key.endsWith("_ns") ? duration(traced[key]) : count(traced[key]);
+  if (key === "failed" && traced.failed && traced.is_type_guessed) return `${text}?`;
+  if (key === "self_ns" && traced.is_uncertain) return `~${text}`;
+  if (key === "incomplete" && traced.at_least_ns) return `${text} (longest ≥ ${duration(traced.at_least_ns)})`;
+  return text;
+}
+
 /** @param {List<Traced>} functions */
 function showFunctions({rows, omitted}) {
   const columns = [["Function", "name"], ["Calls", "calls"], ["Failed", "failed"], ["Incomplete", "incomplete"],
@@ -35,7 +45,7 @@ function showFunctions({rows, omitted}) {
   const redraw = () => showRows(body, rows.filter((traced) => matches(traced.name, wanted)), (traced) => {
     const place = traced.kind === "syscall" ? "system call" : data.names[traced.module];
     const name = make("span", {}, named(traced.name, traced.kind), make("span", {class: "faint"}, ` ${place}`));
-    const figures = columns.slice(1).map(([, key]) => key.endsWith("_ns") ? duration(traced[key]) : count(traced[key]));
+    const figures = columns.slice(1).map(([, key]) => figure(traced, key));
     const element = row([name, ...figures], () => { chosen = traced; select(element); showLatency(traced); });
     return fill(element, {"aria-selected": String(traced === chosen)}, []);
   });
@@ -56,6 +66,8 @@ function showFunctions({rows, omitted}) {
   });
   const search = searchBox((text) => { wanted = text; redraw(); });
   addTo("functions", ...rows.length ? [search, table(buttons, body), omission(omitted, "lighter functions")] : [remark("No traced function was called.")]);
+  if (rows.some((traced) => traced.failed && traced.is_type_guessed)) addTo("functions", remark(GUESSED_TYPE));
+  if (rows.some((traced) => traced.is_uncertain)) addTo("functions", remark(UNCERTAIN));
   showLatency(chosen);
   if (rows.length) buttons[columns.findIndex(([, key]) => key === "total_ns")].click();
 }
@@ -112,26 +124,26 @@ function showTree({rows, omitted}) {
       const label = make("span", {}, make("span", {class: "fold"}, !hasChildren ? "" : isOpen[index] ? "▾" : "▸"),
         named(name, kind), incomplete ? make("span", {class: "alert"}, ` +${count(incomplete)} incomplete`) : "");
       label.style.marginLeft = `${Math.min(depth, MAX_INDENT) * 16}px`;
-      const figures = kind === "thread" ? ["", duration(totalNs), "", "", "", ""]
+      const figures = kind === "thread" ? ["", duration(totalNs), "", "", "", "", ""]
         : [count(calls), duration(totalNs), (uncertain ? "~" : "") + duration(selfNs), ...waitsNs.map(duration)];
       const element = row([label, ...figures], hasChildren ? () => { isOpen[index] = !isOpen[index]; redraw(index); } : undefined);
       if (index === focused) queueMicrotask(() => element.focus({preventScroll: true}));
       return element;
     });
   };
-  addTo("tree", table(["Thread and function", "Calls", "Total", "Self", "Asleep", "Blocked", "Run queue"], body),
-    rows.some((node) => node[7]) ? remark("~ may include waiting: switches are missing, or Go may have parked the goroutine.") : "",
+  addTo("tree", table(["Thread and function", "Calls", "Total", "Self", "Asleep", "Blocked", "Run queue", "Unknown"], body),
+    rows.some((node) => node[7]) ? remark(UNCERTAIN) : "",
     omission(omitted, "lighter paths"));
   redraw();
 }
 
 /** @param {SlowCall[]} calls */
 function showSlowest(calls) {
-  if (!calls.length) return addTo("slowest", remark("No call is complete."));
+  if (!calls.length) return addTo("slowest", remark("No call was timed."));
   const [stage, caption] = [make("div", {class: "stage"}), remark("")];
-  const elements = calls.map(({at_ns, span_ns, result, thread, steps, omitted}) => {
-    const [, name, kind, durationNs] = steps[0];
-    const element = row([named(name, kind), duration(durationNs), `${(at_ns / 1e9).toFixed(6)} s`, result, thread], () => {
+  const elements = calls.map(({at_ns, span_ns, duration: length, result, thread, steps, omitted}) => {
+    const [, name, kind] = steps[0];
+    const element = row([named(name, kind), length, `${(at_ns / 1e9).toFixed(6)} s`, result, thread], () => {
       select(element);
       showBoxes(stage, steps.map((step) => frameBox(step, step[4] / (span_ns || 1), step[3] / (span_ns || 1))));
       caption.textContent = `The chosen call, from entry to return.${omitted ? ` ${count(omitted)} shorter steps are left out.` : ""}`;
@@ -140,7 +152,7 @@ function showSlowest(calls) {
   });
   const list = table(["Function", "Duration", "At", "Result", "Thread"], make("tbody", {}, ...elements));
   list.style.maxHeight = "240px";
-  addTo("slowest", list, stage, caption);
+  addTo("slowest", list, calls.some(({result}) => result.endsWith("?")) ? remark(GUESSED_TYPE) : "", stage, caption);
   // A call that did nothing but wait has little to show.
   elements[Math.max(0, calls.slice(0, 5).findIndex(({steps}) => steps.length > 3))].click();
 }
@@ -148,7 +160,7 @@ function showSlowest(calls) {
 /** @param {List<ThreadRow>} threads */
 function showThreads({rows, omitted}) {
   if (!rows.length) return addTo("threads", remark("Nothing is known about any thread's time."));
-  const states = [["running", "running"], ...WAITS, ["unknown", "unknown"]];
+  const states = [["running", "running"], ...WAITS];
   const body = make("tbody", {}, ...rows.map(({label, totals_ns, percents}) =>
     row([make("span", {title: label}, label), statesChart(percents, states.map(([kind]) => kind)), ...totals_ns.map(duration)])));
   addTo("threads", table(["Thread", "Over the trace", "Running", "Asleep", "Blocked", "Run queue", "Unknown"], body),

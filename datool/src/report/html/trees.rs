@@ -62,7 +62,7 @@ pub(super) fn calls(
         Item::Calls(node) => {
             let (function, totals) = (&profile.functions[node.function], &node.totals);
             let (name, waits) =
-                (names.index(&function.name), Wait::ALL.map(|wait| node.waits.ns(wait)));
+                (names.index(&function.name), Wait::WITH_UNKNOWN.map(|wait| node.waits.ns(wait)));
             json!([
                 depth,
                 name,
@@ -71,7 +71,7 @@ pub(super) fn calls(
                 totals.calls,
                 totals.incomplete,
                 totals.self_ns,
-                u8::from(totals.uncertain),
+                u8::from(node.is_uncertain()),
                 waits
             ])
         }

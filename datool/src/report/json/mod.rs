@@ -47,13 +47,15 @@ pub(super) fn write(
     answers: &Answers,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let probe_samples =
+        profile.whole.samples.iter().filter(|(sample, _)| profile.sampling.is_probe_cost(**sample));
     let mut fields = vec![
         ("schema", json!(1)),
         ("origin", json!(profile.origin)),
         ("duration_ns", json!(profile.duration_ns)),
         (
             "events",
-            json!({"received": profile.received, "lost": profile.lost, "missed": profile.missed}),
+            json!({"received": profile.received, "lost": profile.lost, "lost_calls": profile.lost_calls, "missed": profile.missed}),
         ),
         ("compensated", json!(profile.is_compensated)),
         ("warnings", json!(profile.warnings)),
@@ -61,6 +63,7 @@ pub(super) fn write(
         ("ipc", json!(profile.ipc(&profile.whole.counts))),
         ("sample_hz", json!(profile.sampling.hz)),
         ("samples", samples(profile, &profile.whole)),
+        ("probe_samples", json!(probe_samples.map(|(_, count)| count).sum::<u64>())),
         ("functions", profile.functions.iter().map(|found| function(profile, found)).collect()),
     ];
     fields.extend(tail::fields(profile, answers));
@@ -88,8 +91,10 @@ fn counters(profile: &Profile, counts: &Counts) -> Value {
 
 fn samples(profile: &Profile, detail: &Detail) -> Value {
     let mut by_name: BTreeMap<&str, u64> = BTreeMap::new();
-    for (leaf, count) in profile.sampling.by_leaf(&detail.samples) {
-        *by_name.entry(&leaf.name).or_default() += count;
+    for (sample, count) in &detail.samples {
+        if let Some(leaf) = profile.sampling.leaf(*sample) {
+            *by_name.entry(&leaf.name).or_default() += count;
+        }
     }
     by_name.into_iter().collect()
 }
@@ -138,6 +143,9 @@ fn function(profile: &Profile, function: &Function) -> Value {
         "calls": function.calls(),
         "incomplete": function.incomplete_calls(),
         "incomplete_reasons": reasons,
+        "longest_incomplete_ns": function.longest_incomplete_ns(),
+        "unknown_ns": function.waits.ns(Wait::Unknown),
+        "self_unknown_ns": function.own.waits.unknown_in(function.self_ns),
         "tail_jumps": function.tail_jumps,
         "total_ns": function.total_ns,
         "self_ns": function.self_ns,
@@ -175,6 +183,8 @@ fn thread(profile: &Profile, thread: &Thread, depth: usize) -> Value {
         "cpus": cpus,
         "runqueue_latency_ns": latency(sched.runqueue.clone().latency()),
         "unseen_wakeups": sched.unseen_wakeups,
+        "unseen_switch_ins": sched.unseen_switch_ins,
+        "unseen_switch_outs": sched.unseen_switch_outs,
         "woken_by": peers(profile, &sched.woken_by),
         "preempted_by": peers(profile, &sched.preempted_by),
     });
@@ -207,7 +217,8 @@ fn tree(profile: &Profile, nodes: &[Node], depth: usize) -> Value {
             "self_ns": totals.self_ns,
             "off_cpu_ns": totals.off_cpu_ns,
             "tracing_cost_ns": function.cost_ns.map(|_| totals.cost_ns),
-            "uncertain": totals.uncertain,
+            "uncertain": totals.is_go || node.own.waits.ns(Wait::Unknown) > 0,
+            "unknown_ns": node.waits.ns(Wait::Unknown),
         });
         fields["children"] = tree(profile, &node.children, depth - 1);
         if !profile.counters.is_empty() {

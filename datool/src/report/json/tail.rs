@@ -53,7 +53,9 @@ fn call(profile: &Profile, call: &CallSpan) -> Value {
         "start_ns": call.entry.start_ns.saturating_sub(profile.begin_ns),
         "duration_ns": call.duration_ns,
         "self_ns": call.self_ns,
+        "self_unknown_ns": call.unknown_ns,
         "result": result,
+        "return_rule": rule.name(),
         "incomplete_reason": incomplete,
     });
     of_function(profile, call.entry.function, fields)

@@ -48,7 +48,11 @@ impl Screen {
         let seconds = self.snapshot.duration_ns as f64 / 1e9;
         let lost = Span::from(format!("{} lost", count(status.lost)));
         Paragraph::new(vec![
-            Line::from(format!("datool top: {}", printable(&status.target))).bold(),
+            Line::from(format!(
+                "datool top: {}",
+                printable(&crate::report::words::short_target(&status.target))
+            ))
+            .bold(),
             Line::from(vec![
                 format!(
                     "{page} of the last {seconds:.1} s, {} events/s, ",

@@ -2,8 +2,8 @@
 
 use super::{Page, Screen};
 use crate::{
-    analysis::{Counts, Latency, Node, recent::RecentFunction},
-    event::{Context, FunctionKind},
+    analysis::{Counts, Latency, Node, Wait, recent::RecentFunction},
+    event::{Context, FunctionKind, ReturnRule},
     report::words::{count, duration, printable},
 };
 
@@ -21,6 +21,7 @@ pub(super) enum Column {
     Total,
     SelfTime,
     OffCpu,
+    Unknown,
     Mean,
     P50,
     P99,
@@ -43,7 +44,9 @@ struct Figures {
     latency: Option<Latency>,
     counts: Counts,
     samples: u64,
+    unknown_ns: u64,
     is_uncertain: bool,
+    is_type_guessed: bool,
 }
 
 pub(super) struct Row {
@@ -65,6 +68,7 @@ impl Row {
             Column::Total => of_calls(figures.total_ns),
             Column::SelfTime => of_calls(figures.self_ns),
             Column::OffCpu => of_calls(figures.off_cpu_ns),
+            Column::Unknown => of_calls(figures.unknown_ns),
             Column::Mean => figures.mean_ns,
             Column::P50 => figures.latency.map(|latency| latency.p50_ns),
             Column::P99 => figures.latency.map(|latency| latency.p99_ns),
@@ -85,9 +89,12 @@ impl Screen {
             Page::Table => &[Rate, Failures, Total, SelfTime, P50, P99, Max],
             Page::Samples => return vec![Samples, Share, Name],
         };
+        let mut functions = self.snapshot.functions.iter();
+        let has_unknown = functions.any(|it| it.own_waits.casts_doubt_on(it.self_ns));
         fixed
             .iter()
             .copied()
+            .chain(has_unknown.then_some(Unknown))
             .chain((0..self.snapshot.counters.len()).map(Counter))
             .chain([Name])
             .collect()
@@ -105,6 +112,7 @@ impl Screen {
             Column::Total => "TOTAL",
             Column::SelfTime => "SELF",
             Column::OffCpu => "OFF-CPU",
+            Column::Unknown => "UNKNOWN",
             Column::Mean => "MEAN",
             Column::P50 => "P50",
             Column::P99 => "P99",
@@ -121,11 +129,13 @@ impl Screen {
     pub(super) fn cell(&self, row: &Row, column: Column) -> String {
         let Some(value) = row.value(column) else { return "-".into() };
         let per_s = value as f64 * 1e9 / self.snapshot.duration_ns.max(1) as f64;
+        let rate = match value > 0 && per_s < 9.95 {
+            true => format!("{per_s:.1}"),
+            false => count(per_s.round() as u64),
+        };
         match column {
-            Column::Rate | Column::Failures | Column::Counter(_) if value > 0 && per_s < 9.95 => {
-                format!("{per_s:.1}")
-            }
-            Column::Rate | Column::Failures | Column::Counter(_) => count(per_s.round() as u64),
+            Column::Failures if value > 0 && row.figures.is_type_guessed => rate + "?",
+            Column::Rate | Column::Failures | Column::Counter(_) => rate,
             Column::SelfTime if row.figures.is_uncertain => format!("~{}", duration(value)),
             Column::Samples => count(value),
             Column::Share => {
@@ -207,7 +217,8 @@ impl Screen {
                     .saturating_sub(totals.incomplete_ns)
                     .checked_div(totals.calls),
                 counts: node.counts.clone(),
-                is_uncertain: totals.uncertain,
+                unknown_ns: node.waits.ns(Wait::Unknown),
+                is_uncertain: node.is_uncertain(),
                 ..Figures::default()
             };
             branches.push((
@@ -246,7 +257,9 @@ fn function_row((index, function): (usize, &RecentFunction)) -> Option<Row> {
             off_cpu_ns,
             latency,
             counts,
-            is_uncertain: function.is_uncertain,
+            unknown_ns: function.unknown_ns,
+            is_uncertain: function.own_waits.casts_doubt_on(self_ns),
+            is_type_guessed: function.return_rule == ReturnRule::AssumedInt,
             ..Figures::default()
         },
     })

@@ -30,6 +30,7 @@ pub(super) fn warnings(profile: &Profile) -> Vec<String> {
         .warnings
         .iter()
         .cloned()
+        .chain(caveats::uncertain_self_times(profile))
         .chain(caveats::unseen_wakeups(profile))
         .chain(too_deep)
         .collect()
@@ -236,8 +237,10 @@ impl Writer<'_> {
             }
         }
         let result = words::outcome(call.outcome, self.profile.functions[function].return_rule);
-        let debug_annotations =
+        let mut debug_annotations =
             annotation(if call.is_complete() { "result" } else { "incomplete" }, result);
+        debug_annotations
+            .extend(annotation("state unknown", words::duration_or_blank(call.unknown_ns)));
         self.event(
             track,
             call.end_ns,

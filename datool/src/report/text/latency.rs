@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use crate::{
     analysis::{Function, Latency},
-    event::FunctionKind,
+    event::{FunctionKind, ReturnRule},
     phrases::some_of,
     report::{
         table::Table,
-        words::{count, duration},
+        words::{GUESSED_TYPE, count, duration},
     },
 };
 
@@ -24,24 +24,39 @@ pub(super) fn write(
         &["CALLS", "MIN", "MEAN", "P50", "P80", "P95", "P99", "P99.9", "MAX"],
         "FUNCTION",
     );
-    let mut partial = Table::new(&["CALLS"], "FUNCTION AND REASON");
-    let mut uncalled = Vec::new();
+    let mut partial = Table::new(&["CALLS", "LONGEST"], "FUNCTION AND REASON");
+    let (mut uncalled, mut has_guess) = (Vec::new(), false);
     for (function, name) in functions.iter().zip(names) {
         if let Some(all) = function.all {
             table.row(figures(all), name.clone());
         }
         if let Some(failed) = function.failed {
-            function.ok.into_iter().for_each(|ok| table.row(figures(ok), "├─ ok".into()));
-            table.row(figures(failed), format!("└─ failed ({})", function.return_rule.name()));
+            let [ok_label, failed_label] = if function.return_rule == ReturnRule::AssumedInt {
+                has_guess = true;
+                ["├─ result ≥ 0?".into(), "└─ result < 0?".into()]
+            } else {
+                ["├─ ok".into(), format!("└─ failed ({})", function.return_rule.name())]
+            };
+            if let Some(ok) = function.ok {
+                table.row(figures(ok), ok_label);
+            }
+            table.row(figures(failed), failed_label);
         }
         for (reason, calls) in &function.incomplete {
-            partial.row([count(*calls)], format!("{name}: {}", reason.text()));
+            let longest = function.at_least_ns.get(reason).map(|ns| format!("≥ {}", duration(*ns)));
+            partial.row(
+                [count(*calls), longest.unwrap_or_default()],
+                format!("{name}: {}", reason.text()),
+            );
         }
         if !function.is_called() && function.kind != FunctionKind::Syscall {
             uncalled.push(name.as_str());
         }
     }
     table.write("Latency", out)?;
+    if has_guess {
+        writeln!(out, "{GUESSED_TYPE}")?;
+    }
     if !uncalled.is_empty() {
         writeln!(out, "\nNo calls: {}", some_of(uncalled, 10))?;
     }

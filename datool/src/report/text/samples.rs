@@ -67,17 +67,16 @@ fn leaves(profile: &Profile, detail: &Detail, shown: usize) -> Vec<([String; 2],
     first.iter().map(|(leaf, samples)| (figures(*samples), name(leaf))).chain(others).collect()
 }
 
-/// Only those with a caller; without frame pointers there may be none.
 fn stacks(profile: &Profile) -> Table {
     let mut by_text: BTreeMap<String, u64> = BTreeMap::new();
     for (sample, samples) in &profile.whole.samples {
         let frames: Vec<String> = profile
             .sampling
-            .stack(*sample)
+            .shown_stack(*sample)
             .map(|symbol| printable(&symbol.name))
             .take(SHOWN_FRAMES + 1)
             .collect();
-        if frames.len() > 1 {
+        if !frames.is_empty() {
             let more = if frames.len() > SHOWN_FRAMES { " < …" } else { "" };
             *by_text
                 .entry(frames[..frames.len().min(SHOWN_FRAMES)].join(" < ") + more)

@@ -9,7 +9,7 @@ use std::{
 use crate::{
     analysis::{Peer, Profile, Scheduling, Thread, Wait},
     report::{
-        groups::{Group, label, without_numbers},
+        groups::{Group, label},
         table::Table,
         words::{self, count, counted, duration, duration_or_blank, printable},
     },
@@ -78,32 +78,17 @@ pub(super) fn write(
     waiting.write("Waiting when the trace ended", out)
 }
 
-/// Threads of like names count together, as in the other tables.
+/// Each with a name and an id that can be looked up.
 fn most_frequent(peers: &BTreeMap<Peer, u64>, profile: &Profile) -> String {
-    const SHOWN: usize = 2;
-    let mut alike: BTreeMap<String, (Vec<Peer>, u64)> = BTreeMap::new();
-    for (peer, times) in peers {
-        let name = if let Peer::Thread(tid) = peer { profile.peer_names.get(tid) } else { None };
-        let key = name
-            .map_or_else(|| words::peer(*peer, profile), |name| printable(&without_numbers(name)));
-        let (members, sum) = alike.entry(key).or_default();
-        members.push(*peer);
-        *sum += times;
-    }
-    let named = |(key, (members, times)): (String, (Vec<Peer>, u64))| match members[..] {
-        [only] => (words::peer(only, profile), times),
-        _ => (key, times),
-    };
-    let mut rows: Vec<_> = alike.into_iter().map(named).collect();
-    rows.sort_by_key(|(_, times)| Reverse(*times));
-    if rows.len() > SHOWN + 1 {
-        let others = rows.drain(SHOWN..).map(|(_, times)| times).sum();
-        rows.push(("others".into(), others));
-    }
-    rows.iter()
-        .map(|(peer, times)| format!("{peer} ×{}", count(*times)))
-        .collect::<Vec<_>>()
-        .join(", ")
+    const SHOWN: usize = 3;
+    let mut peers: Vec<(&Peer, &u64)> = peers.iter().collect();
+    peers.sort_by_key(|(peer, times)| (**peer == Peer::Others, Reverse(**times)));
+    let (first, rest) = peers.split_at(if peers.len() > SHOWN + 1 { SHOWN } else { peers.len() });
+    let named = first.iter().map(|(peer, times)| (words::peer(**peer, profile), **times));
+    let others =
+        (!rest.is_empty()).then(|| ("others".into(), rest.iter().map(|(_, times)| **times).sum()));
+    let parts = named.chain(others).map(|(peer, times)| format!("{peer} ×{}", count(times)));
+    parts.collect::<Vec<_>>().join(", ")
 }
 
 /// The busiest CPUs, each with its share.

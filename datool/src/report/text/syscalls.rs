@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    analysis::Function,
+    analysis::{Function, Wait},
     event::FunctionKind,
     report::{
         table::Table,
@@ -22,7 +22,9 @@ pub(super) fn write(functions: &[Function], out: &mut dyn Write) -> io::Result<(
     let figures = |call: &Function| {
         [
             call.total_ns,
-            call.total_ns.saturating_sub(call.off_cpu_ns),
+            call.total_ns
+                .saturating_sub(call.off_cpu_ns)
+                .saturating_sub(call.waits.ns(Wait::Unknown)),
             call.calls(),
             call.errors.values().sum(),
         ]

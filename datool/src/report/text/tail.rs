@@ -4,11 +4,13 @@ use std::io::{self, Write};
 
 use crate::{
     analysis::{
-        Profile, Wait,
+        Outcome, Profile, Wait,
         tail::{Explanation, Histogram, SlowCall, Step},
     },
+    event::ReturnRule,
     report::{
         Answers,
+        caveats::why_unknown,
         groups::label,
         style::BOLD,
         table::Table,
@@ -26,7 +28,7 @@ pub(super) fn write(
         slowest(profile, calls, names, out)?;
     }
     for explanation in &answers.explanations {
-        explain(explanation, names, out)?;
+        explain(profile, explanation, names, out)?;
     }
     for (function, found) in &answers.histograms {
         histogram(found).write(&format!("Latency of {}", names[*function]), out)?;
@@ -41,7 +43,7 @@ fn slowest(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     if calls.is_empty() {
-        return writeln!(out, "\nNo call is complete");
+        return writeln!(out, "\nNo call was timed");
     }
     let mut table = Table::new(&["#", "DURATION", "AT", "RESULT"], "FUNCTION AND THREAD");
     for (number, SlowCall { call, .. }) in (1_u64..).zip(calls) {
@@ -50,7 +52,7 @@ fn slowest(
             format!("{:.6} s", call.entry.start_ns.saturating_sub(profile.begin_ns) as f64 / 1e9);
         let result = words::outcome(call.outcome, profile.functions[function].return_rule);
         table.row(
-            [number.to_string(), duration(call.duration_ns), at, result],
+            [number.to_string(), words::call_duration(call), at, result],
             format!("{} on {}", names[function], label(&[thread])),
         );
     }
@@ -58,7 +60,24 @@ fn slowest(
     for (number, slow) in (1_u64..).zip(calls).filter(|(_, slow)| !slow.steps.is_empty()) {
         timeline(profile, slow, names).write(&format!("Inside call {number}"), out)?;
     }
-    Ok(())
+    let steps =
+        calls.iter().flat_map(|slow| slow.steps.iter().copied().chain([Step::Call(slow.call)]));
+    let shown = steps.filter_map(|step| match step {
+        Step::Call(call) => Some((call, &profile.functions[call.entry.function])),
+        Step::Wait(_) => None,
+    });
+    if shown.clone().any(|(call, function)| {
+        matches!(call.outcome, Outcome::Returned(_))
+            && function.return_rule == ReturnRule::AssumedInt
+    }) {
+        writeln!(out, "{}", words::GUESSED_TYPE)?;
+    }
+    write_why_unknown(shown.filter(|(call, _)| call.unknown_ns > 0).map(|(_, it)| it.is_go), out)
+}
+
+fn write_why_unknown(is_go: impl Iterator<Item = bool>, out: &mut dyn Write) -> io::Result<()> {
+    let why = why_unknown(is_go);
+    why.map_or(Ok(()), |why| writeln!(out, "Unknown time may be running or waiting: {why}"))
 }
 
 fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
@@ -67,19 +86,27 @@ fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
         let indent = "  ".repeat(step.depth().saturating_sub(slow.call.entry.depth));
         let from =
             format!("+{}", duration(step.start_ns().saturating_sub(slow.call.entry.start_ns)));
-        let (own, result, name) = match step {
+        let (length, own, result, name) = match step {
             Step::Call(call) => {
                 let result = words::outcome(
                     call.outcome,
                     profile.functions[call.entry.function].return_rule,
                 );
-                (duration(call.self_ns), result, names[call.entry.function].clone())
+                let own = format!(
+                    "{}{}",
+                    if call.unknown_ns > 0 { "~" } else { "" },
+                    duration(call.self_ns)
+                );
+                (words::call_duration(call), own, result, names[call.entry.function].clone())
             }
-            Step::Wait(wait) => {
-                (String::new(), String::new(), format!("({})", words::wait(wait, profile)))
-            }
+            Step::Wait(wait) => (
+                duration(wait.duration_ns),
+                String::new(),
+                String::new(),
+                format!("({})", words::wait(wait, profile)),
+            ),
         };
-        table.row([from, duration(step.duration_ns()), own, result], indent + &name);
+        table.row([from, length, own, result], indent + &name);
     }
     if slow.omitted_steps > 0 {
         table.row([], format!("  and {} shorter", count(slow.omitted_steps)));
@@ -87,7 +114,12 @@ fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
     table
 }
 
-fn explain(explanation: &Explanation, names: &[String], out: &mut dyn Write) -> io::Result<()> {
+fn explain(
+    profile: &Profile,
+    explanation: &Explanation,
+    names: &[String],
+    out: &mut dyn Write,
+) -> io::Result<()> {
     const SHOWN: usize = 10;
     let Explanation { function, slow, typical, causes } = explanation;
     let name = &names[*function];
@@ -102,7 +134,8 @@ fn explain(explanation: &Explanation, names: &[String], out: &mut dyn Write) -> 
     }
     let all_ns = causes.iter().fold(0_u64, |sum, cause| sum.saturating_add(cause.extra_ns()));
     let mut table = Table::new(&["SLOW", "TYPICAL", "SHARE"], "EXTRA TIME IN A SLOW CALL");
-    for cause in causes.iter().take(SHOWN).filter(|cause| cause.calls > 0) {
+    let shown = causes.iter().take(SHOWN).filter(|cause| cause.calls > 0);
+    for cause in shown.clone() {
         let (extra, state) =
             (duration(cause.extra_ns()), cause.wait.map_or("on the CPU", Wait::text));
         table.row(
@@ -119,7 +152,9 @@ fn explain(explanation: &Explanation, names: &[String], out: &mut dyn Write) -> 
             ),
         );
     }
-    table.write("", out)
+    table.write("", out)?;
+    let unknown = shown.filter(|cause| cause.wait == Some(Wait::Unknown));
+    write_why_unknown(unknown.map(|cause| profile.functions[cause.function].is_go), out)
 }
 
 fn histogram(histogram: &Histogram) -> Table {

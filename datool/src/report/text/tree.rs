@@ -1,11 +1,15 @@
 //! The call tree.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use crate::{
     analysis::{Node, Totals, Wait},
     event::Context,
     report::{
+        caveats::why_unknown,
         groups::{Group, label},
         style::{BOLD, WARNING},
         table::Table,
@@ -20,7 +24,8 @@ struct Writer<'a> {
     table: Table,
     names: &'a [String],
     max_depth: usize,
-    has_uncertain: bool,
+    /// For each uncertain figure, whether it is of Go code.
+    uncertain: BTreeSet<bool>,
 }
 
 pub(super) fn write(
@@ -39,22 +44,20 @@ pub(super) fn write(
             "ASLEEP",
             "BLOCKED",
             "RUNQUEUE",
+            "UNKNOWN",
             "MEAN",
             if is_compensated { "REMOVED" } else { "TRACING" },
         ],
         "THREAD AND FUNCTION",
     );
-    let mut writer = Writer { table, names, max_depth, has_uncertain: false };
+    let mut writer = Writer { table, names, max_depth, uncertain: BTreeSet::new() };
     for group in groups.iter().filter(|group| !group.tree.is_empty()) {
         writer.table.row([], format!("{BOLD}{}{BOLD:#}", label(&group.threads)));
         writer.add(&group.tree, "", 1);
     }
     writer.table.write("Call tree", out)?;
-    if writer.has_uncertain {
-        writeln!(
-            out,
-            "~ may include waiting: switches are missing, or Go may have parked the goroutine"
-        )?;
+    if let Some(why) = why_unknown(writer.uncertain) {
+        writeln!(out, "~ includes unknown time, which may be waiting: {why}")?;
     }
     Ok(())
 }
@@ -67,16 +70,9 @@ impl Writer<'_> {
                 true => ("└─ ".into(), "   "),
                 false => ("├─ ".into(), "│  "),
             };
-            let Totals {
-                calls,
-                incomplete,
-                incomplete_ns,
-                total_ns,
-                self_ns,
-                off_cpu_ns,
-                uncertain,
-                ..
-            } = node.totals;
+            let Totals { calls, incomplete, incomplete_ns, total_ns, self_ns, off_cpu_ns, .. } =
+                node.totals;
+            let uncertain = node.is_uncertain();
             let mut name = format!("{indent}{branch}{}", self.names[node.function]);
             name += match node.context {
                 _ if self.names[node.function].contains("irq:") => "",
@@ -88,14 +84,14 @@ impl Writer<'_> {
                 name += &format!("  {WARNING}+{} incomplete{WARNING:#}", count(incomplete));
             }
             let is_cut = depth == self.max_depth && !node.children.is_empty();
-            self.has_uncertain |= uncertain;
+            self.uncertain.extend(uncertain.then_some(node.totals.is_go));
             let mean = total_ns
                 .saturating_sub(incomplete_ns)
                 .checked_div(calls)
                 .map_or("-".into(), duration);
             let cost = duration_or_blank(node.totals.cost_ns);
-            let [asleep, blocked, queued] =
-                Wait::ALL.map(|wait| duration_or_blank(node.waits.ns(wait)));
+            let [asleep, blocked, queued, unknown] =
+                Wait::WITH_UNKNOWN.map(|wait| duration_or_blank(node.waits.ns(wait)));
             let own = format!("{}{}", if uncertain { "~" } else { "" }, duration(self_ns));
             self.table.row(
                 [
@@ -106,6 +102,7 @@ impl Writer<'_> {
                     asleep,
                     blocked,
                     queued,
+                    unknown,
                     mean,
                     cost,
                 ],

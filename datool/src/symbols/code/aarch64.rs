@@ -1,6 +1,8 @@
 //! arm64 instructions. All are four bytes long, so only the few that matter are told apart.
 
-use super::{Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse};
+use super::{
+    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse, remapping::ConstantCall,
+};
 use crate::symbols::elf::Arch;
 
 const NOP: u32 = 0xd503_201f;
@@ -24,7 +26,7 @@ pub(super) fn decode(bytes: &[u8], start: u64) -> Option<Vec<Instruction>> {
             length: 4,
             flow: flow(word, address),
             handling: handling(word),
-            effect: Effect::Other,
+            effect: if is_literal_load(word) { Effect::Memory } else { Effect::Other },
             reference: reference(word, address, &mut pages),
             return_address_use: if word == XPACLRI || is_move_from_link_register {
                 ReturnAddressUse::Certain
@@ -68,17 +70,50 @@ fn handling(word: u32) -> Handling {
     let writes_system_register = is(0xfff0_0000, 0xd510_0000) || is(0xfff8_f01f, 0xd500_401f);
     let is_exclusive_access = is(0x3f80_0000, 0x0800_0000);
     let is_authenticated_branch = is(0xfe1f_f800, 0xd61f_0800);
-    // Returns, jumps and branches are simulated.
+    // Returns, jumps, branches, `adr` and `adrp` are simulated.
     match flow(word, 0) {
         _ if is_exception
             || writes_system_register
             || is_exclusive_access
+            || is_literal_load(word)
             || is_authenticated_branch =>
         {
             Handling::Unsafe
         }
+        _ if is(0x1f00_0000, 0x1000_0000) => Handling::Emulated,
         Flow::Next | Flow::Padding => Handling::Stepped,
         _ => Handling::Emulated,
+    }
+}
+
+/// Newer kernels refuse a probe on one. Older ones do the load with no care for faults.
+fn is_literal_load(word: u32) -> bool {
+    word & 0x3b00_0000 == 0x1800_0000
+}
+
+pub(super) fn constant_calls(bytes: &[u8], start: u64, visit: &mut dyn FnMut(ConstantCall)) {
+    const MOVZ: u32 = 0x5280_0000;
+    const MOVK: u32 = 0x7280_0000;
+    let mut arguments: [Option<u64>; 2] = [None; 2];
+    for (index, word) in bytes.as_chunks().0.iter().enumerate() {
+        let (word, address) = (u32::from_le_bytes(*word), start.wrapping_add(index as u64 * 4));
+        match flow(word, address) {
+            Flow::Call(Some(target)) | Flow::Jump(target) if arguments != [None; 2] => {
+                visit(ConstantCall { address, target, arguments: std::mem::take(&mut arguments) });
+            }
+            Flow::Call(_) | Flow::Return => arguments = [None; 2],
+            // Nearly every instruction has its destination in the lowest bits.
+            Flow::Next if matches!(word & 31, 2 | 3) => {
+                let argument = &mut arguments[(word & 1) as usize];
+                let part = u64::from(word >> 5 & 0xffff) << (16 * (word >> 21 & 3));
+                *argument = match word & 0x7f80_0000 {
+                    MOVZ => Some(part),
+                    MOVK => argument.map(|rest| rest | part),
+                    _ => None,
+                };
+            }
+            _ => {}
+        }
     }
 }
 
@@ -92,8 +127,7 @@ fn reference(word: u32, address: u64, pages: &mut [Option<u64>; 32]) -> Option<u
         Some(pages[source]?.wrapping_add((word >> 10 & 0xfff).into()))
     } else {
         // `adr` is left out: jump tables use it for their base, inside the function.
-        let is_literal_load = word & 0x3b00_0000 == 0x1800_0000;
-        is_literal_load.then(|| address.wrapping_add_signed(signed(word, 5, 19) * 4))
+        is_literal_load(word).then(|| address.wrapping_add_signed(signed(word, 5, 19) * 4))
     }
 }
 
@@ -110,4 +144,20 @@ pub(super) fn condition_holds(code: u8, flags: u64) -> bool {
     let tests =
         [zero, carry, negative, overflow, carry && !zero, is_at_least, is_at_least && !zero];
     tests.get(usize::from(code >> 1)).is_none_or(|test| *test != (code & 1 != 0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn literal_loads_are_refused_and_addresses_are_simulated() {
+        let (ldr, ldrsw, adr, adrp, add) =
+            (0x5800_0040, 0x9800_0040, 0x1000_0040, 0x9000_0000, 0x9100_0400);
+        use Handling::*;
+        assert_eq!(
+            [ldr, ldrsw, adr, adrp, add].map(handling),
+            [Unsafe, Unsafe, Emulated, Emulated, Stepped]
+        );
+    }
 }

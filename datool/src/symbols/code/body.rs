@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Flow, Instruction, Refusal, ReturnAddressUse, decode};
+use super::{
+    Flow, Instruction, Refusal, ReturnAddressUse, decode, hand_overs, loads_stack_pointer,
+};
 use crate::symbols::{
     elf::{Elf, FrameRows, Origin},
     names,
@@ -153,6 +155,33 @@ impl Body {
         self.is_go
             || self.has_indirect_jumps()
             || self.pieces.iter().any(|piece| piece.rows.has_landing_pads)
+    }
+
+    fn callees(&self) -> impl Iterator<Item = u64> {
+        self.instructions().filter_map(|instruction| match instruction.flow {
+            Flow::Call(target) => target,
+            _ => None,
+        })
+    }
+
+    /// Whether it may go on in a new stack, through a helper that calls it back.
+    pub(in crate::symbols) fn has_split_stack(&self, elf: &Elf) -> bool {
+        let mut names = self.callees().flat_map(|callee| elf.table().at(callee));
+        names.any(|callee| callee.symbol.starts_with("__morestack"))
+    }
+
+    /// For `longjmp` or the unwinder: the last instructions before the code that it resumes. Those
+    /// of `longjmp` are in a callee, which sets the stack pointer.
+    pub(in crate::symbols) fn landings(&self, elf: &Elf) -> Vec<u64> {
+        let own = hand_overs(elf, self.entry);
+        if !own.is_empty() {
+            return own;
+        }
+        let sets_stack = |callee: &u64| {
+            elf.extent_of(*callee).is_some_and(|extent| loads_stack_pointer(elf, extent))
+        };
+        let callees = self.callees().filter(|callee| !elf.is_stub(*callee));
+        callees.filter(sets_stack).flat_map(|callee| hand_overs(elf, callee)).collect()
     }
 
     /// Such a function would find the trampoline's address, and behave differently.

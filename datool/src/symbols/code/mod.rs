@@ -8,6 +8,7 @@ mod body;
 mod call_graph;
 mod exits;
 mod placement;
+mod remapping;
 mod x86;
 
 use std::ops::Range;
@@ -16,8 +17,9 @@ pub(super) use self::{
     body::Body,
     call_graph::CallGraph,
     exits::{Destination, Exit},
+    remapping::Remapping,
 };
-use super::elf::{Arch, Elf};
+use super::elf::{Arch, Elf, span};
 
 /// Why something cannot be probed, as a clause about the function: "it ...".
 pub(crate) type Refusal = &'static str;
@@ -75,7 +77,7 @@ enum Handling {
 /// What matters about an instruction when an entry probe is moved past it.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Effect {
-    /// Marks a target of indirect branches.
+    /// Marks a target of indirect branches, or a place that a tracer may patch.
     Marker,
     Registers,
     /// It may fault, and a fault takes time.
@@ -112,10 +114,38 @@ fn decode(elf: &Elf, addresses: Range<u64>) -> Result<Vec<Instruction>, Refusal>
     let bytes = elf.read(addresses.clone()).filter(|_| elf.is_code(addresses.start));
     let bytes = bytes.ok_or("its code is not in the file")?;
     let decoded = match elf.arch {
-        Arch::X86_64 => x86::decode(&bytes, addresses.start),
+        Arch::X86_64 => x86::decode(&bytes, addresses.start).map(|mut instructions| {
+            see_through_thunks(elf, &bytes, &addresses, &mut instructions);
+            instructions
+        }),
         Arch::Aarch64 => aarch64::decode(&bytes, addresses.start),
     };
     decoded.ok_or("it has bytes that are not instructions")
+}
+
+/// Against Spectre, compilers replace each `ret` and each indirect jump with a thunk, or with a jump
+/// to one. That first instruction stands for the one that was replaced.
+fn see_through_thunks(elf: &Elf, bytes: &[u8], own: &Range<u64>, instructions: &mut [Instruction]) {
+    let mut thunk = 0..0;
+    for instruction in instructions {
+        let address = instruction.address;
+        match instruction.flow {
+            _ if thunk.contains(&address) => instruction.flow = Flow::Trap,
+            Flow::Call(Some(_)) => {
+                if let Some((flow, length)) = x86::thunk(&bytes[(address - own.start) as usize..]) {
+                    (instruction.flow, thunk) = (flow, span(address, length));
+                }
+            }
+            Flow::Jump(target) if !own.contains(&target) => {
+                let there =
+                    elf.file_offset(target).and_then(|at| elf.read_file(at, x86::THUNK_BYTES));
+                if let Some((flow, _)) = there.and_then(|bytes| x86::thunk(&bytes)) {
+                    instruction.flow = flow;
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 /// The functions that an indirect function's selector can pick. All are probed, so whichever a
@@ -126,8 +156,7 @@ pub(super) fn implementations(elf: &Elf, selector: u64) -> Result<Vec<u64>, Refu
     let instructions = decode(elf, elf.extent_of(selector).ok_or(UNKNOWN)?)?;
     let references = || instructions.iter().filter_map(|instruction| instruction.reference);
     let names_vdso = |address| {
-        elf.read(super::elf::span(address, 7))
-            .is_some_and(|text| text == b"__vdso_" || text == b"__kerne")
+        elf.read(span(address, 7)).is_some_and(|text| text == b"__vdso_" || text == b"__kerne")
     };
     let mut found: Vec<u64> = references()
         .filter(|address| elf.extent_of(*address).is_some_and(|extent| extent.start == *address))
@@ -155,7 +184,11 @@ pub(super) fn hand_overs(elf: &Elf, address: u64) -> Vec<u64> {
 /// Whether the file may switch stacks in code of its own, as coroutine libraries do. Such assembly
 /// often has neither symbols nor unwind tables, so all of the code is swept.
 pub(super) fn may_switch_stacks(elf: &Elf) -> bool {
-    elf.read(elf.text.clone()).is_none_or(|bytes| match elf.arch {
+    loads_stack_pointer(elf, elf.text.clone())
+}
+
+fn loads_stack_pointer(elf: &Elf, addresses: Range<u64>) -> bool {
+    elf.read(addresses).is_none_or(|bytes| match elf.arch {
         Arch::X86_64 => x86::loads_stack_pointer(&bytes),
         Arch::Aarch64 => aarch64::loads_stack_pointer(&bytes),
     })

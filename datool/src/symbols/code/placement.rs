@@ -11,12 +11,23 @@ use crate::symbols::elf::Elf;
 const MAX_SKIPPED: usize = 8;
 
 impl Body {
-    pub(in crate::symbols) fn entry_probe(&self, elf: &Elf) -> Result<u64, Refusal> {
+    /// With `spares_calls`, never a `call`.
+    pub(in crate::symbols) fn entry_probe(
+        &self,
+        elf: &Elf,
+        spares_calls: bool,
+    ) -> Result<u64, Refusal> {
         let first = self.pieces[0].instructions.first().ok_or("it is empty")?;
         // With no choice, a load that might fault may be skipped as well.
         let allowed =
             if first.handling == Handling::Unsafe { Effect::Memory } else { Effect::Registers };
-        let places = self.same_as_entry(elf, allowed);
+        let mut places = self.same_as_entry(elf, allowed);
+        places.retain(|place| !(spares_calls && matches!(place.flow, Flow::Call(_))));
+        if places.is_empty() {
+            return Err(
+                "it starts with a call, where a probe can kill a process with a shadow stack",
+            );
+        }
         let with = |handling| places.iter().find(|place| place.handling == handling);
         let place = with(Handling::Emulated).or_else(|| with(Handling::Stepped));
         Ok(place.ok_or("it starts with instructions that the kernel cannot probe")?.address)

@@ -5,7 +5,9 @@ use iced_x86::{
     Mnemonic, OpAccess, OpKind, Register,
 };
 
-use super::{Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse};
+use super::{
+    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse, remapping::ConstantCall,
+};
 use crate::symbols::elf::Arch;
 
 /// The general registers in the order of `pt_regs`.
@@ -97,6 +99,7 @@ fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     let is_vector_encoded = matches!(rest.first(), Some(0xc4 | 0xc5 | 0x62 | 0x8f));
     let is_direct_jump = raw.is_jmp_short_or_near() || raw.is_jcc_short_or_near();
     if is_vector_encoded
+        || is_patch_site(raw)
         || prefixes.iter().any(|prefix| REFUSED_PREFIXES.contains(prefix))
         || (prefixes.contains(&0x66) && raw.flow_control() != FlowControl::Next)
         || raw.is_privileged()
@@ -112,6 +115,7 @@ fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     {
         Handling::Unsafe
     } else if is_direct_jump
+        || raw.is_call_near()
         || bytes == [0x90]
         || (raw.code() == Code::Push_r64 && prefixes.is_empty())
     {
@@ -121,8 +125,55 @@ fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     }
 }
 
+/// From Linux 6.18 the kernel turns a probe on such a nop into a call. Up to 7.2 that crashes forked
+/// children, and can crash the kernel when the probe is removed.
+fn is_patch_site(raw: &iced_x86::Instruction) -> bool {
+    raw.mnemonic() == Mnemonic::Nop && raw.len() >= 5
+}
+
+/// The longest thunk.
+pub(super) const THUNK_BYTES: usize = 32;
+
+/// What the thunk at the start of these bytes stands for, and its length. It calls past a loop that
+/// traps speculation, drops or replaces the return address of that call, and returns.
+pub(super) fn thunk(bytes: &[u8]) -> Option<(Flow, u64)> {
+    const PAUSE_AND_LFENCE: &[u8] = &[0xf3, 0x90, 0x0f, 0xae, 0xe8];
+    let [0xe8, distance, 0, 0, 0, rest @ ..] = bytes else { return None };
+    let end = rest.strip_prefix(PAUSE_AND_LFENCE).and(rest.get(usize::from(*distance)..))?;
+    let mut decoder = Decoder::new(64, end, DecoderOptions::NONE);
+    let (change, last) = (decoder.decode(), decoder.decode());
+    let is_on_stack = change.memory_base() == Register::RSP && last.code() == Code::Retnq;
+    let flow = match (change.code(), change.memory_displacement64()) {
+        (Code::Lea_r64_m, 8) => Flow::Return,
+        (Code::Mov_rm64_r64, 0) => Flow::JumpRegister(
+            SAVED_REGISTERS.iter().position(|saved| *saved == change.op1_register())? as u16,
+        ),
+        _ => return None,
+    };
+    is_on_stack.then_some((flow, (bytes.len() - end.len() + decoder.position()) as u64))
+}
+
+pub(super) fn constant_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(ConstantCall)) {
+    const ARGUMENTS: [Register; 2] = [Register::RDX, Register::RCX];
+    let mut arguments = [None; 2];
+    for raw in Decoder::with_ip(64, bytes, address, DecoderOptions::NONE) {
+        if matches!(raw.mnemonic(), Mnemonic::Call | Mnemonic::Jmp | Mnemonic::Ret) {
+            let arguments = std::mem::take(&mut arguments);
+            let target = reference(&raw).unwrap_or(raw.near_branch_target());
+            if arguments != [None; 2] {
+                visit(ConstantCall { address: raw.ip(), target, arguments });
+            }
+        } else if let Some(index) =
+            ARGUMENTS.iter().position(|register| *register == raw.op0_register().full_register())
+        {
+            arguments[index] =
+                raw.try_immediate(1).ok().filter(|_| raw.mnemonic() == Mnemonic::Mov);
+        }
+    }
+}
+
 fn effect(raw: &iced_x86::Instruction, factory: &mut InstructionInfoFactory) -> Effect {
-    if raw.mnemonic() == Mnemonic::Endbr64 {
+    if raw.mnemonic() == Mnemonic::Endbr64 || is_patch_site(raw) {
         return Effect::Marker;
     }
     let is_slow = raw.is_string_instruction()
@@ -202,6 +253,13 @@ mod tests {
         let vpor = [0xc5, 0xf9, 0xeb, 0xc1];
         assert_eq!(first(&vpor).handling, Handling::Unsafe);
         assert_eq!(first(&[0xeb, 0x10]).handling, Handling::Emulated);
+    }
+
+    #[test]
+    fn a_long_nop_is_never_probed_and_a_direct_call_is_emulated() {
+        assert_eq!(first(&[0x0f, 0x1f, 0x44, 0, 0]).handling, Handling::Unsafe);
+        assert_eq!(first(&[0xe8, 0, 0, 0, 0]).handling, Handling::Emulated);
+        assert_eq!(first(&[0xff, 0xd0]).handling, Handling::Stepped);
     }
 
     #[test]

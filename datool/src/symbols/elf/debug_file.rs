@@ -5,18 +5,20 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io::{self, Read as _, Write},
+    io::{self, Read as _},
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
 };
 
+use liblzma::{bufread::XzDecoder, stream::Stream};
 use object::{LittleEndian, Object as _, ObjectSection as _, read::elf::ElfFile64};
 
 use super::{Elf, Parsed, Symbol, open_regular, table::internal_symbols, under, with_parsed};
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 
-const MAX_MINI_DEBUG_BYTES: usize = 256 << 20;
+/// For the unpacked section, and for the memory that unpacking it takes.
+const MAX_MINI_DEBUG_BYTES: u64 = 128 << 20;
 
 pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) -> Vec<Symbol> {
     let build_id = elf.build_id().ok().flatten().filter(|id| id.len() >= 2);
@@ -45,7 +47,11 @@ pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) 
             file.name
         ));
     }
-    mini_debug_symbols(elf).unwrap_or_default()
+    let Some(section) = elf.section_by_name(".gnu_debugdata") else { return Vec::new() };
+    mini_debug_symbols(section.data().unwrap_or_default()).unwrap_or_else(|error| {
+        problems.push(format!("the .gnu_debugdata of {} is ignored: {error}", file.name));
+        Vec::new()
+    })
 }
 
 /// A container's debug files may be installed inside it or outside.
@@ -79,22 +85,14 @@ fn checksum(path: &Path) -> io::Result<u32> {
     }
 }
 
-fn mini_debug_symbols(elf: &Parsed<'_>) -> Option<Vec<Symbol>> {
-    let mut packed = elf.section_by_name(".gnu_debugdata")?.data().ok()?;
-    let mut unpacked = Limited(Vec::new());
-    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
-    Some(internal_symbols(&ElfFile64::<LittleEndian>::parse(&unpacked.0[..]).ok()?))
-}
-
-/// A buffer that refuses to grow past any honest size.
-struct Limited(Vec<u8>);
-
-impl Write for Limited {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(&bytes[..bytes.len().min(MAX_MINI_DEBUG_BYTES - self.0.len())])
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+fn mini_debug_symbols(packed: &[u8]) -> anyhow::Result<Vec<Symbol>> {
+    let decoder = Stream::new_stream_decoder(MAX_MINI_DEBUG_BYTES, 0)?;
+    let mut unpacked = Vec::new();
+    XzDecoder::new_stream(packed, decoder).take(MAX_MINI_DEBUG_BYTES).read_to_end(&mut unpacked)?;
+    anyhow::ensure!(
+        (unpacked.len() as u64) < MAX_MINI_DEBUG_BYTES,
+        "it unpacks to more than {} MiB",
+        MAX_MINI_DEBUG_BYTES >> 20
+    );
+    Ok(internal_symbols(&ElfFile64::<LittleEndian>::parse(&unpacked[..])?))
 }

@@ -63,3 +63,17 @@ pub(super) fn self_imports(elf: &Parsed<'_>) -> HashSet<u64> {
         .map(|symbol| symbol.address())
         .collect()
 }
+
+/// The addresses in which the dynamic linker stores those of these functions.
+pub(super) fn slots_of(
+    elf: &Parsed<'_>,
+    names: &[&'static str],
+) -> Option<Vec<(u64, &'static str)>> {
+    let symbols = elf.dynamic_symbol_table()?;
+    let slots = elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
+        let RelocationTarget::Symbol(index) = relocation.target() else { return None };
+        let name = symbols.symbol_by_index(index).ok()?.name().ok()?;
+        Some((slot, *names.iter().find(|wanted| **wanted == name)?))
+    });
+    Some(slots.collect())
+}

@@ -12,7 +12,7 @@ use std::{
     fs::File,
     ops::Range,
     os::{
-        fd::AsRawFd as _,
+        fd::{AsFd as _, BorrowedFd},
         unix::fs::{FileExt as _, MetadataExt as _, OpenOptionsExt as _},
     },
     path::{Path, PathBuf},
@@ -35,7 +35,7 @@ pub(super) use self::{
 type Parsed<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<&'a File>>;
 
 /// No function is this large; a symbol that says so is wrong.
-const MAX_READ_BYTES: u64 = 16 << 20;
+pub(super) const MAX_READ_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arch {
@@ -69,7 +69,7 @@ pub(crate) struct Elf {
     pub(super) text: Range<u64>,
     segments: Vec<Segment>,
     /// The stubs through which it calls other modules.
-    stubs: Vec<Range<u64>>,
+    pub(super) stubs: Vec<Range<u64>>,
     table: OnceCell<Table>,
     frames: OnceCell<Frames>,
 }
@@ -153,9 +153,22 @@ impl Elf {
         .context("it is a damaged ELF file")?
     }
 
-    /// A path to this very file, whatever has happened to its name since it was opened.
-    pub(crate) fn pinned_path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    /// This very file, whatever has happened to its name since it was opened.
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    pub(super) fn slots_of(&self, names: &[&'static str]) -> Vec<(u64, &'static str)> {
+        let slots = with_parsed(&self.file, |elf| dynamic::slots_of(elf, names));
+        slots.ok().flatten().unwrap_or_default()
+    }
+
+    /// Fewer bytes at the file's end.
+    pub(super) fn read_file(&self, offset: u64, most_bytes: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; most_bytes];
+        let count = self.file.read_at(&mut bytes, offset).ok()?;
+        bytes.truncate(count);
+        Some(bytes)
     }
 
     pub(super) fn table(&self) -> &Table {

@@ -53,6 +53,10 @@ impl Symbol {
         }
     }
 
+    pub(in crate::symbols) fn other_name(&self) -> Option<String> {
+        names::other_name(&self.symbol)
+    }
+
     /// The name to show.
     pub(in crate::symbols) fn name(&self) -> &str {
         self.name.get_or_init(|| match (self.origin, &self.version) {

@@ -1,0 +1,102 @@
+//! Looks for signs that a file moves code to other pages: the constants that it passes to the
+//! functions that map memory. Flags that it computes are not seen.
+
+use std::collections::HashMap;
+
+use super::{aarch64, decode, x86};
+use crate::symbols::elf::{Arch, Elf, MAX_READ_BYTES};
+
+const FUNCTIONS: [&str; 6] = ["mmap", "mmap64", "mprotect", "pkey_mprotect", "mremap", "madvise"];
+
+/// A call or a jump, with its third and fourth arguments where those are constants.
+pub(super) struct ConstantCall {
+    pub(super) address: u64,
+    /// A function, a stub, or the slot that holds the function's address.
+    pub(super) target: u64,
+    pub(super) arguments: [Option<u64>; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+pub(in crate::symbols) struct Remapping {
+    makes_code: bool,
+    replaces_pages: bool,
+    wants_huge_pages: bool,
+}
+
+impl Remapping {
+    pub(in crate::symbols) fn of(elf: &Elf) -> Self {
+        let (mut signs, names) = (Self::default(), targets(elf));
+        let has = |wanted: &str| names.values().any(|name| name.starts_with(wanted));
+        if !has("mmap") && !has("mremap") {
+            return signs;
+        }
+        let mut visit = |call: ConstantCall| {
+            if let Some(name) = names.get(&call.target).filter(|_| !is_in_libc(elf, call.address)) {
+                signs.add(name, call.arguments.map(|constant| constant.unwrap_or(0) as i32));
+            }
+        };
+        for start in elf.text.clone().step_by(MAX_READ_BYTES as usize) {
+            let end = elf.text.end.min(start.saturating_add(MAX_READ_BYTES));
+            let Some(bytes) = elf.read(start..end) else { break };
+            match elf.arch {
+                Arch::X86_64 => x86::constant_calls(&bytes, start, &mut visit),
+                Arch::Aarch64 => aarch64::constant_calls(&bytes, start, &mut visit),
+            }
+        }
+        signs
+    }
+
+    fn add(&mut self, function: &str, [third, fourth]: [i32; 2]) {
+        match function {
+            "madvise" => self.wants_huge_pages |= third == libc::MADV_HUGEPAGE,
+            "mremap" => self.replaces_pages |= fourth & libc::MREMAP_FIXED != 0,
+            "mprotect" | "pkey_mprotect" => self.makes_code |= third & libc::PROT_EXEC != 0,
+            _ => {
+                self.makes_code |= third & libc::PROT_EXEC != 0;
+                self.replaces_pages |= fourth & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) != 0;
+                self.wants_huge_pages |= fourth & libc::MAP_HUGETLB != 0;
+            }
+        }
+    }
+
+    pub(in crate::symbols) fn may_move_own_code(self) -> bool {
+        self.makes_code && (self.replaces_pages || self.wants_huge_pages)
+    }
+
+    /// Many libraries generate code, so it takes every sign to suspect one of more.
+    pub(in crate::symbols) fn may_move_others_code(self) -> bool {
+        self.makes_code && self.replaces_pages && self.wants_huge_pages
+    }
+}
+
+/// Every address through which the file can call one of the functions.
+fn targets(elf: &Elf) -> HashMap<u64, &'static str> {
+    let is_static = elf.dynamic.needed.is_empty();
+    if !is_static && !FUNCTIONS.iter().any(|name| elf.dynamic.imports.contains(*name)) {
+        return HashMap::new();
+    }
+    let mut targets: HashMap<u64, &str> = elf.slots_of(&FUNCTIONS).into_iter().collect();
+    for stubs in &elf.stubs {
+        // A stub is the instructions after the last use of another slot, up to the use of its own.
+        let mut starts = Vec::new();
+        for instruction in decode(elf, stubs.clone()).unwrap_or_default() {
+            starts.push(instruction.address);
+            if let Some(slot) = instruction.reference {
+                let name = targets.get(&slot).copied();
+                targets.extend(starts.drain(..).filter_map(|start| Some((start, name?))));
+            }
+        }
+    }
+    if is_static {
+        targets.extend(elf.table().symbols.iter().filter_map(|symbol| {
+            Some((symbol.address, *FUNCTIONS.iter().find(|name| **name == symbol.symbol)?))
+        }));
+    }
+    targets
+}
+
+/// In a static program the C library maps stacks and libraries, in functions with reserved names.
+fn is_in_libc(elf: &Elf, address: u64) -> bool {
+    let function = elf.dynamic.needed.is_empty().then(|| elf.table().function_at(address));
+    function.flatten().is_some_and(|function| function.name().starts_with('_'))
+}

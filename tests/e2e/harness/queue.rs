@@ -1,0 +1,65 @@
+//! Keeps every core busy, although a machine runs one script at a time.
+
+use std::{
+    num::NonZero,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Condvar, Mutex, mpsc::Sender},
+};
+
+use libtest_mimic::Failed;
+
+use super::{Case, Machine};
+
+pub(crate) struct Job<'a> {
+    pub(crate) case: &'a Case,
+    pub(crate) machine: &'a Machine,
+    pub(crate) outcome: Sender<Result<(), Failed>>,
+}
+
+impl Job<'_> {
+    fn run(self) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| (self.case.run)(self.machine)));
+        let _ = self.outcome.send(outcome.map_err(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked").into()
+        }));
+    }
+}
+
+struct Queue<'a> {
+    waiting: Vec<Job<'a>>,
+    busy: Vec<&'static str>,
+}
+
+impl<'a> Queue<'a> {
+    /// The first job whose machine is free.
+    fn take(&mut self) -> Option<Job<'a>> {
+        let index = self.waiting.iter().position(|job| !self.busy.contains(&job.machine.name))?;
+        self.busy.push(self.waiting[index].machine.name);
+        Some(self.waiting.remove(index))
+    }
+}
+
+/// The tests that compare times come last, and each has the computer to itself.
+pub(crate) fn run_all(jobs: Vec<Job<'_>>, workers: Option<usize>) {
+    let (timed, waiting): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.case.is_timed);
+    let (queue, freed) = (Mutex::new(Queue { waiting, busy: Vec::new() }), Condvar::new());
+    let work = || {
+        let mut state = queue.lock().unwrap();
+        while !state.waiting.is_empty() {
+            let Some(job) = state.take() else {
+                state = freed.wait(state).unwrap();
+                continue;
+            };
+            drop(state);
+            let machine = job.machine.name;
+            job.run();
+            state = queue.lock().unwrap();
+            state.busy.retain(|other| *other != machine);
+            freed.notify_all();
+        }
+    };
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    std::thread::scope(|scope| (0..workers.unwrap_or(cores)).for_each(|_| drop(scope.spawn(work))));
+    timed.into_iter().for_each(Job::run);
+}
