@@ -28,7 +28,7 @@ enum Task {
     /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
     Vm { filter: Option<String> },
     /// Measure datool's costs: all, or calls, bystanders, compensation, start, flood, html, memory
-    /// and text
+    /// and text. `signals` runs the long form of the test of signals
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root
     #[command(hide = true)]
@@ -75,6 +75,6 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(&sh),
         Task::BuildEbpf => ebpf::update(&sh),
         Task::Test => test::everything(&sh),
-        Task::Vm { filter } => test::end_to_end(&sh, filter.as_deref()),
+        Task::Vm { filter } => test::end_to_end(&sh, filter.as_deref(), &[]),
     }
 }

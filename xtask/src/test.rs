@@ -53,11 +53,11 @@ pub(crate) fn everything(sh: &Shell) -> Result<()> {
     ebpf::check(sh)?;
     cmd!(sh, "cargo test --locked --package datool").run()?;
     dist::check_crates(sh)?;
-    end_to_end(sh, None)
+    end_to_end(sh, None, &[])
 }
 
 /// Everything is built as the user; only the finished test program runs as root.
-pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>) -> Result<()> {
+pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>, settings: &[&str]) -> Result<()> {
     install::debian_packages(sh, PACKAGES)?;
     let guests = guest::fetch_all(sh)?;
     cmd!(sh, "cargo build --locked --package datool").run()?;
@@ -73,14 +73,16 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>) -> Result<()> {
         format!("DATOOL_PROGRAMS={}", programs.display()),
     ];
     cmd!(sh, "sh tests/programs/build.sh x86_64 {programs}/x86_64").run()?;
-    let is_other_machine = |filter: &str| filter.contains("::") && !filter.starts_with("arm64");
+    let is_other_machine = |filter: &str| {
+        ["host::", "5.10::", "6.1::", "6.12::"].iter().any(|name| filter.starts_with(name))
+    };
     if !filter.is_some_and(is_other_machine) {
         cmd!(sh, "sh tests/programs/build.sh aarch64 {programs}/aarch64").run()?;
         variables.push(format!("DATOOL_AARCH64={}", build_for_arm64(sh)?.display()));
     }
     let tests = test_program(sh)?;
 
-    Ok(install::as_root(sh, "env").args(variables).arg(tests).args(filter).run()?)
+    Ok(install::as_root(sh, "env").args(variables).args(settings).arg(tests).args(filter).run()?)
 }
 
 fn build_for_arm64(sh: &Shell) -> Result<PathBuf> {

@@ -44,6 +44,8 @@ pub(crate) struct Analyzer {
     /// A cache in front of `live_by_tid`, indexed by the low bits of the id.
     recent: [Option<(u32, Place)>; RECENT_THREADS],
     has_ended: bool,
+    /// All time between two events of a thread is then unknown.
+    lacks_switches: bool,
 }
 
 impl Analyzer {
@@ -64,6 +66,7 @@ impl Analyzer {
             live_by_tid: FxHashMap::default(),
             recent: [None; RECENT_THREADS],
             has_ended: false,
+            lacks_switches: false,
         }
     }
 
@@ -330,6 +333,10 @@ impl Sink for Analyzer {
             Note::Site(site) => self.ledger.functions.add_site(site, &self.options),
             Note::Thread(snapshot) => self.snapshot(snapshot),
             Note::End { .. } => self.has_ended = true,
+            // da-tool takes all such time for running.
+            Note::Sources(sources) if sources.lacks_switches && !self.options.is_for_da_tool => {
+                (self.lacks_switches, self.ledger.is_plain) = (true, false);
+            }
             Note::Cost(cost) => self.ledger.functions.costs.push(*cost),
             Note::Detach { site, time_ns } => {
                 if let Some(site) = self.ledger.functions.site(*site) {
@@ -355,6 +362,11 @@ impl Sink for Analyzer {
             };
             self.ledger.cpu = event.cpu;
             self.event(&Event { time_ns, ..*event });
+            if self.lacks_switches
+                && let Some(place) = self.live_by_tid.get(&event.tid)
+            {
+                self.threads[place.thread].clock.look_away();
+            }
         }
     }
 }

@@ -89,6 +89,14 @@ impl Clock {
         self.state = State::Off;
     }
 
+    /// Says that whatever the thread does until its next event will not be seen.
+    pub(super) fn look_away(&mut self) {
+        if self.state == State::On {
+            self.book_on_cpu();
+            self.state = State::Unknown;
+        }
+    }
+
     /// Whether this event merely confirms that the thread is on that CPU. Nearly all do.
     #[inline(always)]
     pub(super) fn goes_on(&mut self, time_ns: u64, cpu: u32) -> bool {

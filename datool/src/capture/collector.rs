@@ -151,6 +151,7 @@ impl Run<'_> {
             counters: self.tracer.decoder.counters.names(),
             sample_hz: self.tracer.plan.flags.sample,
             excluded_syscalls: settings::excluded_syscalls(self.tracer.plan),
+            lacks_switches: false,
         }));
         self.budget = self
             .tracer

@@ -67,6 +67,9 @@ pub(crate) struct Sources {
     /// Those that `-x` leaves out.
     #[serde(default)]
     pub(crate) excluded_syscalls: Vec<String>,
+    /// It has no context switches, so nothing says when a thread ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) lacks_switches: bool,
 }
 
 /// A function in a sampled stack, or code without a name.

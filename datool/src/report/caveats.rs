@@ -15,7 +15,9 @@ pub(super) fn uncertain_self_times(profile: &Profile) -> Option<String> {
     let uncertain = || profile.functions.iter().filter(|function| function.is_uncertain());
     let why = why_unknown(uncertain().map(|function| function.is_go))?;
     let names = some_of(uncertain().map(|function| &function.name), 6);
-    Some(format!("the self time of {names} includes unknown time, which may be waiting: {why}"))
+    Some(format!(
+        "the self time of {names} may include waiting, as its state is partly unknown: {why}"
+    ))
 }
 
 /// Takes whether each of the uncertain figures is of Go code. `None` if there are none.
@@ -23,7 +25,7 @@ pub(super) fn why_unknown(is_go: impl IntoIterator<Item = bool>) -> Option<Strin
     let causes: BTreeSet<bool> = is_go.into_iter().collect();
     let text = |is_go| match is_go {
         true => "Go parks goroutines without telling the kernel",
-        false => "the kernel did not report some context switches",
+        false => "the trace lacks context switches",
     };
     (!causes.is_empty()).then(|| Vec::from_iter(causes.into_iter().map(text)).join(", and "))
 }

@@ -58,11 +58,13 @@ fn period_ns(profile: &Profile) -> u64 {
     profile.sampling.hz.and_then(|hz| 1_000_000_000_u64.checked_div(hz.into())).unwrap_or(0)
 }
 
-/// The unknown part of a node's self time, less that in which samples found its function running.
+/// The unknown part of a node's self time. In Go code that is all of it, but for the time in which
+/// samples found the function running.
 fn own_unknown_ns(profile: &Profile, node: &Node) -> u64 {
     let name = &profile.functions[node.function].name;
     let is_inside = |sample| profile.sampling.stack(sample).any(|symbol| symbol.name == *name);
-    let inside = node.own.samples.iter().filter(|(sample, _)| is_inside(**sample));
+    let inside =
+        node.own.samples.iter().filter(|(sample, _)| node.totals.is_go && is_inside(**sample));
     let sampled_ns = period_ns(profile).saturating_mul(inside.map(|(_, count)| count).sum());
     let self_ns = node.totals.self_ns;
     node.own.waits.unknown_in(self_ns).min(self_ns.saturating_sub(sampled_ns))

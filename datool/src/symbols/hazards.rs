@@ -4,9 +4,11 @@
 //! leaves the stack, then goes wrong, usually fatally. Probes on a function's own exits change no
 //! stack, so any doubt is settled in their favour.
 
+use std::collections::HashMap;
+
 use super::{
-    code::{self, Refusal},
-    elf::Elf,
+    code::{self, Refusal, Remapping},
+    elf::{Elf, FileId},
     image::{Image, START_UP_S},
     libraries::is_named,
 };
@@ -212,12 +214,22 @@ pub(super) fn may_have_shadow_stack(image: &Image, reaches_others: bool) -> bool
 ///
 /// Servers that want huge pages for their code copy it as they start, breakpoints and all. The
 /// kernel does not know the copy, and delivers its first breakpoint as SIGTRAP.
-pub(super) fn of_copying(image: &Image, file: &Elf, reaches_others: bool) -> Option<String> {
+pub(super) fn of_copying(
+    image: &Image,
+    file: &Elf,
+    reaches_others: bool,
+    known: &mut HashMap<FileId, Remapping>,
+) -> Option<String> {
     if image.has_started_up && !reaches_others {
         return None;
     }
     let copies_it = |module: &&Elf| {
-        let signs = code::Remapping::of(module);
+        // Node.js can, but only when it is told to.
+        let is_node = module.name == "node" || is_named(&module.name, "libnode");
+        if is_node && !reaches_others && !image.options.contains("largepages") {
+            return false;
+        }
+        let signs = *known.entry(module.id).or_insert_with(|| Remapping::of(module));
         if module.id == file.id {
             return signs.may_move_own_code();
         }

@@ -54,6 +54,8 @@ pub(crate) struct Image {
     /// The CPU checks each return address against a second stack.
     pub(super) has_shadow_stack: bool,
     pub(crate) has_started_up: bool,
+    /// Its arguments, and the variable that adds to those of Node.js.
+    pub(super) options: String,
     /// A module that could not be read, or code made at run time.
     pub(super) has_unchecked_code: bool,
 }
@@ -79,6 +81,11 @@ impl Image {
             has_seccomp_filter: any_thread(&proc, has_seccomp_filter),
             has_shadow_stack: any_thread(&proc, has_shadow_stack)
                 || asks_for_shadow_stack(&variable("GLIBC_TUNABLES=")),
+            options: String::from_utf8_lossy(
+                &std::fs::read(proc.join("cmdline")).unwrap_or_default(),
+            )
+            .into_owned()
+                + &variable("NODE_OPTIONS="),
             has_started_up: age_s(pid).is_some_and(|age_s| age_s >= START_UP_S),
             ..Self::default()
         };

@@ -32,6 +32,8 @@ pub(crate) struct UserResolver<'a> {
     done: HashMap<Scope, Done>,
     /// Whether some code is left without probes because they could kill its process.
     has_spared_code: bool,
+    /// Each takes a sweep over all of a file's code.
+    remappings: HashMap<FileId, code::Remapping>,
     /// The files that have been searched for regions, each with its process.
     searched: HashSet<(FileId, Option<u32>)>,
     has_regions: bool,
@@ -68,6 +70,7 @@ impl<'a> UserResolver<'a> {
             files: Files::default(),
             done: HashMap::new(),
             has_spared_code: false,
+            remappings: HashMap::new(),
             searched: HashSet::new(),
             has_regions: false,
             outcomes,
@@ -93,7 +96,10 @@ impl<'a> UserResolver<'a> {
         {
             file = open(program)?;
         }
-        Ok(Image::of_launch(file, libraries, &mut self.files))
+        let mut image = Image::of_launch(file, libraries, &mut self.files);
+        image.options = self.plan.flags.command.join(" ".as_ref()).to_string_lossy().into_owned()
+            + &std::env::var("NODE_OPTIONS").unwrap_or_default();
+        Ok(image)
     }
 
     pub(crate) fn has_spared_code(&self) -> bool {
@@ -181,8 +187,9 @@ impl<'a> UserResolver<'a> {
     }
 
     fn why_spared(&mut self, image: &Image, file: &Elf) -> Option<String> {
-        let reason = (!self.plan.flags.force)
-            .then(|| hazards::of_copying(image, file, self.plan.is_unscoped()))?;
+        let reason = (!self.plan.flags.force).then(|| {
+            hazards::of_copying(image, file, self.plan.is_unscoped(), &mut self.remappings)
+        })?;
         self.has_spared_code |= reason.is_some();
         reason
     }

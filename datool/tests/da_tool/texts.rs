@@ -122,7 +122,15 @@ fn unknown_time_is_marked_only_where_it_matters() {
         assert_eq!(function(&as_json(&text, ""), "f")["self_unknown_ns"], 80_000);
         let shown = datool("report trace", &[("trace", text.as_bytes())]).stdout;
         assert_eq!(shown.contains('~'), is_marked, "{shown}");
-        assert_eq!(shown.contains("did not report some context switches"), is_marked, "{shown}");
+        assert_eq!(shown.contains("lacks context switches"), is_marked, "{shown}");
         assert!(!shown.contains("Go "), "{shown}");
     }
+}
+
+#[test]
+fn without_switches_no_time_is_known_to_be_on_the_cpu() {
+    let report = as_json(kernel_text("", "d..2", "").replace("sched_switch", "other"), "");
+    let sched = &report["threads"][0]["sched"];
+    assert_eq!([&sched["on_cpu_ns"], &sched["unknown_ns"]], [0, 100_000]);
+    assert_eq!(function(&report, "f")["self_unknown_ns"], 100_000);
 }

@@ -64,8 +64,10 @@ fn a_duration_detaches_and_waits(machine: &Machine) {
 fn the_report_comes_before_a_slow_detach(machine: &Machine) {
     let output = machine.stdout(
         "start endless
-        datool trace -p $PID -u 'libc:pthread_attr_*' --user-probes classic -t 0.1 |
-            { read -r first; during=$(bpf_count); cat >/dev/null; echo \"$first\"; [ \"$during\" != \"$(bpf_count)\" ]; }
+        mkfifo report; datool trace -p $PID -u 'libc:pthread_attr_*' --user-probes classic -t 0.1 >report &
+        { read -r first; holder=$(tr -d ' ' </proc/$!/task/$!/children)
+          grep -h ^link_id /proc/$holder/fdinfo/* >links 2>/dev/null || [ -s links ]; cat >/dev/null; } <report
+        wait $!; [ $(bpf_alive <links) = 0 ]; echo \"$first\"
         touch stop",
     );
     assert!(output.starts_with("Trace of pid"), "{output}");

@@ -28,7 +28,7 @@ fn a_probe_that_cannot_fire_gets_a_warning(machine: &Machine) {
     for (program, cause) in [("huge_text", "has moved that code"), ("writable_text", "is writable")]
     {
         let report = machine.report(&format!(
-            "start {program}; attach -p $PID -u work; await grep -q 'calls of work in process' log
+            "start {program}; attach -p $PID -u work --force; await grep -q 'calls of work in process' log
             touch go; wait $PID; collect"
         ));
         report.assert_warns(cause);

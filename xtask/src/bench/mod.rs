@@ -26,6 +26,13 @@ const SECTIONS: [(&str, Section); 8] = [
 
 /// Builds everything as the user, then measures as root.
 pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
+    // The long form of a test, which needs the guests and so runs only on request.
+    if sections.iter().any(|section| section == "signals") {
+        crate::test::end_to_end(sh, Some("signals::no_signal"), &["DATOOL_ROUNDS=100"])?;
+        if sections.len() == 1 {
+            return Ok(());
+        }
+    }
     install::debian_packages(sh, &["bpftrace", "g++", "uftrace"])?;
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
     let dir = sh.create_dir(cache_dir().join("bench"))?;

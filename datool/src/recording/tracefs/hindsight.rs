@@ -9,7 +9,7 @@ use std::hash::BuildHasher as _;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use crate::event::{Event, Note, Sink, SiteId};
+use crate::event::{Event, Note, Sink, SiteId, Sources};
 
 /// Lost returns pile up open calls for ever, so only the innermost are remembered.
 const MAX_OPEN_CALLS: usize = 1024;
@@ -28,6 +28,7 @@ pub(crate) struct Hindsight {
     returning: FxHashSet<SiteId>,
     /// Of those that have not returned so far: the ones that were entered while they were open.
     entered_again: FxHashSet<SiteId>,
+    pub(super) has_switches: bool,
     pub(super) pid_by_tid: FxHashMap<u32, u32>,
     open: FxHashMap<u32, Vec<(SiteId, Namesake)>>,
 }
@@ -89,6 +90,9 @@ impl Sink for Corrected<'_> {
             site.never_recurses = !self.hindsight.recursive.contains(&self.next_site);
             site.is_entry_only = self.hindsight.is_entry_only(self.next_site);
             self.next_site += 1;
+        }
+        if matches!(note, Note::Begin { .. }) && !self.hindsight.has_switches {
+            self.sink.note(&Note::Sources(Sources { lacks_switches: true, ..Sources::default() }));
         }
         self.sink.note(&note);
     }

@@ -149,6 +149,7 @@ impl<W: Write> Importer<W> {
                 return Some(());
             }
             Body::Switch { comm, state, preempted, next_comm, next_tid } if self.wants_switches => {
+                self.hindsight.has_switches = true;
                 // As in a live trace, idle tasks have no switches of their own.
                 self.reach(head);
                 if head.tid != 0 {
