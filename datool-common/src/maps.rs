@@ -7,7 +7,7 @@ use crate::MAX_COUNTERS;
 /// The most rings that a trace can use.
 pub const MAX_RINGS: u32 = 64;
 
-/// The size of the probe table.
+/// The size of the probe table. A probe's row is its cookie modulo this.
 pub const MAX_PROBES: u32 = 1 << 18;
 
 /// The process table has one byte for each possible pid, in rows of this many.

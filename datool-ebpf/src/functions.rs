@@ -12,7 +12,7 @@ use aya_ebpf::{
     macros::{fentry, fexit, kprobe, uprobe},
     programs::{FEntryContext, FExitContext, ProbeContext},
 };
-use datool_common::{GoProbeRecord, Header, ProbeRecord, kind, value};
+use datool_common::{GoProbeRecord, Header, MAX_PROBES, ProbeRecord, kind, value};
 
 use crate::{arch, counters, interrupts, maps::PROBES, ring, task};
 
@@ -48,7 +48,7 @@ pub fn user_probe(context: ProbeContext) -> u32 {
 fn on_user_probe(context: Context) -> Option<()> {
     let ids = task::current_traced()?;
     let id = cookie(context);
-    let spec = PROBES.get(id)?;
+    let spec = PROBES.get(id % MAX_PROBES)?;
     if spec.pid != 0 && spec.pid != ids.pid {
         return None;
     }

@@ -18,8 +18,8 @@ pub fn config(bytes: &[u8]) {
 
 pub fn text(bytes: &[u8]) {
     let mut file = Vec::new();
-    if let Ok(hindsight) = recording::import_text(bytes, None, &mut file) {
-        report_all(|sink| recording::replay(&file[..], &mut hindsight.applied_to(sink)));
+    if let Ok(fixups) = recording::import_text(bytes, None, &mut file) {
+        report_all(|sink| recording::replay(&file[..], &mut fixups.applied_to(sink)));
     }
 }
 

@@ -20,6 +20,15 @@ impl<T> Shelf<T> {
     }
 }
 
+trait Tidy {
+    #[inline(never)]
+    fn sweep(&self) {
+        black_box(self);
+    }
+}
+
+impl Tidy for Till {}
+
 #[inline(never)]
 fn twice<T: Copy>(value: T) -> [T; 2] {
     black_box([value; 2])
@@ -29,6 +38,7 @@ fn main() {
     let (mut till, mut shelf) = (Till(0), Shelf(Vec::new()));
     for round in 0..10 {
         till.ring(round);
+        till.sweep();
         shelf.stock(round);
         twice(round);
         twice(f64::from(round));

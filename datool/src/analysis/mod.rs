@@ -2,43 +2,19 @@
 //!
 //! Memory follows the number of threads and call paths, never the number of events.
 //!
-//! An event goes from the `analyzer` to its `thread`, whose `sched` clock splits its time, and on
-//! to a `stack`, which pairs it. The `ledger` books each call that ends into the `tree` and the
-//! `functions`. At the end, `summary` makes the `profile` of those books, with its `warnings`.
-//!
-//! The rest builds on that: a `timeline` of single calls; `tail`, `difference` and `compare`, which
-//! go through one; and `recent`, the last seconds of a running trace.
+//! `pairing` turns events into calls and waits, `totals` adds those up into a `profile`, and
+//! `questions` builds on that.
 
-mod analyzer;
-pub(crate) mod compare;
-mod detail;
-pub(crate) mod difference;
-mod functions;
-mod ledger;
-mod legacy;
-mod node;
-mod overview;
+mod pairing;
 mod profile;
-pub(crate) mod recent;
-mod sampling;
-mod sched;
-mod series;
-mod stack;
-mod summary;
-pub(crate) mod tail;
+pub(crate) mod questions;
 #[cfg(test)]
 pub(crate) mod tests;
-mod thread;
-mod timeline;
-mod tree;
-mod warnings;
+mod totals;
 
-pub(crate) use analyzer::Analyzer;
-pub(crate) use detail::*;
-pub(crate) use node::*;
+pub(crate) use pairing::analyzer::Analyzer;
 pub(crate) use profile::*;
-pub(crate) use sampling::Sampling;
-pub(crate) use timeline::*;
+pub(crate) use questions::timeline::*;
 
 use crate::{
     event::{ReturnRule, Sink},
@@ -91,6 +67,6 @@ pub(crate) fn analyse<E>(
 }
 
 /// Adds to a sum of times. Only a forged file can reach the limit, and it must not panic.
-pub(crate) fn grow(sum: &mut u64, amount: u64) {
+pub(crate) fn add_saturating(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
 }

@@ -1,4 +1,4 @@
-//! Runs a trace: opens the gate, drains the rings until something ends it, and settles the books.
+//! Runs a trace: opens the gate, drains the rings until something ends it, and counts what was lost.
 
 use std::{
     collections::BTreeMap,
@@ -17,21 +17,17 @@ use tokio::{
 };
 
 use super::{
-    budget::Budget,
-    children::Launch,
-    decode::Change,
-    health::Health,
     host::{self, KernelClock, threads},
-    late::{self, Watcher},
-    settings,
-    signals::Signals,
-    sys,
+    kernel::sys,
+    policies::{Budget, Health, HotMarkers, NewCode},
+    process::{Launch, Signals},
+    stream::Change,
     tracer::Tracer,
 };
 use crate::{
-    event::{ANY_THREAD, Event, EventKind, Note, Sink, Sources},
+    event::{ANY_THREAD, Event, EventKind, Note, Sink},
     session::Target,
-    symbols::Symbolizer,
+    symbols::Image,
 };
 
 /// Records are submitted without a wake-up, and fetched this often.
@@ -64,13 +60,14 @@ struct Run<'a> {
     clock: KernelClock,
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeMap<u32, OwnedFd>,
-    watcher: Watcher,
+    new_code: NewCode,
     health: Health,
+    markers: HotMarkers,
     budget: Option<Budget>,
     /// The command's own `exec` needs no search: its probes were resolved from its file.
     awaits_first_exec: bool,
     kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
-    announced_sites: usize,
+
     received: u64,
     batch: Vec<Event>,
 }
@@ -80,12 +77,11 @@ impl<'a> Collector<'a> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
         let signals = Signals::catch()?;
-        let pids = match &tracer.plan.target {
+        let pids = match &tracer.plan().target {
             Target::Pids(pids) => pids.clone(),
             _ => launch.iter().map(Launch::pid).collect(),
         };
-        let kernel_log =
-            tracer.plan.flags.verbose.then(|| EbpfLogger::init(&mut tracer.programs.ebpf));
+        let kernel_log = tracer.plan().flags.verbose.then(|| tracer.kernel_log());
         let run = Run {
             processes: pids
                 .into_iter()
@@ -96,14 +92,19 @@ impl<'a> Collector<'a> {
             tracer,
             launch,
             clock: KernelClock::new(),
-            watcher: Watcher::default(),
+            new_code: NewCode::default(),
             health: Health::default(),
+            markers: HotMarkers::default(),
             budget: None,
-            announced_sites: 0,
+
             received: 0,
             batch: Vec::new(),
         };
         Ok(Self { runtime, signals, run })
+    }
+
+    pub(crate) fn has_user_probes(&self) -> bool {
+        self.run.tracer.plan().has_user_probes()
     }
 
     /// Feeds the whole trace to `observer`. The probes stay attached, behind a closed gate.
@@ -131,12 +132,12 @@ impl<'a> Collector<'a> {
 
 impl Run<'_> {
     fn traces_all(&self) -> bool {
-        self.tracer.plan.target == Target::All
+        self.tracer.plan().target == Target::All
     }
 
     fn snapshots(&self) -> Vec<Note> {
         let pids: Vec<u32> = self.processes.keys().copied().collect();
-        let holder = self.tracer.user_attacher.as_ref().map(|attacher| attacher.holder.pid());
+        let holder = self.tracer.holder_pid();
         threads::snapshots((!self.traces_all()).then_some(&pids))
             .into_iter()
             .filter(|thread| Some(thread.pid) != holder)
@@ -146,25 +147,15 @@ impl Run<'_> {
 
     fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
         host::raise_priority();
-        self.tracer.costs.iter().for_each(|cost| observer.note(&Note::Cost(*cost)));
-        observer.note(&Note::Sources(Sources {
-            counters: self.tracer.decoder.counters.names(),
-            sample_hz: self.tracer.plan.flags.sample,
-            excluded_syscalls: settings::excluded_syscalls(self.tracer.plan),
-            lacks_switches: false,
-        }));
-        self.budget = self
-            .tracer
-            .plan
-            .flags
-            .max_overhead
+        self.tracer.first_notes().iter().for_each(|note| observer.note(note));
+        self.budget = (self.tracer.plan().flags.max_overhead)
             .map(|percent| Budget::new(percent, self.clock.now_ns()));
         self.announce(observer);
-        if self.tracer.resolver.is_waiting() {
+        if self.tracer.is_waiting() {
             log::info!("some functions are not loaded yet; they will be probed when they are");
         }
         observer.note(&Note::Begin { time_ns: self.clock.now_ns() });
-        self.tracer.programs.set_gate(true)?;
+        self.tracer.set_gate(true)?;
         match &mut self.launch {
             Some(launch) => launch.release(),
             // Read behind the open gate, so that no thread can start unseen in between.
@@ -187,26 +178,27 @@ impl Run<'_> {
             )
         };
         let rings: Vec<AsyncFd<OwnedFd>> =
-            self.tracer.rings.descriptors().map(watch).collect::<Result<_, _>>()?;
+            self.tracer.ring_descriptors().map(watch).collect::<Result<_, _>>()?;
         let (start, duration) =
-            (Instant::now(), self.tracer.plan.flags.duration.unwrap_or(Duration::MAX));
+            (Instant::now(), self.tracer.plan().flags.duration.unwrap_or(Duration::MAX));
         loop {
             // Drains for a tick at most, so that a flood cannot keep the trace from ending.
             let (round, mut has_backlog) = (Instant::now(), true);
             while has_backlog && round.elapsed() < TICK {
                 has_backlog = self.drain(self.clock.now_ns(), observer);
+                self.tracer.detach_hot(&mut self.markers, &self.batch)?;
             }
             self.follow_changes(observer)?;
             if let Some(budget) = &mut self.budget {
                 let time_ns = self.clock.now_ns();
-                for site in budget.enforce(&mut self.tracer, time_ns)? {
+                for site in self.tracer.keep_within(budget, time_ns)? {
                     observer.note(&Note::Detach { site, time_ns });
                 }
             }
             let progress = Progress {
                 elapsed: start.elapsed(),
                 received: self.received,
-                lost: self.tracer.programs.lost()?,
+                lost: self.tracer.lost()?,
             };
             if !observer.progress(&progress) || progress.elapsed >= duration {
                 return Ok(());
@@ -243,24 +235,13 @@ impl Run<'_> {
 
     /// Passes on the sites, warnings and symbols that are new.
     fn announce(&mut self, observer: &mut impl Observer) {
-        let catalog = &mut self.tracer.decoder.catalog;
-        for site in &catalog.sites[self.announced_sites..] {
-            observer.note(&Note::Site(site.clone()));
-        }
-        self.announced_sites = catalog.sites.len();
-        for text in catalog.take_warnings() {
-            observer.note(&Note::Warning { text });
-        }
-        for note in self.tracer.decoder.symbolizer.iter_mut().flat_map(Symbolizer::take_notes) {
-            observer.note(&note);
-        }
+        self.tracer.take_notes().iter().for_each(|note| observer.note(note));
     }
 
     /// Returns whether records are still waiting.
     fn drain(&mut self, now_ns: u64, observer: &mut impl Observer) -> bool {
         self.batch.clear();
-        let has_backlog =
-            self.tracer.rings.drain(&mut self.tracer.decoder, now_ns, &mut self.batch);
+        let has_backlog = self.tracer.drain(now_ns, &mut self.batch);
         self.announce(observer);
         self.received += self.batch.len() as u64;
         observer.events(&self.batch);
@@ -270,7 +251,7 @@ impl Run<'_> {
 
     fn follow_changes(&mut self, observer: &mut impl Observer) -> Result<()> {
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
-        let changes = std::mem::take(&mut self.tracer.decoder.changes);
+        let changes = self.tracer.take_changes();
         if self.traces_all() {
             return Ok(());
         }
@@ -283,10 +264,12 @@ impl Run<'_> {
                 }
                 Change::Exec { .. } if std::mem::take(&mut self.awaits_first_exec) => false,
                 Change::Exec { pid } => {
-                    self.watcher.note_exec(pid);
-                    late::attach_again(&mut self.tracer, pid)
+                    if self.tracer.plan().has_user_probes() {
+                        self.new_code.note_exec(pid, time_ns);
+                    }
+                    self.tracer.reattach(pid)?
                 }
-                Change::Exit { tid } => late::after_exit(&mut self.tracer, tid),
+                Change::Exit { tid } => self.tracer.after_thread_exit(tid)?,
             };
             if has_gap {
                 self.mark_gap(time_ns, observer);
@@ -303,10 +286,29 @@ impl Run<'_> {
             .map(|process| process.any() == Some(true))
             .collect::<Vec<_>>()
             .into_iter();
-        self.processes.retain(|_, _| has_exited.next() != Some(true));
+        let now_ns = self.clock.now_ns();
+        for (pid, _) in self.processes.extract_if(.., |_, _| has_exited.next() == Some(true)) {
+            self.tracer.forget_process(pid, now_ns);
+        }
         let running = self.running();
-        self.health.poll(&mut self.tracer, &running);
-        self.watcher.poll(&mut self.tracer, running.into_iter())
+        self.tracer.check(&mut self.health, &running);
+        self.search_new_code(if self.tracer.is_watching() { &running } else { &[] }, now_ns)
+    }
+
+    fn search_new_code(&mut self, watched: &[u32], now_ns: u64) -> Result<()> {
+        let due = self.new_code.due(watched, now_ns);
+        for &pid in &due {
+            if let Some(files) = Image::fingerprint(pid)
+                && (!self.new_code.has_changed(pid, &files)
+                    || self.tracer.search(pid, self.new_code.is_new_program(pid))?)
+            {
+                self.new_code.note_searched(pid, files);
+            }
+        }
+        if !due.is_empty() {
+            self.new_code.forget_settled(now_ns);
+        }
+        Ok(())
     }
 
     /// Until its `exec`, the command's process is still a copy of datool.
@@ -327,29 +329,18 @@ impl Run<'_> {
     }
 
     fn end(&mut self, observer: &mut impl Observer) -> Result<()> {
-        self.tracer.programs.set_gate(false)?;
+        self.tracer.set_gate(false)?;
         let time_ns = self.clock.now_ns();
         let snapshots = self.snapshots();
         std::thread::sleep(GRACE);
         let running = self.running();
-        self.health.finish(&mut self.tracer, &running);
-        self.watcher.finish(&mut self.tracer);
+        self.tracer.check_at_end(&mut self.health, &running, self.new_code.missed_programs());
         while self.drain(u64::MAX, observer) {}
-        self.tracer.decoder.finish();
+        let (losses, end) = self.tracer.close_stream(time_ns)?;
         self.announce(observer);
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
-        // A thread's last losses have no later record to reveal them.
-        for (pid, tid, counter) in self.tracer.programs.losses_by_thread()? {
-            if let Some(kind) = self.tracer.decoder.loss(tid, counter) {
-                observer.events(&[Event { time_ns, pid, tid, cpu: 0, kind }]);
-            }
-        }
-        observer.note(&Note::End {
-            time_ns,
-            lost: self.tracer.programs.lost()?,
-            lost_calls: Some(self.tracer.programs.lost_calls()?),
-            missed: self.tracer.missed(),
-        });
+        observer.events(&losses);
+        observer.note(&end);
         snapshots.iter().for_each(|snapshot| observer.note(snapshot));
         Ok(())
     }

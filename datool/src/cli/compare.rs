@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use super::{input::Input, output};
 use crate::{
-    analysis::{Options, compare::Comparison},
+    analysis::{Options, questions::compare::Comparison},
     report,
     session::Format,
 };

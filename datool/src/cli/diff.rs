@@ -9,7 +9,7 @@ use super::{input::Input, output};
 use crate::{
     analysis::{
         Function, Options,
-        difference::{Metric, Row, difference},
+        questions::difference::{Metric, Row, difference},
     },
     phrases::some_of,
     report::{self, change_text},

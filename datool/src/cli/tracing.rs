@@ -34,11 +34,11 @@ pub(super) fn announce(plan: &Plan) {
     }
 }
 
-/// Attaches everything, with the gate closed. `aside` takes a command's output.
-pub(super) fn start(plan: &Plan, aside: Option<PipeWriter>) -> Result<Collector<'_>> {
+/// Attaches everything, with the gate closed. `captured` takes a command's output.
+pub(super) fn start(plan: &Plan, captured: Option<PipeWriter>) -> Result<Collector<'_>> {
     let launch = match &plan.target {
         Target::Pids(_) => None,
-        Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root, aside)?),
+        Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root, captured)?),
         Target::All => None,
     };
     let holder = plan.has_user_probes().then(ProbeHolder::start).transpose()?;
@@ -51,7 +51,8 @@ pub(super) fn start(plan: &Plan, aside: Option<PipeWriter>) -> Result<Collector<
 
 /// Detaches, waits for a command, and returns the exit status.
 pub(super) fn finish(collector: Collector<'_>) -> u8 {
-    let start = Instant::now();
+    const TRAPPED: u8 = 128 + libc::SIGTRAP as u8;
+    let (start, has_user_probes) = (Instant::now(), collector.has_user_probes());
     let exit_status = collector.finish(|gone, total| {
         let is_slow = gone < total && start.elapsed() > PATIENCE;
         messages::set_status(&if is_slow {
@@ -60,5 +61,11 @@ pub(super) fn finish(collector: Collector<'_>) -> u8 {
             String::new()
         });
     });
+    if has_user_probes && exit_status == Some(TRAPPED) {
+        log::warn!(
+            "the command died of SIGTRAP. If it copies its own code, a probe in the copy did that; \
+             start it first, and attach with --pid"
+        );
+    }
     exit_status.unwrap_or(0)
 }

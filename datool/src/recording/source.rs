@@ -9,7 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 
 use super::{
     MAGIC, ReadError, replay,
-    tracefs::{self, Hindsight},
+    tracefs::{self, ImportFixups},
 };
 use crate::{event::Sink, session::LegacyConfig};
 
@@ -20,7 +20,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// A recording. Text, and whatever cannot be read twice, has become a nameless temporary one.
 pub(crate) struct Source {
     recording: File,
-    hindsight: Option<Hindsight>,
+    fixups: Option<ImportFixups>,
     /// Every replay stops here, even if a running trace has written more since.
     length_bytes: u64,
 }
@@ -35,7 +35,7 @@ impl Source {
             return Ok(Self {
                 length_bytes: file.metadata()?.len(),
                 recording: file,
-                hindsight: None,
+                fixups: None,
             });
         }
         if start.starts_with(GZIP_MAGIC) {
@@ -52,20 +52,20 @@ impl Source {
         config: Option<&LegacyConfig>,
     ) -> Result<Self, ReadError> {
         let mut recording = tempfile::tempfile().map_err(ReadError::Spool)?;
-        let hindsight = if start == MAGIC {
+        let fixups = if start == MAGIC {
             io::copy(&mut input, &mut recording)?;
             None
         } else {
             Some(tracefs::import(input, config, &mut recording)?)
         };
-        Ok(Self { length_bytes: recording.metadata()?.len(), recording, hindsight })
+        Ok(Self { length_bytes: recording.metadata()?.len(), recording, fixups })
     }
 
     pub(crate) fn replay(&mut self, sink: &mut dyn Sink) -> Result<(), ReadError> {
         self.recording.rewind()?;
         let input = BufReader::new((&self.recording).take(self.length_bytes));
-        match &self.hindsight {
-            Some(hindsight) => replay(input, &mut hindsight.applied_to(sink)),
+        match &self.fixups {
+            Some(fixups) => replay(input, &mut fixups.applied_to(sink)),
             None => replay(input, sink),
         }
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::analysis::{
     Span, Timeline,
-    tail::{self, Explanation, Histogram, SlowCall},
+    questions::tail::{self, Explanation, Histogram, SlowCall},
 };
 
 /// Functions are given by name. Namesakes, such as a system call and its wrapper, each get an answer.

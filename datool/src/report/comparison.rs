@@ -10,7 +10,7 @@ use super::{
     table::Table,
     words::{counted, duration, printable},
 };
-use crate::analysis::compare::{Comparison, Member, Row, Spread};
+use crate::analysis::questions::compare::{Comparison, Member, Row, Spread};
 
 fn name(comparison: &Comparison, member: &Member) -> String {
     printable(&match member {

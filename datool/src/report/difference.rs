@@ -14,7 +14,7 @@ use super::{
 use crate::{
     analysis::{
         Profile,
-        difference::{Change, Metric, Row},
+        questions::difference::{Change, Metric, Row},
     },
     event::FunctionKind,
     phrases::some_of,

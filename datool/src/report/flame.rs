@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{View, groups, printable};
 use crate::{
-    analysis::{Detail, Function, Node, Profile, Wait, grow},
+    analysis::{Detail, Function, Node, Profile, Wait, add_saturating},
     event::{FunctionKind, Symbol},
 };
 
@@ -108,7 +108,7 @@ impl Frame {
 
     fn absorb(&mut self, other: Self) {
         self.calls += other.calls;
-        grow(&mut self.own_ns, other.own_ns);
+        add_saturating(&mut self.own_ns, other.own_ns);
         for (label, child) in other.children {
             self.children.entry(label).or_default().absorb(child);
         }
@@ -134,14 +134,14 @@ impl Frame {
             let known = Wait::ALL.map(|wait| (wait, waits.ns(wait)));
             for (wait, ns) in known.into_iter().chain([(Wait::Unknown, unknown_ns)]) {
                 if ns > 0 {
-                    grow(
+                    add_saturating(
                         &mut frame.child(format!("[{}]", wait.text()), Kind::OffCpu(wait)).own_ns,
                         ns,
                     );
                 }
             }
             if is_last {
-                grow(&mut frame.own_ns, running_ns - unknown_ns);
+                add_saturating(&mut frame.own_ns, running_ns - unknown_ns);
             } else {
                 frame.add_running(
                     profile,
@@ -183,9 +183,9 @@ impl Frame {
                     if symbol.is_kernel { Kind::Kernel } else { Kind::User },
                 )
             });
-            grow(&mut leaf.own_ns, share_ns);
+            add_saturating(&mut leaf.own_ns, share_ns);
         }
-        grow(&mut self.own_ns, left_ns);
+        add_saturating(&mut self.own_ns, left_ns);
     }
 
     /// Visits every frame below this one, with the labels that lead to it.

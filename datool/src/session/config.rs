@@ -5,6 +5,7 @@ use std::{fs::File, io::Read as _, path::Path};
 use super::{
     UsageError,
     legacy_config::LegacyConfig,
+    problem::Problem,
     toml_config::{self, Entry},
 };
 
@@ -15,13 +16,6 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 pub(crate) enum Config {
     Toml(Vec<Entry>),
     Legacy(LegacyConfig),
-}
-
-/// What is wrong, and on which line, counted from 1.
-#[derive(Debug)]
-pub(crate) struct Problem {
-    pub(super) line: usize,
-    pub(super) text: String,
 }
 
 impl Config {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Pattern, UserPattern, config::Problem};
+use super::{Pattern, UserPattern, problem::Problem};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct LegacyConfig {

@@ -7,6 +7,7 @@ pub(crate) mod job;
 mod legacy_config;
 mod pattern;
 mod plan;
+mod problem;
 mod toml_config;
 mod view;
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{Arg, Args as _, Command};
 use toml::de::{DeTable, DeValue};
 
-use super::{TraceFlags, config::Problem};
+use super::{TraceFlags, problem::Problem};
 use crate::phrases::did_you_mean;
 
 /// One flag, with the words that give it on a command line.

@@ -1,42 +1,28 @@
-//! Turns a plan's patterns into probe sites. Needs no root, and attaches nothing.
+//! From names to the addresses that get probes, and from sampled addresses back to names. Needs no
+//! root, and attaches nothing.
 //!
-//! `resolution` is the way in. `kernel` resolves its patterns alone. For the others, `user` takes a
-//! process's `image` of `elf` files, and `search` finds the functions in it. `selection` gives each
-//! its `probe`s, as far as its machine `code` and the process's `hazards` allow. What is found or
-//! skipped goes into the `catalog`.
-//!
-//! `addresses` goes the other way, and names what samples have met. `memory` finds the breakpoints
-//! that a process really has.
+//! `probes` goes the first way and `names` the second. Both stand on the `process` that has the code,
+//! its `elf` files and the machine `code` in them, or on the `kernel`'s symbols and types.
 
-mod addresses;
-mod catalog;
 mod code;
+mod demangle;
 mod elf;
-mod hazards;
-mod image;
 mod kernel;
-mod launch;
-mod libraries;
-mod mappings;
-mod markers;
-mod memory;
 mod names;
-mod probe;
-mod regions;
-mod resolution;
-mod search;
-mod selection;
-mod syscalls;
-mod user;
+mod probes;
+mod process;
 
-pub(crate) use addresses::Symbolizer;
-pub(crate) use catalog::{Catalog, Finding};
-pub(crate) use image::{Image, live_thread};
+pub(crate) use demangle::display_name;
 pub(crate) use kernel::{Btf, KernelProbe};
-pub(crate) use launch::find_program;
-pub(crate) use memory::{Absence, Breakpoints, Memory};
-pub(crate) use names::display_name;
-pub(crate) use probe::{ExitAction, Meaning, ProbeSet};
-pub(crate) use resolution::Resolution;
-pub(crate) use syscalls::syscall_name;
-pub(crate) use user::UserResolver;
+pub(crate) use names::{addresses::Symbolizer, syscalls::syscall_name};
+pub(crate) use probes::{
+    catalog::{Catalog, Finding},
+    memory::{Absence, Breakpoints, Memory},
+    probe::{ExitAction, Meaning, ProbeSet},
+    resolution::Resolution,
+    user::UserResolver,
+};
+pub(crate) use process::{
+    image::{Image, live_thread},
+    launch::find_program,
+};

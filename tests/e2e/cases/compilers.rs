@@ -23,6 +23,7 @@ fn both_rust_manglings_give_the_same_names(machine: &Machine) {
         machine.trace("-u 'methods::*' -x methods::main", program).assert_tree(&[
             ("methods::Till::ring", 10, 0),
             (&format!("methods::Shelf<{item}>::stock"), 10, 0),
+            ("methods::Tidy::sweep", 10, 0),
             ("methods::twice", 20, 0),
         ]);
     }

@@ -6,6 +6,8 @@ cases! {
     a_program_that_copies_its_code_runs_unchanged: &["host", "arm64"],
     a_probe_that_cannot_fire_gets_a_warning: &["host", "6.1"],
     a_debugger_gets_a_warning: HOST,
+    the_holder_does_not_answer_to_datools_name: HOST,
+    a_program_that_jumps_all_the_time_is_not_watched_doing_so: HOST,
     a_probe_that_a_debugger_removes_is_reported: HOST,
     long_nops_and_literal_loads_get_no_probe: &["host", "arm64"],
     a_shadow_stack_means_exits_and_no_probe_on_a_call: HOST,
@@ -18,6 +20,8 @@ fn a_program_that_copies_its_code_runs_unchanged(machine: &Machine) {
         let report = machine.trace("-u work", program);
         report.assert_warns(&format!("skipped work: {program} may copy that code to other pages"));
     }
+    let listing = machine.stdout("datool list huge_text-small work");
+    assert!(listing.contains("skipped  work"), "{listing}");
     // It copies no library's code.
     assert_eq!(machine.trace("-u libc:usleep", "huge_text").function("usleep").calls, 100);
     let forced = machine.stdout("datool trace --dry-run --force -u work -- huge_text");
@@ -97,4 +101,20 @@ fn a_second_trace_gets_the_same_probes(machine: &Machine) {
         datool trace -q -p $PID -u beat -t 0.1; grep -q uprobes /proc/$PID/maps
         datool list -p $PID beat | diff first - >&2; touch stop",
     );
+}
+
+fn the_holder_does_not_answer_to_datools_name(machine: &Machine) {
+    let names = machine.stdout(
+        "start endless; attach -p $PID -u beat; holder=$(tr -d ' ' </proc/$TRACER/task/$TRACER/children)
+        cat /proc/$holder/comm; tr -d '\\0' </proc/$holder/cmdline; touch stop; wait $TRACER",
+    );
+    assert_eq!(names, "probe-holder\nprobe-holder");
+}
+
+fn a_program_that_jumps_all_the_time_is_not_watched_doing_so(machine: &Machine) {
+    let report = machine.trace("-u interpret", "restless");
+    report.assert_tree(&[("interpret", 1, 0)]);
+    report.assert_warns("too often to watch");
+    // Each of its million jumps would be two events.
+    assert!(report.events.received + report.events.lost < 1_000_000, "{:?}", report.events);
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::*;
-use crate::{analysis::recent::Recent, session::CutCalls};
+use crate::{analysis::questions::recent::Recent, session::CutCalls};
 
 #[derive(Clone, Debug)]
 enum Work {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    analysis::{Span, Timeline, Wait, tail},
+    analysis::{Span, Timeline, Wait, questions::tail},
     session::CutCalls,
 };
 

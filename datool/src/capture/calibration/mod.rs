@@ -2,154 +2,135 @@
 //!
 //! The helper calls an empty function many times. The time from each entry to its return is the
 //! cost that lands inside a call; from the return to the next entry, the cost that its caller gets.
+//! It runs before any target is listed or probed. A cost that cannot be measured is left out.
 
 mod workload;
 
-use std::{fs::File, os::fd::AsFd as _};
-
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use datool_common::process;
 
 use self::workload::{KERNEL_FUNCTION, RETURN_OFFSET, SYSTEM_CALL, Workload, slot_address};
 use super::{
-    decode::Decoder,
-    kernel_probes::KernelAttacher,
-    tracer::Tracer,
-    user_probes::{Linked, Scope},
+    host::KernelClock,
+    kernel::programs::Programs,
+    probes::{KernelAttacher, ProbeTable},
+    stream::{Decoder, Rings},
 };
 use crate::{
-    event::{Cost, EventKind, Method, Step},
-    symbols::{Btf, KernelProbe, Meaning},
+    event::{Cost, EventKind, FunctionKind, Method, Site, SiteId, Step},
+    symbols::{Btf, Catalog, KernelProbe, Meaning, ProbeSet},
 };
 
 const MOST_CALLS: u32 = 255;
 
-struct Calibration<'t, 'a> {
-    tracer: &'t mut Tracer<'a>,
+/// A kind of user probe: how returns are seen, and whether the entry is single-stepped.
+pub(super) type UserClass = (Method, bool);
+
+/// In the order of the helper's empty functions.
+const USER_CLASSES: [UserClass; 5] = [
+    (Method::Trampoline, false),
+    (Method::Exits, false),
+    (Method::Trampoline, true),
+    (Method::Exits, true),
+    (Method::Marker, false),
+];
+
+pub(super) struct Calibration<'a> {
+    programs: &'a mut Programs,
+    rings: &'a mut Rings,
+    probes: &'a mut ProbeTable,
     helper: Workload,
-    /// Knows only the helper's probes, all as one site.
-    decoder: Decoder,
+    /// Has the helper's sites, which the trace never hears of.
+    catalog: Catalog,
+    costs: Vec<Cost>,
 }
 
-/// Runs before any target is listed or probed. A cost that cannot be measured is left out.
-pub(super) fn measure_functions(
-    tracer: &mut Tracer<'_>,
-    kernel: &[KernelProbe],
-    types: &Btf,
-) -> Result<()> {
-    let in_use = tracer.decoder.catalog.sites.iter().filter(|site| !site.kind.is_in_kernel());
-    let mut user: Vec<(Method, bool)> =
-        in_use.map(|site| (site.method, site.is_entry_stepped)).collect();
-    if tracer.resolver.is_waiting() {
-        user.extend([(Method::Exits, false), (Method::Exits, true)]);
-    }
-    user.extend(tracer.plan.flags.regions.then_some((Method::Marker, false)));
-    if user.is_empty() && kernel.is_empty() {
-        return Ok(());
-    }
-    let mut calibration = Calibration::begin(tracer)?;
-    let classes =
-        [false, true].map(|stepped| [(Method::Trampoline, stepped), (Method::Exits, stepped)]);
-    let classes = classes.as_flattened().iter().chain(&[(Method::Marker, false)]);
-    for (slot, class) in (0..).zip(classes).filter(|(_, class)| user.contains(class)) {
-        let measured = calibration.user(slot, *class);
-        measured.unwrap_or_else(|error| log::debug!("cannot measure {class:?}: {error:#}"));
-    }
-    if let Some(attacher) = calibration.tracer.kernel.as_ref().map(KernelAttacher::without_links) {
-        calibration.kernel(attacher, kernel, types)?;
-    }
-    calibration.end()
-}
-
-/// Runs once the system-call tracepoints are attached, which would disturb the other measurements.
-pub(super) fn measure_syscalls(tracer: &mut Tracer<'_>) -> Result<()> {
-    let mut calibration = Calibration::begin(tracer)?;
-    calibration.time(SYSTEM_CALL, Method::Tracepoint, false)?;
-    calibration.end()
-}
-
-impl<'t, 'a> Calibration<'t, 'a> {
-    fn begin(tracer: &'t mut Tracer<'a>) -> Result<Self> {
+impl<'a> Calibration<'a> {
+    pub(super) fn begin(
+        programs: &'a mut Programs,
+        rings: &'a mut Rings,
+        probes: &'a mut ProbeTable,
+    ) -> Result<Self> {
         let helper = Workload::start()?;
-        tracer.programs.set_process_state(helper.pid(), process::TRACED)?;
-        Ok(Self { tracer, helper, decoder: Decoder::default() })
+        programs.set_process_state(helper.pid(), process::TRACED)?;
+        Ok(Self { programs, rings, probes, helper, catalog: Catalog::default(), costs: Vec::new() })
     }
 
-    fn end(self) -> Result<()> {
-        self.tracer.programs.set_process_state(self.helper.pid(), process::UNLISTED)
+    pub(super) fn end(self) -> Result<Vec<Cost>> {
+        self.programs.set_process_state(self.helper.pid(), process::UNLISTED)?;
+        self.probes.forget_process(self.helper.pid(), KernelClock::new().now_ns());
+        Ok(self.costs)
     }
 
-    /// The entry's cookie; the return has the next. The trace's own decoder ignores both.
-    fn cookies(&mut self, is_trampoline: bool) -> Result<u32> {
-        self.decoder
-            .meanings
-            .extend([Meaning::entry(u32::MAX), Meaning::function_return(u32::MAX, is_trampoline)]);
-        self.tracer.register([Meaning::default(), Meaning::default()])
+    fn new_site(&mut self, method: Method) -> SiteId {
+        self.catalog.add_site(Site::new("empty", "datool", FunctionKind::User, method))
     }
 
-    fn user(&mut self, slot: u8, (method, is_entry_stepped): (Method, bool)) -> Result<()> {
-        let address = slot_address(slot) as u64;
-        let maps = procfs::process::Process::myself()?.maps()?;
-        let map = maps
-            .iter()
-            .find(|map| (map.address.0..map.address.1).contains(&address))
-            .context("no mapping")?;
-        let (file, entry) = (File::open("/proc/self/exe")?, address - map.address.0 + map.offset);
-        let (pid, is_trampoline) = (self.helper.pid(), method == Method::Trampoline);
-        let cookie = self.cookies(is_trampoline)?;
+    pub(super) fn user(&mut self, wanted: &[UserClass]) {
+        for (slot, class) in (0..).zip(USER_CLASSES).filter(|(_, class)| wanted.contains(class)) {
+            let measured = self.user_class(slot, class);
+            measured.unwrap_or_else(|error| log::debug!("cannot measure {class:?}: {error:#}"));
+        }
+    }
+
+    fn user_class(&mut self, slot: u8, (method, is_entry_stepped): UserClass) -> Result<()> {
+        let (site, entry) = (self.new_site(method), slot_address(slot) as u64);
+        let is_trampoline = method == Method::Trampoline;
         let exit = if is_trampoline { entry } else { entry + RETURN_OFFSET };
-        let attacher = self.tracer.user_attacher.as_ref().context("no user probes")?;
-        let (scope, mut linked) = (Some(Scope { pid, tid: pid }), Linked::default());
-        for (spot, is_return) in [((exit, cookie + 1), is_trampoline), ((entry, cookie), false)] {
-            let programs = &mut self.tracer.programs;
-            attacher.link(programs, file.as_fd(), scope, (&[spot], is_return), &mut linked);
-        }
-        // Removing a probe takes longer than all of this, so it waits for the others.
-        self.tracer.spent_links.extend(linked.links.into_iter().map(|(_, link)| link));
-        if let Some((_, error)) = linked.failures.pop() {
-            return Err(error.into());
-        }
+        let meanings =
+            [(exit, Meaning::function_return(site, is_trampoline)), (entry, Meaning::entry(site))];
+        let set = ProbeSet::in_own_code(self.helper.pid(), meanings)?;
+        self.probes.attach_user(vec![set], self.programs, &mut self.catalog)?;
         self.time(slot, method, is_entry_stepped)
     }
 
     /// These probes reach every process, so they are removed at once.
-    fn kernel(
+    pub(super) fn kernel(
         &mut self,
-        mut attacher: KernelAttacher,
+        attacher: KernelAttacher,
         wanted: &[KernelProbe],
         types: &Btf,
     ) -> Result<()> {
         let btf_id = types.functions().get(KERNEL_FUNCTION.as_bytes()).copied();
-        let probe =
-            KernelProbe { site: u32::MAX, symbol: KERNEL_FUNCTION.into(), address: None, btf_id };
-        let cookie = self.cookies(false)?;
-        let has_fentry = attacher.may_use_fentry
-            && attacher.attach_fentry(&mut self.tracer.programs, &probe, cookie).is_ok();
-        if has_fentry {
-            self.time(SYSTEM_CALL, Method::Fentry, false)?;
-            attacher = attacher.without_links();
-        }
-        let needs_kprobes = !has_fentry || wanted.iter().any(|probe| probe.btf_id.is_none());
-        if needs_kprobes
-            && attacher.may_use_kprobes
-            && attacher.attach_kprobe(&mut self.tracer.programs, &probe, cookie).is_ok()
-        {
-            self.time(SYSTEM_CALL, Method::Kprobe, false)?;
+        let needs_kprobes = wanted.iter().any(|probe| probe.btf_id.is_none());
+        for method in attacher.methods() {
+            let site = self.new_site(method);
+            let probe = KernelProbe { site, symbol: KERNEL_FUNCTION.into(), address: None, btf_id };
+            self.probes.attach_kernel(
+                attacher.only(method),
+                &probe,
+                self.programs,
+                &mut self.catalog,
+            )?;
+            self.time(SYSTEM_CALL, method, false)?;
+            self.probes.remove_kernel_probes();
+            if !needs_kprobes && self.costs.last().is_some_and(|cost| cost.method == method) {
+                break;
+            }
         }
         Ok(())
     }
 
+    /// Call it once their tracepoints are attached, which would disturb the other measurements.
+    pub(super) fn syscalls(&mut self) -> Result<()> {
+        self.time(SYSTEM_CALL, Method::Tracepoint, false)
+    }
+
     fn time(&mut self, slot: u8, method: Method, is_entry_stepped: bool) -> Result<()> {
         // The calls must fit the ring, or the trace would begin with losses.
-        let calls = MOST_CALLS.min(self.tracer.rings.ring_bytes / 512) as u8;
+        let calls = MOST_CALLS.min(self.rings.ring_bytes() / 512) as u8;
         // The first round warms the caches and plants the kernel's trampoline page.
         self.helper.call(slot, calls)?;
-        self.tracer.programs.set_gate(true)?;
+        self.programs.set_gate(true)?;
         let called = self.helper.call(slot, calls);
-        self.tracer.programs.set_gate(false)?;
+        self.programs.set_gate(false)?;
         called?;
-        let mut events = Vec::new();
-        while self.tracer.rings.drain(&mut self.decoder, u64::MAX, &mut events) {}
+        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+        while self.rings.drain(
+            (&mut decoder, self.probes.cookies(), &mut self.catalog),
+            u64::MAX,
+            &mut events,
+        ) {}
         let steps: Vec<(Step, u64)> = events
             .iter()
             .filter(|event| event.pid == self.helper.pid())
@@ -170,7 +151,7 @@ impl<'t, 'a> Calibration<'t, 'a> {
             log::debug!(
                 "{method:?} costs {inside_ns} ns inside a call and {outside_ns} ns outside"
             );
-            self.tracer.costs.push(Cost { method, is_entry_stepped, inside_ns, outside_ns });
+            self.costs.push(Cost { method, is_entry_stepped, inside_ns, outside_ns });
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::io::{self, PipeReader, Read as _, Write as _};
 
 use nix::unistd::getppid;
 
-use crate::capture::children::Helper;
+use crate::capture::process::Helper;
 
 // Empty functions, each in a slot of its own: the first two start with an instruction that the
 // kernel emulates, the next two with one that it single-steps, and the last is an empty region.

@@ -1,6 +1,6 @@
 //! `datool top`.
 
-mod aside;
+mod captured_output;
 mod terminal;
 
 use std::{
@@ -12,12 +12,12 @@ use anyhow::{Context as _, Result, bail};
 use clap::{ArgMatches, Args, Command, parser::ValueSource};
 
 use self::{
-    aside::Aside,
+    captured_output::CapturedOutput,
     terminal::{FullScreen, Keys},
 };
 use super::{list, tracing};
 use crate::{
-    analysis::{Options, recent::Recent},
+    analysis::{Options, questions::recent::Recent},
     capture::{self, Observer, Progress, TerminalKeeper},
     event::{Event, Note, Sink},
     report::live::Screen,
@@ -81,19 +81,19 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     }
     capture::check_access()?;
     let keeper = TerminalKeeper::start()?;
-    let (aside, pipe) =
-        matches!(plan.target, Target::Command(_)).then(Aside::create).transpose()?.unzip();
+    let (captured, pipe) =
+        matches!(plan.target, Target::Command(_)).then(CapturedOutput::create).transpose()?.unzip();
     let mut collector = tracing::start(plan, pipe)?;
     let mut top = Top::new(plan, flags, &keeper).context("cannot take over the terminal")?;
     let collected = collector.collect(&mut top);
     let is_interrupted = top.leave();
     let finish = || tracing::finish(collector);
-    let exit_status = match aside {
-        Some(aside) => {
+    let exit_status = match captured {
+        Some(captured) => {
             if is_interrupted {
                 terminal::interrupt_job();
             }
-            aside.show_during(finish)
+            captured.show_during(finish)
         }
         None => finish(),
     };

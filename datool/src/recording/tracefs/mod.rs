@@ -2,7 +2,7 @@
 
 mod body;
 mod fields;
-mod hindsight;
+mod fixups;
 mod line;
 mod sites;
 
@@ -10,7 +10,7 @@ use std::io::{BufRead, Read as _, Write};
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::hindsight::Hindsight;
+pub(crate) use self::fixups::ImportFixups;
 use self::{
     body::{Body, WakeStage},
     line::{Head, Line},
@@ -35,7 +35,7 @@ pub(crate) fn import(
     mut input: impl BufRead,
     config: Option<&LegacyConfig>,
     out: impl Write,
-) -> Result<Hindsight, ReadError> {
+) -> Result<ImportFixups, ReadError> {
     let mut importer = Importer::new(config, Writer::new(out).map_err(ReadError::Spool)?);
     let mut text = Vec::new();
     for number in 1.. {
@@ -68,7 +68,7 @@ struct Importer<W> {
     writer: Writer<W>,
     sites: Sites,
     wants_switches: bool,
-    hindsight: Hindsight,
+    fixups: ImportFixups,
     names: FxHashMap<u32, Comm>,
     /// The names that the stream has given to wakers.
     peer_names: FxHashMap<u32, Comm>,
@@ -98,7 +98,7 @@ impl<W: Write> Importer<W> {
             sites: Sites::new(config, &mut writer),
             writer,
             wants_switches: config.is_none_or(|config| config.has_scheduler),
-            hindsight: Hindsight::default(),
+            fixups: ImportFixups::default(),
             names: FxHashMap::default(),
             peer_names: FxHashMap::default(),
             has_waking: false,
@@ -123,7 +123,7 @@ impl<W: Write> Importer<W> {
                 self.gaps += 1;
                 self.lost = self.lost.saturating_add(count);
                 self.pending_gap = Some(count);
-                self.hindsight.lost_events();
+                self.fixups.lost_events();
             }
             Line::Overwritten { count } => self.overwritten = count,
             Line::Remark => {}
@@ -136,12 +136,12 @@ impl<W: Write> Importer<W> {
         let (step, (site, kind), value) = match *body {
             Body::Entry { name, address } => {
                 let found = self.sites.of_entry(name, address, &mut self.writer)?;
-                self.hindsight.entered(tid, found.0);
+                self.fixups.entered(tid, found.0);
                 (Step::Enter, found, 0)
             }
             Body::Return { name, addresses, value } => {
                 let found = self.sites.of_return(name, addresses, &mut self.writer)?;
-                self.hindsight.returned(tid, found.0, addresses);
+                self.fixups.returned(tid, found.0, addresses);
                 (Step::Return, found, value)
             }
             Body::Wake { comm, tid, stage } if self.wants_switches => {
@@ -149,7 +149,7 @@ impl<W: Write> Importer<W> {
                 return Some(());
             }
             Body::Switch { comm, state, preempted, next_comm, next_tid } if self.wants_switches => {
-                self.hindsight.has_switches = true;
+                self.fixups.has_switches = true;
                 // As in a live trace, idle tasks have no switches of their own.
                 self.reach(head);
                 if head.tid != 0 {
@@ -224,7 +224,7 @@ impl<W: Write> Importer<W> {
             }]);
         }
         if let Some(pid) = pid {
-            self.hindsight.pid_by_tid.insert(tid, pid);
+            self.fixups.pid_by_tid.insert(tid, pid);
         }
     }
 
@@ -239,7 +239,7 @@ impl<W: Write> Importer<W> {
         self.writer.events(&[event]);
     }
 
-    fn finish(mut self) -> Result<Hindsight, ReadError> {
+    fn finish(mut self) -> Result<ImportFixups, ReadError> {
         let time_ns = match self.time_ns {
             Some(time_ns) => time_ns,
             None if self.event_lines == 0 => return Err(ReadError::Foreign),
@@ -276,7 +276,7 @@ impl<W: Write> Importer<W> {
         self.writer.flush();
         match self.writer.failure() {
             Some(error) => Err(ReadError::Spool(error.kind().into())),
-            None => Ok(self.hindsight),
+            None => Ok(self.fixups),
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::io;
 
 use crate::analysis::{
-    Span, State, StateSpan, Timeline, grow,
-    tail::{Histogram, Slowest},
+    Span, State, StateSpan, Timeline, add_saturating,
+    questions::tail::{Histogram, Slowest},
 };
 
 /// Only the heaviest functions and threads get charts.
@@ -59,7 +59,7 @@ impl Charts {
                 let column = &mut charts.latencies[call.entry.function]
                     [(index as usize).min(LATENCY_COLUMNS - 1)];
                 column.calls += 1;
-                grow(&mut column.sum_ns, call.duration_ns);
+                add_saturating(&mut column.sum_ns, call.duration_ns);
                 column.max_ns = column.max_ns.max(call.duration_ns);
             }
             Span::State(state) => charts.add_state(state, profile.begin_ns),
@@ -82,7 +82,7 @@ impl Charts {
         {
             let step_ns =
                 (self.state_column_ns - from_ns % self.state_column_ns).min(to_ns - from_ns);
-            grow(&mut column[which], step_ns);
+            add_saturating(&mut column[which], step_ns);
             from_ns += step_ns;
         }
     }

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     analysis::{
         Function, Latency, Profile, Timeline, Wait,
-        tail::{SlowCall, Slowest, Step},
+        questions::tail::{SlowCall, Slowest, Step},
     },
     event::ReturnRule,
 };

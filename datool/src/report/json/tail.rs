@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     analysis::{
         CallSpan, Outcome, Profile, Wait,
-        tail::{Explanation, Histogram, SlowCall, Step},
+        questions::tail::{Explanation, Histogram, SlowCall, Step},
     },
     report::Answers,
 };

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use ratatui::{crossterm::event::KeyCode, widgets::TableState};
 
 use self::rows::{Column, Path, Row};
-use crate::analysis::recent::Snapshot;
+use crate::analysis::questions::recent::Snapshot;
 
 const PAGE_ROWS: isize = 20;
 

@@ -2,7 +2,7 @@
 
 use super::{Page, Screen};
 use crate::{
-    analysis::{Counts, Latency, Node, Wait, recent::RecentFunction},
+    analysis::{Counts, Latency, Node, Wait, questions::recent::RecentFunction},
     event::{Context, FunctionKind, ReturnRule},
     report::words::{count, duration, printable},
 };

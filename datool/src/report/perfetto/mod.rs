@@ -50,7 +50,7 @@ enum Track {
 }
 
 #[derive(Clone, Default)]
-struct ThreadBook {
+struct ThreadTracks {
     free_lanes: Vec<usize>,
     lanes: usize,
     /// The arrow that ends when it next runs.
@@ -67,7 +67,7 @@ struct Writer<'a> {
     buffer: Vec<u8>,
     names: Vec<String>,
     uuids: FxHashMap<Track, u64>,
-    threads: Vec<ThreadBook>,
+    threads: Vec<ThreadTracks>,
     thread_by_tid: FxHashMap<u32, usize>,
     /// Each side stack's lane, and its number of open slices.
     lanes: FxHashMap<StackId, (usize, usize)>,
@@ -83,7 +83,7 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
         buffer: Vec::new(),
         names: profile.functions.iter().map(|function| printable(&function.name)).collect(),
         uuids: FxHashMap::default(),
-        threads: vec![ThreadBook::default(); profile.threads.len()],
+        threads: vec![ThreadTracks::default(); profile.threads.len()],
         thread_by_tid: profile
             .threads
             .iter()

@@ -45,7 +45,7 @@ pub(super) fn write(
         for (reason, calls) in &function.incomplete {
             let longest = function.at_least_ns.get(reason).map(|ns| format!("≥ {}", duration(*ns)));
             partial.row(
-                [count(*calls), longest.unwrap_or_default()],
+                [count(*calls), longest.unwrap_or_else(|| "unknown".into())],
                 format!("{name}: {}", reason.text()),
             );
         }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::{
     analysis::{
         Outcome, Profile, Wait,
-        tail::{Explanation, Histogram, SlowCall, Step},
+        questions::tail::{Explanation, Histogram, SlowCall, Step},
     },
     event::ReturnRule,
     report::{

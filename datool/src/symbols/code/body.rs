@@ -6,8 +6,8 @@ use super::{
     Flow, Instruction, Refusal, ReturnAddressUse, decode, hand_overs, loads_stack_pointer,
 };
 use crate::symbols::{
+    demangle,
     elf::{Elf, FrameRows, Origin},
-    names,
 };
 
 const MAX_PIECES: usize = 16;
@@ -88,7 +88,11 @@ impl Body {
         let stays = self.holds(target)
             || (!elf.is_stub(target)
                 && (piece.rows.is_empty_at(from.address) == Some(false)
-                    || elf.table().at(target).iter().any(|symbol| names::is_cold(&symbol.symbol))
+                    || elf
+                        .table()
+                        .at(target)
+                        .iter()
+                        .any(|symbol| demangle::is_cold(&symbol.symbol))
                     || elf.extent_of(target).is_some_and(|extent| extent.start != target)));
         stays.then_some(target)
     }

@@ -1,10 +1,24 @@
 //! Finds the instructions by which a function can end.
 
+use std::ops::Range;
+
 use super::{
-    Flow, Handling, Instruction, Refusal,
+    Condition, Flow, Handling, Instruction, Refusal,
     body::{Body, Piece},
 };
-use crate::symbols::{elf::Elf, probe::When};
+use crate::symbols::elf::Elf;
+
+/// Which hits of an exit probe really leave the function.
+#[derive(Clone)]
+pub(in crate::symbols) enum When {
+    Always,
+    Taken(Condition),
+    /// `inside` is the function's own code, relative to the jump.
+    LandsOutside {
+        register: u16,
+        inside: Vec<Range<i64>>,
+    },
+}
 
 pub(in crate::symbols) struct Exit {
     pub(in crate::symbols) address: u64,

@@ -16,7 +16,7 @@ use std::ops::Range;
 pub(super) use self::{
     body::Body,
     call_graph::CallGraph,
-    exits::{Destination, Exit},
+    exits::{Destination, Exit, When},
     remapping::Remapping,
 };
 use super::elf::{Arch, Elf, span};

@@ -21,12 +21,15 @@ pub(in crate::symbols) struct Remapping {
     makes_code: bool,
     replaces_pages: bool,
     wants_huge_pages: bool,
+    /// It puts pages that it has filled in the place of others, which little else is good for.
+    swaps_pages: bool,
 }
 
 impl Remapping {
     pub(in crate::symbols) fn of(elf: &Elf) -> Self {
         let (mut signs, names) = (Self::default(), targets(elf));
         let has = |wanted: &str| names.values().any(|name| name.starts_with(wanted));
+        let can_protect = has("mprotect") || has("pkey_mprotect");
         if !has("mmap") && !has("mremap") {
             return signs;
         }
@@ -43,13 +46,14 @@ impl Remapping {
                 Arch::Aarch64 => aarch64::constant_calls(&bytes, start, &mut visit),
             }
         }
+        signs.swaps_pages &= can_protect || signs.makes_code;
         signs
     }
 
     fn add(&mut self, function: &str, [third, fourth]: [i32; 2]) {
         match function {
             "madvise" => self.wants_huge_pages |= third == libc::MADV_HUGEPAGE,
-            "mremap" => self.replaces_pages |= fourth & libc::MREMAP_FIXED != 0,
+            "mremap" => self.swaps_pages |= fourth & libc::MREMAP_FIXED != 0,
             "mprotect" | "pkey_mprotect" => self.makes_code |= third & libc::PROT_EXEC != 0,
             _ => {
                 self.makes_code |= third & libc::PROT_EXEC != 0;
@@ -60,12 +64,12 @@ impl Remapping {
     }
 
     pub(in crate::symbols) fn may_move_own_code(self) -> bool {
-        self.makes_code && (self.replaces_pages || self.wants_huge_pages)
+        self.swaps_pages || (self.makes_code && (self.replaces_pages || self.wants_huge_pages))
     }
 
     /// Many libraries generate code, so it takes every sign to suspect one of more.
     pub(in crate::symbols) fn may_move_others_code(self) -> bool {
-        self.makes_code && self.replaces_pages && self.wants_huge_pages
+        self.makes_code && (self.swaps_pages || (self.replaces_pages && self.wants_huge_pages))
     }
 }
 

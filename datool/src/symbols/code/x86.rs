@@ -155,7 +155,8 @@ pub(super) fn thunk(bytes: &[u8]) -> Option<(Flow, u64)> {
 
 pub(super) fn constant_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(ConstantCall)) {
     const ARGUMENTS: [Register; 2] = [Register::RDX, Register::RCX];
-    let mut arguments = [None; 2];
+    // At -Oz, a constant is pushed and popped.
+    let (mut arguments, mut pushed) = ([None; 2], None);
     for raw in Decoder::with_ip(64, bytes, address, DecoderOptions::NONE) {
         if matches!(raw.mnemonic(), Mnemonic::Call | Mnemonic::Jmp | Mnemonic::Ret) {
             let arguments = std::mem::take(&mut arguments);
@@ -166,8 +167,13 @@ pub(super) fn constant_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(C
         } else if let Some(index) =
             ARGUMENTS.iter().position(|register| *register == raw.op0_register().full_register())
         {
-            arguments[index] =
-                raw.try_immediate(1).ok().filter(|_| raw.mnemonic() == Mnemonic::Mov);
+            arguments[index] = match raw.mnemonic() {
+                Mnemonic::Mov => raw.try_immediate(1).ok(),
+                Mnemonic::Pop => pushed.take(),
+                _ => None,
+            };
+        } else if raw.mnemonic() == Mnemonic::Push {
+            pushed = raw.try_immediate(0).ok();
         }
     }
 }

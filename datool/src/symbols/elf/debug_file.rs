@@ -13,7 +13,7 @@ use std::{
 use liblzma::{bufread::XzDecoder, stream::Stream};
 use object::{LittleEndian, Object as _, ObjectSection as _, read::elf::ElfFile64};
 
-use super::{Elf, Parsed, Symbol, open_regular, table::internal_symbols, under, with_parsed};
+use super::{Elf, Parsed, Symbol, open_regular, symbol::internal_symbols, under, with_parsed};
 
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 

@@ -5,6 +5,7 @@ mod dynamic;
 mod frames;
 mod go;
 mod markers;
+mod symbol;
 mod table;
 
 use std::{
@@ -21,7 +22,7 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use object::{
     Architecture, LittleEndian, Object as _, ObjectSection as _, ReadCache,
-    elf::{PF_X, PT_INTERP, PT_LOAD},
+    elf::{PF_W, PF_X, PT_INTERP, PT_LOAD},
     read::elf::{ElfFile64, ProgramHeader as _},
 };
 
@@ -29,7 +30,8 @@ pub(super) use self::{
     dynamic::Dynamic,
     frames::{FrameRows, Frames},
     markers::Marker,
-    table::{Origin, Symbol, Table},
+    symbol::{Origin, Symbol},
+    table::Table,
 };
 
 type Parsed<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<&'a File>>;
@@ -50,6 +52,7 @@ struct Segment {
     addresses: Range<u64>,
     file_offset: u64,
     is_code: bool,
+    is_writable: bool,
 }
 
 pub(crate) struct Elf {
@@ -139,6 +142,7 @@ impl Elf {
                         ),
                         file_offset: header.p_offset(LittleEndian),
                         is_code: header.p_flags(LittleEndian) & PF_X != 0,
+                        is_writable: header.p_flags(LittleEndian) & PF_W != 0,
                     })
                     .collect(),
                 stubs: [".plt", ".plt.got", ".plt.sec", ".iplt"]
@@ -205,6 +209,10 @@ impl Elf {
 
     pub(super) fn is_code(&self, address: u64) -> bool {
         self.segment_of(address).is_some_and(|segment| segment.is_code)
+    }
+
+    pub(super) fn is_writable(&self, address: u64) -> bool {
+        self.segment_of(address).is_some_and(|segment| segment.is_writable)
     }
 
     pub(super) fn file_offset(&self, address: u64) -> Option<u64> {

@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result};
 pub(crate) use btf::Btf;
 pub(super) use code::KernelCode;
 
-use super::{Catalog, Finding, catalog::Unmatched, names};
+use super::{Catalog, Finding, demangle, probes::catalog::Unmatched};
 use crate::{
     event::{FunctionKind, Method, ReturnRule, Role, Site, SiteId},
     phrases::did_you_mean,
@@ -50,7 +50,7 @@ pub(crate) fn resolve(
     let (mut unmatched, mut seen) = (Vec::new(), HashSet::new());
     for pattern in &plan.kernel {
         let is_match = |found: &&KernelSymbol<'_>| {
-            pattern.matches(names::base_symbol(found.symbol))
+            pattern.matches(demangle::base_symbol(found.symbol))
                 || pattern.text() == found.symbol
                 || (pattern.text().contains(':')
                     && pattern.matches(&format!("{}:{}", found.module, found.symbol)))
@@ -62,7 +62,7 @@ pub(crate) fn resolve(
         for found in matches {
             // Aliases share an address, but without root all addresses read as zero.
             let identity = (found.address, if found.address == 0 { found.symbol } else { "" });
-            if !plan.is_excluded(names::base_symbol(found.symbol)) && seen.insert(identity) {
+            if !plan.is_excluded(demangle::base_symbol(found.symbol)) && seen.insert(identity) {
                 chosen.entry(found.module).or_default().push(found);
             }
         }
@@ -100,14 +100,14 @@ fn add_site(
     rule: Option<ReturnRule>,
     catalog: &mut Catalog,
 ) -> Option<SiteId> {
-    let name = names::base_symbol(found.symbol);
+    let name = demangle::base_symbol(found.symbol);
     if let Some(reason) = deny::why_denied(name) {
         catalog.skip(name, found.module, reason);
         return None;
     }
     let mut site = Site::new(name, found.module, FunctionKind::Kernel, Method::Kprobe);
     site.return_rule = rule.unwrap_or(site.return_rule);
-    site.role = if names::is_part(found.symbol) { Role::Part } else { Role::Function };
+    site.role = if demangle::is_part(found.symbol) { Role::Part } else { Role::Function };
     if site.role == Role::Part {
         catalog.note_split(name);
     }
@@ -133,7 +133,7 @@ fn parse_function(line: &str) -> Option<KernelSymbol<'_>> {
     parse_code(line).filter(|KernelSymbol { symbol, module, .. }| {
         let is_padding = symbol.starts_with("__pfx_") || symbol.starts_with("__cfi_");
         let is_generated = *module == "bpf" || module.starts_with("__builtin__");
-        !is_padding && !is_generated && !names::is_cold(symbol)
+        !is_padding && !is_generated && !demangle::is_cold(symbol)
     })
 }
 

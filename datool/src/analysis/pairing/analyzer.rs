@@ -1,0 +1,387 @@
+//! Takes the stream, and keeps track of which threads and processes exist.
+
+use rustc_hash::FxHashMap;
+
+use super::thread::{SideStacks, ThreadTracker};
+use crate::{
+    analysis::{
+        Options, Peer, Profile, Reason, Span, Switch, Wait,
+        totals::{
+            aggregator::{Aggregator, FirstPassResults},
+            overview::Overview,
+            summary,
+            tree::NodeId,
+        },
+    },
+    event::{
+        ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, Note, Sink, TaskState, ThreadSnapshot,
+    },
+    session::CutCalls,
+};
+
+const RECENT_THREADS: usize = 64;
+
+#[derive(Default)]
+struct Process {
+    /// Those that are alive.
+    threads: Vec<usize>,
+    side: SideStacks,
+}
+
+/// Where a live thread's state is.
+#[derive(Clone, Copy)]
+struct Place {
+    thread: usize,
+    process: usize,
+}
+
+pub(crate) struct Analyzer {
+    options: Options,
+    pub(in crate::analysis) aggregator: Aggregator,
+    pub(in crate::analysis) overview: Overview,
+    threads: Vec<ThreadTracker>,
+    processes: Vec<Process>,
+    process_by_pid: FxHashMap<u32, usize>,
+    live_by_tid: FxHashMap<u32, Place>,
+    /// A cache in front of `live_by_tid`, indexed by the low bits of the id.
+    recent: [Option<(u32, Place)>; RECENT_THREADS],
+    has_ended: bool,
+    /// All time between two events of a thread is then unknown.
+    lacks_switches: bool,
+}
+
+impl Analyzer {
+    pub(crate) fn new(options: Options) -> Self {
+        Self {
+            aggregator: Aggregator {
+                has_focus: options.under.is_some(),
+                compensates: options.compensate,
+                legacy: options.is_for_da_tool.then(Vec::new),
+                is_plain: !options.compensate && !options.is_for_da_tool,
+                ..Aggregator::default()
+            },
+            options,
+            overview: Overview::default(),
+            threads: Vec::new(),
+            processes: Vec::new(),
+            process_by_pid: FxHashMap::default(),
+            live_by_tid: FxHashMap::default(),
+            recent: [None; RECENT_THREADS],
+            has_ended: false,
+            lacks_switches: false,
+        }
+    }
+
+    pub(in crate::analysis) fn with_first_pass(
+        options: Options,
+        first_pass: FirstPassResults,
+    ) -> Self {
+        let mut analyzer = Self::new(options);
+        analyzer.aggregator.is_plain &= first_pass.windows.is_none();
+        analyzer.aggregator.first_pass = first_pass;
+        analyzer
+    }
+
+    pub(in crate::analysis) fn with_spans(options: Options, first_pass: FirstPassResults) -> Self {
+        let mut analyzer = Self::with_first_pass(options, first_pass);
+        (analyzer.aggregator.spans, analyzer.aggregator.is_plain) = (Some(Vec::new()), false);
+        analyzer
+    }
+
+    /// Whether this pass would have booked other calls, had it known the stream's end.
+    pub(in crate::analysis) fn needs_second_pass(&self) -> bool {
+        self.options.cut_calls == CutCalls::Drop || !self.aggregator.focus_adoptions.is_empty()
+    }
+
+    /// An analyzer for the same stream, which knows what this one has found.
+    pub(in crate::analysis) fn into_second_pass(mut self) -> Self {
+        self.finish_threads();
+        let Aggregator { windows, focus_adoptions, .. } = self.aggregator;
+        let windows = (self.options.cut_calls == CutCalls::Drop).then_some(windows);
+        Self::with_first_pass(self.options, FirstPassResults { windows, focus_adoptions })
+    }
+
+    /// Those of the calls that are open on the threads' stacks.
+    pub(in crate::analysis) fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.live_by_tid.values().flat_map(|place| self.threads[place.thread].open_nodes())
+    }
+
+    pub(in crate::analysis) fn take_spans(&mut self) -> impl Iterator<Item = Span> {
+        self.aggregator.spans.iter_mut().flat_map(|spans| spans.drain(..))
+    }
+
+    pub(crate) fn finish(mut self) -> Profile {
+        self.finish_threads();
+        summary::profile(self.overview, self.aggregator, self.threads, self.options)
+    }
+
+    pub(in crate::analysis) fn finish_threads(&mut self) {
+        let end_ns = self.overview.end_ns;
+        for process in &mut self.processes {
+            for thread in process.threads.drain(..) {
+                self.threads[thread].finish(end_ns, &mut process.side, &mut self.aggregator);
+            }
+            process.side.close(Reason::StillRunning, Some(end_ns), &mut self.aggregator);
+        }
+    }
+
+    #[inline]
+    fn is_wanted(&self, pid: u32, tid: u32) -> bool {
+        let allows = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
+        allows(&self.options.pids, pid) && allows(&self.options.tids, tid)
+    }
+
+    fn add_thread(&mut self, pid: u32, tid: u32, time_ns: u64, is_new: bool) -> Place {
+        // The id is in use again, and its last owner's exit was lost.
+        if let Some(previous) = self.live_by_tid.get(&tid) {
+            self.remove_thread(*previous);
+        }
+        let process = *self.process_by_pid.entry(pid).or_insert_with(|| {
+            self.processes.push(Process::default());
+            self.processes.len() - 1
+        });
+        let place = Place { thread: self.threads.len(), process };
+        self.threads.push(ThreadTracker::new(pid, tid, time_ns, is_new, &mut self.aggregator));
+        self.processes[process].threads.push(place.thread);
+        self.live_by_tid.insert(tid, place);
+        place
+    }
+
+    fn remove_thread(&mut self, place: Place) {
+        let (thread, process) =
+            (&mut self.threads[place.thread], &mut self.processes[place.process]);
+        self.live_by_tid.remove(&thread.tid);
+        self.recent[thread.tid as usize % RECENT_THREADS] = None;
+        thread.has_exited = true;
+        thread.finish(0, &mut process.side, &mut self.aggregator);
+        process.threads.retain(|other| *other != place.thread);
+        if process.threads.is_empty() {
+            process.side.close(
+                Reason::ThreadExited,
+                Some(thread.clock.last_ns),
+                &mut self.aggregator,
+            );
+        }
+    }
+
+    /// The event's thread, which may be new; `None` if the event is to be skipped.
+    #[inline]
+    fn place_of(&mut self, event: &Event) -> Option<Place> {
+        let Event { pid, tid, time_ns, .. } = *event;
+        let known = self.live_by_tid.get(&tid).copied();
+        match (event.kind, known) {
+            _ if !self.is_wanted(pid, tid) => None,
+            (EventKind::Start(_), _) => Some(self.add_thread(pid, tid, time_ns, true)),
+            // A thread that calls `exec` takes over the id of the main thread, which has exited.
+            (EventKind::Exec(_), Some(place)) if self.threads[place.thread].has_exited => {
+                Some(self.add_thread(pid, tid, time_ns, true))
+            }
+            (_, Some(place)) => Some(place),
+            (
+                EventKind::SwitchOut { state: TaskState::Dead, .. }
+                | EventKind::Loss { .. }
+                | EventKind::Count { .. },
+                None,
+            ) if self.process_by_pid.contains_key(&pid) => None,
+            (kind, None) => {
+                Some(self.add_thread(pid, tid, time_ns, matches!(kind, EventKind::Exec(_))))
+            }
+        }
+    }
+
+    /// Nearly all events are calls of a known thread, and take only this short way.
+    #[inline(always)]
+    fn event(&mut self, event: &Event) {
+        self.overview.count(event);
+        let (EventKind::Call(call), Some((tid, place))) =
+            (&event.kind, self.recent[event.tid as usize % RECENT_THREADS])
+        else {
+            return self.any_event(event);
+        };
+        if tid != event.tid {
+            return self.any_event(event);
+        }
+        let side = &mut self.processes[place.process].side;
+        self.threads[place.thread].call(call, event, side, &mut self.aggregator);
+    }
+
+    #[inline(never)]
+    fn any_event(&mut self, event: &Event) {
+        if event.tid == ANY_THREAD {
+            return self.lose_everywhere(event.time_ns);
+        }
+        if let EventKind::PeerName { other_tid, comm } = event.kind {
+            self.overview.peer_names.insert(other_tid, comm.text());
+            return;
+        }
+        let Some(place) = self.place_of(event) else { return };
+        self.recent[event.tid as usize % RECENT_THREADS] = Some((event.tid, place));
+        let (thread, aggregator) = (&mut self.threads[place.thread], &mut self.aggregator);
+        let side = &mut self.processes[place.process].side;
+        let time_ns = event.time_ns.max(thread.clock.last_ns);
+        thread.silent &= matches!(event.kind, EventKind::Wake { .. });
+        if let EventKind::SwitchOut { .. } | EventKind::SwitchIn { .. } = event.kind
+            && let Some(book) = aggregator.da_tool_figures(place.thread)
+        {
+            let is_out = matches!(event.kind, EventKind::SwitchOut { .. });
+            book.switches.push(Switch { time_ns, cpu: event.cpu, is_out });
+        }
+        if matches!(
+            event.kind,
+            EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork | EventKind::Sample(_)
+        ) {
+            thread.run(time_ns, event.cpu, side, aggregator);
+        }
+        match &event.kind {
+            EventKind::Call(call) => thread.call(call, event, side, aggregator),
+            EventKind::SwitchOut { state, other_tid, .. } => {
+                let wait = match state {
+                    TaskState::Runnable => Wait::Runqueue,
+                    TaskState::Blocked => Wait::Blocked,
+                    TaskState::Sleeping | TaskState::Stopped | TaskState::Dead => Wait::Sleep,
+                };
+
+                thread.run(time_ns, event.cpu, side, aggregator);
+                thread.clock.switch_out(wait, *other_tid);
+                if *state == TaskState::Dead {
+                    self.remove_thread(place);
+                }
+            }
+            EventKind::SwitchIn { .. } => thread.switch_in(time_ns, event.cpu, side, aggregator),
+            EventKind::Start(comm) => {
+                thread.comm = comm.text();
+                thread.clock.suspect(Wait::Runqueue);
+                thread.clock.assume_off_cpu();
+            }
+            EventKind::Rename(comm) => thread.comm = comm.text(),
+            EventKind::Exec(comm) => {
+                thread.comm = comm.text();
+                self.exec(place);
+            }
+            EventKind::Exit => {
+                thread.has_exited = true;
+                thread.close_calls(Reason::ThreadExited, aggregator);
+            }
+            EventKind::UntracedFork => self.overview.untraced_forks += 1,
+            EventKind::Loss { .. } => thread.lose_events(time_ns, side, aggregator),
+            EventKind::Wake { other_tid, context: Context::Task } => {
+                thread.clock.wake(time_ns, Peer::Thread(*other_tid))
+            }
+            EventKind::Wake { context, .. } => {
+                thread.clock.wake(time_ns, Peer::Interrupt(*context))
+            }
+            EventKind::Count { counter, amount } if usize::from(*counter) < MAX_COUNTERS => thread
+                .running_stack(side)
+                .pending_detail()
+                .counts
+                .record((*counter).into(), *amount),
+            EventKind::Sample(sample) => {
+                if let Some(leaf) = self.overview.sampling.leaf(*sample) {
+                    let is_wanted =
+                        self.options.sample_module.as_ref().is_none_or(|path| leaf.module == *path);
+                    thread.running_stack(side).add_sample(is_wanted.then_some(*sample));
+                }
+            }
+            EventKind::Count { .. } | EventKind::PeerName { .. } => {}
+        }
+    }
+
+    /// Nothing of the old program is left: no call, no other thread.
+    fn exec(&mut self, place: Place) {
+        let (thread, process) =
+            (&mut self.threads[place.thread], &mut self.processes[place.process]);
+        thread.close_calls(Reason::Exec, &mut self.aggregator);
+        thread.is_starting = true;
+        process.side.close(Reason::Exec, Some(thread.clock.last_ns), &mut self.aggregator);
+        for other in process.threads.clone() {
+            if other != place.thread {
+                self.threads[other].close_calls(Reason::Exec, &mut self.aggregator);
+                self.remove_thread(Place { thread: other, ..place });
+            }
+        }
+    }
+
+    fn lose_everywhere(&mut self, time_ns: u64) {
+        for process in &mut self.processes {
+            for thread in &process.threads {
+                let thread = &mut self.threads[*thread];
+                let time_ns = time_ns.max(thread.clock.last_ns);
+                thread.lose_events(time_ns, &mut process.side, &mut self.aggregator);
+            }
+        }
+    }
+
+    fn snapshot(&mut self, snapshot: &ThreadSnapshot) {
+        let ThreadSnapshot { pid, tid, .. } = *snapshot;
+        let place = match self.live_by_tid.get(&tid) {
+            Some(place) => *place,
+            // At the end, an unknown thread began after the trace or had exited before.
+            None if self.has_ended || !self.is_wanted(pid, tid) => return,
+            None => self.add_thread(pid, tid, self.overview.begin_ns.unwrap_or(0), false),
+        };
+        let thread = &mut self.threads[place.thread];
+        thread.comm.clone_from(&snapshot.comm);
+        if !self.has_ended {
+            thread.clock.suspect(match snapshot.state {
+                'R' => Wait::Runqueue,
+                'D' => Wait::Blocked,
+                _ => Wait::Sleep,
+            });
+        }
+        let slot = if self.has_ended { &mut thread.at_end } else { &mut thread.at_begin };
+        *slot = Some(snapshot.clone());
+    }
+}
+
+impl Sink for Analyzer {
+    fn note(&mut self, note: &Note) {
+        self.overview.note(note);
+        if self.options.is_for_da_tool {
+            self.overview.begin_ns = self.overview.begin_ns.map(whole_microseconds);
+            self.overview.end_ns = whole_microseconds(self.overview.end_ns);
+        }
+        match note {
+            Note::Site(site) => self.aggregator.functions.add_site(site, &self.options),
+            Note::Thread(snapshot) => self.snapshot(snapshot),
+            Note::End { .. } => self.has_ended = true,
+            // da-tool takes all such time for running.
+            Note::Sources(sources) if sources.lacks_switches && !self.options.is_for_da_tool => {
+                (self.lacks_switches, self.aggregator.is_plain) = (true, false);
+            }
+            Note::Cost(cost) => self.aggregator.functions.costs.push(*cost),
+            Note::Detach { site, time_ns } => {
+                if let Some(site) = self.aggregator.functions.site(*site) {
+                    let after_ns = time_ns.saturating_sub(self.overview.begin_ns.unwrap_or(0));
+                    self.aggregator.functions.totals[site.function as usize]
+                        .detached_at_ns
+                        .get_or_insert(after_ns);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        if self.aggregator.is_plain {
+            return events.iter().for_each(|event| self.event(event));
+        }
+        for event in events {
+            let time_ns = if self.options.is_for_da_tool {
+                whole_microseconds(event.time_ns)
+            } else {
+                event.time_ns
+            };
+            self.aggregator.cpu = event.cpu;
+            self.event(&Event { time_ns, ..*event });
+            if self.lacks_switches
+                && let Some(place) = self.live_by_tid.get(&event.tid)
+            {
+                self.threads[place.thread].clock.look_away();
+            }
+        }
+    }
+}
+
+fn whole_microseconds(time_ns: u64) -> u64 {
+    time_ns - time_ns % 1000
+}

@@ -1,0 +1,237 @@
+//! Splits one thread's life into time on the CPU, time off it for each reason, and unknown.
+
+use std::collections::BTreeMap;
+
+use crate::analysis::{Peer, Scheduling, Wait, add_saturating};
+
+/// A thread can meet any number of others, and only its first ones are told apart.
+const MAX_PEERS: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Nothing seen yet. The first event tells what the thread has been doing.
+    Undiscovered,
+    On,
+    Off,
+    /// After a loss, until the next event.
+    Unknown,
+}
+
+/// A time up to the thread's latest event in which it was not known to run.
+#[derive(Clone, Copy)]
+pub(in crate::analysis) struct Gap {
+    pub(in crate::analysis) since_ns: u64,
+    /// It waited for this reason until `ready_ns`.
+    pub(in crate::analysis) wait: Wait,
+    pub(in crate::analysis) ready_ns: u64,
+    pub(in crate::analysis) waker: Option<Peer>,
+    /// Whether it waited for a CPU from then on. Otherwise a switch is missing.
+    pub(in crate::analysis) is_whole: bool,
+}
+
+#[derive(Clone, Copy)]
+struct WakeUp {
+    time_ns: u64,
+    by: Peer,
+}
+
+pub(in crate::analysis) struct Clock {
+    state: State,
+    /// Time is booked up to here.
+    recorded_ns: u64,
+    /// The thread's latest event.
+    pub(in crate::analysis) last_ns: u64,
+    cpu: Option<u32>,
+    /// The CPU of the last time that was booked as running.
+    pub(in crate::analysis) recorded_cpu: u32,
+    /// Why it is off the CPU, if it is.
+    wait: Wait,
+    /// Since it last got the CPU.
+    wake_up: Option<WakeUp>,
+    /// Whether that came before the switch-out, and so may belong to a wait that never slept.
+    is_wake_up_early: bool,
+    pub(in crate::analysis) totals: Scheduling,
+}
+
+fn count_peer(peers: &mut BTreeMap<Peer, u64>, peer: Peer) {
+    let has_room = peers.len() < MAX_PEERS || peers.contains_key(&peer);
+    *peers.entry(if has_room { peer } else { Peer::Others }).or_default() += 1;
+}
+
+impl Clock {
+    pub(in crate::analysis) fn new(time_ns: u64) -> Self {
+        Self {
+            state: State::Undiscovered,
+            recorded_ns: time_ns,
+            last_ns: time_ns,
+            cpu: None,
+            recorded_cpu: 0,
+            wait: Wait::Sleep,
+            wake_up: None,
+            is_wake_up_early: false,
+            totals: Scheduling::default(),
+        }
+    }
+
+    pub(in crate::analysis) fn is_undiscovered(&self) -> bool {
+        self.state == State::Undiscovered
+    }
+
+    /// Says why the thread is waiting, should it turn out that it is.
+    pub(in crate::analysis) fn suspect(&mut self, wait: Wait) {
+        if self.is_undiscovered() {
+            self.wait = wait;
+        }
+    }
+
+    /// Says that a thread without events was off the CPU all along.
+    pub(in crate::analysis) fn assume_off_cpu(&mut self) {
+        self.state = State::Off;
+    }
+
+    /// Says that whatever the thread does until its next event will not be seen.
+    pub(in crate::analysis) fn look_away(&mut self) {
+        if self.state == State::On {
+            self.record_on_cpu();
+            self.state = State::Unknown;
+        }
+    }
+
+    /// Whether this event merely confirms that the thread is on that CPU. Nearly all do.
+    #[inline(always)]
+    pub(in crate::analysis) fn goes_on(&mut self, time_ns: u64, cpu: u32) -> bool {
+        let goes_on = self.state == State::On && self.cpu == Some(cpu);
+        if goes_on {
+            self.last_ns = time_ns;
+        }
+        goes_on
+    }
+
+    /// The thread did something, so it is on this CPU.
+    pub(in crate::analysis) fn running(&mut self, time_ns: u64, cpu: u32) -> Option<Gap> {
+        if self.goes_on(time_ns, cpu) {
+            return None;
+        }
+        if self.is_undiscovered() && self.wake_up.is_none() {
+            (self.state, self.cpu, self.last_ns) = (State::On, Some(cpu), time_ns);
+            return None;
+        }
+        self.totals.unseen_switch_ins += u64::from(self.state != State::Unknown);
+        self.totals.unseen_switch_outs += u64::from(self.state == State::On);
+        let gap = self.lose_track(time_ns);
+        self.arrive(cpu);
+        Some(gap)
+    }
+
+    /// Follows [`Self::running`] at the same moment.
+    pub(in crate::analysis) fn switch_out(&mut self, wait: Wait, next_tid: u32) {
+        self.record_on_cpu();
+        (self.state, self.wait, self.is_wake_up_early) = (State::Off, wait, true);
+        self.totals.switches += 1;
+        if wait == Wait::Runqueue {
+            self.wake_up = None;
+            count_peer(&mut self.totals.preempted_by, Peer::Thread(next_tid));
+        }
+    }
+
+    pub(in crate::analysis) fn wake(&mut self, time_ns: u64, by: Peer) {
+        // It was preempted on its way to sleep, and has been runnable all along.
+        if (self.state, self.wait) == (State::Off, Wait::Runqueue) {
+            return;
+        }
+        self.wake_up = Some(WakeUp { time_ns, by });
+        // One that `/proc` showed as runnable may be running, or have been read after this.
+        self.is_wake_up_early =
+            self.state == State::On || (self.is_undiscovered() && self.wait == Wait::Runqueue);
+    }
+
+    pub(in crate::analysis) fn switch_in(&mut self, time_ns: u64, cpu: u32) -> Gap {
+        let gap = match self.state {
+            State::Off | State::Undiscovered => {
+                let was_seen_leaving = self.state == State::Off;
+                if self.wake_up.is_some() && self.wait == Wait::Runqueue {
+                    self.wait = Wait::Sleep;
+                }
+                let gap = self.record_wait(time_ns, true);
+                if gap.waker.is_some() || (was_seen_leaving && gap.wait == Wait::Runqueue) {
+                    self.totals.runqueue.record(time_ns - gap.ready_ns);
+                } else {
+                    self.totals.unseen_wakeups += u64::from(was_seen_leaving);
+                }
+                gap
+            }
+            State::On | State::Unknown => {
+                self.totals.unseen_switch_outs += u64::from(self.state == State::On);
+                self.lose_track(time_ns)
+            }
+        };
+        self.arrive(cpu);
+        gap
+    }
+
+    /// A switch is missing. What the thread did since its last event, or its wake-up, is unknown.
+    fn lose_track(&mut self, time_ns: u64) -> Gap {
+        if self.is_wake_up_early || !matches!(self.state, State::Off | State::Undiscovered) {
+            return self.lose_events(time_ns);
+        }
+        self.record_wait(time_ns, false)
+    }
+
+    /// Whatever the thread did between its last event and now is unknown.
+    pub(in crate::analysis) fn lose_events(&mut self, time_ns: u64) -> Gap {
+        if self.state == State::On {
+            self.record_on_cpu();
+        }
+        self.wake_up = None;
+        self.record_wait(time_ns, false)
+    }
+
+    /// The thread stayed as it was until the end.
+    pub(in crate::analysis) fn stop(&mut self, time_ns: u64) -> Option<Gap> {
+        self.wake_up.take_if(|_| self.is_wake_up_early);
+        match self.state {
+            State::On => {
+                self.last_ns = time_ns;
+                self.record_on_cpu();
+                None
+            }
+            State::Off => Some(self.record_wait(time_ns, true)),
+            State::Undiscovered | State::Unknown => Some(self.lose_track(time_ns)),
+        }
+    }
+
+    fn arrive(&mut self, cpu: u32) {
+        self.totals.migrations += u64::from(self.cpu.is_some_and(|previous| previous != cpu));
+        (self.state, self.cpu) = (State::On, Some(cpu));
+    }
+
+    fn record_on_cpu(&mut self) {
+        let on_cpu_ns = self.last_ns - self.recorded_ns;
+        add_saturating(&mut self.totals.on_cpu_ns, on_cpu_ns);
+        if let Some(cpu) = self.cpu.filter(|_| on_cpu_ns > 0) {
+            add_saturating(self.totals.ns_by_cpu.entry(cpu).or_default(), on_cpu_ns);
+            self.recorded_cpu = cpu;
+        }
+        self.recorded_ns = self.last_ns;
+    }
+
+    fn record_wait(&mut self, time_ns: u64, is_whole: bool) -> Gap {
+        let (since_ns, wait, wake_up) = (self.recorded_ns, self.wait, self.wake_up.take());
+        let ready_ns = match wake_up {
+            Some(wake_up) => wake_up.time_ns.clamp(since_ns, time_ns),
+            None if is_whole && wait != Wait::Runqueue => time_ns,
+            None => since_ns,
+        };
+        self.totals.waits.record(wait, ready_ns - since_ns);
+        if is_whole {
+            self.totals.waits.record(Wait::Runqueue, time_ns - ready_ns);
+        } else {
+            add_saturating(&mut self.totals.unknown_ns, time_ns - ready_ns);
+            self.state = State::Unknown;
+        }
+        let waker = wake_up.map(|wake_up| wake_up.by);
+        waker.into_iter().for_each(|waker| count_peer(&mut self.totals.woken_by, waker));
+        (self.recorded_ns, self.last_ns) = (time_ns, time_ns);
+        Gap { since_ns, wait, ready_ns, waker, is_whole }
+    }
+}

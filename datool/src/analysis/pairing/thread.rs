@@ -1,0 +1,404 @@
+//! Follows one thread, and hands each of its events to the stack that it happened on.
+
+use std::collections::BTreeMap;
+
+use super::{
+    sched::{Clock, Gap},
+    stack::Stack,
+};
+use crate::{
+    analysis::{
+        Reason, Span, StackId, State, StateSpan, Wait,
+        totals::{
+            aggregator::{Aggregator, Window},
+            functions::{FunctionId, SiteFacts},
+            tree::NodeId,
+        },
+    },
+    event::{Call, Context, Event, FunctionKind, Step, ThreadSnapshot},
+};
+
+/// A process's stacks besides its threads' own. Only those with open calls are kept.
+#[derive(Default)]
+pub(in crate::analysis) struct SideStacks {
+    /// By the position at which they were left.
+    fibers: BTreeMap<u64, Stack>,
+    goroutines: BTreeMap<u64, Goroutine>,
+}
+
+struct Goroutine {
+    stack: Stack,
+    /// The thread that ran it last.
+    holder: usize,
+    /// It was last seen to panic or to exit, so its calls may be long gone.
+    is_unwinding: bool,
+}
+
+impl SideStacks {
+    pub(in crate::analysis) fn close(
+        &mut self,
+        reason: Reason,
+        time_ns: Option<u64>,
+        aggregator: &mut Aggregator,
+    ) {
+        for mut stack in std::mem::take(&mut self.fibers).into_values() {
+            // Nothing says that it was ever going to resume.
+            stack.close(reason, stack.seen_ns(), aggregator);
+        }
+        for goroutine in std::mem::take(&mut self.goroutines).into_values() {
+            let Goroutine { mut stack, is_unwinding, .. } = goroutine;
+            let end_ns = time_ns.filter(|_| !is_unwinding).unwrap_or(stack.seen_ns());
+            stack.may_have_parked(end_ns, aggregator);
+            stack.close(if is_unwinding { Reason::Unwound } else { reason }, end_ns, aggregator);
+        }
+    }
+}
+
+pub(in crate::analysis) struct ThreadTracker {
+    index: usize,
+    pub(in crate::analysis) pid: u32,
+    pub(in crate::analysis) tid: u32,
+    pub(in crate::analysis) comm: String,
+    pub(in crate::analysis) root: NodeId,
+    pub(in crate::analysis) clock: Clock,
+    stack: Stack,
+    /// How many stacks it has begun.
+    stacks: u64,
+    /// Its states have become spans up to here.
+    drawn_ns: u64,
+    /// The goroutine that it was last seen running, or zero.
+    goroutine: u64,
+    /// It is switching stacks, and has kept a way back to the one that it left.
+    has_saved_context: bool,
+    /// It is on its way out of `fork` or `exec`, so returns from the kernel are not its calls.
+    pub(in crate::analysis) is_starting: bool,
+    pub(in crate::analysis) has_exited: bool,
+    pub(in crate::analysis) silent: bool,
+    pub(in crate::analysis) at_begin: Option<ThreadSnapshot>,
+    pub(in crate::analysis) at_end: Option<ThreadSnapshot>,
+    pub(in crate::analysis) open_calls: Vec<FunctionId>,
+}
+
+impl ThreadTracker {
+    pub(in crate::analysis) fn new(
+        pid: u32,
+        tid: u32,
+        time_ns: u64,
+        is_new: bool,
+        aggregator: &mut Aggregator,
+    ) -> Self {
+        let (index, root) = (aggregator.windows.len(), aggregator.tree.new_root());
+        aggregator.windows.push(Window::default());
+        aggregator.legacy.iter_mut().for_each(|books| books.push(Default::default()));
+        let mut stack = Stack::new(StackId { thread: index, serial: 0 }, root, time_ns);
+        if !is_new {
+            stack.begin_unknown(time_ns, true, aggregator);
+        }
+        Self {
+            index,
+            pid,
+            tid,
+            comm: String::new(),
+            root,
+            clock: Clock::new(time_ns),
+            stack,
+            stacks: 0,
+            drawn_ns: time_ns,
+            goroutine: 0,
+            has_saved_context: false,
+            is_starting: is_new,
+            has_exited: false,
+            silent: true,
+            at_begin: None,
+            at_end: None,
+            open_calls: Vec::new(),
+        }
+    }
+
+    fn held_goroutine<'a>(&self, side: &'a mut SideStacks) -> Option<&'a mut Stack> {
+        let goroutine = side.goroutines.get_mut(&self.goroutine)?;
+        (goroutine.holder == self.index).then_some(&mut goroutine.stack)
+    }
+
+    pub(in crate::analysis) fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.stack.open_nodes()
+    }
+
+    fn new_stack(&mut self) -> Stack {
+        self.stacks += 1;
+        Stack::new(
+            StackId { thread: self.index, serial: self.stacks },
+            self.root,
+            self.clock.last_ns,
+        )
+    }
+
+    /// Where counts and samples go.
+    pub(in crate::analysis) fn running_stack<'a>(
+        &'a mut self,
+        side: &'a mut SideStacks,
+    ) -> &'a mut Stack {
+        self.held_goroutine(side).unwrap_or(&mut self.stack)
+    }
+
+    /// The thread did something other than a call, so it is on this CPU.
+    #[inline(never)]
+    pub(in crate::analysis) fn run(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        let gap = self.clock.running(time_ns, cpu);
+        self.pass(gap, side, aggregator);
+    }
+
+    fn pass(&mut self, gap: Option<Gap>, side: &mut SideStacks, aggregator: &mut Aggregator) {
+        let Some(gap) = gap else { return };
+        self.draw(gap, aggregator);
+        let now_ns = self.clock.last_ns;
+        let mut goroutine = self.held_goroutine(side);
+        goroutine.iter_mut().for_each(|stack| stack.may_have_parked(gap.since_ns, aggregator));
+        for stack in goroutine.into_iter().chain([&mut self.stack]) {
+            stack.add_off_cpu(gap.wait, [gap.since_ns, gap.ready_ns], gap.waker, aggregator);
+            let rest = if gap.is_whole { Wait::Runqueue } else { Wait::Unknown };
+            stack.add_off_cpu(rest, [gap.ready_ns, now_ns], None, aggregator);
+        }
+    }
+
+    /// Turns the gap, and the time on the CPU before it, into spans.
+    fn draw(&mut self, gap: Gap, aggregator: &mut Aggregator) {
+        if aggregator.spans.is_none() {
+            return;
+        }
+        let queued = State::Waiting { wait: Wait::Runqueue, waker: None };
+        self.draw_until(gap.since_ns, State::Running { cpu: self.clock.recorded_cpu }, aggregator);
+        self.draw_until(
+            gap.ready_ns,
+            State::Waiting { wait: gap.wait, waker: gap.waker },
+            aggregator,
+        );
+        self.draw_until(
+            self.clock.last_ns,
+            if gap.is_whole { queued } else { State::Unknown },
+            aggregator,
+        );
+    }
+
+    fn draw_until(&mut self, end_ns: u64, state: State, aggregator: &mut Aggregator) {
+        if let Some(spans) = aggregator.spans.as_mut().filter(|_| end_ns > self.drawn_ns) {
+            let start_ns = std::mem::replace(&mut self.drawn_ns, end_ns);
+            spans.push(Span::State(StateSpan { thread: self.index, state, start_ns, end_ns }));
+        }
+    }
+
+    pub(in crate::analysis) fn switch_in(
+        &mut self,
+        time_ns: u64,
+        cpu: u32,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        // To da-tool's cut-off, this is a return from a wait that began before the trace.
+        if self.clock.is_undiscovered() {
+            aggregator.windows[self.index].open_after(time_ns);
+        }
+        let has_switched_out = self.clock.totals.switches > 0;
+        let gap = self.clock.switch_in(time_ns, cpu);
+        if let Gap { since_ns, is_whole: true, .. } = gap
+            && has_switched_out
+            && aggregator.record_wait(self.index, since_ns, time_ns - since_ns)
+        {
+            self.running_stack(side).add_legacy_wait(time_ns - since_ns);
+        }
+        self.pass(Some(gap), side, aggregator);
+    }
+
+    #[inline(always)]
+    pub(in crate::analysis) fn call(
+        &mut self,
+        call: &Call,
+        event: &Event,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        let time_ns = event.time_ns.max(self.clock.last_ns);
+        if !self.clock.goes_on(time_ns, event.cpu) {
+            self.run(time_ns, event.cpu, side, aggregator);
+        }
+        let Some(site) = aggregator.functions.site(call.site) else { return };
+        if self.is_starting {
+            self.is_starting = call.step != Step::Enter || site.kind == FunctionKind::Kernel;
+            if self.is_starting
+                && call.step != Step::Enter
+                && site.kind.is_in_kernel()
+                && self.stack.is_empty()
+            {
+                return;
+            }
+        }
+        match call.step {
+            Step::LeaveStack => {
+                self.has_saved_context |= site.saves_context;
+                self.leave_fiber(call.position, side, aggregator)
+            }
+            Step::ResumeStack => self.resume_fiber(call.position, side, aggregator),
+            _ if site.kind == FunctionKind::Region => {
+                self.stack.mark_region(call, site, time_ns, aggregator)
+            }
+            _ if call.goroutine | self.goroutine != 0 => self.go_call(call, site, side, aggregator),
+            _ => step(&mut self.stack, call, site, time_ns, aggregator),
+        }
+    }
+
+    #[inline(never)]
+    fn go_call(
+        &mut self,
+        call: &Call,
+        site: SiteFacts,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        let time_ns = self.clock.last_ns;
+        let is_go_code = site.kind == FunctionKind::User && call.goroutine != 0;
+        let enters_syscall = site.kind == FunctionKind::Syscall && call.step == Step::Enter;
+        if is_go_code || enters_syscall {
+            self.goroutine = call.goroutine;
+        }
+        if is_go_code {
+            let new = || Goroutine { stack: self.new_stack(), holder: 0, is_unwinding: false };
+            side.goroutines.entry(call.goroutine).or_insert_with(new).is_unwinding =
+                site.abandons_calls;
+        }
+        if let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) {
+            goroutine.holder = self.index;
+        }
+        let is_interrupt = call.context != Context::Task && call.position == 0;
+        // Other kernel work may be the runtime's own, long after it parked the goroutine.
+        let stack = self.held_goroutine(side).filter(|stack| {
+            is_go_code
+                || enters_syscall
+                || is_interrupt
+                || (site.kind.is_in_kernel() && stack.is_in_syscall())
+        });
+        let Some(stack) = stack else {
+            return step(&mut self.stack, call, site, time_ns, aggregator);
+        };
+        // A system call's position is an address, which cannot be compared with Go's offsets.
+        let position = if site.kind == FunctionKind::Syscall { 0 } else { call.position };
+        stack.may_have_parked(time_ns, aggregator);
+        step(stack, &Call { position, ..*call }, site, time_ns, aggregator);
+        if stack.is_empty() {
+            side.goroutines.remove(&self.goroutine);
+        }
+    }
+
+    #[inline(never)]
+    fn leave_fiber(&mut self, position: u64, side: &mut SideStacks, aggregator: &mut Aggregator) {
+        let time_ns = self.clock.last_ns;
+        let next = self.new_stack();
+        let mut left = std::mem::replace(&mut self.stack, next);
+        if left.is_empty() {
+            return left.close(Reason::Unwound, time_ns, aggregator);
+        }
+        left.advance(time_ns, aggregator);
+        // Only a fiber that will never resume can have been left at the same place.
+        if let Some(mut dead) = side.fibers.insert(position, left) {
+            dead.close(Reason::Unwound, dead.seen_ns(), aggregator);
+        }
+    }
+
+    #[inline(never)]
+    fn resume_fiber(&mut self, position: u64, side: &mut SideStacks, aggregator: &mut Aggregator) {
+        // Some switchers pop the return address before they jump to it, and `setcontext` can
+        // resume a stack in one of its outer frames. For the other switchers, such a position is a
+        // new fiber whose stack is a local array of that frame.
+        let may_unwind = !std::mem::take(&mut self.has_saved_context);
+        let below = side.fibers.range(..=position).next_back();
+        let place = below.filter(|(left, stack)| {
+            position - **left <= 8 || (may_unwind && stack.reaches_above(position))
+        });
+        if let Some(mut stack) =
+            place.map(|(left, _)| *left).and_then(|left| side.fibers.remove(&left))
+        {
+            stack.add_off_cpu(Wait::Sleep, [0, self.clock.last_ns], None, aggregator);
+            std::mem::replace(&mut self.stack, stack).close(
+                Reason::Unwound,
+                self.clock.last_ns,
+                aggregator,
+            );
+        }
+    }
+
+    /// The lost events may have been on any stack that the thread can run.
+    pub(in crate::analysis) fn lose_events(
+        &mut self,
+        time_ns: u64,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        self.stack.close(Reason::EventsLost, self.clock.last_ns, aggregator);
+        side.close(Reason::EventsLost, None, aggregator);
+        let gap = self.clock.lose_events(time_ns);
+        self.draw(gap, aggregator);
+        self.stack.begin_unknown(time_ns, false, aggregator);
+        self.is_starting = false;
+    }
+
+    pub(in crate::analysis) fn close_calls(&mut self, reason: Reason, aggregator: &mut Aggregator) {
+        self.stack.close(reason, self.clock.last_ns, aggregator);
+    }
+
+    /// Ends the thread's window with the trace, or with its last event if it has exited.
+    pub(in crate::analysis) fn finish(
+        &mut self,
+        end_ns: u64,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        if self.clock.is_undiscovered() {
+            self.guess_state();
+        }
+        let end_ns = if self.has_exited { 0 } else { end_ns };
+        let gap = self.clock.stop(end_ns.max(self.clock.last_ns));
+        self.pass(gap, side, aggregator);
+        self.draw_until(
+            self.clock.last_ns,
+            State::Running { cpu: self.clock.recorded_cpu },
+            aggregator,
+        );
+        if let Some(Gap { since_ns, is_whole: true, .. }) = gap {
+            aggregator.windows[self.index].close_before(since_ns);
+        }
+        self.open_calls = self.stack.open_calls().collect();
+        self.close_calls(
+            if self.has_exited { Reason::ThreadExited } else { Reason::StillRunning },
+            aggregator,
+        );
+    }
+
+    /// A thread that never switched either ran all the time or not at all.
+    fn guess_state(&mut self) {
+        let (Some(begin), Some(end)) = (&self.at_begin, &self.at_end) else { return };
+        if begin.state != 'R' && end.state != 'R' {
+            self.clock.assume_off_cpu();
+        } else if begin.state == end.state && end.cpu_ticks > begin.cpu_ticks {
+            self.clock.running(self.clock.last_ns, end.cpu);
+        }
+    }
+}
+
+#[inline(always)]
+fn step(
+    stack: &mut Stack,
+    call: &Call,
+    site: SiteFacts,
+    time_ns: u64,
+    aggregator: &mut Aggregator,
+) {
+    match call.step {
+        Step::Enter => stack.enter(call, site, time_ns, aggregator),
+        _ => stack.leave(call, site, time_ns, aggregator),
+    }
+}

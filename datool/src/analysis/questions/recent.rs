@@ -1,0 +1,193 @@
+//! The figures of the last few seconds of a running trace.
+//!
+//! Calls pair as in any analysis. At each interval, all that was booked is taken out of the books
+//! as a slice, and a snapshot adds up the last slices. A call counts in the slice in which it ends.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    analysis::{
+        Analyzer, Counts, Latency, Node, Options, Profile, Wait, Waits, add_saturating,
+        merge_nodes,
+        totals::{
+            functions::{Calls, FunctionTotals},
+            tree::NodeId,
+        },
+    },
+    event::{Event, EventKind, FunctionKind, Note, ReturnRule, Sample, Sink},
+};
+
+#[derive(Default)]
+struct Slice {
+    duration_ns: u64,
+    calls: BTreeMap<usize, Calls>,
+    tree: Vec<Node>,
+    samples: BTreeMap<Sample, u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RecentFunction {
+    pub(crate) name: String,
+    pub(crate) kind: FunctionKind,
+    pub(crate) latency: Option<Latency>,
+    pub(crate) failed: u64,
+    pub(crate) incomplete: u64,
+    /// These four are of its outermost frames.
+    pub(crate) unknown_ns: u64,
+    pub(crate) total_ns: u64,
+    pub(crate) off_cpu_ns: u64,
+    pub(crate) counts: Counts,
+    pub(crate) self_ns: u64,
+    /// Outside its traced callees.
+    pub(crate) own_waits: Waits,
+    pub(crate) return_rule: ReturnRule,
+}
+
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub(crate) duration_ns: u64,
+    pub(crate) functions: Vec<RecentFunction>,
+    /// Of all threads. A call that is still open has a node without figures.
+    pub(crate) tree: Vec<Node>,
+    pub(crate) counters: Vec<String>,
+    /// Each leaf's name and count, if the trace takes samples.
+    pub(crate) samples: Option<Vec<(String, u64)>>,
+}
+
+pub(crate) struct Recent {
+    analyzer: Analyzer,
+    slices: VecDeque<Slice>,
+    samples: BTreeMap<Sample, u64>,
+}
+
+impl Recent {
+    pub(crate) fn new(options: Options) -> Self {
+        Self { analyzer: Analyzer::new(options), slices: VecDeque::new(), samples: BTreeMap::new() }
+    }
+
+    /// Ends a slice of this length, and forgets those that the window no longer needs.
+    pub(crate) fn end_slice(&mut self, duration_ns: u64, window_ns: u64) {
+        let open: FxHashSet<NodeId> = self.analyzer.open_nodes().collect();
+        let is_busy = |id, node: &Node| {
+            node.totals.calls + node.totals.incomplete > 0
+                || !node.children.is_empty()
+                || open.contains(&id)
+        };
+        let aggregator = &mut self.analyzer.aggregator;
+        let totals = aggregator.functions.totals.iter_mut().enumerate();
+        let calls = totals
+            .filter_map(|(function, totals)| Some((function, totals.set_calls_aside()?)))
+            .collect();
+        let tree = aggregator
+            .tree
+            .roots()
+            .flat_map(|root| aggregator.tree.nodes_under(root, &is_busy))
+            .collect();
+        aggregator.tree.set_figures_aside();
+        self.slices.push_back(Slice {
+            duration_ns,
+            calls,
+            tree: merge_nodes(tree),
+            samples: std::mem::take(&mut self.samples),
+        });
+        // Half a slice of slack, since slices are never quite as long as they were meant to be.
+        while self.slices.len() > 1
+            && self.duration_ns() > window_ns.saturating_add(duration_ns / 2)
+        {
+            self.slices.pop_front();
+        }
+    }
+
+    /// Of the whole trace.
+    pub(crate) fn finish(mut self) -> Profile {
+        self.analyzer.aggregator.tree.restore_figures();
+        self.analyzer.finish()
+    }
+
+    fn duration_ns(&self) -> u64 {
+        self.slices.iter().map(|slice| slice.duration_ns).sum()
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let function = |(index, totals): (usize, &FunctionTotals)| {
+            let mut sum = Calls::default();
+            for calls in self.slices.iter().filter_map(|slice| slice.calls.get(&index)) {
+                sum.add(calls);
+            }
+            RecentFunction {
+                name: totals.name.clone(),
+                kind: totals.kind,
+                latency: sum.latency(),
+                failed: sum.failed.calls(),
+                incomplete: sum.incomplete.values().sum(),
+                unknown_ns: 0,
+                total_ns: 0,
+                off_cpu_ns: 0,
+                counts: Counts::default(),
+                self_ns: 0,
+                own_waits: Waits::default(),
+                return_rule: totals.return_rule,
+            }
+        };
+        let mut functions: Vec<_> =
+            self.analyzer.aggregator.functions.totals.iter().enumerate().map(function).collect();
+        let tree = merge_nodes(self.slices.iter().flat_map(|slice| slice.tree.clone()).collect());
+        add_times(&tree, &mut functions, &mut Vec::new());
+        let mut samples: BTreeMap<Sample, u64> = BTreeMap::new();
+        self.slices
+            .iter()
+            .flat_map(|slice| &slice.samples)
+            .for_each(|(sample, count)| *samples.entry(*sample).or_default() += count);
+        let overview = &self.analyzer.overview;
+        let leaves = || {
+            overview
+                .sampling
+                .by_leaf(&samples)
+                .into_iter()
+                .map(|(leaf, count)| (leaf.name.clone(), count))
+                .collect()
+        };
+        Snapshot {
+            duration_ns: self.duration_ns(),
+            functions,
+            tree,
+            counters: overview.counters.clone(),
+            samples: overview.sampling.hz.map(|_| leaves()),
+        }
+    }
+}
+
+/// `around` holds the functions of the nodes above that have time of their own.
+fn add_times(nodes: &[Node], functions: &mut [RecentFunction], around: &mut Vec<usize>) {
+    for node in nodes {
+        let (function, depth) = (&mut functions[node.function], around.len());
+        add_saturating(&mut function.self_ns, node.totals.self_ns);
+        function.own_waits.add(&node.own.waits);
+        if node.totals.total_ns > 0 && !around.contains(&node.function) {
+            add_saturating(&mut function.total_ns, node.totals.total_ns);
+            add_saturating(&mut function.off_cpu_ns, node.totals.off_cpu_ns);
+            add_saturating(&mut function.unknown_ns, node.waits.ns(Wait::Unknown));
+            function.counts.add(&node.counts);
+            around.push(node.function);
+        }
+        add_times(&node.children, functions, around);
+        around.truncate(depth);
+    }
+}
+
+impl Sink for Recent {
+    fn note(&mut self, note: &Note) {
+        self.analyzer.note(note);
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        self.analyzer.events(events);
+        for event in events.iter().filter(|_| self.analyzer.overview.sampling.hz.is_some()) {
+            if let EventKind::Sample(sample) = event.kind {
+                *self.samples.entry(sample).or_default() += 1;
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Single calls and waits, for the views that need more than a profile's sums.
+//!
+//! They come from analysing the stream again, and are handed on one by one, so that no view needs
+//! memory for all of them.
+
+use std::io;
+
+use crate::{
+    analysis::{
+        Analyzer, Options, Peer, Profile, Reason, Wait, totals::aggregator::FirstPassResults,
+    },
+    event::{Event, Note, Sink},
+};
+
+/// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct StackId {
+    /// An index into the profile's threads.
+    pub(crate) thread: usize,
+    pub(in crate::analysis) serial: u64,
+}
+
+impl StackId {
+    /// Whether it is the stack that its thread began with.
+    pub(crate) fn is_own(self) -> bool {
+        self.serial == 0
+    }
+}
+
+/// Where and when a call begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Entry {
+    pub(crate) start_ns: u64,
+    pub(crate) stack: StackId,
+    /// How many calls are open around it.
+    pub(crate) depth: usize,
+    /// An index into the profile's functions.
+    pub(crate) function: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Returned(u64),
+    Jumped,
+    Incomplete(Reason),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CallSpan {
+    pub(crate) entry: Entry,
+    /// False for a call that was open already; no [`Span::Entry`] has announced it.
+    pub(crate) was_entered: bool,
+    pub(crate) end_ns: u64,
+    /// As in the percentiles, so perhaps compensated.
+    pub(crate) duration_ns: u64,
+    pub(crate) self_ns: u64,
+    /// The part of that in which it may have waited.
+    pub(crate) unknown_ns: u64,
+    pub(crate) outcome: Outcome,
+    /// The one on which it ended.
+    pub(crate) cpu: u32,
+}
+
+impl CallSpan {
+    /// Whether it lasted `duration_ns`, or at least that long.
+    pub(crate) fn is_timed(&self) -> bool {
+        match self.outcome {
+            Outcome::Incomplete(reason) => reason.gives_lower_bound() && self.duration_ns > 0,
+            Outcome::Returned(_) | Outcome::Jumped => true,
+        }
+    }
+    pub(crate) fn is_complete(&self) -> bool {
+        !matches!(self.outcome, Outcome::Incomplete(_))
+    }
+}
+
+/// A wait directly in the call that `inside` names.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WaitSpan {
+    pub(crate) inside: Entry,
+    pub(crate) wait: Wait,
+    pub(crate) start_ns: u64,
+    pub(crate) duration_ns: u64,
+    pub(crate) waker: Option<Peer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum State {
+    Running {
+        cpu: u32,
+    },
+    /// With whoever ended the wait, where that was seen.
+    Waiting {
+        wait: Wait,
+        waker: Option<Peer>,
+    },
+    Unknown,
+}
+
+/// A thread's states follow each other without gaps.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StateSpan {
+    pub(crate) thread: usize,
+    pub(crate) state: State,
+    pub(crate) start_ns: u64,
+    pub(crate) end_ns: u64,
+}
+
+/// All but an entry come when they end, so a call follows its callees and its waits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Span {
+    Entry(Entry),
+    Call(CallSpan),
+    Wait(WaitSpan),
+    State(StateSpan),
+}
+
+/// What it takes to repeat an analysis, and to name things as its profile does.
+#[derive(Debug, Default)]
+pub(crate) struct Rerun {
+    pub(in crate::analysis) options: Options,
+    pub(in crate::analysis) first_pass: FirstPassResults,
+    pub(in crate::analysis) function_indexes: Vec<usize>,
+    pub(in crate::analysis) thread_indexes: Vec<usize>,
+}
+
+type Replay<'a> = dyn FnMut(&mut dyn Sink) -> io::Result<()> + 'a;
+
+/// A profile, and a way to go through its calls and waits.
+pub(crate) struct Timeline<'a> {
+    pub(crate) profile: &'a Profile,
+    replay: Box<Replay<'a>>,
+}
+
+impl<'a> Timeline<'a> {
+    /// `replay` feeds a sink the stream that the profile was made from.
+    pub(crate) fn new(
+        profile: &'a Profile,
+        replay: impl FnMut(&mut dyn Sink) -> io::Result<()> + 'a,
+    ) -> Self {
+        Self { profile, replay: Box::new(replay) }
+    }
+
+    /// Makes one pass over the stream.
+    pub(crate) fn each(&mut self, mut visit: impl FnMut(&Span)) -> io::Result<()> {
+        let rerun = &self.profile.rerun;
+        let analyzer = Analyzer::with_spans(rerun.options.clone(), rerun.first_pass.clone());
+        let mut pass = Pass { analyzer, rerun, visit: &mut visit };
+        (self.replay)(&mut pass)?;
+        pass.analyzer.finish_threads();
+        pass.hand_on();
+        Ok(())
+    }
+}
+
+struct Pass<'a> {
+    analyzer: Analyzer,
+    rerun: &'a Rerun,
+    visit: &'a mut dyn FnMut(&Span),
+}
+
+impl Pass<'_> {
+    fn hand_on(&mut self) {
+        let Rerun { function_indexes, thread_indexes, .. } = self.rerun;
+        let renumber = |span: &mut Span| {
+            let (thread, function) = match span {
+                Span::Entry(entry)
+                | Span::Call(CallSpan { entry, .. })
+                | Span::Wait(WaitSpan { inside: entry, .. }) => {
+                    (&mut entry.stack.thread, Some(&mut entry.function))
+                }
+                Span::State(state) => (&mut state.thread, None),
+            };
+            *thread = *thread_indexes.get(*thread)?;
+            function.map_or(Some(()), |function| {
+                function_indexes.get(*function).map(|new| *function = *new)
+            })
+        };
+        for mut span in self.analyzer.take_spans() {
+            if renumber(&mut span).is_some() {
+                (self.visit)(&span);
+            }
+        }
+    }
+}
+
+impl Sink for Pass<'_> {
+    fn note(&mut self, note: &Note) {
+        self.analyzer.note(note);
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        self.analyzer.events(events);
+        self.hand_on();
+    }
+}

@@ -1,0 +1,244 @@
+//! Books each call that ends, whole or not, into the tree and into its function's figures.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    functions::{FunctionId, Functions},
+    legacy::DaToolFigures,
+    tree::{MAX_TREE_DEPTH, NodeId, Tree},
+};
+use crate::analysis::{CallSpan, Entry, Outcome, Reason, Span, StackId, Totals, add_saturating};
+
+/// The part of a thread's life that no cut call touches, both ends excluded.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::analysis) struct Window {
+    /// The latest return from a call that began before the trace.
+    pub(in crate::analysis) after_ns: Option<u64>,
+    /// The earliest entry of a call that outlasts the trace or the thread.
+    pub(in crate::analysis) before_ns: Option<u64>,
+}
+
+impl Window {
+    pub(in crate::analysis) fn open_after(&mut self, time_ns: u64) {
+        self.after_ns = self.after_ns.max(Some(time_ns));
+    }
+
+    pub(in crate::analysis) fn close_before(&mut self, time_ns: u64) {
+        self.before_ns = Some(self.before_ns.map_or(time_ns, |before| before.min(time_ns)));
+    }
+
+    fn holds(&self, start_ns: u64, end_ns: u64) -> bool {
+        self.after_ns.is_none_or(|after| start_ns > after)
+            && self.before_ns.is_none_or(|before| end_ns < before)
+    }
+}
+
+/// What only the end of a trace shows, so that it takes a pass of its own.
+#[derive(Clone, Debug, Default)]
+pub(in crate::analysis) struct FirstPassResults {
+    /// By thread, if calls outside them are to be dropped.
+    pub(in crate::analysis) windows: Option<Vec<Window>>,
+    pub(in crate::analysis) focus_adoptions: FocusAdoptions,
+}
+
+/// For each unknown_caller that the function in focus adopts: its number, and how many adoptions it has
+/// had by the last of those. All its calls until then are inside that function.
+pub(in crate::analysis) type FocusAdoptions = FxHashMap<u64, u32>;
+
+/// A stretch of time, and how much of it was off the CPU.
+#[derive(Clone, Copy, Default)]
+pub(in crate::analysis) struct Times {
+    pub(in crate::analysis) total_ns: u64,
+    pub(in crate::analysis) off_cpu_ns: u64,
+    /// The cost of tracing within it.
+    pub(in crate::analysis) cost_ns: u64,
+    /// The cost of tracing that it causes around it.
+    pub(in crate::analysis) cost_around_ns: u64,
+}
+
+impl Times {
+    #[inline]
+    pub(in crate::analysis) fn add(&mut self, other: Self) {
+        add_saturating(&mut self.total_ns, other.total_ns);
+        add_saturating(&mut self.off_cpu_ns, other.off_cpu_ns);
+        add_saturating(&mut self.cost_ns, other.cost_ns);
+        add_saturating(&mut self.cost_around_ns, other.cost_around_ns);
+    }
+}
+
+/// A call that has just left its stack.
+pub(in crate::analysis) struct Ended {
+    pub(in crate::analysis) stack: StackId,
+    pub(in crate::analysis) depth: usize,
+    pub(in crate::analysis) was_entered: bool,
+    pub(in crate::analysis) function: FunctionId,
+    pub(in crate::analysis) node: NodeId,
+    pub(in crate::analysis) start_ns: u64,
+    /// Its costs are those of its own probes alone.
+    pub(in crate::analysis) spent: Times,
+    pub(in crate::analysis) in_children: Times,
+    pub(in crate::analysis) outcome: Outcome,
+    /// Directly in it.
+    pub(in crate::analysis) unknown_ns: u64,
+
+    /// Whether `--under` lets it count.
+    pub(in crate::analysis) selected: bool,
+}
+
+#[derive(Default)]
+pub(in crate::analysis) struct Aggregator {
+    pub(in crate::analysis) functions: Functions,
+    pub(in crate::analysis) tree: Tree,
+    /// What this pass finds, by thread.
+    pub(in crate::analysis) windows: Vec<Window>,
+    pub(in crate::analysis) focus_adoptions: FocusAdoptions,
+    /// How many have begun.
+    pub(in crate::analysis) unknown_callers: u64,
+    /// What an earlier pass found.
+    pub(in crate::analysis) first_pass: FirstPassResults,
+    /// Whether only calls under a function in focus count.
+    pub(in crate::analysis) has_focus: bool,
+    pub(in crate::analysis) compensates: bool,
+    pub(in crate::analysis) folded_calls: u64,
+    /// Ordinary calls, inside traced ones, of functions that are probed only to follow tail calls.
+    pub(in crate::analysis) stray_helper_calls: u64,
+    /// By thread, if wanted.
+    pub(in crate::analysis) legacy: Option<Vec<DaToolFigures>>,
+    /// Those that have not been handed on yet, if they are wanted.
+    pub(in crate::analysis) spans: Option<Vec<Span>>,
+    /// That of the current event, if spans are wanted.
+    pub(in crate::analysis) cpu: u32,
+    /// Whether nothing is dropped, compensated or kept on the side.
+    pub(in crate::analysis) is_plain: bool,
+}
+
+impl Aggregator {
+    fn admits(&self, thread: usize, start_ns: u64, duration_ns: u64) -> bool {
+        let window = self.first_pass.windows.as_ref().and_then(|windows| windows.get(thread));
+        window.is_none_or(|window| window.holds(start_ns, start_ns + duration_ns))
+    }
+
+    #[inline]
+    pub(in crate::analysis) fn da_tool_figures(
+        &mut self,
+        thread: usize,
+    ) -> Option<&mut DaToolFigures> {
+        self.legacy.as_mut()?.get_mut(thread)
+    }
+
+    /// Books a time off the CPU as da-tool's call of `sched_switch`, and says whether it counts.
+    pub(in crate::analysis) fn record_wait(
+        &mut self,
+        thread: usize,
+        start_ns: u64,
+        duration_ns: u64,
+    ) -> bool {
+        let is_admitted = self.admits(thread, start_ns, duration_ns);
+        let Some(book) = self.da_tool_figures(thread).filter(|_| is_admitted) else { return false };
+        book.cover(start_ns, duration_ns);
+        book.record(None, duration_ns, false);
+        true
+    }
+
+    /// Whether the call is left out, so that its own time becomes its caller's.
+    pub(in crate::analysis) fn drops(&self, call: &Ended) -> bool {
+        self.first_pass.windows.is_some()
+            && (matches!(call.outcome, Outcome::Incomplete(_))
+                || !self.admits(call.stack.thread, call.start_ns, call.spent.total_ns))
+    }
+
+    /// Returns what the call takes out of its caller's time. `PLAIN` promises `is_plain` and a
+    /// call that fits the tree, which leaves a fraction of the work.
+    #[inline(always)]
+    pub(in crate::analysis) fn record<const PLAIN: bool>(&mut self, call: &Ended) -> Times {
+        let Ended { mut spent, mut outcome, in_children, .. } = *call;
+        let is_kept = PLAIN || self.first_pass.windows.is_none();
+        // Too deep for the tree: it shares one level with its callees.
+        let is_folded = !PLAIN && call.depth >= MAX_TREE_DEPTH;
+        if !is_kept && self.drops(call) {
+            if !matches!(outcome, Outcome::Incomplete(_)) {
+                outcome = Outcome::Incomplete(Reason::CutOff);
+            }
+            spent = Times { cost_ns: 0, cost_around_ns: 0, ..in_children };
+        }
+        if let Outcome::Incomplete(
+            Reason::Unwound | Reason::ReturnMissed | Reason::StillRunning | Reason::ThreadExited,
+        ) = outcome
+            && self.functions.totals[call.function as usize].detached_at_ns.is_some()
+        {
+            outcome = Outcome::Incomplete(Reason::Detached);
+        }
+        let own_ns = spent.total_ns.saturating_sub(in_children.total_ns);
+        let own_off_cpu_ns = spent.off_cpu_ns.saturating_sub(in_children.off_cpu_ns);
+        let self_ns = own_ns.saturating_sub(own_off_cpu_ns);
+        // An estimate cannot take more than was measured.
+        let own_cost_ns = spent.cost_ns.saturating_add(in_children.cost_around_ns).min(self_ns);
+        spent.cost_ns = own_cost_ns.saturating_add(in_children.cost_ns);
+        let less = |ns: u64, cost_ns: u64| {
+            if !PLAIN && self.compensates { ns.saturating_sub(cost_ns) } else { ns }
+        };
+        let mut shown = spent;
+        if is_folded {
+            shown = Times {
+                total_ns: own_ns,
+                off_cpu_ns: own_off_cpu_ns,
+                cost_ns: own_cost_ns,
+                ..spent
+            };
+        }
+        shown.total_ns = less(shown.total_ns, shown.cost_ns);
+        let (self_ns, duration_ns) =
+            (less(self_ns, own_cost_ns), less(spent.total_ns, spent.cost_ns));
+        let is_whole = !matches!(outcome, Outcome::Incomplete(_));
+        let is_negative = matches!(outcome, Outcome::Returned(value) if (value as i32) < 0);
+        self.folded_calls += u64::from(is_folded);
+        self.tree.totals(call.node).add(&Totals {
+            calls: u64::from(is_whole),
+            incomplete: u64::from(!is_whole),
+            incomplete_ns: if is_whole { 0 } else { shown.total_ns },
+            total_ns: shown.total_ns,
+            self_ns,
+            cost_ns: shown.cost_ns,
+            off_cpu_ns: shown.off_cpu_ns,
+            negative: u64::from(is_negative),
+            ..Totals::default()
+        });
+        if !PLAIN
+            && let Some(book) = self
+                .da_tool_figures(call.stack.thread)
+                .filter(|_| is_whole || (is_kept && spent.total_ns > 0))
+        {
+            book.cover(call.start_ns, spent.total_ns);
+            if is_whole {
+                book.record(Some(call.function), duration_ns, is_negative);
+            }
+        }
+        if !PLAIN
+            && call.selected
+            && let Some(spans) = &mut self.spans
+        {
+            let Ended { start_ns, stack, depth, was_entered, .. } = *call;
+            let entry = Entry { start_ns, stack, depth, function: call.function as usize };
+            let end_ns = start_ns + call.spent.total_ns;
+            spans.push(Span::Call(CallSpan {
+                entry,
+                was_entered,
+                end_ns,
+                duration_ns,
+                self_ns,
+                unknown_ns: call.unknown_ns.min(self_ns),
+                outcome,
+                cpu: self.cpu,
+            }));
+        }
+        if call.selected {
+            let totals = &mut self.functions.totals[call.function as usize];
+            match outcome {
+                Outcome::Returned(value) => totals.complete(duration_ns, Some(value)),
+                Outcome::Jumped => totals.complete(duration_ns, None),
+                Outcome::Incomplete(reason) => totals.incomplete(reason, duration_ns),
+            }
+        }
+        spent
+    }
+}

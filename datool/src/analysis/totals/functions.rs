@@ -1,0 +1,215 @@
+//! Groups sites into functions, and keeps each function's figures over all threads.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::series::Series;
+use crate::{
+    analysis::{Function, Latency, Options, Reason},
+    event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId},
+};
+
+pub(in crate::analysis) type FunctionId = u32;
+
+/// What pairing needs to know about a site.
+#[derive(Clone, Copy)]
+pub(in crate::analysis) struct SiteFacts {
+    pub(in crate::analysis) function: FunctionId,
+    pub(in crate::analysis) kind: FunctionKind,
+    pub(in crate::analysis) role: Role,
+    pub(in crate::analysis) has_trampoline: bool,
+    pub(in crate::analysis) unseen_tail_calls: bool,
+    pub(in crate::analysis) never_recurses: bool,
+    pub(in crate::analysis) is_entry_only: bool,
+    pub(in crate::analysis) abandons_calls: bool,
+    /// For a function that switches stacks: it keeps a way back to the one that it leaves.
+    pub(in crate::analysis) saves_context: bool,
+    /// What its probes cost inside each call, and in the caller.
+    pub(in crate::analysis) cost_ns: [u32; 2],
+}
+
+/// A function's calls, by their outcome.
+#[derive(Default)]
+pub(in crate::analysis) struct Calls {
+    ok: Series,
+    pub(in crate::analysis) failed: Series,
+    undecided: Series,
+    pub(in crate::analysis) incomplete: BTreeMap<Reason, u64>,
+}
+
+impl Calls {
+    pub(in crate::analysis) fn add(&mut self, other: &Self) {
+        for (series, more) in [
+            (&mut self.ok, &other.ok),
+            (&mut self.failed, &other.failed),
+            (&mut self.undecided, &other.undecided),
+        ] {
+            series.absorb(more);
+            series.spill_if_long();
+        }
+        for (reason, count) in &other.incomplete {
+            *self.incomplete.entry(*reason).or_default() += count;
+        }
+    }
+
+    /// Of all that are complete.
+    pub(in crate::analysis) fn latency(&self) -> Option<Latency> {
+        let mut all = self.undecided.clone();
+        all.absorb(&self.ok);
+        all.absorb(&self.failed);
+        all.latency()
+    }
+}
+
+pub(in crate::analysis) struct FunctionTotals {
+    pub(in crate::analysis) name: String,
+    module: String,
+    legacy_name: Option<String>,
+    pub(in crate::analysis) kind: FunctionKind,
+    pub(in crate::analysis) return_rule: ReturnRule,
+    /// Whether `--under` names it.
+    pub(in crate::analysis) is_focus: bool,
+    /// False for a function that is probed only as a helper.
+    pub(in crate::analysis) is_reported: bool,
+    /// That of its first site.
+    method: Method,
+    is_cost_known: bool,
+    pub(in crate::analysis) detached_at_ns: Option<u64>,
+    tail_jumps: u64,
+    errors: BTreeMap<u16, u64>,
+    at_least_ns: BTreeMap<Reason, u64>,
+    calls: Calls,
+    /// Those that have been set aside.
+    past: Calls,
+}
+
+impl FunctionTotals {
+    /// `result` is `None` for a call that ended in a tail jump.
+    #[inline(always)]
+    pub(in crate::analysis) fn complete(&mut self, duration_ns: u64, result: Option<u64>) {
+        self.tail_jumps += u64::from(result.is_none());
+        let series = match result.and_then(|value| self.return_rule.is_failure(value)) {
+            Some(false) => &mut self.calls.ok,
+            Some(true) => {
+                self.count_error(result.unwrap_or(0));
+                &mut self.calls.failed
+            }
+            None => &mut self.calls.undecided,
+        };
+        series.record(duration_ns);
+    }
+
+    #[inline(never)]
+    fn count_error(&mut self, result: u64) {
+        if self.return_rule == ReturnRule::Errno {
+            *self.errors.entry(result.wrapping_neg() as u16).or_default() += 1;
+        }
+    }
+
+    pub(in crate::analysis) fn incomplete(&mut self, reason: Reason, seen_ns: u64) {
+        if reason.gives_lower_bound() && seen_ns > 0 {
+            let longest_ns = self.at_least_ns.entry(reason).or_default();
+            *longest_ns = seen_ns.max(*longest_ns);
+        }
+        *self.calls.incomplete.entry(reason).or_default() += 1;
+    }
+
+    /// Hands out the calls since it last did, if there are any.
+    pub(in crate::analysis) fn set_calls_aside(&mut self) -> Option<Calls> {
+        let calls = std::mem::take(&mut self.calls);
+        self.past.add(&calls);
+        let has_complete =
+            [&calls.ok, &calls.failed, &calls.undecided].iter().any(|series| series.calls() > 0);
+        (has_complete || !calls.incomplete.is_empty()).then_some(calls)
+    }
+
+    /// With all its calls. The times that depend on the call path are left at zero.
+    pub(in crate::analysis) fn into_function(mut self) -> Function {
+        self.calls.add(&self.past);
+        let (all, Calls { ok, failed, incomplete, .. }) = (self.calls.latency(), self.calls);
+        Function {
+            name: self.name,
+            module: self.module,
+            legacy_name: self.legacy_name,
+            kind: self.kind,
+            return_rule: self.return_rule,
+            incomplete,
+            at_least_ns: self.at_least_ns,
+            method: self.method,
+            tail_jumps: self.tail_jumps,
+            total_ns: 0,
+            off_cpu_ns: 0,
+            self_ns: 0,
+            waits: Default::default(),
+            counts: Default::default(),
+            own: Default::default(),
+            errors: self.errors,
+            cost_ns: self.is_cost_known.then_some(0),
+            detached_at_ns: self.detached_at_ns,
+            is_go: false,
+            all,
+            ok: ok.latency(),
+            failed: failed.latency(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(in crate::analysis) struct Functions {
+    sites: Vec<SiteFacts>,
+    ids: HashMap<(String, String, FunctionKind), FunctionId>,
+    pub(in crate::analysis) totals: Vec<FunctionTotals>,
+    /// Their notes come before those of the sites.
+    pub(in crate::analysis) costs: Vec<Cost>,
+}
+
+impl Functions {
+    pub(in crate::analysis) fn add_site(&mut self, site: &Site, options: &Options) {
+        // da-tool tells overloads apart, and the same import of two programs.
+        let name =
+            site.legacy_name.as_ref().filter(|_| options.is_for_da_tool).unwrap_or(&site.name);
+        let key = (name.clone(), site.module.clone(), site.kind);
+        let function = *self.ids.entry(key).or_insert_with(|| {
+            let stated = options.return_rules.iter().find(|(name, _)| *name == site.name);
+            self.totals.push(FunctionTotals {
+                name: site.name.clone(),
+                module: site.module.clone(),
+                legacy_name: site.legacy_name.clone(),
+                kind: site.kind,
+                return_rule: stated.map_or(site.return_rule, |(_, rule)| *rule),
+                is_focus: options.under.as_ref() == Some(&site.name),
+                is_reported: false,
+                is_cost_known: true,
+                detached_at_ns: None,
+                method: site.method,
+                tail_jumps: 0,
+                errors: BTreeMap::new(),
+                at_least_ns: BTreeMap::new(),
+                calls: Calls::default(),
+                past: Calls::default(),
+            });
+            self.totals.len() as FunctionId - 1
+        });
+        self.totals[function as usize].is_reported |= site.role != Role::Helper;
+        let cost = self.costs.iter().find(|cost| cost.applies_to(site));
+        self.totals[function as usize].is_cost_known &= cost.is_some();
+        self.sites.push(SiteFacts {
+            function,
+            kind: site.kind,
+            role: site.role,
+            has_trampoline: site.method == Method::Trampoline,
+            unseen_tail_calls: site.unseen_tail_calls,
+            never_recurses: site.never_recurses,
+            is_entry_only: site.is_entry_only,
+            abandons_calls: site.abandons_calls,
+            saves_context: !site.name.ends_with("setcontext"),
+            cost_ns: cost.map_or([0; 2], |cost| {
+                [cost.inside_ns, cost.outside_ns].map(|ns| ns.min(u32::MAX.into()) as u32)
+            }),
+        });
+    }
+
+    #[inline]
+    pub(in crate::analysis) fn site(&self, id: SiteId) -> Option<SiteFacts> {
+        self.sites.get(id as usize).copied()
+    }
+}

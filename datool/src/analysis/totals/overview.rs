@@ -1,0 +1,67 @@
+//! What the stream says about the trace as a whole, apart from any thread.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    analysis::{Sampling, add_saturating},
+    event::{ANY_THREAD, Event, EventKind, Note, Origin},
+};
+
+#[derive(Default)]
+pub(in crate::analysis) struct Overview {
+    pub(in crate::analysis) origin: Origin,
+    pub(in crate::analysis) begin_ns: Option<u64>,
+    pub(in crate::analysis) end_ns: u64,
+    pub(in crate::analysis) received: u64,
+    pub(in crate::analysis) lost: u64,
+    pub(in crate::analysis) lost_calls: Option<u64>,
+    pub(in crate::analysis) missed: Option<u64>,
+    pub(in crate::analysis) warnings: Vec<String>,
+    pub(in crate::analysis) untraced_forks: u64,
+    pub(in crate::analysis) counters: Vec<String>,
+    pub(in crate::analysis) excluded_syscalls: Vec<String>,
+    pub(in crate::analysis) sampling: Sampling,
+    pub(in crate::analysis) peer_names: BTreeMap<u32, String>,
+}
+
+impl Overview {
+    #[inline]
+    pub(in crate::analysis) fn count(&mut self, event: &Event) {
+        self.begin_ns.get_or_insert(event.time_ns);
+        self.end_ns = self.end_ns.max(event.time_ns);
+        if let EventKind::Call(call) = &event.kind {
+            self.received += u64::from(!call.same_hit);
+        } else {
+            self.count_other(event);
+        }
+    }
+
+    #[inline(never)]
+    fn count_other(&mut self, event: &Event) {
+        match event.kind {
+            EventKind::Loss { count } => add_saturating(&mut self.lost, count),
+            // These only add to the event that follows them.
+            EventKind::PeerName { .. } | EventKind::Count { .. } => {}
+            _ => self.received += u64::from(event.tid != ANY_THREAD),
+        }
+    }
+
+    pub(in crate::analysis) fn note(&mut self, note: &Note) {
+        match note {
+            Note::Origin(origin) => self.origin = origin.clone(),
+            Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
+            Note::Sources(sources) => {
+                (self.counters, self.sampling.hz) = (sources.counters.clone(), sources.sample_hz);
+                self.excluded_syscalls.clone_from(&sources.excluded_syscalls);
+            }
+            Note::Symbol(symbol) => self.sampling.symbols.push(symbol.clone()),
+            Note::Stack { symbols } => self.sampling.add_stack(symbols),
+            Note::Warning { text } => self.warnings.push(text.clone()),
+            Note::End { time_ns, lost, lost_calls, missed } => {
+                self.end_ns = self.end_ns.max(*time_ns);
+                (self.lost, self.lost_calls, self.missed) = (*lost, *lost_calls, *missed);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Turns the finished books into a [`Profile`].
+
+use std::cmp::Reverse;
+
+use super::{
+    aggregator::Aggregator,
+    overview::Overview,
+    tree::Tree,
+    warnings::{warn, warn_of_cost, warn_of_focus, warn_of_samples},
+};
+use crate::{
+    analysis::{
+        Detail, Function, Node, Options, Profile, Rerun, Thread, add_saturating, merge_nodes,
+        pairing::thread::ThreadTracker, total_ns,
+    },
+    event::IDLE_TID,
+};
+
+pub(in crate::analysis) fn profile(
+    overview: Overview,
+    aggregator: Aggregator,
+    trackers: Vec<ThreadTracker>,
+    options: Options,
+) -> Profile {
+    let totals = aggregator.functions.totals;
+    let in_focus: Vec<bool> =
+        totals.iter().map(|totals| totals.is_focus || !aggregator.has_focus).collect();
+    let mut functions: Vec<(bool, Function)> =
+        totals.into_iter().map(|totals| (totals.is_reported, totals.into_function())).collect();
+    let top_levels: Vec<_> =
+        trackers.iter().map(|tracker| aggregator.tree.slot(tracker.root).totals).collect();
+    let mut threads: Vec<Thread> = trackers
+        .into_iter()
+        .map(|tracker| thread(tracker, &aggregator.tree, &in_focus, aggregator.has_focus))
+        .collect();
+    let mut open_frames = vec![0; functions.len()];
+    for thread in &threads {
+        add_times(&thread.tree, &mut functions, &mut open_frames);
+    }
+    let (functions, new_index) = rank(functions);
+    for thread in &mut threads {
+        renumber(&mut thread.tree, &new_index);
+        thread.tree = merge_nodes(std::mem::take(&mut thread.tree));
+        thread.open_calls.iter_mut().for_each(|function| *function = new_index[*function]);
+    }
+    for ((thread, book), top_level) in
+        threads.iter_mut().zip(aggregator.legacy.into_iter().flatten()).zip(top_levels)
+    {
+        thread.legacy = Some(book.finish(top_level, &new_index));
+    }
+    let (threads, thread_indexes) = rank_threads(threads);
+    let mut whole = Detail::default();
+    functions.iter().for_each(|function| whole.add(&function.own));
+    threads.iter().for_each(|thread| whole.add(&thread.outside));
+    let mut peer_names = overview.peer_names;
+    peer_names.extend(
+        threads
+            .iter()
+            .filter(|thread| thread.tid != 0)
+            .map(|thread| (thread.tid, thread.comm.clone())),
+    );
+    let mut profile = Profile {
+        origin: overview.origin,
+        begin_ns: overview.begin_ns.unwrap_or(0),
+        duration_ns: overview.end_ns.saturating_sub(overview.begin_ns.unwrap_or(0)),
+        received: overview.received,
+        lost: overview.lost,
+        lost_calls: overview.lost_calls,
+        missed: overview.missed,
+        warnings: overview.warnings,
+        is_compensated: aggregator.compensates,
+        functions,
+        threads,
+        counters: overview.counters,
+        excluded_syscalls: overview.excluded_syscalls,
+        sampling: overview.sampling,
+        whole,
+        peer_names,
+        rerun: Rerun {
+            options,
+            first_pass: aggregator.first_pass,
+            function_indexes: new_index,
+            thread_indexes,
+        },
+    };
+    warn(&mut profile, aggregator.folded_calls, overview.untraced_forks);
+    warn_of_cost(&mut profile, aggregator.stray_helper_calls);
+    warn_of_samples(&mut profile);
+    warn_of_focus(&mut profile);
+    profile
+}
+
+/// Sorts the threads, and tells where each one went.
+fn rank_threads(threads: Vec<Thread>) -> (Vec<Thread>, Vec<usize>) {
+    let mut numbered: Vec<(usize, Thread)> = threads.into_iter().enumerate().collect();
+    numbered.sort_by_key(|(_, thread)| {
+        (Reverse((total_ns(&thread.tree), thread.sched.on_cpu_ns)), thread.pid, thread.tid)
+    });
+    let mut new_index = vec![0; numbered.len()];
+    numbered.iter().enumerate().for_each(|(new, (old, _))| new_index[*old] = new);
+    (numbered.into_iter().map(|(_, thread)| thread).collect(), new_index)
+}
+
+fn thread(tracker: ThreadTracker, tree: &Tree, in_focus: &[bool], has_focus: bool) -> Thread {
+    let is_idle = tracker.tid & IDLE_TID != 0;
+    let mut nodes = Vec::new();
+    collect_focus(tree.nodes_under(tracker.root, &|_, _| true), in_focus, &mut nodes);
+    Thread {
+        pid: tracker.pid,
+        tid: if is_idle { 0 } else { tracker.tid },
+        comm: if is_idle { format!("idle/{}", tracker.tid & !IDLE_TID) } else { tracker.comm },
+        // Idle tasks send no switches, so nothing is known about their time.
+        sched: if is_idle { Default::default() } else { tracker.clock.totals },
+        tree: nodes,
+        outside: if has_focus { Detail::default() } else { tree.slot(tracker.root).own.clone() },
+        silent: tracker.silent,
+        at_end: tracker.at_end,
+        legacy: None,
+        open_calls: tracker.open_calls.into_iter().map(|function| function as usize).collect(),
+    }
+}
+
+fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {
+    for node in nodes {
+        if in_focus[node.function] {
+            found.push(node);
+        } else {
+            collect_focus(node.children, in_focus, found);
+        }
+    }
+}
+
+fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &mut [u32]) {
+    for node in nodes {
+        let function = &mut functions[node.function].1;
+        add_saturating(&mut function.self_ns, node.totals.self_ns);
+        function.is_go |= node.totals.is_go;
+        function.own.add(&node.own);
+        if open_frames[node.function] == 0 {
+            function.waits.add(&node.waits);
+            function.counts.add(&node.counts);
+            add_saturating(&mut function.total_ns, node.totals.total_ns);
+            function
+                .cost_ns
+                .iter_mut()
+                .for_each(|cost_ns| add_saturating(cost_ns, node.totals.cost_ns));
+            add_saturating(&mut function.off_cpu_ns, node.totals.off_cpu_ns);
+        }
+        open_frames[node.function] += 1;
+        add_times(&node.children, functions, open_frames);
+        open_frames[node.function] -= 1;
+    }
+}
+
+/// Sorts the reported functions, and tells where each one went.
+fn rank(functions: Vec<(bool, Function)>) -> (Vec<Function>, Vec<usize>) {
+    let mut new_index = vec![0; functions.len()];
+    let mut reported: Vec<(usize, Function)> = functions
+        .into_iter()
+        .enumerate()
+        .filter_map(|(index, (is_reported, function))| is_reported.then_some((index, function)))
+        .collect();
+    reported.sort_by(|(_, a), (_, b)| {
+        (b.total_ns, &a.name, &a.module).cmp(&(a.total_ns, &b.name, &b.module))
+    });
+    for (new, (old, _)) in reported.iter().enumerate() {
+        new_index[*old] = new;
+    }
+    (reported.into_iter().map(|(_, function)| function).collect(), new_index)
+}
+
+fn renumber(nodes: &mut [Node], new_index: &[usize]) {
+    for node in nodes {
+        node.function = new_index[node.function];
+        renumber(&mut node.children, new_index);
+    }
+}

@@ -1,0 +1,36 @@
+//! Takes stray breakpoints out of a process, for `datool doctor --repair`.
+//!
+//! It attaches a probe to each place and removes it again. The kernel then restores the file's
+//! byte, unless a live tracer has a probe there too, so datool writes to no process itself.
+
+use anyhow::{Result, bail};
+
+use super::facilities::load_idle;
+use crate::{
+    capture::{
+        host::{self, threads},
+        probes::{Linked, Scope, UserAttacher},
+        process::ProbeHolder,
+    },
+    session::UserProbes,
+    symbols::{Breakpoints, live_thread},
+};
+
+pub(crate) fn repair(pid: u32, found: &[Breakpoints]) -> Result<()> {
+    if let Some((debugger, name)) = threads::debugger_of(pid) {
+        bail!("the breakpoints may be those of {name} (pid {debugger})\nhelp: detach it first");
+    }
+    let holder = ProbeHolder::start()?;
+    let (mut programs, _rings) = load_idle(&host::kernel_types()?)?;
+    let attacher = UserAttacher::new(UserProbes::Auto, &programs, holder)?;
+    let scope = Some(Scope { pid, tid: live_thread(pid).unwrap_or(pid) });
+    let mut linked = Linked::default();
+    for Breakpoints { file, offsets, .. } in found {
+        let spots: Vec<_> = offsets.iter().map(|offset| (*offset, 0)).collect();
+        attacher.link(&mut programs, file.descriptor(), scope, (&spots, false), &mut linked);
+    }
+    match linked.failures.first() {
+        Some((_, error)) => bail!("the kernel refused a probe: {error}\nhelp: restart the process"),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,236 @@
+//! The eBPF object: its maps, its tracepoint programs, and copies of its probe programs.
+//!
+//! aya loads the maps and the tracepoint programs. It has neither multi-uprobe links nor kprobe
+//! cookies, so the probe programs are linked against its maps here and loaded through `sys`.
+
+use std::{
+    collections::HashMap,
+    io,
+    os::fd::{AsFd as _, AsRawFd as _, BorrowedFd, OwnedFd},
+};
+
+use anyhow::{Context as _, Result, bail};
+use aya::{
+    Ebpf, EbpfLoader,
+    maps::{Array, Map, MapData},
+    programs::RawTracePoint,
+};
+use aya_log::EbpfLogger;
+use aya_obj::generated::{bpf_func_id, bpf_insn};
+use datool_common::{PIDS_PER_ROW, ProbeSpec, Settings, counter};
+use zerocopy::IntoBytes as _;
+
+use super::sys::{self, Hook};
+
+#[cfg(target_arch = "x86_64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/x86_64.o");
+#[cfg(target_arch = "aarch64")]
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/aarch64.o");
+
+pub(in crate::capture) struct Programs {
+    ebpf: Ebpf,
+    linked: HashMap<String, Vec<bpf_insn>>,
+    /// Kept for their counts of misses.
+    loaded: Vec<OwnedFd>,
+    /// The one copy that serves all perf events, by name; `None` on a kernel without cookies.
+    shared: HashMap<&'static str, Option<OwnedFd>>,
+    tracepoint_links: Vec<aya::programs::raw_trace_point::RawTracePointLink>,
+}
+
+fn map_data(map: &Map) -> Result<&MapData> {
+    match map {
+        Map::Array(data)
+        | Map::ArrayOfMaps(data)
+        | Map::HashMap(data)
+        | Map::PerCpuArray(data)
+        | Map::PerfEventArray(data)
+        | Map::RingBuf(data) => Ok(data),
+        _ => bail!("the eBPF object has a map of an unexpected type"),
+    }
+}
+
+impl Programs {
+    pub(in crate::capture) fn load(settings: &Settings) -> Result<Self> {
+        let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
+        let ebpf = EbpfLoader::new()
+            .override_global("SETTINGS", settings.as_bytes(), true)
+            .override_global("AYA_LOG_LEVEL", &log_level, true)
+            .load(OBJECT)?;
+        let mut object = aya_obj::Object::parse(OBJECT)?;
+        let maps = std::mem::take(&mut object.maps);
+        let with_descriptors = maps.iter().map(|(name, map)| {
+            let created = map_data(ebpf.map(name).context("a map was not created")?)?;
+            Ok((name.as_str(), created.fd().as_fd().as_raw_fd(), map))
+        });
+        let text_sections = object.functions.keys().map(|(section, _)| *section).collect();
+        object.relocate_maps(
+            with_descriptors.collect::<Result<Vec<_>>>()?.into_iter(),
+            &text_sections,
+        )?;
+        object.relocate_calls(&text_sections)?;
+        let linked = object.programs.iter().map(|(name, program)| {
+            (name.clone(), object.functions[&program.function_key()].instructions.clone())
+        });
+        let (loaded, shared, tracepoint_links) = Default::default();
+        let mut programs =
+            Self { linked: linked.collect(), ebpf, loaded, shared, tracepoint_links };
+        if settings.pid_namespace != 0 {
+            programs.find_namespace_level()?;
+        }
+        Ok(programs)
+    }
+
+    /// The programs' own diagnostics.
+    pub(in crate::capture) fn log(&mut self) -> Result<EbpfLogger<&'static dyn log::Log>> {
+        Ok(EbpfLogger::init(&mut self.ebpf)?)
+    }
+
+    fn find_namespace_level(&mut self) -> Result<()> {
+        self.attach_tracepoint("find_namespace_level", "sched_switch")?;
+        for _ in 0..1000 {
+            // Going to sleep runs the program in this task.
+            std::thread::sleep(std::time::Duration::from_millis(1));
+            if self.array::<u32>("NAMESPACE_LEVEL")?.get(&0, 0)? != 0 {
+                self.tracepoint_links.clear();
+                return Ok(());
+            }
+        }
+        bail!("datool's pid namespace could not be found")
+    }
+
+    /// Loads a copy of a probe program. With `cookie`, that constant replaces the helper's call.
+    pub(in crate::capture) fn instance(
+        &self,
+        name: &str,
+        hook: Hook,
+        cookie: Option<u32>,
+    ) -> io::Result<OwnedFd> {
+        const CALL: u8 = 0x85;
+        const MOVE_CONSTANT: u8 = 0xb7;
+        let mut instructions = self.linked[name].clone();
+        for instruction in &mut instructions {
+            let asks_for_cookie = (instruction.code, instruction.src_reg(), instruction.imm)
+                == (CALL, 0, bpf_func_id::BPF_FUNC_get_attach_cookie as i32);
+            if let Some(cookie) = cookie.filter(|_| asks_for_cookie) {
+                (instruction.code, instruction.imm) = (MOVE_CONSTANT, cookie as i32);
+            }
+        }
+        sys::load_program(&instructions, hook)
+    }
+
+    pub(in crate::capture) fn count_misses_of(&mut self, program: OwnedFd) {
+        self.loaded.push(program);
+    }
+
+    fn shared_instance(&mut self, name: &'static str) -> Option<BorrowedFd<'_>> {
+        if !self.shared.contains_key(name) {
+            self.shared.insert(name, self.instance(name, Hook::PerfEvent, None).ok());
+        }
+        self.shared[name].as_ref().map(OwnedFd::as_fd)
+    }
+
+    pub(in crate::capture) fn has_cookies(&mut self) -> bool {
+        self.shared_instance("user_probe").is_some()
+    }
+
+    /// The program for a kprobe or a classic uprobe, and the cookie, unless that is built into it.
+    pub(in crate::capture) fn for_perf_event(
+        &mut self,
+        name: &'static str,
+        cookie: u32,
+    ) -> io::Result<(OwnedFd, Option<u32>)> {
+        match self.shared_instance(name) {
+            Some(program) => Ok((program.try_clone_to_owned()?, Some(cookie))),
+            None => Ok((self.instance(name, Hook::PerfEvent, Some(cookie))?, None)),
+        }
+    }
+
+    /// The result keeps it attached.
+    pub(in crate::capture) fn attach_kprobe(
+        &mut self,
+        place: &sys::Place<'_>,
+        is_return: bool,
+        cookie: u32,
+    ) -> io::Result<OwnedFd> {
+        let (program, cookie) = self.for_perf_event("kernel_probe", cookie)?;
+        sys::attach_probe(program.as_fd(), place, is_return, cookie)
+    }
+
+    pub(in crate::capture) fn attach_tracepoint(
+        &mut self,
+        program: &str,
+        tracepoint: &str,
+    ) -> Result<()> {
+        let program: &mut RawTracePoint =
+            self.ebpf.program_mut(program).context("no such program")?.try_into()?;
+        if program.fd().is_err() {
+            program.load()?;
+            self.loaded.push(program.fd()?.as_fd().try_clone_to_owned()?);
+        }
+        let link = program.attach(tracepoint)?;
+        self.tracepoint_links.push(program.take_link(link)?);
+        Ok(())
+    }
+
+    pub(in crate::capture) fn take_tracepoint_links(&mut self) -> Vec<impl Send + use<>> {
+        std::mem::take(&mut self.tracepoint_links)
+    }
+
+    pub(in crate::capture) fn misses(&self) -> io::Result<u64> {
+        let programs = self.loaded.iter().chain(self.shared.values().flatten());
+        programs.map(|program| sys::program_misses(program.as_fd())).sum()
+    }
+
+    pub(in crate::capture) fn map_descriptor(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        Ok(map_data(self.map(name)?)?.fd().as_fd())
+    }
+
+    fn map(&self, name: &str) -> Result<&Map> {
+        self.ebpf.map(name).with_context(|| format!("the eBPF object has no map {name}"))
+    }
+
+    fn array<V: aya::Pod>(&mut self, name: &str) -> Result<Array<&mut MapData, V>> {
+        Ok(self
+            .ebpf
+            .map_mut(name)
+            .with_context(|| format!("the eBPF object has no map {name}"))?
+            .try_into()?)
+    }
+
+    pub(in crate::capture) fn set_gate(&mut self, is_open: bool) -> Result<()> {
+        Ok(self.array::<u32>("GATE")?.set(0, u32::from(is_open), 0)?)
+    }
+
+    /// Rewrites a whole row, so it is only for the time before the fork program is attached.
+    pub(in crate::capture) fn set_process_state(&mut self, pid: u32, state: u8) -> Result<()> {
+        let (index, mut rows) =
+            (pid / PIDS_PER_ROW as u32, self.array::<[u8; PIDS_PER_ROW]>("PROCESSES")?);
+        let mut row = rows.get(&index, 0)?;
+        row[pid as usize % PIDS_PER_ROW] = state;
+        Ok(rows.set(index, row, 0)?)
+    }
+
+    pub(in crate::capture) fn set_probe_spec(&mut self, slot: u32, spec: ProbeSpec) -> Result<()> {
+        let bytes: [u8; size_of::<ProbeSpec>()] = zerocopy::transmute!(spec);
+        Ok(self.array::<[u8; size_of::<ProbeSpec>()]>("PROBES")?.set(slot, bytes, 0)?)
+    }
+
+    pub(in crate::capture) fn lost(&mut self) -> Result<u64> {
+        Ok(self.array::<u64>("COUNTERS")?.get(&counter::LOST, 0)?)
+    }
+
+    /// How many of the lost records were entries or returns.
+    pub(in crate::capture) fn lost_calls(&mut self) -> Result<u64> {
+        Ok(self.array::<u64>("COUNTERS")?.get(&counter::LOST_CALLS, 0)?)
+    }
+
+    /// The pid, the tid and the final value of each losing thread's counter, as records have it.
+    pub(in crate::capture) fn losses_by_thread(&mut self) -> Result<Vec<(u32, u32, u32)>> {
+        let unowned = self.array::<u64>("COUNTERS")?.get(&counter::LOST_UNOWNED, 0)?;
+        let losses = aya::maps::HashMap::<_, u64, u64>::try_from(self.map("LOSSES")?)?;
+        let entry = |(thread, own): (u64, u64)| {
+            ((thread >> 32) as u32, thread as u32, (own + unowned) as u32)
+        };
+        Ok(losses.iter().map(|found| found.map(entry)).collect::<Result<_, _>>()?)
+    }
+}

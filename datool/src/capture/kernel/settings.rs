@@ -1,0 +1,89 @@
+//! The constants that the eBPF programs are loaded with.
+
+use std::os::unix::fs::MetadataExt as _;
+
+use anyhow::{Context as _, Result};
+use datool_common::{CounterSource, EXCLUDABLE_SYSCALLS, KernelOffsets, MAX_RINGS, Settings};
+
+use crate::{
+    capture::host,
+    session::{Plan, Target, TraceFlags},
+    symbols::{Btf, syscall_name},
+};
+
+#[derive(Clone, Copy)]
+pub(in crate::capture) struct RingLayout {
+    pub(in crate::capture) count: u32,
+    pub(in crate::capture) bytes: u32,
+}
+
+impl RingLayout {
+    pub(in crate::capture) fn new(flags: &TraceFlags) -> Self {
+        const ALL_RINGS_BYTES: u32 = 128 << 20;
+        let count = flags.rings.unwrap_or_else(host::cpu_count).next_power_of_two().min(MAX_RINGS);
+        let page_bytes = procfs::page_size() as u32;
+        let bytes = flags.buffer_size.unwrap_or((ALL_RINGS_BYTES / count).clamp(4 << 20, 16 << 20));
+        Self { count, bytes: bytes.max(page_bytes) }
+    }
+}
+
+pub(in crate::capture) fn settings(
+    plan: &Plan,
+    types: &Btf,
+    rings: RingLayout,
+    counters: &[CounterSource],
+) -> Result<Settings> {
+    const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
+    let offset = |structure: &str, member: &str| {
+        types.offset_of(structure, member).with_context(|| {
+            format!("this kernel has no {structure}.{member}\nhelp: use a later release of datool")
+        })
+    };
+    let namespace =
+        std::fs::metadata("/proc/self/ns/pid").map_or(INITIAL_PID_NAMESPACE, |file| file.ino());
+    // Probes make these two themselves.
+    let is_own = |number| cfg!(target_arch = "x86_64") && matches!(number, 335 | 336);
+    let is_excluded =
+        |number: usize| is_own(number) || plan.is_excluded(&syscall_name(number as u32));
+    Ok(Settings {
+        offsets: KernelOffsets {
+            task_pid: offset("task_struct", "pid")?,
+            task_tgid: offset("task_struct", "tgid")?,
+            task_state: offset("task_struct", "__state")
+                .or_else(|_| offset("task_struct", "state"))?,
+            task_mm: offset("task_struct", "mm")?,
+            task_comm: offset("task_struct", "comm")?,
+            task_group_leader: offset("task_struct", "group_leader")?,
+            task_thread_pid: offset("task_struct", "thread_pid")?,
+            pid_level: offset("pid", "level")?,
+            pid_numbers: offset("pid", "numbers")?,
+            pid_namespace_inum: offset("pid_namespace", "ns")? + offset("ns_common", "inum")?,
+            mm_exe_file: offset("mm_struct", "exe_file")?,
+            file_inode: offset("file", "f_inode")?,
+            inode_number: offset("inode", "i_ino")?,
+            task_status: if cfg!(target_arch = "x86_64") {
+                offset("task_struct", "thread_info")? + offset("thread_info", "status")?
+            } else {
+                0
+            },
+        },
+        pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
+        all_processes: (plan.target == Target::All).into(),
+        follow_forks: plan.flags.follow_forks.into(),
+        switch_has_state: (types.tracepoint_arguments("sched_switch") == Some(4)).into(),
+        ring_mask: rings.count - 1,
+        wake_mark_bytes: rings.bytes / 4,
+        traces_interrupts: plan.flags.irqs.into(),
+        samples: plan.flags.sample.is_some().into(),
+        counter_count: counters.len() as u32,
+        counters: std::array::from_fn(|index| counters.get(index).copied().unwrap_or_default()),
+        excluded_syscalls: std::array::from_fn::<_, EXCLUDABLE_SYSCALLS, _>(|number| {
+            is_excluded(number).into()
+        }),
+    })
+}
+
+pub(in crate::capture) fn excluded_syscalls(plan: &Plan) -> Vec<String> {
+    let names = (0..EXCLUDABLE_SYSCALLS as u32).filter(|_| plan.syscalls).map(syscall_name);
+    names.filter(|name| plan.is_excluded(name)).collect()
+}

@@ -1,0 +1,285 @@
+//! The system calls that aya does not offer, behind safe functions.
+
+use std::{
+    ffi::{CStr, CString},
+    io,
+    os::{
+        fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
+        unix::ffi::OsStrExt as _,
+    },
+    path::Path,
+};
+
+use aya_obj::generated::{
+    bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_link_info, bpf_prog_info, bpf_prog_type,
+    perf_event_attr,
+};
+
+fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn owned(new_descriptor: libc::c_long) -> OwnedFd {
+    // SAFETY: callers pass what a system call has just opened, so nothing else owns it.
+    unsafe { OwnedFd::from_raw_fd(new_descriptor as i32) }
+}
+
+fn raw(descriptor: BorrowedFd<'_>) -> u32 {
+    descriptor.as_raw_fd() as u32
+}
+
+/// Only for the kernel's plain C structures.
+fn zeroed<T: Copy>() -> T {
+    // SAFETY: those hold nothing but integers, and enums that have a zero.
+    unsafe { std::mem::zeroed() }
+}
+
+/// # Safety
+///
+/// Every address in `attributes` must be valid for what the command does with it.
+unsafe fn bpf(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<libc::c_long> {
+    let pointer = std::ptr::from_mut(attributes);
+    // SAFETY: the size is that of the structure, and the caller vouches for its content.
+    checked(unsafe { libc::syscall(libc::SYS_bpf, command as u32, pointer, size_of::<bpf_attr>()) })
+}
+
+/// What a program will be attached to.
+#[derive(Clone, Copy)]
+pub(in crate::capture) enum Hook {
+    /// A kprobe or a classic uprobe.
+    PerfEvent,
+    MultiUprobe,
+    Clock,
+    /// With the function's id in the kernel's BTF.
+    Fentry(u32),
+    Fexit(u32),
+}
+
+pub(in crate::capture) fn load_program(
+    instructions: &[bpf_insn],
+    hook: Hook,
+) -> io::Result<OwnedFd> {
+    use {bpf_attach_type::*, bpf_prog_type::*};
+    let (kind, attach_type, btf_id) = match hook {
+        Hook::PerfEvent => (BPF_PROG_TYPE_KPROBE, 0, 0),
+        Hook::MultiUprobe => (BPF_PROG_TYPE_KPROBE, BPF_TRACE_UPROBE_MULTI as u32, 0),
+        Hook::Clock => (BPF_PROG_TYPE_PERF_EVENT, 0, 0),
+        Hook::Fentry(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FENTRY as u32, id),
+        Hook::Fexit(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FEXIT as u32, id),
+    };
+    let mut attributes: bpf_attr = zeroed();
+    attributes.__bindgen_anon_3.prog_type = kind as u32;
+    attributes.__bindgen_anon_3.expected_attach_type = attach_type;
+    attributes.__bindgen_anon_3.attach_btf_id = btf_id;
+    attributes.__bindgen_anon_3.insns = instructions.as_ptr() as u64;
+    attributes.__bindgen_anon_3.insn_cnt = instructions.len() as u32;
+    attributes.__bindgen_anon_3.license = c"Dual MIT/GPL".as_ptr() as u64;
+    attributes.__bindgen_anon_3.prog_name = b"datool_probe\0\0\0\0".map(|byte| byte as _);
+    // SAFETY: the instructions and the licence outlive the call.
+    let loaded = unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes) };
+    if loaded.is_err() && log::log_enabled!(log::Level::Debug) {
+        let mut log = vec![0_u8; 1 << 20];
+        attributes.__bindgen_anon_3.log_level = 1;
+        attributes.__bindgen_anon_3.log_buf = log.as_mut_ptr() as u64;
+        attributes.__bindgen_anon_3.log_size = log.len() as u32;
+        // SAFETY: as above, and the log has the size that is stated.
+        drop(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes) }.map(owned));
+        let text = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        log::debug!("the verifier says: {}", text.lines().rev().nth(1).unwrap_or("nothing"));
+    }
+    loaded.map(owned)
+}
+
+fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
+}
+
+/// One link for many uprobes (Linux 6.6). Each site is a file offset and a cookie; pid 0 is all.
+pub(in crate::capture) fn link_uprobes(
+    program: BorrowedFd<'_>,
+    path: &Path,
+    sites: &[(u64, u32)],
+    pid: u32,
+    is_return: bool,
+) -> io::Result<OwnedFd> {
+    let path = c_path(path)?;
+    let (offsets, cookies): (Vec<u64>, Vec<u64>) =
+        sites.iter().map(|&(at, cookie)| (at, u64::from(cookie))).unzip();
+    let mut attributes: bpf_attr = zeroed();
+    attributes.link_create.__bindgen_anon_1.prog_fd = raw(program);
+    attributes.link_create.attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.path = path.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.offsets = offsets.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.cnt = sites.len() as u32;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.flags = is_return.into();
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.pid = pid;
+    // SAFETY: the path and both arrays outlive the call, and the arrays have the stated length.
+    unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }.map(owned)
+}
+
+/// Where a perf event puts its probe.
+pub(in crate::capture) enum Place<'a> {
+    KernelSymbol(&'a str),
+    KernelAddress(u64),
+    /// With a thread whose process it is limited to.
+    File {
+        path: &'a Path,
+        offset: u64,
+        tid: Option<u32>,
+    },
+}
+
+/// The number of the `kprobe` or `uprobe` event source, if the kernel has it.
+pub(in crate::capture) fn event_source(name: &str) -> io::Result<u32> {
+    let text = std::fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type"))?;
+    text.trim().parse().map_err(io::Error::other)
+}
+
+/// Opens a kprobe or a classic uprobe, and gives it a program. The result keeps it attached.
+pub(in crate::capture) fn attach_probe(
+    program: BorrowedFd<'_>,
+    place: &Place<'_>,
+    is_return: bool,
+    cookie: Option<u32>,
+) -> io::Result<OwnedFd> {
+    let probe = open_probe(place, is_return)?;
+    match cookie {
+        Some(cookie) => link_probe(program, probe.as_fd(), cookie),
+        None => set_program(probe.as_fd(), program).map(|()| probe),
+    }
+}
+
+fn open_probe(place: &Place<'_>, is_return: bool) -> io::Result<OwnedFd> {
+    let (source, name, offset, tid) = match *place {
+        Place::KernelSymbol(symbol) => ("kprobe", Some(CString::new(symbol)?), 0, None),
+        Place::KernelAddress(address) => ("kprobe", None, address, None),
+        Place::File { path, offset, tid } => ("uprobe", Some(c_path(path)?), offset, tid),
+    };
+    let mut attributes: perf_event_attr = zeroed();
+
+    attributes.type_ = event_source(source)?;
+    attributes.config = is_return.into();
+    attributes.__bindgen_anon_3.config1 = name.as_ref().map_or(0, |name| name.as_ptr() as u64);
+    attributes.__bindgen_anon_4.config2 = offset;
+    // The program runs on every CPU, whichever one the event is bound to.
+    let (pid, cpu) = tid.map_or((-1, 0), |tid| (tid as i32, -1));
+    // SAFETY: the name outlives the call.
+    unsafe { open_event(attributes, pid, cpu) }
+}
+
+/// # Safety
+///
+/// Any address in `attributes` must be valid.
+unsafe fn open_event(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io::Result<OwnedFd> {
+    const CLOSE_ON_EXEC: libc::c_ulong = 8;
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    // SAFETY: the attributes outlive the call, and the caller vouches for their content.
+    let opened = unsafe {
+        libc::syscall(libc::SYS_perf_event_open, &raw const attributes, pid, cpu, -1, CLOSE_ON_EXEC)
+    };
+    checked(opened).map(owned)
+}
+
+/// It is pinned: a counter that took turns with others would count only part of each call.
+pub(in crate::capture) fn open_counter(kind: u32, config: u64, cpu: u32) -> io::Result<OwnedFd> {
+    let mut attributes = perf_event_attr { type_: kind, config, ..zeroed() };
+    attributes.set_pinned(1);
+    // SAFETY: the attributes hold no addresses.
+    unsafe { open_event(attributes, -1, cpu as i32) }
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::capture) enum ClockOf {
+    /// And of all that it starts.
+    Thread(u32),
+    Cpu(u32),
+}
+
+/// An event that fires after each period of time on the CPU.
+pub(in crate::capture) fn open_clock(owner: ClockOf, period_ns: u64) -> io::Result<OwnedFd> {
+    const SOFTWARE: u32 = 1;
+    const CPU_CLOCK: u64 = 0;
+    let mut attributes = perf_event_attr { type_: SOFTWARE, config: CPU_CLOCK, ..zeroed() };
+    attributes.__bindgen_anon_1.sample_period = period_ns;
+    let (pid, cpu) = match owner {
+        ClockOf::Thread(tid) => (tid as i32, -1),
+        ClockOf::Cpu(cpu) => (-1, cpu as i32),
+    };
+    attributes.set_inherit((cpu < 0).into());
+    // SAFETY: the attributes hold no addresses.
+    unsafe { open_event(attributes, pid, cpu) }
+}
+
+/// Links a program to a probe, with a cookie (Linux 5.15).
+fn link_probe(program: BorrowedFd<'_>, probe: BorrowedFd<'_>, cookie: u32) -> io::Result<OwnedFd> {
+    let mut attributes: bpf_attr = zeroed();
+    attributes.link_create.__bindgen_anon_1.prog_fd = raw(program);
+    attributes.link_create.__bindgen_anon_2.target_fd = raw(probe);
+    attributes.link_create.attach_type = bpf_attach_type::BPF_PERF_EVENT as u32;
+    attributes.link_create.__bindgen_anon_3.perf_event.bpf_cookie = cookie.into();
+    // SAFETY: the attributes hold no addresses.
+    unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }.map(owned)
+}
+
+/// Attaches a program to a probe for as long as the probe is open.
+pub(in crate::capture) fn set_program(
+    probe: BorrowedFd<'_>,
+    program: BorrowedFd<'_>,
+) -> io::Result<()> {
+    const SET_BPF: libc::Ioctl = 0x4004_2408;
+    // SAFETY: the request takes a descriptor, not an address.
+    checked(unsafe { libc::ioctl(probe.as_raw_fd(), SET_BPF, program.as_raw_fd()) }.into())
+        .map(drop)
+}
+
+/// Links an fentry or fexit program to the function that it was loaded for.
+pub(in crate::capture) fn link_trampoline(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let mut attributes: bpf_attr = zeroed();
+    attributes.raw_tracepoint.prog_fd = raw(program);
+    // SAFETY: the only address, the tracepoint's name, is null.
+    unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }.map(owned)
+}
+
+/// Puts a map or a perf event into an array of them. It takes a descriptor, so several threads can do it at once.
+pub(in crate::capture) fn set_descriptor(
+    outer: BorrowedFd<'_>,
+    index: u32,
+    inner: BorrowedFd<'_>,
+) -> io::Result<()> {
+    let inner = raw(inner);
+    let mut attributes: bpf_attr = zeroed();
+    attributes.__bindgen_anon_2.map_fd = raw(outer);
+    attributes.__bindgen_anon_2.key = &raw const index as u64;
+    attributes.__bindgen_anon_2.__bindgen_anon_1.value = &raw const inner as u64;
+    // SAFETY: such an array has four-byte keys and values, and both outlive the call.
+    unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
+}
+
+fn object_info<Info: Copy>(object: BorrowedFd<'_>) -> io::Result<Info> {
+    let mut info: Info = zeroed();
+    let mut attributes: bpf_attr = zeroed();
+    attributes.info.bpf_fd = raw(object);
+    attributes.info.info_len = size_of::<Info>() as u32;
+    attributes.info.info = &raw mut info as u64;
+    // SAFETY: `info` has the stated size, and the addresses in it are null.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_GET_INFO_BY_FD, &mut attributes) }.map(|_| info)
+}
+
+/// How often the kernel skipped a program because one was running already.
+pub(in crate::capture) fn program_misses(program: BorrowedFd<'_>) -> io::Result<u64> {
+    object_info::<bpf_prog_info>(program).map(|info| info.recursion_misses)
+}
+
+/// How often a linked kprobe was skipped, or had no return slot (Linux 6.7).
+pub(in crate::capture) fn kprobe_misses(link: BorrowedFd<'_>) -> io::Result<u64> {
+    let info = object_info::<bpf_link_info>(link)?;
+    // SAFETY: every member of these unions is made of integers.
+    Ok(unsafe { info.__bindgen_anon_1.perf_event.__bindgen_anon_1.kprobe.missed })
+}
+
+/// A descriptor that becomes readable when the process's last thread has exited.
+pub(in crate::capture) fn open_process(pid: u32) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no addresses.
+    checked(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) }).map(owned)
+}

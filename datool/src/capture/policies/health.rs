@@ -1,0 +1,122 @@
+//! Notices, while a trace runs, the user probes that cannot fire and the debuggers that endanger
+//! the target.
+//!
+//! The kernel reports success for a probe that it has planted nowhere, and says nothing when
+//! someone else takes a breakpoint out. Only the target's memory shows it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use crate::{
+    capture::{host::threads, probes::ProbeTable},
+    event::{Role, SiteId},
+    phrases::some_of,
+    symbols::{Absence, Catalog, Memory},
+};
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// With many processes or probes, checks take one part in this many of the collector's time.
+const TIME_SHARE: u32 = 50;
+
+#[derive(Default)]
+pub(in crate::capture) struct Health {
+    next_check: Option<Instant>,
+    /// The processes and sites that lacked a probe at the last check. It takes two checks in a row
+    /// to be sure, since a process may be in the middle of loading a library or of an `exec`.
+    suspects: BTreeSet<(u32, SiteId)>,
+    reported: BTreeSet<SiteId>,
+    debugged: BTreeSet<u32>,
+}
+
+impl Health {
+    /// Checks these processes, if that is due.
+    pub(in crate::capture) fn poll(
+        &mut self,
+        probes: &ProbeTable,
+        catalog: &mut Catalog,
+        pids: &[u32],
+    ) {
+        let start = Instant::now();
+        if self.next_check.is_none_or(|next| start >= next) {
+            self.check(probes, catalog, pids);
+            let pause = if self.suspects.is_empty() { INTERVAL } else { Duration::ZERO };
+            self.next_check = Some(Instant::now() + pause.max(start.elapsed() * TIME_SHARE));
+        }
+    }
+
+    pub(in crate::capture) fn finish(
+        &mut self,
+        probes: &ProbeTable,
+        catalog: &mut Catalog,
+        pids: &[u32],
+    ) {
+        self.check(probes, catalog, pids);
+        if !self.suspects.is_empty() {
+            self.check(probes, catalog, pids);
+        }
+        if probes.holder().is_some_and(|holder| !holder.is_alive()) {
+            let text =
+                "the process that held the user probes was killed, so later calls are missing";
+            catalog.warn(text.into());
+        }
+    }
+
+    fn check(&mut self, probes: &ProbeTable, catalog: &mut Catalog, pids: &[u32]) {
+        let earlier = std::mem::take(&mut self.suspects);
+
+        for &pid in pids.iter().filter(|pid| probes.sets_in(**pid).next().is_some()) {
+            if let Some((debugger, name)) = threads::debugger_of(pid)
+                && self.debugged.insert(pid)
+            {
+                catalog.warn(format!(
+                    "{name} (pid {debugger}) is attached to process {pid}. A debugger's breakpoint \
+                     in a traced function hides its calls, and kills the process if it is still \
+                     set when the trace ends; delete such breakpoints first"
+                ));
+            }
+            let Some(memory) = Memory::open(pid) else { continue };
+            let mut missing: BTreeMap<Absence, BTreeSet<&str>> = BTreeMap::new();
+            for set in probes.sets_in(pid) {
+                for (probe, absence) in memory.absent_probes(set) {
+                    for id in probe.meaning.sites() {
+                        let site = &catalog.sites[id as usize];
+                        if site.role == Role::Helper || self.reported.contains(&id) {
+                            continue;
+                        }
+                        if earlier.contains(&(pid, id)) {
+                            self.reported.insert(id);
+                            missing.entry(absence).or_default().insert(&site.name);
+                        } else {
+                            self.suspects.insert((pid, id));
+                        }
+                    }
+                }
+            }
+            let warnings: Vec<String> = missing
+                .into_iter()
+                .map(|(absence, names)| warning(pid, absence, &some_of(names, 6)))
+                .collect();
+            warnings.into_iter().for_each(|text| catalog.warn(text));
+        }
+    }
+}
+
+fn warning(pid: u32, absence: Absence, names: &str) -> String {
+    let cause = match absence {
+        Absence::Moved => {
+            "it has moved that code out of its file's pages, as for huge pages, and a probe needs \
+             the file; turn that off, or use --sample"
+        }
+        Absence::Writable => {
+            "that code is writable or shared, and the kernel plants no probe there; use --sample"
+        }
+        Absence::Removed => {
+            "the probe has vanished, as when a debugger removes its own breakpoint from the same \
+             place; trace again without the debugger"
+        }
+    };
+    format!("calls of {names} in process {pid} are missing: {cause}")
+}

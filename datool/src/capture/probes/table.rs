@@ -1,0 +1,312 @@
+//! The one owner of the function probes' links and cookies. Probes can come and go at any time.
+
+use std::{
+    io,
+    os::fd::OwnedFd,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use anyhow::{Context as _, Result};
+use datool_common::ProbeSpec;
+use rustc_hash::FxHashSet;
+
+use super::{
+    cookies::{Block, Cookies},
+    kernel::KernelAttacher,
+    user::{Linked, Scope, UserAttacher},
+};
+use crate::{
+    capture::{
+        host::{self, KernelClock},
+        kernel::{parallel::in_parallel, programs::Programs},
+        process::{LINKS_AT_ONCE, LinkId, ProbeHolder},
+    },
+    event::{Method, SiteId},
+    symbols::{Catalog, KernelProbe, Meaning, ProbeSet, live_thread},
+};
+
+/// Beyond this many, the user should know how long classic probes take to remove.
+const MANY_CLASSIC_PROBES: usize = 200;
+
+/// To take one probe out of a multi link, all the others are linked again. This bounds that work.
+const PROBES_PER_GROUP: usize = 8192;
+
+/// User probes of one file that are linked together.
+struct Group {
+    set: ProbeSet,
+    block: Block,
+    /// The thread through which the kernel limits the probes to their process.
+    anchor: Option<u32>,
+    /// Once it has, classic probes stop at once. A multi link keeps its breakpoints, but plants none
+    /// in code that is mapped later.
+    anchor_exited: bool,
+    is_classic: bool,
+    /// A classic probe has a link of its own, kept with its cookie.
+    links: Vec<(Option<u32>, LinkId)>,
+}
+
+impl Group {
+    fn take_links(&mut self) -> Vec<LinkId> {
+        self.links.drain(..).map(|(_, link)| link).collect()
+    }
+}
+
+struct KernelLink {
+    site: SiteId,
+    method: Method,
+    link: OwnedFd,
+}
+
+pub(in crate::capture) struct ProbeTable {
+    cookies: Cookies,
+    user: Option<UserAttacher>,
+    groups: Vec<Group>,
+    kernel_links: Vec<KernelLink>,
+}
+
+impl ProbeTable {
+    /// Without `user`, it can have no user probes.
+    pub(in crate::capture) fn new(user: Option<UserAttacher>) -> Self {
+        Self { cookies: Cookies::default(), user, groups: Vec::new(), kernel_links: Vec::new() }
+    }
+
+    pub(in crate::capture) fn cookies(&mut self) -> &mut Cookies {
+        &mut self.cookies
+    }
+
+    pub(in crate::capture) fn holder(&self) -> Option<&ProbeHolder> {
+        self.user.as_ref().map(|user| &user.holder)
+    }
+
+    /// The user probes that should be firing in this process.
+    pub(in crate::capture) fn sets_in(&self, pid: u32) -> impl Iterator<Item = &ProbeSet> {
+        let live = self.groups.iter().filter(|group| !group.anchor_exited);
+        live.map(|group| &group.set).filter(move |set| set.pid.is_none_or(|own| own == pid))
+    }
+
+    /// A function that the kernel refuses is withdrawn from the catalog.
+    pub(in crate::capture) fn attach_kernel(
+        &mut self,
+        attacher: KernelAttacher,
+        probe: &KernelProbe,
+        programs: &mut Programs,
+        catalog: &mut Catalog,
+    ) -> Result<()> {
+        let (site, mut refusal) = (probe.site, io::Error::from(io::ErrorKind::Unsupported));
+        for method in attacher.methods() {
+            let exit = Meaning::function_return(site, method == Method::Kprobe);
+            let block = self.cookies.allocate(vec![Meaning::entry(site), exit])?;
+            match attacher.link(method, programs, probe, [block.cookie(0), block.cookie(1)]) {
+                Ok(links) => {
+                    log::debug!("{}: {method:?}", probe.symbol);
+                    self.kernel_links.extend(links.map(|link| KernelLink { site, method, link }));
+                    catalog.sites[site as usize].method = method;
+                    return Ok(());
+                }
+                Err(error) => refusal = error,
+            }
+        }
+        catalog.withdraw(site, &format!("the kernel refused to probe it ({refusal})"));
+        Ok(())
+    }
+
+    /// Likewise.
+    pub(in crate::capture) fn attach_user(
+        &mut self,
+        sets: Vec<ProbeSet>,
+        programs: &mut Programs,
+        catalog: &mut Catalog,
+    ) -> Result<()> {
+        let count: usize = sets.iter().map(|set| set.probes.len()).sum();
+        if count > MANY_CLASSIC_PROBES && self.user.as_ref().is_some_and(|it| it.is_classic(None)) {
+            log::warn!(
+                "{count} classic uprobes can take {} s to remove after the report",
+                count / 12
+            );
+        }
+        for set in sets.iter().flat_map(|set| set.in_parts(PROBES_PER_GROUP)) {
+            let block = self
+                .cookies
+                .allocate(set.probes.iter().map(|probe| probe.meaning.clone()).collect())?;
+            for (probe, slot) in set.probes.iter().zip(block.slots.clone()) {
+                let spec = ProbeSpec {
+                    executable_inode: set.executable_inode.unwrap_or(0),
+                    pid: set.pid.unwrap_or(0),
+                    value: probe.meaning.exit.as_ref().map_or(0, |exit| exit.wanted_value()),
+                    is_go: probe.is_go.into(),
+                };
+                programs.set_probe_spec(slot, spec)?;
+            }
+            self.cookies.note_go(set.probes.iter().any(|probe| probe.is_go));
+            let (anchor, anchor_exited, is_classic, links) = Default::default();
+            self.groups.push(Group { set, block, anchor, anchor_exited, is_classic, links });
+            self.link(self.groups.len() - 1, programs, catalog)?;
+        }
+        Ok(())
+    }
+
+    /// Makes links for a group that has none.
+    fn link(&mut self, index: usize, programs: &mut Programs, catalog: &mut Catalog) -> Result<()> {
+        let (group, user) =
+            (&mut self.groups[index], self.user.as_ref().context("no user probes")?);
+        let scope = group.set.pid.map(|pid| Scope { pid, tid: live_thread(pid).unwrap_or(pid) });
+        group.anchor = scope.map(|scope| scope.tid);
+        (group.anchor_exited, group.is_classic) = (false, user.is_classic(scope));
+        let mut linked = Linked::default();
+        for is_return in [true, false] {
+            let spots: Vec<_> = (group.set.probes.iter().enumerate())
+                .filter(|(_, probe)| {
+                    probe.meaning.is_trampoline == is_return && !probe.meaning.is_idle()
+                })
+                .map(|(index, probe)| (probe.file_offset, group.block.cookie(index)))
+                .collect();
+            user.link(
+                programs,
+                group.set.file.descriptor(),
+                scope,
+                (&spots, is_return),
+                &mut linked,
+            );
+        }
+        let how = if group.is_classic { "classic uprobes" } else { "multi links" };
+        log::debug!(
+            "{} probes in {}, as {how}",
+            group.set.probes.len(),
+            group.set.file.path.display()
+        );
+        group.links = linked.links;
+        // A process that has exited has nothing left to miss.
+        linked.failures.retain(|(_, error)| error.raw_os_error() != Some(libc::ESRCH));
+        for (cookie, error) in linked.failures {
+            for site in self.cookies.meaning(cookie).sites() {
+                catalog.withdraw(site, &format!("the kernel refused to probe it ({error})"));
+            }
+        }
+        Ok(())
+    }
+
+    /// From now on these sites send nothing, and all others go on undisturbed. It does not wait for
+    /// the old links to go.
+    pub(in crate::capture) fn detach(
+        &mut self,
+        sites: &FxHashSet<SiteId>,
+        programs: &mut Programs,
+        catalog: &mut Catalog,
+    ) -> Result<()> {
+        self.cookies.meanings_mut().for_each(|meaning| meaning.forget(sites));
+        let mut stale = Vec::new();
+        for index in 0..self.groups.len() {
+            let group = &mut self.groups[index];
+            let idle = |set: &ProbeSet| set.probes.iter().filter(|it| it.meaning.is_idle()).count();
+            let idle_before = idle(&group.set);
+            group.set.probes.iter_mut().for_each(|probe| probe.meaning.forget(sites));
+            if group.is_classic {
+                let is_idle = |cookie| self.cookies.meaning(cookie).is_idle();
+                let links = group.links.extract_if(.., |(cookie, _)| cookie.is_some_and(is_idle));
+                stale.extend(links.map(|(_, link)| link));
+            } else if idle(&group.set) > idle_before {
+                stale.extend(group.take_links());
+                let new = Cookies::successor(&group.block);
+                let old = std::mem::replace(&mut group.block, new.clone());
+                self.link(index, programs, catalog)?;
+                self.cookies.hand_over(&old, &new, KernelClock::new().now_ns());
+            }
+        }
+        if let Some(holder) = self.holder() {
+            holder.release(stale);
+        }
+        let stale: Vec<_> =
+            self.kernel_links.extract_if(.., |link| sites.contains(&link.site)).collect();
+        // Closing waits for the kernel, and the rings cannot. Without a thread it happens here.
+        let _ = std::thread::Builder::new().spawn(|| in_parallel(stale, drop));
+        Ok(())
+    }
+
+    /// Removes the kernel probes, and waits for that.
+    pub(in crate::capture) fn remove_kernel_probes(&mut self) {
+        self.kernel_links.clear();
+    }
+
+    /// Gives up the links and cookies of a process that has exited.
+    pub(in crate::capture) fn forget_process(&mut self, pid: u32, now_ns: u64) {
+        for mut group in self.groups.extract_if(.., |group| group.set.pid == Some(pid)) {
+            self.cookies.retire(&group.block, now_ns);
+            self.user.iter().for_each(|user| user.holder.release(group.take_links()));
+        }
+    }
+
+    /// Takes note of a thread's exit. If probes have stopped with it, returns their process.
+    pub(in crate::capture) fn note_exit(
+        &mut self,
+        tid: u32,
+        is_mapped: impl Fn(u32, &ProbeSet) -> bool,
+    ) -> Option<u32> {
+        let mut stopped_in = None;
+        for group in self.groups.iter_mut().filter(|group| group.anchor == Some(tid)) {
+            group.anchor_exited = true;
+            let stops = group.is_classic || !host::has_multi_links_that_outlive_the_main_thread();
+            stopped_in =
+                stopped_in.or(group.set.pid.filter(|pid| stops || !is_mapped(*pid, &group.set)));
+        }
+        stopped_in
+    }
+
+    /// Attaches a process's probes again if they have lost their thread, and says whether they had.
+    pub(in crate::capture) fn reattach(
+        &mut self,
+        pid: u32,
+        programs: &mut Programs,
+        catalog: &mut Catalog,
+    ) -> Result<bool> {
+        let needs_it = |group: &Group| group.anchor_exited && group.set.pid == Some(pid);
+        let indexes: Vec<usize> =
+            (0..self.groups.len()).filter(|at| needs_it(&self.groups[*at])).collect();
+        let Some(user) = self.user.as_ref().filter(|_| !indexes.is_empty()) else {
+            return Ok(false);
+        };
+        // The old links have the same cookies, and would double each hit.
+        user.holder.remove(indexes.iter().flat_map(|at| self.groups[*at].take_links()).collect());
+        indexes.into_iter().try_for_each(|index| self.link(index, programs, catalog))?;
+        catalog.warn(format!(
+            "the thread that held the probes of process {pid} exited; \
+             they were attached again, and calls in between are missing"
+        ));
+        Ok(true)
+    }
+
+    /// How often the kernel skipped a kprobe.
+    pub(in crate::capture) fn misses(&self) -> io::Result<u64> {
+        let kprobes = self.kernel_links.iter().filter(|link| link.method == Method::Kprobe);
+        kprobes.map(|link| super::kernel::misses(&link.link)).sum()
+    }
+
+    /// Removes all probes, and `others` beside them. Calls `progress` with how many are gone and how
+    /// many there were.
+    pub(in crate::capture) fn remove_all(
+        mut self,
+        mut others: Vec<Box<dyn Send>>,
+        progress: impl Fn(usize, usize) + Sync,
+    ) {
+        others.extend(self.kernel_links.drain(..).map(|link| Box::new(link) as _));
+        let mut uprobes: Vec<LinkId> = self.groups.iter_mut().flat_map(Group::take_links).collect();
+        let (total, gone) = (others.len() + uprobes.len(), AtomicUsize::new(0));
+        let count = |more: usize| progress(gone.fetch_add(more, Ordering::Relaxed) + more, total);
+        let holder = self.user.map(|user| user.holder);
+        std::thread::scope(|scope| {
+            let remove_others = || {
+                in_parallel(others, |link| {
+                    drop(link);
+                    count(1);
+                })
+            };
+            // Without a thread, they are dropped one by one.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, remove_others);
+            while let Some(holder) = holder.as_ref().filter(|_| !uprobes.is_empty()) {
+                let batch = uprobes.split_off(uprobes.len().saturating_sub(LINKS_AT_ONCE));
+                let links = batch.len();
+                holder.remove(batch);
+                count(links);
+            }
+        });
+    }
+}

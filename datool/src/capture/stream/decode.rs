@@ -1,0 +1,304 @@
+//! Turns ring records into events.
+
+use datool_common::{
+    COMPAT_SYSCALL, CounterRecord, GoProbeRecord, Header, InterruptRecord, PeerRecord, ProbeRecord,
+    SampleRecord, SwitchRecord, TaskRecord, interrupt, kind,
+};
+use rustc_hash::FxHashMap;
+use zerocopy::FromBytes as _;
+
+use super::counters::Counters;
+use crate::{
+    capture::{kernel::interrupts, probes::Cookies},
+    event::{
+        Call, Comm, Context, Event, EventKind, FunctionKind, Method, Note, Site, SiteId, Step,
+        TaskState,
+    },
+    symbols::{Catalog, ExitAction, Symbolizer, syscall_name},
+};
+
+/// x86 has popped the return address by the time that a trampoline runs.
+const TRAMPOLINE_SHIFT_BYTES: u64 = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
+
+/// A change among the traced processes that the collector may have to act on.
+pub(in crate::capture) enum Change {
+    NewProcess { pid: u32 },
+    Exec { pid: u32 },
+    Exit { tid: u32 },
+}
+
+#[derive(Default)]
+pub(in crate::capture) struct Decoder {
+    changes: Vec<Change>,
+    counters: Counters,
+    symbolizer: Option<Symbolizer>,
+    syscall_sites: FxHashMap<u32, SiteId>,
+    /// By source and number.
+    interrupt_sites: FxHashMap<(u32, u32), SiteId>,
+    /// The names that the stream has given to wakers and preemptors.
+    peer_names: FxHashMap<u32, Comm>,
+    /// Each thread's loss counter as last seen, and the highest that it has been.
+    losses: FxHashMap<u32, (u32, u32)>,
+    /// Everyone's losses, as each thread that runs goroutines or fibers last saw them.
+    all_losses: FxHashMap<u32, u32>,
+}
+
+impl Decoder {
+    pub(in crate::capture) fn new(counters: Counters, symbolizer: Option<Symbolizer>) -> Self {
+        Self { counters, symbolizer, ..Self::default() }
+    }
+
+    pub(in crate::capture) fn counter_names(&self) -> Vec<String> {
+        self.counters.names()
+    }
+
+    /// Those since the last call.
+    pub(in crate::capture) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// The symbols and stacks that the samples since the last call have met.
+    pub(in crate::capture) fn take_notes(&mut self) -> Vec<Note> {
+        self.symbolizer.as_mut().map(Symbolizer::take_notes).unwrap_or_default()
+    }
+
+    /// System calls and interrupts get their sites in `catalog` as they first happen.
+    #[inline]
+    pub(in crate::capture) fn decode(
+        &mut self,
+        record: &[u8],
+        cookies: &mut Cookies,
+        catalog: &mut Catalog,
+        mut emit: impl FnMut(Event),
+    ) -> Option<()> {
+        let (header, _) = Header::ref_from_prefix(record).ok()?;
+        let Header { time_ns, pid, tid, cpu, .. } = *header;
+        let mut emit = |kind| emit(Event { time_ns, pid, tid, cpu: cpu.into(), kind });
+        if (header.losses != 0 || !self.losses.is_empty())
+            && let Some(loss) = self.loss(tid, header.losses)
+        {
+            self.counters.note_loss(tid);
+            emit(loss);
+        }
+        match header.kind {
+            kind::PROBE => {
+                self.probe(ProbeRecord::ref_from_bytes(record).ok()?, 0, cookies, emit)?
+            }
+            kind::GO_PROBE => {
+                let GoProbeRecord { probe, goroutine } =
+                    GoProbeRecord::ref_from_bytes(record).ok()?;
+
+                self.probe(probe, *goroutine, cookies, emit)?;
+            }
+            kind::SYSCALL_ENTER | kind::SYSCALL_EXIT => {
+                let record = ProbeRecord::ref_from_bytes(record).ok()?;
+                emit(EventKind::Call(self.syscall(record, cookies.has_go(), catalog)?));
+            }
+            kind::SWITCH_OUT | kind::SWITCH_IN => {
+                let switch = switch(SwitchRecord::ref_from_bytes(record).ok()?);
+                if let EventKind::SwitchOut { state: TaskState::Dead, .. } = switch {
+                    self.counters.forget_exited(tid);
+                }
+                emit(switch);
+            }
+            kind::PREEMPTED | kind::WAKE => {
+                self.peer(PeerRecord::ref_from_bytes(record).ok()?, emit)
+            }
+            kind::INTERRUPT_BEGIN | kind::INTERRUPT_END => {
+                let record = InterruptRecord::ref_from_bytes(record).ok()?;
+                emit(EventKind::Call(self.interrupt(record, catalog)))
+            }
+            kind::COUNTERS => self.counters.read(CounterRecord::ref_from_bytes(record).ok()?, emit),
+            kind::SAMPLE => emit(self.sample(SampleRecord::ref_from_bytes(record).ok()?)?),
+            _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),
+        }
+        Some(())
+    }
+
+    /// Any change of a thread's counter is a gap. It can even fall, when an interrupt's records
+    /// overtake those of the probe that it interrupted.
+    pub(in crate::capture) fn loss(&mut self, tid: u32, counter: u32) -> Option<EventKind> {
+        if self.losses.get(&tid).map_or(0, |(last, _)| *last) == counter {
+            return None;
+        }
+        let (last, highest) = self.losses.entry(tid).or_default();
+        let count = (counter.wrapping_sub(*highest) as i32).max(0) as u32;
+        (*last, *highest) = (counter, highest.wrapping_add(count));
+        Some(EventKind::Loss { count: count.into() })
+    }
+
+    #[inline]
+    fn probe(
+        &mut self,
+        record: &ProbeRecord,
+        goroutine: u64,
+        cookies: &mut Cookies,
+        mut emit: impl FnMut(EventKind),
+    ) -> Option<()> {
+        let Header { tid, time_ns, .. } = record.header;
+        let meaning = cookies.read(record.id, tid, time_ns)?;
+        let resumes_stack =
+            meaning.exit.as_ref().is_some_and(|exit| exit.step == Step::ResumeStack);
+        if (goroutine != 0 || resumes_stack)
+            && record.all_losses != 0
+            && self.all_losses.insert(tid, record.all_losses) != Some(record.all_losses)
+        {
+            emit(EventKind::Loss { count: 0 });
+        }
+        let shift_bytes = if meaning.is_trampoline { TRAMPOLINE_SHIFT_BYTES } else { 0 };
+        let call = |site, step| Call {
+            context: context(&record.header),
+            goroutine,
+            ..Call::new(site, step, record.stack_pointer.wrapping_sub(shift_bytes), 0)
+        };
+        if let Some((site, step)) = meaning.entry {
+            emit(EventKind::Call(call(site, step)));
+        }
+        let &ExitAction { site, step, shared, .. } =
+            meaning.exit.as_ref().filter(|exit| exit.applies(record.value))?;
+        let value = if step == Step::Return { record.value } else { 0 };
+        emit(EventKind::Call(Call {
+            shared,
+            value,
+            same_hit: meaning.entry.is_some(),
+            ..call(site, step)
+        }));
+        Some(())
+    }
+
+    #[inline]
+    fn syscall(
+        &mut self,
+        record: &ProbeRecord,
+        has_go: bool,
+        catalog: &mut Catalog,
+    ) -> Option<Call> {
+        let is_entry = record.header.kind == kind::SYSCALL_ENTER;
+        // `rt_sigreturn` restores the registers, and with them forgets its own number. So does the
+        // system call of a return trampoline, whose exit then matches no open call.
+        if !is_entry && record.id == u32::MAX {
+            let site = *self.syscall_sites.get(&(libc::SYS_rt_sigreturn as u32))?;
+            return Some(Call { shared: true, ..Call::new(site, Step::Return, 0, 0) });
+        }
+        // A program can make up numbers, but not sites without end.
+        let number = if record.id & !COMPAT_SYSCALL < 1024 { record.id } else { u32::MAX };
+        let site = *self.syscall_sites.entry(number).or_insert_with(|| {
+            let name = syscall_name(number);
+            catalog.add_site(Site::new(&name, "kernel", FunctionKind::Syscall, Method::Tracepoint))
+        });
+        if !is_entry {
+            return Some(Call::new(site, Step::Return, record.stack_pointer, record.value));
+        }
+        let goroutine = if has_go { record.value } else { 0 };
+        Some(Call { goroutine, ..Call::new(site, Step::Enter, record.stack_pointer, 0) })
+    }
+
+    fn peer(&mut self, record: &PeerRecord, mut emit: impl FnMut(EventKind)) {
+        let (other_tid, comm, context) =
+            (record.other_tid, Comm::new(&record.other_comm), context(&record.header));
+        if other_tid != 0
+            && context == Context::Task
+            && self.peer_names.insert(other_tid, comm) != Some(comm)
+        {
+            emit(EventKind::PeerName { other_tid, comm });
+        }
+        emit(match record.header.kind {
+            // The thread under an interrupt has nothing to do with it.
+            kind::WAKE => EventKind::Wake {
+                other_tid: if context == Context::Task { other_tid } else { 0 },
+                context,
+            },
+            _ => EventKind::SwitchOut {
+                other_tid,
+                state: TaskState::Runnable,
+                preempted: record.preempted != 0,
+            },
+        });
+    }
+
+    fn interrupt(&mut self, record: &InterruptRecord, catalog: &mut Catalog) -> Call {
+        let InterruptRecord { source, number, .. } = *record;
+        let site = *self
+            .interrupt_sites
+            .entry((source, number))
+            .or_insert_with(|| catalog.add_site(interrupts::site(source, number)));
+        let step =
+            if record.header.kind == kind::INTERRUPT_BEGIN { Step::Enter } else { Step::Return };
+        Call { context: interrupts::context(source), ..Call::new(site, step, 0, 0) }
+    }
+
+    fn sample(&mut self, record: &SampleRecord) -> Option<EventKind> {
+        let Header { pid, tid, time_ns, .. } = record.header;
+        let frames = |bytes: i32| ..bytes.max(0) as usize / 8;
+        let (kernel, user) = (
+            record.kernel.get(frames(record.kernel_bytes))?,
+            record.user.get(frames(record.user_bytes))?,
+        );
+        Some(EventKind::Sample(self.symbolizer.as_mut()?.sample([pid, tid], time_ns, kernel, user)))
+    }
+
+    /// Warns of all that the counters and the samples lack.
+    pub(in crate::capture) fn finish(&self, catalog: &mut Catalog) {
+        self.counters.finish(catalog);
+        if self.symbolizer.as_ref().is_some_and(|symbolizer| symbolizer.has_replaced_code) {
+            catalog.warn("a library took the place of another, and up to a second of its samples may have the other's names".into());
+        }
+        if let Some(count @ 1..) =
+            self.symbolizer.as_ref().map(|symbolizer| symbolizer.unknown_samples)
+        {
+            catalog.warn(format!("the code of {count} samples was gone before it could be named"));
+        }
+    }
+
+    fn task(&mut self, record: &TaskRecord) -> Option<EventKind> {
+        let (Header { pid, tid, .. }, comm) = (record.header, Comm::new(&record.comm));
+        let (event, change) = match record.header.kind {
+            kind::START => {
+                (EventKind::Start(comm), (pid == tid).then_some(Change::NewProcess { pid }))
+            }
+            kind::UNTRACED_FORK => (EventKind::UntracedFork, None),
+            kind::EXEC => (EventKind::Exec(comm), Some(Change::Exec { pid })),
+            kind::RENAME => (EventKind::Rename(comm), None),
+            kind::EXIT => (EventKind::Exit, Some(Change::Exit { tid })),
+            _ => return None,
+        };
+        match event {
+            EventKind::Start(_) => self.counters.note_start(tid),
+            EventKind::Exec(_) => self.counters.forget_exited(tid),
+            EventKind::Exit => self.counters.note_exit(tid),
+            _ => {}
+        }
+        if let Some(Change::NewProcess { pid } | Change::Exec { pid }) = change {
+            self.symbolizer.iter_mut().for_each(|symbolizer| symbolizer.forget(pid));
+        }
+        self.changes.extend(change);
+        Some(event)
+    }
+}
+
+fn context(header: &Header) -> Context {
+    match header.interrupt {
+        0 => Context::Task,
+        interrupt::SOFT => Context::SoftIrq,
+        _ => Context::HardIrq,
+    }
+}
+
+fn switch(record: &SwitchRecord) -> EventKind {
+    const UNINTERRUPTIBLE: u16 = 0x2;
+    const STOPPED_OR_TRACED: u16 = 0xc;
+    const DEAD: u16 = 0x80;
+    /// An idle kernel thread is uninterruptible, but waits for nothing.
+    const NO_LOAD: u16 = 0x400;
+    let other_tid = record.other_tid;
+    if record.header.kind == kind::SWITCH_IN {
+        return EventKind::SwitchIn { other_tid };
+    }
+    let state = match record.state {
+        bits if bits & DEAD != 0 => TaskState::Dead,
+        bits if bits & STOPPED_OR_TRACED != 0 => TaskState::Stopped,
+        bits if bits & (UNINTERRUPTIBLE | NO_LOAD) == UNINTERRUPTIBLE => TaskState::Blocked,
+        _ => TaskState::Sleeping,
+    };
+    EventKind::SwitchOut { other_tid, state, preempted: false }
+}

@@ -1,0 +1,112 @@
+//! One function's symbol, and how to read those of an ELF symbol table.
+
+use std::cell::OnceCell;
+
+use object::{
+    LittleEndian, Object as _, ObjectSymbol as _, ReadRef,
+    elf::{STT_FUNC, STT_GNU_IFUNC},
+    read::elf::{ElfFile64, ElfSymbol64},
+};
+
+use super::Parsed;
+use crate::symbols::demangle;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::symbols) enum Origin {
+    Go,
+    /// Has no goroutine register to rely on, and may keep data among its instructions.
+    GoAssembly,
+    Exported,
+    Internal,
+}
+
+pub(in crate::symbols) struct Symbol {
+    pub(in crate::symbols) symbol: String,
+    pub(in crate::symbols) version: Option<String>,
+    /// A version that is kept only for programs linked long ago.
+    pub(in crate::symbols) is_old_version: bool,
+    /// The address is that of a selector, which picks an implementation at load time.
+    pub(in crate::symbols) is_indirect: bool,
+    pub(in crate::symbols) origin: Origin,
+    pub(in crate::symbols) address: u64,
+    pub(super) is_local: bool,
+    pub(super) size: u64,
+    name: OnceCell<String>,
+}
+
+impl Symbol {
+    pub(super) fn new(symbol: &str, origin: Origin, address: u64, size: u64) -> Self {
+        Self {
+            symbol: symbol.into(),
+            version: None,
+            is_old_version: false,
+            is_indirect: false,
+            is_local: false,
+            origin,
+            address,
+            size,
+            name: OnceCell::new(),
+        }
+    }
+
+    pub(in crate::symbols) fn other_name(&self) -> Option<String> {
+        demangle::other_name(&self.symbol)
+    }
+
+    /// The name to show.
+    pub(in crate::symbols) fn name(&self) -> &str {
+        self.name.get_or_init(|| match (self.origin, &self.version) {
+            (Origin::Go | Origin::GoAssembly, _) => self.symbol.clone(),
+            (_, Some(version)) if self.is_old_version => {
+                format!("{}@{version}", demangle::display_name(&self.symbol))
+            }
+            _ => demangle::display_name(&self.symbol),
+        })
+    }
+}
+
+fn function<'a, R: ReadRef<'a>>(
+    raw: &ElfSymbol64<'a, '_, LittleEndian, R>,
+    origin: Origin,
+) -> Option<Symbol> {
+    let kind = raw.elf_symbol().st_type();
+    if raw.is_undefined() || ![STT_FUNC, STT_GNU_IFUNC].contains(&kind) {
+        return None;
+    }
+    let text = String::from_utf8_lossy(raw.name_bytes().ok()?);
+    // A full symbol table spells versions out: `name@old` and `name@@default`.
+    let (name, version) =
+        text.split_once('@').map_or((&*text, None), |(name, rest)| (name, Some(rest)));
+    Some(Symbol {
+        version: version.map(|version| version.trim_start_matches('@').into()),
+        is_old_version: version.is_some_and(|version| !version.starts_with('@')),
+        is_indirect: kind == STT_GNU_IFUNC,
+        is_local: raw.is_local(),
+        ..Symbol::new(name, origin, raw.address(), raw.size())
+    })
+}
+
+pub(super) fn internal_symbols<'a, R: ReadRef<'a>>(
+    elf: &ElfFile64<'a, LittleEndian, R>,
+) -> Vec<Symbol> {
+    elf.symbols().filter_map(|raw| function(&raw, Origin::Internal)).collect()
+}
+
+pub(super) fn exported_symbols(elf: &Parsed<'_>) -> Vec<Symbol> {
+    let versions = elf
+        .elf_section_table()
+        .versions(LittleEndian, elf.data())
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    let versioned = |raw: ElfSymbol64<'_, '_, LittleEndian, _>| {
+        let index = versions.version_index(LittleEndian, raw.index());
+        let version = versions.version(index).ok().flatten();
+        Some(Symbol {
+            version: version.map(|version| String::from_utf8_lossy(version.name()).into()),
+            is_old_version: index.is_hidden(),
+            ..function(&raw, Origin::Exported)?
+        })
+    };
+    elf.dynamic_symbols().filter_map(versioned).collect()
+}

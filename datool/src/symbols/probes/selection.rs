@@ -1,0 +1,281 @@
+//! Gives each chosen function of one file its method and its probes.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{
+    catalog::{Catalog, Finding},
+    hazards,
+    markers::Marker,
+    probe::{ExitAction, Meaning, UserProbe},
+    search::Match,
+};
+use crate::{
+    event::{FunctionKind, Method, Role, Site, SiteId, Step},
+    session::Returns,
+    symbols::{
+        code::{self, Body, CallGraph, Destination, Refusal, When},
+        demangle,
+        elf::{Arch, Elf},
+    },
+};
+
+/// How many tail calls in a row are followed into functions that nobody asked for.
+const MAX_HELPER_DEPTH: usize = 4;
+
+/// The function at each address that was tried; `None` if it has no probes.
+pub(in crate::symbols) type Sites = HashMap<u64, Option<SiteId>>;
+
+/// What the user and the process allow.
+pub(in crate::symbols) struct Limits {
+    pub(in crate::symbols) returns: Returns,
+    /// Why no function here may have a trampoline.
+    pub(in crate::symbols) hazard: Option<String>,
+    /// Whether some function of the process reads its return address.
+    pub(in crate::symbols) may_read_return_address: bool,
+    /// Whether no `call` instruction may have a probe.
+    pub(in crate::symbols) spares_calls: bool,
+}
+
+pub(in crate::symbols) struct Selection<'a> {
+    file: &'a Elf,
+    catalog: &'a mut Catalog,
+    limits: Limits,
+    call_graph: CallGraph,
+    /// Also those of earlier selections for the same processes.
+    sites: &'a mut Sites,
+    /// By address, with trampolines apart from plain probes at the same one.
+    probes: BTreeMap<(u64, bool), (Meaning, bool)>,
+    /// Exits that jump to a function, whose step is settled once all functions are known.
+    tail_calls: Vec<(u64, u64)>,
+}
+
+impl<'a> Selection<'a> {
+    pub(in crate::symbols) fn new(
+        file: &'a Elf,
+        limits: Limits,
+        sites: &'a mut Sites,
+        catalog: &'a mut Catalog,
+    ) -> Self {
+        let (call_graph, probes, tail_calls) = Default::default();
+        Self { file, catalog, limits, call_graph, sites, probes, tail_calls }
+    }
+
+    /// One probe for each address, under the plainest of its names.
+    pub(in crate::symbols) fn add_functions(&mut self, mut matches: Vec<Match>) {
+        matches.sort_by_cached_key(|found| {
+            let underscores = found.name.bytes().take_while(|byte| *byte == b'_').count();
+            (
+                !found.is_named,
+                found.name.contains('@'),
+                underscores,
+                found.name.len(),
+                found.name.clone(),
+            )
+        });
+        let mut seen = HashSet::new();
+        for found in matches {
+            let added = match found.address {
+                Ok(address) if !seen.insert(address) => continue,
+                Ok(address) => match self.sites.get(&address).copied().flatten() {
+                    None => self.add_function(address, &found),
+                    Some(site) if self.catalog.sites[site as usize].role != Role::Helper => {
+                        continue;
+                    }
+                    Some(_) => {
+                        Err("it was found late, and has probes that only follow tail calls; \
+                                    name it with its file, as in PATH:FUNCTION")
+                    }
+                },
+                Err(refusal) => Err(refusal),
+            };
+            if let Err(refusal) = added {
+                self.catalog.skip(&found.name, &self.file.name, refusal);
+            }
+        }
+    }
+
+    fn decode(&mut self, address: u64) -> Result<(Body, u64), Refusal> {
+        self.sites.insert(address, None);
+        if (self.file.arch == Arch::Aarch64) != cfg!(target_arch = "aarch64") {
+            return Err("it is built for another architecture");
+        }
+        let symbols = self.file.table().at(address);
+        if let Some(refusal) =
+            symbols.iter().find_map(|symbol| hazards::why_unpaired(&symbol.symbol))
+        {
+            return Err(refusal);
+        }
+        if address == self.file.entry_point && self.file.is_program {
+            return Err("it is not entered by a call");
+        }
+        if self.file.is_writable(address) {
+            return Err("its code is writable, and the kernel plants no probe there");
+        }
+        let body = Body::decode(self.file, address)?;
+        if body.has_split_stack(self.file) {
+            return Err("it is built with -fsplit-stack, so it may return on another stack");
+        }
+        let entry = body.entry_probe(self.file, self.limits.spares_calls)?;
+        Ok((body, entry))
+    }
+
+    fn add_function(&mut self, address: u64, found: &Match) -> Result<(), Refusal> {
+        let (body, entry) = self.decode(address)?;
+        let objection = self.objection_to_trampoline(address, &body);
+        let method = if objection.is_some() { Method::Exits } else { Method::Trampoline };
+        let mut site = Site::new(&found.name, &self.file.name, FunctionKind::User, method);
+        site.role = if demangle::is_part(&found.symbol) { Role::Part } else { Role::Function };
+        site.legacy_name = Some(found.legacy_name.clone());
+        if site.role == Role::Part {
+            self.catalog.note_split(&found.name);
+        }
+        if method == Method::Exits {
+            self.add_with_exits(address, &body, entry, site)?;
+        } else {
+            let only_returns = |exits: Vec<_>| {
+                exits.iter().all(|exit: &code::Exit| exit.destination == Destination::Caller)
+            };
+            site.unseen_tail_calls = !body.exits(self.file).is_ok_and(only_returns);
+            let site = self.add_entry(address, &body, entry, site);
+            self.probes.insert((entry, true), (Meaning::function_return(site, true), body.is_go));
+        }
+        self.catalog.findings.push(Finding {
+            name: found.name.clone(),
+            module: self.file.name.clone(),
+            file_offset: self.file.file_offset(address),
+            method: Some(method),
+            reason: objection.unwrap_or_default(),
+        });
+        Ok(())
+    }
+
+    fn objection_to_trampoline(&mut self, address: u64, body: &Body) -> Option<String> {
+        match self.limits.returns {
+            Returns::Trampoline => None,
+            Returns::Sites => Some("--returns sites".into()),
+            Returns::Auto if self.limits.hazard.is_some() => self.limits.hazard.clone(),
+            // The kernel drops returns in silence beyond 64 nested trampolines.
+            Returns::Auto if self.call_graph.is_recursive(self.file, address) => {
+                Some("it may be recursive".into())
+            }
+            Returns::Auto => self
+                .exposes_return_address(body, 0)
+                .then(|| "its return address may be read".into()),
+        }
+    }
+
+    /// A function that is reached by a tail call sees its caller's return address.
+    fn exposes_return_address(&self, body: &Body, depth: usize) -> bool {
+        body.reads_return_address()
+            || (depth < MAX_HELPER_DEPTH
+                && body.exits(self.file).into_iter().flatten().any(|exit| match exit.destination {
+                    Destination::Function(callee) => Body::decode(self.file, callee)
+                        .is_ok_and(|callee| self.exposes_return_address(&callee, depth + 1)),
+                    Destination::Unknown => self.limits.may_read_return_address,
+                    Destination::Caller => false,
+                }))
+    }
+
+    fn add_entry(&mut self, address: u64, body: &Body, entry: u64, site: Site) -> SiteId {
+        let site = self.catalog.add_site(Site { is_entry_stepped: body.is_stepped(entry), ..site });
+        self.sites.insert(address, Some(site));
+        self.meaning(entry, body.is_go).entry = Some((site, Step::Enter));
+        site
+    }
+
+    fn add_with_exits(
+        &mut self,
+        address: u64,
+        body: &Body,
+        entry: u64,
+        site: Site,
+    ) -> Result<(), Refusal> {
+        let exits = body.exits(self.file)?;
+        let site = self.add_entry(address, body, entry, site);
+        for exit in exits {
+            let step =
+                if exit.destination == Destination::Caller { Step::Return } else { Step::Jump };
+            if let Destination::Function(callee) = exit.destination {
+                self.tail_calls.push((exit.address, callee));
+            }
+            match &mut self.meaning(exit.address, body.is_go).exit {
+                Some(taken) => taken.shared = true,
+                free => *free = Some(ExitAction::new(site, step, exit.when)),
+            }
+        }
+        Ok(())
+    }
+
+    fn meaning(&mut self, address: u64, is_go: bool) -> &mut Meaning {
+        &mut self.probes.entry((address, false)).or_insert((Meaning::default(), is_go)).0
+    }
+
+    fn helper_site(&self, address: u64) -> Site {
+        let name = self.file.table().at(address).first().map_or("", |symbol| symbol.name());
+        Site {
+            role: Role::Helper,
+            ..Site::new(name, &self.file.name, FunctionKind::User, Method::Exits)
+        }
+    }
+
+    /// Probes a function for the analysis's sake.
+    pub(in crate::symbols) fn add_marker(&mut self, address: u64, marker: Marker) {
+        let Ok(body) = Body::decode(self.file, address) else { return };
+        let Ok(entry) = body.entry_probe(self.file, self.limits.spares_calls) else { return };
+        let is_traced = self.sites.get(&address).is_some_and(Option::is_some);
+        if is_traced || self.meaning(entry, body.is_go).entry.is_some() {
+            return;
+        }
+        let abandons_calls = marker == Marker::Abandons;
+        let site = self.catalog.add_site(Site { abandons_calls, ..self.helper_site(address) });
+        let step = if marker == Marker::SwitchesStacks { Step::LeaveStack } else { Step::Enter };
+        self.meaning(entry, body.is_go).entry = Some((site, step));
+        match marker {
+            Marker::SwitchesStacks => {
+                for hand_over in code::hand_overs(self.file, address) {
+                    self.meaning(hand_over, false).exit =
+                        Some(ExitAction::new(site, Step::ResumeStack, When::Always));
+                }
+            }
+            // An entry at that position ends every call that lay deeper.
+            Marker::Abandons if !body.is_go => {
+                for landing in body.landings(self.file) {
+                    self.probes.entry((landing, false)).or_insert((Meaning::entry(site), false));
+                }
+            }
+            Marker::Abandons | Marker::Catches => {}
+        }
+    }
+
+    /// A call that ends in a tail jump lasts until the function that it jumps to returns. Probing
+    /// that one as a helper gives the true duration and result.
+    pub(in crate::symbols) fn follow_tail_calls(&mut self) {
+        for depth in 0..=MAX_HELPER_DEPTH {
+            for (jump, callee) in std::mem::take(&mut self.tail_calls) {
+                if !self.sites.contains_key(&callee)
+                    && depth < MAX_HELPER_DEPTH
+                    && let Ok((body, entry)) = self.decode(callee)
+                {
+                    // A callee that cannot be probed leaves the jump a plain one.
+                    let _ = self.add_with_exits(callee, &body, entry, self.helper_site(callee));
+                }
+                if let Some(&Some(callee)) = self.sites.get(&callee)
+                    && let Some(exit) = &mut self.meaning(jump, false).exit
+                {
+                    (exit.step, exit.continues_in) = (Step::Continue, Some(callee));
+                }
+            }
+        }
+    }
+
+    /// Exits and trampolines come first: when probes go live one by one, no entry may precede its exits.
+    pub(in crate::symbols) fn into_probes(self) -> Vec<UserProbe> {
+        let probe = |((address, _), (meaning, is_go))| {
+            let file_offset = self.file.file_offset(address)?;
+            Some(UserProbe { file_offset, is_go, meaning })
+        };
+        let mut probes: Vec<UserProbe> = self.probes.into_iter().filter_map(probe).collect();
+        probes.sort_by_key(|probe| probe.meaning.entry.is_some());
+        probes
+    }
+}
