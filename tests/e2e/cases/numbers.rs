@@ -98,7 +98,7 @@ fn a_full_ring_loses_events_but_invents_no_call(machine: &Machine) {
     // only ever takes over from the shell that wakes it: on the same CPU, at a higher priority.
     let output = machine.stdout(
         "mkfifo in out
-        taskset -c 0 chrt -f 1 balance <in >out & PID=$!
+        taskset 1 balance <in >out & PID=$!
         exec 3>in 4<out
         switches() { awk '/^vol.*switches/ { sum += 3 * $2 } /^nonvol/ { sum += 2 * $2 } END { print sum }' /proc/$PID/status; }
         is_asleep() { grep -qE '^(0|63) 0x0 ' /proc/$PID/syscall; }
