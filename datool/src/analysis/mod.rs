@@ -28,6 +28,9 @@ pub(crate) struct Options {
     pub(crate) is_for_da_tool: bool,
     /// Takes the estimated cost of the probes out of the times of calls.
     pub(crate) compensate: bool,
+    /// Once many threads have exited, adds each further one to an earlier one of its pool, so that
+    /// memory follows the live threads. Such a profile has no [`Timeline`].
+    pub(crate) folds_threads: bool,
     /// Only these processes, unless empty.
     pub(crate) pids: Vec<u32>,
     /// Only these threads, unless empty.
@@ -46,6 +49,7 @@ impl From<&ViewFlags> for Options {
             cut_calls: view.cut_calls(),
             is_for_da_tool: view.format().is_da_tool(),
             compensate: view.compensate,
+            folds_threads: !view.per_thread && view.format().shows_only_pools(),
             ..Self::default()
         }
     }

@@ -93,6 +93,7 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
         explain: flags.explain.clone(),
         histogram: flags.histogram.clone(),
     };
+    options.folds_threads &= view.questions.is_empty();
     if !view.questions.is_empty() && !matches!(view.format, Format::Text | Format::Json) {
         bail!(UsageError("this format has no place for --slowest, --explain or --histogram\nhelp: use text or json".into()));
     }

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{View, groups, printable};
+use super::{View, groups, heaviest::Heaviest, printable};
 use crate::{
-    analysis::{Detail, Function, Node, Profile, Wait, add_saturating},
+    analysis::{Detail, Function, Merged, Node, Profile, Wait, add_saturating},
     event::{FunctionKind, Symbol},
 };
 
@@ -73,25 +73,39 @@ fn own_unknown_ns(profile: &Profile, node: &Node) -> u64 {
 /// A printable name, and its kind.
 pub(super) type Label = (String, Kind);
 
-#[derive(Default)]
-pub(super) struct Frame {
+/// What a walk shows of a frame.
+pub(super) struct Figures {
     pub(super) calls: u64,
     /// Outside its children.
     pub(super) own_ns: u64,
-    pub(super) children: BTreeMap<Label, Frame>,
+    pub(super) total_ns: u64,
 }
 
-impl Frame {
+/// The tree is built as it is walked, so that it is never in memory as a whole.
+pub(super) struct Frame<'a> {
+    profile: &'a Profile,
+    calls: u64,
+    own_ns: u64,
+    children: BTreeMap<Label, Self>,
+    /// The paths that it stands for and has not taken in yet, each with the levels left to show.
+    unread: Vec<(Merged<'a>, usize)>,
+}
+
+impl<'a> Frame<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        Self { profile, calls: 0, own_ns: 0, children: BTreeMap::new(), unread: Vec::new() }
+    }
+
     /// The root, whose children are the groups of threads.
-    pub(super) fn of(profile: &Profile, view: &View) -> Self {
-        let mut root = Self::default();
+    pub(super) fn of(profile: &'a Profile, view: &View) -> Self {
+        let mut root = Self::new(profile);
         let period_ns = period_ns(profile);
         for group in groups::of(&profile.threads, view.per_thread) {
             let is_named = !view.per_thread && !group.threads[0].comm.is_empty();
             let name =
                 if is_named { groups::name(&group.threads) } else { groups::label(&group.threads) };
             let thread = root.child(name, Kind::Thread);
-            thread.add_nodes(profile, &group.tree, view.depth);
+            thread.add_nodes(group.tree(), view.depth);
             let outside = Detail { other_samples: 0, ..group.outside };
             let outside_ns = period_ns.saturating_mul(outside.samples.values().sum());
             thread.add_running(profile, &outside, outside_ns, None, view.depth);
@@ -101,7 +115,7 @@ impl Frame {
 
     /// The same without the level of threads, whose names may differ from run to run.
     pub(super) fn without_threads(self) -> Self {
-        let mut root = Self::default();
+        let mut root = Self::new(self.profile);
         self.children.into_values().for_each(|thread| root.absorb(thread));
         root
     }
@@ -109,50 +123,58 @@ impl Frame {
     fn absorb(&mut self, other: Self) {
         self.calls += other.calls;
         add_saturating(&mut self.own_ns, other.own_ns);
-        for (label, child) in other.children {
-            self.children.entry(label).or_default().absorb(child);
+        self.unread.extend(other.unread);
+        for ((name, kind), child) in other.children {
+            self.child(name, kind).absorb(child);
         }
     }
 
     fn child(&mut self, name: String, kind: Kind) -> &mut Self {
-        self.children.entry((name, kind)).or_default()
+        self.children.entry((name, kind)).or_insert_with(|| Self::new(self.profile))
     }
 
-    fn add_nodes(&mut self, profile: &Profile, nodes: &[Node], depth: usize) {
+    fn add_nodes(&mut self, nodes: Vec<Merged<'a>>, depth: usize) {
         for node in nodes {
-            let function = &profile.functions[node.function];
-            let frame = self.child(printable(&function.name), Kind::of(function.kind));
-            frame.calls += node.totals.calls;
-            let is_last = depth <= 1;
-            let waits = if is_last { node.waits } else { node.own.waits };
-            let (running_ns, unknown_ns) = if is_last {
-                let running_ns = node.totals.total_ns.saturating_sub(waits.total_ns());
-                (running_ns, waits.unknown_in(running_ns))
-            } else {
-                (node.totals.self_ns, own_unknown_ns(profile, node))
-            };
-            let known = Wait::ALL.map(|wait| (wait, waits.ns(wait)));
-            for (wait, ns) in known.into_iter().chain([(Wait::Unknown, unknown_ns)]) {
-                if ns > 0 {
-                    add_saturating(
-                        &mut frame.child(format!("[{}]", wait.text()), Kind::OffCpu(wait)).own_ns,
-                        ns,
-                    );
-                }
-            }
-            if is_last {
-                add_saturating(&mut frame.own_ns, running_ns - unknown_ns);
-            } else {
-                frame.add_running(
-                    profile,
-                    &node.own,
-                    running_ns - unknown_ns,
-                    Some(&function.name),
-                    depth - 1,
-                );
-                frame.add_nodes(profile, &node.children, depth - 1);
-            }
+            let function = &self.profile.functions[node.function];
+            self.child(printable(&function.name), Kind::of(function.kind))
+                .unread
+                .push((node, depth));
         }
+    }
+
+    /// Takes in a path's own figures, and hands its callees to the children.
+    fn read(&mut self, node: &Merged<'a>, depth: usize) {
+        let (profile, is_last) = (self.profile, depth <= 1);
+        self.calls += node.totals.calls;
+        let waits = if is_last { node.waits } else { node.own.waits };
+        let (running_ns, unknown_ns) = if is_last {
+            let running_ns = node.totals.total_ns.saturating_sub(waits.total_ns());
+            (running_ns, waits.unknown_in(running_ns))
+        } else {
+            (node.totals.self_ns, own_unknown_ns(profile, node))
+        };
+        let known = Wait::ALL.map(|wait| (wait, waits.ns(wait)));
+        for (wait, ns) in
+            known.into_iter().chain([(Wait::Unknown, unknown_ns)]).filter(|(_, ns)| *ns > 0)
+        {
+            add_saturating(
+                &mut self.child(format!("[{}]", wait.text()), Kind::OffCpu(wait)).own_ns,
+                ns,
+            );
+        }
+        if is_last {
+            return add_saturating(&mut self.own_ns, running_ns - unknown_ns);
+        }
+        let name = &profile.functions[node.function].name;
+        self.add_running(profile, &node.own, running_ns - unknown_ns, Some(name), depth - 1);
+        self.add_nodes(node.callees(), depth - 1);
+    }
+
+    fn total_ns(&self) -> u64 {
+        let unread = self.unread.iter().map(|(node, _)| node.totals.total_ns);
+        unread
+            .chain(self.children.values().map(Self::total_ns))
+            .fold(self.own_ns, u64::saturating_add)
     }
 
     /// Shares out time on the CPU among the samples. Their stacks are shown from `caller` down.
@@ -188,20 +210,32 @@ impl Frame {
         add_saturating(&mut self.own_ns, left_ns);
     }
 
-    /// Visits every frame below this one, with the labels that lead to it.
-    pub(super) fn walk<'a>(&'a self, visit: &mut impl FnMut(&[&'a Label], &'a Self)) {
+    /// Picks among the frames that have any time.
+    pub(super) fn heaviest(self, most_frames: usize) -> Heaviest {
+        let mut weights_ns = Vec::new();
+        self.walk(&mut |_, figures| {
+            weights_ns.extend(Some(figures.total_ns).filter(|ns| *ns > 0));
+            true
+        });
+        Heaviest::of(weights_ns, most_frames)
+    }
+
+    /// Visits the frames below this one, each with the labels that lead to it. `visit` says whether to
+    /// go on below that frame.
+    pub(super) fn walk(self, visit: &mut impl FnMut(&[Label], &Figures) -> bool) {
         self.walk_from(&mut Vec::new(), visit);
     }
 
-    fn walk_from<'a>(
-        &'a self,
-        path: &mut Vec<&'a Label>,
-        visit: &mut impl FnMut(&[&'a Label], &'a Self),
-    ) {
-        for (label, child) in &self.children {
+    fn walk_from(self, path: &mut Vec<Label>, visit: &mut impl FnMut(&[Label], &Figures) -> bool) {
+        for (label, mut child) in self.children {
+            let total_ns = child.total_ns();
+            for (node, depth) in std::mem::take(&mut child.unread) {
+                child.read(&node, depth);
+            }
             path.push(label);
-            visit(path, child);
-            child.walk_from(path, visit);
+            if visit(path, &Figures { calls: child.calls, own_ns: child.own_ns, total_ns }) {
+                child.walk_from(path, visit);
+            }
             path.pop();
         }
     }

@@ -17,12 +17,15 @@ use super::{
     words::{counted, subject},
 };
 use crate::{
-    analysis::{Profile, Wait},
+    analysis::{Profile, Wait, add_saturating},
     session::Format,
 };
 
 /// Days on end; it keeps the sums of a forged recording in range.
 const LONGEST_NS: u64 = 1 << 48;
+
+/// More would each be narrower than a pixel.
+const MAX_FRAMES: usize = 20_000;
 
 /// Each name has a shade of its own, so that neighbours stand apart.
 fn colour(name: &str, kind: Kind) -> Color {
@@ -77,24 +80,40 @@ fn draw(
 }
 
 pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
-    let root = Frame::of(profile, view);
+    let mut heaviest = Frame::of(profile, view).heaviest(MAX_FRAMES);
+    // Each frame that is drawn, with its time outside those above it; and which of them are open.
+    let (mut stacks, mut open): (Vec<(String, u64)>, Vec<usize>) = Default::default();
     let mut palette = PaletteMap::default();
     palette.insert("", colour("", Kind::Thread));
-    root.walk(&mut |path, _| {
-        let label = path[path.len() - 1];
+    Frame::of(profile, view).walk(&mut |path, figures| {
+        open.truncate(path.len() - 1);
+        if figures.total_ns == 0 || !heaviest.keeps(figures.total_ns) {
+            open.last()
+                .into_iter()
+                .for_each(|at| add_saturating(&mut stacks[*at].1, figures.total_ns));
+            return false;
+        }
+        open.push(stacks.len());
+        stacks.push((folded::stack_name(path), figures.own_ns));
+        let label = &path[path.len() - 1];
         // A thread often has the name of a function, which then decides the colour.
         if label.1 != Kind::Thread || palette.get(&folded::frame_name(label)).is_none() {
             palette.insert(folded::frame_name(label), colour(&label.0, label.1));
         }
+        true
     });
-    let key = format!(
+    let mut key = format!(
         "{} Orange: user. Purple: regions. Green: kernel. Blue: off the CPU.",
         flame::caption(profile)
     );
+    if heaviest.omitted > 0 {
+        key += &format!(" Left out: {}.", counted(heaviest.omitted as u64, "narrower frame"));
+    }
     let mut options = options(printable(&subject(profile)), &key, &[profile]);
     options.palette_map = Some(&mut palette);
-    let lines = folded::stacks(&root)
+    let lines = stacks
         .into_iter()
+        .filter(|(_, ns)| *ns > 0)
         .map(|(stack, ns)| (stack, ns.min(LONGEST_NS).to_string()));
     draw(&mut options, lines.collect(), out)
 }
@@ -102,11 +121,14 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
 pub(crate) fn write_differential(profiles: [&Profile; 2], out: &mut dyn Write) -> io::Result<()> {
     let mut stacks: BTreeMap<String, [u64; 2]> = BTreeMap::new();
     for (side, profile) in profiles.into_iter().enumerate() {
-        for (stack, ns) in
-            folded::stacks(&Frame::of(profile, &View::new(Format::Flamegraph)).without_threads())
-        {
-            stacks.entry(stack).or_default()[side] += ns.min(LONGEST_NS);
-        }
+        let root = Frame::of(profile, &View::new(Format::Flamegraph)).without_threads();
+        root.walk(&mut |path, figures| {
+            if figures.own_ns > 0 {
+                stacks.entry(folded::stack_name(path)).or_default()[side] +=
+                    figures.own_ns.min(LONGEST_NS);
+            }
+            true
+        });
     }
     let [before, after] = profiles.map(|profile| printable(&profile.origin.target));
     let key = "Widths are those of the second trace. Red: more time of its own than in the first. Blue: less.";

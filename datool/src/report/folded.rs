@@ -24,20 +24,17 @@ pub(super) fn frame_name((name, kind): &Label) -> String {
     format!("{guard}{name}{}", if *kind == Kind::Kernel { "_[k]" } else { "" })
 }
 
-/// Each stack that has time of its own.
-pub(super) fn stacks(root: &Frame) -> Vec<(String, u64)> {
-    let mut stacks = Vec::new();
-    root.walk(&mut |path, frame| {
-        if frame.own_ns > 0 {
-            let names: Vec<String> = path.iter().map(|label| frame_name(label)).collect();
-            stacks.push((names.join(";"), frame.own_ns));
-        }
-    });
-    stacks
+pub(super) fn stack_name(path: &[Label]) -> String {
+    path.iter().map(frame_name).collect::<Vec<_>>().join(";")
 }
 
 pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
-    stacks(&Frame::of(profile, view))
-        .iter()
-        .try_for_each(|(stack, ns)| writeln!(out, "{stack} {ns}"))
+    let mut outcome = Ok(());
+    Frame::of(profile, view).walk(&mut |path, figures| {
+        if figures.own_ns > 0 && outcome.is_ok() {
+            outcome = writeln!(out, "{} {}", stack_name(path), figures.own_ns);
+        }
+        outcome.is_ok()
+    });
+    outcome
 }

@@ -6,11 +6,11 @@ use std::{
 };
 
 use super::printable;
-use crate::analysis::{Detail, Node, Scheduling, Thread, merge_nodes, total_ns};
+use crate::analysis::{Detail, Merged, Scheduling, Thread, pool_name, total_ns};
 
 pub(super) struct Group<'a> {
     pub(super) threads: Vec<&'a Thread>,
-    pub(super) tree: Vec<Node>,
+    pub(super) total_ns: u64,
     pub(super) outside: Detail,
     pub(super) sched: Scheduling,
 }
@@ -20,10 +20,10 @@ pub(super) fn of(threads: &[Thread], per_thread: bool) -> Vec<Group<'_>> {
     let mut alike: BTreeMap<(usize, String), Vec<&Thread>> = BTreeMap::new();
     for (index, thread) in threads.iter().enumerate() {
         let alone = if per_thread || thread.comm.is_empty() { index + 1 } else { 0 };
-        alike.entry((alone, without_numbers(&thread.comm))).or_default().push(thread);
+        alike.entry((alone, pool_name(&thread.comm))).or_default().push(thread);
     }
     let mut groups: Vec<Group<'_>> = alike.into_values().map(Group::new).collect();
-    groups.sort_by_key(|group| Reverse((total_ns(&group.tree), group.sched.on_cpu_ns)));
+    groups.sort_by_key(|group| Reverse((group.total_ns, group.sched.on_cpu_ns)));
     groups
 }
 
@@ -33,33 +33,48 @@ impl<'a> Group<'a> {
         threads.iter().for_each(|thread| sched.add(&thread.sched));
         let mut outside = Detail::default();
         threads.iter().for_each(|thread| outside.add(&thread.outside));
-        let tree = merge_nodes(threads.iter().flat_map(|thread| thread.tree.clone()).collect());
-        Self { threads, tree, outside, sched }
+        let total_ns =
+            threads.iter().fold(0_u64, |sum, thread| sum.saturating_add(total_ns(&thread.tree)));
+        Self { threads, total_ns, outside, sched }
     }
+
+    pub(super) fn tree(&self) -> Vec<Merged<'a>> {
+        Merged::of(self.threads.iter().flat_map(|thread| &thread.tree))
+    }
+}
+
+/// The total time of each of the groups' paths, down to this depth.
+pub(super) fn path_weights_ns(groups: &[Group<'_>], depth: usize) -> Vec<u64> {
+    fn add(nodes: Vec<Merged<'_>>, depth: usize, weights_ns: &mut Vec<u64>) {
+        for node in nodes {
+            weights_ns.push(node.totals.total_ns);
+            if depth > 1 {
+                add(node.callees(), depth - 1, weights_ns);
+            }
+        }
+    }
+    let mut weights_ns = Vec::new();
+    groups.iter().for_each(|group| add(group.tree(), depth, &mut weights_ns));
+    weights_ns
 }
 
 /// What one or more threads of a group are called, which is the same in every run.
 pub(super) fn name(threads: &[&Thread]) -> String {
     let comm = &threads[0].comm;
-    let is_uniform = threads.iter().all(|thread| thread.comm == *comm);
-    printable(&if is_uniform { comm.clone() } else { without_numbers(comm) })
+    let is_uniform =
+        threads.iter().all(|thread| thread.comm == *comm && !thread.folded.has_other_names);
+    printable(&if is_uniform { comm.clone() } else { pool_name(comm) })
 }
 
 /// The name, and which threads they are.
 pub(super) fn label(threads: &[&Thread]) -> String {
     let (Thread { pid, tid, .. }, name) = (threads[0], name(threads));
-    let processes = threads.iter().map(|thread| thread.pid).collect::<BTreeSet<_>>().len();
-    match (threads.len(), processes) {
+    let pids = threads.iter().flat_map(|thread| thread.folded.pids.iter().chain([&thread.pid]));
+    let count: u64 = threads.iter().map(|thread| 1 + thread.folded.threads).sum();
+    match (count, pids.collect::<BTreeSet<_>>().len()) {
         (1, _) if pid == tid => format!("{name} (pid {pid})"),
         (1, _) => format!("{name} (pid {pid}, tid {tid})"),
         (count, 1) => format!("{name} ({count} threads of pid {pid})"),
-        (count, _) => format!("{name} ({count} threads of {processes} processes)"),
+        (count, processes) => format!("{name} ({count} threads of {processes} processes)"),
     }
-}
-
-fn without_numbers(name: &str) -> String {
-    let mut characters: Vec<char> =
-        name.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
-    characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-    characters.into_iter().collect()
 }

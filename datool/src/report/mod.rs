@@ -1,7 +1,8 @@
 //! Writes a [`Profile`] out, one file or folder for each format; [`write`] picks it.
 //!
 //! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
-//! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `style`, `table` and `words`.
+//! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `heaviest`, `style`, `table`
+//! and `words`.
 
 mod answers;
 mod bolt;
@@ -14,6 +15,7 @@ mod flame;
 mod flamegraph;
 mod folded;
 mod groups;
+mod heaviest;
 mod html;
 mod json;
 mod listing;

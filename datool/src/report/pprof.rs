@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::{
     View, caveats,
-    flame::{self, Frame, Kind},
+    flame::{self, Figures, Frame, Kind},
     printable,
 };
 use crate::analysis::{self, Wait};
@@ -22,6 +22,8 @@ const SAMPLE_TYPES: [(&str, &str); 5] = [
     ("wall", "nanoseconds"),
     ("unknown", "nanoseconds"),
 ];
+
+const SAMPLES_AT_ONCE: usize = 1024;
 
 /// All texts are indexes into `strings`.
 #[derive(Message)]
@@ -107,13 +109,13 @@ struct Function {
 }
 
 #[derive(Default)]
-struct Builder<'a> {
+struct Builder {
     profile: Profile,
     strings: HashMap<String, i64>,
-    locations: HashMap<&'a flame::Label, u64>,
+    locations: HashMap<flame::Label, u64>,
 }
 
-impl<'a> Builder<'a> {
+impl Builder {
     fn string(&mut self, text: &str) -> i64 {
         *self.strings.entry(text.into()).or_insert_with(|| {
             self.profile.strings.push(text.into());
@@ -122,7 +124,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Each has a function of its own, with the same id.
-    fn location(&mut self, label: &'a flame::Label) -> u64 {
+    fn location(&mut self, label: &flame::Label) -> u64 {
         if let Some(known) = self.locations.get(label) {
             return *known;
         }
@@ -138,11 +140,11 @@ impl<'a> Builder<'a> {
             mapping: 1,
             lines: vec![Line { function: id }],
         });
-        self.locations.insert(label, id);
+        self.locations.insert(label.clone(), id);
         id
     }
 
-    fn add(&mut self, path: &[&'a flame::Label], frame: &Frame) {
+    fn add(&mut self, path: &[flame::Label], frame: &Figures) {
         let [(thread, _), frames @ ..] = path else { return };
         let Some((_, kind)) = frames.last().filter(|_| frame.own_ns > 0 || frame.calls > 0) else {
             return;
@@ -185,8 +187,17 @@ pub(super) fn write(
         .collect();
     builder.profile.duration_ns = signed(source.duration_ns);
     builder.profile.mappings.push(Mapping { id: 1, has_functions: true });
-    root.walk(&mut |path, frame| builder.add(path, frame));
-    let mut packed = GzEncoder::new(out, Compression::default());
+    let (mut packed, mut outcome) = (GzEncoder::new(out, Compression::default()), Ok(()));
+    root.walk(&mut |path, figures| {
+        builder.add(path, figures);
+        // Messages that follow each other read as one.
+        if builder.profile.samples.len() == SAMPLES_AT_ONCE && outcome.is_ok() {
+            let samples = std::mem::take(&mut builder.profile.samples);
+            outcome = packed.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec());
+        }
+        outcome.is_ok()
+    });
+    outcome?;
     packed.write_all(&builder.profile.encode_to_vec())?;
     packed.finish().map(drop)
 }

@@ -120,6 +120,14 @@ impl Format {
         matches!(self, Self::DaTool | Self::DaToolV2)
     }
 
+    /// Whether it merges threads of like names, and shows no single calls.
+    pub(crate) fn shows_only_pools(self) -> bool {
+        matches!(
+            self,
+            Self::Text | Self::Csv | Self::Flamegraph | Self::Folded | Self::Pprof | Self::Bolt
+        )
+    }
+
     pub(crate) fn is_binary(self) -> bool {
         matches!(self, Self::Perfetto | Self::Pprof)
     }

@@ -5,12 +5,12 @@ use rustc_hash::FxHashMap;
 use super::thread::{SideStacks, ThreadTracker};
 use crate::{
     analysis::{
-        Options, Peer, Profile, Reason, Span, Switch, Wait,
+        Options, Peer, Profile, Reason, Span, Switch, Wait, pool_name,
         totals::{
-            aggregator::{Aggregator, FirstPassResults},
+            aggregator::{Aggregator, FirstPassResults, Window},
             overview::Overview,
             summary,
-            tree::NodeId,
+            tree::{NodeId, Tree},
         },
     },
     event::{
@@ -20,6 +20,9 @@ use crate::{
 };
 
 const RECENT_THREADS: usize = 64;
+
+/// So many threads that have exited stay apart in any case.
+const UNFOLDED_THREADS: usize = 1000;
 
 #[derive(Default)]
 struct Process {
@@ -40,6 +43,13 @@ pub(crate) struct Analyzer {
     pub(in crate::analysis) aggregator: Aggregator,
     pub(in crate::analysis) overview: Overview,
     threads: Vec<ThreadTracker>,
+    /// How many there have been, and how many have exited.
+    started: usize,
+    exited: usize,
+    /// By pool, the thread into which the others are folded.
+    pools: FxHashMap<String, usize>,
+    /// The places in `threads` of those that have been folded.
+    vacant: Vec<usize>,
     processes: Vec<Process>,
     process_by_pid: FxHashMap<u32, usize>,
     live_by_tid: FxHashMap<u32, Place>,
@@ -63,6 +73,10 @@ impl Analyzer {
             options,
             overview: Overview::default(),
             threads: Vec::new(),
+            started: 0,
+            exited: 0,
+            pools: FxHashMap::default(),
+            vacant: Vec::new(),
             processes: Vec::new(),
             process_by_pid: FxHashMap::default(),
             live_by_tid: FxHashMap::default(),
@@ -85,6 +99,7 @@ impl Analyzer {
     pub(in crate::analysis) fn with_spans(options: Options, first_pass: FirstPassResults) -> Self {
         let mut analyzer = Self::with_first_pass(options, first_pass);
         (analyzer.aggregator.spans, analyzer.aggregator.is_plain) = (Some(Vec::new()), false);
+        analyzer.aggregator.tree = Tree::off();
         analyzer
     }
 
@@ -112,6 +127,8 @@ impl Analyzer {
 
     pub(crate) fn finish(mut self) -> Profile {
         self.finish_threads();
+        self.vacant.sort_unstable();
+        self.vacant.iter().rev().for_each(|index| drop(self.threads.swap_remove(*index)));
         summary::profile(self.overview, self.aggregator, self.threads, self.options)
     }
 
@@ -140,8 +157,17 @@ impl Analyzer {
             self.processes.push(Process::default());
             self.processes.len() - 1
         });
-        let place = Place { thread: self.threads.len(), process };
-        self.threads.push(ThreadTracker::new(pid, tid, time_ns, is_new, &mut self.aggregator));
+        let tracker =
+            ThreadTracker::new(self.started, pid, tid, time_ns, is_new, &mut self.aggregator);
+        self.started += 1;
+        if self.options.cut_calls == CutCalls::Drop {
+            self.aggregator.windows.push(Window::default());
+        }
+        let place = Place { thread: self.vacant.pop().unwrap_or(self.threads.len()), process };
+        match self.threads.get_mut(place.thread) {
+            Some(vacant) => *vacant = tracker,
+            None => self.threads.push(tracker),
+        }
         self.processes[process].threads.push(place.thread);
         self.live_by_tid.insert(tid, place);
         place
@@ -161,6 +187,21 @@ impl Analyzer {
                 Some(thread.clock.last_ns),
                 &mut self.aggregator,
             );
+        }
+        self.exited += 1;
+        // An open call of a fiber or a goroutine may still point into its tree.
+        let is_foldable = process.side.is_empty() && !thread.comm.is_empty();
+        if self.options.folds_threads && self.exited > UNFOLDED_THREADS && is_foldable {
+            self.fold(place.thread);
+        }
+    }
+
+    /// For a thread that has exited.
+    fn fold(&mut self, index: usize) {
+        let first = *self.pools.entry(pool_name(&self.threads[index].comm)).or_insert(index);
+        if let Ok([first, thread]) = self.threads.get_disjoint_mut([first, index]) {
+            first.absorb(thread, &mut self.aggregator);
+            self.vacant.push(index);
         }
     }
 

@@ -1,4 +1,21 @@
 //! Splits one thread's life into time on the CPU, time off it for each reason, and unknown.
+//!
+//! A thread that waits sends three events, and each stretch between two has one meaning:
+//!
+//! ```text
+//!   on the CPU | asleep or blocked | waiting for a CPU | on the CPU
+//!         switch-out            wake-up           switch-in
+//! ```
+//!
+//! A preempted thread has no wake-up, and waits for a CPU from its switch-out on. The wake-up runs on
+//! the waker's CPU, so it can come just before the switch-out, or belong to a wait that never slept.
+//!
+//! Any other event of the thread proves that it is on a CPU. If that contradicts its state, a switch is
+//! missing, and the time since the last thing that was known is unknown: it is never guessed. The one
+//! exception is a missing wake-up, after which the whole wait keeps its first reason and is counted.
+//!
+//! When a trace begins, a thread's state is undiscovered. Its first event tells what it has been doing:
+//! a switch-in ends a wait, and anything else shows that it ran.
 
 use std::collections::BTreeMap;
 
@@ -53,9 +70,9 @@ pub(in crate::analysis) struct Clock {
     pub(in crate::analysis) totals: Scheduling,
 }
 
-fn count_peer(peers: &mut BTreeMap<Peer, u64>, peer: Peer) {
+fn count_peer(peers: &mut BTreeMap<Peer, u64>, peer: Peer, times: u64) {
     let has_room = peers.len() < MAX_PEERS || peers.contains_key(&peer);
-    *peers.entry(if has_room { peer } else { Peer::Others }).or_default() += 1;
+    *peers.entry(if has_room { peer } else { Peer::Others }).or_default() += times;
 }
 
 impl Clock {
@@ -71,6 +88,21 @@ impl Clock {
             is_wake_up_early: false,
             totals: Scheduling::default(),
         }
+    }
+
+    /// Adds another thread's figures, in no more memory than one thread may take.
+    pub(in crate::analysis) fn absorb(&mut self, other: &Self) {
+        let mut more = other.totals.clone();
+        for (peers, more) in [
+            (&mut self.totals.woken_by, &mut more.woken_by),
+            (&mut self.totals.preempted_by, &mut more.preempted_by),
+        ] {
+            std::mem::take(more)
+                .into_iter()
+                .for_each(|(peer, times)| count_peer(peers, peer, times));
+        }
+        self.totals.add(&more);
+        self.totals.runqueue.spill_if_long();
     }
 
     pub(in crate::analysis) fn is_undiscovered(&self) -> bool {
@@ -130,7 +162,7 @@ impl Clock {
         self.totals.switches += 1;
         if wait == Wait::Runqueue {
             self.wake_up = None;
-            count_peer(&mut self.totals.preempted_by, Peer::Thread(next_tid));
+            count_peer(&mut self.totals.preempted_by, Peer::Thread(next_tid), 1);
         }
     }
 
@@ -230,7 +262,7 @@ impl Clock {
             self.state = State::Unknown;
         }
         let waker = wake_up.map(|wake_up| wake_up.by);
-        waker.into_iter().for_each(|waker| count_peer(&mut self.totals.woken_by, waker));
+        waker.into_iter().for_each(|waker| count_peer(&mut self.totals.woken_by, waker, 1));
         (self.recorded_ns, self.last_ns) = (time_ns, time_ns);
         Gap { since_ns, wait, ready_ns, waker, is_whole }
     }

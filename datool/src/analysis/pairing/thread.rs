@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     analysis::{
-        Reason, Span, StackId, State, StateSpan, Wait,
+        Folded, Reason, Span, StackId, State, StateSpan, Wait,
         totals::{
-            aggregator::{Aggregator, Window},
+            aggregator::Aggregator,
             functions::{FunctionId, SiteFacts},
             tree::NodeId,
         },
@@ -35,6 +35,9 @@ struct Goroutine {
 }
 
 impl SideStacks {
+    pub(in crate::analysis) fn is_empty(&self) -> bool {
+        self.fibers.is_empty() && self.goroutines.is_empty()
+    }
     pub(in crate::analysis) fn close(
         &mut self,
         reason: Reason,
@@ -55,6 +58,7 @@ impl SideStacks {
 }
 
 pub(in crate::analysis) struct ThreadTracker {
+    /// How many threads came before it.
     index: usize,
     pub(in crate::analysis) pid: u32,
     pub(in crate::analysis) tid: u32,
@@ -77,18 +81,19 @@ pub(in crate::analysis) struct ThreadTracker {
     pub(in crate::analysis) at_begin: Option<ThreadSnapshot>,
     pub(in crate::analysis) at_end: Option<ThreadSnapshot>,
     pub(in crate::analysis) open_calls: Vec<FunctionId>,
+    pub(in crate::analysis) folded: Folded,
 }
 
 impl ThreadTracker {
     pub(in crate::analysis) fn new(
+        index: usize,
         pid: u32,
         tid: u32,
         time_ns: u64,
         is_new: bool,
         aggregator: &mut Aggregator,
     ) -> Self {
-        let (index, root) = (aggregator.windows.len(), aggregator.tree.new_root());
-        aggregator.windows.push(Window::default());
+        let root = aggregator.tree.new_root();
         aggregator.legacy.iter_mut().for_each(|books| books.push(Default::default()));
         let mut stack = Stack::new(StackId { thread: index, serial: 0 }, root, time_ns);
         if !is_new {
@@ -112,7 +117,17 @@ impl ThreadTracker {
             at_begin: None,
             at_end: None,
             open_calls: Vec::new(),
+            folded: Folded::default(),
         }
+    }
+
+    /// Takes over the figures of another thread. Both have exited.
+    pub(in crate::analysis) fn absorb(&mut self, other: &Self, aggregator: &mut Aggregator) {
+        aggregator.tree.merge(other.root, self.root);
+        self.clock.absorb(&other.clock);
+        self.folded.threads += 1;
+        self.folded.pids.insert(other.pid);
+        self.folded.has_other_names |= other.comm != self.comm;
     }
 
     fn held_goroutine<'a>(&self, side: &'a mut SideStacks) -> Option<&'a mut Stack> {
@@ -202,7 +217,7 @@ impl ThreadTracker {
     ) {
         // To da-tool's cut-off, this is a return from a wait that began before the trace.
         if self.clock.is_undiscovered() {
-            aggregator.windows[self.index].open_after(time_ns);
+            aggregator.open_window(self.index, time_ns);
         }
         let has_switched_out = self.clock.totals.switches > 0;
         let gap = self.clock.switch_in(time_ns, cpu);
@@ -369,7 +384,7 @@ impl ThreadTracker {
             aggregator,
         );
         if let Some(Gap { since_ns, is_whole: true, .. }) = gap {
-            aggregator.windows[self.index].close_before(since_ns);
+            aggregator.close_window(self.index, since_ns);
         }
         self.open_calls = self.stack.open_calls().collect();
         self.close_calls(

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::{analysis::add_saturating, event::Sample};
+use crate::{
+    analysis::add_saturating,
+    event::{MAX_COUNTERS, Sample},
+};
 
 /// What a thread did while it was not seen to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -90,20 +93,24 @@ impl Waits {
 
 /// An amount for each of a trace's counters.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Counts(Vec<u64>);
+pub(crate) struct Counts(Option<Box<[u64; MAX_COUNTERS]>>);
 
 impl Counts {
     pub(crate) fn get(&self, counter: usize) -> u64 {
-        self.0.get(counter).copied().unwrap_or(0)
+        self.0.as_ref().and_then(|amounts| amounts.get(counter).copied()).unwrap_or(0)
     }
 
     pub(in crate::analysis) fn record(&mut self, counter: usize, amount: u64) {
-        self.0.resize(self.0.len().max(counter + 1), 0);
-        add_saturating(&mut self.0[counter], amount);
+        add_saturating(&mut self.0.get_or_insert_default()[counter], amount);
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        other.0.iter().enumerate().for_each(|(counter, amount)| self.record(counter, *amount));
+        other
+            .0
+            .iter()
+            .flat_map(|amounts| amounts.iter())
+            .enumerate()
+            .for_each(|(counter, amount)| self.record(counter, *amount));
     }
 }
 

@@ -1,6 +1,6 @@
 //! A profile's call trees.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap, ops::Deref};
 
 use crate::{
     analysis::{Counts, Detail, Waits, add_saturating},
@@ -25,6 +25,13 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// Adds another's figures, but not its children.
+    fn add(&mut self, other: &Self) {
+        self.totals.add(&other.totals);
+        self.waits.add(&other.waits);
+        self.counts.add(&other.counts);
+        self.own.add(&other.own);
+    }
     /// Whether enough of its self time is unknown to matter.
     pub(crate) fn is_uncertain(&self) -> bool {
         self.own.waits.casts_doubt_on(self.totals.self_ns)
@@ -75,23 +82,72 @@ pub(crate) fn total_ns(nodes: &[Node]) -> u64 {
 }
 
 /// Adds up nodes of the same function, at every level, and puts the heaviest first.
-pub(crate) fn merge_nodes(nodes: Vec<Node>) -> Vec<Node> {
-    let mut merged: BTreeMap<(usize, Context), Node> = BTreeMap::new();
-    for mut node in nodes {
-        if let Some(same) = merged.get_mut(&(node.function, node.context)) {
-            same.totals.add(&node.totals);
-            same.waits.add(&node.waits);
-            same.counts.add(&node.counts);
-            same.own.add(&node.own);
-            same.children.append(&mut node.children);
-        } else {
-            merged.insert((node.function, node.context), node);
+pub(crate) fn merge_nodes(mut nodes: Vec<Node>) -> Vec<Node> {
+    nodes.sort_by_key(|node| (node.function, node.context));
+    nodes.dedup_by(|node, first| {
+        let is_same = (node.function, node.context) == (first.function, first.context);
+        if is_same {
+            first.add(node);
+            first.children.append(&mut node.children);
         }
-    }
-    let mut nodes: Vec<Node> = merged.into_values().collect();
+        is_same
+    });
+    nodes.shrink_to_fit();
     for node in &mut nodes {
         node.children = merge_nodes(std::mem::take(&mut node.children));
     }
-    nodes.sort_by_key(|node| std::cmp::Reverse(node.totals.total_ns));
+    nodes.sort_by_key(|node| Reverse(node.totals.total_ns));
     nodes
+}
+
+/// The nodes of one path in several trees, as one. The levels below are added up only when they are
+/// asked for, so looking at many threads together takes no copy of their trees.
+pub(crate) struct Merged<'a> {
+    /// Has no children.
+    sum: Node,
+    parts: Vec<&'a Node>,
+}
+
+impl<'a> Merged<'a> {
+    /// Heaviest first.
+    pub(crate) fn of(nodes: impl IntoIterator<Item = &'a Node>) -> Vec<Self> {
+        Self::by(nodes, |node| node.context)
+    }
+
+    /// The same, with the nodes taken to be in these contexts.
+    pub(crate) fn by(
+        nodes: impl IntoIterator<Item = &'a Node>,
+        context: fn(&Node) -> Context,
+    ) -> Vec<Self> {
+        let mut alike: BTreeMap<(usize, Context), Vec<&Node>> = BTreeMap::new();
+        for node in nodes {
+            alike.entry((node.function, context(node))).or_default().push(node);
+        }
+        let merge = |((function, context), parts): (_, Vec<&'a Node>)| {
+            let (totals, waits, counts, own, children) = Default::default();
+            let mut sum = Node { function, context, totals, waits, counts, own, children };
+            parts.iter().for_each(|part| sum.add(part));
+            Self { sum, parts }
+        };
+        let mut merged: Vec<Self> = alike.into_iter().map(merge).collect();
+        merged.sort_by_key(|node| Reverse(node.totals.total_ns));
+        merged
+    }
+
+    /// The children of all its parts.
+    pub(crate) fn below(&self) -> impl Iterator<Item = &'a Node> {
+        self.parts.iter().flat_map(|part| &part.children)
+    }
+
+    pub(crate) fn callees(&self) -> Vec<Self> {
+        Self::of(self.below())
+    }
+}
+
+impl Deref for Merged<'_> {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.sum
+    }
 }

@@ -1,6 +1,6 @@
 //! A profile, with its functions and threads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     analysis::{
@@ -238,6 +238,23 @@ pub(crate) struct Thread {
     /// The calls that it was in by then, outermost first, as indexes into the functions.
     pub(crate) open_calls: Vec<usize>,
     pub(crate) legacy: Option<Legacy>,
+    pub(crate) folded: Folded,
+}
+
+/// The other threads whose figures are in a thread's. See [`Options::folds_threads`].
+#[derive(Debug, Default)]
+pub(crate) struct Folded {
+    pub(crate) threads: u64,
+    pub(crate) pids: BTreeSet<u32>,
+    pub(crate) has_other_names: bool,
+}
+
+/// What the threads of a pool have in common: their name, with `*` for each number.
+pub(crate) fn pool_name(comm: &str) -> String {
+    let mut characters: Vec<char> =
+        comm.chars().map(|c| if c.is_ascii_digit() { '*' } else { c }).collect();
+    characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    characters.into_iter().collect()
 }
 
 /// What da-tool's formats show of a thread beyond its tree.

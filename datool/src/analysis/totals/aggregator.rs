@@ -19,14 +19,6 @@ pub(in crate::analysis) struct Window {
 }
 
 impl Window {
-    pub(in crate::analysis) fn open_after(&mut self, time_ns: u64) {
-        self.after_ns = self.after_ns.max(Some(time_ns));
-    }
-
-    pub(in crate::analysis) fn close_before(&mut self, time_ns: u64) {
-        self.before_ns = Some(self.before_ns.map_or(time_ns, |before| before.min(time_ns)));
-    }
-
     fn holds(&self, start_ns: u64, end_ns: u64) -> bool {
         self.after_ns.is_none_or(|after| start_ns > after)
             && self.before_ns.is_none_or(|before| end_ns < before)
@@ -89,7 +81,7 @@ pub(in crate::analysis) struct Ended {
 pub(in crate::analysis) struct Aggregator {
     pub(in crate::analysis) functions: Functions,
     pub(in crate::analysis) tree: Tree,
-    /// What this pass finds, by thread.
+    /// What this pass finds, by thread, if a later one will drop cut calls.
     pub(in crate::analysis) windows: Vec<Window>,
     pub(in crate::analysis) focus_adoptions: FocusAdoptions,
     /// How many have begun.
@@ -113,6 +105,17 @@ pub(in crate::analysis) struct Aggregator {
 }
 
 impl Aggregator {
+    pub(in crate::analysis) fn open_window(&mut self, thread: usize, time_ns: u64) {
+        if let Some(window) = self.windows.get_mut(thread) {
+            window.after_ns = window.after_ns.max(Some(time_ns));
+        }
+    }
+
+    pub(in crate::analysis) fn close_window(&mut self, thread: usize, time_ns: u64) {
+        if let Some(window) = self.windows.get_mut(thread) {
+            window.before_ns = Some(window.before_ns.map_or(time_ns, |before| before.min(time_ns)));
+        }
+    }
     fn admits(&self, thread: usize, start_ns: u64, duration_ns: u64) -> bool {
         let window = self.first_pass.windows.as_ref().and_then(|windows| windows.get(thread));
         window.is_none_or(|window| window.holds(start_ns, start_ns + duration_ns))
@@ -230,6 +233,7 @@ impl Aggregator {
                 outcome,
                 cpu: self.cpu,
             }));
+            return spent;
         }
         if call.selected {
             let totals = &mut self.functions.totals[call.function as usize];

@@ -1,4 +1,4 @@
-//! Turns the finished books into a [`Profile`].
+//! Turns the finished sums into a [`Profile`].
 
 use std::cmp::Reverse;
 
@@ -10,15 +10,15 @@ use super::{
 };
 use crate::{
     analysis::{
-        Detail, Function, Node, Options, Profile, Rerun, Thread, add_saturating, merge_nodes,
-        pairing::thread::ThreadTracker, total_ns,
+        Detail, Function, Node, Options, Profile, Rerun, Thread, Totals, add_saturating,
+        merge_nodes, pairing::thread::ThreadTracker, total_ns,
     },
     event::IDLE_TID,
 };
 
 pub(in crate::analysis) fn profile(
     overview: Overview,
-    aggregator: Aggregator,
+    mut aggregator: Aggregator,
     trackers: Vec<ThreadTracker>,
     options: Options,
 ) -> Profile {
@@ -27,12 +27,10 @@ pub(in crate::analysis) fn profile(
         totals.iter().map(|totals| totals.is_focus || !aggregator.has_focus).collect();
     let mut functions: Vec<(bool, Function)> =
         totals.into_iter().map(|totals| (totals.is_reported, totals.into_function())).collect();
-    let top_levels: Vec<_> =
-        trackers.iter().map(|tracker| aggregator.tree.slot(tracker.root).totals).collect();
-    let mut threads: Vec<Thread> = trackers
+    let (mut threads, top_levels): (Vec<Thread>, Vec<Totals>) = trackers
         .into_iter()
-        .map(|tracker| thread(tracker, &aggregator.tree, &in_focus, aggregator.has_focus))
-        .collect();
+        .map(|tracker| thread(tracker, &mut aggregator.tree, &in_focus, aggregator.has_focus))
+        .unzip();
     let mut open_frames = vec![0; functions.len()];
     for thread in &threads {
         add_times(&thread.tree, &mut functions, &mut open_frames);
@@ -101,23 +99,32 @@ fn rank_threads(threads: Vec<Thread>) -> (Vec<Thread>, Vec<usize>) {
     (numbered.into_iter().map(|(_, thread)| thread).collect(), new_index)
 }
 
-fn thread(tracker: ThreadTracker, tree: &Tree, in_focus: &[bool], has_focus: bool) -> Thread {
+/// Also returns the figures of its tree's root.
+fn thread(
+    tracker: ThreadTracker,
+    tree: &mut Tree,
+    in_focus: &[bool],
+    has_focus: bool,
+) -> (Thread, Totals) {
+    let (top_level, outside, all_nodes) = tree.take(tracker.root);
     let is_idle = tracker.tid & IDLE_TID != 0;
     let mut nodes = Vec::new();
-    collect_focus(tree.nodes_under(tracker.root, &|_, _| true), in_focus, &mut nodes);
-    Thread {
+    collect_focus(all_nodes, in_focus, &mut nodes);
+    let thread = Thread {
+        folded: tracker.folded,
         pid: tracker.pid,
         tid: if is_idle { 0 } else { tracker.tid },
         comm: if is_idle { format!("idle/{}", tracker.tid & !IDLE_TID) } else { tracker.comm },
         // Idle tasks send no switches, so nothing is known about their time.
         sched: if is_idle { Default::default() } else { tracker.clock.totals },
         tree: nodes,
-        outside: if has_focus { Detail::default() } else { tree.slot(tracker.root).own.clone() },
+        outside: if has_focus { Detail::default() } else { outside },
         silent: tracker.silent,
         at_end: tracker.at_end,
         legacy: None,
         open_calls: tracker.open_calls.into_iter().map(|function| function as usize).collect(),
-    }
+    };
+    (thread, top_level)
 }
 
 fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {

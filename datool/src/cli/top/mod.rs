@@ -118,6 +118,7 @@ impl<'a> Top<'a> {
         let options = Options {
             compensate: plan.flags.view.compensate,
             return_rules: plan.flags.return_type.clone(),
+            folds_threads: true,
             ..Options::default()
         };
         let mut screen = Screen::default();

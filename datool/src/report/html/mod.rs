@@ -14,11 +14,7 @@ use std::{
 use serde_json::{Value, json};
 
 use self::charts::{CHARTED_THREADS, Charts};
-use super::{
-    View, caveats,
-    flame::{self, Frame},
-    groups, printable, words,
-};
+use super::{View, caveats, flame, groups, printable, words};
 use crate::{
     analysis::{
         Function, Latency, Profile, Timeline, Wait,
@@ -83,8 +79,8 @@ pub(super) fn write(
         "summary": summary(profile),
         "functions": {"rows": functions, "omitted": called().count().saturating_sub(MAX_FUNCTIONS)},
         "slowest": slowest.iter().map(|slow| slow_call(profile, slow, &mut names)).collect::<Value>(),
-        "tree": trees::calls(profile, &groups::of(&profile.threads, view.per_thread), view.depth, &mut names),
-        "flames": trees::flames(&Frame::of(profile, view), &mut names),
+        "tree": trees::calls(profile, view, &mut names),
+        "flames": trees::flames(profile, view, &mut names),
         "flame_caption": flame::caption(profile),
         "threads": threads(profile, &charts),
         "names": names.list,

@@ -40,7 +40,16 @@ pub(super) fn put(value: &Value, out: &mut dyn Write) -> io::Result<()> {
     Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, TerminalSafe))?)
 }
 
-/// The threads are written one by one, since all their trees at once could fill the memory.
+/// An object's fields and one more key, whose value and closing brace the caller writes.
+fn put_open(object: &Value, last_key: &str, out: &mut dyn Write) -> io::Result<()> {
+    let mut text = Vec::new();
+    put(object, &mut text)?;
+    text.pop();
+    out.write_all(&text)?;
+    write!(out, ",\"{last_key}\":")
+}
+
+/// Trees are written node by node, since one can be larger than the memory as JSON values.
 pub(super) fn write(
     profile: &Profile,
     depth: usize,
@@ -74,7 +83,8 @@ pub(super) fn write(
     out.write_all(b",\"threads\":[")?;
     for (index, found) in profile.threads.iter().enumerate() {
         out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
-        put(&thread(profile, found, depth), out)?;
+        put_open(&thread(profile, found), "tree", out)?;
+        write_tree(profile, &found.tree, depth, out)?;
     }
     out.write_all(b"]}\n")
 }
@@ -165,7 +175,7 @@ fn function(profile: &Profile, function: &Function) -> Value {
     with_waits(fields, &function.waits)
 }
 
-fn thread(profile: &Profile, thread: &Thread, depth: usize) -> Value {
+fn thread(profile: &Profile, thread: &Thread) -> Value {
     let sched = &thread.sched;
     let cpus: Vec<_> =
         sched.ns_by_cpu.iter().map(|(cpu, ns)| json!({"cpu": cpu, "on_cpu_ns": ns})).collect();
@@ -188,7 +198,7 @@ fn thread(profile: &Profile, thread: &Thread, depth: usize) -> Value {
         "woken_by": peers(profile, &sched.woken_by),
         "preempted_by": peers(profile, &sched.preempted_by),
     });
-    let mut fields = json!({
+    json!({
         "pid": thread.pid,
         "tid": thread.tid,
         "comm": thread.comm,
@@ -196,14 +206,17 @@ fn thread(profile: &Profile, thread: &Thread, depth: usize) -> Value {
         "sched": with_waits(times, &sched.waits),
         "silent": thread.silent,
         "at_end": at_end,
-    });
-    fields["tree"] = tree(profile, &thread.tree, depth);
-    fields
+    })
 }
 
-/// Subtrees are moved in afterwards, because `json!` would copy them at every level.
-fn tree(profile: &Profile, nodes: &[Node], depth: usize) -> Value {
-    let node = |node: &Node| {
+/// Also closes the object that holds the nodes.
+fn write_tree(
+    profile: &Profile,
+    nodes: &[Node],
+    depth: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let fields = |node: &Node| {
         let (function, totals) = (&profile.functions[node.function], &node.totals);
         let mut fields = json!({
             "name": function.name,
@@ -220,7 +233,7 @@ fn tree(profile: &Profile, nodes: &[Node], depth: usize) -> Value {
             "uncertain": totals.is_go || node.own.waits.ns(Wait::Unknown) > 0,
             "unknown_ns": node.waits.ns(Wait::Unknown),
         });
-        fields["children"] = tree(profile, &node.children, depth - 1);
+
         if !profile.counters.is_empty() {
             fields["counters"] = counters(profile, &node.counts);
         }
@@ -229,5 +242,11 @@ fn tree(profile: &Profile, nodes: &[Node], depth: usize) -> Value {
         }
         with_waits(fields, &node.waits)
     };
-    nodes.iter().filter(|_| depth > 0).map(node).collect()
+    out.write_all(b"[")?;
+    for (index, node) in nodes.iter().filter(|_| depth > 0).enumerate() {
+        out.write_all(if index == 0 { b"" } else { b"," })?;
+        put_open(&fields(node), "children", out)?;
+        write_tree(profile, &node.children, depth - 1, out)?;
+    }
+    out.write_all(b"]}")
 }

@@ -33,7 +33,7 @@ pub(super) fn write(
         return tail::write(profile, answers, &names, out);
     }
     let groups = groups::of(&profile.threads, view.per_thread);
-    tree::write(&groups, &names, view.depth, profile.is_compensated, out)?;
+    tree::write(&groups, &names, view, profile.is_compensated, out)?;
     latency::write(&profile.functions, &names, out)?;
     syscalls::write(&profile.functions, out)?;
     counters::write(profile, &names, out)?;

@@ -6,11 +6,13 @@ use std::{
 };
 
 use crate::{
-    analysis::{Node, Totals, Wait},
+    analysis::{Merged, Totals, Wait},
     event::Context,
     report::{
+        View,
         caveats::why_unknown,
-        groups::{Group, label},
+        groups::{Group, label, path_weights_ns},
+        heaviest::Heaviest,
         style::{BOLD, WARNING},
         table::Table,
         words::{count, duration, duration_or_blank},
@@ -20,7 +22,12 @@ use crate::{
 /// Deeper levels are numbered instead, or recursion would push them off the screen.
 const MAX_INDENT: usize = 20;
 
+/// Nobody reads more, unless they have asked for a depth or for every thread.
+const MAX_ROWS: usize = 1000;
+const MAX_ROWS_ON_REQUEST: usize = 100_000;
+
 struct Writer<'a> {
+    heaviest: Heaviest,
     table: Table,
     names: &'a [String],
     max_depth: usize,
@@ -31,7 +38,7 @@ struct Writer<'a> {
 pub(super) fn write(
     groups: &[Group<'_>],
     names: &[String],
-    max_depth: usize,
+    view: &View,
     is_compensated: bool,
     out: &mut dyn Write,
 ) -> io::Result<()> {
@@ -50,12 +57,25 @@ pub(super) fn write(
         ],
         "THREAD AND FUNCTION",
     );
-    let mut writer = Writer { table, names, max_depth, uncertain: BTreeSet::new() };
-    for group in groups.iter().filter(|group| !group.tree.is_empty()) {
-        writer.table.row([], format!("{BOLD}{}{BOLD:#}", label(&group.threads)));
-        writer.add(&group.tree, "", 1);
+    let (max_depth, is_asked) = (view.depth, view.per_thread || view.depth != usize::MAX);
+    let most_rows = if is_asked { MAX_ROWS_ON_REQUEST } else { MAX_ROWS };
+    let heaviest = Heaviest::of(path_weights_ns(groups, max_depth), most_rows);
+    let mut writer = Writer { heaviest, table, names, max_depth, uncertain: BTreeSet::new() };
+    for group in groups {
+        let nodes = writer.kept(group.tree());
+        if !nodes.is_empty() {
+            writer.table.row([], format!("{BOLD}{}{BOLD:#}", label(&group.threads)));
+            writer.add(&nodes, "", 1);
+        }
     }
     writer.table.write("Call tree", out)?;
+    if writer.heaviest.omitted > 0 {
+        writeln!(
+            out,
+            "{} lighter paths are left out, most under a …; --under FUNCTION and --depth N show more, and JSON has all",
+            count(writer.heaviest.omitted as u64)
+        )?;
+    }
     if let Some(why) = why_unknown(writer.uncertain) {
         writeln!(out, "~ includes unknown time, which may be waiting: {why}")?;
     }
@@ -63,7 +83,12 @@ pub(super) fn write(
 }
 
 impl Writer<'_> {
-    fn add(&mut self, nodes: &[Node], indent: &str, depth: usize) {
+    fn kept<'n>(&mut self, mut nodes: Vec<Merged<'n>>) -> Vec<Merged<'n>> {
+        nodes.retain(|node| self.heaviest.keeps(node.totals.total_ns));
+        nodes
+    }
+
+    fn add(&mut self, nodes: &[Merged<'_>], indent: &str, depth: usize) {
         for (index, node) in nodes.iter().enumerate() {
             let (branch, below) = match index + 1 == nodes.len() {
                 _ if depth > MAX_INDENT => (format!("[{depth}] "), ""),
@@ -83,7 +108,10 @@ impl Writer<'_> {
             if incomplete > 0 {
                 name += &format!("  {WARNING}+{} incomplete{WARNING:#}", count(incomplete));
             }
-            let is_cut = depth == self.max_depth && !node.children.is_empty();
+            let callees = node.callees();
+            let all_callees = callees.len();
+            let callees = if depth < self.max_depth { self.kept(callees) } else { Vec::new() };
+            let is_cut = callees.len() < all_callees;
             self.uncertain.extend(uncertain.then_some(node.totals.is_go));
             let mean = total_ns
                 .saturating_sub(incomplete_ns)
@@ -108,9 +136,7 @@ impl Writer<'_> {
                 ],
                 name + if is_cut { " …" } else { "" },
             );
-            if !is_cut {
-                self.add(&node.children, &format!("{indent}{below}"), depth + 1);
-            }
+            self.add(&callees, &format!("{indent}{below}"), depth + 1);
         }
     }
 }

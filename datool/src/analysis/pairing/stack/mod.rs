@@ -202,6 +202,11 @@ impl Stack {
             }
             (None, None) => self.root,
         };
+        if site.never_recurses
+            && let Some(caller) = &mut self.unknown_caller
+        {
+            caller.ruled_out.insert(site.function);
+        }
         let node =
             aggregator.tree.child(parent, Label { function: site.function, context: call.context });
 
@@ -317,9 +322,7 @@ impl Stack {
         let is_after_loss =
             self.unknown_caller.as_ref().is_some_and(|unknown_caller| !unknown_caller.is_first);
         let reason = if is_after_loss { Reason::EventsLost } else { Reason::EntryNotSeen };
-        let holds_itself = |unknown_caller: &UnknownCaller| {
-            site.never_recurses && aggregator.tree.holds(unknown_caller.root, site.function)
-        };
+        let holds_itself = |caller: &UnknownCaller| caller.ruled_out.contains(&site.function);
         let adopts =
             self.frames.is_empty() && !self.unknown_caller.as_ref().is_some_and(holds_itself);
         let Some(mut unknown_caller) = self
@@ -331,7 +334,7 @@ impl Stack {
             return;
         };
         if unknown_caller.is_first {
-            aggregator.windows[self.id.thread].open_after(self.seen.time_ns);
+            aggregator.open_window(self.id.thread, self.seen.time_ns);
         }
         if aggregator.functions.totals[site.function as usize].is_focus {
             unknown_caller.note_focus(aggregator);
@@ -350,6 +353,7 @@ impl Stack {
         let label = Label { function: site.function, context: call.context };
         aggregator.tree.attach(root, label, unknown_caller.root);
         unknown_caller.step_out(root, spent);
+        unknown_caller.ruled_out.extend(site.never_recurses.then_some(site.function));
         unknown_caller.saw(level, call.position);
         self.unknown_caller = Some(unknown_caller);
     }
@@ -413,7 +417,7 @@ impl Stack {
         if let Some(outermost) = self.frames.first()
             && matches!(reason, Reason::StillRunning | Reason::ThreadExited)
         {
-            aggregator.windows[self.id.thread].close_before(outermost.start_ns);
+            aggregator.close_window(self.id.thread, outermost.start_ns);
         }
         while let Some(top) = self.frames.last() {
             // Its return was never going to come, whatever happened since.

@@ -1,11 +1,16 @@
 //! The calls that may lie inside a call whose entry was not seen.
 //!
 //! When a trace begins, or resumes after a loss, the thread is already somewhere. Its top-level
-//! calls collect under a root of their own, which becomes that call's node if a return turns up.
+//! calls collect under a root of their own, which stands for that unknown caller. If a return without
+//! an entry turns up higher on the stack, it was the caller's: that call *adopts* all the calls so far,
+//! and a new unknown caller begins one level up.
+
+use rustc_hash::FxHashSet;
 
 use super::frame::Level;
 use crate::analysis::totals::{
     aggregator::{Aggregator, Times},
+    functions::FunctionId,
     tree::NodeId,
 };
 
@@ -19,13 +24,15 @@ pub(super) struct UnknownCaller {
     pub(super) in_children: Times,
     /// Whether it starts with the trace, not with a loss.
     pub(super) is_first: bool,
-    /// Its place among all unknown_callers, which is the same in every pass.
+    /// Its place among all unknown callers, which is the same in every pass.
     number: u64,
     adoptions: u32,
     /// Until it has had this many, its calls are inside the function in focus.
     focus_adoptions: u32,
     /// The lowest level of its calls, and the highest position at that level.
     outermost: Option<(Level, u64)>,
+    /// The functions called inside it that never recurse, and so cannot be it.
+    pub(super) ruled_out: FxHashSet<FunctionId>,
 }
 
 impl UnknownCaller {
@@ -51,6 +58,7 @@ impl UnknownCaller {
                 .copied()
                 .unwrap_or(0),
             outermost: None,
+            ruled_out: FxHashSet::default(),
         }
     }
 
