@@ -41,7 +41,7 @@ rustc --edition=2024 -O -Cstrip=debuginfo -Csymbol-mangling-version=v0 methods.r
 $go -o "$out/parks" parks.go
 env GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 \
     go build -ldflags='-s -w -linkmode=external' -o "$out/with_c" with_c.go
-for name in bpf_alive frameless int80 restless shapes; do
+for name in bpf_alive crowd frameless int80 restless shapes; do
     $cc $name.c -o "$out/$name"
 done
 $cc -O1 -fno-toplevel-reorder ambush.c -o "$out/ambush"

@@ -7,6 +7,7 @@ cases! {
     every_method_has_a_measured_cost: EVERYWHERE,
     a_budget_detaches_the_hottest_and_spares_their_callers: HOST,
     a_budget_detaches_kernel_functions: &["6.12"],
+    a_budget_works_on_fifty_thousand_functions: HOST,
     long_runs_need_no_file_or_a_bounded_one: HOST,
 }
 
@@ -58,6 +59,23 @@ fn a_budget_detaches_kernel_functions(machine: &Machine) {
     let report = machine.report("datool trace --format json -k vfs_read --max-overhead 1% -- $(which dd) if=/dev/zero of=/dev/null bs=1 count=200000 status=none");
     let function = report.function("vfs_read");
     assert!(function.detached_at_ns.is_some() && function.calls < 200_000, "{function:?}");
+}
+
+/// Each function that is detached means new links for those beside it, and so new cookies.
+fn a_budget_works_on_fifty_thousand_functions(machine: &Machine) {
+    let output = machine.stdout(
+        "datool trace -q -u 'f[0-9]*' --returns sites --max-overhead 5% -- crowd
+        datool report --format json; echo ---; datool report",
+    );
+    let (json, text) = output.split_once("\n---\n").unwrap();
+    let report = Report::parse(json);
+    assert_eq!(report.functions.len(), 50_000);
+    assert!(report.function("f8").detached_at_ns.is_some());
+    // None that stayed lost its one call, or got another's.
+    for function in report.functions.iter().filter(|function| function.detached_at_ns.is_none()) {
+        assert_eq!((function.calls, function.incomplete), (1, 0), "{function:?}");
+    }
+    assert!(text.contains("lighter paths are left out"));
 }
 
 fn long_runs_need_no_file_or_a_bounded_one(machine: &Machine) {

@@ -83,6 +83,35 @@ pub(super) fn memory() -> Result<()> {
     Ok(())
 }
 
+pub(super) fn short_threads() -> Result<()> {
+    let report = |threads: u32| -> Result<f64> {
+        run(&format!("./datool trace -q -u left -- ./wide threads {threads}"))?;
+        Ok(run("./datool report")?.megabytes)
+    };
+    let (few, many) = (report(20_000)?, report(200_000)?);
+    let result = format!("{few:.0} MB and {many:.0} MB");
+    row("Text for 20,000 and 200,000 short threads", &result, "within 50 MB", many < few + 50.0);
+    Ok(())
+}
+
+pub(super) fn call_paths() -> Result<()> {
+    run("./datool trace -q -u left,right -- ./wide paths 19")?;
+    let (mut most, mut costliest) = (0.0, "");
+    for format in
+        ["text", "json", "csv", "html", "flamegraph", "folded", "pprof", "perfetto", "da-tool"]
+    {
+        let output = if format == "da-tool" { "results" } else { "report" };
+        let megabytes = run(&format!("./datool report --format {format} -o {output}"))?.megabytes;
+        if megabytes > most {
+            (most, costliest) = (megabytes, format);
+        }
+    }
+    fs::remove_dir_all("results")?;
+    let result = format!("{most:.0} MB, for {costliest}");
+    row("A million call paths, in the costliest format", &result, "400 MB", most < 400.0);
+    Ok(())
+}
+
 /// Six lines for each round: two nested calls and a sleep, as a kernel prints them.
 fn write_text(lines: u64) -> Result<()> {
     const EVENTS: [&str; 6] = [

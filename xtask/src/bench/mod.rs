@@ -13,7 +13,7 @@ use crate::{cache_dir, install, repository};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 8] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("calls", calls::traced_calls),
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
@@ -21,6 +21,8 @@ const SECTIONS: [(&str, Section); 8] = [
     ("flood", load::flood),
     ("html", load::html),
     ("memory", load::memory),
+    ("threads", load::short_threads),
+    ("paths", load::call_paths),
     ("text", load::tracefs_text),
 ];
 
@@ -45,7 +47,7 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
         "-fcf-protection=branch",
         "-mmanual-endbr",
     ];
-    for name in ["work", "many", "floor"] {
+    for name in ["work", "many", "wide", "floor"] {
         cmd!(sh, "gcc {flags...} xtask/bench/{name}.c -o {dir}/{name}").quiet().run()?;
     }
     cmd!(sh, "g++ {flags...} -x c++ xtask/bench/work.c -o {dir}/work-cpp").quiet().run()?;

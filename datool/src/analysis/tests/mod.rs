@@ -1,5 +1,6 @@
 //! Streams with known answers, drawn by hand or at random.
 
+mod folding;
 mod properties;
 mod spans;
 mod timelines;

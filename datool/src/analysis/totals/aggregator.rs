@@ -33,7 +33,7 @@ pub(in crate::analysis) struct FirstPassResults {
     pub(in crate::analysis) focus_adoptions: FocusAdoptions,
 }
 
-/// For each unknown_caller that the function in focus adopts: its number, and how many adoptions it has
+/// For each unknown caller that the function in focus adopts: its number, and how many adoptions it has
 /// had by the last of those. All its calls until then are inside that function.
 pub(in crate::analysis) type FocusAdoptions = FxHashMap<u64, u32>;
 

@@ -1,0 +1,62 @@
+//! Threads that have exited are folded into one, and no sum changes by that.
+
+use super::*;
+use crate::analysis::{Merged, Scheduling};
+
+/// Each short thread runs the same events, which lie within its first second.
+fn pool_of(threads: u32, script: &[Event]) -> Vec<Event> {
+    let life = |tid: u32| {
+        let name = Comm::new(format!("worker-{}", tid % 7).as_bytes());
+        let (start, exit) = (event(0, EventKind::Start(name)), event(999_999_999, EventKind::Exit));
+        let events = [start].into_iter().chain(script.iter().copied()).chain([exit]);
+        let start_ns = u64::from(tid) * 1_000_000_000;
+        events.map(move |event| Event { time_ns: start_ns + event.time_ns, pid: 1, tid, ..event })
+    };
+    (2..2 + threads).flat_map(life).collect()
+}
+
+fn flat(nodes: Vec<Merged<'_>>) -> String {
+    let text = |node: &Merged<'_>| {
+        format!("{} {:?} {:?} [{}]", node.function, node.totals, node.waits, flat(node.callees()))
+    };
+    nodes.iter().map(text).collect()
+}
+
+/// All that a report of the pool shows.
+fn sums(profile: &Profile) -> String {
+    let mut sched = Scheduling::default();
+    profile.threads.iter().for_each(|thread| sched.add(&thread.sched));
+    let Scheduling { on_cpu_ns, waits, unknown_ns, switches, migrations, .. } = sched;
+    let threads: u64 = profile.threads.iter().map(|thread| 1 + thread.folded.threads).sum();
+    let tree = flat(Merged::of(profile.threads.iter().flat_map(|thread| &thread.tree)));
+    let Profile { functions, warnings, .. } = profile;
+    format!(
+        "{threads} {on_cpu_ns} {waits:?} {unknown_ns} {switches} {migrations} {tree} {functions:?} {warnings:?}"
+    )
+}
+
+fn apart_and_folded(events: &[Event]) -> [Profile; 2] {
+    [false, true]
+        .map(|folds_threads| profile_of(events, &Options { folds_threads, ..Options::default() }))
+}
+
+#[test]
+fn the_threads_that_are_kept_do_not_grow_with_those_that_exit() {
+    let script = sorted(&[&call(A, 0, 10, 90), &call(B, 1, 20, 60), &sleep(30, 50)]);
+    let [apart, folded] = apart_and_folded(&pool_of(5000, &script));
+    assert_eq!((apart.threads.len(), folded.threads.len()), (5000, 1001));
+    assert_eq!(folded.function("b").calls(), 5000);
+    assert_eq!(sums(&apart), sums(&folded));
+}
+
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn folding_changes_no_sum(mut script in any_events(0..12_u64)) {
+        script.truncate(30);
+        (0..).zip(&mut script).for_each(|(index, event)| event.time_ns += index * 12);
+        let [apart, folded] = apart_and_folded(&pool_of(1020, &script));
+        prop_assert_eq!(sums(&apart), sums(&folded));
+    }
+}
