@@ -103,7 +103,7 @@ impl Analyzer {
         analyzer
     }
 
-    /// Whether this pass would have booked other calls, had it known the stream's end.
+    /// Whether this pass would have counted other calls, had it known the stream's end.
     pub(in crate::analysis) fn needs_second_pass(&self) -> bool {
         self.options.cut_calls == CutCalls::Drop || !self.aggregator.focus_adoptions.is_empty()
     }
@@ -189,11 +189,18 @@ impl Analyzer {
             );
         }
         self.exited += 1;
-        // An open call of a fiber or a goroutine may still point into its tree.
-        let is_foldable = process.side.is_empty() && !thread.comm.is_empty();
-        if self.options.folds_threads && self.exited > UNFOLDED_THREADS && is_foldable {
+        if self.options.folds_threads && self.exited > UNFOLDED_THREADS && self.can_fold(place) {
             self.fold(place.thread);
         }
+    }
+
+    /// Not while a fiber or a goroutine that began on the thread may still add to its tree.
+    fn can_fold(&self, place: Place) -> bool {
+        let (thread, process) = (&self.threads[place.thread], &self.processes[place.process]);
+        let runs_its_fiber = |other: &usize| self.threads[*other].is_on_stack_of(thread);
+        !thread.comm.is_empty()
+            && process.side.is_empty()
+            && !process.threads.iter().any(runs_its_fiber)
     }
 
     /// For a thread that has exited.
@@ -262,10 +269,10 @@ impl Analyzer {
         let time_ns = event.time_ns.max(thread.clock.last_ns);
         thread.silent &= matches!(event.kind, EventKind::Wake { .. });
         if let EventKind::SwitchOut { .. } | EventKind::SwitchIn { .. } = event.kind
-            && let Some(book) = aggregator.da_tool_figures(place.thread)
+            && let Some(figures) = aggregator.da_tool_figures(place.thread)
         {
             let is_out = matches!(event.kind, EventKind::SwitchOut { .. });
-            book.switches.push(Switch { time_ns, cpu: event.cpu, is_out });
+            figures.switches.push(Switch { time_ns, cpu: event.cpu, is_out });
         }
         if matches!(
             event.kind,

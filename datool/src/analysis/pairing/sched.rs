@@ -54,12 +54,12 @@ struct WakeUp {
 
 pub(in crate::analysis) struct Clock {
     state: State,
-    /// Time is booked up to here.
+    /// Time is counted up to here.
     recorded_ns: u64,
     /// The thread's latest event.
     pub(in crate::analysis) last_ns: u64,
     cpu: Option<u32>,
-    /// The CPU of the last time that was booked as running.
+    /// The CPU of the last time that was counted as running.
     pub(in crate::analysis) recorded_cpu: u32,
     /// Why it is off the CPU, if it is.
     wait: Wait,

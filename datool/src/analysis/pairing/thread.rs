@@ -94,7 +94,7 @@ impl ThreadTracker {
         aggregator: &mut Aggregator,
     ) -> Self {
         let root = aggregator.tree.new_root();
-        aggregator.legacy.iter_mut().for_each(|books| books.push(Default::default()));
+        aggregator.legacy.iter_mut().for_each(|threads| threads.push(Default::default()));
         let mut stack = Stack::new(StackId { thread: index, serial: 0 }, root, time_ns);
         if !is_new {
             stack.begin_unknown(time_ns, true, aggregator);
@@ -119,6 +119,10 @@ impl ThreadTracker {
             open_calls: Vec::new(),
             folded: Folded::default(),
         }
+    }
+
+    pub(in crate::analysis) fn is_on_stack_of(&self, other: &Self) -> bool {
+        self.stack.id.thread == other.index
     }
 
     /// Takes over the figures of another thread. Both have exited.

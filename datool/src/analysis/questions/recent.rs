@@ -1,6 +1,6 @@
 //! The figures of the last few seconds of a running trace.
 //!
-//! Calls pair as in any analysis. At each interval, all that was booked is taken out of the books
+//! Calls pair as in any analysis. At each interval, all that was counted is taken out of the sums
 //! as a slice, and a snapshot adds up the last slices. A call counts in the slice in which it ends.
 
 use std::collections::{BTreeMap, VecDeque};

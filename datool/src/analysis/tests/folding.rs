@@ -7,7 +7,8 @@ use crate::analysis::{Merged, Scheduling};
 fn pool_of(threads: u32, script: &[Event]) -> Vec<Event> {
     let life = |tid: u32| {
         let name = Comm::new(format!("worker-{}", tid % 7).as_bytes());
-        let (start, exit) = (event(0, EventKind::Start(name)), event(999_999_999, EventKind::Exit));
+        let dies = EventKind::SwitchOut { other_tid: 0, state: TaskState::Dead, preempted: false };
+        let (start, exit) = (event(0, EventKind::Start(name)), event(999_999_999, dies));
         let events = [start].into_iter().chain(script.iter().copied()).chain([exit]);
         let start_ns = u64::from(tid) * 1_000_000_000;
         events.map(move |event| Event { time_ns: start_ns + event.time_ns, pid: 1, tid, ..event })
@@ -46,6 +47,27 @@ fn the_threads_that_are_kept_do_not_grow_with_those_that_exit() {
     let [apart, folded] = apart_and_folded(&pool_of(5000, &script));
     assert_eq!((apart.threads.len(), folded.threads.len()), (5000, 1001));
     assert_eq!(folded.function("b").calls(), 5000);
+    assert_eq!(sums(&apart), sums(&folded));
+}
+
+#[test]
+fn a_fiber_outlives_the_thread_on_which_it_began() {
+    let on = |tid, event| Event { tid, ..event };
+    let dies = EventKind::SwitchOut { other_tid: 0, state: TaskState::Dead, preempted: false };
+    let start = event(0, EventKind::Start(Comm::new(b"worker-0")));
+    let story = [
+        on(5000, start),
+        on(5001, start),
+        on(5000, step(10, Step::Enter, A, 0)),
+        on(5000, step(20, Step::LeaveStack, HELPER, 1)),
+        on(5001, step(30, Step::ResumeStack, HELPER, 1)),
+        on(5000, event(40, dies)),
+        on(5001, step(50, Step::Return, A, 0)),
+    ];
+    let mut events = pool_of(1010, &[]);
+    events.extend(story.map(|event| Event { time_ns: event.time_ns + (1 << 50), ..event }));
+    let [apart, folded] = apart_and_folded(&events);
+    assert_eq!(folded.function("a").calls(), 1);
     assert_eq!(sums(&apart), sums(&folded));
 }
 

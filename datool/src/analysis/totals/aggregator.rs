@@ -137,9 +137,11 @@ impl Aggregator {
         duration_ns: u64,
     ) -> bool {
         let is_admitted = self.admits(thread, start_ns, duration_ns);
-        let Some(book) = self.da_tool_figures(thread).filter(|_| is_admitted) else { return false };
-        book.cover(start_ns, duration_ns);
-        book.record(None, duration_ns, false);
+        let Some(figures) = self.da_tool_figures(thread).filter(|_| is_admitted) else {
+            return false;
+        };
+        figures.cover(start_ns, duration_ns);
+        figures.record(None, duration_ns, false);
         true
     }
 
@@ -207,13 +209,13 @@ impl Aggregator {
             ..Totals::default()
         });
         if !PLAIN
-            && let Some(book) = self
+            && let Some(figures) = self
                 .da_tool_figures(call.stack.thread)
                 .filter(|_| is_whole || (is_kept && spent.total_ns > 0))
         {
-            book.cover(call.start_ns, spent.total_ns);
+            figures.cover(call.start_ns, spent.total_ns);
             if is_whole {
-                book.record(Some(call.function), duration_ns, is_negative);
+                figures.record(Some(call.function), duration_ns, is_negative);
             }
         }
         if !PLAIN

@@ -41,10 +41,10 @@ pub(in crate::analysis) fn profile(
         thread.tree = merge_nodes(std::mem::take(&mut thread.tree));
         thread.open_calls.iter_mut().for_each(|function| *function = new_index[*function]);
     }
-    for ((thread, book), top_level) in
+    for ((thread, figures), top_level) in
         threads.iter_mut().zip(aggregator.legacy.into_iter().flatten()).zip(top_levels)
     {
-        thread.legacy = Some(book.finish(top_level, &new_index));
+        thread.legacy = Some(figures.finish(top_level, &new_index));
     }
     let (threads, thread_indexes) = rank_threads(threads);
     let mut whole = Detail::default();

@@ -200,10 +200,10 @@ impl Writer<'_> {
         let track = if entry.stack.is_own() {
             Track::Thread(thread)
         } else {
-            let book = &mut self.threads[thread];
+            let state = &mut self.threads[thread];
             let (lane, open) = self.lanes.entry(entry.stack).or_insert_with(|| {
-                let lane = book.free_lanes.pop().unwrap_or(book.lanes);
-                book.lanes = book.lanes.max(lane + 1);
+                let lane = state.free_lanes.pop().unwrap_or(state.lanes);
+                state.lanes = state.lanes.max(lane + 1);
                 (lane, 0)
             });
             *open += 1;

@@ -39,7 +39,7 @@ struct Moment {
 pub(in crate::analysis) struct Stack {
     frames: Vec<Frame>,
     /// Its thread is the one whose tree gets the calls, and `root` is that tree.
-    id: StackId,
+    pub(super) id: StackId,
     root: NodeId,
     unknown_caller: Option<UnknownCaller>,
     /// The last moment at which all frames were known to be there.
