@@ -20,6 +20,7 @@ for name in abandon throw; do
     $tools-g++ -O2 -Wall -Wextra -Werror -pthread $name.cc -o "$out/$name"
 done
 $cc -static huge_text.c -o "$out/huge_text-static"
+$cc -Oz huge_text.c -o "$out/huge_text-small"
 $cc -O0 -fno-omit-frame-pointer -Wl,--emit-relocs loops.c -o "$out/loops"
 $cc -pedantic -I../../datool/include regions.c -o "$out/regions"
 mkdir -p "$out/private"
@@ -45,7 +46,6 @@ for name in bpf_alive crowd frameless int80 restless shapes; do
     $cc $name.c -o "$out/$name"
 done
 $cc -O1 -fno-toplevel-reorder ambush.c -o "$out/ambush"
-$cc -Oz huge_text.c -o "$out/huge_text-small"
 $cc -DWRITABLE huge_text.c -o "$out/writable_text"
 $cc -fsplit-stack -fuse-ld=gold big_frames.c -o "$out/big_frames"
 g++ -O2 -Wall -Wextra -Werror -Wno-volatile -std=c++20 generator.cc -o "$out/generator"
