@@ -12,7 +12,8 @@ cases! {
     a_missing_function_can_fail_a_diff: HOST,
     failing_traces_spare_the_last_good_recording: HOST,
     a_section_that_unpacks_without_end_is_ignored: HOST,
-    peers_and_titles_can_be_looked_up: HOST,
+    // Beside an emulator, that would be who preempts the most.
+    peers_and_titles_can_be_looked_up: HOST => timed,
     man_pages_show_the_values_of_options: HOST,
 }
 

@@ -7,6 +7,7 @@ cases! {
     a_probe_that_cannot_fire_gets_a_warning: &["host", "6.1"],
     a_debugger_gets_a_warning: HOST,
     the_holder_does_not_answer_to_datools_name: HOST,
+    the_holder_takes_no_slot_of_a_probe_on_sockets: &["5.10"],
     a_program_that_jumps_all_the_time_is_not_watched_doing_so: HOST,
     a_probe_that_a_debugger_removes_is_reported: HOST,
     long_nops_and_literal_loads_get_no_probe: &["host", "arm64"],
@@ -109,6 +110,16 @@ fn the_holder_does_not_answer_to_datools_name(machine: &Machine) {
         cat /proc/$holder/comm; tr -d '\\0' </proc/$holder/cmdline; touch stop; wait $TRACER",
     );
     assert_eq!(names, "probe-holder\nprobe-holder");
+}
+
+/// That kernel gives a kretprobe only one slot for each CPU, and a thread keeps one while it sleeps.
+fn the_holder_takes_no_slot_of_a_probe_on_sockets(machine: &Machine) {
+    let stack = machine.stdout(
+        "start endless; attach -p $PID -u beat -k sock_recvmsg
+        holder=$(tr -d ' ' </proc/$TRACER/task/$TRACER/children)
+        await grep -q '^State:.S' /proc/$holder/status; cat /proc/$holder/stack; touch stop; wait $TRACER",
+    );
+    assert!(stack.contains("poll") && !stack.contains("recvmsg"), "{stack}");
 }
 
 fn a_program_that_jumps_all_the_time_is_not_watched_doing_so(machine: &Machine) {

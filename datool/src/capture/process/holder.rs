@@ -24,6 +24,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         prctl,
         signal::{SigHandler, SigSet, Signal, signal},
@@ -124,8 +125,9 @@ impl ProbeHolder {
         let _ = self.ask(&Request::Wait, &[]);
     }
 
+    /// Between requests, all that can arrive is the socket's end.
     pub(in crate::capture) fn is_alive(&self) -> bool {
-        self.ask(&Request::Release(Vec::new()), &[]).is_ok()
+        !has_input(&self.socket, PollTimeout::ZERO)
     }
 
     /// A request is its length, which carries the descriptors, and JSON. The answer is a number.
@@ -180,8 +182,15 @@ fn replace_command_line() -> Option<()> {
     memory.write_all_at(&line, start).ok()
 }
 
+fn has_input(socket: &UnixStream, timeout: PollTimeout) -> bool {
+    poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], timeout) == Ok(1)
+}
+
 /// Answers one request. Fails once datool is gone.
 fn serve(mut socket: &UnixStream, links: &mut BTreeMap<RawFd, OwnedFd>) -> io::Result<()> {
+    // A kretprobe can have as few as two slots. Asleep in `recvmsg`, the holder would keep one from
+    // those who trace the network's functions.
+    has_input(socket, PollTimeout::NONE);
     let (request, descriptors) = receive(socket)?;
     let answer = match (request, &descriptors[..]) {
         (Request::Link { uprobes, is_return }, [program, file]) => {
