@@ -5,10 +5,10 @@ use std::io;
 use clap::ValueEnum as _;
 
 use crate::{
-    analysis::{Options, Timeline, analyse},
+    analysis::{Options, Questions, Timeline, analyse},
     event::Sink,
     recording::{self, ReadError},
-    report::{self, Questions, View},
+    report::{self, View},
     session::{Config, CutCalls, Format},
 };
 
@@ -31,33 +31,28 @@ pub fn recording(bytes: &[u8]) {
 }
 
 fn report_all(mut replay: impl FnMut(&mut dyn Sink) -> Result<(), ReadError>) {
-    for (cut_calls, is_for_da_tool) in
-        [(CutCalls::Keep, false), (CutCalls::Keep, true), (CutCalls::Drop, true)]
-    {
-        let Ok(profile) =
-            analyse(&Options { cut_calls, is_for_da_tool, ..Options::default() }, &mut replay)
-        else {
-            return;
-        };
+    let Ok(plain) = analyse(&Options::default(), &mut replay) else { return };
+    let name = plain.functions.first().map(|function| function.name.clone());
+    let questions =
+        Questions { explain: name.clone(), histogram: name, ..Questions::of_format(Format::Html) };
+    let for_da_tool = |cut_calls| Options { cut_calls, is_for_da_tool: true, ..Options::default() };
+    let others = [
+        Options { questions, ..Options::default() },
+        for_da_tool(CutCalls::Keep),
+        for_da_tool(CutCalls::Drop),
+    ]
+    .map(|options| analyse(&options, &mut replay));
+    for profile in others.iter().flatten().chain([&plain]) {
+        let is_for_da_tool = profile.options().is_for_da_tool;
         for &format in
             Format::value_variants().iter().filter(|format| format.is_da_tool() == is_for_da_tool)
         {
             let mut timeline =
-                Timeline::new(&profile, |sink| replay(sink).map_err(io::Error::other));
-            let mut view = View::new(format);
+                Timeline::new(profile, |sink| replay(sink).map_err(io::Error::other));
+            let view = View::new(format);
             drop(report::write(&mut timeline, &view, &mut io::sink()));
-            if matches!(format, Format::Text | Format::Json) {
-                let name = profile.functions.first().map(|function| function.name.clone());
-                view.questions = Questions {
-                    slowest: Some(3),
-                    slowest_of: None,
-                    explain: name.clone(),
-                    histogram: name,
-                };
-                drop(report::write(&mut timeline, &view, &mut io::sink()));
-            }
             for name in report::DA_TOOL_FILES.iter().filter(|_| is_for_da_tool) {
-                drop(report::write_da_tool_file(&profile, &view, name, &mut io::sink()));
+                drop(report::write_da_tool_file(profile, &view, name, &mut io::sink()));
             }
         }
     }

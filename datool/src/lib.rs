@@ -11,6 +11,7 @@ mod event;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod parallel;
 mod phrases;
 mod recording;
 mod report;

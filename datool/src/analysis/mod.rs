@@ -1,24 +1,28 @@
-//! Turns a stream of events into a [`Profile`]. No I/O and no kernel: times in, figures out.
+//! Turns a stream of events into a [`Profile`]. No kernel: times in, figures out.
 //!
 //! Memory follows the number of threads and call paths, never the number of events.
 //!
 //! `pairing` turns events into calls and waits, `totals` adds those up into a `profile`, and
-//! `questions` builds on that.
+//! `questions` builds on that. A `pass` takes a stream through them, and `shards` runs a pass on
+//! each core.
 
 mod pairing;
+mod pass;
 mod profile;
 pub(crate) mod questions;
+mod shards;
 #[cfg(test)]
 pub(crate) mod tests;
 mod totals;
 
 pub(crate) use pairing::analyzer::Analyzer;
 pub(crate) use profile::*;
-pub(crate) use questions::timeline::*;
+pub(crate) use questions::{tail::Questions, timeline::*};
 
+use self::pass::Pass;
 use crate::{
     event::{ReturnRule, Sink},
-    session::{CutCalls, ViewFlags},
+    session::{CutCalls, Format, ViewFlags},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +35,10 @@ pub(crate) struct Options {
     /// Once many threads have exited, adds each further one to an earlier one of its pool, so that
     /// memory follows the live threads. Such a profile has no [`Timeline`].
     pub(crate) folds_threads: bool,
+    /// Lets several cores share the threads. Such a profile has no [`Timeline`] either.
+    pub(crate) uses_all_cores: bool,
+    /// What to keep of single calls.
+    pub(crate) questions: Questions,
     /// Only these processes, unless empty.
     pub(crate) pids: Vec<u32>,
     /// Only these threads, unless empty.
@@ -43,6 +51,14 @@ pub(crate) struct Options {
     pub(crate) return_rules: Vec<(String, ReturnRule)>,
 }
 
+impl Options {
+    #[inline]
+    fn wants_thread(&self, pid: u32, tid: u32) -> bool {
+        let allows = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
+        allows(&self.pids, pid) && allows(&self.tids, tid)
+    }
+}
+
 impl From<&ViewFlags> for Options {
     fn from(view: &ViewFlags) -> Self {
         Self {
@@ -50,6 +66,8 @@ impl From<&ViewFlags> for Options {
             is_for_da_tool: view.format().is_da_tool(),
             compensate: view.compensate,
             folds_threads: !view.per_thread && view.format().shows_only_pools(),
+            uses_all_cores: view.format() != Format::Perfetto,
+            questions: Questions::of_format(view.format()),
             ..Self::default()
         }
     }
@@ -61,13 +79,17 @@ pub(crate) fn analyse<E>(
     options: &Options,
     mut replay: impl FnMut(&mut dyn Sink) -> Result<(), E>,
 ) -> Result<Profile, E> {
-    let mut analyzer = Analyzer::new(options.clone());
-    replay(&mut analyzer)?;
-    if analyzer.needs_second_pass() {
-        analyzer = analyzer.into_second_pass();
-        replay(&mut analyzer)?;
+    if let Some(profile) = shards::analyse(options, &mut replay)? {
+        return Ok(profile);
     }
-    Ok(analyzer.finish())
+    let mut pass = Pass::new(Analyzer::new(options.clone()));
+    replay(&mut pass)?;
+    if pass.analyzer.needs_second_pass() {
+        pass = Pass::new(pass.analyzer.into_second_pass());
+        replay(&mut pass)?;
+    }
+    let (facts, sums) = pass.finish();
+    Ok(totals::summary::profile(facts, sums))
 }
 
 /// Adds to a sum of times. Only a forged file can reach the limit, and it must not panic.

@@ -1,16 +1,18 @@
 //! Runs a trace: opens the gate, drains the rings until something ends it, and counts what was lost.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     future::poll_fn,
     os::fd::{AsFd as _, BorrowedFd, OwnedFd},
+    sync::mpsc::{Sender, channel},
     task::Poll,
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use aya_log::EbpfLogger;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustc_hash::FxHashSet;
 use tokio::{
     io::{Interest, unix::AsyncFd},
     runtime::Runtime,
@@ -18,16 +20,16 @@ use tokio::{
 
 use super::{
     host::{self, KernelClock, threads},
-    kernel::sys,
-    policies::{Budget, Health, HotMarkers, NewCode},
+    kernel::{gate::Gate, settings::excluded_syscalls, sys},
+    policies::{Budget, HotMarkers},
     process::{Launch, Signals},
-    stream::Change,
+    stream::{Change, Reader},
+    supervisor::{Order, Supervisor},
     tracer::Tracer,
 };
 use crate::{
-    event::{ANY_THREAD, Event, EventKind, Note, Sink},
-    session::Target,
-    symbols::Image,
+    event::{Cost, Note, Sink, SiteId, Sources},
+    session::{Plan, Target},
 };
 
 /// Records are submitted without a wake-up, and fetched this often.
@@ -52,71 +54,86 @@ pub(crate) struct Collector<'a> {
     runtime: Runtime,
     signals: Signals,
     run: Run<'a>,
+    supervisor: Supervisor<'a>,
 }
 
 struct Run<'a> {
-    tracer: Tracer<'a>,
+    plan: &'a Plan,
     launch: Option<Launch>,
+    holder_pid: Option<u32>,
+    gate: Gate,
+    reader: Reader,
+    kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
     clock: KernelClock,
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeMap<u32, OwnedFd>,
-    new_code: NewCode,
-    health: Health,
-    markers: HotMarkers,
+    costs: Vec<Cost>,
     budget: Option<Budget>,
-    /// The command's own `exec` needs no search: its probes were resolved from its file.
-    awaits_first_exec: bool,
-    kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
-
+    markers: HotMarkers,
+    /// Those that the supervisor has not been sent yet.
+    orders: Vec<Order>,
     received: u64,
-    batch: Vec<Event>,
 }
 
 impl<'a> Collector<'a> {
-    pub(crate) fn new(mut tracer: Tracer<'a>, launch: Option<Launch>) -> Result<Self> {
+    pub(crate) fn new(tracer: Tracer<'a>, launch: Option<Launch>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
         let signals = Signals::catch()?;
-        let pids = match &tracer.plan().target {
-            Target::Pids(pids) => pids.clone(),
-            _ => launch.iter().map(Launch::pid).collect(),
-        };
-        let kernel_log = tracer.plan().flags.verbose.then(|| tracer.kernel_log());
-        let run = Run {
-            processes: pids
-                .into_iter()
-                .filter_map(|pid| Some((pid, sys::open_process(pid).ok()?)))
-                .collect(),
-            awaits_first_exec: launch.is_some(),
-            kernel_log: kernel_log.transpose()?,
-            tracer,
+        let Tracer { plan, pids, holder_pid, costs, gate, reader, kernel_log, supervisor } = tracer;
+        let mut run = Run {
+            plan,
             launch,
+            holder_pid,
+            gate,
+            reader,
+            kernel_log,
             clock: KernelClock::new(),
-            new_code: NewCode::default(),
-            health: Health::default(),
-            markers: HotMarkers::default(),
+            processes: BTreeMap::new(),
+            costs,
             budget: None,
-
+            markers: HotMarkers::default(),
+            orders: Vec::new(),
             received: 0,
-            batch: Vec::new(),
         };
-        Ok(Self { runtime, signals, run })
+        pids.into_iter().for_each(|pid| run.watch_process(pid));
+        Ok(Self { runtime, signals, run, supervisor })
     }
 
     pub(crate) fn has_user_probes(&self) -> bool {
-        self.run.tracer.plan().has_user_probes()
+        self.run.plan.has_user_probes()
     }
 
     /// Feeds the whole trace to `observer`. The probes stay attached, behind a closed gate.
     pub(crate) fn collect(&mut self, observer: &mut impl Observer) -> Result<()> {
-        self.run.begin(observer)?;
-        self.runtime.block_on(self.run.until_stopped(&mut self.signals, observer))?;
-        self.run.end(observer)
+        let Self { runtime, signals, run, supervisor } = self;
+        // Before the supervisor's thread starts, which inherits it.
+        host::raise_priority();
+        run.announce(observer);
+        if supervisor.is_waiting() {
+            log::info!("some functions are not loaded yet; they will be probed when they are");
+        }
+        let (end_ns, snapshots) = std::thread::scope(|scope| {
+            let ((to_supervisor, orders), supervisor) = (channel(), &mut *supervisor);
+            let worker = std::thread::Builder::new()
+                .spawn_scoped(scope, move || supervisor.run(&orders))
+                .context("cannot start the thread that looks after the probes")?;
+            run.begin(observer)?;
+            let has_failed = || worker.is_finished();
+            runtime.block_on(run.until_stopped(signals, &to_supervisor, has_failed, observer))?;
+            run.gate.set(false)?;
+            let end = (run.clock.now_ns(), run.snapshots());
+            drop(to_supervisor);
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| end)
+        })?;
+        run.end(supervisor, end_ns, observer)?;
+        snapshots.iter().for_each(|snapshot| observer.note(snapshot));
+        Ok(())
     }
 
     /// Detaches, then waits for the command, if there is one, and returns its exit status.
     pub(crate) fn finish(mut self, progress: impl Fn(usize, usize) + Sync) -> Option<u8> {
-        self.run.tracer.detach(progress);
+        self.supervisor.detach_all(progress);
         let mut launch = self.run.launch?;
         launch.exit_status().or_else(|| {
             log::info!("waiting for the command to end");
@@ -132,30 +149,35 @@ impl<'a> Collector<'a> {
 
 impl Run<'_> {
     fn traces_all(&self) -> bool {
-        self.tracer.plan().target == Target::All
+        self.plan.target == Target::All
     }
 
     fn snapshots(&self) -> Vec<Note> {
         let pids: Vec<u32> = self.processes.keys().copied().collect();
-        let holder = self.tracer.holder_pid();
         threads::snapshots((!self.traces_all()).then_some(&pids))
             .into_iter()
-            .filter(|thread| Some(thread.pid) != holder)
+            .filter(|thread| Some(thread.pid) != self.holder_pid)
             .map(Note::Thread)
             .collect()
     }
 
+    /// The notes that come before the trace begins.
+    fn announce(&mut self, observer: &mut impl Observer) {
+        self.costs.iter().for_each(|cost| observer.note(&Note::Cost(*cost)));
+        observer.note(&Note::Sources(Sources {
+            counters: self.reader.counter_names(),
+            sample_hz: self.plan.flags.sample,
+            excluded_syscalls: excluded_syscalls(self.plan),
+            lacks_switches: false,
+        }));
+        self.reader.announce(observer);
+    }
+
     fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
-        host::raise_priority();
-        self.tracer.first_notes().iter().for_each(|note| observer.note(note));
-        self.budget = (self.tracer.plan().flags.max_overhead)
-            .map(|percent| Budget::new(percent, self.clock.now_ns()));
-        self.announce(observer);
-        if self.tracer.is_waiting() {
-            log::info!("some functions are not loaded yet; they will be probed when they are");
-        }
-        observer.note(&Note::Begin { time_ns: self.clock.now_ns() });
-        self.tracer.set_gate(true)?;
+        let time_ns = self.clock.now_ns();
+        self.budget = self.plan.flags.max_overhead.map(|percent| Budget::new(percent, time_ns));
+        observer.note(&Note::Begin { time_ns });
+        self.gate.set(true)?;
         match &mut self.launch {
             Some(launch) => launch.release(),
             // Read behind the open gate, so that no thread can start unseen in between.
@@ -167,6 +189,8 @@ impl Run<'_> {
     async fn until_stopped(
         &mut self,
         signals: &mut Signals,
+        to_supervisor: &Sender<Order>,
+        has_supervisor_failed: impl Fn() -> bool,
         observer: &mut impl Observer,
     ) -> Result<()> {
         let watch = |ring: BorrowedFd<'_>| {
@@ -178,39 +202,35 @@ impl Run<'_> {
             )
         };
         let rings: Vec<AsyncFd<OwnedFd>> =
-            self.tracer.ring_descriptors().map(watch).collect::<Result<_, _>>()?;
-        let (start, duration) =
-            (Instant::now(), self.tracer.plan().flags.duration.unwrap_or(Duration::MAX));
+            self.reader.ring_descriptors().map(watch).collect::<Result<_, _>>()?;
+        let (start, duration) = (Instant::now(), self.plan.flags.duration.unwrap_or(Duration::MAX));
         loop {
             // Drains for a tick at most, so that a flood cannot keep the trace from ending.
             let (round, mut has_backlog) = (Instant::now(), true);
             while has_backlog && round.elapsed() < TICK {
-                has_backlog = self.drain(self.clock.now_ns(), observer);
-                self.tracer.detach_hot(&mut self.markers, &self.batch)?;
+                has_backlog = self.drain(observer);
             }
-            self.follow_changes(observer)?;
-            if let Some(budget) = &mut self.budget {
-                let time_ns = self.clock.now_ns();
-                for site in self.tracer.keep_within(budget, time_ns)? {
-                    observer.note(&Note::Detach { site, time_ns });
-                }
+            self.keep_within_budget(observer);
+            self.follow_changes();
+            let is_all_read = !has_backlog && !self.reader.is_held_up();
+            let mut is_over = self.processes.is_empty() && !self.traces_all() && is_all_read;
+            if is_over {
+                tokio::time::sleep(GRACE).await;
+                // A process that forked and exited may have left a child to follow.
+                self.drain(observer);
+                self.follow_changes();
+                is_over = self.processes.is_empty();
             }
+            // Only a supervisor that has failed is gone, and joining it says why.
+            self.orders.drain(..).for_each(|order| drop(to_supervisor.send(order)));
             let progress = Progress {
                 elapsed: start.elapsed(),
                 received: self.received,
-                lost: self.tracer.lost()?,
+                lost: self.gate.lost()?,
             };
-            if !observer.progress(&progress) || progress.elapsed >= duration {
+            is_over |= progress.elapsed >= duration || has_supervisor_failed();
+            if !observer.progress(&progress) || is_over {
                 return Ok(());
-            }
-            if self.processes.is_empty() && !self.traces_all() && !has_backlog {
-                tokio::time::sleep(GRACE).await;
-                // A process that forked and exited may have left a child to follow.
-                self.drain(self.clock.now_ns(), observer);
-                self.follow_changes(observer)?;
-                if self.processes.is_empty() {
-                    return Ok(());
-                }
             }
             let a_ring_is_filling = poll_fn(|context| {
                 let woken = rings.iter().filter_map(|ring| match ring.poll_read_ready(context) {
@@ -233,46 +253,57 @@ impl Run<'_> {
         }
     }
 
-    /// Passes on the sites, warnings and symbols that are new.
-    fn announce(&mut self, observer: &mut impl Observer) {
-        self.tracer.take_notes().iter().for_each(|note| observer.note(note));
-    }
-
     /// Returns whether records are still waiting.
-    fn drain(&mut self, now_ns: u64, observer: &mut impl Observer) -> bool {
-        self.batch.clear();
-        let has_backlog = self.tracer.drain(now_ns, &mut self.batch);
-        self.announce(observer);
-        self.received += self.batch.len() as u64;
-        observer.events(&self.batch);
-        self.budget.iter_mut().for_each(|budget| budget.count(&self.batch));
+    fn drain(&mut self, observer: &mut impl Observer) -> bool {
+        let has_backlog = self.reader.drain(self.clock.now_ns(), observer);
+        let events = self.reader.events();
+        self.received += events.len() as u64;
+        self.budget.iter_mut().for_each(|budget| budget.count(events));
+        let hot = self.markers.count(self.reader.sites(), events);
+        if !hot.is_empty() {
+            observer.note(&Note::Warning { text: HotMarkers::WARNING.into() });
+            self.detach(hot);
+        }
         has_backlog
     }
 
-    fn follow_changes(&mut self, observer: &mut impl Observer) -> Result<()> {
+    fn keep_within_budget(&mut self, observer: &mut impl Observer) {
+        let (Some(budget), time_ns) = (&mut self.budget, self.clock.now_ns()) else { return };
+        let verdict = budget.judge(self.reader.sites(), &self.costs, time_ns);
+        verdict
+            .warning
+            .into_iter()
+            .for_each(|text| observer.note(&Note::Warning { text: text.into() }));
+        for site in BTreeSet::from_iter(verdict.detach.iter().copied()) {
+            observer.note(&Note::Detach { site, time_ns });
+        }
+        if !verdict.detach.is_empty() {
+            self.detach(verdict.detach);
+        }
+    }
+
+    fn detach(&mut self, sites: FxHashSet<SiteId>) {
+        self.reader.ignore(&sites);
+        self.orders.push(Order::Detach(sites));
+    }
+
+    fn watch_process(&mut self, pid: u32) {
+        match sys::open_process(pid) {
+            Ok(process) => drop(self.processes.insert(pid, process)),
+            Err(_) => self.orders.push(Order::Forget { pid }),
+        }
+    }
+
+    fn follow_changes(&mut self) {
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
-        let changes = self.tracer.take_changes();
+        let changes = self.reader.take_changes();
         if self.traces_all() {
-            return Ok(());
+            return;
         }
         for change in changes {
-            let time_ns = self.clock.now_ns();
-            let has_gap = match change {
-                Change::NewProcess { pid } => {
-                    self.processes.extend(sys::open_process(pid).map(|process| (pid, process)));
-                    false
-                }
-                Change::Exec { .. } if std::mem::take(&mut self.awaits_first_exec) => false,
-                Change::Exec { pid } => {
-                    if self.tracer.plan().has_user_probes() {
-                        self.new_code.note_exec(pid, time_ns);
-                    }
-                    self.tracer.reattach(pid)?
-                }
-                Change::Exit { tid } => self.tracer.after_thread_exit(tid)?,
-            };
-            if has_gap {
-                self.mark_gap(time_ns, observer);
+            self.orders.push(Order::Follow(change));
+            if let Change::NewProcess { pid } = change {
+                self.watch_process(pid);
             }
         }
         let mut polled: Vec<_> = self
@@ -286,62 +317,26 @@ impl Run<'_> {
             .map(|process| process.any() == Some(true))
             .collect::<Vec<_>>()
             .into_iter();
-        let now_ns = self.clock.now_ns();
-        for (pid, _) in self.processes.extract_if(.., |_, _| has_exited.next() == Some(true)) {
-            self.tracer.forget_process(pid, now_ns);
-        }
-        let running = self.running();
-        self.tracer.check(&mut self.health, &running);
-        self.search_new_code(if self.tracer.is_watching() { &running } else { &[] }, now_ns)
+        let exited = self.processes.extract_if(.., |_, _| has_exited.next() == Some(true));
+        self.orders.extend(exited.map(|(pid, _)| Order::Forget { pid }));
     }
 
-    fn search_new_code(&mut self, watched: &[u32], now_ns: u64) -> Result<()> {
-        let due = self.new_code.due(watched, now_ns);
-        for &pid in &due {
-            if let Some(files) = Image::fingerprint(pid)
-                && (!self.new_code.has_changed(pid, &files)
-                    || self.tracer.search(pid, self.new_code.is_new_program(pid))?)
-            {
-                self.new_code.note_searched(pid, files);
-            }
-        }
-        if !due.is_empty() {
-            self.new_code.forget_settled(now_ns);
-        }
-        Ok(())
-    }
-
-    /// Until its `exec`, the command's process is still a copy of datool.
-    fn running(&self) -> Vec<u32> {
-        self.processes.keys().copied().filter(|_| !self.awaits_first_exec).collect()
-    }
-
-    /// Keeps any call from pairing across a time in which probes were missing.
-    fn mark_gap(&mut self, time_ns: u64, observer: &mut impl Observer) {
-        while self.drain(time_ns + 10_000_000, observer) {}
-        observer.events(&[Event {
-            time_ns,
-            pid: 0,
-            tid: ANY_THREAD,
-            cpu: 0,
-            kind: EventKind::Loss { count: 0 },
-        }]);
-    }
-
-    fn end(&mut self, observer: &mut impl Observer) -> Result<()> {
-        self.tracer.set_gate(false)?;
-        let time_ns = self.clock.now_ns();
-        let snapshots = self.snapshots();
+    /// The gate was closed at `time_ns`.
+    fn end(
+        &mut self,
+        supervisor: &mut Supervisor<'_>,
+        time_ns: u64,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
         std::thread::sleep(GRACE);
-        let running = self.running();
-        self.tracer.check_at_end(&mut self.health, &running, self.new_code.missed_programs());
-        while self.drain(u64::MAX, observer) {}
-        let (losses, end) = self.tracer.close_stream(time_ns)?;
-        self.announce(observer);
+        supervisor.check_at_end();
+        while self.reader.drain(u64::MAX, observer) {}
+        let losses = supervisor.finish_stream(&mut self.reader, time_ns)?;
+        self.reader.announce(observer);
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
         observer.events(&losses);
-        observer.note(&end);
-        snapshots.iter().for_each(|snapshot| observer.note(snapshot));
+        let (lost, lost_calls) = (self.gate.lost()?, Some(self.gate.lost_calls()?));
+        observer.note(&Note::End { time_ns, lost, lost_calls, missed: supervisor.misses() });
         Ok(())
     }
 }

@@ -3,7 +3,8 @@
 //! Every probe is held by a file descriptor and nothing is pinned, so all of it goes however datool
 //! ends. User probes change the target's code, and so have a process of their own to hold them.
 //!
-//! The `tracer` sets a trace up and the `collector` runs it. They are made of:
+//! The `tracer` sets a trace up. Then the `collector` drains it, while the `supervisor` changes its
+//! probes on another thread. They are made of:
 //!
 //! - `probes`: the table of links and cookies, which can change at any time;
 //! - `policies`: what should change, decided from plain values;
@@ -23,6 +24,7 @@ mod policies;
 mod probes;
 mod process;
 mod stream;
+mod supervisor;
 mod tracer;
 
 pub(crate) use collector::{Collector, Observer, Progress};

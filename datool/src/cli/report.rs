@@ -7,10 +7,10 @@ use clap::Args;
 
 use super::{input::Input, output};
 use crate::{
-    analysis::{Options, Profile},
+    analysis::{Options, Profile, Questions},
     event::ReturnRule,
     phrases::did_you_mean,
-    report::{self, Questions, View},
+    report::{self, View},
     session::{
         Config, DEFAULT_RECORDING, Format, Ids, LegacyConfig, UsageError, ViewFlags,
         parse_return_type,
@@ -87,15 +87,18 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
         ..Options::from(&chosen)
     };
     let mut view = View::from(&chosen);
-    view.questions = Questions {
+    let questions = Questions {
         slowest: flags.slowest.map(|count| count as usize),
         slowest_of: flags.function.clone(),
         explain: flags.explain.clone(),
         histogram: flags.histogram.clone(),
+        charts: false,
     };
-    options.folds_threads &= view.questions.is_empty();
-    if !view.questions.is_empty() && !matches!(view.format, Format::Text | Format::Json) {
-        bail!(UsageError("this format has no place for --slowest, --explain or --histogram\nhelp: use text or json".into()));
+    if !questions.is_empty() {
+        if !matches!(view.format, Format::Text | Format::Json) {
+            bail!(UsageError("this format has no place for --slowest, --explain or --histogram\nhelp: use text or json".into()));
+        }
+        (options.questions, options.folds_threads) = (questions, false);
     }
     if options.is_for_da_tool && options.under.is_some() {
         bail!(UsageError("da-tool's formats show whole threads\nhelp: leave out --under".into()));
@@ -106,7 +109,7 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     }
     let mut input = Input::open(&flags.recording, config.as_ref())?;
     let profile = input.analyse(&options)?;
-    check_filters(&profile, &options, &view.questions)?;
+    check_filters(&profile, &options)?;
     report::omitted_warnings(&profile, view.format)
         .iter()
         .for_each(|warning| log::warn!("{warning}"));
@@ -142,7 +145,8 @@ fn real_path(module: &Path) -> String {
 }
 
 /// A filter that matches nothing must not pass for a trace in which nothing happened.
-fn check_filters(profile: &Profile, options: &Options, questions: &Questions) -> Result<()> {
+fn check_filters(profile: &Profile, options: &Options) -> Result<()> {
+    let questions = &options.questions;
     if let Some(module) =
         options.sample_module.as_ref().filter(|_| profile.whole.samples.is_empty())
     {

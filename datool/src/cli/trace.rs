@@ -67,7 +67,7 @@ struct Session<'a> {
     writer: Option<Writer<File>>,
     options: Options,
     wants_profile: bool,
-    /// `None` if the profile is unwanted, or takes two passes and so comes from the recording.
+    /// `None` if the profile is unwanted, or needs more than sums and so comes from the recording.
     analyzer: Option<Analyzer>,
     shown_warnings: usize,
     /// When the recording was last flushed, and how many events there were by then.
@@ -87,8 +87,9 @@ impl<'a> Session<'a> {
                 path.display()
             )
         })?;
-        let analyzer = (wants_profile && options.cut_calls == CutCalls::Keep)
-            .then(|| Analyzer::new(options.clone()));
+        let analyzer =
+            (wants_profile && options.cut_calls == CutCalls::Keep && options.questions.is_empty())
+                .then(|| Analyzer::new(options.clone()));
         let mut session = Self {
             plan,
             writer,

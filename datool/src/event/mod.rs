@@ -13,6 +13,10 @@ pub(crate) trait Sink {
     fn note(&mut self, note: &Note);
     /// Each thread's events come in its own order; different threads' are merged by time.
     fn events(&mut self, events: &[Event]);
+    /// Once this is false, a replay may end early.
+    fn wants_more(&self) -> bool {
+        true
+    }
 }
 
 /// The position of a [`Site`] among the stream's site notes.

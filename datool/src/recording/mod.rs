@@ -6,13 +6,16 @@ mod reader;
 #[cfg(any(test, feature = "fuzzing"))]
 mod sealed;
 mod source;
+mod spool;
 #[cfg(test)]
 mod tests;
 mod tracefs;
+pub(crate) mod varint;
 mod writer;
 
 pub(crate) use reader::{replay, stops_short};
 pub(crate) use source::Source;
+pub(crate) use spool::Spool;
 pub(crate) use writer::Writer;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use {sealed::sealed, tracefs::import as import_text};

@@ -50,6 +50,9 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
             };
             played.ok_or_else(|| damaged("a chunk's content makes no sense"))?;
         }
+        if !player.sink.wants_more() {
+            return Ok(());
+        }
         offset += chunk::HEADER_BYTES as u64 + u64::from(header.stored_bytes);
     }
     if !player.has_ended || !bytes.is_empty() {

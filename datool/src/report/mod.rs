@@ -29,7 +29,6 @@ mod words;
 
 use std::io::{self, Write};
 
-pub(crate) use answers::Questions;
 pub(crate) use comparison::{write_comparison_json, write_comparison_text};
 pub(crate) use da_tool::{FILE_NAMES as DA_TOOL_FILES, write_file as write_da_tool_file};
 pub(crate) use difference::{
@@ -52,18 +51,11 @@ pub(crate) struct View {
     pub(crate) depth: usize,
     /// da-tool's `p` lines, which limit all but its scheduler files.
     pub(crate) tids: Vec<u32>,
-    pub(crate) questions: Questions,
 }
 
 impl View {
     pub(crate) fn new(format: Format) -> Self {
-        Self {
-            format,
-            per_thread: false,
-            depth: usize::MAX,
-            tids: Vec::new(),
-            questions: Questions::default(),
-        }
+        Self { format, per_thread: false, depth: usize::MAX, tids: Vec::new() }
     }
 }
 
@@ -101,13 +93,11 @@ pub(crate) fn write(
 ) -> io::Result<()> {
     let profile = timeline.profile;
     match view.format {
-        Format::Text => text::write(profile, view, &Answers::find(timeline, &view.questions)?, out),
-        Format::Json => {
-            json::write(profile, view.depth, &Answers::find(timeline, &view.questions)?, out)
-        }
+        Format::Text => text::write(profile, view, &Answers::find(profile)?, out),
+        Format::Json => json::write(profile, view.depth, &Answers::find(profile)?, out),
         Format::Csv => csv::write(profile, out),
         Format::DaTool | Format::DaToolV2 => da_tool::write(profile, view, out),
-        Format::Html => html::write(timeline, view, out),
+        Format::Html => html::write(profile, view, out),
         Format::Flamegraph => flamegraph::write(profile, view, out),
         Format::Folded => folded::write(profile, view, out),
         Format::Perfetto => perfetto::write(timeline, out),

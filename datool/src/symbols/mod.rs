@@ -14,9 +14,12 @@ mod process;
 
 pub(crate) use demangle::display_name;
 pub(crate) use kernel::{Btf, KernelProbe};
-pub(crate) use names::{addresses::Symbolizer, syscalls::syscall_name};
+pub(crate) use names::{
+    addresses::{RawStack, Symbolizer},
+    syscalls::syscall_name,
+};
 pub(crate) use probes::{
-    catalog::{Catalog, Finding},
+    catalog::{Catalog, Finding, SiteList},
     memory::{Absence, Breakpoints, Memory},
     probe::{ExitAction, Meaning, ProbeSet},
     resolution::Resolution,

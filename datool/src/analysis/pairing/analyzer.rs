@@ -10,6 +10,7 @@ use crate::{
             aggregator::{Aggregator, FirstPassResults, Window},
             overview::Overview,
             summary,
+            sums::{Sums, TraceFacts},
             tree::{NodeId, Tree},
         },
     },
@@ -19,10 +20,20 @@ use crate::{
     session::CutCalls,
 };
 
-const RECENT_THREADS: usize = 64;
+pub(in crate::analysis) const RECENT_THREADS: usize = 64;
 
 /// So many threads that have exited stay apart in any case.
-const UNFOLDED_THREADS: usize = 1000;
+pub(in crate::analysis) const UNFOLDED_THREADS: usize = 1000;
+
+/// Whether the event can be the last of a thread that is gone, and so is no sign of a new one.
+pub(in crate::analysis) fn may_follow_exit(kind: &EventKind) -> bool {
+    matches!(
+        kind,
+        EventKind::SwitchOut { state: TaskState::Dead, .. }
+            | EventKind::Loss { .. }
+            | EventKind::Count { .. }
+    )
+}
 
 #[derive(Default)]
 struct Process {
@@ -39,7 +50,7 @@ struct Place {
 }
 
 pub(crate) struct Analyzer {
-    options: Options,
+    pub(in crate::analysis) options: Options,
     pub(in crate::analysis) aggregator: Aggregator,
     pub(in crate::analysis) overview: Overview,
     threads: Vec<ThreadTracker>,
@@ -96,11 +107,17 @@ impl Analyzer {
         analyzer
     }
 
-    pub(in crate::analysis) fn with_spans(options: Options, first_pass: FirstPassResults) -> Self {
+    /// One that yields spans, and adds nothing up.
+    pub(in crate::analysis) fn for_spans(options: Options, first_pass: FirstPassResults) -> Self {
         let mut analyzer = Self::with_first_pass(options, first_pass);
-        (analyzer.aggregator.spans, analyzer.aggregator.is_plain) = (Some(Vec::new()), false);
+        analyzer.keep_spans();
         analyzer.aggregator.tree = Tree::off();
         analyzer
+    }
+
+    /// Call it before the stream begins, and [`Self::take_spans`] often.
+    pub(in crate::analysis) fn keep_spans(&mut self) {
+        (self.aggregator.spans, self.aggregator.is_plain) = (Some(Vec::new()), false);
     }
 
     /// Whether this pass would have counted other calls, had it known the stream's end.
@@ -121,15 +138,26 @@ impl Analyzer {
         self.live_by_tid.values().flat_map(|place| self.threads[place.thread].open_nodes())
     }
 
-    pub(in crate::analysis) fn take_spans(&mut self) -> impl Iterator<Item = Span> {
-        self.aggregator.spans.iter_mut().flat_map(|spans| spans.drain(..))
+    pub(in crate::analysis) fn take_spans(&mut self, visit: impl FnMut(&Span)) {
+        if let Some(spans) = &mut self.aggregator.spans {
+            spans.iter().for_each(visit);
+            spans.clear();
+        }
     }
 
-    pub(crate) fn finish(mut self) -> Profile {
+    pub(crate) fn finish(self) -> Profile {
+        let (facts, sums) = self.into_sums();
+        summary::profile(facts, sums)
+    }
+
+    pub(in crate::analysis) fn into_sums(mut self) -> (TraceFacts, Sums) {
         self.finish_threads();
         self.vacant.sort_unstable();
         self.vacant.iter().rev().for_each(|index| drop(self.threads.swap_remove(*index)));
-        summary::profile(self.overview, self.aggregator, self.threads, self.options)
+        let sums = summary::sums(&mut self.aggregator, self.threads);
+        let Aggregator { functions, first_pass, .. } = self.aggregator;
+        let Self { overview, options, .. } = self;
+        (TraceFacts { overview, functions: functions.totals, options, first_pass }, sums)
     }
 
     pub(in crate::analysis) fn finish_threads(&mut self) {
@@ -140,12 +168,6 @@ impl Analyzer {
             }
             process.side.close(Reason::StillRunning, Some(end_ns), &mut self.aggregator);
         }
-    }
-
-    #[inline]
-    fn is_wanted(&self, pid: u32, tid: u32) -> bool {
-        let allows = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
-        allows(&self.options.pids, pid) && allows(&self.options.tids, tid)
     }
 
     fn add_thread(&mut self, pid: u32, tid: u32, time_ns: u64, is_new: bool) -> Place {
@@ -218,19 +240,16 @@ impl Analyzer {
         let Event { pid, tid, time_ns, .. } = *event;
         let known = self.live_by_tid.get(&tid).copied();
         match (event.kind, known) {
-            _ if !self.is_wanted(pid, tid) => None,
+            _ if !self.options.wants_thread(pid, tid) => None,
             (EventKind::Start(_), _) => Some(self.add_thread(pid, tid, time_ns, true)),
             // A thread that calls `exec` takes over the id of the main thread, which has exited.
             (EventKind::Exec(_), Some(place)) if self.threads[place.thread].has_exited => {
                 Some(self.add_thread(pid, tid, time_ns, true))
             }
             (_, Some(place)) => Some(place),
-            (
-                EventKind::SwitchOut { state: TaskState::Dead, .. }
-                | EventKind::Loss { .. }
-                | EventKind::Count { .. },
-                None,
-            ) if self.process_by_pid.contains_key(&pid) => None,
+            (kind, None) if may_follow_exit(&kind) && self.process_by_pid.contains_key(&pid) => {
+                None
+            }
             (kind, None) => {
                 Some(self.add_thread(pid, tid, time_ns, matches!(kind, EventKind::Exec(_))))
             }
@@ -310,7 +329,7 @@ impl Analyzer {
                 thread.has_exited = true;
                 thread.close_calls(Reason::ThreadExited, aggregator);
             }
-            EventKind::UntracedFork => self.overview.untraced_forks += 1,
+            EventKind::UntracedFork => aggregator.untraced_forks += 1,
             EventKind::Loss { .. } => thread.lose_events(time_ns, side, aggregator),
             EventKind::Wake { other_tid, context: Context::Task } => {
                 thread.clock.wake(time_ns, Peer::Thread(*other_tid))
@@ -364,7 +383,7 @@ impl Analyzer {
         let place = match self.live_by_tid.get(&tid) {
             Some(place) => *place,
             // At the end, an unknown thread began after the trace or had exited before.
-            None if self.has_ended || !self.is_wanted(pid, tid) => return,
+            None if self.has_ended || !self.options.wants_thread(pid, tid) => return,
             None => self.add_thread(pid, tid, self.overview.begin_ns.unwrap_or(0), false),
         };
         let thread = &mut self.threads[place.thread];

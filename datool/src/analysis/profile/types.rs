@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     analysis::{
         Counts, Detail, Node, Options, Rerun, Sampling, Totals, Waits, add_saturating,
-        totals::series::SmallSeries,
+        questions::tail::SingleCalls, totals::series::SmallSeries,
     },
     event::{Context, FunctionKind, Method, Origin, ReturnRule, ThreadSnapshot},
 };
@@ -37,6 +37,8 @@ pub(crate) struct Profile {
     pub(crate) whole: Detail,
     /// The names of the threads that woke or preempted others, by id.
     pub(crate) peer_names: BTreeMap<u32, String>,
+    /// What was kept for the questions in its options.
+    pub(in crate::analysis) single_calls: Vec<SingleCalls>,
     pub(in crate::analysis) rerun: Rerun,
 }
 
@@ -44,6 +46,15 @@ impl Profile {
     /// Those that it was made with.
     pub(crate) fn options(&self) -> &Options {
         &self.rerun.options
+    }
+
+    /// The indexes of the functions of this name that have complete calls.
+    pub(in crate::analysis) fn called_namesakes(
+        &self,
+        name: Option<&str>,
+    ) -> impl Iterator<Item = usize> {
+        let is_it = move |function: &Function| name == Some(&function.name) && function.calls() > 0;
+        (0..self.functions.len()).filter(move |index| is_it(&self.functions[*index]))
     }
 
     /// Whether a function that only another profile has would be here too, had it been called.
@@ -221,7 +232,7 @@ impl Reason {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Thread {
     pub(crate) pid: u32,
     /// Zero for a CPU's idle task.
@@ -242,7 +253,7 @@ pub(crate) struct Thread {
 }
 
 /// The other threads whose figures are in a thread's. See [`Options::folds_threads`].
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Folded {
     pub(crate) threads: u64,
     pub(crate) pids: BTreeSet<u32>,
@@ -258,7 +269,7 @@ pub(crate) fn pool_name(comm: &str) -> String {
 }
 
 /// What da-tool's formats show of a thread beyond its tree.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Legacy {
     /// From the start of its first call or wait that counts to the end of its last.
     pub(crate) valid_ns: u64,
@@ -268,7 +279,7 @@ pub(crate) struct Legacy {
     pub(crate) switches: Vec<Switch>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct LegacyRow {
     /// `None` for the waits.
     pub(crate) function: Option<usize>,

@@ -1,8 +1,8 @@
 //! What needs more than one profile's sums.
 //!
-//! A `timeline` goes through a trace's single calls again. `tail` uses it for the slow calls,
-//! `difference` for two traces and `compare` for the ranks of a job. `recent` has the last seconds of
-//! a running trace.
+//! `tail` keeps what the questions about slow calls need. A `timeline` goes through a trace's single
+//! calls again: `difference` uses it for two traces, and `compare` for the ranks of a job. `recent` has
+//! the last seconds of a running trace.
 
 pub(crate) mod compare;
 pub(crate) mod difference;

@@ -1,7 +1,7 @@
 //! The figures of the last few seconds of a running trace.
 //!
 //! Calls pair as in any analysis. At each interval, all that was counted is taken out of the sums
-//! as a slice, and a snapshot adds up the last slices. A call counts in the slice in which it ends.
+//! as a slice, and a snapshot merges the last slices. A call counts in the slice in which it ends.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,12 +9,9 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     analysis::{
-        Analyzer, Counts, Latency, Node, Options, Profile, Wait, Waits, add_saturating,
+        Analyzer, Counts, Latency, Node, Options, Profile, Thread, Wait, Waits, add_saturating,
         merge_nodes,
-        totals::{
-            functions::{Calls, FunctionTotals},
-            tree::NodeId,
-        },
+        totals::{functions::FunctionTotals, summary, sums::Sums, tree::NodeId},
     },
     event::{Event, EventKind, FunctionKind, Note, ReturnRule, Sample, Sink},
 };
@@ -22,8 +19,8 @@ use crate::{
 #[derive(Default)]
 struct Slice {
     duration_ns: u64,
-    calls: BTreeMap<usize, Calls>,
-    tree: Vec<Node>,
+    /// With one thread that stands for all.
+    sums: Sums,
     samples: BTreeMap<Sample, u64>,
 }
 
@@ -59,12 +56,15 @@ pub(crate) struct Snapshot {
 pub(crate) struct Recent {
     analyzer: Analyzer,
     slices: VecDeque<Slice>,
+    /// The calls of all slices that there have been.
+    past: Sums,
     samples: BTreeMap<Sample, u64>,
 }
 
 impl Recent {
     pub(crate) fn new(options: Options) -> Self {
-        Self { analyzer: Analyzer::new(options), slices: VecDeque::new(), samples: BTreeMap::new() }
+        let (slices, past, samples) = Default::default();
+        Self { analyzer: Analyzer::new(options), slices, past, samples }
     }
 
     /// Ends a slice of this length, and forgets those that the window no longer needs.
@@ -76,20 +76,18 @@ impl Recent {
                 || open.contains(&id)
         };
         let aggregator = &mut self.analyzer.aggregator;
-        let totals = aggregator.functions.totals.iter_mut().enumerate();
-        let calls = totals
-            .filter_map(|(function, totals)| Some((function, totals.set_calls_aside()?)))
-            .collect();
+        let mut sums = Sums { calls: aggregator.functions.take_calls(), ..Sums::default() };
+        self.past.merge(sums.clone());
         let tree = aggregator
             .tree
             .roots()
             .flat_map(|root| aggregator.tree.nodes_under(root, &is_busy))
             .collect();
         aggregator.tree.set_figures_aside();
+        sums.threads.push(Thread { tree: merge_nodes(tree), ..Thread::default() });
         self.slices.push_back(Slice {
             duration_ns,
-            calls,
-            tree: merge_nodes(tree),
+            sums,
             samples: std::mem::take(&mut self.samples),
         });
         // Half a slice of slack, since slices are never quite as long as they were meant to be.
@@ -103,7 +101,9 @@ impl Recent {
     /// Of the whole trace.
     pub(crate) fn finish(mut self) -> Profile {
         self.analyzer.aggregator.tree.restore_figures();
-        self.analyzer.finish()
+        let (facts, mut sums) = self.analyzer.into_sums();
+        sums.merge(self.past);
+        summary::profile(facts, sums)
     }
 
     fn duration_ns(&self) -> u64 {
@@ -111,11 +111,10 @@ impl Recent {
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        let function = |(index, totals): (usize, &FunctionTotals)| {
-            let mut sum = Calls::default();
-            for calls in self.slices.iter().filter_map(|slice| slice.calls.get(&index)) {
-                sum.add(calls);
-            }
+        let mut window = Sums::default();
+        self.slices.iter().for_each(|slice| window.merge(slice.sums.clone()));
+        let function = |(id, totals): (_, &FunctionTotals)| {
+            let sum = window.calls.remove(&id).unwrap_or_default();
             RecentFunction {
                 name: totals.name.clone(),
                 kind: totals.kind,
@@ -132,8 +131,8 @@ impl Recent {
             }
         };
         let mut functions: Vec<_> =
-            self.analyzer.aggregator.functions.totals.iter().enumerate().map(function).collect();
-        let tree = merge_nodes(self.slices.iter().flat_map(|slice| slice.tree.clone()).collect());
+            (0..).zip(&self.analyzer.aggregator.functions.totals).map(function).collect();
+        let tree = merge_nodes(window.threads.into_iter().flat_map(|thread| thread.tree).collect());
         add_times(&tree, &mut functions, &mut Vec::new());
         let mut samples: BTreeMap<Sample, u64> = BTreeMap::new();
         self.slices

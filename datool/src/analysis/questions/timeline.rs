@@ -144,12 +144,31 @@ impl<'a> Timeline<'a> {
     /// Makes one pass over the stream.
     pub(crate) fn each(&mut self, mut visit: impl FnMut(&Span)) -> io::Result<()> {
         let rerun = &self.profile.rerun;
-        let analyzer = Analyzer::with_spans(rerun.options.clone(), rerun.first_pass.clone());
+        let analyzer = Analyzer::for_spans(rerun.options.clone(), rerun.first_pass.clone());
         let mut pass = Pass { analyzer, rerun, visit: &mut visit };
         (self.replay)(&mut pass)?;
         pass.analyzer.finish_threads();
         pass.hand_on();
         Ok(())
+    }
+}
+
+impl Rerun {
+    /// Gives an entry of the pairing the profile's numbers for its thread and its function.
+    pub(in crate::analysis) fn renumber_entry(&self, entry: Entry) -> Option<Entry> {
+        let stack =
+            StackId { thread: *self.thread_indexes.get(entry.stack.thread)?, ..entry.stack };
+        Some(Entry { stack, function: *self.function_indexes.get(entry.function)?, ..entry })
+    }
+
+    fn renumber(&self, mut span: Span) -> Option<Span> {
+        match &mut span {
+            Span::Entry(entry)
+            | Span::Call(CallSpan { entry, .. })
+            | Span::Wait(WaitSpan { inside: entry, .. }) => *entry = self.renumber_entry(*entry)?,
+            Span::State(state) => state.thread = *self.thread_indexes.get(state.thread)?,
+        }
+        Some(span)
     }
 }
 
@@ -161,26 +180,8 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn hand_on(&mut self) {
-        let Rerun { function_indexes, thread_indexes, .. } = self.rerun;
-        let renumber = |span: &mut Span| {
-            let (thread, function) = match span {
-                Span::Entry(entry)
-                | Span::Call(CallSpan { entry, .. })
-                | Span::Wait(WaitSpan { inside: entry, .. }) => {
-                    (&mut entry.stack.thread, Some(&mut entry.function))
-                }
-                Span::State(state) => (&mut state.thread, None),
-            };
-            *thread = *thread_indexes.get(*thread)?;
-            function.map_or(Some(()), |function| {
-                function_indexes.get(*function).map(|new| *function = *new)
-            })
-        };
-        for mut span in self.analyzer.take_spans() {
-            if renumber(&mut span).is_some() {
-                (self.visit)(&span);
-            }
-        }
+        self.analyzer
+            .take_spans(|span| self.rerun.renumber(*span).iter().for_each(&mut self.visit));
     }
 }
 

@@ -1,6 +1,7 @@
 //! Streams with known answers, drawn by hand or at random.
 
 mod folding;
+mod merging;
 mod properties;
 mod spans;
 mod timelines;

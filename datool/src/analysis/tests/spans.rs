@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    analysis::{Span, Timeline, Wait, questions::tail},
+    analysis::{Questions, Span, Timeline, Wait, questions::tail},
     session::CutCalls,
 };
 
@@ -16,16 +16,18 @@ fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {
         [call(A, 0, start_ns, end_ns), call(B, 1, start_ns + 10, start_ns + 50 + slept_ns), asleep]
     };
     let events = sorted(&[(0..200).flat_map(round).collect::<Vec<_>>().as_flattened()]);
-    let profile = profile_of(&events, &Options::default());
-    let mut timeline = Timeline::new(&profile, |sink| feed(&events, sink));
-    let found = tail::explain(&mut timeline, 0).unwrap();
+    let a = Some("a".to_owned());
+    let questions =
+        Questions { slowest: Some(2), slowest_of: a.clone(), explain: a, ..Questions::default() };
+    let profile = profile_of(&events, &Options { questions, ..Options::default() });
+    let found = &tail::explain(&profile).unwrap()[0];
     assert_eq!((found.slow.calls, found.typical.calls, found.slow.mean_ns()), (2, 198, 750));
     let causes = found.causes.iter().map(|cause| {
         (&*profile.functions[cause.function].name, cause.wait, cause.extra_ns(), cause.calls)
     });
     assert_eq!(causes.collect::<Vec<_>>(), [("b", Some(Wait::Sleep), 500, 2), ("a", None, 150, 1)]);
 
-    let slowest = tail::slowest(&mut timeline, 2, |function| function == 0).unwrap();
+    let slowest = tail::slowest(&profile).unwrap();
     let steps: Vec<_> = slowest[0]
         .steps
         .iter()
@@ -33,6 +35,28 @@ fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {
         .collect();
     assert_eq!((slowest[0].call.duration_ns, slowest[1].call.duration_ns), (900, 600));
     assert_eq!(steps, [(14_010, 540, 1), (14_020, 500, 2)]);
+}
+
+#[test]
+fn a_call_with_very_many_steps_keeps_the_longest_and_counts_the_rest() {
+    // In one a, 1,000 calls of b last 10 to 1,009 in a shuffled order. Each has a c that is 5 shorter.
+    let round = |number: u64| {
+        let (start_ns, length_ns) = (10 + number * 2000, 10 + number * 7919 % 1000);
+        [
+            call(B, 1, start_ns, start_ns + length_ns),
+            call(C, 2, start_ns + 1, start_ns + length_ns - 4),
+        ]
+    };
+    let rounds: Vec<_> = (0..1000).flat_map(round).collect();
+    let events = sorted(&[&call(A, 0, 0, 3_000_000), rounds.as_flattened()]);
+    let questions = Questions { slowest: Some(2), ..Questions::default() };
+    let slowest =
+        tail::slowest(&profile_of(&events, &Options { questions, ..Options::default() })).unwrap();
+    let mut all_ns: Vec<u64> = (10..1010).chain(5..1005).collect();
+    let mut kept_ns: Vec<u64> = slowest[0].steps.iter().map(tail::Step::duration_ns).collect();
+    [&mut all_ns, &mut kept_ns].into_iter().for_each(|durations_ns| durations_ns.sort_unstable());
+    assert_eq!((&kept_ns[..], slowest[0].omitted_steps), (&all_ns[1960..], 1960));
+    assert_eq!((slowest[1].call.duration_ns, slowest[1].steps[0].duration_ns()), (1009, 1004));
 }
 
 proptest! {

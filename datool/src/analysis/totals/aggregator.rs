@@ -94,6 +94,7 @@ pub(in crate::analysis) struct Aggregator {
     pub(in crate::analysis) folded_calls: u64,
     /// Ordinary calls, inside traced ones, of functions that are probed only to follow tail calls.
     pub(in crate::analysis) stray_helper_calls: u64,
+    pub(in crate::analysis) untraced_forks: u64,
     /// By thread, if wanted.
     pub(in crate::analysis) legacy: Option<Vec<DaToolFigures>>,
     /// Those that have not been handed on yet, if they are wanted.
@@ -235,7 +236,9 @@ impl Aggregator {
                 outcome,
                 cpu: self.cpu,
             }));
-            return spent;
+            if self.tree.is_off() {
+                return spent;
+            }
         }
         if call.selected {
             let totals = &mut self.functions.totals[call.function as usize];

@@ -28,12 +28,15 @@ pub(in crate::analysis) struct SiteFacts {
 }
 
 /// A function's calls, by their outcome.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::analysis) struct Calls {
     ok: Series,
     pub(in crate::analysis) failed: Series,
     undecided: Series,
     pub(in crate::analysis) incomplete: BTreeMap<Reason, u64>,
+    at_least_ns: BTreeMap<Reason, u64>,
+    errors: BTreeMap<u16, u64>,
+    tail_jumps: u64,
 }
 
 impl Calls {
@@ -49,6 +52,16 @@ impl Calls {
         for (reason, count) in &other.incomplete {
             *self.incomplete.entry(*reason).or_default() += count;
         }
+        other.at_least_ns.iter().for_each(|(reason, ns)| self.lasted_at_least(*reason, *ns));
+        for (error, count) in &other.errors {
+            *self.errors.entry(*error).or_default() += count;
+        }
+        self.tail_jumps += other.tail_jumps;
+    }
+
+    fn lasted_at_least(&mut self, reason: Reason, seen_ns: u64) {
+        let longest_ns = self.at_least_ns.entry(reason).or_default();
+        *longest_ns = seen_ns.max(*longest_ns);
     }
 
     /// Of all that are complete.
@@ -74,19 +87,14 @@ pub(in crate::analysis) struct FunctionTotals {
     method: Method,
     is_cost_known: bool,
     pub(in crate::analysis) detached_at_ns: Option<u64>,
-    tail_jumps: u64,
-    errors: BTreeMap<u16, u64>,
-    at_least_ns: BTreeMap<Reason, u64>,
     calls: Calls,
-    /// Those that have been set aside.
-    past: Calls,
 }
 
 impl FunctionTotals {
     /// `result` is `None` for a call that ended in a tail jump.
     #[inline(always)]
     pub(in crate::analysis) fn complete(&mut self, duration_ns: u64, result: Option<u64>) {
-        self.tail_jumps += u64::from(result.is_none());
+        self.calls.tail_jumps += u64::from(result.is_none());
         let series = match result.and_then(|value| self.return_rule.is_failure(value)) {
             Some(false) => &mut self.calls.ok,
             Some(true) => {
@@ -101,31 +109,29 @@ impl FunctionTotals {
     #[inline(never)]
     fn count_error(&mut self, result: u64) {
         if self.return_rule == ReturnRule::Errno {
-            *self.errors.entry(result.wrapping_neg() as u16).or_default() += 1;
+            *self.calls.errors.entry(result.wrapping_neg() as u16).or_default() += 1;
         }
     }
 
     pub(in crate::analysis) fn incomplete(&mut self, reason: Reason, seen_ns: u64) {
         if reason.gives_lower_bound() && seen_ns > 0 {
-            let longest_ns = self.at_least_ns.entry(reason).or_default();
-            *longest_ns = seen_ns.max(*longest_ns);
+            self.calls.lasted_at_least(reason, seen_ns);
         }
         *self.calls.incomplete.entry(reason).or_default() += 1;
     }
 
     /// Hands out the calls since it last did, if there are any.
-    pub(in crate::analysis) fn set_calls_aside(&mut self) -> Option<Calls> {
+    fn take_calls(&mut self) -> Option<Calls> {
         let calls = std::mem::take(&mut self.calls);
-        self.past.add(&calls);
         let has_complete =
             [&calls.ok, &calls.failed, &calls.undecided].iter().any(|series| series.calls() > 0);
         (has_complete || !calls.incomplete.is_empty()).then_some(calls)
     }
 
-    /// With all its calls. The times that depend on the call path are left at zero.
-    pub(in crate::analysis) fn into_function(mut self) -> Function {
-        self.calls.add(&self.past);
-        let (all, Calls { ok, failed, incomplete, .. }) = (self.calls.latency(), self.calls);
+    /// The times that depend on the call path are left at zero.
+    pub(in crate::analysis) fn into_function(self, calls: Calls) -> Function {
+        let all = calls.latency();
+        let Calls { ok, failed, incomplete, at_least_ns, errors, tail_jumps, .. } = calls;
         Function {
             name: self.name,
             module: self.module,
@@ -133,16 +139,16 @@ impl FunctionTotals {
             kind: self.kind,
             return_rule: self.return_rule,
             incomplete,
-            at_least_ns: self.at_least_ns,
+            at_least_ns,
             method: self.method,
-            tail_jumps: self.tail_jumps,
+            tail_jumps,
             total_ns: 0,
             off_cpu_ns: 0,
             self_ns: 0,
             waits: Default::default(),
             counts: Default::default(),
             own: Default::default(),
-            errors: self.errors,
+            errors,
             cost_ns: self.is_cost_known.then_some(0),
             detached_at_ns: self.detached_at_ns,
             is_go: false,
@@ -181,11 +187,7 @@ impl Functions {
                 is_cost_known: true,
                 detached_at_ns: None,
                 method: site.method,
-                tail_jumps: 0,
-                errors: BTreeMap::new(),
-                at_least_ns: BTreeMap::new(),
                 calls: Calls::default(),
-                past: Calls::default(),
             });
             self.totals.len() as FunctionId - 1
         });
@@ -206,6 +208,12 @@ impl Functions {
                 [cost.inside_ns, cost.outside_ns].map(|ns| ns.min(u32::MAX.into()) as u32)
             }),
         });
+    }
+
+    /// Hands out the calls since it last did.
+    pub(in crate::analysis) fn take_calls(&mut self) -> BTreeMap<FunctionId, Calls> {
+        let functions = (0..).zip(&mut self.totals);
+        functions.filter_map(|(id, totals)| Some((id, totals.take_calls()?))).collect()
     }
 
     #[inline]

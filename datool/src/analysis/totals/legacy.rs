@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{functions::FunctionId, series::Series};
-use crate::analysis::{Latency, Legacy, LegacyRow, Switch};
+use crate::analysis::{Latency, Legacy, LegacyRow, Switch, Totals};
 
 #[derive(Default)]
 pub(in crate::analysis) struct DaToolFigures {
@@ -30,26 +30,19 @@ impl DaToolFigures {
         self.durations_ns.entry(function).or_default()[usize::from(is_negative)].push(duration_ns);
     }
 
-    /// `new_index` tells where each function stands in the profile.
-    pub(in crate::analysis) fn finish(
-        self,
-        top_level: crate::analysis::Totals,
-        new_index: &[usize],
-    ) -> Legacy {
+    pub(in crate::analysis) fn finish(self, top_level: Totals) -> Legacy {
         let exact =
             |durations_ns: Vec<u64>| -> Option<Latency> { Series::exact(durations_ns).latency() };
         let row =
             |(function, [non_negative, negative]): (Option<FunctionId>, [Vec<u64>; 2])| LegacyRow {
-                function: function.map(|function| new_index[function as usize]),
+                function: function.map(|function| function as usize),
                 classes: [[&non_negative[..], &negative].concat(), non_negative, negative]
                     .map(exact),
             };
-        let mut rows: Vec<LegacyRow> = self.durations_ns.into_iter().map(row).collect();
-        rows.sort_by_key(|row| row.function);
         Legacy {
             valid_ns: self.span_ns.map_or(0, |(first, last)| last - first),
             top_level,
-            rows,
+            rows: self.durations_ns.into_iter().map(row).collect(),
             switches: self.switches,
         }
     }

@@ -17,7 +17,6 @@ pub(in crate::analysis) struct Overview {
     pub(in crate::analysis) lost_calls: Option<u64>,
     pub(in crate::analysis) missed: Option<u64>,
     pub(in crate::analysis) warnings: Vec<String>,
-    pub(in crate::analysis) untraced_forks: u64,
     pub(in crate::analysis) counters: Vec<String>,
     pub(in crate::analysis) excluded_syscalls: Vec<String>,
     pub(in crate::analysis) sampling: Sampling,

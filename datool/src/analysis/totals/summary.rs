@@ -4,33 +4,40 @@ use std::cmp::Reverse;
 
 use super::{
     aggregator::Aggregator,
-    overview::Overview,
-    tree::Tree,
+    functions::FunctionTotals,
+    sums::{Sums, TraceFacts},
     warnings::{warn, warn_of_cost, warn_of_focus, warn_of_samples},
 };
 use crate::{
     analysis::{
-        Detail, Function, Node, Options, Profile, Rerun, Thread, Totals, add_saturating,
-        merge_nodes, pairing::thread::ThreadTracker, total_ns,
+        Detail, Function, Node, Profile, Rerun, Thread, add_saturating, merge_nodes,
+        pairing::thread::ThreadTracker, total_ns,
     },
     event::IDLE_TID,
 };
 
-pub(in crate::analysis) fn profile(
-    overview: Overview,
-    mut aggregator: Aggregator,
-    trackers: Vec<ThreadTracker>,
-    options: Options,
-) -> Profile {
-    let totals = aggregator.functions.totals;
-    let in_focus: Vec<bool> =
-        totals.iter().map(|totals| totals.is_focus || !aggregator.has_focus).collect();
-    let mut functions: Vec<(bool, Function)> =
-        totals.into_iter().map(|totals| (totals.is_reported, totals.into_function())).collect();
-    let (mut threads, top_levels): (Vec<Thread>, Vec<Totals>) = trackers
-        .into_iter()
-        .map(|tracker| thread(tracker, &mut aggregator.tree, &in_focus, aggregator.has_focus))
-        .unzip();
+/// Takes all figures out of the aggregator. The threads have finished.
+pub(in crate::analysis) fn sums(aggregator: &mut Aggregator, trackers: Vec<ThreadTracker>) -> Sums {
+    let totals = aggregator.functions.totals.iter();
+    let in_focus: Vec<bool> = totals.map(|it| it.is_focus || !aggregator.has_focus).collect();
+    let threads = trackers.into_iter().enumerate();
+    Sums {
+        threads: threads.map(|(index, it)| thread(index, it, aggregator, &in_focus)).collect(),
+        calls: aggregator.functions.take_calls(),
+        single_calls: Vec::new(),
+        folded_calls: aggregator.folded_calls,
+        stray_helper_calls: aggregator.stray_helper_calls,
+        untraced_forks: aggregator.untraced_forks,
+    }
+}
+
+pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
+    let TraceFacts { overview, functions, options, first_pass } = facts;
+    let Sums { mut calls, mut threads, .. } = sums;
+    let with_calls = |(id, totals): (_, FunctionTotals)| {
+        (totals.is_reported, totals.into_function(calls.remove(&id).unwrap_or_default()))
+    };
+    let mut functions: Vec<(bool, Function)> = (0..).zip(functions).map(with_calls).collect();
     let mut open_frames = vec![0; functions.len()];
     for thread in &threads {
         add_times(&thread.tree, &mut functions, &mut open_frames);
@@ -40,11 +47,12 @@ pub(in crate::analysis) fn profile(
         renumber(&mut thread.tree, &new_index);
         thread.tree = merge_nodes(std::mem::take(&mut thread.tree));
         thread.open_calls.iter_mut().for_each(|function| *function = new_index[*function]);
-    }
-    for ((thread, figures), top_level) in
-        threads.iter_mut().zip(aggregator.legacy.into_iter().flatten()).zip(top_levels)
-    {
-        thread.legacy = Some(figures.finish(top_level, &new_index));
+        if let Some(legacy) = &mut thread.legacy {
+            for row in &mut legacy.rows {
+                row.function = row.function.map(|function| new_index[function]);
+            }
+            legacy.rows.sort_by_key(|row| row.function);
+        }
     }
     let (threads, thread_indexes) = rank_threads(threads);
     let mut whole = Detail::default();
@@ -66,7 +74,7 @@ pub(in crate::analysis) fn profile(
         lost_calls: overview.lost_calls,
         missed: overview.missed,
         warnings: overview.warnings,
-        is_compensated: aggregator.compensates,
+        is_compensated: options.compensate,
         functions,
         threads,
         counters: overview.counters,
@@ -74,15 +82,11 @@ pub(in crate::analysis) fn profile(
         sampling: overview.sampling,
         whole,
         peer_names,
-        rerun: Rerun {
-            options,
-            first_pass: aggregator.first_pass,
-            function_indexes: new_index,
-            thread_indexes,
-        },
+        single_calls: sums.single_calls,
+        rerun: Rerun { options, first_pass, function_indexes: new_index, thread_indexes },
     };
-    warn(&mut profile, aggregator.folded_calls, overview.untraced_forks);
-    warn_of_cost(&mut profile, aggregator.stray_helper_calls);
+    warn(&mut profile, sums.folded_calls, sums.untraced_forks);
+    warn_of_cost(&mut profile, sums.stray_helper_calls);
     warn_of_samples(&mut profile);
     warn_of_focus(&mut profile);
     profile
@@ -99,18 +103,17 @@ fn rank_threads(threads: Vec<Thread>) -> (Vec<Thread>, Vec<usize>) {
     (numbered.into_iter().map(|(_, thread)| thread).collect(), new_index)
 }
 
-/// Also returns the figures of its tree's root.
 fn thread(
+    index: usize,
     tracker: ThreadTracker,
-    tree: &mut Tree,
+    aggregator: &mut Aggregator,
     in_focus: &[bool],
-    has_focus: bool,
-) -> (Thread, Totals) {
-    let (top_level, outside, all_nodes) = tree.take(tracker.root);
+) -> Thread {
+    let (top_level, outside, all_nodes) = aggregator.tree.take(tracker.root);
     let is_idle = tracker.tid & IDLE_TID != 0;
     let mut nodes = Vec::new();
     collect_focus(all_nodes, in_focus, &mut nodes);
-    let thread = Thread {
+    Thread {
         folded: tracker.folded,
         pid: tracker.pid,
         tid: if is_idle { 0 } else { tracker.tid },
@@ -118,13 +121,12 @@ fn thread(
         // Idle tasks send no switches, so nothing is known about their time.
         sched: if is_idle { Default::default() } else { tracker.clock.totals },
         tree: nodes,
-        outside: if has_focus { Detail::default() } else { outside },
+        outside: if aggregator.has_focus { Detail::default() } else { outside },
         silent: tracker.silent,
         at_end: tracker.at_end,
-        legacy: None,
+        legacy: aggregator.da_tool_figures(index).map(|it| std::mem::take(it).finish(top_level)),
         open_calls: tracker.open_calls.into_iter().map(|function| function as usize).collect(),
-    };
-    (thread, top_level)
+    }
 }
 
 fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {

@@ -81,6 +81,10 @@ impl Tree {
         Self { slots: vec![Some(Slot::new())], is_off: true, ..Self::default() }
     }
 
+    pub(in crate::analysis) fn is_off(&self) -> bool {
+        self.is_off
+    }
+
     pub(in crate::analysis) fn new_root(&mut self) -> NodeId {
         if self.is_off {
             return 0;

@@ -12,9 +12,9 @@ use datool_common::process;
 use self::workload::{KERNEL_FUNCTION, RETURN_OFFSET, SYSTEM_CALL, Workload, slot_address};
 use super::{
     host::KernelClock,
-    kernel::programs::Programs,
+    kernel::{gate::Gate, programs::Programs},
     probes::{KernelAttacher, ProbeTable},
-    stream::{Decoder, Rings},
+    stream::{Counters, Decoder, Rings},
 };
 use crate::{
     event::{Cost, EventKind, FunctionKind, Method, Site, SiteId, Step},
@@ -121,16 +121,14 @@ impl<'a> Calibration<'a> {
         let calls = MOST_CALLS.min(self.rings.ring_bytes() / 512) as u8;
         // The first round warms the caches and plants the kernel's trampoline page.
         self.helper.call(slot, calls)?;
-        self.programs.set_gate(true)?;
+        let mut gate = Gate::of(self.programs)?;
+        gate.set(true)?;
         let called = self.helper.call(slot, calls);
-        self.programs.set_gate(false)?;
+        gate.set(false)?;
         called?;
-        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
-        while self.rings.drain(
-            (&mut decoder, self.probes.cookies(), &mut self.catalog),
-            u64::MAX,
-            &mut events,
-        ) {}
+        let mut decoder = Decoder::new(self.catalog.sites.clone(), Counters::default(), None);
+        let (cookies, mut events) = (self.probes.cookies(), Vec::new());
+        while self.rings.drain(&mut decoder, &mut cookies.lock(), u64::MAX, &mut events) {}
         let steps: Vec<(Step, u64)> = events
             .iter()
             .filter(|event| event.pid == self.helper.pid())

@@ -17,7 +17,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
-use datool_common::{PIDS_PER_ROW, ProbeSpec, Settings, counter};
+use datool_common::{ProbeSpec, Settings, counter};
 use zerocopy::IntoBytes as _;
 
 use super::sys::{self, Hook};
@@ -197,31 +197,14 @@ impl Programs {
             .try_into()?)
     }
 
-    pub(in crate::capture) fn set_gate(&mut self, is_open: bool) -> Result<()> {
-        Ok(self.array::<u32>("GATE")?.set(0, u32::from(is_open), 0)?)
-    }
-
-    /// Rewrites a whole row, so it is only for the time before the fork program is attached.
+    /// At any time: the programs may be writing the states of other processes meanwhile.
     pub(in crate::capture) fn set_process_state(&mut self, pid: u32, state: u8) -> Result<()> {
-        let (index, mut rows) =
-            (pid / PIDS_PER_ROW as u32, self.array::<[u8; PIDS_PER_ROW]>("PROCESSES")?);
-        let mut row = rows.get(&index, 0)?;
-        row[pid as usize % PIDS_PER_ROW] = state;
-        Ok(rows.set(index, row, 0)?)
+        Ok(sys::set_array_byte(self.map_descriptor("PROCESSES")?, pid.into(), state)?)
     }
 
     pub(in crate::capture) fn set_probe_spec(&mut self, slot: u32, spec: ProbeSpec) -> Result<()> {
         let bytes: [u8; size_of::<ProbeSpec>()] = zerocopy::transmute!(spec);
         Ok(self.array::<[u8; size_of::<ProbeSpec>()]>("PROBES")?.set(slot, bytes, 0)?)
-    }
-
-    pub(in crate::capture) fn lost(&mut self) -> Result<u64> {
-        Ok(self.array::<u64>("COUNTERS")?.get(&counter::LOST, 0)?)
-    }
-
-    /// How many of the lost records were entries or returns.
-    pub(in crate::capture) fn lost_calls(&mut self) -> Result<u64> {
-        Ok(self.array::<u64>("COUNTERS")?.get(&counter::LOST_CALLS, 0)?)
     }
 
     /// The pid, the tid and the final value of each losing thread's counter, as records have it.

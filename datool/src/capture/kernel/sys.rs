@@ -3,6 +3,7 @@
 use std::{
     ffi::{CStr, CString},
     io,
+    num::NonZero,
     os::{
         fd::{AsFd as _, AsRawFd as _, BorrowedFd, FromRawFd as _, OwnedFd},
         unix::ffi::OsStrExt as _,
@@ -14,6 +15,7 @@ use aya_obj::generated::{
     bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_link_info, bpf_prog_info, bpf_prog_type,
     perf_event_attr,
 };
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -254,6 +256,23 @@ pub(in crate::capture) fn set_descriptor(
     attributes.__bindgen_anon_2.__bindgen_anon_1.value = &raw const inner as u64;
     // SAFETY: such an array has four-byte keys and values, and both outlive the call.
     unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
+}
+
+/// Changes one byte of an array that can be mapped. An update would rewrite a whole element.
+pub(in crate::capture) fn set_array_byte(
+    array: BorrowedFd<'_>,
+    offset: u64,
+    byte: u8,
+) -> io::Result<()> {
+    let within_page = offset % procfs::page_size();
+    let length = NonZero::<usize>::MIN.saturating_add(within_page as usize);
+    let (access, start) = (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, offset - within_page);
+    // SAFETY: the kernel chooses the address, so the mapping replaces nothing.
+    let page = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, array, start as i64) }?;
+    // SAFETY: the byte is the last of the mapping, which is writable.
+    unsafe { page.cast::<u8>().add(within_page as usize).write_volatile(byte) };
+    // SAFETY: nothing refers to the mapping any more.
+    Ok(unsafe { munmap(page, length.get()) }?)
 }
 
 fn object_info<Info: Copy>(object: BorrowedFd<'_>) -> io::Result<Info> {

@@ -8,9 +8,10 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use datool_common::MAX_PROBES;
+use rustc_hash::FxHashSet;
 
 use super::handover::Handover;
-use crate::symbols::Meaning;
+use crate::{event::SiteId, symbols::Meaning};
 
 const SLOT_BITS: u32 = MAX_PROBES.ilog2();
 
@@ -123,8 +124,9 @@ impl Cookies {
         self.slots[block.slots.start as usize..block.slots.end as usize].iter_mut()
     }
 
-    pub(super) fn meanings_mut(&mut self) -> impl Iterator<Item = &mut Meaning> {
-        self.slots.iter_mut().map(|slot| &mut slot.meaning)
+    /// From now on no record counts for these sites.
+    pub(in crate::capture) fn forget(&mut self, sites: &FxHashSet<SiteId>) {
+        self.slots.iter_mut().for_each(|slot| slot.meaning.forget(sites));
     }
 
     /// Whatever its generation.

@@ -3,11 +3,15 @@
 use std::{
     io,
     os::fd::OwnedFd,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use anyhow::{Context as _, Result};
 use datool_common::ProbeSpec;
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -18,10 +22,11 @@ use super::{
 use crate::{
     capture::{
         host::{self, KernelClock},
-        kernel::{parallel::in_parallel, programs::Programs},
+        kernel::programs::Programs,
         process::{LINKS_AT_ONCE, LinkId, ProbeHolder},
     },
     event::{Method, SiteId},
+    parallel::in_parallel,
     symbols::{Catalog, KernelProbe, Meaning, ProbeSet, live_thread},
 };
 
@@ -58,7 +63,8 @@ struct KernelLink {
 }
 
 pub(in crate::capture) struct ProbeTable {
-    cookies: Cookies,
+    /// Shared with the stream, so never locked while the kernel or the holder is asked for a link.
+    cookies: Arc<Mutex<Cookies>>,
     user: Option<UserAttacher>,
     groups: Vec<Group>,
     kernel_links: Vec<KernelLink>,
@@ -67,11 +73,11 @@ pub(in crate::capture) struct ProbeTable {
 impl ProbeTable {
     /// Without `user`, it can have no user probes.
     pub(in crate::capture) fn new(user: Option<UserAttacher>) -> Self {
-        Self { cookies: Cookies::default(), user, groups: Vec::new(), kernel_links: Vec::new() }
+        Self { cookies: Arc::default(), user, groups: Vec::new(), kernel_links: Vec::new() }
     }
 
-    pub(in crate::capture) fn cookies(&mut self) -> &mut Cookies {
-        &mut self.cookies
+    pub(in crate::capture) fn cookies(&self) -> Arc<Mutex<Cookies>> {
+        Arc::clone(&self.cookies)
     }
 
     pub(in crate::capture) fn holder(&self) -> Option<&ProbeHolder> {
@@ -95,12 +101,12 @@ impl ProbeTable {
         let (site, mut refusal) = (probe.site, io::Error::from(io::ErrorKind::Unsupported));
         for method in attacher.methods() {
             let exit = Meaning::function_return(site, method == Method::Kprobe);
-            let block = self.cookies.allocate(vec![Meaning::entry(site), exit])?;
+            let block = self.cookies.lock().allocate(vec![Meaning::entry(site), exit])?;
             match attacher.link(method, programs, probe, [block.cookie(0), block.cookie(1)]) {
                 Ok(links) => {
                     log::debug!("{}: {method:?}", probe.symbol);
                     self.kernel_links.extend(links.map(|link| KernelLink { site, method, link }));
-                    catalog.sites[site as usize].method = method;
+                    catalog.sites.lock()[site as usize].method = method;
                     return Ok(());
                 }
                 Err(error) => refusal = error,
@@ -127,6 +133,7 @@ impl ProbeTable {
         for set in sets.iter().flat_map(|set| set.in_parts(PROBES_PER_GROUP)) {
             let block = self
                 .cookies
+                .lock()
                 .allocate(set.probes.iter().map(|probe| probe.meaning.clone()).collect())?;
             for (probe, slot) in set.probes.iter().zip(block.slots.clone()) {
                 let spec = ProbeSpec {
@@ -137,7 +144,7 @@ impl ProbeTable {
                 };
                 programs.set_probe_spec(slot, spec)?;
             }
-            self.cookies.note_go(set.probes.iter().any(|probe| probe.is_go));
+            self.cookies.lock().note_go(set.probes.iter().any(|probe| probe.is_go));
             let (anchor, anchor_exited, is_classic, links) = Default::default();
             self.groups.push(Group { set, block, anchor, anchor_exited, is_classic, links });
             self.link(self.groups.len() - 1, programs, catalog)?;
@@ -178,7 +185,7 @@ impl ProbeTable {
         // A process that has exited has nothing left to miss.
         linked.failures.retain(|(_, error)| error.raw_os_error() != Some(libc::ESRCH));
         for (cookie, error) in linked.failures {
-            for site in self.cookies.meaning(cookie).sites() {
+            for site in self.cookies.lock().meaning(cookie).sites() {
                 catalog.withdraw(site, &format!("the kernel refused to probe it ({error})"));
             }
         }
@@ -193,7 +200,7 @@ impl ProbeTable {
         programs: &mut Programs,
         catalog: &mut Catalog,
     ) -> Result<()> {
-        self.cookies.meanings_mut().for_each(|meaning| meaning.forget(sites));
+        self.cookies.lock().forget(sites);
         let mut stale = Vec::new();
         for index in 0..self.groups.len() {
             let group = &mut self.groups[index];
@@ -201,7 +208,7 @@ impl ProbeTable {
             let idle_before = idle(&group.set);
             group.set.probes.iter_mut().for_each(|probe| probe.meaning.forget(sites));
             if group.is_classic {
-                let is_idle = |cookie| self.cookies.meaning(cookie).is_idle();
+                let is_idle = |cookie| self.cookies.lock().meaning(cookie).is_idle();
                 let links = group.links.extract_if(.., |(cookie, _)| cookie.is_some_and(is_idle));
                 stale.extend(links.map(|(_, link)| link));
             } else if idle(&group.set) > idle_before {
@@ -209,7 +216,9 @@ impl ProbeTable {
                 let new = Cookies::successor(&group.block);
                 let old = std::mem::replace(&mut group.block, new.clone());
                 self.link(index, programs, catalog)?;
-                self.cookies.hand_over(&old, &new, KernelClock::new().now_ns());
+                // The time is read under the lock, so no later record can have been decoded yet.
+                let clock = KernelClock::new();
+                self.cookies.lock().hand_over(&old, &new, clock.now_ns());
             }
         }
         if let Some(holder) = self.holder() {
@@ -217,7 +226,7 @@ impl ProbeTable {
         }
         let stale: Vec<_> =
             self.kernel_links.extract_if(.., |link| sites.contains(&link.site)).collect();
-        // Closing waits for the kernel, and the rings cannot. Without a thread it happens here.
+        // Closing waits for the kernel, and other probes may be due. Without a thread it happens here.
         let _ = std::thread::Builder::new().spawn(|| in_parallel(stale, drop));
         Ok(())
     }
@@ -230,7 +239,7 @@ impl ProbeTable {
     /// Gives up the links and cookies of a process that has exited.
     pub(in crate::capture) fn forget_process(&mut self, pid: u32, now_ns: u64) {
         for mut group in self.groups.extract_if(.., |group| group.set.pid == Some(pid)) {
-            self.cookies.retire(&group.block, now_ns);
+            self.cookies.lock().retire(&group.block, now_ns);
             self.user.iter().for_each(|user| user.holder.release(group.take_links()));
         }
     }
@@ -251,27 +260,30 @@ impl ProbeTable {
         stopped_in
     }
 
-    /// Attaches a process's probes again if they have lost their thread, and says whether they had.
+    /// Attaches a process's probes again if they have lost their thread. Calls `note_gap` in between,
+    /// while it has none.
     pub(in crate::capture) fn reattach(
         &mut self,
         pid: u32,
         programs: &mut Programs,
         catalog: &mut Catalog,
-    ) -> Result<bool> {
+        note_gap: impl FnOnce(),
+    ) -> Result<()> {
         let needs_it = |group: &Group| group.anchor_exited && group.set.pid == Some(pid);
         let indexes: Vec<usize> =
             (0..self.groups.len()).filter(|at| needs_it(&self.groups[*at])).collect();
         let Some(user) = self.user.as_ref().filter(|_| !indexes.is_empty()) else {
-            return Ok(false);
+            return Ok(());
         };
         // The old links have the same cookies, and would double each hit.
         user.holder.remove(indexes.iter().flat_map(|at| self.groups[*at].take_links()).collect());
+        note_gap();
         indexes.into_iter().try_for_each(|index| self.link(index, programs, catalog))?;
         catalog.warn(format!(
             "the thread that held the probes of process {pid} exited; \
              they were attached again, and calls in between are missing"
         ));
-        Ok(true)
+        Ok(())
     }
 
     /// How often the kernel skipped a kprobe.

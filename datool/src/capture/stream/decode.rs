@@ -7,20 +7,20 @@ use datool_common::{
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
-use super::counters::Counters;
+use super::{counters::Counters, naming::Naming};
 use crate::{
     capture::{kernel::interrupts, probes::Cookies},
     event::{
-        Call, Comm, Context, Event, EventKind, FunctionKind, Method, Note, Site, SiteId, Step,
-        TaskState,
+        Call, Comm, Context, Event, EventKind, FunctionKind, Method, Site, SiteId, Step, TaskState,
     },
-    symbols::{Catalog, ExitAction, Symbolizer, syscall_name},
+    symbols::{Catalog, ExitAction, RawStack, SiteList, syscall_name},
 };
 
 /// x86 has popped the return address by the time that a trampoline runs.
 const TRAMPOLINE_SHIFT_BYTES: u64 = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
 
 /// A change among the traced processes that the collector may have to act on.
+#[derive(Clone, Copy)]
 pub(in crate::capture) enum Change {
     NewProcess { pid: u32 },
     Exec { pid: u32 },
@@ -31,7 +31,10 @@ pub(in crate::capture) enum Change {
 pub(in crate::capture) struct Decoder {
     changes: Vec<Change>,
     counters: Counters,
-    symbolizer: Option<Symbolizer>,
+    /// `None` if the trace takes no samples.
+    pub(super) naming: Option<Naming>,
+    /// System calls and interrupts are added as they first happen.
+    sites: SiteList,
     syscall_sites: FxHashMap<u32, SiteId>,
     /// By source and number.
     interrupt_sites: FxHashMap<(u32, u32), SiteId>,
@@ -44,8 +47,16 @@ pub(in crate::capture) struct Decoder {
 }
 
 impl Decoder {
-    pub(in crate::capture) fn new(counters: Counters, symbolizer: Option<Symbolizer>) -> Self {
-        Self { counters, symbolizer, ..Self::default() }
+    pub(in crate::capture) fn new(
+        sites: SiteList,
+        counters: Counters,
+        naming: Option<Naming>,
+    ) -> Self {
+        Self { sites, counters, naming, ..Self::default() }
+    }
+
+    pub(super) fn sites(&self) -> &SiteList {
+        &self.sites
     }
 
     pub(in crate::capture) fn counter_names(&self) -> Vec<String> {
@@ -57,18 +68,11 @@ impl Decoder {
         std::mem::take(&mut self.changes)
     }
 
-    /// The symbols and stacks that the samples since the last call have met.
-    pub(in crate::capture) fn take_notes(&mut self) -> Vec<Note> {
-        self.symbolizer.as_mut().map(Symbolizer::take_notes).unwrap_or_default()
-    }
-
-    /// System calls and interrupts get their sites in `catalog` as they first happen.
     #[inline]
     pub(in crate::capture) fn decode(
         &mut self,
         record: &[u8],
         cookies: &mut Cookies,
-        catalog: &mut Catalog,
         mut emit: impl FnMut(Event),
     ) -> Option<()> {
         let (header, _) = Header::ref_from_prefix(record).ok()?;
@@ -92,7 +96,7 @@ impl Decoder {
             }
             kind::SYSCALL_ENTER | kind::SYSCALL_EXIT => {
                 let record = ProbeRecord::ref_from_bytes(record).ok()?;
-                emit(EventKind::Call(self.syscall(record, cookies.has_go(), catalog)?));
+                emit(EventKind::Call(self.syscall(record, cookies.has_go())?));
             }
             kind::SWITCH_OUT | kind::SWITCH_IN => {
                 let switch = switch(SwitchRecord::ref_from_bytes(record).ok()?);
@@ -106,7 +110,7 @@ impl Decoder {
             }
             kind::INTERRUPT_BEGIN | kind::INTERRUPT_END => {
                 let record = InterruptRecord::ref_from_bytes(record).ok()?;
-                emit(EventKind::Call(self.interrupt(record, catalog)))
+                emit(EventKind::Call(self.interrupt(record)))
             }
             kind::COUNTERS => self.counters.read(CounterRecord::ref_from_bytes(record).ok()?, emit),
             kind::SAMPLE => emit(self.sample(SampleRecord::ref_from_bytes(record).ok()?)?),
@@ -167,12 +171,7 @@ impl Decoder {
     }
 
     #[inline]
-    fn syscall(
-        &mut self,
-        record: &ProbeRecord,
-        has_go: bool,
-        catalog: &mut Catalog,
-    ) -> Option<Call> {
+    fn syscall(&mut self, record: &ProbeRecord, has_go: bool) -> Option<Call> {
         let is_entry = record.header.kind == kind::SYSCALL_ENTER;
         // `rt_sigreturn` restores the registers, and with them forgets its own number. So does the
         // system call of a return trampoline, whose exit then matches no open call.
@@ -184,7 +183,7 @@ impl Decoder {
         let number = if record.id & !COMPAT_SYSCALL < 1024 { record.id } else { u32::MAX };
         let site = *self.syscall_sites.entry(number).or_insert_with(|| {
             let name = syscall_name(number);
-            catalog.add_site(Site::new(&name, "kernel", FunctionKind::Syscall, Method::Tracepoint))
+            self.sites.add(Site::new(&name, "kernel", FunctionKind::Syscall, Method::Tracepoint))
         });
         if !is_entry {
             return Some(Call::new(site, Step::Return, record.stack_pointer, record.value));
@@ -216,12 +215,12 @@ impl Decoder {
         });
     }
 
-    fn interrupt(&mut self, record: &InterruptRecord, catalog: &mut Catalog) -> Call {
+    fn interrupt(&mut self, record: &InterruptRecord) -> Call {
         let InterruptRecord { source, number, .. } = *record;
         let site = *self
             .interrupt_sites
             .entry((source, number))
-            .or_insert_with(|| catalog.add_site(interrupts::site(source, number)));
+            .or_insert_with(|| self.sites.add(interrupts::site(source, number)));
         let step =
             if record.header.kind == kind::INTERRUPT_BEGIN { Step::Enter } else { Step::Return };
         Call { context: interrupts::context(source), ..Call::new(site, step, 0, 0) }
@@ -234,20 +233,14 @@ impl Decoder {
             record.kernel.get(frames(record.kernel_bytes))?,
             record.user.get(frames(record.user_bytes))?,
         );
-        Some(EventKind::Sample(self.symbolizer.as_mut()?.sample([pid, tid], time_ns, kernel, user)))
+        let stack = RawStack { pid, tid, time_ns, kernel: kernel.into(), user: user.into() };
+        Some(EventKind::Sample(self.naming.as_mut()?.ask(stack)))
     }
 
     /// Warns of all that the counters and the samples lack.
-    pub(in crate::capture) fn finish(&self, catalog: &mut Catalog) {
+    pub(in crate::capture) fn finish(&mut self, catalog: &mut Catalog) {
         self.counters.finish(catalog);
-        if self.symbolizer.as_ref().is_some_and(|symbolizer| symbolizer.has_replaced_code) {
-            catalog.warn("a library took the place of another, and up to a second of its samples may have the other's names".into());
-        }
-        if let Some(count @ 1..) =
-            self.symbolizer.as_ref().map(|symbolizer| symbolizer.unknown_samples)
-        {
-            catalog.warn(format!("the code of {count} samples was gone before it could be named"));
-        }
+        self.naming.take().into_iter().flat_map(Naming::finish).for_each(|text| catalog.warn(text));
     }
 
     fn task(&mut self, record: &TaskRecord) -> Option<EventKind> {
@@ -269,7 +262,7 @@ impl Decoder {
             _ => {}
         }
         if let Some(Change::NewProcess { pid } | Change::Exec { pid }) = change {
-            self.symbolizer.iter_mut().for_each(|symbolizer| symbolizer.forget(pid));
+            self.naming.iter().for_each(|naming| naming.forget(pid));
         }
         self.changes.extend(change);
         Some(event)

@@ -1,10 +1,18 @@
-//! From the kernel's `rings`, through `decode`, to one `merge` of all events by time.
+//! From the kernel's `rings`, through `decode`, to one `merge` of all events by time. The `reader` runs
+//! that, and adds the notes that the events need.
+//!
+//! A ring that is not drained loses records, so nothing here reads a file or waits for a link. Samples
+//! need files, and get their names on the thread in `naming`.
 
 mod counters;
 mod decode;
 mod merge;
+mod naming;
+mod reader;
 mod rings;
 
 pub(super) use counters::Counters;
 pub(super) use decode::{Change, Decoder};
+pub(super) use naming::Naming;
+pub(super) use reader::{News, Reader};
 pub(super) use rings::Rings;

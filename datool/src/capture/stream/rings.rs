@@ -13,11 +13,11 @@ use super::{
 };
 use crate::{
     capture::{
-        kernel::{parallel::in_parallel, programs::Programs, settings::RingLayout, sys},
+        kernel::{programs::Programs, settings::RingLayout, sys},
         probes::Cookies,
     },
     event::Event,
-    symbols::Catalog,
+    parallel::in_parallel,
 };
 
 /// Keeps a round's events in the CPU's cache, and the collector responsive.
@@ -60,7 +60,8 @@ impl Rings {
     /// As [`Merge::advance`].
     pub(in crate::capture) fn drain(
         &mut self,
-        (decoder, cookies, catalog): (&mut Decoder, &mut Cookies, &mut Catalog),
+        decoder: &mut Decoder,
+        cookies: &mut Cookies,
         now_ns: u64,
         out: &mut Vec<Event>,
     ) -> bool {
@@ -68,7 +69,7 @@ impl Rings {
             let ring = &mut self.rings[index];
             for _ in 0..RECORDS_PER_ROUND {
                 if let Some(record) = ring.next() {
-                    decoder.decode(&record, cookies, catalog, |event| lane.push(event));
+                    decoder.decode(&record, cookies, |event| lane.push(event));
                     continue;
                 }
                 let has_more =

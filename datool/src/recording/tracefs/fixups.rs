@@ -110,4 +110,8 @@ impl Sink for Corrected<'_> {
         );
         self.sink.events(&self.batch);
     }
+
+    fn wants_more(&self) -> bool {
+        self.sink.wants_more()
+    }
 }

@@ -1,10 +1,10 @@
-//! What the page's charts show, gathered in one pass and in a fixed amount of memory.
+//! What the page's charts show, added up in a fixed amount of memory.
 
 use std::io;
 
 use crate::analysis::{
-    Span, State, StateSpan, Timeline, add_saturating,
-    questions::tail::{Histogram, Slowest},
+    Profile, Wait, add_saturating,
+    questions::tail::{Histogram, Logged, fold_log},
 };
 
 /// Only the heaviest functions and threads get charts.
@@ -22,9 +22,18 @@ pub(super) struct Column {
     pub(super) max_ns: u64,
 }
 
+impl Column {
+    fn add(&mut self, other: Self) {
+        self.calls += other.calls;
+        add_saturating(&mut self.sum_ns, other.sum_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
+    }
+}
+
 /// Time running, asleep, blocked, waiting for a CPU, and unknown.
 pub(super) type States = [u64; 5];
 
+#[derive(Clone)]
 pub(super) struct Charts {
     pub(super) histograms: Vec<Histogram>,
     pub(super) latencies: Vec<[Column; LATENCY_COLUMNS]>,
@@ -33,9 +42,7 @@ pub(super) struct Charts {
 }
 
 impl Charts {
-    /// Also offers each call to `slowest`, which saves that a pass.
-    pub(super) fn gather(timeline: &mut Timeline<'_>, slowest: &mut Slowest) -> io::Result<Self> {
-        let profile = timeline.profile;
+    pub(super) fn gather(profile: &Profile) -> io::Result<Self> {
         let functions = profile.functions.iter().take(CHARTED_FUNCTIONS);
         let width_ns = |columns: usize| profile.duration_ns / columns as u64 + 1;
         let mut charts = Self {
@@ -47,36 +54,38 @@ impl Charts {
             ],
             state_column_ns: width_ns(STATE_COLUMNS),
         };
-        timeline.each(|span| match span {
-            Span::Call(call) => {
-                slowest.offer(call);
-                if !call.is_complete() || call.entry.function >= CHARTED_FUNCTIONS {
-                    return;
-                }
-                charts.histograms[call.entry.function].record(call.duration_ns);
-                let index =
-                    call.end_ns.saturating_sub(profile.begin_ns) / width_ns(LATENCY_COLUMNS);
-                let column = &mut charts.latencies[call.entry.function]
-                    [(index as usize).min(LATENCY_COLUMNS - 1)];
-                column.calls += 1;
-                add_saturating(&mut column.sum_ns, call.duration_ns);
-                column.max_ns = column.max_ns.max(call.duration_ns);
+        let column_ns = width_ns(LATENCY_COLUMNS);
+        let since_begin = |time_ns: u64| time_ns.saturating_sub(profile.begin_ns);
+        let parts = fold_log(profile, &charts, |part, logged| match logged {
+            Logged::Call { function, end_ns, duration_ns } if function < CHARTED_FUNCTIONS => {
+                part.histograms[function].record(duration_ns);
+                let index = ((since_begin(end_ns) / column_ns) as usize).min(LATENCY_COLUMNS - 1);
+                let call = Column { calls: 1, sum_ns: duration_ns, max_ns: duration_ns };
+                part.latencies[function][index].add(call);
             }
-            Span::State(state) => charts.add_state(state, profile.begin_ns),
-            _ => {}
+            Logged::Call { .. } => {}
+            Logged::State { thread, wait, start_ns, end_ns } => {
+                part.add_state(thread, wait, [start_ns, end_ns].map(since_begin));
+            }
         })?;
+        parts.iter().for_each(|part| charts.add(part));
         Ok(charts)
     }
 
-    fn add_state(&mut self, span: &StateSpan, begin_ns: u64) {
-        let Some(columns) = self.states.get_mut(span.thread) else { return };
-        let which = match span.state {
-            State::Running { .. } => 0,
-            State::Waiting { wait, .. } => 1 + wait as usize,
-            State::Unknown => 4,
-        };
-        let [mut from_ns, to_ns] =
-            [span.start_ns, span.end_ns].map(|ns| ns.saturating_sub(begin_ns));
+    fn add(&mut self, other: &Self) {
+        self.histograms.iter_mut().zip(&other.histograms).for_each(|(own, more)| own.add(more));
+        for (own, more) in self.latencies.iter_mut().flatten().zip(other.latencies.as_flattened()) {
+            own.add(*more);
+        }
+        let states = self.states.iter_mut().flatten().flatten();
+        for (own_ns, more_ns) in states.zip(other.states.iter().flatten().flatten()) {
+            add_saturating(own_ns, *more_ns);
+        }
+    }
+
+    fn add_state(&mut self, thread: usize, wait: Option<Wait>, [mut from_ns, to_ns]: [u64; 2]) {
+        let Some(columns) = self.states.get_mut(thread) else { return };
+        let which = wait.map_or(0, |wait| 1 + wait as usize);
         while from_ns < to_ns
             && let Some(column) = columns.get_mut((from_ns / self.state_column_ns) as usize)
         {

@@ -17,15 +17,14 @@ use self::charts::{CHARTED_THREADS, Charts};
 use super::{View, caveats, flame, groups, printable, words};
 use crate::{
     analysis::{
-        Function, Latency, Profile, Timeline, Wait,
-        questions::tail::{SlowCall, Slowest, Step},
+        Function, Latency, Profile, Wait,
+        questions::tail::{self, SlowCall, Step},
     },
     event::ReturnRule,
 };
 
 const MAX_FUNCTIONS: usize = 2000;
 const MAX_WARNINGS: usize = 100;
-const SLOWEST_CALLS: usize = 25;
 const MAX_NAME_CHARS: usize = 200;
 
 /// Later names are cut to a few characters, since a tree of samples can have very many.
@@ -60,15 +59,9 @@ impl Names {
     }
 }
 
-pub(super) fn write(
-    timeline: &mut Timeline<'_>,
-    view: &View,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let (profile, mut names) = (timeline.profile, Names::default());
-    let mut slowest = Slowest::new(SLOWEST_CALLS);
-    let charts = Charts::gather(timeline, &mut slowest)?;
-    let slowest = slowest.with_steps(timeline)?;
+pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
+    let (charts, mut names) = (Charts::gather(profile)?, Names::default());
+    let slowest = tail::slowest(profile).unwrap_or_default();
     let called =
         || profile.functions.iter().enumerate().filter(|(_, function)| function.is_called());
     let functions: Value = called()

@@ -29,7 +29,7 @@ pub(super) fn write(
 ) -> io::Result<()> {
     header(profile, out)?;
     let names = names(&profile.functions);
-    if !view.questions.is_empty() {
+    if !profile.options().questions.is_empty() {
         return tail::write(profile, answers, &names, out);
     }
     let groups = groups::of(&profile.threads, view.per_thread);

@@ -9,7 +9,6 @@ mod symbol;
 mod table;
 
 use std::{
-    cell::OnceCell,
     fs::File,
     ops::Range,
     os::{
@@ -17,6 +16,7 @@ use std::{
         unix::fs::{FileExt as _, MetadataExt as _, OpenOptionsExt as _},
     },
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -73,8 +73,8 @@ pub(crate) struct Elf {
     segments: Vec<Segment>,
     /// The stubs through which it calls other modules.
     pub(super) stubs: Vec<Range<u64>>,
-    table: OnceCell<Table>,
-    frames: OnceCell<Frames>,
+    table: OnceLock<Table>,
+    frames: OnceLock<Frames>,
 }
 
 /// Opens a regular file. Anything else that a target put at the path could block us for ever.
@@ -150,8 +150,8 @@ impl Elf {
                     .filter_map(|name| elf.section_by_name(name))
                     .map(|section| span(section.address(), section.size()))
                     .collect(),
-                table: OnceCell::new(),
-                frames: OnceCell::new(),
+                table: OnceLock::new(),
+                frames: OnceLock::new(),
             })
         })
         .context("it is a damaged ELF file")?

@@ -1,6 +1,6 @@
 //! One function's symbol, and how to read those of an ELF symbol table.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use object::{
     LittleEndian, Object as _, ObjectSymbol as _, ReadRef,
@@ -31,7 +31,7 @@ pub(in crate::symbols) struct Symbol {
     pub(in crate::symbols) address: u64,
     pub(super) is_local: bool,
     pub(super) size: u64,
-    name: OnceCell<String>,
+    name: OnceLock<String>,
 }
 
 impl Symbol {
@@ -45,7 +45,7 @@ impl Symbol {
             origin,
             address,
             size,
-            name: OnceCell::new(),
+            name: OnceLock::new(),
         }
     }
 

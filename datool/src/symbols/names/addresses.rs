@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
 };
 
 use rustc_hash::FxHashMap;
@@ -41,11 +41,11 @@ enum Key {
 struct Space {
     read_ns: u64,
     program: PathBuf,
-    mappings: Vec<(Mapping, Option<Rc<Elf>>)>,
+    mappings: Vec<(Mapping, Option<Arc<Elf>>)>,
 }
 
 impl Space {
-    fn find(&self, address: u64) -> Option<&(Mapping, Option<Rc<Elf>>)> {
+    fn find(&self, address: u64) -> Option<&(Mapping, Option<Arc<Elf>>)> {
         let index = self.mappings.partition_point(|(mapping, _)| mapping.addresses.end <= address);
         self.mappings.get(index).filter(|(mapping, _)| mapping.addresses.contains(&address))
     }
@@ -88,15 +88,24 @@ impl Numbers {
     }
 }
 
+/// Where a thread was at one moment. Both stacks are leaf first.
+pub(crate) struct RawStack {
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
+    pub(crate) time_ns: u64,
+    pub(crate) kernel: Vec<u64>,
+    pub(crate) user: Vec<u64>,
+}
+
 pub(crate) struct Symbolizer {
     files: Files,
     kernel: KernelCode,
     spaces: FxHashMap<u32, Space>,
     numbers: Numbers,
     /// Samples in a process that was gone before its mappings could be read.
-    pub(crate) unknown_samples: u64,
+    unknown_samples: u64,
     /// Whether a library has been found in the place of another.
-    pub(crate) has_replaced_code: bool,
+    has_replaced_code: bool,
 }
 
 impl Symbolizer {
@@ -122,14 +131,25 @@ impl Symbolizer {
         std::mem::take(&mut self.numbers.notes)
     }
 
-    /// Both stacks are leaf first. The user's ends at the first address that is not code.
-    pub(crate) fn sample(
-        &mut self,
-        [pid, tid]: [u32; 2],
-        time_ns: u64,
-        kernel: &[u64],
-        user: &[u64],
-    ) -> Sample {
+    /// Of all that the samples so far lack.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let replaced = "a library took the place of another, and up to a second of its samples may have the other's names";
+        let gone = format!(
+            "the code of {} samples was gone before it could be named",
+            self.unknown_samples
+        );
+        [
+            self.has_replaced_code.then(|| replaced.into()),
+            (self.unknown_samples > 0).then_some(gone),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// The user's stack ends at the first address that is not code.
+    pub(crate) fn sample(&mut self, stack: &RawStack) -> Sample {
+        let &RawStack { pid, tid, time_ns, ref kernel, ref user } = stack;
         // A return address can be the first one after its function.
         let inside = |(index, address): (usize, &u64)| address.wrapping_sub(u64::from(index > 0));
         let mut frames: Vec<(u32, u64)> =

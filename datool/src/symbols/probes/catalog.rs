@@ -1,6 +1,8 @@
 //! What a resolution has found so far: the sites, what was skipped, and what the user should know.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
     event::{Method, Role, Site, SiteId},
@@ -21,9 +23,27 @@ pub(crate) struct Finding {
     pub(crate) reason: String,
 }
 
+/// A trace's sites, by id. Copies share one list, since sites come from two threads: functions as they
+/// are found, and system calls and interrupts as they first happen.
+#[derive(Clone, Default)]
+pub(crate) struct SiteList(Arc<Mutex<Vec<Site>>>);
+
+impl SiteList {
+    pub(crate) fn add(&self, site: Site) -> SiteId {
+        let mut sites = self.lock();
+        sites.push(site);
+        sites.len() as SiteId - 1
+    }
+
+    /// Hold it briefly: the thread that drains the rings may be waiting.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Vec<Site>> {
+        self.0.lock()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Catalog {
-    pub(crate) sites: Vec<Site>,
+    pub(crate) sites: SiteList,
     pub(crate) findings: Vec<Finding>,
     warnings: Vec<String>,
     skipped: BTreeMap<String, Vec<String>>,
@@ -32,8 +52,7 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn add_site(&mut self, site: Site) -> SiteId {
-        self.sites.push(site);
-        self.sites.len() as SiteId - 1
+        self.sites.add(site)
     }
 
     pub(crate) fn warn(&mut self, text: String) {
@@ -54,14 +73,14 @@ impl Catalog {
 
     /// Takes a site whose probe failed out of the report, where it would look never called.
     pub(crate) fn withdraw(&mut self, site: SiteId, reason: &str) {
-        let site = &mut self.sites[site as usize];
+        let site = &mut self.sites.lock()[site as usize];
         if std::mem::replace(&mut site.role, Role::Helper) != Role::Helper {
             self.skipped.entry(reason.into()).or_default().push(site.name.clone());
         }
     }
 
     pub(crate) fn has_functions(&self) -> bool {
-        self.sites.iter().any(|site| site.role != Role::Helper)
+        self.sites.lock().iter().any(|site| site.role != Role::Helper)
     }
 
     /// For a listing, whose lines say why each function is skipped.

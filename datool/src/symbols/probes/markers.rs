@@ -1,6 +1,6 @@
 //! The functions that are probed only to tell the analysis which frames are still on the stack.
 
-use std::{collections::HashSet, rc::Rc};
+use std::{collections::HashSet, sync::Arc};
 
 use super::hazards;
 use crate::symbols::{
@@ -45,18 +45,18 @@ const MARKERS: [(&str, Marker, &[&str]); 14] = {
 
 /// Those that any of `users` has or imports, each with its file and its address.
 pub(in crate::symbols) fn find(
-    users: &[Rc<Elf>],
+    users: &[Arc<Elf>],
     image: &Image,
     files: &mut Files,
-) -> Vec<(Rc<Elf>, u64, Marker)> {
+) -> Vec<(Arc<Elf>, u64, Marker)> {
     let (mut seen, mut found) = (HashSet::new(), Vec::new());
-    let is_new = |user: &&Rc<Elf>| !hazards::is_runtime_library(user) && seen.insert(user.id);
+    let is_new = |user: &&Arc<Elf>| !hazards::is_runtime_library(user) && seen.insert(user.id);
     for user in users.iter().filter(is_new) {
         let own_image;
         let modules = if image.modules.iter().any(|module| module.id == user.id) {
             &image.modules
         } else {
-            own_image = Image::of_file(Rc::clone(user), files);
+            own_image = Image::of_file(Arc::clone(user), files);
             &own_image.modules
         };
         for (name, marker, leads) in MARKERS {
@@ -65,7 +65,7 @@ pub(in crate::symbols) fn find(
             let definers = if is_imported { &modules[..] } else { std::slice::from_ref(user) };
             found.extend(definers.iter().find_map(|file| {
                 let symbol = file.table().symbols.iter().find(|symbol| symbol.symbol == name)?;
-                Some((Rc::clone(file), symbol.address, marker))
+                Some((Arc::clone(file), symbol.address, marker))
             }));
         }
     }

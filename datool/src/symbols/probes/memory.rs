@@ -4,7 +4,7 @@ use std::{
     fs::File,
     os::unix::fs::FileExt as _,
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
 };
 
 use anyhow::{Context as _, Result};
@@ -35,7 +35,7 @@ pub(crate) enum Absence {
 
 /// The breakpoints in a process's copy of one file.
 pub(crate) struct Breakpoints {
-    pub(crate) file: Rc<Elf>,
+    pub(crate) file: Arc<Elf>,
     pub(crate) offsets: Vec<u64>,
 }
 

@@ -1,6 +1,6 @@
 //! Where probes go, and what a hit of each one means.
 
-use std::{fs::File, path::Path, rc::Rc};
+use std::{fs::File, path::Path, sync::Arc};
 
 use anyhow::{Context as _, Result};
 use rustc_hash::FxHashSet;
@@ -12,7 +12,7 @@ use crate::{
 
 /// The probes in one file, for one process or for all.
 pub(crate) struct ProbeSet {
-    pub(crate) file: Rc<Elf>,
+    pub(crate) file: Arc<Elf>,
     /// `None` reaches every process that maps the file.
     pub(crate) pid: Option<u32>,
     /// If set, only processes that run the executable with this inode count.
@@ -24,7 +24,7 @@ impl ProbeSet {
     /// For a child of datool: probes at these addresses of the code that the two share.
     pub(crate) fn in_own_code(pid: u32, meanings: [(u64, Meaning); 2]) -> Result<Self> {
         let path = Path::new("/proc/self/exe");
-        let file = Rc::new(Elf::new(File::open(path)?, path, Path::new("/"))?);
+        let file = Arc::new(Elf::new(File::open(path)?, path, Path::new("/"))?);
         let code = mappings::read("/proc/self".as_ref())?;
         let probe = |(address, meaning)| {
             let mapping = code.iter().find(|mapping| mapping.addresses.contains(&address))?;
@@ -39,7 +39,7 @@ impl ProbeSet {
     /// The same probes, in order, in sets of at most this many.
     pub(crate) fn in_parts(&self, most_probes: usize) -> impl Iterator<Item = Self> {
         let part = |probes: &[UserProbe]| Self {
-            file: Rc::clone(&self.file),
+            file: Arc::clone(&self.file),
             probes: probes.into(),
             ..*self
         };

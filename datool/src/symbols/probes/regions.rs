@@ -1,6 +1,6 @@
 //! Turns the markers that `datool.h` has left in a file into probes.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     catalog::{Catalog, Finding},
@@ -24,7 +24,7 @@ fn is_at_nop(file: &Elf, address: u64) -> bool {
 
 /// All markers of one tag are one site, so any of its ends closes any of its beginnings.
 pub(in crate::symbols) fn probe_set(
-    file: &Rc<Elf>,
+    file: &Arc<Elf>,
     pid: Option<u32>,
     plan: &Plan,
     catalog: &mut Catalog,
@@ -73,7 +73,7 @@ pub(in crate::symbols) fn probe_set(
         }
     }
     ProbeSet {
-        file: Rc::clone(file),
+        file: Arc::clone(file),
         pid,
         executable_inode: None,
         probes: probes.into_values().collect(),

@@ -1,6 +1,6 @@
 //! Finds the functions that one pattern names among a process's modules.
 
-use std::{path::Path, rc::Rc};
+use std::{path::Path, sync::Arc};
 
 use crate::{
     phrases::{did_you_mean, some_of},
@@ -24,9 +24,9 @@ pub(in crate::symbols) struct Match {
 }
 
 pub(in crate::symbols) struct Found {
-    pub(in crate::symbols) file: Rc<Elf>,
+    pub(in crate::symbols) file: Arc<Elf>,
     /// The program whose import led here, when the pattern named that program.
-    pub(in crate::symbols) importer: Option<Rc<Elf>>,
+    pub(in crate::symbols) importer: Option<Arc<Elf>>,
     pub(in crate::symbols) matches: Vec<Match>,
 }
 
@@ -50,9 +50,9 @@ pub(in crate::symbols) fn search(
             lacks_module: false,
         })?],
     };
-    let found_in = |file: &Rc<Elf>, only_exports| {
+    let found_in = |file: &Arc<Elf>, only_exports| {
         let matches = matches_in(file, wanted, only_exports);
-        (!matches.is_empty()).then(|| Found { file: Rc::clone(file), importer: None, matches })
+        (!matches.is_empty()).then(|| Found { file: Arc::clone(file), importer: None, matches })
     };
     let found: Vec<Found> = roots.iter().filter_map(|root| found_in(root, false)).collect();
     if !found.is_empty() {
@@ -69,7 +69,7 @@ pub(in crate::symbols) fn search(
     } else if image.modules.iter().any(|module| module.id == root.id) {
         &image.modules[1..]
     } else {
-        own_image = Image::of_file(Rc::clone(root), files);
+        own_image = Image::of_file(Arc::clone(root), files);
         &own_image.modules[1..]
     };
     // One library's private function must not hide the definition that the program is bound to.
@@ -78,22 +78,22 @@ pub(in crate::symbols) fn search(
     });
     match in_library {
         Some(found) => {
-            Ok(vec![Found { importer: root.is_program.then(|| Rc::clone(root)), ..found }])
+            Ok(vec![Found { importer: root.is_program.then(|| Arc::clone(root)), ..found }])
         }
         None => Err(found_elsewhere(wanted, root, image)
             .unwrap_or_else(|| not_found(wanted, root, libraries))),
     }
 }
 
-fn modules_named(module: &str, image: &Image, files: &mut Files) -> Result<Vec<Rc<Elf>>, Miss> {
-    let is_it = |file: &&Rc<Elf>| {
+fn modules_named(module: &str, image: &Image, files: &mut Files) -> Result<Vec<Arc<Elf>>, Miss> {
+    let is_it = |file: &&Arc<Elf>| {
         file.path == Path::new(module)
             || [Some(&file.name), file.dynamic.soname.as_ref()]
                 .iter()
                 .flatten()
                 .any(|name| libraries::is_named(name, module))
     };
-    let mapped: Vec<Rc<Elf>> = image.modules.iter().filter(is_it).cloned().collect();
+    let mapped: Vec<Arc<Elf>> = image.modules.iter().filter(is_it).cloned().collect();
     if !mapped.is_empty() {
         return Ok(mapped);
     }
@@ -216,8 +216,8 @@ fn select<'a>(file: &'a Elf, pattern: &Pattern, only_exports: bool) -> (Vec<&'a 
 
 /// A glob, or a name with a module, is not looked for in the process's other modules.
 fn found_elsewhere(wanted: &UserPattern, root: &Elf, image: &Image) -> Option<Miss> {
-    let has_match = |file: &&Rc<Elf>| !select(file, &wanted.pattern, false).0.is_empty();
-    let others: Vec<&Rc<Elf>> =
+    let has_match = |file: &&Arc<Elf>| !select(file, &wanted.pattern, false).0.is_empty();
+    let others: Vec<&Arc<Elf>> =
         image.modules.iter().filter(|file| file.id != root.id).filter(has_match).collect();
     let (text, first) = (wanted.pattern.text(), &others.first()?.name);
     Some(Miss {
@@ -231,7 +231,7 @@ fn found_elsewhere(wanted: &UserPattern, root: &Elf, image: &Image) -> Option<Mi
     })
 }
 
-fn not_found(wanted: &UserPattern, root: &Rc<Elf>, libraries: &[Rc<Elf>]) -> Miss {
+fn not_found(wanted: &UserPattern, root: &Arc<Elf>, libraries: &[Arc<Elf>]) -> Miss {
     let (text, path, table) = (wanted.pattern.text(), root.path.display(), root.table());
     let names = [root]
         .into_iter()

@@ -78,7 +78,7 @@ impl<'a> Selection<'a> {
                 Ok(address) if !seen.insert(address) => continue,
                 Ok(address) => match self.sites.get(&address).copied().flatten() {
                     None => self.add_function(address, &found),
-                    Some(site) if self.catalog.sites[site as usize].role != Role::Helper => {
+                    Some(site) if self.catalog.sites.lock()[site as usize].role != Role::Helper => {
                         continue;
                     }
                     Some(_) => {

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     path::Path,
-    rc::Rc,
+    sync::Arc,
 };
 
 use anyhow::{Context as _, Result};
@@ -63,7 +63,7 @@ struct Done {
 }
 
 struct Group {
-    file: Rc<Elf>,
+    file: Arc<Elf>,
     executable_inode: Option<u64>,
     matches: Vec<Match>,
     markers: Vec<(u64, Marker)>,
@@ -143,7 +143,7 @@ impl<'a> UserResolver<'a> {
                 Ok(found) => {
                     *outcome = Ok(());
                     for Found { file, importer, mut matches } in found {
-                        users.extend(importer.clone().into_iter().chain([Rc::clone(&file)]));
+                        users.extend(importer.clone().into_iter().chain([Arc::clone(&file)]));
                         let importer =
                             importer.filter(|_| pid.is_none() && wanted.module.is_some());
                         matches.retain(|found| {
@@ -329,14 +329,14 @@ fn search_everywhere(
 
 fn group_of<'a>(
     groups: &'a mut Vec<Group>,
-    file: &Rc<Elf>,
+    file: &Arc<Elf>,
     executable_inode: Option<u64>,
 ) -> &'a mut Group {
     let is_it =
         |group: &Group| group.file.id == file.id && group.executable_inode == executable_inode;
     let index = groups.iter().position(is_it).unwrap_or_else(|| {
         groups.push(Group {
-            file: Rc::clone(file),
+            file: Arc::clone(file),
             executable_inode,
             matches: Vec::new(),
             markers: Vec::new(),

@@ -1,6 +1,6 @@
 //! The ELF files that have been opened.
 
-use std::{collections::HashMap, path::Path, rc::Rc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use crate::symbols::elf::{Elf, FileId, file_id, open_regular};
 
 /// Every file is opened and parsed once.
 #[derive(Default)]
-pub(crate) struct Files(HashMap<FileId, Rc<Elf>>);
+pub(crate) struct Files(HashMap<FileId, Arc<Elf>>);
 
 impl Files {
     /// Opens `location`, which the target knows as `path`.
@@ -17,19 +17,19 @@ impl Files {
         location: &Path,
         path: &Path,
         root: &Path,
-    ) -> Result<Rc<Elf>> {
+    ) -> Result<Arc<Elf>> {
         let file = open_regular(location)?;
         let id = file_id(&file)?;
         if let Some(known) = self.0.get(&id) {
-            return Ok(Rc::clone(known));
+            return Ok(Arc::clone(known));
         }
-        let elf = Rc::new(Elf::new(file, path, root)?);
-        self.0.insert(id, Rc::clone(&elf));
+        let elf = Arc::new(Elf::new(file, path, root)?);
+        self.0.insert(id, Arc::clone(&elf));
         Ok(elf)
     }
 
     /// Opens a path of ours, under the name that its links lead to.
-    pub(in crate::symbols) fn open_own(&mut self, path: &Path) -> Result<Rc<Elf>> {
+    pub(in crate::symbols) fn open_own(&mut self, path: &Path) -> Result<Arc<Elf>> {
         self.open(path, &path.canonicalize()?, Path::new("/"))
     }
 }

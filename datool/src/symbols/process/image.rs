@@ -3,7 +3,7 @@
 use std::{
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
 };
 
 use anyhow::{Context as _, Result};
@@ -23,7 +23,7 @@ pub(in crate::symbols) const START_UP_S: u64 = 10;
 #[derive(Default)]
 pub(crate) struct Image {
     /// The program, then its libraries in the order in which names are looked up.
-    pub(in crate::symbols) modules: Vec<Rc<Elf>>,
+    pub(in crate::symbols) modules: Vec<Arc<Elf>>,
     /// Where the process's `/` is for us, if it is not ours.
     root: Option<PathBuf>,
     library_path: String,
@@ -100,12 +100,12 @@ impl Image {
     }
 
     /// The image that this file has when it is started from our environment.
-    pub(in crate::symbols) fn of_file(file: Rc<Elf>, files: &mut Files) -> Self {
+    pub(in crate::symbols) fn of_file(file: Arc<Elf>, files: &mut Files) -> Self {
         Self::of_launch(file, Libraries::of_environment(), files)
     }
 
     pub(in crate::symbols) fn of_launch(
-        file: Rc<Elf>,
+        file: Arc<Elf>,
         libraries: Libraries,
         files: &mut Files,
     ) -> Self {
@@ -123,7 +123,7 @@ impl Image {
         image
     }
 
-    fn add(&mut self, module: Rc<Elf>) {
+    fn add(&mut self, module: Arc<Elf>) {
         if !self.modules.iter().any(|known| known.id == module.id) {
             self.modules.push(module);
         }
@@ -133,7 +133,7 @@ impl Image {
     fn add_libraries(
         &mut self,
         preloads: &str,
-        mut find: impl FnMut(&Self, &Elf, &str) -> Option<Rc<Elf>>,
+        mut find: impl FnMut(&Self, &Elf, &str) -> Option<Arc<Elf>>,
     ) {
         let mut next = 0;
         while let Some(asker) = self.modules.get(next).cloned() {
@@ -153,7 +153,7 @@ impl Image {
         }
     }
 
-    pub(in crate::symbols) fn program(&self) -> Option<&Rc<Elf>> {
+    pub(in crate::symbols) fn program(&self) -> Option<&Arc<Elf>> {
         self.modules.first()
     }
 
@@ -163,8 +163,8 @@ impl Image {
         asker: Option<&Elf>,
         name: &str,
         files: &mut Files,
-    ) -> Option<Rc<Elf>> {
-        let askers: Vec<&Elf> = asker.into_iter().chain(self.program().map(Rc::as_ref)).collect();
+    ) -> Option<Arc<Elf>> {
+        let askers: Vec<&Elf> = asker.into_iter().chain(self.program().map(Arc::as_ref)).collect();
         let root = self.root.as_deref().unwrap_or(Path::new("/"));
         libraries::candidates(name, &askers, &self.library_path, root)
             .iter()
@@ -173,7 +173,7 @@ impl Image {
     }
 
     /// Opens a path as the process sees it, or else as we do.
-    pub(in crate::symbols) fn open(&self, path: &Path, files: &mut Files) -> Result<Rc<Elf>> {
+    pub(in crate::symbols) fn open(&self, path: &Path, files: &mut Files) -> Result<Arc<Elf>> {
         match &self.root {
             Some(root) if path.is_absolute() && under(root, path).exists() => {
                 files.open(&under(root, path), path, root)

@@ -6,7 +6,7 @@ use std::{
     ops::Range,
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
 };
 
 use anyhow::Result;
@@ -70,7 +70,7 @@ impl Mapping {
             .any(|name| self.path.as_os_str().as_bytes().starts_with(name))
     }
 
-    pub(in crate::symbols) fn open(&self, proc: &Path, files: &mut Files) -> Result<Rc<Elf>> {
+    pub(in crate::symbols) fn open(&self, proc: &Path, files: &mut Files) -> Result<Arc<Elf>> {
         let (Range { start, end }, path, root) = (&self.addresses, &self.path, proc.join("root"));
         // Only root may follow `map_files`; it alone reaches a deleted or replaced file.
         files.open(&proc.join(format!("map_files/{start:x}-{end:x}")), path, &root).or_else(

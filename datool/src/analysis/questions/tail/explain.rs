@@ -2,20 +2,50 @@
 //!
 //! A call's time is split, exactly, by the innermost traced function and by what the thread was
 //! doing there. The differences of the means therefore add up to the difference of the durations.
+//!
+//! Each call's split is spooled as it ends: its function, its duration, the number of its parts, and
+//! each part's place and time.
 
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::{CallSpan, Latency, Span, StackId, Timeline, Wait, WaitSpan, add_saturating};
+use super::{gather::SingleCalls, per_stack::PerStack};
+use crate::{
+    analysis::{CallSpan, Latency, Profile, StackId, Wait, WaitSpan, add_saturating},
+    parallel::in_parallel,
+    recording::{Spool, varint},
+};
 
 /// A cause is present in a slow call if it accounts for one part in this many of its extra time.
 const NOTABLE_PART: u64 = 10;
 
-/// A function, and why the thread waited in it; `None` is on the CPU.
-type Place = (usize, Option<Wait>);
+/// An open call adds up its parts when it has this many more than after the last time.
+const MAX_LOOSE_PARTS: usize = 64;
 
-type Split = BTreeMap<Place, u64>;
+/// A function, by the pairing's number, and what the thread did in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Place(u64);
+
+impl Place {
+    const STATES: u64 = 1 + Wait::WITH_UNKNOWN.len() as u64;
+
+    /// `None` is on the CPU.
+    fn new(function: usize, wait: Option<Wait>) -> Self {
+        Self(function as u64 * Self::STATES + wait.map_or(0, |wait| 1 + wait as u64))
+    }
+
+    fn function(self) -> usize {
+        (self.0 / Self::STATES) as usize
+    }
+
+    fn wait(self) -> Option<Wait> {
+        (self.0 % Self::STATES).checked_sub(1).map(|index| Wait::WITH_UNKNOWN[index as usize])
+    }
+}
+
+/// Time at a place.
+type Part = (Place, u64);
 
 #[derive(Debug)]
 pub(crate) struct Cause {
@@ -41,12 +71,23 @@ pub(crate) struct Class {
     /// The least duration of a slow call, or the greatest of a typical one.
     pub(crate) bound_ns: u64,
     sum_ns: u64,
-    split: Split,
+    split: FxHashMap<Place, u64>,
 }
 
 impl Class {
     pub(crate) fn mean_ns(&self) -> u64 {
         self.sum_ns / self.calls.max(1)
+    }
+
+    fn add<'a>(
+        &mut self,
+        calls: u64,
+        sum_ns: u64,
+        split: impl Iterator<Item = (&'a Place, &'a u64)>,
+    ) {
+        self.calls += calls;
+        add_saturating(&mut self.sum_ns, sum_ns);
+        split.for_each(|(place, ns)| add_saturating(self.split.entry(*place).or_default(), *ns));
     }
 
     fn mean_at(&self, place: &Place) -> u64 {
@@ -65,88 +106,186 @@ pub(crate) struct Explanation {
     pub(crate) causes: Vec<Cause>,
 }
 
-fn add(sum: &mut Split, more: &Split) {
-    more.iter().for_each(|(place, ns)| add_saturating(sum.entry(*place).or_default(), *ns));
+/// The parts of a stack's open calls, in one list. A call leaves its own to its caller when it ends.
+#[derive(Default)]
+struct OpenSplits {
+    /// For each call: where its parts begin, and the list's length at which it adds them up.
+    calls: Vec<(usize, usize)>,
+    parts: Vec<Part>,
 }
 
-/// It takes two passes.
-pub(crate) fn explain(timeline: &mut Timeline<'_>, function: usize) -> io::Result<Explanation> {
-    let Latency { p50_ns, p99_ns, .. } =
-        timeline.profile.functions[function].all.unwrap_or_default();
-    let mut slow = Class { bound_ns: p99_ns.max(p50_ns.saturating_add(1)), ..Class::default() };
-    let mut typical = Class { bound_ns: p50_ns, ..Class::default() };
-    each_split(timeline, function, |call, split| {
-        let class = match call.duration_ns {
-            ns if ns >= slow.bound_ns => &mut slow,
-            ns if ns <= typical.bound_ns => &mut typical,
+impl OpenSplits {
+    #[inline(always)]
+    fn add(&mut self, place: Place, duration_ns: u64) {
+        let Some((first, limit)) = self.calls.last_mut().filter(|_| duration_ns > 0) else {
+            return;
+        };
+        match self.parts[*first..].last_mut() {
+            Some((last, ns)) if *last == place => add_saturating(ns, duration_ns),
+            _ => self.parts.push((place, duration_ns)),
+        }
+        if self.parts.len() > *limit {
+            add_up(&mut self.parts, *first);
+            *limit = 2 * self.parts.len() - *first + MAX_LOOSE_PARTS;
+        }
+    }
+}
+
+/// Leaves one part for each place, from `first` on.
+#[inline(never)]
+fn add_up(parts: &mut Vec<Part>, first: usize) {
+    parts[first..].sort_unstable_by_key(|(place, _)| *place);
+    let mut kept = first;
+    for index in first..parts.len() {
+        let (place, ns) = parts[index];
+        if kept > first && parts[kept - 1].0 == place {
+            add_saturating(&mut parts[kept - 1].1, ns);
+        } else {
+            parts[kept] = (place, ns);
+            kept += 1;
+        }
+    }
+    parts.truncate(kept);
+}
+
+/// Splits the time of each call of the explained functions.
+#[derive(Default)]
+pub(super) struct Splits {
+    open: PerStack<OpenSplits>,
+    spool: Spool,
+}
+
+impl Splits {
+    /// For a call of an explained function.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, stack: StackId) {
+        let open = self.open.open(stack);
+        open.calls.push((open.parts.len(), open.parts.len() + MAX_LOOSE_PARTS));
+    }
+
+    /// Unknown time comes with the call, as a part of its self time.
+    pub(super) fn wait(&mut self, &WaitSpan { inside, wait, duration_ns, .. }: &WaitSpan) {
+        if let Some(open) = self.open.get(inside.stack).filter(|_| wait != Wait::Unknown) {
+            open.add(Place::new(inside.function, Some(wait)), duration_ns);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn call(&mut self, call: &CallSpan, is_explained: bool) {
+        let (function, stack) = (call.entry.function, call.entry.stack);
+        let Some(open) = self.open.get(stack) else { return };
+        open.add(Place::new(function, None), call.self_ns - call.unknown_ns);
+        open.add(Place::new(function, Some(Wait::Unknown)), call.unknown_ns);
+        let Some((first, _)) = open.calls.pop_if(|_| is_explained) else { return };
+        if open.parts.len() > first + 1 {
+            add_up(&mut open.parts, first);
+        }
+        if call.is_complete() {
+            let (record, parts) = (self.spool.record(), &open.parts[first..]);
+            varint::put(record, function as u64);
+            varint::put(record, call.duration_ns);
+            varint::put(record, parts.len() as u64);
+            for (place, ns) in parts {
+                varint::put(record, place.0);
+                varint::put(record, *ns);
+            }
+        }
+        if open.calls.is_empty() {
+            open.parts.clear();
+            self.open.close(stack);
+        }
+    }
+
+    pub(super) fn finish(self) -> Spool {
+        self.spool
+    }
+}
+
+/// One for each function that the profile was asked about.
+pub(crate) fn explain(profile: &Profile) -> io::Result<Vec<Explanation>> {
+    let wanted = profile.called_namesakes(profile.options().questions.explain.as_deref());
+    wanted.map(|function| explain_one(profile, function)).collect()
+}
+
+fn explain_one(profile: &Profile, function: usize) -> io::Result<Explanation> {
+    let Latency { p50_ns, p99_ns, .. } = profile.functions[function].all.unwrap_or_default();
+    let least_slow_ns = p99_ns.max(p50_ns.saturating_add(1));
+    let classes = || [least_slow_ns, p50_ns].map(|bound_ns| Class { bound_ns, ..Class::default() });
+    let parts = fold_splits(profile, function, classes, |[slow, typical], duration_ns, split| {
+        let class = match duration_ns {
+            ns if ns >= slow.bound_ns => slow,
+            ns if ns <= typical.bound_ns => typical,
             _ => return,
         };
-        class.calls += 1;
-        add_saturating(&mut class.sum_ns, call.duration_ns);
-        add(&mut class.split, split);
+        class.add(1, duration_ns, split.iter().map(|(place, ns)| (place, ns)));
     })?;
-    let mut present: BTreeMap<Place, u64> = BTreeMap::new();
-    each_split(timeline, function, |call, split| {
-        let notable_ns = call.duration_ns.saturating_sub(typical.mean_ns()) / NOTABLE_PART;
-        for (place, ns) in split.iter().filter(|_| call.duration_ns >= slow.bound_ns) {
-            *present.entry(*place).or_default() +=
-                u64::from(ns.saturating_sub(typical.mean_at(place)) > notable_ns);
+    let mut sums = classes();
+    for part in parts {
+        for (sum, more) in sums.iter_mut().zip(part) {
+            sum.add(more.calls, more.sum_ns, more.split.iter());
         }
-    })?;
-    let cause = |(place, calls): (Place, u64)| Cause {
-        function: place.0,
-        wait: place.1,
-        slow_ns: slow.mean_at(&place),
-        typical_ns: typical.mean_at(&place),
-        calls,
-    };
-    let mut causes: Vec<Cause> =
-        present.into_iter().map(cause).filter(|cause| cause.extra_ns() > 0).collect();
-    causes.sort_by_key(|cause| Reverse(cause.extra_ns()));
+    }
+    let [slow, typical] = sums;
+    let causes = causes(profile, function, &slow, &typical)?;
     Ok(Explanation { function, slow, typical, causes })
 }
 
-/// Visits each complete call of the function, with how its time is split.
-fn each_split(
-    timeline: &mut Timeline<'_>,
+fn causes(
+    profile: &Profile,
     function: usize,
-    mut visit: impl FnMut(&CallSpan, &Split),
-) -> io::Result<()> {
-    let mut open: FxHashMap<StackId, Vec<Split>> = FxHashMap::default();
-    timeline.each(|span| {
-        let (stack, parts) = match span {
-            Span::Entry(entry) if entry.function == function => {
-                return open.entry(entry.stack).or_default().push(Split::new());
+    slow: &Class,
+    typical: &Class,
+) -> io::Result<Vec<Cause>> {
+    let present = fold_splits(
+        profile,
+        function,
+        BTreeMap::<Place, u64>::new,
+        |present, duration_ns, split| {
+            if duration_ns >= slow.bound_ns {
+                let notable_ns = duration_ns.saturating_sub(typical.mean_ns()) / NOTABLE_PART;
+                for (place, ns) in split {
+                    *present.entry(*place).or_default() +=
+                        u64::from(ns.saturating_sub(typical.mean_at(place)) > notable_ns);
+                }
             }
-            Span::Call(CallSpan { entry, self_ns, unknown_ns, .. }) => (
-                entry.stack,
-                [
-                    ((entry.function, None), self_ns - unknown_ns),
-                    ((entry.function, Some(Wait::Unknown)), *unknown_ns),
-                ],
-            ),
-            Span::Wait(WaitSpan { inside, wait, duration_ns, .. }) if *wait != Wait::Unknown => {
-                let place = (inside.function, Some(*wait));
-                (inside.stack, [(place, *duration_ns), (place, 0)])
+        },
+    )?;
+    let cause = |place: &Place| Cause {
+        function: profile.rerun.function_indexes[place.function()],
+        wait: place.wait(),
+        slow_ns: slow.mean_at(place),
+        typical_ns: typical.mean_at(place),
+        calls: present.iter().filter_map(|part| part.get(place)).sum(),
+    };
+    let mut causes: Vec<Cause> =
+        slow.split.keys().map(cause).filter(|cause| cause.extra_ns() > 0).collect();
+    causes.sort_by_key(|cause| (Reverse(cause.extra_ns()), cause.function, cause.wait));
+    Ok(causes)
+}
+
+/// Has `add` take the duration and the split of each call of a function. The profile's spools are read
+/// side by side, each into a value of its own.
+fn fold_splits<T: Send>(
+    profile: &Profile,
+    function: usize,
+    empty: impl Fn() -> T + Sync,
+    add: impl Fn(&mut T, u64, &[Part]) + Sync,
+) -> io::Result<Vec<T>> {
+    let fold = |part: &SingleCalls| {
+        let (mut folded, mut split) = (empty(), Vec::new());
+        part.splits.read(|record| {
+            let called = *profile.rerun.function_indexes.get(record.number()? as usize)?;
+            let duration_ns = record.number()?;
+            split.clear();
+            for _ in 0..record.number()? {
+                split.push((Place(record.number()?), record.number()?));
             }
-            _ => return,
-        };
-        let Some(splits) = open.get_mut(&stack) else { return };
-        if let Some(split) = splits.last_mut() {
-            let parts = parts.into_iter().filter(|(_, ns)| *ns > 0);
-            parts.for_each(|(place, ns)| add_saturating(split.entry(place).or_default(), ns));
-        }
-        if let Span::Call(call) = span
-            && call.entry.function == function
-            && let Some(split) = splits.pop()
-        {
-            if call.is_complete() {
-                visit(call, &split);
+            if called == function {
+                add(&mut folded, duration_ns, &split);
             }
-            match splits.last_mut() {
-                Some(outer) => add(outer, &split),
-                None => drop(open.remove(&stack)),
-            }
-        }
-    })
+            Some(())
+        })?;
+        Ok(folded)
+    };
+    in_parallel(profile.single_calls.iter().collect(), fold).into_iter().collect()
 }

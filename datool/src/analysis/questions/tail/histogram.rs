@@ -1,6 +1,9 @@
 //! A function's durations, in buckets that grow by a constant factor.
 
-use crate::analysis::Latency;
+use std::io;
+
+use super::call_log::{Logged, fold_log};
+use crate::analysis::{Latency, Profile};
 
 const MAX_BUCKETS: u32 = 20;
 
@@ -37,8 +40,32 @@ impl Histogram {
         Self { buckets: ends_ns.into_iter().map(bucket).collect() }
     }
 
+    /// For one that has the same buckets.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.buckets.iter_mut().zip(&other.buckets).for_each(|(own, more)| own.calls += more.calls);
+    }
+
+    #[inline]
     pub(crate) fn record(&mut self, duration_ns: u64) {
         let index = self.buckets.partition_point(|bucket| bucket.to_ns < duration_ns);
         self.buckets.get_mut(index).into_iter().for_each(|bucket| bucket.calls += 1);
     }
+}
+
+/// Those that the profile was asked for, each with its function.
+pub(crate) fn histograms(profile: &Profile) -> io::Result<Vec<(usize, Histogram)>> {
+    let wanted = profile.called_namesakes(profile.options().questions.histogram.as_deref());
+    let empty = |function: usize| (function, Histogram::for_calls(profile.functions[function].all));
+    let mut all: Vec<_> = wanted.map(empty).collect();
+    let parts = fold_log(profile, &all, |histograms, logged| {
+        if let Logged::Call { function, duration_ns, .. } = logged
+            && let Some((_, own)) = histograms.iter_mut().find(|(other, _)| *other == function)
+        {
+            own.record(duration_ns);
+        }
+    })?;
+    for part in parts {
+        all.iter_mut().zip(part).for_each(|((_, sum), (_, more))| sum.add(&more));
+    }
+    Ok(all)
 }

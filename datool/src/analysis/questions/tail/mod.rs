@@ -1,9 +1,20 @@
 //! Questions about the slow calls: which they were, how slow, and what made them so.
+//!
+//! They are answered from the same pass that makes the profile, in which `gather` hands each span to
+//! those that want it. The `slowest` calls can be picked on the way. What counts as slow for `explain`,
+//! and the buckets of a `histogram` or a chart, are known only at the end, so those spool a few bytes
+//! for each call (`call_log`) and read them back.
 
+mod call_log;
 mod explain;
+mod gather;
 mod histogram;
+mod per_stack;
 mod slowest;
 
+pub(crate) use call_log::{Logged, fold_log};
 pub(crate) use explain::{Explanation, explain};
-pub(crate) use histogram::Histogram;
-pub(crate) use slowest::{SlowCall, Slowest, Step, slowest};
+pub(crate) use gather::Questions;
+pub(in crate::analysis) use gather::{Gatherer, SingleCalls};
+pub(crate) use histogram::{Histogram, histograms};
+pub(crate) use slowest::{SlowCall, Step, slowest};

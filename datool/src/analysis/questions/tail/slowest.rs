@@ -1,13 +1,19 @@
 //! The slowest calls, each with what happened inside it.
+//!
+//! A call shows that it is slow only when it ends, so every open call keeps its longest steps until
+//! then. A stack has one list of steps. Each open call owns the part from its entry on, and leaves that
+//! to its caller when it ends.
 
-use std::{cmp::Reverse, collections::BTreeMap, io};
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use rustc_hash::FxHashMap;
-
-use crate::analysis::{CallSpan, Entry, Span, StackId, Timeline, WaitSpan};
+use super::per_stack::PerStack;
+use crate::analysis::{CallSpan, Entry, Profile, Rerun, StackId, WaitSpan};
 
 /// A call is never shorter than its callees, so the longest steps still form a tree.
 const MAX_STEPS: usize = 40;
+
+/// An open call sorts out its steps when it has this many.
+const MAX_HELD_STEPS: usize = 8 * MAX_STEPS;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Step {
@@ -36,9 +42,18 @@ impl Step {
             Self::Wait(wait) => wait.inside.depth + 1,
         }
     }
+
+    /// With the profile's numbers, for a step of the pass whose threads begin at `first_thread`.
+    fn renumbered(mut self, first_thread: usize, rerun: &Rerun) -> Option<Self> {
+        let (Self::Call(CallSpan { entry, .. }) | Self::Wait(WaitSpan { inside: entry, .. })) =
+            &mut self;
+        entry.stack.thread += first_thread;
+        *entry = rerun.renumber_entry(*entry)?;
+        Some(self)
+    }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct SlowCall {
     pub(crate) call: CallSpan,
     /// The longest of its callees and waits, at every depth, in the order in which they began.
@@ -46,99 +61,133 @@ pub(crate) struct SlowCall {
     pub(crate) omitted_steps: u64,
 }
 
-/// Keeps the slowest of the calls that it is offered. An incomplete one counts with the time that it
-/// lasted at least.
-pub(crate) struct Slowest {
+struct OpenCall {
+    /// Where its part of the stack's steps begins.
+    first_step: usize,
+    /// Also those that were not kept.
+    steps: u64,
+    /// It has enough steps of this length, so shorter ones do not matter.
+    least_ns: u64,
+}
+
+#[derive(Default)]
+struct OpenCalls {
+    calls: Vec<OpenCall>,
+    steps: Vec<Step>,
+}
+
+impl OpenCalls {
+    /// Gives a step to the innermost call.
+    #[inline(always)]
+    fn add(&mut self, step: Step) {
+        let Some(call) = self.calls.last_mut() else { return };
+        call.steps += 1;
+        if step.duration_ns() >= call.least_ns {
+            self.steps.push(step);
+        }
+        if self.steps.len() - call.first_step >= MAX_HELD_STEPS {
+            keep_longest(&mut self.steps, call.first_step);
+            call.least_ns = self.steps.last().map_or(0, Step::duration_ns);
+        }
+    }
+}
+
+#[inline(never)]
+fn keep_longest(steps: &mut Vec<Step>, first: usize) {
+    steps[first..].sort_by_key(|step| (Reverse(step.duration_ns()), step.depth()));
+    steps.truncate(first + MAX_STEPS);
+}
+
+/// Keeps the slowest calls, and of equally slow ones the earliest. An incomplete call counts with the
+/// time that it lasted at least.
+pub(super) struct Slowest {
     count: usize,
-    /// By duration, and then by the order in which they were kept.
-    chosen: BTreeMap<(u64, u64), CallSpan>,
-    kept: u64,
-    /// Once there are enough, a call must be slower than this.
-    least_ns: Option<u64>,
+    /// The last number tells apart calls that are alike in all else.
+    chosen: BTreeMap<(Reverse<u64>, Entry, u64), SlowCall>,
+    offers: u64,
+    /// Once there are enough, a call must be as slow as this.
+    least_ns: u64,
+    open: PerStack<OpenCalls>,
 }
 
 impl Slowest {
-    pub(crate) fn new(count: usize) -> Self {
-        Self { count, chosen: BTreeMap::new(), kept: 0, least_ns: None }
+    pub(super) fn new(count: usize) -> Self {
+        Self { count, chosen: BTreeMap::new(), offers: 0, least_ns: 0, open: PerStack::default() }
     }
 
-    pub(crate) fn offer(&mut self, call: &CallSpan) {
-        if Some(call.duration_ns) <= self.least_ns || !call.is_timed() {
-            return;
+    /// For a call that may be chosen.
+    #[inline(always)]
+    pub(super) fn enter(&mut self, stack: StackId) {
+        let open = self.open.open(stack);
+        open.calls.push(OpenCall { first_step: open.steps.len(), steps: 0, least_ns: 0 });
+    }
+
+    pub(super) fn wait(&mut self, wait: &WaitSpan) {
+        self.open.get(wait.inside.stack).into_iter().for_each(|open| open.add(Step::Wait(*wait)));
+    }
+
+    #[inline(always)]
+    pub(super) fn call(&mut self, call: &CallSpan, may_be_chosen: bool) {
+        if may_be_chosen && call.duration_ns >= self.least_ns && call.is_timed() {
+            self.offer(call);
         }
-        self.kept += 1;
-        self.chosen.insert((call.duration_ns, self.kept), *call);
-        if self.chosen.len() > self.count {
-            self.chosen.pop_first();
+        let Some(open) = self.open.get(call.entry.stack) else { return };
+        if let Some(ended) = open.calls.pop_if(|_| may_be_chosen) {
+            let Some(caller) = open.calls.last_mut() else {
+                open.steps.clear();
+                return self.open.close(call.entry.stack);
+            };
+            caller.steps += ended.steps;
+            if call.end_ns - call.entry.start_ns < caller.least_ns {
+                open.steps.truncate(ended.first_step);
+            }
         }
+        open.add(Step::Call(*call));
+    }
+
+    /// For the innermost open call of its stack, or one that was never entered.
+    #[inline(never)]
+    fn offer(&mut self, call: &CallSpan) {
+        self.offers += 1;
+        let rank = (Reverse(call.duration_ns), call.entry, self.offers);
         if self.chosen.len() == self.count {
-            self.least_ns = self.chosen.first_key_value().map(|((ns, _), _)| *ns);
+            match self.chosen.last_entry().filter(|last| *last.key() > rank) {
+                Some(last) => drop(last.remove()),
+                None => return,
+            }
+        }
+        let mut slow = SlowCall { call: *call, steps: Vec::new(), omitted_steps: 0 };
+        if let Some(OpenCalls { calls, steps }) = self.open.get(call.entry.stack)
+            && let Some(own) = calls.last()
+        {
+            keep_longest(steps, own.first_step);
+            slow.steps = steps[own.first_step..].into();
+            slow.omitted_steps = own.steps - slow.steps.len() as u64;
+        }
+        self.chosen.insert(rank, slow);
+        if self.chosen.len() == self.count {
+            self.least_ns = self.chosen.values().next_back().map_or(0, |it| it.call.duration_ns);
         }
     }
 
-    /// Slowest first. It takes another pass.
-    pub(crate) fn with_steps(self, timeline: &mut Timeline<'_>) -> io::Result<Vec<SlowCall>> {
-        let slow = |call| SlowCall { call, steps: Vec::new(), omitted_steps: 0 };
-        let mut calls: Vec<SlowCall> = self.chosen.into_values().map(slow).collect();
-        calls.sort_by_key(|slow| (Reverse(slow.call.duration_ns), slow.call.entry));
-        add_steps(timeline, &mut calls)?;
-        Ok(calls)
+    pub(super) fn finish(self) -> Vec<SlowCall> {
+        self.chosen.into_values().collect()
     }
 }
 
-/// The calls of the wanted functions, slowest first. It takes two passes.
-pub(crate) fn slowest(
-    timeline: &mut Timeline<'_>,
-    count: usize,
-    is_wanted: impl Fn(usize) -> bool,
-) -> io::Result<Vec<SlowCall>> {
-    let mut slowest = Slowest::new(count);
-    timeline.each(|span| match span {
-        Span::Call(call) if is_wanted(call.entry.function) => slowest.offer(call),
-        _ => {}
-    })?;
-    slowest.with_steps(timeline)
-}
-
-fn add_steps(timeline: &mut Timeline<'_>, calls: &mut [SlowCall]) -> io::Result<()> {
-    let by_entry: FxHashMap<Entry, usize> =
-        calls.iter().enumerate().map(|(index, slow)| (slow.call.entry, index)).collect();
-    let mut open: FxHashMap<StackId, Vec<usize>> = FxHashMap::default();
-    timeline.each(|span| {
-        let (stack, step) = match *span {
-            Span::Entry(entry) => {
-                if let Some(index) = by_entry.get(&entry) {
-                    open.entry(entry.stack).or_default().push(*index);
-                }
-                return;
-            }
-            Span::Call(call) => (call.entry.stack, Step::Call(call)),
-            Span::Wait(wait) => (wait.inside.stack, Step::Wait(wait)),
-            Span::State(_) => return,
-        };
-        let Some(around) = open.get_mut(&stack) else { return };
-        around.pop_if(
-            |index| matches!(step, Step::Call(call) if call.entry == calls[*index].call.entry),
-        );
-        for index in around {
-            let slow = &mut calls[*index];
-            slow.steps.push(step);
-            if slow.steps.len() >= 8 * MAX_STEPS {
-                slow.keep_longest();
-            }
+/// Slowest first. `None` if the profile was not asked for them.
+pub(crate) fn slowest(profile: &Profile) -> Option<Vec<SlowCall>> {
+    let (count, mut calls) = (profile.options().questions.slowest?, Vec::new());
+    for part in &profile.single_calls {
+        let renumbered = |step: &Step| step.renumbered(part.first_thread, &profile.rerun);
+        for slow in &part.slowest {
+            let Some(Step::Call(call)) = renumbered(&Step::Call(slow.call)) else { continue };
+            let mut steps: Vec<Step> = slow.steps.iter().filter_map(renumbered).collect();
+            steps.sort_by_key(|step| (step.start_ns(), step.depth()));
+            calls.push(SlowCall { call, steps, omitted_steps: slow.omitted_steps });
         }
-    })?;
-    for slow in calls {
-        slow.keep_longest();
-        slow.steps.sort_by_key(|step| (step.start_ns(), step.depth()));
     }
-    Ok(())
-}
-
-impl SlowCall {
-    fn keep_longest(&mut self) {
-        self.steps.sort_by_key(|step| (Reverse(step.duration_ns()), step.depth()));
-        self.omitted_steps += self.steps.len().saturating_sub(MAX_STEPS) as u64;
-        self.steps.truncate(MAX_STEPS);
-    }
+    calls.sort_by_key(|slow| (Reverse(slow.call.duration_ns), slow.call.entry));
+    calls.truncate(count);
+    Some(calls)
 }

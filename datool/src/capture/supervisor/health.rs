@@ -18,7 +18,7 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// With many processes or probes, checks take one part in this many of the collector's time.
+/// With many processes or probes, checks take one part in this many of the supervisor's time.
 const TIME_SHARE: u32 = 50;
 
 #[derive(Default)]
@@ -78,28 +78,26 @@ impl Health {
                 ));
             }
             let Some(memory) = Memory::open(pid) else { continue };
-            let mut missing: BTreeMap<Absence, BTreeSet<&str>> = BTreeMap::new();
+            let mut missing: BTreeMap<Absence, BTreeSet<String>> = BTreeMap::new();
             for set in probes.sets_in(pid) {
                 for (probe, absence) in memory.absent_probes(set) {
                     for id in probe.meaning.sites() {
-                        let site = &catalog.sites[id as usize];
+                        let site = &catalog.sites.lock()[id as usize];
                         if site.role == Role::Helper || self.reported.contains(&id) {
                             continue;
                         }
                         if earlier.contains(&(pid, id)) {
                             self.reported.insert(id);
-                            missing.entry(absence).or_default().insert(&site.name);
+                            missing.entry(absence).or_default().insert(site.name.clone());
                         } else {
                             self.suspects.insert((pid, id));
                         }
                     }
                 }
             }
-            let warnings: Vec<String> = missing
-                .into_iter()
-                .map(|(absence, names)| warning(pid, absence, &some_of(names, 6)))
-                .collect();
-            warnings.into_iter().for_each(|text| catalog.warn(text));
+            for (absence, names) in missing {
+                catalog.warn(warning(pid, absence, &some_of(names, 6)));
+            }
         }
     }
 }

@@ -1,11 +1,7 @@
-//! Attaching and detaching mostly wait for the kernel's grace periods, and waits that overlap
-//! share one.
+//! Does pieces of work side by side: to use more cores, or so that their waits for the kernel overlap.
 
 /// Runs `work` on every item, on several threads. The results come in any order.
-pub(in crate::capture) fn in_parallel<T: Send, R: Send>(
-    items: Vec<T>,
-    work: impl Fn(T) -> R + Sync,
-) -> Vec<R> {
+pub(crate) fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     const MAX_THREADS: usize = 64;
     let threads = items.len().min(MAX_THREADS);
     let queue = std::sync::Mutex::new(items);
@@ -15,7 +11,9 @@ pub(in crate::capture) fn in_parallel<T: Send, R: Send>(
         let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, drain).ok();
         let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
         let mut results = drain();
-        results.extend(helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_default()));
+        for helper in helpers {
+            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
         results
     })
 }

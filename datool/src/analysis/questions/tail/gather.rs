@@ -1,0 +1,144 @@
+//! What a report is asked about single calls, and what a pass keeps to answer that.
+
+use std::sync::Arc;
+
+use super::{
+    call_log::CallLog,
+    explain::Splits,
+    slowest::{SlowCall, Slowest},
+};
+use crate::{
+    analysis::{Span, totals::functions::FunctionTotals},
+    recording::Spool,
+    session::Format,
+};
+
+/// Functions are given by name. Namesakes, such as a system call and its wrapper, each get an answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Questions {
+    pub(crate) slowest: Option<usize>,
+    pub(crate) slowest_of: Option<String>,
+    pub(crate) explain: Option<String>,
+    pub(crate) histogram: Option<String>,
+    /// Every call's time and every thread's states.
+    pub(crate) charts: bool,
+}
+
+impl Questions {
+    /// Those that a format asks by itself.
+    pub(crate) fn of_format(format: Format) -> Self {
+        const PAGES_SLOWEST_CALLS: usize = 25;
+        let is_page = format == Format::Html;
+        Self { slowest: is_page.then_some(PAGES_SLOWEST_CALLS), charts: is_page, ..Self::default() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn functions(&self) -> impl Iterator<Item = &String> {
+        [&self.slowest_of, &self.explain, &self.histogram].into_iter().flatten()
+    }
+}
+
+/// What one pass has kept. Threads and functions have that pass's numbers.
+#[derive(Clone, Debug)]
+pub(in crate::analysis) struct SingleCalls {
+    /// Where the pass's threads begin among those of the merged sums.
+    pub(super) first_thread: usize,
+    pub(super) slowest: Vec<SlowCall>,
+    pub(super) splits: Arc<Spool>,
+    pub(super) log: Arc<Spool>,
+}
+
+impl SingleCalls {
+    /// For sums that are merged into others with so many threads.
+    pub(in crate::analysis) fn after(self, threads: usize) -> Self {
+        Self { first_thread: self.first_thread + threads, ..self }
+    }
+}
+
+/// Which questions are about a function.
+#[derive(Clone, Copy)]
+struct Interest {
+    may_be_slowest: bool,
+    is_explained: bool,
+    is_logged: bool,
+}
+
+pub(in crate::analysis) struct Gatherer {
+    questions: Questions,
+    /// By function.
+    interests: Vec<Interest>,
+    slowest: Option<Slowest>,
+    splits: Option<Splits>,
+    log: CallLog,
+}
+
+impl Gatherer {
+    pub(in crate::analysis) fn new(questions: Questions) -> Self {
+        Self {
+            interests: Vec::new(),
+            slowest: questions.slowest.map(Slowest::new),
+            splits: questions.explain.is_some().then(Splits::default),
+            log: CallLog::default(),
+            questions,
+        }
+    }
+
+    /// Call it with all functions whenever there may be new ones.
+    pub(in crate::analysis) fn learn(&mut self, functions: &[FunctionTotals]) {
+        let Questions { slowest_of, explain, histogram, charts, .. } = &self.questions;
+        let interest = |function: &FunctionTotals| {
+            let is = |wanted: &Option<String>| wanted.as_ref() == Some(&function.name);
+            Interest {
+                may_be_slowest: slowest_of.is_none() || is(slowest_of),
+                is_explained: is(explain),
+                is_logged: *charts || is(histogram),
+            }
+        };
+        self.interests.extend(functions[self.interests.len()..].iter().map(interest));
+    }
+
+    #[inline(always)]
+    pub(in crate::analysis) fn take(&mut self, span: &Span) {
+        match span {
+            Span::Entry(entry) => {
+                let interest = self.interests[entry.function];
+                if let Some(slowest) = self.slowest.as_mut().filter(|_| interest.may_be_slowest) {
+                    slowest.enter(entry.stack);
+                }
+                if let Some(splits) = self.splits.as_mut().filter(|_| interest.is_explained) {
+                    splits.enter(entry.stack);
+                }
+            }
+            Span::Call(call) => {
+                let interest = self.interests[call.entry.function];
+                if let Some(slowest) = &mut self.slowest {
+                    slowest.call(call, interest.may_be_slowest);
+                }
+                if let Some(splits) = &mut self.splits {
+                    splits.call(call, interest.is_explained);
+                }
+                if interest.is_logged && call.is_complete() {
+                    self.log.call(call);
+                }
+            }
+            Span::Wait(wait) => {
+                self.slowest.iter_mut().for_each(|slowest| slowest.wait(wait));
+                self.splits.iter_mut().for_each(|splits| splits.wait(wait));
+            }
+            Span::State(state) if self.questions.charts => self.log.state(state),
+            Span::State(_) => {}
+        }
+    }
+
+    pub(in crate::analysis) fn finish(self) -> SingleCalls {
+        SingleCalls {
+            first_thread: 0,
+            slowest: self.slowest.map(Slowest::finish).unwrap_or_default(),
+            splits: Arc::new(self.splits.map(Splits::finish).unwrap_or_default()),
+            log: Arc::new(self.log.finish()),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Analyses a stream on all cores.
+//!
+//! Threads mostly have nothing to do with each other. So the `router` deals them out to shards, each
+//! shard makes a pass over its own threads' events, and their sums are merged. The profile is the one
+//! that a single pass makes.
+//!
+//! Some streams tie their threads together, which shows only on the way. The analysis then starts
+//! again with one shard, and merely decodes on one core while it pairs on another.
+
+mod router;
+
+use std::{
+    cmp::Reverse,
+    num::NonZero,
+    panic::resume_unwind,
+    sync::mpsc::{Receiver, Sender, channel, sync_channel},
+};
+
+use rustc_hash::FxHashMap;
+
+use self::router::{Batch, Lane, Router};
+use super::{
+    Analyzer, Options, Profile,
+    pass::Pass,
+    totals::{
+        summary,
+        sums::{Sums, TraceFacts},
+    },
+};
+use crate::{
+    event::{Event, Note, Sink},
+    session::CutCalls,
+};
+
+/// One core decodes the stream, and cannot feed more.
+const MAX_SHARDS: usize = 4;
+
+/// Enough to tell the busy threads. A shorter stream is not worth a second core.
+const SURVEYED_EVENTS: usize = 100_000;
+
+/// How far the router may run ahead of a shard.
+const QUEUED_BATCHES: usize = 8;
+
+/// Which thread goes to which shard.
+pub(super) struct Deal {
+    shards: usize,
+    by_tid: FxHashMap<u32, usize>,
+}
+
+impl Deal {
+    /// Gives each thread, the busiest first, to the shard that has the fewest events so far.
+    pub(super) fn new(shards: usize, events_by_tid: &FxHashMap<u32, usize>) -> Self {
+        let (mut threads, mut loads) = (Vec::from_iter(events_by_tid), vec![0; shards]);
+        threads.sort_by_key(|(tid, events)| (Reverse(**events), **tid));
+        let place = |(tid, events): (&u32, &usize)| {
+            let shard = (0..shards).min_by_key(|shard| loads[*shard]).unwrap_or(0);
+            loads[shard] += events;
+            (*tid, shard)
+        };
+        Self { shards, by_tid: threads.into_iter().map(place).collect() }
+    }
+
+    fn shard_of(&self, tid: u32) -> usize {
+        self.by_tid.get(&tid).copied().unwrap_or(tid as usize % self.shards)
+    }
+}
+
+/// Counts each thread's events at the start of a stream.
+#[derive(Default)]
+struct Survey {
+    events: usize,
+    events_by_tid: FxHashMap<u32, usize>,
+}
+
+impl Sink for Survey {
+    fn note(&mut self, _: &Note) {}
+
+    fn events(&mut self, events: &[Event]) {
+        self.events += events.len();
+        events.iter().for_each(|event| *self.events_by_tid.entry(event.tid).or_default() += 1);
+    }
+
+    fn wants_more(&self) -> bool {
+        self.events < SURVEYED_EVENTS
+    }
+}
+
+/// `None` if this analysis is one for a single core.
+pub(super) fn analyse<E>(
+    options: &Options,
+    replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
+) -> Result<Option<Profile>, E> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    // A second pass, and da-tool's figures, go by the order in which all threads began.
+    let needs_order =
+        options.cut_calls == CutCalls::Drop || options.under.is_some() || options.is_for_da_tool;
+    if cores == 1 || needs_order || !options.uses_all_cores {
+        return Ok(None);
+    }
+    let mut survey = Survey::default();
+    replay(&mut survey)?;
+    if survey.wants_more() {
+        return Ok(None);
+    }
+    match analyse_as(&Deal::new(cores.min(MAX_SHARDS), &survey.events_by_tid), options, replay)? {
+        None => analyse_as(&Deal::new(1, &survey.events_by_tid), options, replay),
+        profile => Ok(profile),
+    }
+}
+
+/// `None` if the stream's threads cannot be kept apart, or the system has no thread for a shard.
+pub(super) fn analyse_as<E>(
+    deal: &Deal,
+    options: &Options,
+    replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
+) -> Result<Option<Profile>, E> {
+    std::thread::scope(|scope| {
+        let start = |_| {
+            let ((to_shard, batches), (to_router, spare)) =
+                (sync_channel(QUEUED_BATCHES), channel());
+            let work = move || run_shard(options, &batches, &to_router);
+            let shard = std::thread::Builder::new().spawn_scoped(scope, work).ok()?;
+            Some((Lane::new(to_shard, spare), shard))
+        };
+        let Some((lanes, shards)) =
+            (0..deal.shards).map(start).collect::<Option<(Vec<_>, Vec<_>)>>()
+        else {
+            return Ok(None);
+        };
+        let mut router = Router::new(deal, options, lanes);
+        replay(&mut router)?;
+        let Some(overview) = router.finish() else { return Ok(None) };
+        let results =
+            shards.into_iter().map(|shard| shard.join().unwrap_or_else(|it| resume_unwind(it)));
+        let merged = results.reduce(|(facts, mut sums), (_, more)| {
+            sums.merge(more);
+            (facts, sums)
+        });
+        Ok(merged.map(|(facts, sums)| summary::profile(TraceFacts { overview, ..facts }, sums)))
+    })
+}
+
+fn run_shard(
+    options: &Options,
+    batches: &Receiver<Batch>,
+    spare: &Sender<Vec<Event>>,
+) -> (TraceFacts, Sums) {
+    let mut pass = Pass::new(Analyzer::new(options.clone()));
+    for Batch { events, notes, end_ns } in batches {
+        let mut done = 0;
+        for (position, note) in notes {
+            pass.events(&events[done..position]);
+            pass.note(&note);
+            done = position;
+        }
+        pass.events(&events[done..]);
+        // Its threads last until the end of the whole stream.
+        pass.analyzer.overview.end_ns = end_ns;
+        let _ = spare.send(events);
+    }
+    pass.finish()
+}

@@ -1,0 +1,111 @@
+//! However a stream's threads are dealt out, the merged sums give the profile of a single pass.
+
+use super::*;
+use crate::{
+    analysis::{
+        Questions, Timeline,
+        shards::{Deal, analyse_as},
+    },
+    report::{self, View},
+    session::Format,
+};
+
+fn asking_everything() -> Options {
+    let a = Some("a".to_owned());
+    let questions = Questions {
+        slowest: Some(200),
+        explain: a.clone(),
+        histogram: a,
+        ..Questions::of_format(Format::Html)
+    };
+    Options { questions, ..Options::default() }
+}
+
+/// Between them, these formats show all that a profile has.
+fn reports(profile: &Profile) -> [String; 2] {
+    [Format::Json, Format::Html].map(|format| {
+        let (mut timeline, mut bytes) = (Timeline::new(profile, |_| unreachable!()), Vec::new());
+        report::write(&mut timeline, &View::new(format), &mut bytes).unwrap();
+        String::from_utf8(bytes).unwrap()
+    })
+}
+
+/// Thread 2 exists from the start, and threads 2 and 3 are looked at in the end.
+fn feed_with_threads(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()> {
+    let thread =
+        |pid, tid| Note::Thread(ThreadSnapshot { pid, tid, state: 'S', ..Default::default() });
+    sink.note(&thread(1, 2));
+    feed(events, sink)?;
+    sink.note(&Note::End { time_ns: 0, lost: 0, lost_calls: None, missed: None });
+    [thread(1, 2), thread(2, 3)].iter().for_each(|note| sink.note(note));
+    Ok(())
+}
+
+fn in_shards(
+    events: &[Event],
+    options: &Options,
+    shards: usize,
+    loads: [usize; 3],
+) -> Option<Profile> {
+    let deal = Deal::new(shards, &(1..).zip(loads).collect());
+    analyse_as(&deal, options, &mut |sink| feed_with_threads(events, sink)).unwrap()
+}
+
+fn ties_threads(event: &Event) -> bool {
+    match event.kind {
+        EventKind::Call(call) => matches!(call.step, Step::LeaveStack | Step::ResumeStack),
+        EventKind::Exec(_) => event.pid == 1,
+        _ => false,
+    }
+}
+
+#[test]
+fn durations_that_are_exact_in_each_shard_merge_like_those_of_one_pass() {
+    let round = |number: u64| {
+        let (start_ns, tid) = (number * 100_000, 1 + number as u32 % 2);
+        call(A, 0, start_ns, start_ns + number * 7919 % 90_001).map(|event| Event { tid, ..event })
+    };
+    let (events, options): (Vec<_>, _) =
+        ((0..20_000).flat_map(round).collect(), asking_everything());
+    let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
+    assert!(!whole.function("a").all.unwrap().exact);
+    assert_eq!(reports(&in_shards(&events, &options, 2, [1; 3]).unwrap()), reports(&whole));
+}
+
+#[test]
+fn threads_that_fold_are_not_kept_apart() {
+    let start = |_| event(0, EventKind::Start(Comm::new(b"worker")));
+    let (events, options): (Vec<_>, _) = ((0..1100).map(start).collect(), Options::default());
+    assert!(in_shards(&events, &options, 2, [1; 3]).is_some());
+    assert!(in_shards(&events, &Options { folds_threads: true, ..options }, 2, [1; 3]).is_none());
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn merged_shards_give_the_same_reports(
+        mut events in any_events(0..12_u64),
+        shards in 1..4_usize,
+        loads in prop::array::uniform3(0..4_usize),
+        may_tie in prop::bool::weighted(0.3),
+        compensate: bool,
+        tids in prop::sample::subsequence(vec![1, 2, 3], 0..3),
+    ) {
+        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+        if !may_tie {
+            events.retain(|event| !ties_threads(event));
+            for event in &mut events {
+                if let EventKind::Call(call) = &mut event.kind {
+                    call.goroutine = 0;
+                }
+            }
+        }
+        let options = Options { compensate, tids, ..asking_everything() };
+        let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
+        match in_shards(&events, &options, shards, loads) {
+            Some(merged) => prop_assert_eq!(reports(&merged), reports(&whole)),
+            None => prop_assert!(may_tie && shards > 1),
+        }
+    }
+}

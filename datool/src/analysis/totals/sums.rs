@@ -1,0 +1,52 @@
+//! A profile's figures in the form in which they merge.
+//!
+//! Percentiles, ranks and warnings cannot be added up, but the durations, trees and counts behind them
+//! can. So whatever has seen a part of a trace, such as some of its threads or one of its seconds,
+//! yields [`Sums`], and a profile is made of them last.
+
+use std::collections::BTreeMap;
+
+use super::{
+    aggregator::FirstPassResults,
+    functions::{Calls, FunctionId, FunctionTotals},
+    overview::Overview,
+};
+use crate::analysis::{Options, Thread, questions::tail::SingleCalls};
+
+/// What all parts of a trace have in common.
+pub(in crate::analysis) struct TraceFacts {
+    pub(in crate::analysis) overview: Overview,
+    /// Their calls have been taken out.
+    pub(in crate::analysis) functions: Vec<FunctionTotals>,
+    pub(in crate::analysis) options: Options,
+    pub(in crate::analysis) first_pass: FirstPassResults,
+}
+
+/// Functions go by their ids, and nothing is sorted.
+#[derive(Clone, Default)]
+pub(in crate::analysis) struct Sums {
+    /// Of the functions that have any.
+    pub(in crate::analysis) calls: BTreeMap<FunctionId, Calls>,
+    pub(in crate::analysis) threads: Vec<Thread>,
+    /// One for each pass that was asked a question.
+    pub(in crate::analysis) single_calls: Vec<SingleCalls>,
+    /// Those too deep for the tree.
+    pub(in crate::analysis) folded_calls: u64,
+    pub(in crate::analysis) stray_helper_calls: u64,
+    pub(in crate::analysis) untraced_forks: u64,
+}
+
+impl Sums {
+    /// Adds another part of the same trace. The order of the parts changes no figure.
+    pub(in crate::analysis) fn merge(&mut self, other: Self) {
+        for (function, calls) in other.calls {
+            self.calls.entry(function).or_default().add(&calls);
+        }
+        let threads_before = self.threads.len();
+        self.single_calls.extend(other.single_calls.into_iter().map(|it| it.after(threads_before)));
+        self.threads.extend(other.threads);
+        self.folded_calls += other.folded_calls;
+        self.stray_helper_calls += other.stray_helper_calls;
+        self.untraced_forks += other.untraced_forks;
+    }
+}

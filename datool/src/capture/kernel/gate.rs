@@ -1,0 +1,36 @@
+//! The switch without which no probe sends a record, and the count of the records that were lost.
+
+use anyhow::Result;
+use aya::maps::{Array, Map, MapData};
+use datool_common::counter;
+
+use super::programs::Programs;
+
+/// It has descriptors of its own, so it works while another thread is busy with the programs.
+pub(in crate::capture) struct Gate {
+    switch: Array<MapData, u32>,
+    counters: Array<MapData, u64>,
+}
+
+impl Gate {
+    pub(in crate::capture) fn of(programs: &Programs) -> Result<Self> {
+        let array = |name| {
+            let descriptor = programs.map_descriptor(name)?.try_clone_to_owned()?;
+            anyhow::Ok(Map::Array(MapData::from_fd(descriptor)?))
+        };
+        Ok(Self { switch: array("GATE")?.try_into()?, counters: array("COUNTERS")?.try_into()? })
+    }
+
+    pub(in crate::capture) fn set(&mut self, is_open: bool) -> Result<()> {
+        Ok(self.switch.set(0, u32::from(is_open), 0)?)
+    }
+
+    pub(in crate::capture) fn lost(&self) -> Result<u64> {
+        Ok(self.counters.get(&counter::LOST, 0)?)
+    }
+
+    /// How many of the lost records were entries or returns.
+    pub(in crate::capture) fn lost_calls(&self) -> Result<u64> {
+        Ok(self.counters.get(&counter::LOST_CALLS, 0)?)
+    }
+}

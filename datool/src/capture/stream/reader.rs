@@ -1,0 +1,160 @@
+//! Reads a running trace as a stream: its events, each after the notes that it refers to.
+
+use std::{
+    os::fd::BorrowedFd,
+    sync::{Arc, mpsc::Receiver},
+};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
+use super::{Change, Decoder, Naming, Rings};
+use crate::{
+    capture::probes::Cookies,
+    event::{ANY_THREAD, Event, EventKind, Note, Sink, Site, SiteId},
+    symbols::{Catalog, SiteList},
+};
+
+/// What the stream must be told by those who change the probes.
+pub(in crate::capture) enum News {
+    /// So many sites are settled: they have their probes, or have been withdrawn.
+    Sites(usize),
+    Warning(String),
+    /// Probes were missing at this moment, so no call may pair across it. It is told before they
+    /// come back.
+    Gap {
+        time_ns: u64,
+    },
+}
+
+pub(in crate::capture) struct Reader {
+    rings: Rings,
+    decoder: Decoder,
+    cookies: Arc<Mutex<Cookies>>,
+    news: Receiver<News>,
+    sites: SiteList,
+    /// Those that the stream has been told of.
+    announced: Vec<Site>,
+    /// Those that the stream has not reached yet.
+    gaps_ns: Vec<u64>,
+    batch: Vec<Event>,
+}
+
+impl Reader {
+    pub(in crate::capture) fn new(
+        rings: Rings,
+        decoder: Decoder,
+        cookies: Arc<Mutex<Cookies>>,
+        news: Receiver<News>,
+    ) -> Self {
+        let (sites, (announced, gaps_ns, batch)) = (decoder.sites().clone(), Default::default());
+        Self { rings, decoder, cookies, news, sites, announced, gaps_ns, batch }
+    }
+
+    pub(in crate::capture) fn ring_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.descriptors()
+    }
+
+    pub(in crate::capture) fn counter_names(&self) -> Vec<String> {
+        self.decoder.counter_names()
+    }
+
+    /// All that any event so far can name.
+    pub(in crate::capture) fn sites(&self) -> &[Site] {
+        &self.announced
+    }
+
+    /// Those of the last drain.
+    pub(in crate::capture) fn events(&self) -> &[Event] {
+        &self.batch
+    }
+
+    pub(in crate::capture) fn take_changes(&mut self) -> Vec<Change> {
+        self.decoder.take_changes()
+    }
+
+    /// From now on these sites have no events, although their probes may take a while to go.
+    pub(in crate::capture) fn ignore(&self, sites: &FxHashSet<SiteId>) {
+        self.cookies.lock().forget(sites);
+    }
+
+    /// Whether the rings are left alone until more samples have their names.
+    pub(in crate::capture) fn is_held_up(&self) -> bool {
+        self.decoder.naming.as_ref().is_some_and(Naming::is_behind)
+    }
+
+    /// Passes on the events whose place in time is settled, and says whether more can be had at once.
+    /// `now_ns` was read before this call; `u64::MAX` settles all.
+    pub(in crate::capture) fn drain(&mut self, now_ns: u64, sink: &mut impl Sink) -> bool {
+        let is_last = now_ns == u64::MAX;
+        self.batch.clear();
+        let has_backlog = (is_last || !self.is_held_up()) && self.read_rings(now_ns);
+        // After the rings, so that no event overtakes the news from before it.
+        self.announce(sink);
+        self.mark_gaps(is_last && !has_backlog);
+        if let Some(naming) = &mut self.decoder.naming {
+            naming.complete(&mut self.batch, is_last).iter().for_each(|note| sink.note(note));
+        }
+        sink.events(&self.batch);
+        has_backlog
+    }
+
+    fn read_rings(&mut self, now_ns: u64) -> bool {
+        let mut cookies = self.cookies.lock();
+        let has_backlog =
+            self.rings.drain(&mut self.decoder, &mut cookies, now_ns, &mut self.batch);
+        if let Some(last) = self.batch.last() {
+            cookies.note_progress(last.time_ns);
+        }
+        has_backlog
+    }
+
+    /// A site is announced when it is settled, or sooner if an event needs that.
+    pub(in crate::capture) fn announce(&mut self, sink: &mut impl Sink) {
+        let (known, mut warnings) = (self.announced.len(), Vec::new());
+        let mut due = known;
+        for news in self.news.try_iter() {
+            match news {
+                News::Sites(count) => due = due.max(count),
+                News::Warning(text) => warnings.push(Note::Warning { text }),
+                News::Gap { time_ns } => self.gaps_ns.push(time_ns),
+            }
+        }
+        let sites = self.sites.lock();
+        for event in self.batch.iter().take(if due < sites.len() { usize::MAX } else { 0 }) {
+            if let EventKind::Call(call) = event.kind {
+                due = due.max(call.site as usize + 1);
+            }
+        }
+        self.announced.extend_from_slice(&sites[known..due]);
+        drop(sites);
+        let new_sites = self.announced[known..].iter().cloned().map(Note::Site);
+        new_sites.chain(warnings).for_each(|note| sink.note(&note));
+    }
+
+    /// Puts a loss at each gap that the events have passed, or at all.
+    fn mark_gaps(&mut self, marks_all: bool) {
+        let reached_ns = self.batch.last().map_or(0, |event| event.time_ns);
+        for time_ns in self.gaps_ns.extract_if(.., |gap_ns| marks_all || *gap_ns <= reached_ns) {
+            let loss = EventKind::Loss { count: 0 };
+            let index = self.batch.partition_point(|event| event.time_ns < time_ns);
+            self.batch
+                .insert(index, Event { time_ns, pid: 0, tid: ANY_THREAD, cpu: 0, kind: loss });
+        }
+    }
+
+    /// After the last drain. Warns of all that the counters and the samples lack, and returns the losses
+    /// that no later record has revealed. `losers` has each thread's pid, tid and count.
+    pub(in crate::capture) fn finish(
+        &mut self,
+        time_ns: u64,
+        losers: Vec<(u32, u32, u32)>,
+        catalog: &mut Catalog,
+    ) -> Vec<Event> {
+        self.decoder.finish(catalog);
+        let loss = |(pid, tid, counter)| {
+            Some(Event { time_ns, pid, tid, cpu: 0, kind: self.decoder.loss(tid, counter)? })
+        };
+        losers.into_iter().filter_map(loss).collect()
+    }
+}

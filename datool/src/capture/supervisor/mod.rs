@@ -1,0 +1,250 @@
+//! Keeps a running trace's probes right, on a thread of its own.
+//!
+//! Searching a new library can take seconds, and a link waits for the kernel. The rings cannot wait for
+//! either. So the collector only sends [`Order`]s here, and hears through [`News`] what the stream must
+//! say about them.
+
+mod health;
+
+use std::{
+    collections::BTreeSet,
+    os::fd::OwnedFd,
+    sync::mpsc::{Receiver, RecvTimeoutError, Sender},
+    time::Duration,
+};
+
+use anyhow::Result;
+use rustc_hash::FxHashSet;
+
+use self::health::Health;
+use super::{
+    host::{self, KernelClock},
+    kernel::programs::Programs,
+    policies::NewCode,
+    probes::ProbeTable,
+    stream::{Change, News, Reader},
+};
+use crate::{
+    event::{Event, SiteId},
+    session::{Plan, Target},
+    symbols::{Catalog, Image, ProbeSet, UserResolver, live_thread},
+};
+
+/// Without orders, it looks this often whether a check or a search is due.
+const INTERVAL: Duration = Duration::from_millis(25);
+
+pub(super) enum Order {
+    Follow(Change),
+    /// The process has exited.
+    Forget {
+        pid: u32,
+    },
+    Detach(FxHashSet<SiteId>),
+}
+
+/// What a trace has in the kernel, and what is needed to change it.
+pub(super) struct Attached<'a> {
+    pub(super) programs: Programs,
+    pub(super) probes: ProbeTable,
+    pub(super) resolver: UserResolver<'a>,
+    pub(super) catalog: Catalog,
+    pub(super) clocks: Vec<OwnedFd>,
+}
+
+pub(super) struct Supervisor<'a> {
+    plan: &'a Plan,
+    attached: Attached<'a>,
+    news: Sender<News>,
+    clock: KernelClock,
+    /// The traced processes that are alive, unless all are traced.
+    processes: BTreeSet<u32>,
+    /// The command's own `exec` needs no search: its probes were resolved from its file.
+    awaits_first_exec: bool,
+    new_code: NewCode,
+    health: Health,
+}
+
+impl<'a> Supervisor<'a> {
+    pub(super) fn new(
+        plan: &'a Plan,
+        attached: Attached<'a>,
+        news: Sender<News>,
+        pids: &[u32],
+    ) -> Self {
+        let mut supervisor = Self {
+            plan,
+            attached,
+            news,
+            clock: KernelClock::new(),
+            processes: pids.iter().copied().collect(),
+            awaits_first_exec: matches!(plan.target, Target::Command(_)),
+            new_code: NewCode::default(),
+            health: Health::default(),
+        };
+        supervisor.tell_news();
+        supervisor
+    }
+
+    /// Whether some pattern waits for code that is not loaded yet.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.attached.resolver.is_waiting()
+    }
+
+    /// Returns when the orders have ended, and all have been carried out.
+    pub(super) fn run(&mut self, orders: &Receiver<Order>) -> Result<()> {
+        loop {
+            let first = match orders.recv_timeout(INTERVAL) {
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                received => received.ok(),
+            };
+            first
+                .into_iter()
+                .chain(orders.try_iter())
+                .try_for_each(|order| self.carry_out(order))?;
+            let running = self.running();
+            self.search_new_code(&running)?;
+            self.health.poll(&self.attached.probes, &mut self.attached.catalog, &running);
+            self.tell_news();
+        }
+    }
+
+    fn tell_news(&mut self) {
+        let catalog = &mut self.attached.catalog;
+        let sites = News::Sites(catalog.sites.lock().len());
+        for news in
+            [sites].into_iter().chain(catalog.take_warnings().into_iter().map(News::Warning))
+        {
+            // The stream outlives the supervisor.
+            drop(self.news.send(news));
+        }
+    }
+
+    /// Until its `exec`, the command's process is still a copy of datool.
+    fn running(&self) -> Vec<u32> {
+        self.processes.iter().copied().filter(|_| !self.awaits_first_exec).collect()
+    }
+
+    fn carry_out(&mut self, order: Order) -> Result<()> {
+        let Attached { programs, probes, catalog, .. } = &mut self.attached;
+        match order {
+            Order::Follow(Change::NewProcess { pid }) => drop(self.processes.insert(pid)),
+            Order::Follow(Change::Exec { .. }) if std::mem::take(&mut self.awaits_first_exec) => {}
+            Order::Follow(Change::Exec { pid }) => {
+                if self.plan.has_user_probes() {
+                    self.new_code.note_exec(pid, self.clock.now_ns());
+                }
+                self.reattach(pid)?;
+            }
+            Order::Follow(Change::Exit { tid }) => self.after_thread_exit(tid)?,
+            Order::Forget { pid } => {
+                self.processes.remove(&pid);
+                probes.forget_process(pid, self.clock.now_ns());
+            }
+            Order::Detach(sites) => probes.detach(&sites, programs, catalog)?,
+        }
+        Ok(())
+    }
+
+    fn after_thread_exit(&mut self, tid: u32) -> Result<()> {
+        let is_mapped = |pid, set: &ProbeSet| {
+            Image::fingerprint(pid).is_some_and(|files| files.contains(&set.file.path))
+        };
+        let lives_on = |pid: &u32| {
+            live_thread(*pid).is_some() && {
+                // When a whole process exits, its other threads are gone a moment later.
+                std::thread::sleep(Duration::from_millis(20));
+                live_thread(*pid).is_some()
+            }
+        };
+        let stopped_in = self.attached.probes.note_exit(tid, is_mapped);
+        stopped_in.filter(lives_on).map_or(Ok(()), |pid| self.reattach(pid))
+    }
+
+    fn reattach(&mut self, pid: u32) -> Result<()> {
+        let Attached { programs, probes, catalog, .. } = &mut self.attached;
+        let note_gap = || drop(self.news.send(News::Gap { time_ns: self.clock.now_ns() }));
+        probes.reattach(pid, programs, catalog, note_gap)
+    }
+
+    fn search_new_code(&mut self, running: &[u32]) -> Result<()> {
+        let watched = if self.attached.resolver.is_watching() { running } else { &[] };
+        let now_ns = self.clock.now_ns();
+        let due = self.new_code.due(watched, now_ns);
+        for &pid in &due {
+            if let Some(files) = Image::fingerprint(pid)
+                && (!self.new_code.has_changed(pid, &files) || self.search(pid)?)
+            {
+                self.new_code.note_searched(pid, files);
+            }
+        }
+        if !due.is_empty() {
+            self.new_code.forget_settled(now_ns);
+        }
+        Ok(())
+    }
+
+    /// Probes whatever the patterns name in code that is new to the process. Says whether it could
+    /// be searched.
+    fn search(&mut self, pid: u32) -> Result<bool> {
+        let Attached { programs, probes, resolver, catalog, .. } = &mut self.attached;
+        let Ok(mut image) = resolver.process_image(pid) else { return Ok(false) };
+        image.has_started_up &= !self.new_code.is_new_program(pid);
+        let known = catalog.findings.len();
+        let sets = resolver.resolve(&image, Some(pid), catalog);
+        let modules: BTreeSet<String> =
+            catalog.findings[known..].iter().map(|found| found.module.clone()).collect();
+        for module in modules {
+            catalog.warn(format!(
+                "{module} was probed only after process {pid} had loaded it, so its first calls may be missing"
+            ));
+        }
+        probes.attach_user(sets, programs, catalog).map(|()| true)
+    }
+
+    /// Warns of all that was never probed. The trace has ended.
+    pub(super) fn check_at_end(&mut self) {
+        let (running, missed_programs) = (self.running(), self.new_code.missed_programs());
+        let Attached { probes, resolver, catalog, .. } = &mut self.attached;
+        self.health.finish(probes, catalog, &running);
+        for (cause, remedy) in resolver.unmatched(true) {
+            catalog.warn(format!("{cause}, and none was loaded during the trace; {remedy}"));
+        }
+        let missed = format!("{missed_programs} programs ended before they could be searched for");
+        if missed_programs > 0 && self.plan.flags.regions {
+            catalog.warn(format!("{missed} regions; trace one by itself"));
+        }
+        if missed_programs > 0 && self.plan.user.iter().any(|wanted| wanted.module.is_none()) {
+            catalog.warn(format!(
+                "{missed} functions; to probe one from its start, name it: -u PATH:FUNCTION"
+            ));
+        }
+        self.tell_news();
+    }
+
+    /// As [`Reader::finish`], with the kernel's counts.
+    pub(super) fn finish_stream(
+        &mut self,
+        reader: &mut Reader,
+        time_ns: u64,
+    ) -> Result<Vec<Event>> {
+        let losers = self.attached.programs.losses_by_thread()?;
+        let losses = reader.finish(time_ns, losers, &mut self.attached.catalog);
+        self.tell_news();
+        Ok(losses)
+    }
+
+    /// How many hits the kernel skipped, if it can tell.
+    pub(super) fn misses(&self) -> Option<u64> {
+        let Attached { programs, probes, .. } = &self.attached;
+        Some(programs.misses().ok()? + probes.misses().ok()?).filter(|_| host::counts_misses())
+    }
+
+    /// Calls `progress` with how many probes are gone and how many there were.
+    pub(super) fn detach_all(self, progress: impl Fn(usize, usize) + Sync) {
+        let Attached { mut programs, probes, clocks, .. } = self.attached;
+        let clocks = clocks.into_iter().map(|clock| Box::new(clock) as Box<dyn Send>);
+        let tracepoints =
+            programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _);
+        probes.remove_all(clocks.chain(tracepoints).collect(), progress);
+    }
+}

@@ -1,0 +1,63 @@
+//! Numbers of seven bits a byte, lowest first, so that small ones take little room.
+
+#[inline]
+pub(crate) fn put(column: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        column.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    column.push(number as u8);
+}
+
+/// The difference as a number that is small on either side of zero. Updates `previous`.
+#[inline]
+pub(crate) fn difference(previous: &mut u64, now: u64) -> u64 {
+    let signed = now.wrapping_sub(std::mem::replace(previous, now)) as i64;
+    ((signed << 1) ^ (signed >> 63)) as u64
+}
+
+/// Undoes [`difference`].
+#[inline]
+pub(crate) fn apply(previous: &mut u64, difference: u64) -> u64 {
+    *previous = previous.wrapping_add((difference >> 1) ^ (difference & 1).wrapping_neg());
+    *previous
+}
+
+/// The bytes that have not been read yet. Every method gives `None` if they end too soon.
+pub(crate) struct Column<'a>(pub(super) &'a [u8]);
+
+impl Column<'_> {
+    #[inline]
+    pub(super) fn byte(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    #[inline(always)]
+    pub(crate) fn number(&mut self) -> Option<u64> {
+        let (number, rest) = match self.0 {
+            [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
+            [low, high @ ..0x80, rest @ ..] => {
+                (u64::from(low & 0x7f) | u64::from(*high) << 7, rest)
+            }
+            [low, middle, high @ ..0x80, rest @ ..] => {
+                let number = u64::from(low & 0x7f) | u64::from(middle & 0x7f) << 7;
+                (number | u64::from(*high) << 14, rest)
+            }
+            _ => return self.long_number(),
+        };
+        self.0 = rest;
+        Some(number)
+    }
+
+    fn long_number(&mut self) -> Option<u64> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.byte()?;
+            number |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(number);
+            }
+        }
+        None
+    }
+}
