@@ -1,9 +1,41 @@
 //! Does pieces of work side by side: to use more cores, or so that their waits for the kernel overlap.
 
-/// Runs `work` on every item, on several threads. The results come in any order.
+use std::num::NonZero;
+
+/// Work that a server's own threads should not have to compete with on every core.
+const MAX_BUSY_THREADS: usize = 4;
+
+/// So few items are not worth a thread.
+const ITEMS_PER_TURN: usize = 256;
+
+/// For many small items that keep a CPU busy. The results are in the order of the items.
+pub(crate) fn map_on_cores<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let turns = items.chunks(ITEMS_PER_TURN).enumerate().collect();
+    let turn =
+        |(number, items): (usize, &[T])| (number, items.iter().map(&work).collect::<Vec<R>>());
+    let mut results = on_cores(turns, turn);
+    results.sort_unstable_by_key(|(number, _)| *number);
+    results.into_iter().flat_map(|(_, results)| results).collect()
+}
+
+/// For large items that keep a CPU busy. The results come in any order.
+pub(crate) fn on_cores<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+    on_threads(if items.len() > 1 { cores().min(MAX_BUSY_THREADS) } else { 1 }, items, work)
+}
+
+/// For items that mostly wait. The results come in any order.
 pub(crate) fn in_parallel<T: Send, R: Send>(items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    const MAX_THREADS: usize = 64;
-    let threads = items.len().min(MAX_THREADS);
+    on_threads(64, items, work)
+}
+
+/// The calling thread is one of them, and does all the work if the system has no others.
+fn on_threads<T: Send, R: Send>(
+    most: usize,
+    items: Vec<T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let threads = items.len().min(most);
     let queue = std::sync::Mutex::new(items);
     let next = || queue.lock().ok()?.pop();
     let drain = || std::iter::from_fn(next).map(&work).collect::<Vec<R>>();

@@ -8,7 +8,7 @@ use super::{Effect, Flow, Handling, Instruction, Refusal, body::Body};
 use crate::symbols::elf::Elf;
 
 /// Keeps the time before the probe to a few nanoseconds.
-const MAX_SKIPPED: usize = 8;
+pub(super) const MAX_SKIPPED: usize = 8;
 
 impl Body {
     /// With `spares_calls`, never a `call`.
@@ -47,15 +47,17 @@ impl Body {
         for pair in piece.instructions.windows(2).take(MAX_SKIPPED) {
             let (skipped, next) = (&pair[0], &pair[1]);
             let is_inside_skipped = |target: u64| (self.entry + 1..=next.address).contains(&target);
-            let is_branched_to = self.instructions().any(|instruction| {
+            let is_branched_to = || {
+                self.instructions().any(|instruction| {
                 matches!(instruction.flow, Flow::Jump(to) | Flow::Branch(to, _) | Flow::Call(Some(to)) if is_inside_skipped(to))
-            });
+            })
+            };
             let is_exit = match next.flow {
                 Flow::Next | Flow::Padding | Flow::Call(_) => false,
                 _ => self.leap(elf, piece, next).is_none_or(|target| target == self.entry),
             };
             if skipped.effect > allowed
-                || is_branched_to
+                || is_branched_to()
                 || is_exit
                 || elf.table().has_symbol_in(self.entry + 1..next.end())
             {

@@ -1,10 +1,19 @@
 //! Looks for signs that a file moves code to other pages: the constants that it passes to the
 //! functions that map memory. Flags that it computes are not seen.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::{aarch64, decode, x86};
-use crate::symbols::elf::{Arch, Elf, MAX_READ_BYTES};
+use crate::{
+    parallel::on_cores,
+    symbols::elf::{Arch, Elf},
+};
+
+/// The code is swept in pieces, side by side.
+const PIECE_BYTES: u64 = 2 << 20;
+
+/// A piece reaches into the next, so that no call is parted from its arguments.
+const OVERLAP_BYTES: u64 = 1024;
 
 const FUNCTIONS: [&str; 6] = ["mmap", "mmap64", "mprotect", "pkey_mprotect", "mremap", "madvise"];
 
@@ -33,17 +42,27 @@ impl Remapping {
         if !has("mmap") && !has("mremap") {
             return signs;
         }
-        let mut visit = |call: ConstantCall| {
-            if let Some(name) = names.get(&call.target).filter(|_| !is_in_libc(elf, call.address)) {
-                signs.add(name, call.arguments.map(|constant| constant.unwrap_or(0) as i32));
-            }
-        };
-        for start in elf.text.clone().step_by(MAX_READ_BYTES as usize) {
-            let end = elf.text.end.min(start.saturating_add(MAX_READ_BYTES));
-            let Some(bytes) = elf.read(start..end) else { break };
+        let sweep = |start: u64| {
+            let end = elf.text.end.min(start.saturating_add(PIECE_BYTES + OVERLAP_BYTES));
+            let (bytes, mut calls) = (elf.read(start..end).unwrap_or_default(), Vec::new());
+            let mut visit = |call: ConstantCall| {
+                calls.extend(names.get(&call.target).map(|name| (*name, call)))
+            };
             match elf.arch {
                 Arch::X86_64 => x86::constant_calls(&bytes, start, &mut visit),
                 Arch::Aarch64 => aarch64::constant_calls(&bytes, start, &mut visit),
+            }
+            calls
+        };
+        // A damaged header can claim any amount of code.
+        let starts = elf
+            .text
+            .clone()
+            .step_by(PIECE_BYTES as usize)
+            .map_while(|start| elf.read(start..start + 1).map(|_| start));
+        for (name, call) in on_cores(starts.collect(), sweep).into_iter().flatten() {
+            if !is_in_libc(elf, call.address) {
+                signs.add(name, call.arguments.map(|constant| constant.unwrap_or(0) as i32));
             }
         }
         signs.swaps_pages &= can_protect || signs.makes_code;
@@ -74,12 +93,12 @@ impl Remapping {
 }
 
 /// Every address through which the file can call one of the functions.
-fn targets(elf: &Elf) -> HashMap<u64, &'static str> {
+fn targets(elf: &Elf) -> FxHashMap<u64, &'static str> {
     let is_static = elf.dynamic.needed.is_empty();
     if !is_static && !FUNCTIONS.iter().any(|name| elf.dynamic.imports.contains(*name)) {
-        return HashMap::new();
+        return FxHashMap::default();
     }
-    let mut targets: HashMap<u64, &str> = elf.slots_of(&FUNCTIONS).into_iter().collect();
+    let mut targets: FxHashMap<u64, &str> = elf.slots_of(&FUNCTIONS).into_iter().collect();
     for stubs in &elf.stubs {
         // A stub is the instructions after the last use of another slot, up to the use of its own.
         let mut starts = Vec::new();

@@ -6,7 +6,8 @@ use iced_x86::{
 };
 
 use super::{
-    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse, remapping::ConstantCall,
+    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse, placement::MAX_SKIPPED,
+    remapping::ConstantCall,
 };
 use crate::symbols::elf::Arch;
 
@@ -23,20 +24,29 @@ const CONDITIONS: [ConditionCode; 16] = {
 };
 
 pub(super) fn decode(bytes: &[u8], address: u64) -> Option<Vec<Instruction>> {
-    let mut factory = InstructionInfoFactory::new();
-    let mut offset = 0;
-    let convert = |raw: iced_x86::Instruction| {
+    let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
+    let (mut factory, mut raw) = (InstructionInfoFactory::new(), iced_x86::Instruction::new());
+    let mut instructions = Vec::with_capacity(bytes.len() / 3);
+    while decoder.can_decode() {
+        let offset = decoder.position();
+        decoder.decode_out(&mut raw);
         if raw.is_invalid() || raw.code_size() != CodeSize::Code64 {
             return None;
         }
-        let own_bytes = bytes.get(offset..offset + raw.len())?;
-        offset += raw.len();
-        Some(Instruction {
+        // Only the first instructions and the ways out ever get a probe. Telling what it would do to
+        // the others is slow, so they just count as unfit.
+        let (flow, is_near_entry) = (flow(&raw), instructions.len() <= MAX_SKIPPED);
+        let may_be_probed = is_near_entry || flow != Flow::Next;
+        instructions.push(Instruction {
             address: raw.ip(),
             length: raw.len() as u8,
-            flow: flow(&raw),
-            handling: handling(&raw, own_bytes),
-            effect: effect(&raw, &mut factory),
+            flow,
+            handling: if may_be_probed {
+                handling(&raw, bytes.get(offset..offset + raw.len())?)
+            } else {
+                Handling::Unsafe
+            },
+            effect: if is_near_entry { effect(&raw, &mut factory) } else { Effect::Other },
             reference: reference(&raw),
             return_address_use: match (raw.memory_base(), raw.memory_index()) {
                 _ if raw.mnemonic() == Mnemonic::Lea => ReturnAddressUse::None,
@@ -44,9 +54,9 @@ pub(super) fn decode(bytes: &[u8], address: u64) -> Option<Vec<Instruction>> {
                 (Register::RBP, Register::None) => slot(gimli::X86_64::RBP, &raw),
                 _ => ReturnAddressUse::None,
             },
-        })
-    };
-    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).into_iter().map(convert).collect()
+        });
+    }
+    Some(instructions)
 }
 
 fn slot(register: gimli::Register, raw: &iced_x86::Instruction) -> ReturnAddressUse {
@@ -157,7 +167,10 @@ pub(super) fn constant_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(C
     const ARGUMENTS: [Register; 2] = [Register::RDX, Register::RCX];
     // At -Oz, a constant is pushed and popped.
     let (mut arguments, mut pushed) = ([None; 2], None);
-    for raw in Decoder::with_ip(64, bytes, address, DecoderOptions::NONE) {
+    let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
+    let mut raw = iced_x86::Instruction::new();
+    while decoder.can_decode() {
+        decoder.decode_out(&mut raw);
         if matches!(raw.mnemonic(), Mnemonic::Call | Mnemonic::Jmp | Mnemonic::Ret) {
             let arguments = std::mem::take(&mut arguments);
             let target = reference(&raw).unwrap_or(raw.near_branch_target());

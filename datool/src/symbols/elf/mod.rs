@@ -37,7 +37,7 @@ pub(super) use self::{
 type Parsed<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<&'a File>>;
 
 /// No function is this large; a symbol that says so is wrong.
-pub(super) const MAX_READ_BYTES: u64 = 16 << 20;
+const MAX_READ_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arch {

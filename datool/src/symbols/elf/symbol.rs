@@ -3,9 +3,12 @@
 use std::sync::OnceLock;
 
 use object::{
-    LittleEndian, Object as _, ObjectSymbol as _, ReadRef,
+    LittleEndian, Object as _, ObjectSymbol as _, ReadRef, SectionIndex,
     elf::{STT_FUNC, STT_GNU_IFUNC},
-    read::elf::{ElfFile64, ElfSymbol64},
+    read::{
+        StringTable,
+        elf::{ElfFile64, ElfSymbol64, SectionHeader as _, Sym as _},
+    },
 };
 
 use super::Parsed;
@@ -65,15 +68,26 @@ impl Symbol {
     }
 }
 
+/// Read at once: one name at a time would take two system calls each.
+fn names_in<'a, R: ReadRef<'a>>(
+    elf: &ElfFile64<'a, LittleEndian, R>,
+    section: SectionIndex,
+) -> StringTable<'a> {
+    let header = elf.elf_section_table().section(section);
+    let bytes = header.and_then(|header| header.data(LittleEndian, elf.data())).unwrap_or_default();
+    StringTable::new(bytes, 0, bytes.len() as u64)
+}
+
 fn function<'a, R: ReadRef<'a>>(
     raw: &ElfSymbol64<'a, '_, LittleEndian, R>,
+    names: StringTable<'a>,
     origin: Origin,
 ) -> Option<Symbol> {
     let kind = raw.elf_symbol().st_type();
     if raw.is_undefined() || ![STT_FUNC, STT_GNU_IFUNC].contains(&kind) {
         return None;
     }
-    let text = String::from_utf8_lossy(raw.name_bytes().ok()?);
+    let text = String::from_utf8_lossy(raw.elf_symbol().name(LittleEndian, names).ok()?);
     // A full symbol table spells versions out: `name@old` and `name@@default`.
     let (name, version) =
         text.split_once('@').map_or((&*text, None), |(name, rest)| (name, Some(rest)));
@@ -89,7 +103,8 @@ fn function<'a, R: ReadRef<'a>>(
 pub(super) fn internal_symbols<'a, R: ReadRef<'a>>(
     elf: &ElfFile64<'a, LittleEndian, R>,
 ) -> Vec<Symbol> {
-    elf.symbols().filter_map(|raw| function(&raw, Origin::Internal)).collect()
+    let names = names_in(elf, elf.elf_symbol_table().string_section());
+    elf.symbols().filter_map(|raw| function(&raw, names, Origin::Internal)).collect()
 }
 
 pub(super) fn exported_symbols(elf: &Parsed<'_>) -> Vec<Symbol> {
@@ -99,13 +114,14 @@ pub(super) fn exported_symbols(elf: &Parsed<'_>) -> Vec<Symbol> {
         .ok()
         .flatten()
         .unwrap_or_default();
+    let names = names_in(elf, elf.elf_dynamic_symbol_table().string_section());
     let versioned = |raw: ElfSymbol64<'_, '_, LittleEndian, _>| {
         let index = versions.version_index(LittleEndian, raw.index());
         let version = versions.version(index).ok().flatten();
         Some(Symbol {
             version: version.map(|version| String::from_utf8_lossy(version.name()).into()),
             is_old_version: index.is_hidden(),
-            ..function(&raw, Origin::Exported)?
+            ..function(&raw, names, Origin::Exported)?
         })
     };
     elf.dynamic_symbols().filter_map(versioned).collect()

@@ -15,6 +15,8 @@ use crate::symbols::demangle;
 pub(in crate::symbols) struct Table {
     /// By address.
     pub(in crate::symbols) symbols: Vec<Symbol>,
+    /// Those of `symbols`, packed for searching.
+    addresses: Vec<u64>,
     /// Whether it has names only for what it exports.
     pub(in crate::symbols) is_stripped: bool,
     /// Sources of names that exist but could not be used.
@@ -69,6 +71,7 @@ impl Table {
             cold_pieces.entry(owner.into()).or_default().push(piece.address);
         }
         Self {
+            addresses: symbols.iter().map(|symbol| symbol.address).collect(),
             symbols,
             cold_pieces,
             is_stripped,
@@ -79,14 +82,14 @@ impl Table {
 
     /// All names of the function that starts here.
     pub(in crate::symbols) fn at(&self, address: u64) -> &[Symbol] {
-        let start = self.symbols.partition_point(|symbol| symbol.address < address);
-        let count = self.symbols[start..].partition_point(|symbol| symbol.address == address);
+        let start = self.addresses.partition_point(|other| *other < address);
+        let count = self.addresses[start..].iter().take_while(|other| **other == address).count();
         &self.symbols[start..start + count]
     }
 
     pub(in crate::symbols) fn has_symbol_in(&self, addresses: Range<u64>) -> bool {
-        let first = self.symbols.partition_point(|symbol| symbol.address < addresses.start);
-        self.symbols.get(first).is_some_and(|symbol| symbol.address < addresses.end)
+        let first = self.addresses.partition_point(|address| *address < addresses.start);
+        self.addresses.get(first).is_some_and(|address| *address < addresses.end)
     }
 
     /// The function that holds this address, under the plainest of its names.
@@ -106,9 +109,10 @@ impl Table {
     }
 
     pub(super) fn extent_of(&self, address: u64) -> Option<Range<u64>> {
-        let after = self.symbols.partition_point(|symbol| symbol.address <= address);
-        let start = self.symbols[..after].last()?.address;
-        let size = self.at(start).iter().map(|symbol| symbol.size).max()?;
+        let after = self.addresses.partition_point(|other| *other <= address);
+        let start = *self.addresses[..after].last()?;
+        let names = self.symbols[..after].iter().rev().take_while(|symbol| symbol.address == start);
+        let size = names.map(|symbol| symbol.size).max()?;
         Some(span(start, size)).filter(|extent| extent.contains(&address))
     }
 }

@@ -7,6 +7,7 @@
 
 pub(super) mod catalog;
 mod hazards;
+mod inspection;
 mod markers;
 pub(super) mod memory;
 pub(super) mod probe;

@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use crate::{
+    parallel::map_on_cores,
     phrases::{did_you_mean, some_of},
     session::{Pattern, UserPattern},
     symbols::{
@@ -175,12 +176,8 @@ fn matches_in(file: &Elf, wanted: &UserPattern, only_exports: bool) -> Vec<Match
 /// in it, as Go's methods have, is a glob only if nothing has that name.
 fn select<'a>(file: &'a Elf, pattern: &Pattern, only_exports: bool) -> (Vec<&'a Symbol>, bool) {
     let text = pattern.text();
-    let candidates = || {
-        file.table()
-            .symbols
-            .iter()
-            .filter(|symbol| !only_exports || symbol.origin == Origin::Exported)
-    };
+    let is_candidate = |symbol: &&Symbol| !only_exports || symbol.origin == Origin::Exported;
+    let candidates: Vec<&Symbol> = file.table().symbols.iter().filter(is_candidate).collect();
     let has_name = |symbol: &Symbol| {
         if let Some((name, version)) = text.split_once('@') {
             return symbol.symbol == name
@@ -195,23 +192,30 @@ fn select<'a>(file: &'a Elf, pattern: &Pattern, only_exports: bool) -> (Vec<&'a 
                     || (text.contains('(')
                         && demangle::signature(&symbol.symbol).is_some_and(|name| name == text))))
     };
-    let mut named: Vec<&Symbol> = candidates().filter(|symbol| has_name(symbol)).collect();
+    let mut named = those(&candidates, has_name);
     if named.iter().any(|symbol| !symbol.is_old_version) {
         named.retain(|symbol| !symbol.is_old_version);
     }
     if !named.is_empty() || !pattern.is_glob() {
         return (named, true);
     }
-    (
-        candidates()
-            .filter(|symbol| {
-                pattern.matches(&symbol.symbol)
-                    || pattern.matches(symbol.name())
-                    || symbol.other_name().is_some_and(|name| pattern.matches(&name))
-            })
-            .collect(),
-        false,
-    )
+    let matches = |symbol: &Symbol| {
+        pattern.matches(&symbol.symbol)
+            || pattern.matches(symbol.name())
+            || symbol.other_name().is_some_and(|name| pattern.matches(&name))
+    };
+    (those(&candidates, matches), false)
+}
+
+/// On all cores, since a symbol's name is demangled when it is first looked at.
+fn those<'a>(
+    symbols: &[&'a Symbol],
+    is_wanted: impl Fn(&Symbol) -> bool + Sync,
+) -> Vec<&'a Symbol> {
+    map_on_cores(symbols, |symbol| is_wanted(symbol).then_some(*symbol))
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// A glob, or a name with a module, is not looked for in the process's other modules.

@@ -1,26 +1,24 @@
 //! Gives each chosen function of one file its method and its probes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     catalog::{Catalog, Finding},
-    hazards,
+    inspection::{Inspection, MAX_HELPER_DEPTH},
     markers::Marker,
     probe::{ExitAction, Meaning, UserProbe},
     search::Match,
 };
 use crate::{
     event::{FunctionKind, Method, Role, Site, SiteId, Step},
+    parallel::map_on_cores,
     session::Returns,
     symbols::{
         code::{self, Body, CallGraph, Destination, Refusal, When},
         demangle,
-        elf::{Arch, Elf},
+        elf::Elf,
     },
 };
-
-/// How many tail calls in a row are followed into functions that nobody asked for.
-const MAX_HELPER_DEPTH: usize = 4;
 
 /// The function at each address that was tried; `None` if it has no probes.
 pub(in crate::symbols) type Sites = HashMap<u64, Option<SiteId>>;
@@ -72,20 +70,25 @@ impl<'a> Selection<'a> {
                 found.name.clone(),
             )
         });
-        let mut seen = HashSet::new();
+        let addresses = BTreeSet::from_iter(matches.iter().filter_map(|found| found.address.ok()));
+        let mut inspections = self.inspect(addresses);
         for found in matches {
             let added = match found.address {
-                Ok(address) if !seen.insert(address) => continue,
-                Ok(address) => match self.sites.get(&address).copied().flatten() {
-                    None => self.add_function(address, &found),
-                    Some(site) if self.catalog.sites.lock()[site as usize].role != Role::Helper => {
-                        continue;
+                Ok(address) => {
+                    match (inspections.remove(&address), self.sites.entry(address).or_default()) {
+                        (None, _) => continue,
+                        (Some(inspection), None) => {
+                            inspection.and_then(|it| self.add_function(address, it, &found))
+                        }
+                        (_, &mut Some(site))
+                            if self.catalog.sites.lock()[site as usize].role != Role::Helper =>
+                        {
+                            continue;
+                        }
+                        _ => Err("it was found late, and has probes that only follow tail calls; \
+                                    name it with its file, as in PATH:FUNCTION"),
                     }
-                    Some(_) => {
-                        Err("it was found late, and has probes that only follow tail calls; \
-                                    name it with its file, as in PATH:FUNCTION")
-                    }
-                },
+                }
                 Err(refusal) => Err(refusal),
             };
             if let Err(refusal) = added {
@@ -94,34 +97,19 @@ impl<'a> Selection<'a> {
         }
     }
 
-    fn decode(&mut self, address: u64) -> Result<(Body, u64), Refusal> {
-        self.sites.insert(address, None);
-        if (self.file.arch == Arch::Aarch64) != cfg!(target_arch = "aarch64") {
-            return Err("it is built for another architecture");
-        }
-        let symbols = self.file.table().at(address);
-        if let Some(refusal) =
-            symbols.iter().find_map(|symbol| hazards::why_unpaired(&symbol.symbol))
-        {
-            return Err(refusal);
-        }
-        if address == self.file.entry_point && self.file.is_program {
-            return Err("it is not entered by a call");
-        }
-        if self.file.is_writable(address) {
-            return Err("its code is writable, and the kernel plants no probe there");
-        }
-        let body = Body::decode(self.file, address)?;
-        if body.has_split_stack(self.file) {
-            return Err("it is built with -fsplit-stack, so it may return on another stack");
-        }
-        let entry = body.entry_probe(self.file, self.limits.spares_calls)?;
-        Ok((body, entry))
+    fn inspect(&self, addresses: BTreeSet<u64>) -> HashMap<u64, Result<Inspection, Refusal>> {
+        let (file, spares_calls) = (self.file, self.limits.spares_calls);
+        let inspect = |address: &u64| (*address, Inspection::of(file, *address, spares_calls));
+        map_on_cores(&Vec::from_iter(addresses), inspect).into_iter().collect()
     }
 
-    fn add_function(&mut self, address: u64, found: &Match) -> Result<(), Refusal> {
-        let (body, entry) = self.decode(address)?;
-        let objection = self.objection_to_trampoline(address, &body);
+    fn add_function(
+        &mut self,
+        address: u64,
+        code: Inspection,
+        found: &Match,
+    ) -> Result<(), Refusal> {
+        let objection = self.objection_to_trampoline(address, &code);
         let method = if objection.is_some() { Method::Exits } else { Method::Trampoline };
         let mut site = Site::new(&found.name, &self.file.name, FunctionKind::User, method);
         site.role = if demangle::is_part(&found.symbol) { Role::Part } else { Role::Function };
@@ -130,14 +118,15 @@ impl<'a> Selection<'a> {
             self.catalog.note_split(&found.name);
         }
         if method == Method::Exits {
-            self.add_with_exits(address, &body, entry, site)?;
+            self.add_with_exits(address, code, site)?;
         } else {
-            let only_returns = |exits: Vec<_>| {
-                exits.iter().all(|exit: &code::Exit| exit.destination == Destination::Caller)
+            let only_returns = |exits: &Vec<code::Exit>| {
+                exits.iter().all(|exit| exit.destination == Destination::Caller)
             };
-            site.unseen_tail_calls = !body.exits(self.file).is_ok_and(only_returns);
-            let site = self.add_entry(address, &body, entry, site);
-            self.probes.insert((entry, true), (Meaning::function_return(site, true), body.is_go));
+            site.unseen_tail_calls = !code.exits.as_ref().is_ok_and(only_returns);
+            let site = self.add_entry(address, &code, site);
+            self.probes
+                .insert((code.entry, true), (Meaning::function_return(site, true), code.is_go));
         }
         self.catalog.findings.push(Finding {
             name: found.name.clone(),
@@ -149,7 +138,7 @@ impl<'a> Selection<'a> {
         Ok(())
     }
 
-    fn objection_to_trampoline(&mut self, address: u64, body: &Body) -> Option<String> {
+    fn objection_to_trampoline(&mut self, address: u64, code: &Inspection) -> Option<String> {
         match self.limits.returns {
             Returns::Trampoline => None,
             Returns::Sites => Some("--returns sites".into()),
@@ -158,47 +147,34 @@ impl<'a> Selection<'a> {
             Returns::Auto if self.call_graph.is_recursive(self.file, address) => {
                 Some("it may be recursive".into())
             }
-            Returns::Auto => self
-                .exposes_return_address(body, 0)
+            Returns::Auto => code
+                .exposes_return_address(self.file, self.limits.may_read_return_address)
                 .then(|| "its return address may be read".into()),
         }
     }
 
-    /// A function that is reached by a tail call sees its caller's return address.
-    fn exposes_return_address(&self, body: &Body, depth: usize) -> bool {
-        body.reads_return_address()
-            || (depth < MAX_HELPER_DEPTH
-                && body.exits(self.file).into_iter().flatten().any(|exit| match exit.destination {
-                    Destination::Function(callee) => Body::decode(self.file, callee)
-                        .is_ok_and(|callee| self.exposes_return_address(&callee, depth + 1)),
-                    Destination::Unknown => self.limits.may_read_return_address,
-                    Destination::Caller => false,
-                }))
-    }
-
-    fn add_entry(&mut self, address: u64, body: &Body, entry: u64, site: Site) -> SiteId {
-        let site = self.catalog.add_site(Site { is_entry_stepped: body.is_stepped(entry), ..site });
+    fn add_entry(&mut self, address: u64, code: &Inspection, site: Site) -> SiteId {
+        let site = self.catalog.add_site(Site { is_entry_stepped: code.is_entry_stepped, ..site });
         self.sites.insert(address, Some(site));
-        self.meaning(entry, body.is_go).entry = Some((site, Step::Enter));
+        self.meaning(code.entry, code.is_go).entry = Some((site, Step::Enter));
         site
     }
 
     fn add_with_exits(
         &mut self,
         address: u64,
-        body: &Body,
-        entry: u64,
+        mut code: Inspection,
         site: Site,
     ) -> Result<(), Refusal> {
-        let exits = body.exits(self.file)?;
-        let site = self.add_entry(address, body, entry, site);
+        let exits = std::mem::replace(&mut code.exits, Ok(Vec::new()))?;
+        let site = self.add_entry(address, &code, site);
         for exit in exits {
             let step =
                 if exit.destination == Destination::Caller { Step::Return } else { Step::Jump };
             if let Destination::Function(callee) = exit.destination {
                 self.tail_calls.push((exit.address, callee));
             }
-            match &mut self.meaning(exit.address, body.is_go).exit {
+            match &mut self.meaning(exit.address, code.is_go).exit {
                 Some(taken) => taken.shared = true,
                 free => *free = Some(ExitAction::new(site, step, exit.when)),
             }
@@ -251,13 +227,18 @@ impl<'a> Selection<'a> {
     /// that one as a helper gives the true duration and result.
     pub(in crate::symbols) fn follow_tail_calls(&mut self) {
         for depth in 0..=MAX_HELPER_DEPTH {
-            for (jump, callee) in std::mem::take(&mut self.tail_calls) {
-                if !self.sites.contains_key(&callee)
-                    && depth < MAX_HELPER_DEPTH
-                    && let Ok((body, entry)) = self.decode(callee)
-                {
+            let tail_calls = std::mem::take(&mut self.tail_calls);
+            let is_new =
+                |callee: &u64| depth < MAX_HELPER_DEPTH && !self.sites.contains_key(callee);
+            let mut helpers =
+                self.inspect(tail_calls.iter().map(|(_, callee)| *callee).filter(is_new).collect());
+            for (jump, callee) in tail_calls {
+                if let Some(code) = helpers.remove(&callee) {
+                    self.sites.insert(callee, None);
                     // A callee that cannot be probed leaves the jump a plain one.
-                    let _ = self.add_with_exits(callee, &body, entry, self.helper_site(callee));
+                    let _ = code.and_then(|code| {
+                        self.add_with_exits(callee, code, self.helper_site(callee))
+                    });
                 }
                 if let Some(&Some(callee)) = self.sites.get(&callee)
                     && let Some(exit) = &mut self.meaning(jump, false).exit

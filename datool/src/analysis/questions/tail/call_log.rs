@@ -8,7 +8,7 @@ use std::io;
 use super::gather::SingleCalls;
 use crate::{
     analysis::{CallSpan, Profile, State, StateSpan, Wait},
-    parallel::in_parallel,
+    parallel::on_cores,
     recording::{Spool, varint},
 };
 
@@ -101,5 +101,5 @@ pub(crate) fn fold_log<T: Clone + Send + Sync>(
         })?;
         Ok(folded)
     };
-    in_parallel(profile.single_calls.iter().collect(), fold).into_iter().collect()
+    on_cores(profile.single_calls.iter().collect(), fold).into_iter().collect()
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::{gather::SingleCalls, per_stack::PerStack};
 use crate::{
     analysis::{CallSpan, Latency, Profile, StackId, Wait, WaitSpan, add_saturating},
-    parallel::in_parallel,
+    parallel::on_cores,
     recording::{Spool, varint},
 };
 
@@ -287,5 +287,5 @@ fn fold_splits<T: Send>(
         })?;
         Ok(folded)
     };
-    in_parallel(profile.single_calls.iter().collect(), fold).into_iter().collect()
+    on_cores(profile.single_calls.iter().collect(), fold).into_iter().collect()
 }
