@@ -41,10 +41,16 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     ]);
     let target = flags.pid.as_ref().map_or("--all".into(), |pid| format!("--pid={pid}").into());
     let Some(binary) = binary else {
-        return show(&check_target(Plan::from_words(&[probes, target])?)?, None);
+        return show(
+            &check_target(Plan::from_words(&["--dry-run".into(), probes, target])?)?,
+            None,
+        );
     };
     let file = if Path::new(binary).exists() { binary.into() } else { find_program(binary)? };
-    show(&Plan::from_words(&[probes, "--".into(), binary.clone()])?, Some(&file))
+    show(
+        &Plan::from_words(&["--dry-run".into(), probes, "--".into(), binary.clone()])?,
+        Some(&file),
+    )
 }
 
 pub(super) fn dry_run(plan: &Plan) -> Result<()> {
@@ -68,5 +74,7 @@ fn show(plan: &Plan, file: Option<&Path>) -> Result<()> {
     }
     catalog.forget_skipped();
     catalog.take_warnings().iter().for_each(|text| log::warn!("{text}"));
+    // datool is about to exit, and freeing a large file's symbols one by one takes long.
+    std::mem::forget((catalog, resolver));
     Ok(())
 }

@@ -39,17 +39,20 @@ impl Table {
             widths().max().filter(|_| widths().skip(1).any(|width| width > 0))
         };
         let widths: Vec<Option<usize>> = (0..self.rows[0].0.len()).map(width).collect();
+        let mut line = String::new();
         for (index, (figures, name)) in self.rows.iter().enumerate() {
-            let mut line = String::new();
+            line.clear();
             for (column, width) in widths.iter().enumerate() {
                 let (Some(width), text) = (width, figures.get(column).map_or("", String::as_str))
                 else {
                     continue;
                 };
-                line.extend([&" ".repeat(width - text.width()), text, "  "]);
+                line.extend(std::iter::repeat_n(' ', width - text.width()));
+                line.extend([text, "  "]);
             }
             let style = if index == 0 { DIM } else { Style::new() };
-            writeln!(out, "{style}{}{style:#}", (line + name).trim_end())?;
+            line += name;
+            writeln!(out, "{style}{}{style:#}", line.trim_end())?;
         }
         Ok(())
     }

@@ -15,6 +15,9 @@ pub(super) fn is_unprintable(character: char) -> bool {
 
 /// Text from a traced program, made harmless by escaping.
 pub(crate) fn printable(text: &str) -> String {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         if is_unprintable(character) {

@@ -133,10 +133,11 @@ fn demangle_cpp(symbol: &str, options: &DemangleOptions) -> Option<String> {
     cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(options).ok()
 }
 
-/// `ns::Stack<int>::push[abi:cxx11]` as `ns::Stack::push`, the way people type it.
-pub(super) fn without_arguments(name: &str) -> Option<String> {
-    if !name.contains(['<', '[']) || name.starts_with('<') || name.contains("operator") {
-        return None;
+/// Whether `typed` is the name as people type it: `ns::Stack::push` for `ns::Stack<int>::push[abi:cxx11]`.
+pub(super) fn is_named_without_arguments(name: &str, typed: &str) -> bool {
+    let has_same_start = name.bytes().next() == typed.bytes().next() && !name.starts_with('<');
+    if !has_same_start || !name.contains(['<', '[']) || name.contains("operator") {
+        return false;
     }
     let mut depth = 0_usize;
     let outside = |character: &char| {
@@ -145,7 +146,7 @@ pub(super) fn without_arguments(name: &str) -> Option<String> {
         depth = depth.saturating_sub(usize::from(matches!(character, '>' | ']')));
         is_outside
     };
-    Some(name.chars().filter(outside).collect::<String>().trim_end_matches([':', ' ']).into())
+    name.chars().filter(outside).collect::<String>().trim_end_matches([':', ' ']) == typed
 }
 
 #[cfg(test)]
@@ -186,6 +187,7 @@ mod tests {
 
     #[test]
     fn template_arguments_can_be_left_out() {
-        assert_eq!(without_arguments("a::S<b<int> >::f[abi:cxx11]").unwrap(), "a::S::f");
+        let is_it = |typed| is_named_without_arguments("a::S<b<int> >::f[abi:cxx11]", typed);
+        assert_eq!(["a::S::f", "a::S", "S::f"].map(is_it), [true, false, false]);
     }
 }

@@ -4,6 +4,7 @@ use super::THREADS;
 use crate::harness::*;
 
 cases! {
+    all_cores_give_the_report_of_one: HOST,
     a_replay_is_the_live_report: &["host", "arm64"],
     a_killed_trace_is_readable: HOST,
     a_full_disk_ends_the_trace_readably: HOST,
@@ -92,4 +93,16 @@ fn a_second_trace_does_not_change_the_firsts_report(machine: &Machine) {
         beside_another("")
     ));
     machine.refuses("datool trace -o /dev/null --report a.html -- true", 2, "is a device");
+}
+
+/// The recording is long enough to be dealt out to shards.
+fn all_cores_give_the_report_of_one(machine: &Machine) {
+    let report = machine.report(
+        "datool trace -q -u outer,inner -- flood 3 4 4000 >/dev/null
+        for flags in '' '--format html' '--format json --slowest 50 --explain outer --histogram inner'; do
+            taskset 1 datool report $flags >one; datool report $flags >all; cmp one all >&2
+        done
+        cat all",
+    );
+    assert_eq!((report.function("inner").calls, report.events.lost), (48_000, 0));
 }

@@ -10,6 +10,7 @@ cases! {
     stripped_files_use_verified_debug_files: HOST,
     debug_files_are_found_by_build_id: &["6.12"],
     an_offset_must_be_a_functions_start: HOST,
+    the_rings_are_drained_while_a_link_is_awaited: HOST,
     a_library_that_is_loaded_late: X86,
     a_function_that_is_not_there_is_named: HOST,
     listing_needs_no_root: HOST,
@@ -96,6 +97,21 @@ fn an_offset_must_be_a_functions_start(machine: &Machine) {
         1,
         "no function starts",
     );
+}
+
+/// The process that makes links is stopped, so the late library's probes cannot be attached.
+fn the_rings_are_drained_while_a_link_is_awaited(machine: &Machine) {
+    let report = machine.report(
+        "start endless; BEATING=$PID; start loader $P/private/libanswer.so.1
+        attach -p $BEATING,$PID -u beat,libanswer:original
+        holder=$(pgrep -P $TRACER -x probe-holder); trap 'kill -CONT $holder 2>/dev/null || true' EXIT
+        kill -STOP $holder; touch go
+        awaits_link() { grep -qs unix_stream /proc/$TRACER/task/*/wchan; }
+        has_grown() { [ $(stat -c %s datool.data) -gt $((before + 20000)) ]; }
+        await awaits_link; before=$(stat -c %s datool.data); await has_grown; awaits_link
+        kill -CONT $holder; await grep -q 'probed only after' log; touch resume stop; collect",
+    );
+    assert_eq!((report.function("original").calls, report.events.lost), (10, 0));
 }
 
 fn a_library_that_is_loaded_late(machine: &Machine) {

@@ -16,6 +16,10 @@ use super::{
     programs::{built_for, run, scratch, setting},
 };
 
+/// With random addresses, QEMU translates all of datool's code again for each run; the host's tests
+/// keep them. Feature 112 is x86's `rep_good`, without which the kernel copies pages in plain loops.
+const FOR_SPEED: &str = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=112";
+
 pub(super) struct Guest {
     qemu: Child,
     lines: Receiver<String>,
@@ -27,7 +31,8 @@ impl Guest {
         let files = setting("DATOOL_GUESTS").join(name);
         let (arch, board, console) = match name {
             "arm64" => ("aarch64", "-M virt -cpu cortex-a72", "ttyAMA0"),
-            _ => ("x86_64", "-cpu max", "ttyS0"),
+            // QEMU runs `rep movsb` a byte at a time, and walks a fifth level of page tables slowly.
+            _ => ("x86_64", "-cpu max,erms=off,fsrm=off,la57=off", "ttyS0"),
         };
         let mut qemu = Command::new(format!("qemu-system-{arch}"))
             .args(board.split(' '))
@@ -37,7 +42,7 @@ impl Guest {
             .args("-display none -monitor none -serial stdio".split(' '))
             .args([
                 "-append",
-                &format!("console={console} loglevel=1 panic=-1 mitigations=off no_timer_check"),
+                &format!("console={console} loglevel=1 panic=-1 no_timer_check {FOR_SPEED}"),
             ])
             .args(["-kernel".as_ref(), files.join("vmlinuz").as_os_str()])
             .args(["-initrd".as_ref(), initramfs(name, arch, &files).as_os_str()])

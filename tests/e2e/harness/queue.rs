@@ -4,11 +4,15 @@ use std::{
     num::NonZero,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Condvar, Mutex, mpsc::Sender},
+    time::{Duration, Instant},
 };
 
 use libtest_mimic::Failed;
 
 use super::{Case, Machine};
+
+/// A test that takes longer says so, since the whole run must stay quick.
+const SLOW: Duration = Duration::from_secs(10);
 
 pub(crate) struct Job<'a> {
     pub(crate) case: &'a Case,
@@ -18,7 +22,11 @@ pub(crate) struct Job<'a> {
 
 impl Job<'_> {
     fn run(self) {
+        let start = Instant::now();
         let outcome = catch_unwind(AssertUnwindSafe(|| (self.case.run)(self.machine)));
+        if start.elapsed() > SLOW {
+            eprintln!("{} on {} took {:.0?}", self.case.name, self.machine.name, start.elapsed());
+        }
         let _ = self.outcome.send(outcome.map_err(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked").into()

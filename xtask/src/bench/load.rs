@@ -47,6 +47,43 @@ pub(super) fn flood() -> Result<()> {
     Ok(())
 }
 
+/// Two runs side by side show what two cores can give at most: they may be threads of one.
+pub(super) fn cores() -> Result<()> {
+    run("./datool trace -q --syscalls -- ./work syscall 5000000 2")?;
+    let commands = [
+        "taskset 1 ./datool report",
+        "sh -c 'taskset 1 ./datool report & taskset 2 ./datool report; wait'",
+        "taskset 3 ./datool report",
+        "taskset 3 ./datool report --format html",
+        "taskset 3 ./datool report --slowest 10",
+        "taskset 3 ./datool report --explain getppid",
+    ];
+    let [one, side_by_side, two, others @ ..] = medians(7, commands, |run| Ok(run.seconds))?;
+    let result = format!(
+        "{:.2} × as fast (two separate runs: {:.2} ×)",
+        one / two,
+        2.0 * one / side_by_side
+    );
+    row("Analysis on two cores, against one", &result, "1.6 ×", one / two >= 1.6);
+    let [html, slowest, explain] = others.map(|seconds| seconds / two);
+    let result = format!("{html:.2}, {slowest:.2} and {explain:.2} × the time of text");
+    row("HTML, `--slowest` and `--explain`", &result, "2 ×", html.max(slowest).max(explain) <= 2.0);
+    Ok(())
+}
+
+pub(super) fn listing() -> Result<()> {
+    let command = "./datool list /usr/lib/x86_64-linux-gnu/libLLVM.so.22.1";
+    let [seconds] = medians(5, [command], |run| Ok(run.seconds))?;
+    let functions = fs::read_to_string("stdout")?.lines().count() - 1;
+    row(
+        &format!("Listing the {functions} functions of libLLVM 22"),
+        &format!("{seconds:.2} s"),
+        "",
+        true,
+    );
+    Ok(())
+}
+
 /// More functions, paths and threads than the page shows, so that every list is as long as it gets.
 pub(super) fn html() -> Result<()> {
     run("./datool trace -q -u 'f????' -- ./many 101 all")?;

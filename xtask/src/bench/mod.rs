@@ -13,12 +13,14 @@ use crate::{cache_dir, install, repository};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("calls", calls::traced_calls),
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
     ("start", load::start_up),
+    ("list", load::listing),
     ("flood", load::flood),
+    ("cores", load::cores),
     ("html", load::html),
     ("memory", load::memory),
     ("threads", load::short_threads),
@@ -35,7 +37,7 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
             return Ok(());
         }
     }
-    install::debian_packages(sh, &["bpftrace", "g++", "uftrace"])?;
+    install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "uftrace"])?;
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
     let dir = sh.create_dir(cache_dir().join("bench"))?;
     let flags = [

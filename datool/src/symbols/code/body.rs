@@ -123,11 +123,11 @@ impl Body {
                 }
                 let piece = &self.pieces[number];
                 let instruction = &piece.instructions[index];
+                if instruction.flow == Flow::Next {
+                    continue;
+                }
                 pending.extend(self.leap(elf, piece, instruction));
-                if !matches!(
-                    instruction.flow,
-                    Flow::Next | Flow::Padding | Flow::Call(_) | Flow::Branch(..)
-                ) {
+                if !matches!(instruction.flow, Flow::Padding | Flow::Call(_) | Flow::Branch(..)) {
                     break;
                 }
             }
@@ -170,8 +170,8 @@ impl Body {
 
     /// Whether it may go on in a new stack, through a helper that calls it back.
     pub(in crate::symbols) fn has_split_stack(&self, elf: &Elf) -> bool {
-        let mut names = self.callees().flat_map(|callee| elf.table().at(callee));
-        names.any(|callee| callee.symbol.starts_with("__morestack"))
+        let splitters = &elf.table().stack_splitters;
+        !splitters.is_empty() && self.callees().any(|callee| splitters.contains(&callee))
     }
 
     /// For `longjmp` or the unwinder: the last instructions before the code that it resumes. Those

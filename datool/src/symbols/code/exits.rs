@@ -1,6 +1,6 @@
 //! Finds the instructions by which a function can end.
 
-use std::ops::Range;
+use std::{cell::LazyCell, ops::Range};
 
 use super::{
     Condition, Flow, Handling, Instruction, Refusal,
@@ -38,11 +38,13 @@ pub(in crate::symbols) enum Destination {
 impl Body {
     pub(in crate::symbols) fn exits(&self, elf: &Elf) -> Result<Vec<Exit>, Refusal> {
         let has_hidden_entries = self.has_hidden_entries();
-        let may_hold_data = !self.is_go
-            && self
-                .instructions()
-                .filter_map(|instruction| instruction.reference)
-                .any(|address| address != self.entry && self.holds(address));
+        let may_hold_data = LazyCell::new(|| {
+            !self.is_go
+                && self
+                    .instructions()
+                    .filter_map(|instruction| instruction.reference)
+                    .any(|address| address != self.entry && self.holds(address))
+        });
         let mut exits = Vec::new();
         for piece in &self.pieces {
             let mut code = piece.instructions.iter().zip(&piece.reached);
@@ -60,7 +62,7 @@ impl Body {
                 }
                 let Some(exit) = self.exit_at(elf, piece, instruction)? else { continue };
                 let has_tables = piece.rows.is_empty_at(exit.address).is_some();
-                if !is_reached && !self.is_go && (may_hold_data || !has_tables) {
+                if !is_reached && !self.is_go && (*may_hold_data || !has_tables) {
                     return Err("it has an exit that cannot be told from data");
                 }
                 if instruction.handling == Handling::Unsafe {
@@ -80,7 +82,7 @@ impl Body {
     ) -> Result<Option<Exit>, Refusal> {
         let address = instruction.address;
         // A jump can only leave the function when the stack is back where it was.
-        let may_leave = !self.is_go && piece.rows.is_empty_at(address) != Some(false);
+        let may_leave = || !self.is_go && piece.rows.is_empty_at(address) != Some(false);
         let (destination, when) = match instruction.flow {
             Flow::Return => (Destination::Caller, When::Always),
             Flow::Jump(target) | Flow::Branch(target, _)
@@ -102,15 +104,15 @@ impl Body {
                 )
             }
             // Only the register can tell a `switch` from a tail call.
-            Flow::JumpRegister(register) if may_leave => {
+            Flow::JumpRegister(register) if may_leave() => {
                 let inside = self.pieces.iter().map(|piece| {
                     let relative = |end: u64| end.wrapping_sub(address) as i64;
                     relative(piece.addresses.start)..relative(piece.addresses.end)
                 });
                 (Destination::Unknown, When::LandsOutside { register, inside: inside.collect() })
             }
-            Flow::JumpPointer if may_leave => (Destination::Unknown, When::Always),
-            Flow::JumpTable(table) if may_leave => {
+            Flow::JumpPointer if may_leave() => (Destination::Unknown, When::Always),
+            Flow::JumpTable(table) if may_leave() => {
                 let first = table.and_then(|table| elf.read(crate::symbols::elf::span(table, 8)));
                 let first = first.and_then(|bytes| bytes.try_into().ok()).map(u64::from_le_bytes);
                 match first.ok_or("it has a jump that may be a switch or a tail call")? {

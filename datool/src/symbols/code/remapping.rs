@@ -10,10 +10,10 @@ use crate::{
 };
 
 /// The code is swept in pieces, side by side.
-const PIECE_BYTES: u64 = 2 << 20;
+const PIECE_BYTES: u64 = 1 << 20;
 
-/// A piece reaches into the next, so that no call is parted from its arguments.
-const OVERLAP_BYTES: u64 = 1024;
+/// How long before a call its arguments may be set. A piece reaches that far into the next.
+pub(super) const ARGUMENTS_WITHIN_BYTES: usize = 1024;
 
 const FUNCTIONS: [&str; 6] = ["mmap", "mmap64", "mprotect", "pkey_mprotect", "mremap", "madvise"];
 
@@ -43,13 +43,16 @@ impl Remapping {
             return signs;
         }
         let sweep = |start: u64| {
-            let end = elf.text.end.min(start.saturating_add(PIECE_BYTES + OVERLAP_BYTES));
+            let end =
+                elf.text.end.min(start.saturating_add(PIECE_BYTES + ARGUMENTS_WITHIN_BYTES as u64));
             let (bytes, mut calls) = (elf.read(start..end).unwrap_or_default(), Vec::new());
             let mut visit = |call: ConstantCall| {
                 calls.extend(names.get(&call.target).map(|name| (*name, call)))
             };
             match elf.arch {
-                Arch::X86_64 => x86::constant_calls(&bytes, start, &mut visit),
+                Arch::X86_64 => {
+                    x86::constant_calls(&bytes, start, |to| names.contains_key(&to), &mut visit)
+                }
                 Arch::Aarch64 => aarch64::constant_calls(&bytes, start, &mut visit),
             }
             calls

@@ -6,8 +6,9 @@ use iced_x86::{
 };
 
 use super::{
-    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse, placement::MAX_SKIPPED,
-    remapping::ConstantCall,
+    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse,
+    placement::MAX_SKIPPED,
+    remapping::{ARGUMENTS_WITHIN_BYTES, ConstantCall},
 };
 use crate::symbols::elf::Arch;
 
@@ -163,7 +164,32 @@ pub(super) fn thunk(bytes: &[u8]) -> Option<(Flow, u64)> {
     is_on_stack.then_some((flow, (bytes.len() - end.len() + decoder.position()) as u64))
 }
 
-pub(super) fn constant_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(ConstantCall)) {
+/// Visits at least the calls and jumps that go to these targets, or through them. Decoding a large
+/// file is slow, so only the code before the bytes that could be such a call is decoded.
+pub(super) fn constant_calls(
+    bytes: &[u8],
+    address: u64,
+    is_target: impl Fn(u64) -> bool,
+    visit: &mut dyn FnMut(ConstantCall),
+) {
+    let direct = memchr::memchr2_iter(0xe8, 0xe9, bytes);
+    let through_slot =
+        memchr::memchr2_iter(0x15, 0x25, bytes).filter(|at| bytes[..*at].ends_with(&[0xff]));
+    for at in direct.chain(through_slot) {
+        let Some(distance) = bytes[at + 1..].first_chunk() else { continue };
+        let (start, end) = (at.saturating_sub(ARGUMENTS_WITHIN_BYTES), at + 5);
+        if is_target(
+            address
+                .wrapping_add(end as u64)
+                .wrapping_add_signed(i32::from_le_bytes(*distance).into()),
+        ) {
+            sweep_calls(&bytes[start..end], address.wrapping_add(start as u64), visit);
+        }
+    }
+}
+
+/// It may begin inside an instruction: decoding finds its way back after a few.
+fn sweep_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(ConstantCall)) {
     const ARGUMENTS: [Register; 2] = [Register::RDX, Register::RCX];
     // At -Oz, a constant is pushed and popped.
     let (mut arguments, mut pushed) = ([None; 2], None);

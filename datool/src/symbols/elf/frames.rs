@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, LittleEndian, UnwindContext,
-    UnwindSection as _,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, LittleEndian, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindSection as _, UnwindTableRow,
 };
 use object::{Object as _, ObjectSection as _};
 
@@ -17,6 +17,14 @@ pub(in crate::symbols) struct Frames {
     is_arm: bool,
     /// By address, each with the offset of its description.
     extents: Vec<(Range<u64>, usize)>,
+}
+
+/// gimli's usual room for the rules of a row, but not on the heap, where it is slow to get.
+struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    type Rules = [(Register, RegisterRule<usize>); 192];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
 /// Where a frame begins: a DWARF register plus an offset.
@@ -100,7 +108,7 @@ impl Frames {
         }
         let offset = EhFrameOffset(self.find(address)?.1);
         let fde = frames.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
-        let mut context = UnwindContext::new();
+        let mut context = UnwindContext::<usize, OnStack>::new_in();
         let mut table = fde.rows(&frames, &self.bases, &mut context).ok()?;
         let mut rows = Vec::new();
         while let Some(row) = table.next_row().ok()? {

@@ -22,6 +22,8 @@ pub(in crate::symbols) struct Table {
     /// Sources of names that exist but could not be used.
     pub(in crate::symbols) problems: Vec<String>,
     pub(in crate::symbols) self_imports: HashSet<u64>,
+    /// The helpers through which code that is built with `-fsplit-stack` gets a new stack.
+    pub(in crate::symbols) stack_splitters: Vec<u64>,
     /// By the symbol of the function that they were moved out of.
     pub(in crate::symbols) cold_pieces: HashMap<String, Vec<u64>>,
 }
@@ -70,7 +72,9 @@ impl Table {
             let owner = piece.symbol.rsplit_once(".cold").map_or("", |(owner, _)| owner);
             cold_pieces.entry(owner.into()).or_default().push(piece.address);
         }
+        let splitters = symbols.iter().filter(|symbol| symbol.symbol.starts_with("__morestack"));
         Self {
+            stack_splitters: splitters.map(|symbol| symbol.address).collect(),
             addresses: symbols.iter().map(|symbol| symbol.address).collect(),
             symbols,
             cold_pieces,

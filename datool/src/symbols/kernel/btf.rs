@@ -59,11 +59,11 @@ impl Btf {
     }
 
     fn append(&mut self, bytes: &[u8]) -> Option<()> {
-        let words = |bytes: &[u8]| {
-            bytes.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word)).collect::<Vec<_>>()
-        };
+        fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
+            bytes.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word))
+        }
         let [_, header, types_at, types_length, strings_at, strings_length] =
-            words(bytes.get(..24)?)[..]
+            Vec::from_iter(words(bytes.get(..24)?))[..]
         else {
             return None;
         };

@@ -1,9 +1,9 @@
 //! Turns a plan's patterns into probes.
 //!
 //! `resolution` is the way in. For each process, `user` has `search` find the functions. `selection`
-//! gives each its `probe`s, as far as the process's `hazards` allow, and adds the `markers` that the
-//! analysis needs. What is found or skipped goes into the `catalog`. Later, `memory` shows whether
-//! the breakpoints are really there.
+//! gives each its `probe`s, as far as an `inspection` of its code and the process's `hazards` allow, and
+//! adds the `markers` that the analysis needs. What is found or skipped goes into the `catalog`. Later,
+//! `memory` shows whether the breakpoints are really there.
 
 pub(super) mod catalog;
 mod hazards;

@@ -188,7 +188,7 @@ fn select<'a>(file: &'a Elf, pattern: &Pattern, only_exports: bool) -> (Vec<&'a 
                 && (demangle::base_symbol(&symbol.symbol) == text
                     || symbol.name() == text
                     || symbol.other_name().as_deref() == Some(text)
-                    || demangle::without_arguments(symbol.name()).is_some_and(|name| name == text)
+                    || demangle::is_named_without_arguments(symbol.name(), text)
                     || (text.contains('(')
                         && demangle::signature(&symbol.symbol).is_some_and(|name| name == text))))
     };

@@ -252,6 +252,10 @@ impl<'a> UserResolver<'a> {
         let sites = &mut self.done.entry(scope).or_default().sites;
         let mut selection = Selection::new(&file, limits, sites, catalog);
         selection.add_functions(matches);
+        // The rest only adds probes, which no listing shows.
+        if self.plan.flags.dry_run {
+            return None;
+        }
         selection.follow_tail_calls();
         for (address, marker) in markers {
             selection.add_marker(address, marker);

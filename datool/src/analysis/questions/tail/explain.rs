@@ -6,7 +6,7 @@
 //! Each call's split is spooled as it ends: its function, its duration, the number of its parts, and
 //! each part's place and time.
 
-use std::{cmp::Reverse, collections::BTreeMap, io};
+use std::{cmp::Reverse, io};
 
 use rustc_hash::FxHashMap;
 
@@ -79,15 +79,13 @@ impl Class {
         self.sum_ns / self.calls.max(1)
     }
 
-    fn add<'a>(
-        &mut self,
-        calls: u64,
-        sum_ns: u64,
-        split: impl Iterator<Item = (&'a Place, &'a u64)>,
-    ) {
+    #[inline(always)]
+    fn add(&mut self, calls: u64, sum_ns: u64, parts: impl IntoIterator<Item = Part>) {
         self.calls += calls;
         add_saturating(&mut self.sum_ns, sum_ns);
-        split.for_each(|(place, ns)| add_saturating(self.split.entry(*place).or_default(), *ns));
+        for (place, ns) in parts {
+            add_saturating(self.split.entry(place).or_default(), ns);
+        }
     }
 
     fn mean_at(&self, place: &Place) -> u64 {
@@ -181,14 +179,7 @@ impl Splits {
             add_up(&mut open.parts, first);
         }
         if call.is_complete() {
-            let (record, parts) = (self.spool.record(), &open.parts[first..]);
-            varint::put(record, function as u64);
-            varint::put(record, call.duration_ns);
-            varint::put(record, parts.len() as u64);
-            for (place, ns) in parts {
-                varint::put(record, place.0);
-                varint::put(record, *ns);
-            }
+            spool_split(&mut self.spool, function, call.duration_ns, &open.parts[first..]);
         }
         if open.calls.is_empty() {
             open.parts.clear();
@@ -201,6 +192,32 @@ impl Splits {
     }
 }
 
+#[inline(always)]
+fn spool_split(spool: &mut Spool, function: usize, duration_ns: u64, parts: &[Part]) {
+    let record = spool.record();
+    varint::put(record, function as u64);
+    varint::put(record, duration_ns);
+    varint::put(record, parts.len() as u64);
+    for (place, ns) in parts {
+        varint::put(record, place.0);
+        varint::put(record, *ns);
+    }
+}
+
+/// Visits each call's function, duration and parts.
+fn read_splits(spool: &Spool, mut visit: impl FnMut(usize, u64, &[Part])) -> io::Result<()> {
+    let mut parts = Vec::new();
+    spool.read(|record| {
+        let (function, duration_ns) = (record.number()? as usize, record.number()?);
+        parts.clear();
+        for _ in 0..record.number()? {
+            parts.push((Place(record.number()?), record.number()?));
+        }
+        visit(function, duration_ns, &parts);
+        Some(())
+    })
+}
+
 /// One for each function that the profile was asked about.
 pub(crate) fn explain(profile: &Profile) -> io::Result<Vec<Explanation>> {
     let wanted = profile.called_namesakes(profile.options().questions.explain.as_deref());
@@ -211,81 +228,61 @@ fn explain_one(profile: &Profile, function: usize) -> io::Result<Explanation> {
     let Latency { p50_ns, p99_ns, .. } = profile.functions[function].all.unwrap_or_default();
     let least_slow_ns = p99_ns.max(p50_ns.saturating_add(1));
     let classes = || [least_slow_ns, p50_ns].map(|bound_ns| Class { bound_ns, ..Class::default() });
-    let parts = fold_splits(profile, function, classes, |[slow, typical], duration_ns, split| {
-        let class = match duration_ns {
-            ns if ns >= slow.bound_ns => slow,
-            ns if ns <= typical.bound_ns => typical,
-            _ => return,
-        };
-        class.add(1, duration_ns, split.iter().map(|(place, ns)| (place, ns)));
-    })?;
-    let mut sums = classes();
-    for part in parts {
-        for (sum, more) in sums.iter_mut().zip(part) {
-            sum.add(more.calls, more.sum_ns, more.split.iter());
+    // The slow calls are kept, to be set against the typical mean once that is known.
+    let classify = |part: &SingleCalls| {
+        let ([mut slow, mut typical], mut slow_calls) = (classes(), Spool::default());
+        read_splits(&part.splits, |called, duration_ns, parts| {
+            let class = match duration_ns {
+                _ if profile.rerun.function_indexes[called] != function => return,
+                ns if ns <= typical.bound_ns => &mut typical,
+                ns if ns >= slow.bound_ns => {
+                    spool_split(&mut slow_calls, called, duration_ns, parts);
+                    &mut slow
+                }
+                _ => return,
+            };
+            class.add(1, duration_ns, parts.iter().copied());
+        })?;
+        io::Result::Ok(([slow, typical], slow_calls))
+    };
+    let (mut sums, mut slow_calls) = (classes(), Vec::new());
+    for part in on_cores(profile.single_calls.iter().collect(), classify) {
+        let (classes, spool) = part?;
+        for (sum, more) in sums.iter_mut().zip(classes) {
+            sum.add(more.calls, more.sum_ns, more.split);
         }
+        slow_calls.push(spool);
     }
     let [slow, typical] = sums;
-    let causes = causes(profile, function, &slow, &typical)?;
+    let causes = causes(profile, &slow_calls, &slow, &typical)?;
     Ok(Explanation { function, slow, typical, causes })
 }
 
 fn causes(
     profile: &Profile,
-    function: usize,
+    slow_calls: &[Spool],
     slow: &Class,
     typical: &Class,
 ) -> io::Result<Vec<Cause>> {
-    let present = fold_splits(
-        profile,
-        function,
-        BTreeMap::<Place, u64>::new,
-        |present, duration_ns, split| {
-            if duration_ns >= slow.bound_ns {
-                let notable_ns = duration_ns.saturating_sub(typical.mean_ns()) / NOTABLE_PART;
-                for (place, ns) in split {
-                    *present.entry(*place).or_default() +=
-                        u64::from(ns.saturating_sub(typical.mean_at(place)) > notable_ns);
-                }
+    let mut present: FxHashMap<Place, u64> = FxHashMap::default();
+    for spool in slow_calls {
+        read_splits(spool, |_, duration_ns, parts| {
+            let notable_ns = duration_ns.saturating_sub(typical.mean_ns()) / NOTABLE_PART;
+            for (place, ns) in parts {
+                *present.entry(*place).or_default() +=
+                    u64::from(ns.saturating_sub(typical.mean_at(place)) > notable_ns);
             }
-        },
-    )?;
+        })?;
+    }
     let cause = |place: &Place| Cause {
         function: profile.rerun.function_indexes[place.function()],
         wait: place.wait(),
         slow_ns: slow.mean_at(place),
         typical_ns: typical.mean_at(place),
-        calls: present.iter().filter_map(|part| part.get(place)).sum(),
+        calls: present.get(place).copied().unwrap_or(0),
     };
     let mut causes: Vec<Cause> =
         slow.split.keys().map(cause).filter(|cause| cause.extra_ns() > 0).collect();
     causes.sort_by_key(|cause| (Reverse(cause.extra_ns()), cause.function, cause.wait));
     Ok(causes)
-}
-
-/// Has `add` take the duration and the split of each call of a function. The profile's spools are read
-/// side by side, each into a value of its own.
-fn fold_splits<T: Send>(
-    profile: &Profile,
-    function: usize,
-    empty: impl Fn() -> T + Sync,
-    add: impl Fn(&mut T, u64, &[Part]) + Sync,
-) -> io::Result<Vec<T>> {
-    let fold = |part: &SingleCalls| {
-        let (mut folded, mut split) = (empty(), Vec::new());
-        part.splits.read(|record| {
-            let called = *profile.rerun.function_indexes.get(record.number()? as usize)?;
-            let duration_ns = record.number()?;
-            split.clear();
-            for _ in 0..record.number()? {
-                split.push((Place(record.number()?), record.number()?));
-            }
-            if called == function {
-                add(&mut folded, duration_ns, &split);
-            }
-            Some(())
-        })?;
-        Ok(folded)
-    };
-    on_cores(profile.single_calls.iter().collect(), fold).into_iter().collect()
 }
