@@ -27,7 +27,8 @@ pub static NAMESPACE_LEVEL: Array<u32> = Array::with_max_entries(1, 0);
 
 /// One byte for each pid: cheaper than a hash look-up for the processes that are not traced.
 #[map]
-pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> = Array::with_max_entries(PROCESS_ROWS, BPF_F_MMAPABLE);
+pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> =
+    Array::with_max_entries(PROCESS_ROWS, BPF_F_MMAPABLE);
 
 #[map]
 pub static PROBES: Array<ProbeSpec> = Array::with_max_entries(MAX_PROBES, 0);

@@ -44,7 +44,9 @@ fn imports_run_one_way() {
     for (index, module) in modules.iter().enumerate() {
         let files = files_under(source.join(module));
         let is_code = |path: &&PathBuf| {
-            path.extension() == Some("rs".as_ref()) && !path.ends_with("tests.rs")
+            let is_test = path.ends_with("tests.rs")
+                || path.parent().is_some_and(|folder| folder.ends_with("tests"));
+            path.extension() == Some("rs".as_ref()) && !is_test
         };
         for path in files.iter().filter(is_code) {
             let text = fs::read_to_string(path).unwrap();
