@@ -35,10 +35,11 @@ fn two_hundred_threads_fit_a_screen(machine: &Machine) {
         "datool trace {THREADS} -- threads 200 || [ $? = 7 ]; echo ===; datool report --per-thread"
     ));
     let (merged, apart) = output.split_once("===").unwrap();
-    assert!(
-        merged.lines().count() < 40 && merged.contains("worker-* (200 threads of pid"),
-        "{merged}"
-    );
+    // These come and go with the machine's load, and the first line is the program's own.
+    let is_remark =
+        |line: &&str| ["warning: ", "Not seen: ", "~ "].iter().any(|it| line.starts_with(it));
+    let lines = merged.lines().skip(1).filter(|line| !is_remark(line)).count();
+    assert!(lines < 40 && merged.contains("worker-* (200 threads of pid"), "{merged}");
     assert!(merged.contains("2,000") && apart.contains("worker-199 (pid"));
     assert_eq!(apart.matches("└─ round_trip").count(), 200);
 }
