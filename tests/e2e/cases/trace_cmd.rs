@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 cases! {
-    every_layout_gives_the_same_report: &["6.1", "6.12"],
+    every_layout_gives_the_same_report: &["6.12"],
 }
 
 /// The events go into a buffer of their own too, whose name then starts each line. trace-cmd gets

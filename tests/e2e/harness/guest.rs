@@ -18,7 +18,7 @@ use super::{
 
 /// With random addresses, QEMU translates all of datool's code again for each run; the host's tests
 /// keep them. Feature 112 is x86's `rep_good`, without which the kernel copies pages in plain loops.
-const FOR_SPEED: &str = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=112";
+const FOR_SPEED: &str = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=112 audit=0 nowatchdog cgroup_disable=memory";
 
 pub(super) struct Guest {
     qemu: Child,

@@ -5,7 +5,7 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ip link set lo up
-export P=/programs PATH=/programs:/bin
+export P=/programs PATH=/programs:/bin POLL_SECONDS=0.1
 stty raw -echo
 pack() { gzip <"$1" | base64 | tr -d '\n'; }
 

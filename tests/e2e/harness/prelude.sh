@@ -8,7 +8,7 @@ await() {
     until "$@"; do
         tries=$((tries + 1))
         [ $tries -lt 2400 ] || { echo "gave up on: $*" >&2; exit 1; }
-        sleep 0.025
+        sleep "${POLL_SECONDS:-0.025}"
     done
 }
 
@@ -20,9 +20,17 @@ start() {
     await test -e ready
 }
 
+# With built-in commands alone: in a guest, starting a program takes 12 ms from the trace.
+has_begun() {
+    while read -r line; do
+        case $line in *'press Ctrl-C'*) return ;; esac
+    done <log
+    return 1
+}
+
 is_tracing() {
-    grep -q 'press Ctrl-C' log && return
-    kill -0 "$TRACER" 2>/dev/null || grep -q 'press Ctrl-C' log || { cat log >&2; exit 1; }
+    has_begun && return
+    kill -0 "$TRACER" 2>/dev/null || has_begun || { cat log >&2; exit 1; }
     return 1
 }
 

@@ -12,7 +12,7 @@ use libtest_mimic::Failed;
 use super::{Case, Machine};
 
 /// A test that takes longer says so, since the whole run must stay quick.
-const SLOW: Duration = Duration::from_secs(10);
+const SLOW: Duration = Duration::from_secs(20);
 
 pub(crate) struct Job<'a> {
     pub(crate) case: &'a Case,
@@ -67,7 +67,8 @@ pub(crate) fn run_all(jobs: Vec<Job<'_>>, workers: Option<usize>) {
             freed.notify_all();
         }
     };
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    std::thread::scope(|scope| (0..workers.unwrap_or(cores)).for_each(|_| drop(scope.spawn(work))));
+    // One more than there are cores, since tests also sleep.
+    let usual = std::thread::available_parallelism().map_or(1, NonZero::get) + 1;
+    std::thread::scope(|scope| (0..workers.unwrap_or(usual)).for_each(|_| drop(scope.spawn(work))));
     timed.into_iter().for_each(Job::run);
 }
