@@ -6,6 +6,8 @@
 
 mod maps;
 mod records;
+mod stacks;
 
 pub use maps::*;
 pub use records::*;
+pub use stacks::*;

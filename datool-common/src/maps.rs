@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::MAX_COUNTERS;
+use crate::{MAX_COUNTERS, StackOffsets};
 
 /// The most rings that a trace can use.
 pub const MAX_RINGS: u32 = 64;
@@ -41,7 +41,11 @@ pub mod counter {
     pub const LOST_UNOWNED: u32 = 1;
     /// Those of them that were entries or returns.
     pub const LOST_CALLS: u32 = 2;
-    pub const COUNT: u32 = 3;
+    /// Parks of goroutines that found their table full.
+    pub const UNTIMED_PARKS: u32 = 3;
+    /// Stacks of goroutines that found their ring half full.
+    pub const SKIPPED_PARKS: u32 = 4;
+    pub const COUNT: u32 = 5;
 }
 
 /// Byte offsets of kernel fields, from the running kernel's BTF.
@@ -79,7 +83,11 @@ pub struct CounterSource {
 #[derive(Clone, Copy, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Settings {
+    /// Waits of this length get a stack; zero if none does.
+    pub min_wait_ns: u64,
     pub offsets: KernelOffsets,
+    pub stack_offsets: StackOffsets,
+    pub padding: u32,
     /// The inode of datool's pid namespace, or 0 for the initial one.
     pub pid_namespace: u32,
     pub all_processes: u32,
@@ -120,5 +128,6 @@ pub struct ProbeSpec {
     /// returns through, which would double them when several targets share a file.
     pub pid: u32,
     pub value: u16,
-    pub is_go: u16,
+    pub is_go: u8,
+    pub parking: u8,
 }

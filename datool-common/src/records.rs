@@ -37,8 +37,20 @@ pub mod kind {
     pub const INTERRUPT_END: u8 = 15;
     /// A [`CounterRecord`](super::CounterRecord).
     pub const COUNTERS: u8 = 16;
-    /// A [`SampleRecord`](super::SampleRecord).
+    /// A [`StackRecord`](crate::StackRecord), at a tick of the sampling clock.
     pub const SAMPLE: u8 = 17;
+    /// A [`StackRecord`](crate::StackRecord) of a thread that is back from a long wait.
+    pub const WAIT_STACK: u8 = 18;
+    /// The same without a copy, of a thread that is off the CPU when the trace ends.
+    pub const ONGOING_WAIT_STACK: u8 = 19;
+    /// A [`StackRecord`](crate::StackRecord) of whoever ends the long wait of the header's thread.
+    pub const WAKER_STACK: u8 = 20;
+    /// A [`CpuHolderRecord`](super::CpuHolderRecord).
+    pub const CPU_HOLDER: u8 = 21;
+    /// A [`StackRecord`](crate::StackRecord) of a goroutine that was parked for long.
+    pub const PARKED_STACK: u8 = 22;
+    /// A [`StackRecord`](crate::StackRecord) of whoever readies such a goroutine.
+    pub const READIER_STACK: u8 = 23;
 }
 
 /// Bits of [`Header::interrupt`].
@@ -69,12 +81,6 @@ pub mod moment {
 
 /// The most counters that a trace can read.
 pub const MAX_COUNTERS: usize = 8;
-
-/// How much of the kernel's stack a sample holds, from the leaf up.
-pub const KERNEL_FRAMES: usize = 32;
-
-/// How much of the user's.
-pub const USER_FRAMES: usize = 64;
 
 /// All idle tasks have thread id 0, so each is told apart as this bit plus its CPU.
 pub const IDLE_TID: u32 = 1 << 31;
@@ -159,16 +165,12 @@ pub struct CounterRecord {
     pub values: [u64; MAX_COUNTERS],
 }
 
-/// Where the thread was at a tick of the sampling clock.
+/// Who had the CPU for which the header's thread has waited long.
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct SampleRecord {
+pub struct CpuHolderRecord {
     pub header: Header,
-    /// How much of each stack is filled in; negative for an error.
-    pub kernel_bytes: i32,
-    pub user_bytes: i32,
-    pub kernel: [u64; KERNEL_FRAMES],
-    pub user: [u64; USER_FRAMES],
+    pub holder: crate::Identity,
 }
 
 /// A step in a thread's life.
@@ -188,5 +190,5 @@ const _: () = {
     assert!(size_of::<PeerRecord>() == 24 + 24);
     assert!(size_of::<InterruptRecord>() == 24 + 8);
     assert!(size_of::<CounterRecord>() == 24 + 8 + 8 * MAX_COUNTERS);
-    assert!(size_of::<SampleRecord>() == 24 + 8 + 8 * (KERNEL_FRAMES + USER_FRAMES));
+    assert!(size_of::<CpuHolderRecord>() == 24 + 24);
 };

@@ -4,6 +4,10 @@
 mod layout {
     use crate::{maps::setting, task};
 
+    pub const WORDS: usize = 21;
+    /// `rdi`.
+    pub const SYSCALL_ARGUMENT: usize = 14;
+    /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 10;
     pub const IP: usize = 16;
     pub const FLAGS: usize = 18;
@@ -25,6 +29,10 @@ mod layout {
 
 #[cfg(bpf_target_arch = "aarch64")]
 mod layout {
+    pub const WORDS: usize = 36;
+    /// `orig_x0`.
+    pub const SYSCALL_ARGUMENT: usize = 34;
+    /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 0;
     pub const IP: usize = 32;
     pub const FLAGS: usize = 33;

@@ -12,11 +12,11 @@ use aya_ebpf::{
     macros::{fentry, fexit, kprobe, uprobe},
     programs::{FEntryContext, FExitContext, ProbeContext},
 };
-use datool_common::{GoProbeRecord, Header, MAX_PROBES, ProbeRecord, kind, value};
+use datool_common::{GoProbeRecord, Header, MAX_PROBES, ProbeRecord, kind, parking, value};
 
-use crate::{arch, counters, interrupts, maps::PROBES, ring, task};
-
-type Context = *mut core::ffi::c_void;
+use crate::{
+    arch, counters, goroutines, interrupts, maps::PROBES, ring, stacks::Context, task, waits,
+};
 
 #[inline(always)]
 fn cookie(context: Context) -> u32 {
@@ -80,7 +80,11 @@ fn on_user_probe(context: Context) -> Option<()> {
     ring::submit(ids, kind::GO_PROBE, |header| GoProbeRecord {
         probe: record(header, id, sp.wrapping_sub(top), value),
         goroutine,
-    })
+    });
+    if waits::are_wanted() && spec.parking != parking::NONE {
+        goroutines::on_probe(context, ids, spec.parking, goroutine, result);
+    }
+    None
 }
 
 /// Serves both kprobes and kretprobes.

@@ -14,7 +14,15 @@ use crate::{
 
 #[inline(always)]
 pub fn current() -> u8 {
-    IN_INTERRUPT.get(0).map_or(0, |[soft, hard]| soft | hard)
+    IN_INTERRUPT.get(0).map_or(0, |[soft, hard, _]| soft | hard)
+}
+
+/// Whether this CPU is receiving packets. Those of the loopback device are received in their sender.
+#[inline(always)]
+pub fn is_receiving() -> bool {
+    IN_INTERRUPT
+        .get(0)
+        .is_some_and(|[soft, hard, receives]| *soft != 0 && *hard == 0 && *receives != 0)
 }
 
 #[inline(always)]
@@ -43,6 +51,11 @@ fn on_interrupt(context: &RawTracePointContext, source: u32, kind: u8) -> u32 {
 
 #[raw_tracepoint]
 pub fn soft_begin(context: RawTracePointContext) -> u32 {
+    const NET_RX: u32 = 3;
+    if let Some(state) = IN_INTERRUPT.get_ptr_mut(0) {
+        // SAFETY: the value belongs to this CPU.
+        unsafe { (*state)[2] = (context.arg::<u32>(0) == NET_RX).into() };
+    }
     on_interrupt(&context, source::SOFT, kind::INTERRUPT_BEGIN)
 }
 

@@ -11,14 +11,18 @@
 
 mod arch;
 mod counters;
+mod files;
 mod functions;
+mod goroutines;
 mod interrupts;
 mod maps;
 mod ring;
 mod sampling;
 mod scheduler;
+mod stacks;
 mod syscalls;
 mod task;
+mod waits;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -40,9 +40,10 @@ pub static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 #[map]
 pub static LOSSES: HashMap<u64, u64> = HashMap::with_max_entries(MAX_LOSING_THREADS, 0);
 
-/// Whether this CPU is in a soft (index 0) or a hard (index 1) interrupt.
+/// Whether this CPU is in a soft (index 0) or a hard (index 1) interrupt, and whether the soft one
+/// receives packets (index 2).
 #[map]
-pub static IN_INTERRUPT: PerCpuArray<[u8; 2]> = PerCpuArray::with_max_entries(1, 0);
+pub static IN_INTERRUPT: PerCpuArray<[u8; 3]> = PerCpuArray::with_max_entries(1, 0);
 
 // SAFETY: `Settings` holds only integers. The loader overwrites it before any program runs.
 #[unsafe(no_mangle)]

@@ -31,9 +31,27 @@ pub fn submit<R: 'static>(ids: Ids, kind: u8, build: impl FnOnce(Header) -> R) -
 /// For records that are too large for the stack: `fill` writes into the slot.
 #[inline(always)]
 pub fn submit_in_place<R: 'static>(
-    mut ids: Ids,
+    ids: Ids,
     kind: u8,
     fill: impl FnOnce(Header, &mut MaybeUninit<R>),
+) -> Option<()> {
+    submit_bytes(
+        ids,
+        kind,
+        size_of::<R>(),
+        #[inline(always)]
+        // SAFETY: the slot has that size, is aligned for any record, and is ours alone.
+        |header, slot| fill(header, unsafe { &mut *slot.cast() }),
+    )
+}
+
+/// The same for a slot whose size the verifier knows, although the compiler may not.
+#[inline(always)]
+pub fn submit_bytes(
+    mut ids: Ids,
+    kind: u8,
+    bytes: usize,
+    fill: impl FnOnce(Header, *mut u8),
 ) -> Option<()> {
     if *GATE.get(0)? == 0 {
         return None;
@@ -45,7 +63,7 @@ pub fn submit_in_place<R: 'static>(
     }
     let thread = u64::from(ids.pid) << 32 | u64::from(ids.tid);
     let ring = RINGS.get(ids.tid & setting!(ring_mask))?;
-    let Some(mut slot) = ring.reserve_untyped::<R>(0) else {
+    let Some(mut slot) = ring.reserve_bytes(bytes, 0) else {
         return count_loss(thread, kind);
     };
     // Stamped after the reservation: a reserved slot holds back the records behind it, so the
@@ -54,17 +72,31 @@ pub fn submit_in_place<R: 'static>(
     let time_ns = unsafe { bpf_ktime_get_ns() };
     let losses = losses_so_far(thread).unwrap_or(0);
     let Ids { pid, tid } = ids;
-    fill(Header { time_ns, tid, pid, losses, cpu: cpu as u16, kind, interrupt: 0 }, &mut slot);
-    slot.submit(wake_flag(ring, size_of::<R>() as u64).into());
+    fill(
+        Header { time_ns, tid, pid, losses, cpu: cpu as u16, kind, interrupt: 0 },
+        slot.as_mut_ptr(),
+    );
+    slot.submit(wake_flag(ring, bytes as u64).into());
     Some(())
 }
 
 #[inline(always)]
-fn wake_flag(ring: &Ring, record_bytes: u64) -> u32 {
+fn fill_bytes(ring: &Ring) -> u64 {
     let map = core::ptr::from_ref(ring).cast_mut().cast();
     // SAFETY: `ring` came from a look-up in the map of rings, so it is a map pointer.
-    let fill_bytes = unsafe { bpf_ringbuf_query(map, BPF_RB_AVAIL_DATA.into()) };
-    let past_mark_bytes = fill_bytes.wrapping_sub(setting!(wake_mark_bytes).into());
+    unsafe { bpf_ringbuf_query(map, BPF_RB_AVAIL_DATA.into()) }
+}
+
+/// Whether the thread's ring would be half full at most. The other half is kept for small records.
+#[inline(always)]
+pub fn has_room_for(ids: Ids, bytes: u64) -> bool {
+    let Some(ring) = RINGS.get(ids.tid & setting!(ring_mask)) else { return false };
+    fill_bytes(ring).wrapping_add(bytes) <= 2 * u64::from(setting!(wake_mark_bytes))
+}
+
+#[inline(always)]
+fn wake_flag(ring: &Ring, record_bytes: u64) -> u32 {
+    let past_mark_bytes = fill_bytes(ring).wrapping_sub(setting!(wake_mark_bytes).into());
     if past_mark_bytes < WAKE_WINDOW_BYTES + record_bytes {
         BPF_RB_FORCE_WAKEUP
     } else {
@@ -110,7 +142,7 @@ fn count_loss(thread: u64, kind: u8) -> Option<()> {
 
 /// The result must stay unused: a fetching add needs Linux 5.12.
 #[inline(always)]
-fn increment(counter: *mut u64) {
+pub fn increment(counter: *mut u64) {
     // SAFETY: callers pass the result of a map look-up, which is valid and aligned.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
 }

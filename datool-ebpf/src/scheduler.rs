@@ -1,7 +1,8 @@
 //! Context switches, wake-ups, and the births, renames and deaths of threads.
 
 use aya_ebpf::{
-    helpers::bpf_get_current_comm, macros::raw_tracepoint, programs::RawTracePointContext,
+    EbpfContext as _, helpers::bpf_get_current_comm, macros::raw_tracepoint,
+    programs::RawTracePointContext,
 };
 use aya_log_ebpf::debug;
 use datool_common::{Header, PeerRecord, SwitchRecord, TaskRecord, kind, moment, process};
@@ -11,6 +12,7 @@ use crate::{
     maps::setting,
     ring,
     task::{self, Ids},
+    waits,
 };
 
 /// Arguments: the preempt flag, the task that leaves, the task that comes, and perhaps a state.
@@ -18,6 +20,8 @@ use crate::{
 #[raw_tracepoint]
 pub fn sched_switch(context: RawTracePointContext) -> u32 {
     let (previous, next): (u64, u64) = (context.arg(1), context.arg(2));
+    // The time of the latest record, which spares the waits a reading of the clock.
+    let (mut time_ns, mut traced_next) = (0, None);
     if let Some(ids) = task::current_traced()
         && ids.tid != 0
     {
@@ -30,23 +34,24 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         let other_tid = task::tid_of(next).unwrap_or(0);
         counters::submit_for(ids, previous, moment::LEAVING);
         // A thread can be preempted after it has set its state and before it goes to sleep.
-        if state == 0 || preempted != 0 {
+        let is_runnable = state == 0 || preempted != 0;
+        if is_runnable {
             let (preempted, other_comm) =
                 (preempted.into(), task::field(next, setting!(offsets.task_comm)));
-            ring::submit(ids, kind::PREEMPTED, |header| PeerRecord {
-                header,
-                other_tid,
-                preempted,
-                other_comm,
+            ring::submit(ids, kind::PREEMPTED, |header| {
+                time_ns = header.time_ns;
+                PeerRecord { header, other_tid, preempted, other_comm }
             });
         } else {
             let state = state as u16;
-            ring::submit(ids, kind::SWITCH_OUT, |header| SwitchRecord {
-                header,
-                other_tid,
-                state,
-                padding: 0,
+            ring::submit(ids, kind::SWITCH_OUT, |header| {
+                time_ns = header.time_ns;
+                SwitchRecord { header, other_tid, state, padding: 0 }
             });
+        }
+        if waits::are_wanted() {
+            // Behind a closed gate there is no stamp, and the wait counts as long.
+            waits::begin(ids, time_ns.max(1), is_runnable);
         }
     }
     if let Some(pid) = task::pid_of(next)
@@ -55,13 +60,15 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         && let Some(tid) = task::tid_of(next)
     {
         let other_tid = task::tid_of(previous).unwrap_or(0);
-        ring::submit(Ids { pid, tid }, kind::SWITCH_IN, |header| SwitchRecord {
-            header,
-            other_tid,
-            state: 0,
-            padding: 0,
+        ring::submit(Ids { pid, tid }, kind::SWITCH_IN, |header| {
+            time_ns = header.time_ns;
+            SwitchRecord { header, other_tid, state: 0, padding: 0 }
         });
         counters::submit_for(Ids { pid, tid }, next, moment::ARRIVING);
+        traced_next = Some(Ids { pid, tid });
+    }
+    if waits::are_wanted() {
+        waits::switch(traced_next, if time_ns == 0 { waits::now_ns() } else { time_ns });
     }
     0
 }
@@ -77,12 +84,19 @@ pub fn sched_waking(context: RawTracePointContext) -> u32 {
         let (interrupt, other_tid) =
             (interrupts::current(), task::current().map_or(0, |ids| ids.tid));
         let other_comm = bpf_get_current_comm().unwrap_or_default();
-        ring::submit(Ids { pid, tid }, kind::WAKE, |header| PeerRecord {
-            header: Header { interrupt, ..header },
-            other_tid,
-            preempted: 0,
-            other_comm,
+        let mut time_ns = 0;
+        ring::submit(Ids { pid, tid }, kind::WAKE, |header| {
+            time_ns = header.time_ns;
+            PeerRecord {
+                header: Header { interrupt, ..header },
+                other_tid,
+                preempted: 0,
+                other_comm,
+            }
         });
+        if waits::are_wanted() && time_ns != 0 {
+            waits::wake(context.as_ptr(), Ids { pid, tid }, time_ns);
+        }
     }
     0
 }
@@ -107,6 +121,9 @@ pub fn sched_process_fork(context: RawTracePointContext) -> u32 {
     if task::is_traced(child.pid) {
         debug!(&context, "new thread {} in process {}", child.tid, child.pid);
         submit_task(child, kind::START);
+        if waits::are_wanted() {
+            waits::begin(child, waits::now_ns(), true);
+        }
     } else if let Some(parent) = parent {
         debug!(&context, "process {} forked {}, which is not traced", parent.pid, child.pid);
         submit_task(parent, kind::UNTRACED_FORK);

@@ -1,7 +1,7 @@
 //! Who a task is, and whether it is traced.
 
 use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel},
+    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, generated::bpf_probe_read_kernel},
     macros::raw_tracepoint,
     programs::RawTracePointContext,
 };
@@ -19,12 +19,17 @@ pub struct Ids {
     pub tid: u32,
 }
 
-/// The kernel's value at `base + offset`, or zero if it cannot be read.
+/// The kernel's value at `base + offset`, or zero if it cannot be read. It does not look at the
+/// helper's result: the verifier would follow both outcomes of every read.
 #[inline(always)]
 pub fn field<T: Default>(base: u64, offset: u32) -> T {
-    let address = base.wrapping_add(offset.into()) as *const T;
-    // SAFETY: the helper checks the address and fails instead of faulting.
-    unsafe { bpf_probe_read_kernel(address) }.unwrap_or_default()
+    let (mut value, address) = (T::default(), base.wrapping_add(offset.into()));
+    // SAFETY: `value` has that size, and is only ever made of integers. The helper checks the address,
+    // and fills in zeros instead of faulting.
+    unsafe {
+        bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address as *const _)
+    };
+    value
 }
 
 #[inline(always)]
@@ -73,7 +78,20 @@ pub fn tid_of(task: u64) -> Option<u32> {
 /// A task has one number in each namespace from the initial one down to its own.
 #[inline(always)]
 fn id_in_namespace(task: u64) -> Option<u32> {
-    let pid: u64 = field(task, setting!(offsets.task_thread_pid));
+    number_in_namespace(field(task, setting!(offsets.task_thread_pid)))
+}
+
+/// The id that a `struct pid` stands for.
+#[inline(always)]
+pub fn number_of(pid: u64) -> Option<u32> {
+    if setting!(pid_namespace) != 0 {
+        return number_in_namespace(pid);
+    }
+    Some(field(pid, setting!(offsets.pid_numbers)))
+}
+
+#[inline(always)]
+fn number_in_namespace(pid: u64) -> Option<u32> {
     let level = *NAMESPACE_LEVEL.get(0)?;
     if level > field(pid, setting!(offsets.pid_level)) {
         return None;
@@ -126,7 +144,11 @@ pub fn set_process_state(pid: u32, state: u8) {
 /// The inode of the executable that the current process runs.
 #[inline(always)]
 pub fn executable_inode() -> u64 {
-    let mm: u64 = field(current_task(), setting!(offsets.task_mm));
+    executable_inode_of(field(current_task(), setting!(offsets.task_mm)))
+}
+
+#[inline(always)]
+pub fn executable_inode_of(mm: u64) -> u64 {
     let file: u64 = field(mm, setting!(offsets.mm_exe_file));
     let inode: u64 = field(file, setting!(offsets.file_inode));
     field(inode, setting!(offsets.inode_number))

@@ -16,6 +16,18 @@ pub fn config(bytes: &[u8]) {
     drop(Config::parse(bytes));
 }
 
+pub fn dwarf(bytes: &[u8]) {
+    crate::symbols::fuzzing::dwarf(bytes);
+}
+
+pub fn perf_map(bytes: &[u8]) {
+    crate::symbols::fuzzing::perf_map(bytes);
+}
+
+pub fn unwind_table(bytes: &[u8]) {
+    crate::symbols::fuzzing::unwind_table(bytes);
+}
+
 pub fn text(bytes: &[u8]) {
     let mut file = Vec::new();
     if let Ok(fixups) = recording::import_text(bytes, None, &mut file) {

@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{
     host::{self, KernelClock, threads},
-    kernel::{gate::Gate, settings::excluded_syscalls, sys},
+    kernel::{gate::Gate, settings::excluded_syscalls, stacks::OngoingWaits, sys},
     policies::{Budget, HotMarkers},
     process::{Launch, Signals},
     stream::{Change, Reader},
@@ -62,6 +62,7 @@ struct Run<'a> {
     launch: Option<Launch>,
     holder_pid: Option<u32>,
     gate: Gate,
+    ongoing_waits: Option<OngoingWaits>,
     reader: Reader,
     kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
     clock: KernelClock,
@@ -80,12 +81,23 @@ impl<'a> Collector<'a> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
         let signals = Signals::catch()?;
-        let Tracer { plan, pids, holder_pid, costs, gate, reader, kernel_log, supervisor } = tracer;
+        let Tracer {
+            plan,
+            pids,
+            holder_pid,
+            costs,
+            gate,
+            ongoing_waits,
+            reader,
+            kernel_log,
+            supervisor,
+        } = tracer;
         let mut run = Run {
             plan,
             launch,
             holder_pid,
             gate,
+            ongoing_waits,
             reader,
             kernel_log,
             clock: KernelClock::new(),
@@ -121,12 +133,17 @@ impl<'a> Collector<'a> {
             run.begin(observer)?;
             let has_failed = || worker.is_finished();
             runtime.block_on(run.until_stopped(signals, &to_supervisor, has_failed, observer))?;
+            run.send_ongoing_waits(observer);
             run.gate.set(false)?;
             let end = (run.clock.now_ns(), run.snapshots());
             drop(to_supervisor);
             worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| end)
         })?;
-        run.end(supervisor, end_ns, observer)?;
+        let is_interrupted = |launch: Option<&Launch>| {
+            runtime
+                .block_on(async { tokio::time::timeout(GRACE, signals.next(launch)).await.is_ok() })
+        };
+        run.end(supervisor, end_ns, is_interrupted, observer)?;
         snapshots.iter().for_each(|snapshot| observer.note(snapshot));
         Ok(())
     }
@@ -169,13 +186,17 @@ impl Run<'_> {
             sample_hz: self.plan.flags.sample,
             excluded_syscalls: excluded_syscalls(self.plan),
             lacks_switches: false,
+            waits: self.plan.waits(),
         }));
         self.reader.announce(observer);
     }
 
     fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
         let time_ns = self.clock.now_ns();
-        self.budget = self.plan.flags.max_overhead.map(|percent| Budget::new(percent, time_ns));
+        self.budget = match self.plan.flags.max_overhead {
+            Some(percent) => Some(Budget::new(percent, time_ns)),
+            None => self.plan.flags.waits.map(|_| Budget::for_parks(time_ns)),
+        };
         observer.note(&Note::Begin { time_ns });
         self.gate.set(true)?;
         match &mut self.launch {
@@ -253,6 +274,13 @@ impl Run<'_> {
         }
     }
 
+    fn send_ongoing_waits(&self, observer: &mut impl Observer) {
+        if let Some(Err(error)) = self.ongoing_waits.as_ref().map(OngoingWaits::send) {
+            let text = format!("some waits that outlast the trace have no stack: {error}");
+            observer.note(&Note::Warning { text });
+        }
+    }
+
     /// Returns whether records are still waiting.
     fn drain(&mut self, observer: &mut impl Observer) -> bool {
         let has_backlog = self.reader.drain(self.clock.now_ns(), observer);
@@ -321,20 +349,48 @@ impl Run<'_> {
         self.orders.extend(exited.map(|(pid, _)| Order::Forget { pid }));
     }
 
-    /// The gate was closed at `time_ns`.
+    /// Debug information can take minutes to fetch and to read, so a signal ends the wait for it.
+    fn await_debug_information(
+        &mut self,
+        supervisor: &mut Supervisor<'_>,
+        mut is_interrupted: impl FnMut(Option<&Launch>) -> bool,
+        observer: &mut impl Observer,
+    ) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let mut start = Some(Instant::now());
+        while self.reader.has_notes_to_come(observer) | supervisor.is_checking() {
+            if start.take_if(|start| start.elapsed() > PATIENCE).is_some() {
+                log::info!("reading debug information; Ctrl-C goes on without it");
+            }
+            if is_interrupted(self.launch.as_ref()) {
+                let text = "not all debug information was read, so lines and inlined functions may be missing";
+                return observer.note(&Note::Warning { text: text.into() });
+            }
+        }
+    }
+
+    /// The gate was closed at `time_ns`. `is_interrupted` waits a moment for a signal.
     fn end(
         &mut self,
         supervisor: &mut Supervisor<'_>,
         time_ns: u64,
+        is_interrupted: impl FnMut(Option<&Launch>) -> bool,
         observer: &mut impl Observer,
     ) -> Result<()> {
         std::thread::sleep(GRACE);
         supervisor.check_at_end();
         while self.reader.drain(u64::MAX, observer) {}
+        self.await_debug_information(supervisor, is_interrupted, observer);
         let losses = supervisor.finish_stream(&mut self.reader, time_ns)?;
         self.reader.announce(observer);
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
         observer.events(&losses);
+        if let parks @ 1.. = self.gate.missed_parks()? {
+            let text = format!(
+                "too many goroutines waited at once, so {parks} of their waits or readiers are missing"
+            );
+            observer.note(&Note::Warning { text });
+        }
         let (lost, lost_calls) = (self.gate.lost()?, Some(self.gate.lost_calls()?));
         observer.note(&Note::End { time_ns, lost, lost_calls, missed: supervisor.misses() });
         Ok(())

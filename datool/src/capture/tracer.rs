@@ -15,6 +15,7 @@ use super::{
         interrupts,
         programs::Programs,
         settings::{RingLayout, settings},
+        stacks::{self, OngoingWaits},
     },
     probes::{KernelAttacher, ProbeTable, UserAttacher},
     process::{ProbeHolder, is_stop_pending},
@@ -45,6 +46,7 @@ pub(crate) struct Tracer<'a> {
     pub(super) holder_pid: Option<u32>,
     pub(super) costs: Vec<Cost>,
     pub(super) gate: Gate,
+    pub(super) ongoing_waits: Option<OngoingWaits>,
     pub(super) reader: Reader,
     pub(super) kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) supervisor: Supervisor<'a>,
@@ -105,12 +107,13 @@ impl<'a> Tracer<'a> {
             _ => launched.into_iter().collect(),
         };
         set_up.attach(&pids, &kernel, user, &types)?;
-        let clocks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
+        let mut hooks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
+        let ongoing_waits = set_up.watch_waits(&types, &mut hooks)?;
         set_up.check_usable()?;
 
         let SetUp { mut programs, rings, probes, resolver, catalog, costs, .. } = set_up;
         // Last, so that it knows the names of our own programs.
-        let naming = plan.flags.sample.map(|_| Naming::start(Symbolizer::new())).transpose();
+        let naming = plan.stack_hz().map(|_| Naming::start(Symbolizer::new())).transpose();
         let naming = naming.context("cannot start the thread that names the samples")?;
         let (decoder, (to_stream, news)) =
             (Decoder::new(catalog.sites.clone(), counters, naming), channel());
@@ -119,11 +122,12 @@ impl<'a> Tracer<'a> {
             holder_pid,
             costs,
             gate: Gate::of(&programs)?,
+            ongoing_waits,
             reader: Reader::new(rings, decoder, probes.cookies(), news),
             kernel_log: plan.flags.verbose.then(|| programs.log()).transpose()?,
             supervisor: Supervisor::new(
                 plan,
-                Attached { programs, probes, resolver, catalog, clocks },
+                Attached { programs, probes, resolver, catalog, hooks },
                 to_stream,
                 &pids,
             ),
@@ -225,10 +229,30 @@ impl SetUp<'_> {
     }
 
     fn start_clocks(&mut self, pids: &[u32], has_counters: bool) -> Result<Vec<OwnedFd>> {
-        let Some(hz) = self.plan.flags.sample.or(has_counters.then_some(Counter::READ_HZ)) else {
+        let Some(hz) = self.plan.stack_hz().or(has_counters.then_some(Counter::READ_HZ)) else {
             return Ok(Vec::new());
         };
-        clocks::start_all(&mut self.programs, (self.plan.target != Target::All).then_some(pids), hz)
+        let is_for_cpus = self.plan.target == Target::All
+            || (self.plan.flags.waits.is_some() && hz <= clocks::MAX_HARMLESS_HZ);
+        clocks::start_all(&mut self.programs, (!is_for_cpus).then_some(pids), hz)
+    }
+
+    fn watch_waits(
+        &mut self,
+        types: &Btf,
+        hooks: &mut Vec<OwnedFd>,
+    ) -> Result<Option<OngoingWaits>> {
+        if self.plan.flags.waits.is_none() {
+            return Ok(None);
+        }
+        let hook = stacks::watch_wait_ends(&mut self.programs, types);
+        hooks.extend(hook.map_err(|error| refused("show where waits end", &error))?);
+        let warn = |error: &std::io::Error| {
+            self.catalog.warn(format!(
+                "waits that outlast the trace get no stack, as the kernel lists no tasks: {error}"
+            ));
+        };
+        Ok(OngoingWaits::load(&self.programs, types).inspect_err(warn).ok())
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) fn start(plan: &Plan, captured: Option<PipeWriter>) -> Result<Collect
         Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root, captured)?),
         Target::All => None,
     };
-    let holder = plan.has_user_probes().then(ProbeHolder::start).transpose()?;
+    let holder = plan.may_probe_user_code().then(ProbeHolder::start).transpose()?;
     let resolution =
         Resolution::new(plan, launch.as_ref().map(|launch| (&*launch.program, launch.pid())))?;
     let _until_the_collector_listens = DeferredSignals::begin()?;

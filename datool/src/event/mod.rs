@@ -74,15 +74,68 @@ pub(crate) enum EventKind {
         amount: u64,
     },
     Sample(Sample),
+    /// Where the thread was during the long wait that has just ended, or that outlasts the trace.
+    WaitStack {
+        stack: Sample,
+        /// The position of a [`Note::WaitObject`] among such notes, or [`NO_OBJECT`].
+        object: u32,
+        is_ongoing: bool,
+    },
+    /// Who ends the thread's long wait, and where. It follows the wake-up, and comes to nothing if
+    /// the stack is [`Sample::NONE`].
+    Waker {
+        other_pid: u32,
+        other_tid: u32,
+        stack: Sample,
+    },
+    /// Who had the CPU for which the thread has waited long. It follows the switch-in.
+    CpuHolder {
+        other_pid: u32,
+        other_tid: u32,
+    },
+    /// The thread takes up a goroutine after a long park. `since_ns` is zero if that began before the
+    /// trace.
+    Parked {
+        stack: Sample,
+        goroutine: u64,
+        since_ns: u64,
+    },
+    /// The thread makes such a goroutine runnable.
+    Readies {
+        stack: Sample,
+        goroutine: u64,
+        since_ns: u64,
+    },
 }
 
-/// Where a thread was at a tick of the sampling clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+impl EventKind {
+    pub(crate) fn stack_mut(&mut self) -> Option<&mut Sample> {
+        match self {
+            Self::Sample(stack)
+            | Self::WaitStack { stack, .. }
+            | Self::Waker { stack, .. }
+            | Self::Parked { stack, .. }
+            | Self::Readies { stack, .. } => Some(stack),
+            _ => None,
+        }
+    }
+}
+
+/// Nothing tells what a wait was for.
+pub(crate) const NO_OBJECT: u32 = u32::MAX;
+
+/// Where a thread was: at a tick of the sampling clock, or in a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Sample {
     /// The position of a [`Note::Stack`] among the stream's stack notes.
     pub(crate) stack: u32,
     /// From the start of the stack's leaf symbol.
     pub(crate) offset_bytes: u32,
+}
+
+impl Sample {
+    /// It has no frames.
+    pub(crate) const NONE: Self = Self { stack: u32::MAX, offset_bytes: 0 };
 }
 
 /// A step into or out of a function.

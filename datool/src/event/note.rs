@@ -20,10 +20,15 @@ pub(crate) enum Note {
     Sources(Sources),
     /// Code that samples have met. Symbols are numbered from 0 in the order of their notes.
     Symbol(Symbol),
-    /// The symbols of a sampled stack, leaf first.
-    Stack {
-        symbols: Vec<u32>,
+    Stack(Stack),
+    /// The functions at one place in a symbol, innermost first; all but the last are inlined. It may
+    /// come long after the stacks that it is about.
+    Source {
+        symbol: u32,
+        offset_bytes: u32,
+        functions: Vec<SourceFunction>,
     },
+    WaitObject(WaitObject),
     /// The site's probes were removed at this moment, to keep within a budget.
     Detach {
         site: super::SiteId,
@@ -41,6 +46,13 @@ pub(crate) enum Note {
     /// From a later release.
     #[serde(other)]
     Unknown,
+}
+
+impl Note {
+    /// Whether it only gives a number a meaning, so that it may as well come sooner.
+    pub(crate) fn is_definition(&self) -> bool {
+        matches!(self, Self::Symbol(_) | Self::Stack(_) | Self::Source { .. } | Self::WaitObject(_))
+    }
 }
 
 /// Where and how a trace was made.
@@ -70,6 +82,58 @@ pub(crate) struct Sources {
     /// It has no context switches, so nothing says when a thread ran.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) lacks_switches: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) waits: Option<WaitSource>,
+}
+
+/// How a trace takes the stacks of waits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WaitSource {
+    pub(crate) min_ns: u64,
+    /// Samples tell what a waker did, so they are taken even if no report is to show them.
+    pub(crate) sample_hz: u32,
+}
+
+/// Leaf first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Stack {
+    pub(crate) symbols: Vec<u32>,
+    /// Into each symbol. The leaf's is in the event instead.
+    #[serde(default)]
+    pub(crate) offsets_bytes: Vec<u32>,
+    /// Whether it reaches its thread's start; `None` in recordings that do not say.
+    #[serde(default)]
+    pub(crate) is_whole: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SourceFunction {
+    pub(crate) name: Option<String>,
+    /// Such as `cache.c:88`.
+    pub(crate) line: Option<String>,
+}
+
+/// What a thread waited for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct WaitObject {
+    pub(crate) kind: ObjectKind,
+    pub(crate) text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ObjectKind {
+    Futex,
+    File,
+    /// A socket, a pipe or a terminal.
+    Stream,
+    /// Any of several descriptors, a new connection, or a signal.
+    Events,
+    Timer,
+    PageFault,
+    Child,
+    #[serde(other)]
+    Other,
 }
 
 /// A function in a sampled stack, or code without a name.
@@ -106,6 +170,10 @@ pub(crate) struct Site {
     /// A helper that ends calls without their returns, as `longjmp` and a panic do.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) abandons_calls: bool,
+    /// A helper in Go's scheduler. A goroutine is parked from its entry to its return, unless it has
+    /// only entries.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) parks: bool,
     /// Nothing watches its returns, so its hits have no duration.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_entry_only: bool,
@@ -130,6 +198,7 @@ impl Site {
             never_recurses: false,
             is_entry_stepped: false,
             abandons_calls: false,
+            parks: false,
             is_entry_only: false,
             legacy_name: None,
         }

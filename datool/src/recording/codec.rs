@@ -32,6 +32,11 @@ const WAKE: u8 = 16;
 const PEER_NAME: u8 = 17;
 const COUNT: u8 = 18;
 const SAMPLE: u8 = 19;
+const WAIT_STACK: u8 = 20;
+const WAKER: u8 = 21;
+const CPU_HOLDER: u8 = 22;
+const PARKED: u8 = 23;
+const READIES: u8 = 24;
 
 /// An event's first byte: its code, and which optional parts follow.
 const CODE_MASK: u8 = 0x1f;
@@ -112,9 +117,22 @@ impl Encoder {
                 self.heads.push(*counter);
                 self.put_value(*amount, COUNT)
             }
-            EventKind::Sample(Sample { stack, offset_bytes }) => {
-                put(&mut self.positions, (*offset_bytes).into());
-                self.put_value((*stack).into(), SAMPLE)
+            EventKind::Sample(stack) => self.put_stack(stack, &[], SAMPLE),
+            EventKind::WaitStack { stack, object, is_ongoing } => {
+                self.put_stack(stack, &[(*object).into(), (*is_ongoing).into()], WAIT_STACK)
+            }
+            EventKind::Waker { other_pid, other_tid, stack } => {
+                self.put_stack(stack, &[(*other_pid).into(), (*other_tid).into()], WAKER)
+            }
+            EventKind::CpuHolder { other_pid, other_tid } => {
+                put(&mut self.values, (*other_pid).into());
+                self.put_value((*other_tid).into(), CPU_HOLDER)
+            }
+            EventKind::Parked { stack, goroutine, since_ns } => {
+                self.put_stack(stack, &[*goroutine, event.time_ns.wrapping_sub(*since_ns)], PARKED)
+            }
+            EventKind::Readies { stack, goroutine, since_ns } => {
+                self.put_stack(stack, &[*goroutine, event.time_ns.wrapping_sub(*since_ns)], READIES)
             }
         };
         self.heads[first_byte] = tag;
@@ -159,6 +177,13 @@ impl Encoder {
 
     fn put_value(&mut self, value: u64, code: u8) -> u8 {
         put(&mut self.values, value);
+        code
+    }
+
+    fn put_stack(&mut self, sample: &Sample, values: &[u64], code: u8) -> u8 {
+        put(&mut self.positions, sample.offset_bytes.into());
+        put(&mut self.values, sample.stack.into());
+        values.iter().for_each(|value| put(&mut self.values, *value));
         code
     }
 
@@ -274,12 +299,36 @@ impl<'a> Decoder<'a> {
             COUNT => {
                 EventKind::Count { counter: self.heads.byte()?, amount: self.values.number()? }
             }
-            SAMPLE => EventKind::Sample(Sample {
-                stack: self.values.id()?,
-                offset_bytes: self.positions.id()?,
-            }),
+            SAMPLE => EventKind::Sample(self.stack()?),
+            WAIT_STACK => EventKind::WaitStack {
+                stack: self.stack()?,
+                object: self.values.id()?,
+                is_ongoing: self.values.number()? != 0,
+            },
+            WAKER => EventKind::Waker {
+                stack: self.stack()?,
+                other_pid: self.values.id()?,
+                other_tid: self.values.id()?,
+            },
+            CPU_HOLDER => {
+                EventKind::CpuHolder { other_pid: self.values.id()?, other_tid: self.values.id()? }
+            }
+            PARKED => EventKind::Parked {
+                stack: self.stack()?,
+                goroutine: self.values.number()?,
+                since_ns: self.time_ns.wrapping_sub(self.values.number()?),
+            },
+            READIES => EventKind::Readies {
+                stack: self.stack()?,
+                goroutine: self.values.number()?,
+                since_ns: self.time_ns.wrapping_sub(self.values.number()?),
+            },
             _ => return None,
         })
+    }
+
+    fn stack(&mut self) -> Option<Sample> {
+        Some(Sample { stack: self.values.id()?, offset_bytes: self.positions.id()? })
     }
 
     #[inline(always)]

@@ -24,7 +24,7 @@ pub(crate) use {sealed::sealed, tracefs::import as import_text};
 const MAGIC: &[u8; 8] = b"DATOOL\r\n";
 
 /// Each version only adds to the one before, so one reader serves them all.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {

@@ -21,7 +21,7 @@ const COMPRESSION_LEVEL: i32 = 1;
 pub(crate) struct Writer<W> {
     out: W,
     compressor: Compressor<'static>,
-    /// At most one of these two holds anything, which keeps the stream's order.
+    /// The notes are written before the events.
     events: Encoder,
     notes_json: Vec<u8>,
     /// After a failure nothing more is written: the file must not have a hole.
@@ -61,10 +61,6 @@ impl<W: Write> Writer<W> {
     /// Hands all that it holds to the operating system.
     pub(crate) fn flush(&mut self) {
         self.flush_notes();
-        self.flush_events();
-    }
-
-    fn flush_events(&mut self) {
         if self.events.count > 0 {
             let columns = self.events.take();
             self.write_chunk(chunk::EVENTS, &columns);
@@ -117,7 +113,10 @@ impl<W: Write> Writer<W> {
 
 impl<W: Write> Sink for Writer<W> {
     fn note(&mut self, note: &Note) {
-        self.flush_events();
+        // A chunk for each new stack would be larger than the stack.
+        if self.events.count > 0 && !note.is_definition() {
+            self.flush();
+        }
         self.notes_json.push(if self.notes_json.is_empty() { b'[' } else { b',' });
         serde_json::to_writer(&mut self.notes_json, note).expect("notes are plain data");
         if self.notes_json.len() >= NOTE_BYTES_PER_CHUNK {
@@ -126,11 +125,10 @@ impl<W: Write> Sink for Writer<W> {
     }
 
     fn events(&mut self, events: &[Event]) {
-        self.flush_notes();
         for event in events {
             self.events.push(event);
             if self.events.count >= EVENTS_PER_CHUNK {
-                self.flush_events();
+                self.flush();
             }
         }
     }

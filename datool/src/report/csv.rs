@@ -28,7 +28,9 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     heading.extend(
         profile.counters.iter().flat_map(|name| [cell(name), cell(&format!("self_{name}"))]),
     );
-    heading.extend(["unknown_ns", "self_unknown_ns", "longest_incomplete_ns"].map(String::from));
+    heading.extend(
+        ["unknown_ns", "self_unknown_ns", "longest_incomplete_ns", "parked_ns"].map(String::from),
+    );
     table.write_record(heading)?;
     for function in &profile.functions {
         let kind = function.kind.name();
@@ -63,6 +65,7 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             function.waits.ns(Wait::Unknown).to_string(),
             function.own.waits.unknown_in(function.self_ns).to_string(),
             function.longest_incomplete_ns().map(|ns| ns.to_string()).unwrap_or_default(),
+            function.waits.ns(Wait::Parked).to_string(),
         ]);
         table.write_record(row)?;
     }

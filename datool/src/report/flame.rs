@@ -1,14 +1,14 @@
 //! A profile as one tree of wall-clock time, which the flame graphs and pprof's profile are made of.
 //!
-//! Waits and unknown time are leaves. Samples divide a function's self time; outside every traced function each
-//! stands for one period of the sampling clock.
+//! Waits and unknown time are leaves, the long waits at the ends of their stacks. Samples divide a
+//! function's self time; outside every traced function each stands for one period of the sampling clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{View, groups, heaviest::Heaviest, printable};
 use crate::{
     analysis::{Detail, Function, Merged, Node, Profile, Wait, add_saturating},
-    event::{FunctionKind, Symbol},
+    event::{FunctionKind, Sample, Symbol},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,20 +42,43 @@ impl Kind {
 
 /// What the widths stand for.
 pub(super) fn caption(profile: &Profile) -> &'static str {
-    match profile.sampling.hz {
-        None => "Wall-clock time.",
-        Some(_) if has_only_samples(profile) => "Time on the CPU, from samples.",
-        Some(_) => "Wall-clock time in traced calls, and time on the CPU outside them.",
+    let has_calls = profile.functions.iter().any(Function::is_called);
+    match (has_calls, profile.sampling.hz.is_some(), profile.sampling.waits.is_some()) {
+        (_, false, false) => "Wall-clock time.",
+        (false, true, false) => "Time on the CPU, estimated from samples.",
+        (false, false, true) => "Time off the CPU, in long waits.",
+        (false, true, true) => "Time in long waits, and time on the CPU as estimated from samples.",
+        (true, true, false) => {
+            "Wall-clock time in traced calls, and estimated time on the CPU outside them."
+        }
+        (true, false, true) => "Wall-clock time in traced calls, and long waits outside them.",
+        (true, true, true) => {
+            "Wall-clock time in traced calls; outside them, long waits and estimated time on the CPU."
+        }
     }
 }
 
 pub(super) fn has_only_samples(profile: &Profile) -> bool {
-    profile.sampling.hz.is_some() && !profile.functions.iter().any(Function::is_called)
+    let sampling = &profile.sampling;
+    sampling.hz.is_some()
+        && sampling.waits.is_none()
+        && !profile.functions.iter().any(Function::is_called)
 }
 
-/// What one sample stands for.
-fn period_ns(profile: &Profile) -> u64 {
-    profile.sampling.hz.and_then(|hz| 1_000_000_000_u64.checked_div(hz.into())).unwrap_or(0)
+/// The frames of a stack, leaf first, that lie below `caller`, from the outermost. Without the caller
+/// among them, nothing says which of the user's are below it.
+fn below<'a>(
+    stack: impl Iterator<Item = &'a Symbol>,
+    caller: Option<&str>,
+) -> impl Iterator<Item = &'a Symbol> {
+    let mut frames: Vec<&Symbol> = stack.collect();
+    if let Some(caller) = caller {
+        let in_kernel = || frames.iter().take_while(|symbol| symbol.is_kernel).count().max(1);
+        frames.truncate(
+            frames.iter().position(|symbol| symbol.name == caller).unwrap_or_else(in_kernel),
+        );
+    }
+    frames.into_iter().rev()
 }
 
 /// The unknown part of a node's self time. In Go code that is all of it, but for the time in which
@@ -65,7 +88,8 @@ fn own_unknown_ns(profile: &Profile, node: &Node) -> u64 {
     let is_inside = |sample| profile.sampling.stack(sample).any(|symbol| symbol.name == *name);
     let inside =
         node.own.samples.iter().filter(|(sample, _)| node.totals.is_go && is_inside(**sample));
-    let sampled_ns = period_ns(profile).saturating_mul(inside.map(|(_, count)| count).sum());
+    let sampled_ns =
+        profile.sampling.period_ns().saturating_mul(inside.map(|(_, count)| count).sum());
     let self_ns = node.totals.self_ns;
     node.own.waits.unknown_in(self_ns).min(self_ns.saturating_sub(sampled_ns))
 }
@@ -99,7 +123,10 @@ impl<'a> Frame<'a> {
     /// The root, whose children are the groups of threads.
     pub(super) fn of(profile: &'a Profile, view: &View) -> Self {
         let mut root = Self::new(profile);
-        let period_ns = period_ns(profile);
+        let (sampling, period_ns) = (&profile.sampling, profile.sampling.period_ns());
+        let places = |stack| Vec::from_iter(sampling.user_places(stack));
+        let idle = profile.waits.sites.iter().filter(|site| site.is_idle);
+        let idle: BTreeSet<_> = idle.map(|site| (site.state, places(site.stack))).collect();
         for group in groups::of(&profile.threads, view.per_thread) {
             let is_named = !view.per_thread && !group.threads[0].comm.is_empty();
             let name =
@@ -109,6 +136,13 @@ impl<'a> Frame<'a> {
             let outside = Detail { other_samples: 0, ..group.outside };
             let outside_ns = period_ns.saturating_mul(outside.samples.values().sum());
             thread.add_running(profile, &outside, outside_ns, None, view.depth);
+            for (wait, stack, ns) in outside.wait_stacks.iter() {
+                let parent = match idle.contains(&(wait, places(stack))) {
+                    true => thread.child("[waiting for work]".into(), Kind::OffCpu(wait)),
+                    false => &mut *thread,
+                };
+                parent.at_stack(stack, None, view.depth).add_wait(wait, ns);
+            }
         }
         root
     }
@@ -133,6 +167,28 @@ impl<'a> Frame<'a> {
         self.children.entry((name, kind)).or_insert_with(|| Self::new(self.profile))
     }
 
+    fn descend<'s>(&mut self, frames: impl Iterator<Item = &'s Symbol>) -> &mut Self {
+        frames.fold(self, |frame, symbol| {
+            frame.child(
+                printable(&symbol.name),
+                if symbol.is_kernel { Kind::Kernel } else { Kind::User },
+            )
+        })
+    }
+
+    /// The frame at which a wait's stack ends.
+    fn at_stack(&mut self, stack: Sample, caller: Option<&str>, depth: usize) -> &mut Self {
+        let frames = self.profile.sampling.frames(stack).map(|(symbol, _)| symbol);
+        self.descend(below(frames, caller).take(depth))
+    }
+
+    fn add_wait(&mut self, wait: Wait, ns: u64) {
+        add_saturating(
+            &mut self.child(format!("[{}]", wait.text()), Kind::OffCpu(wait)).own_ns,
+            ns,
+        );
+    }
+
     fn add_nodes(&mut self, nodes: Vec<Merged<'a>>, depth: usize) {
         for node in nodes {
             let function = &self.profile.functions[node.function];
@@ -153,19 +209,21 @@ impl<'a> Frame<'a> {
         } else {
             (node.totals.self_ns, own_unknown_ns(profile, node))
         };
-        let known = Wait::ALL.map(|wait| (wait, waits.ns(wait)));
-        for (wait, ns) in
-            known.into_iter().chain([(Wait::Unknown, unknown_ns)]).filter(|(_, ns)| *ns > 0)
-        {
-            add_saturating(
-                &mut self.child(format!("[{}]", wait.text()), Kind::OffCpu(wait)).own_ns,
-                ns,
-            );
+        let name = &profile.functions[node.function].name;
+        let known = Wait::OFF_CPU.map(|wait| (wait, waits.ns(wait)));
+        for (wait, mut left_ns) in known.into_iter().chain([(Wait::Unknown, unknown_ns)]) {
+            for (_, stack, ns) in node.own.wait_stacks.iter().filter(|(its, ..)| *its == wait) {
+                let ns @ 1.. = ns.min(left_ns) else { continue };
+                self.at_stack(stack, Some(name), depth.saturating_sub(1)).add_wait(wait, ns);
+                left_ns -= ns;
+            }
+            if left_ns > 0 {
+                self.add_wait(wait, left_ns);
+            }
         }
         if is_last {
             return add_saturating(&mut self.own_ns, running_ns - unknown_ns);
         }
-        let name = &profile.functions[node.function].name;
         self.add_running(profile, &node.own, running_ns - unknown_ns, Some(name), depth - 1);
         self.add_nodes(node.callees(), depth - 1);
     }
@@ -191,20 +249,8 @@ impl<'a> Frame<'a> {
             let share_ns =
                 (u128::from(left_ns) * u128::from(*count) / u128::from(left_samples)) as u64;
             (left_ns, left_samples) = (left_ns - share_ns, left_samples - count);
-            let stack = || profile.sampling.shown_stack(*sample);
-            let is_caller = |symbol: &Symbol| Some(&*symbol.name) == caller;
-            // Without the caller among them, nothing says which of the user's frames are below it.
-            let below = stack().position(is_caller).unwrap_or_else(|| match caller {
-                Some(_) => stack().take_while(|symbol| symbol.is_kernel).count().max(1),
-                None => usize::MAX,
-            });
-            let frames: Vec<&Symbol> = stack().take(below).collect();
-            let leaf = frames.into_iter().rev().take(depth).fold(&mut *self, |frame, symbol| {
-                frame.child(
-                    printable(&symbol.name),
-                    if symbol.is_kernel { Kind::Kernel } else { Kind::User },
-                )
-            });
+            let leaf =
+                self.descend(below(profile.sampling.shown_stack(*sample), caller).take(depth));
             add_saturating(&mut leaf.own_ns, share_ns);
         }
         add_saturating(&mut self.own_ns, left_ns);

@@ -35,7 +35,7 @@ fn colour(name: &str, kind: Kind) -> Color {
         Kind::User => (245, 160 + shade, 70),
         Kind::Region => (190 + shade / 2, 160, 235),
         Kind::Kernel => (100 + shade, 195, 120),
-        Kind::OffCpu(Wait::Sleep) => (160, 200, 245),
+        Kind::OffCpu(Wait::Sleep | Wait::Parked) => (160, 200, 245),
         Kind::OffCpu(Wait::Blocked) => (100, 145, 235),
         Kind::OffCpu(Wait::Runqueue) => (110, 215, 230),
     };

@@ -1,8 +1,8 @@
 //! Writes a [`Profile`] out, one file or folder for each format; [`write`] picks it.
 //!
 //! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
-//! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `heaviest`, `style`, `table`
-//! and `words`.
+//! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `heaviest`, `stack_words`,
+//! `style`, `table` and `words`.
 
 mod answers;
 mod bolt;
@@ -22,6 +22,7 @@ mod listing;
 pub(crate) mod live;
 mod perfetto;
 mod pprof;
+mod stack_words;
 mod style;
 mod table;
 mod text;
@@ -36,6 +37,7 @@ pub(crate) use difference::{
 };
 pub(crate) use flamegraph::write_differential;
 pub(crate) use listing::write_listing;
+pub(crate) use stack_words::brief_wait;
 pub(crate) use words::{count, printable};
 
 use self::answers::Answers;

@@ -185,6 +185,11 @@ pub(super) fn write(
         .iter()
         .map(|text| builder.string(&format!("warning: {}", printable(text))))
         .collect();
+    if source.sampling.hz.is_some() {
+        let remark = builder
+            .string("time on the CPU is shared out among functions by samples, and is an estimate");
+        builder.profile.comments.push(remark);
+    }
     builder.profile.duration_ns = signed(source.duration_ns);
     builder.profile.mappings.push(Mapping { id: 1, has_functions: true });
     let (mut packed, mut outcome) = (GzEncoder::new(out, Compression::default()), Ok(()));

@@ -1,5 +1,6 @@
 //! Numbers and names as people read them.
 
+use super::stack_words;
 use crate::{
     analysis::{CallSpan, Options, Outcome, Peer, Profile, WaitSpan},
     event::{Context, Origin, ReturnRule},
@@ -89,10 +90,7 @@ pub(super) fn outcome(outcome: Outcome, rule: ReturnRule) -> String {
 pub(super) fn peer(peer: Peer, profile: &Profile) -> String {
     match peer {
         Peer::Thread(0) => "an idle or unseen task".into(),
-        Peer::Thread(tid) => match profile.peer_names.get(&tid) {
-            Some(name) => format!("{}/{tid}", printable(name)),
-            None => format!("tid {tid}"),
-        },
+        Peer::Thread(tid) => stack_words::thread(tid, &profile.peer_names),
         Peer::Interrupt(Context::SoftIrq) => "a soft interrupt".into(),
         Peer::Interrupt(_) => "a hard interrupt".into(),
         Peer::Others => "others".into(),
@@ -101,8 +99,15 @@ pub(super) fn peer(peer: Peer, profile: &Profile) -> String {
 
 /// Why a thread waited, and who ended that.
 pub(super) fn wait(span: &WaitSpan, profile: &Profile) -> String {
-    let waker = span.waker.map(|waker| format!(", woken by {}", peer(waker, profile)));
-    format!("{}{}", span.wait.text(), waker.unwrap_or_default())
+    let (sampling, state) = (&profile.sampling, span.wait);
+    let waker = match span.stacks.and_then(|stacks| stacks.waker) {
+        Some((tid, _)) => {
+            Some(format!(", {} {}", stack_words::verb(state), peer(Peer::Thread(tid), profile)))
+        }
+        None => span.waker.map(|waker| format!(", woken by {}", peer(waker, profile))),
+    };
+    let on = span.stacks.and_then(|it| stack_words::on(sampling, state, it.own, it.object));
+    stack_words::state_on(state, on) + &waker.unwrap_or_default()
 }
 
 /// What was traced, and the filters that leave some of it out.

@@ -9,6 +9,8 @@ use crate::event::ReturnRule;
 
 pub(crate) const DEFAULT_RECORDING: &str = "datool.data";
 
+pub(super) const DEFAULT_MIN_WAIT: &str = "1ms";
+
 #[derive(Args, Clone, Debug, PartialEq)]
 pub(crate) struct TraceFlags {
     /// Trace these processes: all their threads, present and future
@@ -62,6 +64,10 @@ pub(crate) struct TraceFlags {
     #[arg(help_heading = "Probes")]
     pub(crate) sample: Option<u32>,
 
+    /// Show where each wait of MIN or more was, what it was on, and who ended it [MIN: 1ms]
+    #[arg(long, value_name = "MIN", value_parser = parse_min_wait, help_heading = "Probes")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = DEFAULT_MIN_WAIT)]
+    pub(crate) waits: Option<Duration>,
     /// Leave out these functions and system calls
     #[arg(short = 'x', long, value_name = "PATTERN", help_heading = "Probes")]
     pub(crate) exclude: Vec<String>,
@@ -209,6 +215,12 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected a time above zero, such as 10, 1.5, 500ms or 2m".into())
+}
+
+/// Zero asks for every wait.
+fn parse_min_wait(text: &str) -> Result<Duration, String> {
+    let is_zero = humantime::parse_duration(text) == Ok(Duration::ZERO);
+    if is_zero { Ok(Duration::from_nanos(1)) } else { parse_duration(text) }
 }
 
 fn parse_size(text: &str) -> Result<u64, String> {

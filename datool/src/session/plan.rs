@@ -16,7 +16,7 @@ use super::{
     toml_config::{Entry, complaint, flag_parser},
 };
 
-use crate::event::MAX_COUNTERS;
+use crate::event::{MAX_COUNTERS, WaitSource};
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
@@ -58,7 +58,8 @@ impl Plan {
             || !flags.kernel.is_empty()
             || flags.syscalls
             || flags.regions
-            || flags.sample.is_some();
+            || flags.sample.is_some()
+            || flags.waits.is_some();
         let implicit_config = Some(PathBuf::from(SYSTEM_CONFIG))
             .filter(|path| flags.config.is_none() && !names_probes && path.exists());
         let mut legacy = LegacyConfig::default();
@@ -110,7 +111,8 @@ impl Plan {
                     && kernel.is_empty()
                     && !legacy.has_scheduler
                     && !flags.regions
-                    && flags.sample.is_none()),
+                    && flags.sample.is_none()
+                    && flags.waits.is_none()),
             user,
             kernel,
             exclude: Pattern::parse_all(&flags.exclude),
@@ -128,12 +130,29 @@ impl Plan {
     /// Whether anything is traced even if no function can be.
     pub(crate) fn can_do_without_functions(&self) -> bool {
         self.syscalls
-            || self.flags.sample.is_some()
+            || self.stack_hz().is_some()
             || (!self.has_user_probes() && self.kernel.is_empty())
     }
 
     pub(crate) fn has_user_probes(&self) -> bool {
         !self.user.is_empty() || self.flags.regions
+    }
+
+    /// The waits of a Go program need probes in its runtime.
+    pub(crate) fn may_probe_user_code(&self) -> bool {
+        self.has_user_probes() || (self.flags.waits.is_some() && self.target != Target::All)
+    }
+
+    /// The rate of samples, if the trace takes stacks of any kind.
+    pub(crate) fn stack_hz(&self) -> Option<u32> {
+        const FOR_WAITS_HZ: u32 = 99;
+        let for_counters = if self.flags.counters.is_empty() { 0 } else { Counter::READ_HZ };
+        self.flags.sample.or(self.flags.waits.map(|_| FOR_WAITS_HZ.max(for_counters)))
+    }
+
+    pub(crate) fn waits(&self) -> Option<WaitSource> {
+        let min_ns = self.flags.waits?.as_nanos().try_into().unwrap_or(u64::MAX);
+        Some(WaitSource { min_ns, sample_hz: self.stack_hz()? })
     }
 
     pub(crate) fn is_excluded(&self, name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::{Arg, Args as _, Command};
 use toml::de::{DeTable, DeValue};
 
-use super::{TraceFlags, problem::Problem};
+use super::{TraceFlags, flags::DEFAULT_MIN_WAIT, problem::Problem};
 use crate::phrases::did_you_mean;
 
 /// One flag, with the words that give it on a command line.
@@ -104,6 +104,9 @@ fn values_of(flag: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, &'static st
     match value {
         DeValue::Boolean(on) if !flag.get_action().takes_values() => Ok(vec![on.to_string()]),
         _ if !flag.get_action().takes_values() => Err("true or false, without quotes"),
+        DeValue::Boolean(on) if flag.get_id() == "waits" => {
+            Ok(on.then(|| DEFAULT_MIN_WAIT.into()).into_iter().collect())
+        }
         DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
         _ if flag.is_positional() => Err("a list of words, such as [\"ls\", \"-l\"]"),
         DeValue::Table(types) if flag.get_id() == "return_type" => types

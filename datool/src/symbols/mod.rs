@@ -13,9 +13,13 @@ mod probes;
 mod process;
 
 pub(crate) use demangle::display_name;
-pub(crate) use kernel::{Btf, KernelProbe};
+pub(crate) use kernel::{Btf, KernelProbe, symbol_of as kernel_symbol_of};
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use names::fuzzing;
 pub(crate) use names::{
-    addresses::{RawStack, Symbolizer},
+    raw_stack::{Occasion, RawStack},
+    sources::{CodePlace, SourceFinder},
+    symbolizer::{Named, Symbolizer},
     syscalls::syscall_name,
 };
 pub(crate) use probes::{

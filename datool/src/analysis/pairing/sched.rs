@@ -105,6 +105,11 @@ impl Clock {
         self.totals.runqueue.spill_if_long();
     }
 
+    /// If the thread is off the CPU, since when.
+    pub(in crate::analysis) fn recorded_ns(&self) -> u64 {
+        self.recorded_ns
+    }
+
     pub(in crate::analysis) fn is_undiscovered(&self) -> bool {
         self.state == State::Undiscovered
     }

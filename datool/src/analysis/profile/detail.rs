@@ -19,14 +19,23 @@ pub(crate) enum Wait {
     /// It may have run or waited: a switch is missing, or Go may have parked the goroutine. This
     /// counts as self time, not as time off the CPU.
     Unknown,
+    /// A goroutine that waits in Go's scheduler. Only a trace of waits sees that.
+    Parked,
 }
 
 impl Wait {
-    /// Those that are off the CPU.
+    /// Those in which a thread is off the CPU.
     pub(crate) const ALL: [Self; 3] = [Self::Sleep, Self::Blocked, Self::Runqueue];
 
     pub(crate) const WITH_UNKNOWN: [Self; 4] =
         [Self::Sleep, Self::Blocked, Self::Runqueue, Self::Unknown];
+
+    /// Those in which a call is.
+    pub(crate) const OFF_CPU: [Self; 4] =
+        [Self::Sleep, Self::Blocked, Self::Runqueue, Self::Parked];
+    /// In the order of their numbers.
+    pub(crate) const EVERY: [Self; 5] =
+        [Self::Sleep, Self::Blocked, Self::Runqueue, Self::Unknown, Self::Parked];
 
     pub(crate) fn text(self) -> &'static str {
         match self {
@@ -34,6 +43,7 @@ impl Wait {
             Self::Blocked => "blocked",
             Self::Runqueue => "waiting for a CPU",
             Self::Unknown => "state unknown",
+            Self::Parked => "parked",
         }
     }
 
@@ -44,13 +54,14 @@ impl Wait {
             Self::Blocked => "blocked",
             Self::Runqueue => "runqueue",
             Self::Unknown => "unknown",
+            Self::Parked => "parked",
         }
     }
 }
 
 /// Time off the CPU, by its reason, and unknown time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Waits([u64; 4]);
+pub(crate) struct Waits([u64; Wait::EVERY.len()]);
 
 impl Waits {
     pub(crate) fn ns(&self, wait: Wait) -> u64 {
@@ -59,7 +70,7 @@ impl Waits {
 
     /// Off the CPU.
     pub(crate) fn total_ns(&self) -> u64 {
-        Wait::ALL.iter().fold(0, |sum, wait| sum.saturating_add(self.ns(*wait)))
+        Wait::OFF_CPU.iter().fold(0, |sum, wait| sum.saturating_add(self.ns(*wait)))
     }
 
     /// For those of a function's own time: the part of its self time that is unknown.
@@ -78,7 +89,7 @@ impl Waits {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        Wait::WITH_UNKNOWN.into_iter().for_each(|wait| self.record(wait, other.ns(wait)));
+        Wait::EVERY.into_iter().for_each(|wait| self.record(wait, other.ns(wait)));
     }
 
     /// Cuts it down to at most this much, and returns how much is left off the CPU.
@@ -121,6 +132,25 @@ pub(crate) struct Detail {
     pub(crate) samples: BTreeMap<Sample, u64>,
     /// Those that `--module` leaves out. They still stand for their share of the time.
     pub(crate) other_samples: u64,
+    pub(crate) wait_stacks: TimeByStack,
+}
+
+/// The time of the long waits, by their stacks.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::box_collection, reason = "every call path has one, and most are empty")]
+pub(crate) struct TimeByStack(Option<Box<BTreeMap<(Wait, Sample), u64>>>);
+
+impl TimeByStack {
+    pub(in crate::analysis) fn record(&mut self, wait: Wait, stack: Sample, duration_ns: u64) {
+        add_saturating(
+            self.0.get_or_insert_default().entry((wait, stack)).or_default(),
+            duration_ns,
+        );
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Wait, Sample, u64)> {
+        self.0.iter().flat_map(|times| times.iter()).map(|(&(wait, stack), &ns)| (wait, stack, ns))
+    }
 }
 
 impl Detail {
@@ -128,6 +158,10 @@ impl Detail {
         self.waits.add(&other.waits);
         self.counts.add(&other.counts);
         self.other_samples += other.other_samples;
+        other
+            .wait_stacks
+            .iter()
+            .for_each(|(wait, stack, ns)| self.wait_stacks.record(wait, stack, ns));
         for (sample, count) in &other.samples {
             *self.samples.entry(*sample).or_default() += count;
         }

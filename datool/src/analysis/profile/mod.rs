@@ -4,8 +4,10 @@ mod detail;
 mod node;
 mod sampling;
 mod types;
+mod waits;
 
 pub(crate) use detail::*;
 pub(crate) use node::*;
-pub(crate) use sampling::Sampling;
+pub(crate) use sampling::{Located, Sampling};
 pub(crate) use types::*;
+pub(crate) use waits::*;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     analysis::{
-        Counts, Detail, Node, Options, Rerun, Sampling, Totals, Waits, add_saturating,
+        Counts, Detail, LongWaits, Node, Options, Rerun, Sampling, Totals, Waits, add_saturating,
         questions::tail::SingleCalls, totals::series::SmallSeries,
     },
     event::{Context, FunctionKind, Method, Origin, ReturnRule, ThreadSnapshot},
@@ -33,6 +33,7 @@ pub(crate) struct Profile {
     pub(crate) counters: Vec<String>,
     pub(in crate::analysis) excluded_syscalls: Vec<String>,
     pub(crate) sampling: Sampling,
+    pub(crate) waits: LongWaits,
     /// Of all threads, in traced calls and outside them.
     pub(crate) whole: Detail,
     /// The names of the threads that woke or preempted others, by id.
@@ -73,6 +74,17 @@ impl Profile {
     /// Of all threads.
     pub(crate) fn on_cpu_s(&self) -> f64 {
         self.threads.iter().map(|thread| thread.sched.on_cpu_ns as f64 / 1e9).sum()
+    }
+
+    /// How many samples have a stack that reaches the thread's start, and how many one that does not.
+    pub(crate) fn whole_and_cut_samples(&self) -> [u64; 2] {
+        [true, false].map(|is_whole| {
+            let samples = self.whole.samples.iter();
+            samples
+                .filter(|(it, _)| self.sampling.is_whole(**it) == Some(is_whole))
+                .map(|(_, count)| count)
+                .sum()
+        })
     }
 
     /// Instructions per cycle, where both were counted.

@@ -9,9 +9,9 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     analysis::{
-        Analyzer, Counts, Latency, Node, Options, Profile, Thread, Wait, Waits, add_saturating,
-        merge_nodes,
-        totals::{functions::FunctionTotals, summary, sums::Sums, tree::NodeId},
+        Analyzer, Counts, Latency, Node, Options, Profile, Sampling, Thread, Wait, WaitSite, Waits,
+        add_saturating, merge_nodes,
+        totals::{functions::FunctionTotals, summary, sums::Sums, tree::NodeId, wait_sites},
     },
     event::{Event, EventKind, FunctionKind, Note, ReturnRule, Sample, Sink},
 };
@@ -49,8 +49,10 @@ pub(crate) struct Snapshot {
     /// Of all threads. A call that is still open has a node without figures.
     pub(crate) tree: Vec<Node>,
     pub(crate) counters: Vec<String>,
-    /// Each leaf's name and count, if the trace takes samples.
+    /// Each leaf with its usual callers, and its count, if the trace takes samples.
     pub(crate) samples: Option<Vec<(String, u64)>>,
+    /// Each with its description, if the trace has the stacks of waits.
+    pub(crate) waits: Option<Vec<(String, WaitSite)>>,
 }
 
 pub(crate) struct Recent {
@@ -76,7 +78,11 @@ impl Recent {
                 || open.contains(&id)
         };
         let aggregator = &mut self.analyzer.aggregator;
-        let mut sums = Sums { calls: aggregator.functions.take_calls(), ..Sums::default() };
+        let mut sums = Sums {
+            calls: aggregator.functions.take_calls(),
+            waits: std::mem::take(&mut aggregator.long_waits),
+            ..Sums::default()
+        };
         self.past.merge(sums.clone());
         let tree = aggregator
             .tree
@@ -110,7 +116,11 @@ impl Recent {
         self.slices.iter().map(|slice| slice.duration_ns).sum()
     }
 
-    pub(crate) fn snapshot(&self) -> Snapshot {
+    /// `describe` puts a wait into words, given the stacks and the names of threads.
+    pub(crate) fn snapshot(
+        &self,
+        describe: impl Fn(&WaitSite, &Sampling, &BTreeMap<u32, String>) -> String,
+    ) -> Snapshot {
         let mut window = Sums::default();
         self.slices.iter().for_each(|slice| window.merge(slice.sums.clone()));
         let function = |(id, totals): (_, &FunctionTotals)| {
@@ -140,22 +150,44 @@ impl Recent {
             .flat_map(|slice| &slice.samples)
             .for_each(|(sample, count)| *samples.entry(*sample).or_default() += count);
         let overview = &self.analyzer.overview;
-        let leaves = || {
-            overview
-                .sampling
-                .by_leaf(&samples)
-                .into_iter()
-                .map(|(leaf, count)| (leaf.name.clone(), count))
-                .collect()
+        let sampling = &overview.sampling;
+        let waits = || {
+            let sites = wait_sites::of(&window.waits, sampling).sites.into_iter();
+            sites.map(|site| (describe(&site, sampling, &overview.peer_names), site)).collect()
         };
         Snapshot {
+            waits: sampling.waits.map(|_| waits()),
             duration_ns: self.duration_ns(),
             functions,
             tree,
             counters: overview.counters.clone(),
-            samples: overview.sampling.hz.map(|_| leaves()),
+            samples: sampling.hz.map(|_| leaves(&samples, sampling)),
         }
     }
+}
+
+/// Each leaf is followed by the callers that it has in its most frequent sample.
+fn leaves(samples: &BTreeMap<Sample, u64>, sampling: &Sampling) -> Vec<(String, u64)> {
+    const SHOWN_CALLERS: usize = 6;
+    let mut usual: BTreeMap<&str, (u64, Sample)> = BTreeMap::new();
+    for (sample, count) in samples.iter().filter(|(sample, _)| !sampling.is_probe_cost(**sample)) {
+        if let Some(leaf) = sampling.leaf(*sample) {
+            let best = usual.entry(&leaf.name).or_insert((*count, *sample));
+            *best = (*count, *sample).max(*best);
+        }
+    }
+    let with_callers = |name: &str| {
+        let callers =
+            usual.get(name).into_iter().flat_map(|(_, sample)| sampling.frames_above(*sample, 1));
+        callers
+            .take(SHOWN_CALLERS)
+            .fold(name.to_owned(), |text, (caller, _)| text + " < " + &caller.name)
+    };
+    sampling
+        .by_leaf(samples)
+        .into_iter()
+        .map(|(leaf, count)| (with_callers(&leaf.name), count))
+        .collect()
 }
 
 /// `around` holds the functions of the nodes above that have time of their own.

@@ -7,9 +7,10 @@ use std::io;
 
 use crate::{
     analysis::{
-        Analyzer, Options, Peer, Profile, Reason, Wait, totals::aggregator::FirstPassResults,
+        Analyzer, Options, Peer, Profile, Reason, Wait, WaitStacks,
+        totals::aggregator::FirstPassResults,
     },
-    event::{Event, Note, Sink},
+    event::{Event, Note, Sample, Sink},
 };
 
 /// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's.
@@ -82,6 +83,27 @@ pub(crate) struct WaitSpan {
     pub(crate) start_ns: u64,
     pub(crate) duration_ns: u64,
     pub(crate) waker: Option<Peer>,
+    /// For a long wait, in a trace of waits.
+    pub(crate) stacks: Option<WaitStacks>,
+}
+
+/// A long wait, inside a call or not.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LongWaitSpan {
+    pub(crate) thread: usize,
+    pub(crate) wait: Wait,
+    pub(crate) start_ns: u64,
+    pub(crate) end_ns: u64,
+    pub(crate) stacks: WaitStacks,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SampleSpan {
+    /// The stack of calls that was running, and the thread that ran it.
+    pub(crate) calls: StackId,
+    pub(crate) thread: usize,
+    pub(crate) time_ns: u64,
+    pub(crate) sample: Sample,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,6 +135,8 @@ pub(crate) enum Span {
     Call(CallSpan),
     Wait(WaitSpan),
     State(StateSpan),
+    LongWait(LongWaitSpan),
+    Sample(SampleSpan),
 }
 
 /// What it takes to repeat an analysis, and to name things as its profile does.
@@ -166,7 +190,13 @@ impl Rerun {
             Span::Entry(entry)
             | Span::Call(CallSpan { entry, .. })
             | Span::Wait(WaitSpan { inside: entry, .. }) => *entry = self.renumber_entry(*entry)?,
-            Span::State(state) => state.thread = *self.thread_indexes.get(state.thread)?,
+            Span::State(StateSpan { thread, .. }) | Span::LongWait(LongWaitSpan { thread, .. }) => {
+                *thread = *self.thread_indexes.get(*thread)?;
+            }
+            Span::Sample(SampleSpan { calls, thread, .. }) => {
+                calls.thread = *self.thread_indexes.get(calls.thread)?;
+                *thread = *self.thread_indexes.get(*thread)?;
+            }
         }
         Some(span)
     }

@@ -4,6 +4,7 @@
 //! here, by the rules of the `Analyzer`, or else end the attempt:
 //!
 //! - a goroutine or a fiber moves between threads;
+//! - the stacks of waits ask what a waker did;
 //! - an `exec` ends the other threads of its process;
 //! - folding adds threads to each other, once enough of them have exited.
 
@@ -163,6 +164,7 @@ impl Sink for Router<'_> {
     fn note(&mut self, note: &Note) {
         self.overview.note(note);
         self.has_ended |= matches!(note, Note::End { .. });
+        self.are_threads_tied |= self.overview.sampling.waits.is_some();
         let shared = Arc::new(note.clone());
         if let Note::Thread(thread) = note {
             let is_new = !self.pid_by_tid.contains_key(&thread.tid);

@@ -1,6 +1,7 @@
 //! Streams with known answers, drawn by hand or at random.
 
 mod folding;
+mod long_waits;
 mod merging;
 mod properties;
 mod spans;
@@ -43,7 +44,11 @@ pub(crate) fn sites() -> Vec<Note> {
     [user("a"), user("b"), user("c"), user("d"), syscall, kernel("k"), kernel("l"), helper, region]
         .map(Note::Site)
         .into_iter()
-        .chain([Note::Sources(sources), Note::Symbol(leaf), Note::Stack { symbols: vec![0] }])
+        .chain([
+            Note::Sources(sources),
+            Note::Symbol(leaf),
+            Note::Stack(Stack { symbols: vec![0], ..Stack::default() }),
+        ])
         .collect()
 }
 
@@ -191,6 +196,16 @@ pub(crate) fn any_events(
         2 => (0..4_u32, contexts).prop_map(|(other_tid, context)| EventKind::Wake { other_tid, context }),
         1 => (0..10_u8, numbers.clone()).prop_map(|(counter, amount)| EventKind::Count { counter, amount }),
         1 => (0..2_u32, any::<u32>()).prop_map(|(stack, offset_bytes)| EventKind::Sample(Sample { stack, offset_bytes })),
+        3 => (0..2_u32, 0..4_u32, numbers.clone(), 0..5_usize).prop_map(|(stack, other, number, which)| {
+            let (stack, goroutine) = (Sample { stack, offset_bytes: other }, other.into());
+            [
+                EventKind::WaitStack { stack, object: other, is_ongoing: number % 4 == 0 },
+                EventKind::Waker { other_pid: 1, other_tid: other, stack },
+                EventKind::CpuHolder { other_pid: 1, other_tid: other },
+                EventKind::Parked { stack, goroutine, since_ns: number },
+                EventKind::Readies { stack, goroutine, since_ns: number },
+            ][which]
+        }),
         1 => numbers.clone().prop_map(|count| EventKind::Loss { count }),
         1 => prop::sample::select(vec![
             EventKind::Start(comm), EventKind::Exec(comm), EventKind::Rename(comm), EventKind::Exit, EventKind::UntracedFork,

@@ -70,6 +70,7 @@ proptest! {
         let mut histograms: Vec<_> = profile.functions.iter().map(|function| tail::Histogram::for_calls(function.all)).collect();
         let (mut drawn_ns, mut open) = (vec![0; profile.threads.len()], Vec::new());
         Timeline::new(&profile, |sink| feed(&events, sink)).each(|span| match span {
+                Span::LongWait(_) | Span::Sample(_) => {}
             Span::Entry(entry) => open.push(*entry),
             Span::Call(call) => {
                 if call.was_entered {

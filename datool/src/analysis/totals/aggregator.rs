@@ -6,6 +6,7 @@ use super::{
     functions::{FunctionId, Functions},
     legacy::DaToolFigures,
     tree::{MAX_TREE_DEPTH, NodeId, Tree},
+    wait_sums::WaitSums,
 };
 use crate::analysis::{CallSpan, Entry, Outcome, Reason, Span, StackId, Totals, add_saturating};
 
@@ -81,6 +82,9 @@ pub(in crate::analysis) struct Ended {
 pub(in crate::analysis) struct Aggregator {
     pub(in crate::analysis) functions: Functions,
     pub(in crate::analysis) tree: Tree,
+    pub(in crate::analysis) long_waits: WaitSums,
+    /// From this length on a wait is long, if the trace has the stacks of waits.
+    pub(in crate::analysis) min_wait_ns: Option<u64>,
     /// What this pass finds, by thread, if a later one will drop cut calls.
     pub(in crate::analysis) windows: Vec<Window>,
     pub(in crate::analysis) focus_adoptions: FocusAdoptions,

@@ -21,6 +21,7 @@ pub(in crate::analysis) struct SiteFacts {
     pub(in crate::analysis) never_recurses: bool,
     pub(in crate::analysis) is_entry_only: bool,
     pub(in crate::analysis) abandons_calls: bool,
+    pub(in crate::analysis) parks: bool,
     /// For a function that switches stacks: it keeps a way back to the one that it leaves.
     pub(in crate::analysis) saves_context: bool,
     /// What its probes cost inside each call, and in the caller.
@@ -203,6 +204,7 @@ impl Functions {
             never_recurses: site.never_recurses,
             is_entry_only: site.is_entry_only,
             abandons_calls: site.abandons_calls,
+            parks: site.parks,
             saves_context: !site.name.ends_with("setcontext"),
             cost_ns: cost.map_or([0; 2], |cost| {
                 [cost.inside_ns, cost.outside_ns].map(|ns| ns.min(u32::MAX.into()) as u32)

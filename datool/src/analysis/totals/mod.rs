@@ -2,7 +2,8 @@
 //!
 //! The `aggregator` adds each call that ends to the `tree` of paths and to its entry in `functions`,
 //! whose durations are a `series`. Those become `sums`, which merge. At the end, `summary` makes the
-//! profile of them, of the `overview` of the trace, and of the `warnings` that they call for.
+//! profile of them, of the `overview` of the trace, and of the `warnings` that they call for. The long
+//! waits go their own way, from `wait_sums` to `wait_sites`.
 
 pub(super) mod aggregator;
 pub(super) mod functions;
@@ -12,4 +13,6 @@ pub(super) mod series;
 pub(super) mod summary;
 pub(super) mod sums;
 pub(super) mod tree;
+pub(super) mod wait_sites;
+pub(super) mod wait_sums;
 mod warnings;

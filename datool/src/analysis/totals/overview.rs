@@ -46,15 +46,15 @@ impl Overview {
     }
 
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
+        self.sampling.note(note);
         match note {
             Note::Origin(origin) => self.origin = origin.clone(),
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
             Note::Sources(sources) => {
-                (self.counters, self.sampling.hz) = (sources.counters.clone(), sources.sample_hz);
+                self.counters.clone_from(&sources.counters);
                 self.excluded_syscalls.clone_from(&sources.excluded_syscalls);
             }
-            Note::Symbol(symbol) => self.sampling.symbols.push(symbol.clone()),
-            Note::Stack { symbols } => self.sampling.add_stack(symbols),
+
             Note::Warning { text } => self.warnings.push(text.clone()),
             Note::End { time_ns, lost, lost_calls, missed } => {
                 self.end_ns = self.end_ns.max(*time_ns);

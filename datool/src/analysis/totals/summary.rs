@@ -6,6 +6,7 @@ use super::{
     aggregator::Aggregator,
     functions::FunctionTotals,
     sums::{Sums, TraceFacts},
+    wait_sites,
     warnings::{warn, warn_of_cost, warn_of_focus, warn_of_samples},
 };
 use crate::{
@@ -24,6 +25,7 @@ pub(in crate::analysis) fn sums(aggregator: &mut Aggregator, trackers: Vec<Threa
     Sums {
         threads: threads.map(|(index, it)| thread(index, it, aggregator, &in_focus)).collect(),
         calls: aggregator.functions.take_calls(),
+        waits: std::mem::take(&mut aggregator.long_waits),
         single_calls: Vec::new(),
         folded_calls: aggregator.folded_calls,
         stray_helper_calls: aggregator.stray_helper_calls,
@@ -79,6 +81,7 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         threads,
         counters: overview.counters,
         excluded_syscalls: overview.excluded_syscalls,
+        waits: wait_sites::of(&sums.waits, &overview.sampling),
         sampling: overview.sampling,
         whole,
         peer_names,

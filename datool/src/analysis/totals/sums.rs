@@ -10,6 +10,7 @@ use super::{
     aggregator::FirstPassResults,
     functions::{Calls, FunctionId, FunctionTotals},
     overview::Overview,
+    wait_sums::WaitSums,
 };
 use crate::analysis::{Options, Thread, questions::tail::SingleCalls};
 
@@ -28,6 +29,7 @@ pub(in crate::analysis) struct Sums {
     /// Of the functions that have any.
     pub(in crate::analysis) calls: BTreeMap<FunctionId, Calls>,
     pub(in crate::analysis) threads: Vec<Thread>,
+    pub(in crate::analysis) waits: WaitSums,
     /// One for each pass that was asked a question.
     pub(in crate::analysis) single_calls: Vec<SingleCalls>,
     /// Those too deep for the tree.
@@ -45,6 +47,7 @@ impl Sums {
         let threads_before = self.threads.len();
         self.single_calls.extend(other.single_calls.into_iter().map(|it| it.after(threads_before)));
         self.threads.extend(other.threads);
+        self.waits.merge(&other.waits);
         self.folded_calls += other.folded_calls;
         self.stray_helper_calls += other.stray_helper_calls;
         self.untraced_forks += other.untraced_forks;

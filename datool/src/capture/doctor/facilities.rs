@@ -10,6 +10,7 @@ use crate::{
         kernel::{
             clocks,
             programs::Programs,
+            stacks::{self, OngoingWaits},
             sys::{self, Place},
         },
         probes,
@@ -36,7 +37,8 @@ pub(crate) fn try_facilities() -> Vec<Facility> {
 
 /// The programs, with the least that they need.
 pub(super) fn load_idle(types: &Btf) -> Result<(Programs, Rings)> {
-    let plan = Plan::from_words(&["--pid=1", "--syscalls", "--rings=1", "--buffer-size=64K"])?;
+    let plan =
+        Plan::from_words(&["--pid=1", "--syscalls", "--waits", "--rings=1", "--buffer-size=64K"])?;
     host::raise_limits();
     tracer::load(&plan, types, &Counters::default())
 }
@@ -113,6 +115,20 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
             explain(
                 text(try_clock(programs)),
                 "for --sample and --counters, boot a kernel built with CONFIG_PERF_EVENTS",
+            ),
+        ),
+        (
+            "stacks of waits",
+            explain(
+                stacks::watch_wait_ends(programs, &types).map(drop).map_err(|it| format!("{it:#}")),
+                "for --waits, boot Linux 6.16, or a kernel built with CONFIG_KPROBE_EVENTS",
+            ),
+        ),
+        (
+            "stacks of ongoing waits",
+            explain(
+                text(OngoingWaits::load(programs, &types).map(drop)),
+                "--waits shows no stack for a wait that outlasts the trace",
             ),
         ),
         (

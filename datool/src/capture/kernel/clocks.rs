@@ -1,7 +1,8 @@
 //! The CPU clocks that take samples and read the counters.
 //!
 //! Each traced thread has its own, which the threads and processes that it starts inherit. Where
-//! that cannot be had, each CPU gets one, which interrupts whatever runs there.
+//! that cannot be had, each CPU gets one, which interrupts whatever runs there. So it does for a trace
+//! of waits, unless the rate is high: a thread's own clock is stopped and started at every switch.
 
 use std::{
     collections::BTreeSet,
@@ -18,6 +19,9 @@ use super::{
 use crate::capture::host::{self, threads};
 
 const MAX_TRIES: usize = 10;
+
+/// Up to this rate, the clocks of the CPUs take about a thousandth of their time.
+pub(in crate::capture) const MAX_HARMLESS_HZ: u32 = 200;
 
 /// For these processes, or else for all.
 pub(in crate::capture) fn start_all(

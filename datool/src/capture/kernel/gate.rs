@@ -29,6 +29,12 @@ impl Gate {
         Ok(self.counters.get(&counter::LOST, 0)?)
     }
 
+    /// How often a goroutine's wait or its readier found no room.
+    pub(in crate::capture) fn missed_parks(&self) -> Result<u64> {
+        Ok(self.counters.get(&counter::UNTIMED_PARKS, 0)?
+            + self.counters.get(&counter::SKIPPED_PARKS, 0)?)
+    }
+
     /// How many of the lost records were entries or returns.
     pub(in crate::capture) fn lost_calls(&self) -> Result<u64> {
         Ok(self.counters.get(&counter::LOST_CALLS, 0)?)

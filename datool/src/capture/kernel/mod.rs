@@ -6,4 +6,5 @@ pub(super) mod gate;
 pub(super) mod interrupts;
 pub(super) mod programs;
 pub(super) mod settings;
+pub(super) mod stacks;
 pub(super) mod sys;

@@ -17,7 +17,7 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
-use datool_common::{ProbeSpec, Settings, counter};
+use datool_common::{MAX_PARKED_GOROUTINES, ProbeSpec, Settings, WAIT_ROWS, counter};
 use zerocopy::IntoBytes as _;
 
 use super::sys::{self, Hook};
@@ -52,7 +52,10 @@ fn map_data(map: &Map) -> Result<&MapData> {
 impl Programs {
     pub(in crate::capture) fn load(settings: &Settings) -> Result<Self> {
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
+        let for_waits = |entries: u32| if settings.min_wait_ns == 0 { 1 } else { entries };
         let ebpf = EbpfLoader::new()
+            .map_max_entries("WAITS", for_waits(WAIT_ROWS))
+            .map_max_entries("PARKED", for_waits(MAX_PARKED_GOROUTINES))
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global("AYA_LOG_LEVEL", &log_level, true)
             .load(OBJECT)?;

@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt as _;
 use anyhow::{Context as _, Result};
 use datool_common::{CounterSource, EXCLUDABLE_SYSCALLS, KernelOffsets, MAX_RINGS, Settings};
 
+use super::stacks;
+
 use crate::{
     capture::host,
     session::{Plan, Target, TraceFlags},
@@ -46,6 +48,9 @@ pub(in crate::capture) fn settings(
     let is_excluded =
         |number: usize| is_own(number) || plan.is_excluded(&syscall_name(number as u32));
     Ok(Settings {
+        min_wait_ns: plan.waits().map_or(0, |waits| waits.min_ns),
+        stack_offsets: plan.stack_hz().map(|_| stacks::offsets(types)).unwrap_or_default(),
+        padding: 0,
         offsets: KernelOffsets {
             task_pid: offset("task_struct", "pid")?,
             task_tgid: offset("task_struct", "tgid")?,
@@ -74,7 +79,7 @@ pub(in crate::capture) fn settings(
         ring_mask: rings.count - 1,
         wake_mark_bytes: rings.bytes / 4,
         traces_interrupts: plan.flags.irqs.into(),
-        samples: plan.flags.sample.is_some().into(),
+        samples: plan.stack_hz().is_some().into(),
         counter_count: counters.len() as u32,
         counters: std::array::from_fn(|index| counters.get(index).copied().unwrap_or_default()),
         excluded_syscalls: std::array::from_fn::<_, EXCLUDABLE_SYSCALLS, _>(|number| {

@@ -55,6 +55,8 @@ pub(in crate::capture) enum Hook {
     /// With the function's id in the kernel's BTF.
     Fentry(u32),
     Fexit(u32),
+    /// With the id of the function that declares the iterator.
+    Iterator(u32),
 }
 
 pub(in crate::capture) fn load_program(
@@ -68,6 +70,7 @@ pub(in crate::capture) fn load_program(
         Hook::Clock => (BPF_PROG_TYPE_PERF_EVENT, 0, 0),
         Hook::Fentry(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FENTRY as u32, id),
         Hook::Fexit(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FEXIT as u32, id),
+        Hook::Iterator(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_ITER as u32, id),
     };
     let mut attributes: bpf_attr = zeroed();
     attributes.__bindgen_anon_3.prog_type = kind as u32;
@@ -241,6 +244,21 @@ pub(in crate::capture) fn link_trampoline(program: BorrowedFd<'_>) -> io::Result
     attributes.raw_tracepoint.prog_fd = raw(program);
     // SAFETY: the only address, the tracepoint's name, is null.
     unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }.map(owned)
+}
+
+pub(in crate::capture) fn link_iterator(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let mut attributes: bpf_attr = zeroed();
+    attributes.link_create.__bindgen_anon_1.prog_fd = raw(program);
+    attributes.link_create.attach_type = bpf_attach_type::BPF_TRACE_ITER as u32;
+    // SAFETY: the attributes hold no addresses.
+    unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }.map(owned)
+}
+
+pub(in crate::capture) fn open_iterator(link: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    let mut attributes: bpf_attr = zeroed();
+    attributes.iter_create.link_fd = raw(link);
+    // SAFETY: the attributes hold no addresses.
+    unsafe { bpf(bpf_cmd::BPF_ITER_CREATE, &mut attributes) }.map(owned)
 }
 
 /// Puts a map or a perf event into an array of them. It takes a descriptor, so several threads can do it at once.

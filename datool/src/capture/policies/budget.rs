@@ -11,6 +11,9 @@ use crate::event::{Cost, Event, EventKind, Method, Site, SiteId, Step};
 
 const WINDOW_NS: u64 = 100_000_000;
 
+/// Two single-stepped probes.
+const ASSUMED_PARK_NS: u64 = 16_000;
+
 pub(in crate::capture) struct Budget {
     fraction: f64,
     window_start_ns: u64,
@@ -18,6 +21,7 @@ pub(in crate::capture) struct Budget {
     calls: FxHashMap<(u32, SiteId), u64>,
     detached: FxHashSet<SiteId>,
     has_warned: bool,
+    is_for_parks: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -28,8 +32,21 @@ pub(in crate::capture) struct Verdict {
 
 impl Budget {
     pub(in crate::capture) fn new(percent: f64, now_ns: u64) -> Self {
-        let (calls, detached, has_warned) = Default::default();
-        Self { fraction: percent / 100.0, window_start_ns: now_ns, calls, detached, has_warned }
+        let (calls, detached, has_warned, is_for_parks) = Default::default();
+        Self {
+            fraction: percent / 100.0,
+            window_start_ns: now_ns,
+            calls,
+            detached,
+            has_warned,
+            is_for_parks,
+        }
+    }
+
+    /// One for the probes on Go's parks alone, which `--waits` adds without being told to.
+    pub(in crate::capture) fn for_parks(now_ns: u64) -> Self {
+        const PERCENT: f64 = 25.0;
+        Self { is_for_parks: true, ..Self::new(PERCENT, now_ns) }
     }
 
     pub(in crate::capture) fn count(&mut self, events: &[Event]) {
@@ -56,11 +73,14 @@ impl Budget {
         }
         self.window_start_ns = now_ns;
         let mut by_thread: FxHashMap<u32, Vec<(SiteId, u64)>> = FxHashMap::default();
-        for ((tid, site), calls) in
-            self.calls.drain().filter(|((_, site), _)| !self.detached.contains(site))
-        {
+        let counts = |site: &SiteId| {
+            !self.detached.contains(site) && (sites[*site as usize].parks || !self.is_for_parks)
+        };
+        for ((tid, site), calls) in self.calls.drain().filter(|((_, site), _)| counts(site)) {
             let cost = costs.iter().find(|cost| cost.applies_to(&sites[site as usize]));
-            let call_ns = cost.map_or(0, |cost| cost.inside_ns + cost.outside_ns);
+            // A Go program that comes by `exec` comes after the costs were measured.
+            let assumed_ns = if sites[site as usize].parks { ASSUMED_PARK_NS } else { 0 };
+            let call_ns = cost.map_or(assumed_ns, |cost| cost.inside_ns + cost.outside_ns);
             by_thread.entry(tid).or_default().push((site, calls * call_ns));
         }
         // All system calls share one pair of tracepoints, so none can be removed alone.
@@ -92,6 +112,16 @@ impl Budget {
                     "system calls alone cost more than --max-overhead allows; leave out the frequent ones with -x",
                 );
             }
+        }
+        // A park without its end, or an end without its park, would have any length.
+        if verdict.detach.iter().any(|site| sites[*site as usize].parks) {
+            verdict
+                .detach
+                .extend((0..).zip(sites).filter(|(_, site)| site.parks).map(|(id, _)| id));
+            verdict.warning = Some(
+                "goroutines park too often to watch that, so their later waits are missing; \
+                 to allow more, give --max-overhead 100%",
+            );
         }
         self.detached.extend(&verdict.detach);
         verdict

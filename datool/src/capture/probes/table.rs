@@ -141,6 +141,7 @@ impl ProbeTable {
                     pid: set.pid.unwrap_or(0),
                     value: probe.meaning.exit.as_ref().map_or(0, |exit| exit.wanted_value()),
                     is_go: probe.is_go.into(),
+                    parking: probe.meaning.parking,
                 };
                 programs.set_probe_spec(slot, spec)?;
             }

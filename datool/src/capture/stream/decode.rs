@@ -1,19 +1,19 @@
 //! Turns ring records into events.
 
 use datool_common::{
-    COMPAT_SYSCALL, CounterRecord, GoProbeRecord, Header, InterruptRecord, PeerRecord, ProbeRecord,
-    SampleRecord, SwitchRecord, TaskRecord, interrupt, kind,
+    COMPAT_SYSCALL, CounterRecord, CpuHolderRecord, GoProbeRecord, Header, InterruptRecord,
+    PeerRecord, ProbeRecord, StackRecord, SwitchRecord, TaskRecord, interrupt, kind,
 };
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
-use super::{counters::Counters, naming::Naming};
+use super::{counters::Counters, naming::Naming, stacks};
 use crate::{
     capture::{kernel::interrupts, probes::Cookies},
     event::{
         Call, Comm, Context, Event, EventKind, FunctionKind, Method, Site, SiteId, Step, TaskState,
     },
-    symbols::{Catalog, ExitAction, RawStack, SiteList, syscall_name},
+    symbols::{Catalog, ExitAction, SiteList, syscall_name},
 };
 
 /// x86 has popped the return address by the time that a trampoline runs.
@@ -31,7 +31,7 @@ pub(in crate::capture) enum Change {
 pub(in crate::capture) struct Decoder {
     changes: Vec<Change>,
     counters: Counters,
-    /// `None` if the trace takes no samples.
+    /// `None` if the trace takes no stacks.
     pub(super) naming: Option<Naming>,
     /// System calls and interrupts are added as they first happen.
     sites: SiteList,
@@ -113,7 +113,12 @@ impl Decoder {
                 emit(EventKind::Call(self.interrupt(record)))
             }
             kind::COUNTERS => self.counters.read(CounterRecord::ref_from_bytes(record).ok()?, emit),
-            kind::SAMPLE => emit(self.sample(SampleRecord::ref_from_bytes(record).ok()?)?),
+            kind::CPU_HOLDER => {
+                let holder = CpuHolderRecord::ref_from_bytes(record).ok()?.holder;
+                self.name_peer(holder.tid, &holder.comm, &mut emit);
+                emit(EventKind::CpuHolder { other_pid: holder.pid, other_tid: holder.tid });
+            }
+            kind::SAMPLE..=kind::READIER_STACK => self.stack(record, emit)?,
             _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),
         }
         Some(())
@@ -193,13 +198,9 @@ impl Decoder {
     }
 
     fn peer(&mut self, record: &PeerRecord, mut emit: impl FnMut(EventKind)) {
-        let (other_tid, comm, context) =
-            (record.other_tid, Comm::new(&record.other_comm), context(&record.header));
-        if other_tid != 0
-            && context == Context::Task
-            && self.peer_names.insert(other_tid, comm) != Some(comm)
-        {
-            emit(EventKind::PeerName { other_tid, comm });
+        let (other_tid, context) = (record.other_tid, context(&record.header));
+        if other_tid != 0 && context == Context::Task {
+            self.name_peer(other_tid, &record.other_comm, &mut emit);
         }
         emit(match record.header.kind {
             // The thread under an interrupt has nothing to do with it.
@@ -215,6 +216,13 @@ impl Decoder {
         });
     }
 
+    fn name_peer(&mut self, other_tid: u32, name: &[u8], mut emit: impl FnMut(EventKind)) {
+        let comm = Comm::new(name);
+        if self.peer_names.insert(other_tid, comm) != Some(comm) {
+            emit(EventKind::PeerName { other_tid, comm });
+        }
+    }
+
     fn interrupt(&mut self, record: &InterruptRecord) -> Call {
         let InterruptRecord { source, number, .. } = *record;
         let site = *self
@@ -226,21 +234,20 @@ impl Decoder {
         Call { context: interrupts::context(source), ..Call::new(site, step, 0, 0) }
     }
 
-    fn sample(&mut self, record: &SampleRecord) -> Option<EventKind> {
-        let Header { pid, tid, time_ns, .. } = record.header;
-        let frames = |bytes: i32| ..bytes.max(0) as usize / 8;
-        let (kernel, user) = (
-            record.kernel.get(frames(record.kernel_bytes))?,
-            record.user.get(frames(record.user_bytes))?,
-        );
-        let stack = RawStack { pid, tid, time_ns, kernel: kernel.into(), user: user.into() };
-        Some(EventKind::Sample(self.naming.as_mut()?.ask(stack)))
+    #[inline(never)]
+    fn stack(&mut self, bytes: &[u8], mut emit: impl FnMut(EventKind)) -> Option<()> {
+        let (record, copy) = StackRecord::ref_from_prefix(bytes).ok()?;
+        if record.header.kind == kind::WAKER_STACK {
+            self.name_peer(record.owner.tid, &record.owner.comm, &mut emit);
+        }
+        let naming = self.naming.as_mut()?;
+        emit(stacks::event(record, copy, |stack| naming.ask(stack))?);
+        Some(())
     }
 
-    /// Warns of all that the counters and the samples lack.
+    /// Warns of all that the counters lack.
     pub(in crate::capture) fn finish(&mut self, catalog: &mut Catalog) {
         self.counters.finish(catalog);
-        self.naming.take().into_iter().flat_map(Naming::finish).for_each(|text| catalog.warn(text));
     }
 
     fn task(&mut self, record: &TaskRecord) -> Option<EventKind> {

@@ -1,7 +1,7 @@
 //! From the kernel's `rings`, through `decode`, to one `merge` of all events by time. The `reader` runs
 //! that, and adds the notes that the events need.
 //!
-//! A ring that is not drained loses records, so nothing here reads a file or waits for a link. Samples
+//! A ring that is not drained loses records, so nothing here reads a file or waits for a link. Stacks
 //! need files, and get their names on the thread in `naming`.
 
 mod counters;
@@ -10,6 +10,7 @@ mod merge;
 mod naming;
 mod reader;
 mod rings;
+mod stacks;
 
 pub(super) use counters::Counters;
 pub(super) use decode::{Change, Decoder};

@@ -1,116 +1,160 @@
-//! Names the samples on a thread of its own, since that reads files and can take seconds.
+//! Unwinds and names the stacks on a thread of its own, since that reads files.
 //!
-//! A sample enters the stream with a ticket in place of its stack. It is held back at the stream's end
-//! until its answer has come, and so is all that follows it.
+//! An event enters the stream with a ticket in place of its stack. It is held back at the stream's end
+//! until its answer has come, and so is all that follows it. Debug information can take minutes to
+//! fetch and read, so that has a third thread, for which no event waits.
 
 use std::{
     collections::VecDeque,
     io,
     sync::mpsc::{Receiver, Sender, channel},
-    thread::JoinHandle,
+    thread::{Builder, JoinHandle},
 };
 
 use rustc_hash::FxHashMap;
 
 use crate::{
     event::{Event, EventKind, Note, Sample},
-    symbols::{RawStack, Symbolizer},
+    symbols::{CodePlace, Named, RawStack, SourceFinder, Symbolizer},
 };
 
 /// With more held back, records stay in their rings, where a loss is counted.
 const MAX_HELD_EVENTS: usize = 500_000;
-const MAX_OPEN_TICKETS: u32 = 50_000;
+const MAX_OPEN_BYTES: usize = 64 << 20;
 
 enum Request {
     Name { ticket: u32, stack: RawStack },
     Forget { pid: u32 },
 }
 
-struct Answer {
-    ticket: u32,
-    sample: Sample,
-    /// The symbols and the stack, if they are new.
-    notes: Vec<Note>,
+enum Answer {
+    Named {
+        ticket: u32,
+        named: Named,
+        request_bytes: usize,
+    },
+    /// It comes before the first answer that needs it.
+    Note(Note),
 }
 
 pub(in crate::capture) struct Naming {
-    requests: Sender<Request>,
+    /// `None` once the stream has ended.
+    requests: Option<Sender<Request>>,
     answers: Receiver<Answer>,
-    worker: JoinHandle<Vec<String>>,
+    workers: Vec<JoinHandle<()>>,
     next_ticket: u32,
-    open_tickets: u32,
+    /// Of the requests that have no answer yet.
+    open_bytes: usize,
     /// By ticket.
-    named: FxHashMap<u32, Sample>,
+    named: FxHashMap<u32, Named>,
     held: VecDeque<Event>,
 }
 
-impl Naming {
-    pub(in crate::capture) fn start(mut symbolizer: Symbolizer) -> io::Result<Self> {
-        let ((requests, inbox), (outbox, answers)) = (channel(), channel());
-        let worker = std::thread::Builder::new().spawn(move || {
-            for request in inbox {
-                match request {
-                    Request::Name { ticket, stack } => {
-                        let sample = symbolizer.sample(&stack);
-                        drop(outbox.send(Answer {
-                            ticket,
-                            sample,
-                            notes: symbolizer.take_notes(),
-                        }));
-                    }
-                    Request::Forget { pid } => symbolizer.forget(pid),
-                }
+// Sending fails only when the trace has failed, or a worker has panicked, which joining it shows.
+fn send_notes(notes: Vec<Note>, outbox: &Sender<Answer>) {
+    notes.into_iter().for_each(|note| drop(outbox.send(Answer::Note(note))));
+}
+
+fn name_stacks(
+    mut symbolizer: Symbolizer,
+    inbox: Receiver<Request>,
+    outbox: &Sender<Answer>,
+    to_finder: &Sender<CodePlace>,
+) {
+    for request in inbox {
+        match request {
+            Request::Name { ticket, stack } => {
+                let (named, request_bytes) = (symbolizer.name(&stack), stack.bytes());
+                send_notes(symbolizer.take_notes(), outbox);
+                drop(outbox.send(Answer::Named { ticket, named, request_bytes }));
+                symbolizer.take_new_places().into_iter().for_each(|it| drop(to_finder.send(it)));
             }
-            symbolizer.warnings()
+            Request::Forget { pid } => symbolizer.forget(pid),
+        }
+    }
+    send_notes(symbolizer.finish(), outbox);
+}
+
+impl Naming {
+    pub(in crate::capture) fn start(symbolizer: Symbolizer) -> io::Result<Self> {
+        let ((requests, inbox), (outbox, answers)) = (channel(), channel());
+        let ((to_finder, places), finders_outbox) = (channel(), outbox.clone());
+        let namer =
+            Builder::new().spawn(move || name_stacks(symbolizer, inbox, &outbox, &to_finder))?;
+        let finder = Builder::new().spawn(move || {
+            let mut finder = SourceFinder::new();
+            places.into_iter().for_each(|place| send_notes(finder.find(&place), &finders_outbox));
         })?;
-        let (next_ticket, open_tickets, named, held) = Default::default();
-        Ok(Self { requests, answers, worker, next_ticket, open_tickets, named, held })
+        let (next_ticket, open_bytes, named, held) = Default::default();
+        Ok(Self {
+            requests: Some(requests),
+            answers,
+            workers: vec![namer, finder],
+            next_ticket,
+            open_bytes,
+            named,
+            held,
+        })
     }
 
-    /// Returns what stands for the sample until [`Self::complete`].
+    /// Returns what stands for the stack until [`Self::complete`].
     pub(super) fn ask(&mut self, stack: RawStack) -> Sample {
         let ticket = self.next_ticket;
-        (self.next_ticket, self.open_tickets) = (ticket.wrapping_add(1), self.open_tickets + 1);
-        // Only a worker that has panicked is gone, and joining it says so.
-        drop(self.requests.send(Request::Name { ticket, stack }));
+        self.next_ticket = ticket.wrapping_add(1);
+        self.open_bytes += stack.bytes();
+        self.send(Request::Name { ticket, stack });
         Sample { stack: ticket, offset_bytes: 0 }
     }
 
     /// For a process whose id now stands for other code.
     pub(super) fn forget(&self, pid: u32) {
-        drop(self.requests.send(Request::Forget { pid }));
+        self.send(Request::Forget { pid });
+    }
+
+    fn send(&self, request: Request) {
+        drop(self.requests.as_ref().map(|requests| requests.send(request)));
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        self.held.len() > MAX_HELD_EVENTS || self.open_tickets > MAX_OPEN_TICKETS
+        self.held.len() > MAX_HELD_EVENTS || self.open_bytes > MAX_OPEN_BYTES
     }
 
     /// Takes the next events, and leaves those in their place that can go on. Returns the notes that
     /// must come before them. With `waits`, nothing is held back.
     pub(super) fn complete(&mut self, events: &mut Vec<Event>, waits: bool) -> Vec<Note> {
         let mut notes = Vec::new();
-        while self.open_tickets > 0
-            && let Some(answer) =
-                if waits { self.answers.recv().ok() } else { self.answers.try_recv().ok() }
-        {
-            self.open_tickets -= 1;
-            self.named.insert(answer.ticket, answer.sample);
-            notes.extend(answer.notes);
+        while let Some(answer) = match waits && self.open_bytes > 0 {
+            true => self.answers.recv().ok(),
+            false => self.answers.try_recv().ok(),
+        } {
+            match answer {
+                Answer::Named { ticket, named, request_bytes } => {
+                    self.open_bytes -= request_bytes;
+                    self.named.insert(ticket, named);
+                }
+                Answer::Note(note) => notes.push(note),
+            }
         }
         self.held.extend(events.drain(..));
         while let Some(event) = self.held.front_mut() {
-            if let EventKind::Sample(sample) = &mut event.kind {
-                let Some(named) = self.named.remove(&sample.stack) else { break };
-                *sample = named;
+            if let Some(stack) = event.kind.stack_mut() {
+                let Some(named) = self.named.remove(&stack.stack) else { break };
+                *stack = named.stack;
+                if let EventKind::WaitStack { object, .. } = &mut event.kind {
+                    *object = named.object;
+                }
             }
             events.extend(self.held.pop_front());
         }
         notes
     }
 
-    /// Returns the warnings of all that the samples lack.
-    pub(super) fn finish(self) -> Vec<String> {
-        drop(self.requests);
-        self.worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    /// After the last event. Returns the notes that have come since, and whether more may follow.
+    pub(super) fn last_notes(&mut self) -> (Vec<Note>, bool) {
+        self.requests = None;
+        for worker in self.workers.extract_if(.., |worker| worker.is_finished()) {
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+        (self.complete(&mut Vec::new(), false), !self.workers.is_empty())
     }
 }

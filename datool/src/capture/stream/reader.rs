@@ -143,7 +143,15 @@ impl Reader {
         }
     }
 
-    /// After the last drain. Warns of all that the counters and the samples lack, and returns the losses
+    /// After the last drain. Passes on the latest notes about stacks, and says whether more may follow.
+    pub(in crate::capture) fn has_notes_to_come(&mut self, sink: &mut impl Sink) -> bool {
+        let (notes, has_more) =
+            self.decoder.naming.as_mut().map(Naming::last_notes).unwrap_or_default();
+        notes.iter().for_each(|note| sink.note(note));
+        has_more
+    }
+
+    /// After the last drain. Warns of all that the counters lack, and returns the losses
     /// that no later record has revealed. `losers` has each thread's pid, tid and count.
     pub(in crate::capture) fn finish(
         &mut self,

@@ -48,7 +48,8 @@ pub(super) struct Attached<'a> {
     pub(super) probes: ProbeTable,
     pub(super) resolver: UserResolver<'a>,
     pub(super) catalog: Catalog,
-    pub(super) clocks: Vec<OwnedFd>,
+    /// The clocks, and whatever else has a program and is no function's probe.
+    pub(super) hooks: Vec<OwnedFd>,
 }
 
 pub(super) struct Supervisor<'a> {
@@ -103,6 +104,7 @@ impl<'a> Supervisor<'a> {
                 .try_for_each(|order| self.carry_out(order))?;
             let running = self.running();
             self.search_new_code(&running)?;
+            self.is_checking();
             self.health.poll(&self.attached.probes, &mut self.attached.catalog, &running);
             self.tell_news();
         }
@@ -130,7 +132,7 @@ impl<'a> Supervisor<'a> {
             Order::Follow(Change::NewProcess { pid }) => drop(self.processes.insert(pid)),
             Order::Follow(Change::Exec { .. }) if std::mem::take(&mut self.awaits_first_exec) => {}
             Order::Follow(Change::Exec { pid }) => {
-                if self.plan.has_user_probes() {
+                if self.plan.may_probe_user_code() {
                     self.new_code.note_exec(pid, self.clock.now_ns());
                 }
                 self.reattach(pid)?;
@@ -201,11 +203,17 @@ impl<'a> Supervisor<'a> {
         probes.attach_user(sets, programs, catalog).map(|()| true)
     }
 
+    /// Whether the check for inlined calls is still going on.
+    pub(super) fn is_checking(&mut self) -> bool {
+        self.attached.resolver.inlining().poll(&mut self.attached.catalog)
+    }
+
     /// Warns of all that was never probed. The trace has ended.
     pub(super) fn check_at_end(&mut self) {
         let (running, missed_programs) = (self.running(), self.new_code.missed_programs());
         let Attached { probes, resolver, catalog, .. } = &mut self.attached;
         self.health.finish(probes, catalog, &running);
+
         for (cause, remedy) in resolver.unmatched(true) {
             catalog.warn(format!("{cause}, and none was loaded during the trace; {remedy}"));
         }
@@ -241,10 +249,10 @@ impl<'a> Supervisor<'a> {
 
     /// Calls `progress` with how many probes are gone and how many there were.
     pub(super) fn detach_all(self, progress: impl Fn(usize, usize) + Sync) {
-        let Attached { mut programs, probes, clocks, .. } = self.attached;
-        let clocks = clocks.into_iter().map(|clock| Box::new(clock) as Box<dyn Send>);
+        let Attached { mut programs, probes, hooks, .. } = self.attached;
+        let hooks = hooks.into_iter().map(|hook| Box::new(hook) as Box<dyn Send>);
         let tracepoints =
             programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _);
-        probes.remove_all(clocks.chain(tracepoints).collect(), progress);
+        probes.remove_all(hooks.chain(tracepoints).collect(), progress);
     }
 }

@@ -153,7 +153,7 @@ impl<'a> Top<'a> {
         let is_slice_over = length >= self.flags.interval;
         if is_slice_over {
             self.recent.end_slice(length.as_nanos() as u64, self.flags.window.as_nanos() as u64);
-            self.screen.show(|| self.recent.snapshot());
+            self.screen.show(|| self.recent.snapshot(crate::report::brief_wait));
             let status = &mut self.screen.status;
             status.events_per_s =
                 ((progress.received - self.sliced.1) as f64 / length.as_secs_f64()) as u64;

@@ -35,7 +35,11 @@ impl CallRows<'_> {
                 totals.incomplete,
                 totals.self_ns,
                 u8::from(node.is_uncertain()),
-                Wait::WITH_UNKNOWN.map(|wait| node.waits.ns(wait))
+                // The page shows a parked goroutine as asleep.
+                Wait::WITH_UNKNOWN.map(|wait| match wait {
+                    Wait::Sleep => node.waits.ns(wait).saturating_add(node.waits.ns(Wait::Parked)),
+                    _ => node.waits.ns(wait),
+                })
             ]));
             if depth < self.max_depth {
                 self.add(node.callees(), depth + 1);

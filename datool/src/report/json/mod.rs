@@ -1,5 +1,6 @@
 //! The JSON report. Its fields are a contract: add to them, and rename none.
 
+mod stacks;
 mod tail;
 
 use std::{
@@ -75,6 +76,7 @@ pub(super) fn write(
         ("probe_samples", json!(probe_samples.map(|(_, count)| count).sum::<u64>())),
         ("functions", profile.functions.iter().map(|found| function(profile, found)).collect()),
     ];
+    fields.extend(stacks::fields(profile));
     fields.extend(tail::fields(profile, answers));
     for (index, (key, value)) in fields.iter().enumerate() {
         write!(out, "{}\"{key}\":", if index == 0 { "{" } else { "," })?;
@@ -110,7 +112,7 @@ fn samples(profile: &Profile, detail: &Detail) -> Value {
 }
 
 fn with_waits(mut fields: Value, waits: &Waits) -> Value {
-    for wait in Wait::ALL {
+    for wait in Wait::OFF_CPU {
         fields[format!("{}_ns", wait.key())] = waits.ns(wait).into();
     }
     fields

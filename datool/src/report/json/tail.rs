@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::stacks;
 use crate::{
     analysis::{
         CallSpan, Outcome, Profile, Wait,
@@ -65,12 +66,16 @@ fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
     let step = |step: &Step| {
         let mut fields = match step {
             Step::Call(callee) => call(profile, callee),
-            Step::Wait(wait) => json!({
-                "wait": wait.wait.key(),
-                "start_ns": wait.start_ns.saturating_sub(profile.begin_ns),
-                "duration_ns": wait.duration_ns,
-                "woken_by": wait.waker.map(|waker| super::peer(profile, waker)),
-            }),
+            Step::Wait(wait) => stacks::with_wait_stacks(
+                json!({
+                    "wait": wait.wait.key(),
+                    "start_ns": wait.start_ns.saturating_sub(profile.begin_ns),
+                    "duration_ns": wait.duration_ns,
+                    "woken_by": wait.waker.map(|waker| super::peer(profile, waker)),
+                }),
+                profile,
+                wait,
+            ),
         };
         fields["depth"] = step.depth().saturating_sub(slow.call.entry.depth).into();
         fields
@@ -82,11 +87,12 @@ fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
     fields["comm"] = json!(thread.comm);
     fields["timeline"] = slow.steps.iter().map(step).collect();
     fields["omitted_steps"] = slow.omitted_steps.into();
+    fields["sampled_stacks"] = stacks::sampled(&profile.sampling, &slow.samples);
     fields
 }
 
 fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
-    let Explanation { function, slow, typical, causes } = explanation;
+    let Explanation { function, slow, typical, causes, stack_causes } = explanation;
     let causes = causes.iter().map(|cause| {
         let fields = json!({
             "state": cause.wait.map_or("on_cpu", Wait::key),
@@ -101,6 +107,7 @@ fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
         "slow": {"calls": slow.calls, "from_ns": slow.bound_ns, "mean_ns": slow.mean_ns()},
         "typical": {"calls": typical.calls, "to_ns": typical.bound_ns, "mean_ns": typical.mean_ns()},
         "causes": causes.collect::<Value>(),
+        "stack_causes": stack_causes.iter().map(|it| stacks::cause(&profile.sampling, it)).collect::<Value>(),
     });
     of_function(profile, *function, fields)
 }

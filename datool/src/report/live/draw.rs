@@ -43,6 +43,7 @@ impl Screen {
         let page = match self.page {
             Page::Tree => "Call tree",
             Page::Table => "Functions",
+            Page::Waits => "Waits",
             Page::Samples => "Samples",
         };
         let seconds = self.snapshot.duration_ns as f64 / 1e9;

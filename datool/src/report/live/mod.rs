@@ -13,7 +13,7 @@ use crate::analysis::questions::recent::Snapshot;
 const PAGE_ROWS: isize = 20;
 
 const KEYS: [(&str, &str); 11] = [
-    ("t, Tab", "switch between the tree, the table and any samples"),
+    ("t, Tab", "switch between the tree, the table, and any waits and samples"),
     ("↑ ↓, k j", "move; also PgUp, PgDn, Home and End"),
     ("Enter", "fold or unfold"),
     ("← →", "fold, unfold"),
@@ -31,6 +31,7 @@ enum Page {
     #[default]
     Tree,
     Table,
+    Waits,
     Samples,
 }
 
@@ -67,8 +68,9 @@ impl Screen {
         }
         let is_first = self.snapshot.duration_ns == 0;
         self.snapshot = snapshot();
-        if is_first && self.snapshot.functions.is_empty() && self.snapshot.samples.is_some() {
-            self.page = Page::Samples;
+        if is_first && self.snapshot.functions.is_empty() {
+            self.page = Page::Table;
+            self.turn_page();
         }
     }
 
@@ -106,8 +108,9 @@ impl Screen {
     fn turn_page(&mut self) {
         self.page = match self.page {
             Page::Tree => Page::Table,
-            Page::Table if self.snapshot.samples.is_some() => Page::Samples,
-            Page::Table | Page::Samples => Page::Tree,
+            Page::Table if self.snapshot.waits.is_some() => Page::Waits,
+            Page::Table | Page::Waits if self.snapshot.samples.is_some() => Page::Samples,
+            Page::Table | Page::Waits | Page::Samples => Page::Tree,
         };
         self.selected = None;
     }

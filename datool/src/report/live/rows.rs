@@ -2,7 +2,7 @@
 
 use super::{Page, Screen};
 use crate::{
-    analysis::{Counts, Latency, Node, Wait, questions::recent::RecentFunction},
+    analysis::{Counts, Latency, Node, Wait, WaitSite, questions::recent::RecentFunction},
     event::{Context, FunctionKind, ReturnRule},
     report::words::{count, duration, printable},
 };
@@ -47,6 +47,8 @@ struct Figures {
     unknown_ns: u64,
     is_uncertain: bool,
     is_type_guessed: bool,
+    /// Such waits come last.
+    is_idle: bool,
 }
 
 pub(super) struct Row {
@@ -87,6 +89,7 @@ impl Screen {
         let fixed: &[Column] = match self.page {
             Page::Tree => &[Rate, Total, SelfTime, OffCpu, Mean],
             Page::Table => &[Rate, Failures, Total, SelfTime, P50, P99, Max],
+            Page::Waits => return vec![Rate, Total, Max, Name],
             Page::Samples => return vec![Samples, Share, Name],
         };
         let mut functions = self.snapshot.functions.iter();
@@ -107,6 +110,9 @@ impl Screen {
 
     pub(super) fn heading(&self, column: Column) -> String {
         String::from(match column {
+            Column::Rate if self.page == Page::Waits => "WAITS/S",
+            Column::Name if self.page == Page::Waits => "STATE: FUNCTION < CALLERS",
+            Column::Name if self.page == Page::Samples => "FUNCTION < USUAL CALLERS",
             Column::Rate => "CALLS/S",
             Column::Failures => "FAILS/S",
             Column::Total => "TOTAL",
@@ -152,6 +158,7 @@ impl Screen {
             Page::Table => {
                 self.snapshot.functions.iter().enumerate().filter_map(function_row).collect()
             }
+            Page::Waits => self.snapshot.waits.iter().flatten().enumerate().map(wait_row).collect(),
             Page::Samples => {
                 self.snapshot.samples.iter().flatten().enumerate().map(sample_row).collect()
             }
@@ -172,7 +179,11 @@ impl Screen {
             row.value(column).unwrap_or(if self.page == Page::Tree { u64::MAX } else { 0 })
         };
         let order = key(b).cmp(&key(a)).then_with(|| a.name.cmp(&b.name));
-        if self.is_reversed { order.reverse() } else { order }
+        a.figures.is_idle.cmp(&b.figures.is_idle).then(if self.is_reversed {
+            order.reverse()
+        } else {
+            order
+        })
     }
 
     /// The filter keeps each match with its callers and its callees.
@@ -263,6 +274,23 @@ fn function_row((index, function): (usize, &RecentFunction)) -> Option<Row> {
             ..Figures::default()
         },
     })
+}
+
+fn wait_row((index, (text, site)): (usize, &(String, WaitSite))) -> Row {
+    let figures = Figures {
+        calls: site.count,
+        total_ns: site.total_ns,
+        latency: Some(Latency { max_ns: site.max_ns, ..Latency::default() }),
+        is_idle: site.is_idle,
+        ..Figures::default()
+    };
+    Row {
+        path: vec![(index, Context::Task)],
+        label: text.clone(),
+        is_in_kernel: false,
+        name: text.clone(),
+        figures,
+    }
 }
 
 fn sample_row((index, (name, samples)): (usize, &(String, u64))) -> Row {

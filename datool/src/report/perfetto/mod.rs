@@ -3,6 +3,7 @@
 //! Packets are written as the analysis yields them, so memory does not grow with the trace.
 
 mod schema;
+mod stacks;
 
 use std::io::{self, Write};
 
@@ -42,6 +43,7 @@ enum Track {
     /// The calls on a thread's own stack.
     Thread(usize),
     States(usize),
+    Stacks(usize),
     /// The calls of one fiber or goroutine at a time.
     Lane(usize, usize),
     /// A thread that is not traced, but wakes one that is.
@@ -106,6 +108,8 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
         Span::Entry(entry) => writer.begin(entry, entry.start_ns),
         Span::Call(call) => writer.end(call),
         Span::State(state) => writer.state(state),
+        Span::LongWait(wait) => writer.long_wait(wait),
+        Span::Sample(sample) => writer.sample(sample),
         Span::Wait(_) => {}
     })?;
     writer.outcome
@@ -181,12 +185,12 @@ impl Writer<'_> {
                     thread_name: printable(&thread.comm),
                 });
             }
-            Track::States(index) | Track::Lane(index, _) => {
+            Track::States(index) | Track::Stacks(index) | Track::Lane(index, _) => {
                 descriptor.parent_uuid = Some(self.uuid(Track::Thread(index)));
-                descriptor.name = Some(if let Track::Lane(_, lane) = track {
-                    format!("fibers and goroutines {}", lane + 1)
-                } else {
-                    "state".into()
+                descriptor.name = Some(match track {
+                    Track::Lane(_, lane) => format!("fibers and goroutines {}", lane + 1),
+                    Track::Stacks(_) => "stacks".into(),
+                    _ => "state".into(),
                 });
             }
             Track::Waker(tid) => descriptor.name = Some(words::peer(Peer::Thread(tid), profile)),

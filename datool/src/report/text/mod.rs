@@ -7,6 +7,7 @@ mod scheduling;
 mod syscalls;
 mod tail;
 mod tree;
+mod waits;
 
 use std::io::{self, Write};
 
@@ -37,6 +38,7 @@ pub(super) fn write(
     latency::write(&profile.functions, &names, out)?;
     syscalls::write(&profile.functions, out)?;
     counters::write(profile, &names, out)?;
+    waits::write(profile, out)?;
     samples::write(profile, &names, out)?;
     scheduling::write(profile, &groups, &names, out)
 }

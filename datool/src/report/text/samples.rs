@@ -32,6 +32,14 @@ pub(super) fn write(profile: &Profile, names: &[String], out: &mut dyn Write) ->
     }
     all.write(&format!("Samples at {hz} Hz"), out)?;
     stacks(profile).write("Hottest stacks", out)?;
+    if let [whole, cut_short @ (1..)] = profile.whole_and_cut_samples() {
+        let all = count(whole + cut_short);
+        writeln!(
+            out,
+            "The stacks of {} of {all} samples were cut short, and lack their outer frames",
+            count(cut_short)
+        )?;
+    }
 
     let mut inside = Table::new(&["SAMPLES", "SHARE"], "FUNCTION AND SYMBOL");
     for (function, name) in

@@ -1,17 +1,22 @@
 //! The slowest calls, what makes the slow ones slow, and histograms.
 
-use std::io::{self, Write};
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use crate::{
     analysis::{
-        Outcome, Profile, Wait,
-        questions::tail::{Explanation, Histogram, SlowCall, Step},
+        Outcome, Profile, Wait, WaitSpan,
+        questions::tail::{Explanation, Histogram, SlowCall, StackCause, Step},
     },
     event::ReturnRule,
     report::{
         Answers,
         caveats::why_unknown,
         groups::label,
+        stack_words::{self, path, path_of, user_frames},
         style::BOLD,
         table::Table,
         words::{self, count, counted, duration, percent},
@@ -57,7 +62,9 @@ fn slowest(
         );
     }
     table.write("Slowest calls", out)?;
-    for (number, slow) in (1_u64..).zip(calls).filter(|(_, slow)| !slow.steps.is_empty()) {
+    for (number, slow) in
+        (1_u64..).zip(calls).filter(|(_, slow)| !slow.steps.is_empty() || !slow.samples.is_empty())
+    {
         timeline(profile, slow, names).write(&format!("Inside call {number}"), out)?;
     }
     let steps =
@@ -106,12 +113,42 @@ fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
                 format!("({})", words::wait(wait, profile)),
             ),
         };
-        table.row([from, length, own, result], indent + &name);
+        table.row([from, length, own, result], format!("{indent}{name}"));
+        if let Step::Wait(WaitSpan { stacks: Some(stacks), wait, .. }) = step {
+            table.row([], format!("{indent}  in {}", path_of(&profile.sampling, stacks.own)));
+            if let Some((_, stack)) = stacks.waker.filter(|_| *wait != Wait::Runqueue) {
+                table.row(
+                    [],
+                    format!("{indent}  its waker in {}", path_of(&profile.sampling, stack)),
+                );
+            }
+        }
     }
     if slow.omitted_steps > 0 {
         table.row([], format!("  and {} shorter", count(slow.omitted_steps)));
     }
+    add_samples(profile, slow, &mut table);
     table
+}
+
+fn add_samples(profile: &Profile, slow: &SlowCall, table: &mut Table) {
+    const SHOWN: usize = 3;
+    let mut by_path: BTreeMap<String, u64> = BTreeMap::new();
+    for (sample, samples) in &slow.samples {
+        // Without lines, which would keep the samples of one function apart.
+        let frames = user_frames(&profile.sampling, *sample, 0)
+            .into_iter()
+            .map(|(symbol, _)| (symbol, None));
+        *by_path.entry(path(&Vec::from_iter(frames))).or_default() += samples;
+    }
+    let mut paths = Vec::from_iter(by_path);
+    paths.sort_by_key(|(_, samples)| Reverse(*samples));
+    for (path, samples) in paths.into_iter().take(SHOWN) {
+        let estimate_ns =
+            samples.saturating_mul(profile.sampling.period_ns()).min(slow.call.duration_ns);
+        let text = format!("  (on the CPU, by {}) in {path}", counted(samples, "sample"));
+        table.row([String::new(), format!("≈ {}", duration(estimate_ns))], text);
+    }
 }
 
 fn explain(
@@ -121,7 +158,7 @@ fn explain(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     const SHOWN: usize = 10;
-    let Explanation { function, slow, typical, causes } = explanation;
+    let Explanation { function, slow, typical, causes, stack_causes } = explanation;
     let name = &names[*function];
     writeln!(out, "\n{BOLD}Why {name} is slow{BOLD:#}")?;
     if slow.calls == 0 {
@@ -154,7 +191,27 @@ fn explain(
     }
     table.write("", out)?;
     let unknown = shown.filter(|cause| cause.wait == Some(Wait::Unknown));
-    write_why_unknown(unknown.map(|cause| profile.functions[cause.function].is_go), out)
+    write_why_unknown(unknown.map(|cause| profile.functions[cause.function].is_go), out)?;
+    by_stack(profile, &stack_causes[..stack_causes.len().min(SHOWN)], out)
+}
+
+fn by_stack(profile: &Profile, causes: &[StackCause], out: &mut dyn Write) -> io::Result<()> {
+    let mut table = Table::new(&["SLOW", "TYPICAL"], "EXTRA TIME IN A SLOW CALL");
+    for cause in causes {
+        let mark = if cause.wait.is_none() { "≈ " } else { "" };
+        let [slow, typical, extra] = [cause.slow_ns, cause.typical_ns, cause.extra_ns()]
+            .map(|ns| format!("{mark}{}", duration(ns)));
+        let (state, frames) = (
+            cause.wait.map_or("on the CPU", Wait::text),
+            stack_words::cause_frames(&profile.sampling, cause),
+        );
+        table.row([slow, typical], format!("{extra} more {state} in {}", path(&frames)));
+    }
+    table.write("By stack", out)?;
+    if causes.iter().any(|cause| cause.wait.is_none()) {
+        writeln!(out, "≈ is an estimate from samples")?;
+    }
+    Ok(())
 }
 
 fn histogram(histogram: &Histogram) -> Table {

@@ -51,6 +51,7 @@ pub(super) fn write(
             "ASLEEP",
             "BLOCKED",
             "RUNQUEUE",
+            "PARKED",
             "UNKNOWN",
             "MEAN",
             if is_compensated { "REMOVED" } else { "TRACING" },
@@ -118,8 +119,8 @@ impl Writer<'_> {
                 .checked_div(calls)
                 .map_or("-".into(), duration);
             let cost = duration_or_blank(node.totals.cost_ns);
-            let [asleep, blocked, queued, unknown] =
-                Wait::WITH_UNKNOWN.map(|wait| duration_or_blank(node.waits.ns(wait)));
+            let [asleep, blocked, queued, unknown, parked] =
+                Wait::EVERY.map(|wait| duration_or_blank(node.waits.ns(wait)));
             let own = format!("{}{}", if uncertain { "~" } else { "" }, duration(self_ns));
             self.table.row(
                 [
@@ -130,6 +131,7 @@ impl Writer<'_> {
                     asleep,
                     blocked,
                     queued,
+                    parked,
                     unknown,
                     mean,
                     cost,

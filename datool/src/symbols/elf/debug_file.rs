@@ -20,7 +20,20 @@ const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 /// For the unpacked section, and for the memory that unpacking it takes.
 const MAX_MINI_DEBUG_BYTES: u64 = 128 << 20;
 
-pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) -> Vec<Symbol> {
+pub(super) fn has_build_id(file: &File, id: &[u8]) -> bool {
+    with_parsed(file, |elf| elf.build_id() == Ok(Some(id))) == Ok(true)
+}
+
+pub(super) fn hexadecimal(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The debug file of this very build, and where it is.
+pub(super) fn find(
+    file: &Elf,
+    elf: &Parsed<'_>,
+    problems: &mut Vec<String>,
+) -> Option<(File, PathBuf)> {
     let build_id = elf.build_id().ok().flatten().filter(|id| id.len() >= 2);
     let link = elf.gnu_debuglink().ok().flatten();
     for path in candidates(file, build_id, link.map(|(name, _)| name)) {
@@ -29,23 +42,28 @@ pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) 
             continue;
         }
         let is_same_build = match (build_id, link) {
-            (Some(id), _) => {
-                with_parsed(&candidate, |other| other.build_id() == Ok(Some(id))) == Ok(true)
-            }
+            (Some(id), _) => has_build_id(&candidate, id),
             (None, link) => checksum(&path).ok() == link.map(|(_, checksum)| checksum),
         };
         if is_same_build {
-            #[expect(
-                clippy::redundant_closure,
-                reason = "the function alone is not general over lifetimes"
-            )]
-            return with_parsed(&candidate, |debug| internal_symbols(debug)).unwrap_or_default();
+            return Some((candidate, path));
         }
         problems.push(format!(
             "{} is ignored: it belongs to another build of {}",
             path.display(),
             file.name
         ));
+    }
+    None
+}
+
+pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) -> Vec<Symbol> {
+    if let Some((debug, _)) = find(file, elf, problems) {
+        #[expect(
+            clippy::redundant_closure,
+            reason = "the function alone is not general over lifetimes"
+        )]
+        return with_parsed(&debug, |debug| internal_symbols(debug)).unwrap_or_default();
     }
     let Some(section) = elf.section_by_name(".gnu_debugdata") else { return Vec::new() };
     mini_debug_symbols(section.data().unwrap_or_default()).unwrap_or_else(|error| {
@@ -55,10 +73,9 @@ pub(super) fn symbols(file: &Elf, elf: &Parsed<'_>, problems: &mut Vec<String>) 
 }
 
 /// A container's debug files may be installed inside it or outside.
-fn candidates(file: &Elf, build_id: Option<&[u8]>, link: Option<&[u8]>) -> Vec<PathBuf> {
+pub(super) fn candidates(file: &Elf, build_id: Option<&[u8]>, link: Option<&[u8]>) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    if let Some(id) = build_id {
-        let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+    if let Some(hex) = build_id.filter(|id| !id.is_empty()).map(hexadecimal) {
         paths.push(format!("{DEBUG_DIRECTORY}/.build-id/{}/{}.debug", &hex[..2], &hex[2..]).into());
     }
     let name = link.and_then(|name| Path::new(OsStr::from_bytes(name)).file_name());

@@ -3,12 +3,16 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, LittleEndian, Register, RegisterRule,
-    UnwindContext, UnwindContextStorage, UnwindSection as _, UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection as _,
+    UnwindTableRow,
 };
 use object::{Object as _, ObjectSection as _};
 
-use super::{Arch, Parsed, span};
+use super::{Arch, Parsed, Rules, span};
+
+type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+type Description<'a> = FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
 
 #[derive(Default)]
 pub(in crate::symbols) struct Frames {
@@ -67,8 +71,12 @@ impl FrameRows {
 impl Frames {
     pub(super) fn read(elf: &Parsed<'_>, arch: Arch) -> Option<Self> {
         let section = elf.section_by_name(".eh_frame")?;
-        let data = section.data().ok()?.to_vec();
-        let bases = BaseAddresses::default().set_eh_frame(section.address());
+        Some(Self::new(section.data().ok()?.to_vec(), section.address(), arch))
+    }
+
+    /// `address` is that of the section.
+    pub(in crate::symbols) fn new(data: Vec<u8>, address: u64, arch: Arch) -> Self {
+        let bases = BaseAddresses::default().set_eh_frame(address);
         let frames = EhFrame::new(&data, LittleEndian);
         let mut extents = Vec::new();
         let mut entries = frames.entries(&bases);
@@ -80,7 +88,7 @@ impl Frames {
             }
         }
         extents.sort_by_key(|(addresses, _)| addresses.start);
-        Some(Self { data, bases, is_arm: arch == Arch::Aarch64, extents })
+        Self { data, bases, is_arm: arch == Arch::Aarch64, extents }
     }
 
     fn find(&self, address: u64) -> Option<&(Range<u64>, usize)> {
@@ -101,13 +109,36 @@ impl Frames {
         self.try_rows_of(address).unwrap_or_default()
     }
 
-    fn try_rows_of(&self, address: u64) -> Option<FrameRows> {
+    pub(in crate::symbols) fn bytes(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// How to find the caller of the code at this address.
+    pub(in crate::symbols) fn rules_at(&self, address: u64) -> Option<Rules> {
+        let (frames, fde) = self.description_of(address)?;
+        let mut context = UnwindContext::<usize, OnStack>::new_in();
+        let row = fde.unwind_info_for_address(&frames, &self.bases, &mut context, address).ok()?;
+        Some(Rules {
+            base: row.cfa().clone(),
+            registers: row.registers().cloned().collect(),
+            return_register: fde.cie().return_address_register(),
+            encoding: fde.cie().encoding(),
+            is_signal_frame: fde.is_signal_trampoline(),
+        })
+    }
+
+    fn description_of(&self, address: u64) -> Option<(Section<'_>, Description<'_>)> {
         let mut frames = EhFrame::new(&self.data, LittleEndian);
         if self.is_arm {
             frames.set_vendor(gimli::Vendor::AArch64);
         }
         let offset = EhFrameOffset(self.find(address)?.1);
         let fde = frames.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
+        Some((frames, fde))
+    }
+
+    fn try_rows_of(&self, address: u64) -> Option<FrameRows> {
+        let (frames, fde) = self.description_of(address)?;
         let mut context = UnwindContext::<usize, OnStack>::new_in();
         let mut table = fde.rows(&frames, &self.bases, &mut context).ok()?;
         let mut rows = Vec::new();

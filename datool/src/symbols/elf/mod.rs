@@ -1,10 +1,14 @@
 //! An executable or a library, opened once for both its symbols and its probes.
 
 mod debug_file;
+mod debuginfod;
+mod dwarf;
 mod dynamic;
 mod frames;
 mod go;
+mod inlined;
 mod markers;
+mod rules;
 mod symbol;
 mod table;
 
@@ -26,10 +30,15 @@ use object::{
     read::elf::{ElfFile64, ProgramHeader as _},
 };
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) use self::inlined::is_f_inlined;
 pub(super) use self::{
+    debuginfod::Debuginfod,
+    dwarf::DebugInfo,
     dynamic::Dynamic,
     frames::{FrameRows, Frames},
     markers::Marker,
+    rules::{ReadWord, Registers, Rules},
     symbol::{Origin, Symbol},
     table::Table,
 };
@@ -94,6 +103,17 @@ pub(super) fn under(root: &Path, path: &Path) -> PathBuf {
     path.strip_prefix("/").map_or_else(|_| path.into(), |relative| root.join(relative))
 }
 
+/// A process's root goes with the process, so where it is also ours, ours is used.
+fn lasting(root: &Path) -> &Path {
+    let identity = |root: &Path| {
+        let (folder, mounts) =
+            (root.metadata().ok()?, root.with_file_name("ns/mnt").read_link().ok()?);
+        Some((folder.dev(), folder.ino(), mounts))
+    };
+    let is_ours = identity(root).is_some_and(|it| Some(it) == identity("/proc/self/root".as_ref()));
+    if is_ours { Path::new("/") } else { root }
+}
+
 fn with_parsed<T>(file: &File, read: impl FnOnce(&Parsed<'_>) -> T) -> object::Result<T> {
     let cache = ReadCache::new(file);
     Ok(read(&ElfFile64::parse(&cache)?))
@@ -116,7 +136,7 @@ impl Elf {
                 id: file_id(&file)?,
                 file,
                 path: path.into(),
-                root: root.into(),
+                root: lasting(root).into(),
                 name: path.file_name().unwrap_or_default().to_string_lossy().into(),
                 arch: match elf.architecture() {
                     Architecture::X86_64 => Arch::X86_64,

@@ -130,6 +130,15 @@ impl Btf {
         self.member_offset(self.named(STRUCT, structure)?, member)
     }
 
+    pub(crate) fn size_of(&self, structure: &str) -> Option<u32> {
+        Some(self.named(STRUCT, structure)?.size_or_type)
+    }
+
+    pub(crate) fn function_id(&self, name: &str) -> Option<u32> {
+        let is_it = |(_, found): &(u32, Type<'_>)| self.text(found.name) == name.as_bytes();
+        self.all(FUNCTION).find(is_it).map(|(id, _)| id)
+    }
+
     fn member_offset(&self, outer: Type<'_>, wanted: &str) -> Option<u32> {
         outer.rest.as_chunks().0.iter().take(outer.count).find_map(|&[name, id, bits]| {
             let offset = (bits & 0xff_ffff) / 8;

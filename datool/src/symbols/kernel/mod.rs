@@ -95,6 +95,13 @@ pub(crate) fn resolve(
     Ok((probes, unmatched))
 }
 
+/// The symbol of a kernel function, which the compiler may have given a suffix.
+pub(crate) fn symbol_of(name: &str) -> Option<String> {
+    let text = std::fs::read_to_string("/proc/kallsyms").ok()?;
+    let mut functions = text.lines().filter(|line| line.contains(name)).filter_map(parse_function);
+    functions.find(|found| demangle::base_symbol(found.symbol) == name).map(|it| it.symbol.into())
+}
+
 fn add_site(
     found: &KernelSymbol<'_>,
     rule: Option<ReturnRule>,

@@ -61,6 +61,8 @@ pub(crate) struct Meaning {
     pub(crate) exit: Option<ExitAction>,
     /// It fires in a trampoline, after the function has returned.
     pub(crate) is_trampoline: bool,
+    /// What it is to Go's scheduler: one of [`datool_common::parking`].
+    pub(crate) parking: u8,
 }
 
 impl Meaning {
@@ -70,9 +72,9 @@ impl Meaning {
 
     pub(crate) fn function_return(site: SiteId, is_trampoline: bool) -> Self {
         Self {
-            entry: None,
             exit: Some(ExitAction::new(site, Step::Return, When::Always)),
             is_trampoline,
+            ..Self::default()
         }
     }
 

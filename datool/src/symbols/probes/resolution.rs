@@ -29,10 +29,12 @@ impl<'a> Resolution<'a> {
         let mut user = Vec::new();
         let explain = |error| anyhow!("{error:#}\nhelp: run as root, and name a 64-bit program");
         match (&plan.target, launch) {
-            _ if !plan.has_user_probes() => {}
+            _ if !plan.may_probe_user_code() => {}
             (Target::Pids(pids), _) => {
                 for pid in pids {
                     let image = match resolver.process_image(*pid) {
+                        // Waits need probes only in Go code.
+                        Err(_) if !plan.has_user_probes() => continue,
                         Err(_) if pids.len() > 1 && live_thread(*pid).is_none() => {
                             catalog.warn(format!("process {pid} exited before the trace began"));
                             continue;
@@ -43,10 +45,10 @@ impl<'a> Resolution<'a> {
                 }
                 resolver.partly_matched().into_iter().for_each(|text| catalog.warn(text));
             }
-            (_, Some((program, pid))) => {
-                let image = resolver.program_image(program).map_err(explain)?;
-                user = resolver.resolve(&image, Some(pid), &mut catalog);
-            }
+            (_, Some((program, pid))) => match resolver.program_image(program) {
+                Err(_) if !plan.has_user_probes() => {}
+                image => user = resolver.resolve(&image.map_err(explain)?, Some(pid), &mut catalog),
+            },
             (_, None) => user = resolver.resolve(&Image::default(), None, &mut catalog),
         }
         let (kernel, mut unmatched) = kernel::resolve(plan, &mut catalog)?;

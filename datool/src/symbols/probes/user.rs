@@ -11,7 +11,9 @@ use anyhow::{Context as _, Result};
 use super::{
     catalog::{Catalog, Unmatched},
     hazards,
+    inlining::InliningChecks,
     markers::{self, Marker},
+    parking,
     probe::ProbeSet,
     regions,
     search::{Found, Match, Miss, search},
@@ -44,6 +46,9 @@ pub(crate) struct UserResolver<'a> {
     /// The files that have been searched for regions, each with its process.
     searched: HashSet<(FileId, Option<u32>)>,
     has_regions: bool,
+    /// Likewise, the Go programs whose waits have been dealt with.
+    parking_watched: HashSet<(FileId, Option<u32>)>,
+    inlining: InliningChecks,
     /// For each pattern: whether it has matched anywhere, and else why not.
     outcomes: Vec<Result<(), Option<Miss>>>,
     /// Whether a process may yet load or run what the patterns name.
@@ -80,6 +85,8 @@ impl<'a> UserResolver<'a> {
             remappings: HashMap::new(),
             searched: HashSet::new(),
             has_regions: false,
+            parking_watched: HashSet::new(),
+            inlining: InliningChecks::default(),
             outcomes,
             may_load: false,
             lacking: Vec::new(),
@@ -107,6 +114,10 @@ impl<'a> UserResolver<'a> {
         image.options = self.plan.flags.command.join(" ".as_ref()).to_string_lossy().into_owned()
             + &std::env::var("NODE_OPTIONS").unwrap_or_default();
         Ok(image)
+    }
+
+    pub(crate) fn inlining(&mut self) -> &mut InliningChecks {
+        &mut self.inlining
     }
 
     pub(crate) fn has_spared_code(&self) -> bool {
@@ -166,6 +177,7 @@ impl<'a> UserResolver<'a> {
         }
         // Of two probes on one instruction the later runs first, and an entry comes before a marker.
         let mut sets = self.region_sets(image, pid, catalog);
+        sets.extend(self.parking_sets(image, pid, catalog));
         sets.extend(
             groups.into_iter().filter_map(|group| self.probe_set(group, image, pid, catalog)),
         );
@@ -190,6 +202,32 @@ impl<'a> UserResolver<'a> {
             }
         }
         self.has_regions |= catalog.findings.len() > known;
+        sets
+    }
+
+    fn parking_sets(
+        &mut self,
+        image: &Image,
+        pid: Option<u32>,
+        catalog: &mut Catalog,
+    ) -> Vec<ProbeSet> {
+        let mut sets = Vec::new();
+        for file in
+            image.modules.iter().filter(|file| file.is_go && self.plan.flags.waits.is_some())
+        {
+            if !self.parking_watched.insert((file.id, pid)) {
+                continue;
+            }
+            let set = match self.why_spared(image, file) {
+                Some(reason) => Err(reason),
+                None => parking::probe_set(file, pid, catalog).map_err(String::from),
+            };
+            let warn = |reason: &String| {
+                catalog
+                    .warn(format!("the waits of {}'s goroutines are missing: {reason}", file.name));
+            };
+            sets.extend(set.inspect_err(warn));
+        }
         sets
     }
 
@@ -238,6 +276,9 @@ impl<'a> UserResolver<'a> {
         }
         file.table().problems.iter().for_each(|problem| catalog.warn(problem.clone()));
         warn_of_shared_code(&file, &matches, catalog);
+        if !self.plan.flags.dry_run {
+            self.inlining.add(&file, &matches);
+        }
         let hazard = if self.plan.is_unscoped() {
             Some("its probes reach processes that were not checked".into())
         } else {

@@ -82,6 +82,18 @@ impl Stack {
         self.frames.is_empty()
     }
 
+    /// Whether a call is open that is neither a system call nor an interrupt.
+    pub(in crate::analysis) fn is_in_function(&self) -> bool {
+        self.frames.iter().any(|frame| matches!(frame.level, Level::User | Level::Kernel))
+    }
+
+    /// Whether `--under` lets what happens now count.
+    pub(in crate::analysis) fn is_selected(&self, aggregator: &Aggregator) -> bool {
+        !aggregator.has_focus
+            || self.frames.last().is_some_and(|top| top.selected)
+            || self.unknown_caller.as_ref().is_some_and(UnknownCaller::is_in_focus)
+    }
+
     pub(in crate::analysis) fn is_in_syscall(&self) -> bool {
         self.frames
             .iter()

@@ -6,7 +6,7 @@
 use super::{Stack, frame::Level};
 use crate::{
     analysis::{
-        Detail, Peer, Span, Totals, Wait, WaitSpan, add_saturating,
+        Detail, Peer, Span, Totals, Wait, WaitSpan, WaitStacks, add_saturating,
         totals::{aggregator::Aggregator, tree::NodeId},
     },
     event::Sample,
@@ -23,8 +23,17 @@ pub(super) struct Pending {
     /// As da-tool counts them.
     waits: u64,
     wait_ns: u64,
-    /// Each one's reason, start, length and waker, if spans are wanted.
-    spans: Vec<(Wait, u64, u64, Option<Peer>)>,
+    /// If spans are wanted.
+    spans: Vec<HeldWait>,
+}
+
+/// A [`WaitSpan`] whose call is not known yet.
+struct HeldWait {
+    wait: Wait,
+    start_ns: u64,
+    duration_ns: u64,
+    waker: Option<Peer>,
+    stacks: Option<WaitStacks>,
 }
 
 impl Stack {
@@ -60,10 +69,31 @@ impl Stack {
         pending.detail.waits.record(wait, duration_ns);
         pending.until_ns = to_ns;
         if aggregator.spans.is_some() {
-            pending.spans.push((wait, start_ns, duration_ns, waker));
+            pending.spans.push(HeldWait { wait, start_ns, duration_ns, waker, stacks: None });
+            // Not within a gap, whose stacks are yet to come.
             if pending.spans.len() >= MAX_HELD_SPANS {
+                let latest = pending.spans.split_off(MAX_HELD_SPANS - 3);
                 self.release_spans(aggregator);
+                self.pending.get_or_insert_default().spans = latest;
             }
+        }
+    }
+
+    /// For a wait that has just been added.
+    pub(in crate::analysis) fn add_wait_stacks(
+        &mut self,
+        wait: Wait,
+        [from_ns, to_ns]: [u64; 2],
+        stacks: WaitStacks,
+    ) {
+        let start_ns = if self.is_empty() { from_ns } else { from_ns.max(self.seen.time_ns) };
+        let pending = self.pending.get_or_insert_default();
+        pending.detail.wait_stacks.record(wait, stacks.own, to_ns.saturating_sub(start_ns));
+        let mut latest = pending.spans.iter_mut().rev().take(3);
+        if let Some(held) =
+            latest.find(|held| held.wait == wait && held.start_ns + held.duration_ns > from_ns)
+        {
+            held.stacks = Some(stacks);
         }
     }
 
@@ -73,8 +103,16 @@ impl Stack {
         };
         let top = self.frames.last().filter(|top| top.selected);
         let inside = top.map(|top| top.entry(self.id, self.frames.len() - 1));
-        spans.extend(pending.spans.drain(..).filter_map(|(wait, start_ns, duration_ns, waker)| {
-            Some(Span::Wait(WaitSpan { inside: inside?, wait, start_ns, duration_ns, waker }))
+        spans.extend(pending.spans.drain(..).filter_map(|held| {
+            let HeldWait { wait, start_ns, duration_ns, waker, stacks } = held;
+            Some(Span::Wait(WaitSpan {
+                inside: inside?,
+                wait,
+                start_ns,
+                duration_ns,
+                waker,
+                stacks,
+            }))
         }));
     }
 

@@ -15,7 +15,7 @@ use crate::{
 const KIND_BITS: u32 = 3;
 
 /// The kinds below these are the waits.
-const RUNNING: usize = Wait::WITH_UNKNOWN.len();
+const RUNNING: usize = Wait::EVERY.len();
 const CALL: usize = RUNNING + 1;
 
 /// With the profile's numbers for functions and threads.
@@ -91,7 +91,7 @@ pub(crate) fn fold_log<T: Clone + Send + Sync>(
                 },
                 _ => Logged::State {
                     thread: *rerun.thread_indexes.get(part.first_thread + subject)?,
-                    wait: Wait::WITH_UNKNOWN.get(kind).copied(),
+                    wait: Wait::EVERY.get(kind).copied(),
                     start_ns: end_ns - duration_ns,
                     end_ns,
                 },

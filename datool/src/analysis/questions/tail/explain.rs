@@ -3,6 +3,9 @@
 //! A call's time is split, exactly, by the innermost traced function and by what the thread was
 //! doing there. The differences of the means therefore add up to the difference of the durations.
 //!
+//! Its long waits and its samples are kept as parts too, by their stacks. They are no share of that
+//! split, and `stack_causes` compares them.
+//!
 //! Each call's split is spooled as it ends: its function, its duration, the number of its parts, and
 //! each part's place and time.
 
@@ -10,9 +13,14 @@ use std::{cmp::Reverse, io};
 
 use rustc_hash::FxHashMap;
 
-use super::{gather::SingleCalls, per_stack::PerStack};
+use super::{
+    gather::SingleCalls,
+    per_stack::PerStack,
+    stack_causes::{self, StackCause, StackTime},
+};
 use crate::{
-    analysis::{CallSpan, Latency, Profile, StackId, Wait, WaitSpan, add_saturating},
+    analysis::{CallSpan, Latency, Profile, SampleSpan, StackId, Wait, WaitSpan, add_saturating},
+    event::Sample,
     parallel::on_cores,
     recording::{Spool, varint},
 };
@@ -23,16 +31,29 @@ const NOTABLE_PART: u64 = 10;
 /// An open call adds up its parts when it has this many more than after the last time.
 const MAX_LOOSE_PARTS: usize = 64;
 
-/// A function, by the pairing's number, and what the thread did in it.
+/// A function, by the pairing's number, or else a stack; and what the thread did there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Place(u64);
 
 impl Place {
-    const STATES: u64 = 1 + Wait::WITH_UNKNOWN.len() as u64;
+    const STATES: u64 = 1 + Wait::EVERY.len() as u64;
+    /// Functions have the numbers below this. A stack's has its offset above its own 32 bits.
+    const FIRST_STACK: u64 = 1 << 60;
+    const MAX_OFFSET_BYTES: u32 = (1 << 28) - 1;
 
     /// `None` is on the CPU.
     fn new(function: usize, wait: Option<Wait>) -> Self {
         Self(function as u64 * Self::STATES + wait.map_or(0, |wait| 1 + wait as u64))
+    }
+
+    fn of_stack(Sample { stack, offset_bytes }: Sample, wait: Option<Wait>) -> Self {
+        let number = u64::from(offset_bytes.min(Self::MAX_OFFSET_BYTES)) << 32 | u64::from(stack);
+        Self::new((Self::FIRST_STACK | number) as usize, wait)
+    }
+
+    fn stack(self) -> Option<Sample> {
+        let number = (self.function() as u64).checked_sub(Self::FIRST_STACK)?;
+        Some(Sample { stack: number as u32, offset_bytes: (number >> 32) as u32 })
     }
 
     fn function(self) -> usize {
@@ -40,11 +61,11 @@ impl Place {
     }
 
     fn wait(self) -> Option<Wait> {
-        (self.0 % Self::STATES).checked_sub(1).map(|index| Wait::WITH_UNKNOWN[index as usize])
+        (self.0 % Self::STATES).checked_sub(1).map(|index| Wait::EVERY[index as usize])
     }
 }
 
-/// Time at a place.
+/// Time at a place, or the number of samples there.
 type Part = (Place, u64);
 
 #[derive(Debug)]
@@ -102,6 +123,8 @@ pub(crate) struct Explanation {
     pub(crate) typical: Class,
     /// Those that take longer in the slow calls, the greatest difference first.
     pub(crate) causes: Vec<Cause>,
+    /// Likewise, by the stacks of the long waits and of the samples.
+    pub(crate) stack_causes: Vec<StackCause>,
 }
 
 /// The parts of a stack's open calls, in one list. A call leaves its own to its caller when it ends.
@@ -162,10 +185,20 @@ impl Splits {
     }
 
     /// Unknown time comes with the call, as a part of its self time.
-    pub(super) fn wait(&mut self, &WaitSpan { inside, wait, duration_ns, .. }: &WaitSpan) {
+    pub(super) fn wait(&mut self, &WaitSpan { inside, wait, duration_ns, stacks, .. }: &WaitSpan) {
         if let Some(open) = self.open.get(inside.stack).filter(|_| wait != Wait::Unknown) {
             open.add(Place::new(inside.function, Some(wait)), duration_ns);
+            stacks
+                .into_iter()
+                .for_each(|it| open.add(Place::of_stack(it.own, Some(wait)), duration_ns));
         }
+    }
+
+    pub(super) fn sample(&mut self, span: &SampleSpan) {
+        self.open
+            .get(span.calls)
+            .into_iter()
+            .for_each(|open| open.add(Place::of_stack(span.sample, None), 1));
     }
 
     #[inline(always)]
@@ -255,7 +288,15 @@ fn explain_one(profile: &Profile, function: usize) -> io::Result<Explanation> {
     }
     let [slow, typical] = sums;
     let causes = causes(profile, &slow_calls, &slow, &typical)?;
-    Ok(Explanation { function, slow, typical, causes })
+    let times = [&slow, &typical].map(|class| {
+        let time = |(place, amount): (&Place, &u64)| {
+            Some(StackTime { stack: place.stack()?, wait: place.wait(), amount: *amount })
+        };
+        (class.split.iter().filter_map(time).collect(), class.calls)
+    });
+    let extra_ns = slow.mean_ns().saturating_sub(typical.mean_ns());
+    let stack_causes = stack_causes::find(times, extra_ns, &profile.sampling);
+    Ok(Explanation { function, slow, typical, causes, stack_causes })
 }
 
 fn causes(
@@ -281,8 +322,13 @@ fn causes(
         typical_ns: typical.mean_at(place),
         calls: present.get(place).copied().unwrap_or(0),
     };
-    let mut causes: Vec<Cause> =
-        slow.split.keys().map(cause).filter(|cause| cause.extra_ns() > 0).collect();
+    let mut causes: Vec<Cause> = slow
+        .split
+        .keys()
+        .filter(|place| place.stack().is_none())
+        .map(cause)
+        .filter(|cause| cause.extra_ns() > 0)
+        .collect();
     causes.sort_by_key(|cause| (Reverse(cause.extra_ns()), cause.function, cause.wait));
     Ok(causes)
 }

@@ -128,8 +128,12 @@ impl Gatherer {
                 self.slowest.iter_mut().for_each(|slowest| slowest.wait(wait));
                 self.splits.iter_mut().for_each(|splits| splits.wait(wait));
             }
+            Span::Sample(sample) => {
+                self.slowest.iter_mut().for_each(|slowest| slowest.sample(sample));
+                self.splits.iter_mut().for_each(|splits| splits.sample(sample));
+            }
             Span::State(state) if self.questions.charts => self.log.state(state),
-            Span::State(_) => {}
+            Span::State(_) | Span::LongWait(_) => {}
         }
     }
 

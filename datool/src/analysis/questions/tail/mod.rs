@@ -11,6 +11,7 @@ mod gather;
 mod histogram;
 mod per_stack;
 mod slowest;
+mod stack_causes;
 
 pub(crate) use call_log::{Logged, fold_log};
 pub(crate) use explain::{Explanation, explain};
@@ -18,3 +19,4 @@ pub(crate) use gather::Questions;
 pub(in crate::analysis) use gather::{Gatherer, SingleCalls};
 pub(crate) use histogram::{Histogram, histograms};
 pub(crate) use slowest::{SlowCall, Step, slowest};
+pub(crate) use stack_causes::StackCause;

@@ -7,7 +7,10 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::per_stack::PerStack;
-use crate::analysis::{CallSpan, Entry, Profile, Rerun, StackId, WaitSpan};
+use crate::{
+    analysis::{CallSpan, Entry, Profile, Rerun, SampleSpan, StackId, WaitSpan},
+    event::Sample,
+};
 
 /// A call is never shorter than its callees, so the longest steps still form a tree.
 const MAX_STEPS: usize = 40;
@@ -59,6 +62,8 @@ pub(crate) struct SlowCall {
     /// The longest of its callees and waits, at every depth, in the order in which they began.
     pub(crate) steps: Vec<Step>,
     pub(crate) omitted_steps: u64,
+    /// Those taken during it, at every depth.
+    pub(crate) samples: BTreeMap<Sample, u64>,
 }
 
 struct OpenCall {
@@ -74,9 +79,21 @@ struct OpenCall {
 struct OpenCalls {
     calls: Vec<OpenCall>,
     steps: Vec<Step>,
+    /// By the number of open calls that they were in. Most calls have none.
+    samples: BTreeMap<(usize, Sample), u64>,
 }
 
 impl OpenCalls {
+    /// Those of a call that has ended become its caller's.
+    #[inline(never)]
+    fn leave_samples(&mut self) {
+        let depth = self.calls.len();
+        let first = (depth + 1, Sample { stack: 0, offset_bytes: 0 });
+        for ((_, sample), count) in self.samples.split_off(&first).into_iter().filter(|_| depth > 0)
+        {
+            *self.samples.entry((depth, sample)).or_default() += count;
+        }
+    }
     /// Gives a step to the innermost call.
     #[inline(always)]
     fn add(&mut self, step: Step) {
@@ -122,6 +139,12 @@ impl Slowest {
         open.calls.push(OpenCall { first_step: open.steps.len(), steps: 0, least_ns: 0 });
     }
 
+    pub(super) fn sample(&mut self, span: &SampleSpan) {
+        if let Some(open) = self.open.get(span.calls) {
+            *open.samples.entry((open.calls.len(), span.sample)).or_default() += 1;
+        }
+    }
+
     pub(super) fn wait(&mut self, wait: &WaitSpan) {
         self.open.get(wait.inside.stack).into_iter().for_each(|open| open.add(Step::Wait(*wait)));
     }
@@ -133,6 +156,9 @@ impl Slowest {
         }
         let Some(open) = self.open.get(call.entry.stack) else { return };
         if let Some(ended) = open.calls.pop_if(|_| may_be_chosen) {
+            if !open.samples.is_empty() {
+                open.leave_samples();
+            }
             let Some(caller) = open.calls.last_mut() else {
                 open.steps.clear();
                 return self.open.close(call.entry.stack);
@@ -156,13 +182,16 @@ impl Slowest {
                 None => return,
             }
         }
-        let mut slow = SlowCall { call: *call, steps: Vec::new(), omitted_steps: 0 };
-        if let Some(OpenCalls { calls, steps }) = self.open.get(call.entry.stack)
+        let mut slow =
+            SlowCall { call: *call, steps: Vec::new(), omitted_steps: 0, samples: BTreeMap::new() };
+        if let Some(OpenCalls { calls, steps, samples }) = self.open.get(call.entry.stack)
             && let Some(own) = calls.last()
         {
             keep_longest(steps, own.first_step);
             slow.steps = steps[own.first_step..].into();
             slow.omitted_steps = own.steps - slow.steps.len() as u64;
+            let inside = samples.iter().filter(|((depth, _), _)| *depth == calls.len());
+            slow.samples = inside.map(|((_, sample), count)| (*sample, *count)).collect();
         }
         self.chosen.insert(rank, slow);
         if self.chosen.len() == self.count {
@@ -184,7 +213,7 @@ pub(crate) fn slowest(profile: &Profile) -> Option<Vec<SlowCall>> {
             let Some(Step::Call(call)) = renumbered(&Step::Call(slow.call)) else { continue };
             let mut steps: Vec<Step> = slow.steps.iter().filter_map(renumbered).collect();
             steps.sort_by_key(|step| (step.start_ns(), step.depth()));
-            calls.push(SlowCall { call, steps, omitted_steps: slow.omitted_steps });
+            calls.push(SlowCall { call, steps, ..slow.clone() });
         }
     }
     calls.sort_by_key(|slow| (Reverse(slow.call.duration_ns), slow.call.entry));

@@ -1,5 +1,7 @@
 //! Takes the stream, and keeps track of which threads and processes exist.
 
+mod stacks;
+
 use rustc_hash::FxHashMap;
 
 use super::thread::{SideStacks, ThreadTracker};
@@ -32,6 +34,7 @@ pub(in crate::analysis) fn may_follow_exit(kind: &EventKind) -> bool {
         EventKind::SwitchOut { state: TaskState::Dead, .. }
             | EventKind::Loss { .. }
             | EventKind::Count { .. }
+            | EventKind::WaitStack { is_ongoing: true, .. }
     )
 }
 
@@ -40,6 +43,8 @@ struct Process {
     /// Those that are alive.
     threads: Vec<usize>,
     side: SideStacks,
+    /// When it began to run its program, or else the trace.
+    since_ns: u64,
 }
 
 /// Where a live thread's state is.
@@ -69,6 +74,8 @@ pub(crate) struct Analyzer {
     has_ended: bool,
     /// All time between two events of a thread is then unknown.
     lacks_switches: bool,
+    /// The probes on Go's parks are going, one by one, so what they still send may be wrong.
+    are_parks_detached: bool,
 }
 
 impl Analyzer {
@@ -94,6 +101,7 @@ impl Analyzer {
             recent: [None; RECENT_THREADS],
             has_ended: false,
             lacks_switches: false,
+            are_parks_detached: false,
         }
     }
 
@@ -286,7 +294,12 @@ impl Analyzer {
         let (thread, aggregator) = (&mut self.threads[place.thread], &mut self.aggregator);
         let side = &mut self.processes[place.process].side;
         let time_ns = event.time_ns.max(thread.clock.last_ns);
-        thread.silent &= matches!(event.kind, EventKind::Wake { .. });
+        thread.silent &= matches!(
+            event.kind,
+            EventKind::Wake { .. }
+                | EventKind::Waker { .. }
+                | EventKind::WaitStack { is_ongoing: true, .. }
+        );
         if let EventKind::SwitchOut { .. } | EventKind::SwitchIn { .. } = event.kind
             && let Some(figures) = aggregator.da_tool_figures(place.thread)
         {
@@ -295,7 +308,11 @@ impl Analyzer {
         }
         if matches!(
             event.kind,
-            EventKind::Exec(_) | EventKind::Exit | EventKind::UntracedFork | EventKind::Sample(_)
+            EventKind::Exec(_)
+                | EventKind::Exit
+                | EventKind::UntracedFork
+                | EventKind::Sample(_)
+                | EventKind::WaitStack { is_ongoing: false, .. }
         ) {
             thread.run(time_ns, event.cpu, side, aggregator);
         }
@@ -342,13 +359,12 @@ impl Analyzer {
                 .pending_detail()
                 .counts
                 .record((*counter).into(), *amount),
-            EventKind::Sample(sample) => {
-                if let Some(leaf) = self.overview.sampling.leaf(*sample) {
-                    let is_wanted =
-                        self.options.sample_module.as_ref().is_none_or(|path| leaf.module == *path);
-                    thread.running_stack(side).add_sample(is_wanted.then_some(*sample));
-                }
-            }
+            EventKind::Sample(_)
+            | EventKind::WaitStack { .. }
+            | EventKind::Waker { .. }
+            | EventKind::CpuHolder { .. }
+            | EventKind::Parked { .. }
+            | EventKind::Readies { .. } => self.stack_event(place, time_ns, &event.kind),
             EventKind::Count { .. } | EventKind::PeerName { .. } => {}
         }
     }
@@ -358,7 +374,7 @@ impl Analyzer {
         let (thread, process) =
             (&mut self.threads[place.thread], &mut self.processes[place.process]);
         thread.close_calls(Reason::Exec, &mut self.aggregator);
-        thread.is_starting = true;
+        (thread.is_starting, process.since_ns) = (true, thread.clock.last_ns);
         process.side.close(Reason::Exec, Some(thread.clock.last_ns), &mut self.aggregator);
         for other in process.threads.clone() {
             if other != place.thread {
@@ -403,6 +419,7 @@ impl Analyzer {
 impl Sink for Analyzer {
     fn note(&mut self, note: &Note) {
         self.overview.note(note);
+        self.aggregator.min_wait_ns = self.overview.sampling.waits.map(|waits| waits.min_ns);
         if self.options.is_for_da_tool {
             self.overview.begin_ns = self.overview.begin_ns.map(whole_microseconds);
             self.overview.end_ns = whole_microseconds(self.overview.end_ns);
@@ -418,6 +435,13 @@ impl Sink for Analyzer {
             Note::Cost(cost) => self.aggregator.functions.costs.push(*cost),
             Note::Detach { site, time_ns } => {
                 if let Some(site) = self.aggregator.functions.site(*site) {
+                    self.are_parks_detached |= site.parks;
+                    // The stream may not have come that far, and the rest of these probes' events is dropped.
+                    for process in self.processes.iter_mut().filter(|_| site.parks) {
+                        process
+                            .side
+                            .lose_sight_of_parks(self.overview.end_ns, &mut self.aggregator);
+                    }
                     let after_ns = time_ns.saturating_sub(self.overview.begin_ns.unwrap_or(0));
                     self.aggregator.functions.totals[site.function as usize]
                         .detached_at_ns

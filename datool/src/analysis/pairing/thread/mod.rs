@@ -1,14 +1,17 @@
 //! Follows one thread, and hands each of its events to the stack that it happened on.
 
-use std::collections::BTreeMap;
+mod long_waits;
 
+use std::{collections::BTreeMap, sync::Arc};
+
+pub(super) use self::long_waits::WaitState;
 use super::{
     sched::{Clock, Gap},
     stack::Stack,
 };
 use crate::{
     analysis::{
-        Folded, Reason, Span, StackId, State, StateSpan, Wait,
+        Folded, Reason, Span, StackId, State, StateSpan, Wait, Waker,
         totals::{
             aggregator::Aggregator,
             functions::{FunctionId, SiteFacts},
@@ -24,6 +27,8 @@ pub(in crate::analysis) struct SideStacks {
     /// By the position at which they were left.
     fibers: BTreeMap<u64, Stack>,
     goroutines: BTreeMap<u64, Goroutine>,
+    /// By goroutine: the start of a long park that has not ended yet, and who has readied it.
+    readiers: BTreeMap<u64, (u64, Arc<Waker>)>,
 }
 
 struct Goroutine {
@@ -32,25 +37,44 @@ struct Goroutine {
     holder: usize,
     /// It was last seen to panic or to exit, so its calls may be long gone.
     is_unwinding: bool,
+    /// Since when it is known to wait in Go's scheduler.
+    parked_ns: Option<u64>,
 }
 
 impl SideStacks {
     pub(in crate::analysis) fn is_empty(&self) -> bool {
         self.fibers.is_empty() && self.goroutines.is_empty()
     }
+    /// From this moment nothing tells when a parked goroutine runs again.
+    pub(in crate::analysis) fn lose_sight_of_parks(
+        &mut self,
+        time_ns: u64,
+        aggregator: &mut Aggregator,
+    ) {
+        for goroutine in self.goroutines.values_mut() {
+            if let Some(since_ns) = goroutine.parked_ns.take() {
+                goroutine.stack.add_off_cpu(Wait::Parked, [since_ns, time_ns], None, aggregator);
+            }
+        }
+    }
+
     pub(in crate::analysis) fn close(
         &mut self,
         reason: Reason,
         time_ns: Option<u64>,
         aggregator: &mut Aggregator,
     ) {
+        self.readiers.clear();
         for mut stack in std::mem::take(&mut self.fibers).into_values() {
             // Nothing says that it was ever going to resume.
             stack.close(reason, stack.seen_ns(), aggregator);
         }
         for goroutine in std::mem::take(&mut self.goroutines).into_values() {
-            let Goroutine { mut stack, is_unwinding, .. } = goroutine;
+            let Goroutine { mut stack, is_unwinding, parked_ns, .. } = goroutine;
             let end_ns = time_ns.filter(|_| !is_unwinding).unwrap_or(stack.seen_ns());
+            if let Some(since_ns) = parked_ns {
+                stack.add_off_cpu(Wait::Parked, [since_ns, end_ns], None, aggregator);
+            }
             stack.may_have_parked(end_ns, aggregator);
             stack.close(if is_unwinding { Reason::Unwound } else { reason }, end_ns, aggregator);
         }
@@ -82,6 +106,8 @@ pub(in crate::analysis) struct ThreadTracker {
     pub(in crate::analysis) at_end: Option<ThreadSnapshot>,
     pub(in crate::analysis) open_calls: Vec<FunctionId>,
     pub(in crate::analysis) folded: Folded,
+    /// Only in a trace of waits, and while the thread lives.
+    pub(super) waits: Option<Box<WaitState>>,
 }
 
 impl ThreadTracker {
@@ -118,6 +144,7 @@ impl ThreadTracker {
             at_end: None,
             open_calls: Vec::new(),
             folded: Folded::default(),
+            waits: None,
         }
     }
 
@@ -177,6 +204,9 @@ impl ThreadTracker {
         let Some(gap) = gap else { return };
         self.draw(gap, aggregator);
         let now_ns = self.clock.last_ns;
+        if aggregator.min_wait_ns.is_some() {
+            self.note_gap(gap, aggregator);
+        }
         let mut goroutine = self.held_goroutine(side);
         goroutine.iter_mut().for_each(|stack| stack.may_have_parked(gap.since_ns, aggregator));
         for stack in goroutine.into_iter().chain([&mut self.stack]) {
@@ -266,8 +296,26 @@ impl ThreadTracker {
             _ if site.kind == FunctionKind::Region => {
                 self.stack.mark_region(call, site, time_ns, aggregator)
             }
+            _ if site.parks && site.is_entry_only => {}
+            _ if site.parks => self.park_or_resume(call, side, aggregator),
             _ if call.goroutine | self.goroutine != 0 => self.go_call(call, site, side, aggregator),
             _ => step(&mut self.stack, call, site, time_ns, aggregator),
+        }
+    }
+
+    /// A parked goroutine is on no thread, and whatever its last one does is not its time.
+    #[inline(never)]
+    fn park_or_resume(&mut self, call: &Call, side: &mut SideStacks, aggregator: &mut Aggregator) {
+        let (time_ns, parks) = (self.clock.last_ns, call.step == Step::Enter);
+        self.goroutine = if parks { 0 } else { call.goroutine };
+        self.waits.iter_mut().for_each(|waits| waits.forget_history());
+        let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) else { return };
+        goroutine.holder = if parks { usize::MAX } else { self.index };
+        match std::mem::replace(&mut goroutine.parked_ns, parks.then_some(time_ns)) {
+            Some(since_ns) => {
+                goroutine.stack.add_off_cpu(Wait::Parked, [since_ns, time_ns], None, aggregator)
+            }
+            None => goroutine.stack.may_have_parked(time_ns, aggregator),
         }
     }
 
@@ -286,12 +334,18 @@ impl ThreadTracker {
             self.goroutine = call.goroutine;
         }
         if is_go_code {
-            let new = || Goroutine { stack: self.new_stack(), holder: 0, is_unwinding: false };
+            let new = || Goroutine {
+                stack: self.new_stack(),
+                holder: 0,
+                is_unwinding: false,
+                parked_ns: None,
+            };
             side.goroutines.entry(call.goroutine).or_insert_with(new).is_unwinding =
                 site.abandons_calls;
         }
         if let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) {
-            goroutine.holder = self.index;
+            // Its return from a park goes unseen once those probes have been removed.
+            (goroutine.holder, goroutine.parked_ns) = (self.index, None);
         }
         let is_interrupt = call.context != Context::Task && call.position == 0;
         // Other kernel work may be the runtime's own, long after it parked the goroutine.
@@ -361,6 +415,7 @@ impl ThreadTracker {
         side.close(Reason::EventsLost, None, aggregator);
         let gap = self.clock.lose_events(time_ns);
         self.draw(gap, aggregator);
+        self.waits = None;
         self.stack.begin_unknown(time_ns, false, aggregator);
         self.is_starting = false;
     }
@@ -382,6 +437,7 @@ impl ThreadTracker {
         let end_ns = if self.has_exited { 0 } else { end_ns };
         let gap = self.clock.stop(end_ns.max(self.clock.last_ns));
         self.pass(gap, side, aggregator);
+        self.finish_waits(side, aggregator);
         self.draw_until(
             self.clock.last_ns,
             State::Running { cpu: self.clock.recorded_cpu },

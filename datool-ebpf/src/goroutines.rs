@@ -1,0 +1,45 @@
+//! Picks the parks of goroutines that are long enough for a stack, as `waits` does for threads.
+
+use aya_ebpf::{macros::map, maps::HashMap};
+use datool_common::{counter, kind, parking};
+
+use crate::{
+    maps::COUNTERS,
+    ring,
+    stacks::{self, Context},
+    task::Ids,
+    waits,
+};
+
+/// Since when, by pid and goroutine. The loader gives it its size.
+#[map]
+static PARKED: HashMap<[u64; 2], u64> = HashMap::with_max_entries(1, 0);
+
+/// `running` is the goroutine that hit the probe, and `argument` its function's first.
+#[inline(always)]
+pub fn on_probe(context: Context, ids: Ids, step: u8, running: u64, argument: u64) -> Option<()> {
+    let goroutine = if step == parking::READIES { argument } else { running };
+    let (key, now_ns) = ([ids.pid.into(), goroutine], waits::now_ns());
+    if step == parking::PARKS {
+        if PARKED.insert(key, now_ns, 0).is_err() {
+            ring::increment(COUNTERS.get_ptr_mut(counter::UNTIMED_PARKS)?);
+        }
+        return None;
+    }
+    // SAFETY: the value is copied at once, and the map's memory is never freed.
+    let since_ns = match unsafe { PARKED.get(key) } {
+        Some(since_ns) => *since_ns,
+        // Unless the table has ever been full, it was parked before the trace.
+        None if *COUNTERS.get(counter::UNTIMED_PARKS)? == 0 => 0,
+        None => return None,
+    };
+    let mut kind = kind::READIER_STACK;
+    if step == parking::RESUMES {
+        let _ = PARKED.remove(key);
+        kind = kind::PARKED_STACK;
+    }
+    if waits::is_long(since_ns, now_ns) {
+        stacks::submit_for_goroutine(context, ids, kind, goroutine, since_ns);
+    }
+    None
+}

@@ -1,0 +1,168 @@
+//! Picks the waits that are long enough for a stack.
+//!
+//! A copy at every switch would be too dear for a server. So a switch only notes the time, and stacks
+//! are copied where a wait ends and its length is known: the waker's at the wake-up, and the thread's
+//! own as soon as it runs again.
+
+use aya_ebpf::{
+    EbpfContext as _,
+    helpers::bpf_ktime_get_ns,
+    macros::{kprobe, map, raw_tracepoint},
+    maps::{Array, PerCpuArray},
+    programs::{ProbeContext, RawTracePointContext},
+};
+use datool_common::{CpuHolderRecord, Identity, WAIT_ROWS, kind};
+
+use crate::{
+    interrupts,
+    maps::setting,
+    ring,
+    stacks::{self, Context, Task},
+    task::{self, Ids},
+};
+
+/// If another thread has taken its row, a wait counts as long. That costs only a copy, since the
+/// analysis goes by the events' own times.
+#[repr(C)]
+struct ThreadWait {
+    tid: u64,
+    /// Zero while it runs.
+    since_ns: u64,
+    /// Zero while it is not runnable.
+    ready_ns: u64,
+}
+
+#[repr(C)]
+struct CpuHistory {
+    switched_ns: u64,
+    /// The last thread that kept the CPU for long, and until when.
+    holder: Identity,
+    held_until_ns: u64,
+}
+
+/// The loader gives it its size.
+#[map]
+static WAITS: Array<ThreadWait> = Array::with_max_entries(1, 0);
+
+#[map]
+static CPU_HISTORY: PerCpuArray<CpuHistory> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn are_wanted() -> bool {
+    setting!(min_wait_ns) != 0
+}
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn is_long(since_ns: u64, until_ns: u64) -> bool {
+    until_ns.wrapping_sub(since_ns) >= setting!(min_wait_ns)
+}
+
+/// The thread's row. One that was another's says that it has waited since long ago.
+#[inline(always)]
+fn row_of<'a>(ids: Ids) -> Option<&'a mut ThreadWait> {
+    // SAFETY: array rows live as long as the map, and a race can only misjudge one wait.
+    let row = unsafe { &mut *WAITS.get_ptr_mut(ids.tid % WAIT_ROWS)? };
+    if row.tid != ids.tid.into() {
+        *row = ThreadWait { tid: ids.tid.into(), since_ns: 1, ready_ns: 0 };
+    }
+    Some(row)
+}
+
+#[inline(always)]
+pub fn begin(ids: Ids, time_ns: u64, is_runnable: bool) {
+    if let Some(row) = row_of(ids) {
+        (row.since_ns, row.ready_ns) = (time_ns, if is_runnable { time_ns } else { 0 });
+    }
+}
+
+/// Runs in the waker.
+#[inline(always)]
+pub fn wake(context: Context, woken: Ids, time_ns: u64) -> Option<()> {
+    let row = row_of(woken).filter(|row| row.since_ns != 0 && row.ready_ns == 0)?;
+    row.ready_ns = time_ns;
+    if is_long(row.since_ns, time_ns) && (interrupts::current() == 0 || interrupts::is_receiving())
+    {
+        let waker = task::current().filter(|waker| waker.tid != 0)?;
+        stacks::submit(context, woken, waker, kind::WAKER_STACK);
+    }
+    None
+}
+
+#[inline(always)]
+fn running_thread() -> Option<Identity> {
+    let Ids { pid, tid } = task::current().filter(|ids| ids.tid != 0)?;
+    Some(Identity {
+        pid,
+        tid,
+        comm: task::field(task::current_task(), setting!(offsets.task_comm)),
+    })
+}
+
+/// Runs at every switch, in the thread that leaves. `next` is the one that comes, if it is traced.
+#[inline(always)]
+pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
+    // SAFETY: the value belongs to this CPU, on which no switch interrupts another.
+    let cpu = unsafe { &mut *CPU_HISTORY.get_ptr_mut(0)? };
+    let ran_ns = time_ns.wrapping_sub(core::mem::replace(&mut cpu.switched_ns, time_ns));
+    if ran_ns >= setting!(min_wait_ns) / 4
+        && let Some(holder) = running_thread()
+    {
+        (cpu.holder, cpu.held_until_ns) = (holder, time_ns);
+    }
+    let next = next?;
+    let row = row_of(next)?;
+    if !is_long(row.since_ns, time_ns) {
+        row.since_ns = 0;
+    } else if row.ready_ns != 0 && is_long(row.ready_ns, time_ns) {
+        let is_in_wait = cpu.held_until_ns > row.ready_ns && cpu.holder.tid != next.tid;
+        let holder = if is_in_wait { cpu.holder } else { running_thread()? };
+        ring::submit(next, kind::CPU_HOLDER, |header| CpuHolderRecord { header, holder });
+    }
+    None
+}
+
+#[inline(always)]
+fn resume(context: Context) -> Option<()> {
+    let ids = task::current_traced().filter(|ids| ids.tid != 0)?;
+    let since_ns = core::mem::take(&mut row_of(ids)?.since_ns);
+    if since_ns != 0 && is_long(since_ns, now_ns()) {
+        stacks::submit(context, ids, ids, kind::WAIT_STACK);
+    }
+    None
+}
+
+/// Runs in a thread that has just got the CPU (Linux 6.16).
+#[raw_tracepoint]
+pub fn sched_exit_tp(context: RawTracePointContext) -> u32 {
+    resume(context.as_ptr());
+    0
+}
+
+/// The same for older kernels, on the function of this name.
+#[kprobe]
+pub fn finish_task_switch(context: ProbeContext) -> u32 {
+    resume(context.as_ptr());
+    0
+}
+
+/// Runs for each task, once, when the trace ends. The context's second word is the task, or null.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub fn ongoing_waits(context: *const Context) -> u32 {
+    // SAFETY: the context has that word.
+    let pointer = unsafe { context.wrapping_add(1).read_volatile() };
+    let address = task::field(context as u64, 8);
+    if !pointer.is_null()
+        && let Some(ids) = task::ids_of(address).filter(|ids| task::is_traced(ids.pid))
+        && row_of(ids).is_some_and(|row| row.since_ns != 0 && is_long(row.since_ns, now_ns()))
+    {
+        stacks::submit_without_copy(Task { address, pointer }, ids);
+    }
+    0
+}

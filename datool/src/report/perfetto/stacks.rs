@@ -1,0 +1,50 @@
+//! The stacks of a thread's long waits and of its samples, on a track beside its states.
+
+use super::{Track, Writer, annotation, named, schema::*};
+use crate::{
+    analysis::{LongWaitSpan, SampleSpan, Wait},
+    report::{
+        printable,
+        stack_words::{on, path_of, state_on, thread, verb, whole_path},
+        words::duration,
+    },
+};
+
+impl Writer<'_> {
+    pub(super) fn long_wait(&mut self, span: &LongWaitSpan) {
+        let &LongWaitSpan { wait, start_ns, end_ns, stacks, .. } = span;
+        let (sampling, track) = (&self.profile.sampling, Track::Stacks(span.thread));
+        let state = state_on(wait, on(sampling, wait, stacks.own, stacks.object));
+        let mut debug_annotations = annotation("stack", whole_path(sampling, stacks.own));
+        if let Some((tid, stack)) = stacks.waker {
+            debug_annotations.extend(annotation(verb(wait), thread(tid, &self.profile.peer_names)));
+            debug_annotations.extend(annotation("waker's stack", whole_path(sampling, stack)));
+        }
+        let name = format!("{state} in {}", path_of(sampling, stacks.own));
+        // The goroutines that a thread takes up were parked side by side, which slices cannot show.
+        if wait == Wait::Parked {
+            debug_annotations.extend(annotation("for", duration(end_ns - start_ns)));
+            return self.event(
+                track,
+                end_ns,
+                TrackEvent { debug_annotations, ..named(INSTANT, name, "wait") },
+            );
+        }
+        self.event(
+            track,
+            start_ns,
+            TrackEvent { debug_annotations, ..named(SLICE_BEGIN, name, "wait") },
+        );
+        self.event(track, end_ns, TrackEvent { kind: SLICE_END, ..TrackEvent::default() });
+    }
+
+    pub(super) fn sample(&mut self, &SampleSpan { thread, time_ns, sample, .. }: &SampleSpan) {
+        let sampling = &self.profile.sampling;
+        if let Some(leaf) = sampling.shown_stack(sample).next().filter(|_| sampling.hz.is_some()) {
+            let debug_annotations = annotation("stack", whole_path(sampling, sample));
+            let event =
+                TrackEvent { debug_annotations, ..named(INSTANT, printable(&leaf.name), "sample") };
+            self.event(Track::Stacks(thread), time_ns, event);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Stacks and waits as people read them.
+
+use std::collections::BTreeMap;
+
+use super::printable;
+use crate::{
+    analysis::{Located, Sampling, Wait, WaitSite, questions::tail::StackCause},
+    event::{Sample, Symbol},
+};
+
+const SHOWN_FRAMES: usize = 8;
+const MAX_NAME_CHARS: usize = 80;
+
+/// Why a goroutine is parked, by the function of Go's runtime or library through which it parks.
+const PARK_REASONS: [(&str, &str); 13] = [
+    ("sync.(*RWMutex).", "a sync.RWMutex"),
+    ("sync.(*Mutex).", "a sync.Mutex"),
+    ("internal/sync.(*Mutex).", "a sync.Mutex"),
+    ("sync.(*WaitGroup).", "a sync.WaitGroup"),
+    ("sync.(*Cond).", "a sync.Cond"),
+    ("runtime.chanrecv", "a channel, to receive"),
+    ("runtime.chansend", "a channel, to send"),
+    ("runtime.selectgo", "a select"),
+    ("time.Sleep", "a timer"),
+    ("runtime.netpollblock", "the network, or a pipe"),
+    ("runtime.gc", "the garbage collector"),
+    ("runtime.bg", "the garbage collector"),
+    ("runtime.semacquire", "a semaphore"),
+];
+
+/// The user's frames, or the kernel's if there are no others. Leaf first.
+pub(super) fn user_frames(sampling: &Sampling, stack: Sample, skipped: usize) -> Vec<Located<'_>> {
+    let mut frames: Vec<_> = sampling.frames_above(stack, skipped).collect();
+    frames.drain(..frames.iter().position(|(symbol, _)| !symbol.is_kernel).unwrap_or(0));
+    frames
+}
+
+/// Leaf first.
+pub(super) fn cause_frames<'a>(sampling: &'a Sampling, cause: &StackCause) -> Vec<Located<'a>> {
+    let mut frames = user_frames(sampling, cause.stack, 0);
+    frames.split_off(frames.len().saturating_sub(cause.depth))
+}
+
+/// Whether it is the language's plumbing, and says nothing of what the program is about.
+fn is_runtime(symbol: &Symbol) -> bool {
+    let file = symbol.module.rsplit('/').next().unwrap_or_default();
+    ["libc.so", "libc-", "ld-linux", "ld-musl", "libpthread", "[vdso", "[uprobes"]
+        .iter()
+        .any(|it| file.starts_with(it))
+        || symbol.name.starts_with("runtime.")
+        || symbol.name == "_start"
+}
+
+/// The innermost line of the program's own.
+pub(super) fn source<'a>(frames: &[Located<'a>]) -> Option<&'a str> {
+    frames.iter().find(|(symbol, _)| !is_runtime(symbol))?.1
+}
+
+/// Such as `… > lookup > cache_get (cache.c:88) > pthread_mutex_lock`. Of the runtime's frames at either
+/// end, it has only the one that the program called.
+pub(super) fn path(mut frames: &[Located<'_>]) -> String {
+    let is_own = |(symbol, _): &Located<'_>| !is_runtime(symbol);
+    if let Some((inner, outer)) =
+        frames.iter().position(is_own).zip(frames.iter().rposition(is_own))
+    {
+        frames = &frames[inner.saturating_sub(1)..=outer];
+    }
+    let with_line = frames.iter().position(is_own);
+    let name = |(index, (symbol, line)): (usize, &Located<'_>)| {
+        let mut name: String = symbol.name.chars().take(MAX_NAME_CHARS).collect();
+        name += if name.len() < symbol.name.len() { "…" } else { "" };
+        name.extend(line.filter(|_| Some(index) == with_line).map(|line| format!(" ({line})")));
+        printable(&name)
+    };
+    let more = (frames.len() > SHOWN_FRAMES).then(|| "…".into());
+    let shown = frames.iter().enumerate().take(SHOWN_FRAMES).rev().map(name);
+    Vec::from_iter(more.into_iter().chain(shown)).join(" > ")
+}
+
+pub(super) fn path_of(sampling: &Sampling, stack: Sample) -> String {
+    path(&user_frames(sampling, stack, 0))
+}
+
+/// Every frame, for the formats that have room.
+pub(super) fn whole_path(sampling: &Sampling, stack: Sample) -> String {
+    let name = |(symbol, line): Located<'_>| match line {
+        Some(line) => printable(&format!("{} ({line})", symbol.name)),
+        None => printable(&symbol.name),
+    };
+    let mut names: Vec<String> = sampling.frames(stack).map(name).collect();
+    names.reverse();
+    names.join(" > ")
+}
+
+fn park_reason(sampling: &Sampling, stack: Sample) -> Option<&'static str> {
+    let names: Vec<&str> =
+        sampling.frames(stack).take(SHOWN_FRAMES).map(|(it, _)| &*it.name).collect();
+    let mut reasons = PARK_REASONS.iter();
+    reasons
+        .find(|(start, _)| names.iter().any(|name| name.starts_with(start)))
+        .map(|(_, reason)| *reason)
+}
+
+/// What a wait was on.
+pub(super) fn on(sampling: &Sampling, state: Wait, stack: Sample, object: u32) -> Option<&str> {
+    match state {
+        Wait::Parked => park_reason(sampling, stack),
+        Wait::Runqueue => None,
+        _ => sampling.object(object).map(|object| &*object.text),
+    }
+}
+
+pub(super) fn site_on<'a>(site: &'a WaitSite, sampling: &Sampling) -> Option<&'a str> {
+    site.on
+        .as_deref()
+        .or_else(|| park_reason(sampling, site.stack).filter(|_| site.state == Wait::Parked))
+}
+
+/// Such as `asleep on futex 0x55d0`.
+pub(super) fn state_on(state: Wait, on: Option<&str>) -> String {
+    on.map_or(state.text().into(), |on| format!("{} on {}", state.text(), printable(on)))
+}
+
+/// What the thread that a wait was for has done to it.
+pub(super) fn verb(state: Wait) -> &'static str {
+    match state {
+        Wait::Runqueue => "behind",
+        Wait::Parked => "readied by a goroutine on",
+        _ => "woken by",
+    }
+}
+
+/// With an id that can be looked up.
+pub(super) fn thread(tid: u32, names: &BTreeMap<u32, String>) -> String {
+    names.get(&tid).map_or(format!("tid {tid}"), |name| format!("{}/{tid}", printable(name)))
+}
+
+/// In one line, with the innermost function first, since its end may be cut off.
+pub(crate) fn brief_wait(
+    site: &WaitSite,
+    sampling: &Sampling,
+    names: &BTreeMap<u32, String>,
+) -> String {
+    let path = path_of(sampling, site.stack);
+    let waker = site
+        .waited_for
+        .as_ref()
+        .map(|(waker, _)| format!(", {} {}", verb(site.state), thread(waker.tid, names)));
+    format!(
+        "{}{}{}: {}",
+        if site.is_idle { "idle, " } else { "" },
+        state_on(site.state, site_on(site, sampling)),
+        waker.unwrap_or_default(),
+        Vec::from_iter(path.rsplit(" > ")).join(" < ")
+    )
+}

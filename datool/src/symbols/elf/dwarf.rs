@@ -1,0 +1,230 @@
+//! A file's DWARF, wherever it is kept: in the file or in a debug file, with the parts that `dwz` has
+//! moved to a shared file, and those that `-gsplit-dwarf` has left in `.dwo` and `.dwp` files.
+//!
+//! Sections are read and not mapped, since a target could shorten its file under us.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    ffi::OsStr,
+    fs::File,
+    os::unix::ffi::OsStrExt as _,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use addr2line::{Context, LookupContinuation as _, LookupResult, SplitDwarfLoad};
+use anyhow::{Result, ensure};
+use gimli::{DwarfPackage, DwoId, EndianArcSlice, LittleEndian, SectionId};
+use object::{CompressionFormat, Object as _, ObjectSection as _};
+
+use super::{Debuginfod, Elf, Parsed, debug_file, open_regular, under, with_parsed};
+use crate::{event::SourceFunction, symbols::display_name};
+
+pub(super) type Bytes = EndianArcSlice<LittleEndian>;
+pub(super) type Dwarf = gimli::Dwarf<Bytes>;
+
+/// For all sections of a file, unpacked.
+const MAX_BYTES: u64 = 2 << 30;
+/// The reader of inlined functions recurses this deep.
+const MAX_NESTING: isize = 500;
+/// No compiler's output packs better, so a section that says so is meant to exhaust our memory.
+const MAX_PACKING: u64 = 200;
+const MAX_INLINED: usize = 64;
+const MAX_NAME_CHARS: usize = 4096;
+/// They are among the largest, and tell only where variables are.
+const UNUSED: [SectionId; 4] =
+    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacro, SectionId::DebugMacinfo];
+
+pub(super) fn bytes(content: &[u8]) -> Bytes {
+    Bytes::new(content.into(), LittleEndian)
+}
+
+/// Takes its size out of `bytes_left`.
+fn section(elf: &Parsed<'_>, id: SectionId, is_split: bool, bytes_left: &mut u64) -> Result<Bytes> {
+    let name = if is_split { id.dwo_name() } else { Some(id.name()) };
+    let section = name.filter(|_| !UNUSED.contains(&id)).and_then(|name| elf.section_by_name(name));
+    let Some(range) = section.map(|it| it.compressed_file_range()).transpose()? else {
+        return Ok(bytes(&[]));
+    };
+    let most_bytes =
+        (*bytes_left).min(range.compressed_size.saturating_mul(MAX_PACKING).max(1 << 20));
+    let size = range.uncompressed_size.max(range.compressed_size);
+    ensure!(size <= most_bytes, "it is larger than 2 GiB, or unpacks to far more than it is");
+    *bytes_left -= size;
+    let packed = range.data(elf.data())?;
+    Ok(match packed.format {
+        // The other way goes on beyond the size that the section states.
+        CompressionFormat::Zstandard => bytes(&zstd::bulk::decompress(packed.data, size as usize)?),
+        _ => bytes(&packed.decompress()?),
+    })
+}
+
+fn load(file: &File, is_split: bool) -> Result<Dwarf> {
+    let mut bytes_left = MAX_BYTES;
+    with_parsed(file, |elf| Dwarf::load(|id| section(elf, id, is_split, &mut bytes_left)))?
+        .and_then(checked)
+}
+
+pub(super) fn checked(dwarf: Dwarf) -> Result<Dwarf> {
+    let mut headers = dwarf.units();
+    while let Some(header) = headers.next()? {
+        let abbreviations = dwarf.abbreviations(&header)?;
+        let mut entries = header.entries_raw(&abbreviations, None)?;
+        while !entries.is_empty() {
+            ensure!(entries.next_depth() <= MAX_NESTING, "its entries are nested too deep");
+            if let Some(abbreviation) = entries.read_abbreviation()? {
+                entries.skip_attributes(abbreviation.attributes())?;
+            }
+        }
+    }
+    Ok(dwarf)
+}
+
+fn has_dwarf(elf: &Parsed<'_>) -> bool {
+    elf.section_by_name(".debug_info").is_some_and(|section| section.size() > 0)
+}
+
+/// The file that has the DWARF, and the folder from which its relative links start.
+fn holder(
+    file: &Elf,
+    servers: &mut Debuginfod,
+    problems: &mut Vec<String>,
+) -> Option<(File, PathBuf)> {
+    let find = |elf: &Parsed<'_>| {
+        let own_path = under(&file.root, &file.path);
+        if has_dwarf(elf) {
+            return Some((file.file.try_clone().ok()?, own_path));
+        }
+        let local = debug_file::find(file, elf, &mut Vec::new());
+        let local = local.filter(|(debug, _)| with_parsed(debug, has_dwarf) == Ok(true));
+        local.or_else(|| {
+            Some((servers.fetch(elf.build_id().ok()??, &file.name, problems)?, own_path))
+        })
+    };
+    let (holder, path) = with_parsed(&file.file, find).ok()??;
+    Some((holder, path.parent()?.into()))
+}
+
+/// The file to which `dwz` has moved what several files have in common.
+fn shared_part(
+    file: &Elf,
+    (holder, folder): &(File, PathBuf),
+    servers: &mut Debuginfod,
+    problems: &mut Vec<String>,
+) -> Option<File> {
+    let find = |elf: &Parsed<'_>| {
+        let (name, id) = elf.gnu_debugaltlink().ok()??;
+        let name = Path::new(OsStr::from_bytes(name));
+        let mut paths = vec![under(&file.root, name), folder.join(name)];
+        paths.extend(debug_file::candidates(file, Some(id), None));
+        let mut local = paths.iter().filter_map(|path| open_regular(path).ok());
+        local
+            .find(|it| debug_file::has_build_id(it, id))
+            .or_else(|| servers.fetch(id, &file.name, problems))
+    };
+    with_parsed(holder, find).ok()?
+}
+
+pub(in crate::symbols) struct DebugInfo {
+    file: Arc<Elf>,
+    dwarf: Arc<Dwarf>,
+    context: Context<Bytes>,
+    package: Option<DwarfPackage<Bytes>>,
+    lacks_split_part: bool,
+}
+
+impl DebugInfo {
+    pub(in crate::symbols) fn find(
+        file: &Arc<Elf>,
+        servers: &mut Debuginfod,
+        problems: &mut Vec<String>,
+    ) -> Option<Self> {
+        let holder = holder(file, servers, problems)?;
+        let shared = shared_part(file, &holder, servers, problems);
+        let read = || {
+            let mut dwarf = load(&holder.0, false)?;
+            if let Some(shared) = shared {
+                dwarf.set_sup(load(&shared, false)?);
+            }
+            let package = open_regular(&under(&file.root, &file.path.with_added_extension("dwp")));
+            let mut bytes_left = MAX_BYTES;
+            let read_package = |elf: &Parsed<'_>| {
+                DwarfPackage::load(|id| section(elf, id, true, &mut bytes_left), bytes(&[]))
+            };
+            let package = package.ok().map(|it| with_parsed(&it, read_package)).transpose()?;
+            let (dwarf, package) = (Arc::new(dwarf), package.transpose()?);
+            let context = Context::from_arc_dwarf(Arc::clone(&dwarf))?;
+            anyhow::Ok(Self {
+                file: Arc::clone(file),
+                dwarf,
+                context,
+                package,
+                lacks_split_part: false,
+            })
+        };
+        let complain = |error: &anyhow::Error| {
+            problems.push(format!("the debug information of {} is ignored: {error:#}", file.name));
+        };
+        read().inspect_err(complain).ok()
+    }
+
+    /// The part that a unit has left in another file. `path` is where the compiler wrote it.
+    fn split_part(&self, id: DwoId, path: &Path) -> Option<Dwarf> {
+        if let Some(Ok(Some(part))) = self.package.as_ref().map(|it| it.find_cu(id, &self.dwarf)) {
+            return checked(part).ok();
+        }
+        let beside = self.file.path.with_file_name(path.file_name()?);
+        [path, &beside].into_iter().find_map(|path| {
+            let mut part = load(&open_regular(&under(&self.file.root, path)).ok()?, true).ok()?;
+            part.make_dwo(&self.dwarf);
+            let mut headers = part.units();
+            let mut units = std::iter::from_fn(|| part.unit(headers.next().ok()??).ok());
+            units.any(|unit| unit.dwo_id == Some(id)).then_some(part)
+        })
+    }
+
+    /// Innermost first.
+    pub(in crate::symbols) fn functions_at(
+        &mut self,
+        address: u64,
+        problems: &mut Vec<String>,
+    ) -> Vec<SourceFunction> {
+        let mut lookup = self.context.find_frames(address);
+        let frames = loop {
+            let (load, continuation) = match lookup {
+                LookupResult::Output(frames) => break frames,
+                LookupResult::Load { load, continuation } => (load, continuation),
+            };
+            let SplitDwarfLoad { dwo_id, comp_dir, path, .. } = load;
+            let part = self.split_part(dwo_id, &split_path(comp_dir, path));
+            if part.is_none() && !std::mem::replace(&mut self.lacks_split_part, true) {
+                let name = &self.file.name;
+                problems.push(format!(
+                    "stacks lack inlined functions of {name}; put its .dwo files, or {name}.dwp, beside it"
+                ));
+            }
+            lookup = continuation.resume(part.map(Arc::new));
+        };
+        let Ok(mut frames) = frames else { return Vec::new() };
+        let short = |text: &str| text.chars().take(MAX_NAME_CHARS).collect::<String>();
+        let function = |frame: addr2line::Frame<'_, Bytes>| SourceFunction {
+            name: frame.function.and_then(|it| Some(display_name(&short(&it.raw_name().ok()?)))),
+            line: frame.location.and_then(|it| {
+                Some(format!("{}:{}", short(it.file?.rsplit('/').next()?), it.line?))
+            }),
+        };
+        let mut functions: Vec<_> =
+            std::iter::from_fn(|| frames.next().ok()?).map(function).collect();
+        functions.drain(..functions.len().saturating_sub(MAX_INLINED));
+        functions
+    }
+
+    /// Those of these symbols that are inlined into another function.
+    pub(in crate::symbols) fn inlined_among(&self, symbols: &HashSet<String>) -> BTreeSet<String> {
+        super::inlined::among(&self.dwarf, symbols, |id, path| self.split_part(id, path))
+    }
+}
+
+pub(super) fn split_path(folder: Option<Bytes>, name: Option<Bytes>) -> PathBuf {
+    [folder, name].iter().flatten().map(|part| OsStr::from_bytes(part.bytes())).collect()
+}

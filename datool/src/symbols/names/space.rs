@@ -1,0 +1,172 @@
+//! The code of the processes whose stacks are being named.
+
+use std::{
+    fs::File,
+    io::Write as _,
+    os::unix::fs::{FileExt as _, MetadataExt as _},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use rustc_hash::FxHashMap;
+
+use super::{
+    perf_map::{LateNames, PerfMap},
+    raw_stack::RawStack,
+};
+use crate::symbols::{
+    elf::Elf,
+    process::{
+        files::Files,
+        mappings::{self, Mapping, strip_deleted},
+    },
+};
+
+/// Mappings are read again at an unknown address, but not at once: that holds up page faults.
+pub(super) const AT_UNKNOWN_LEAF_NS: u64 = 1_000_000;
+/// An unknown address further up may also be garbage.
+pub(super) const AT_UNKNOWN_CALLER_NS: u64 = 50_000_000;
+/// And in any case after this long, since a library can take the place of another.
+pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
+/// How often the processes that have exited are forgotten, if they have had no stack for as long.
+const SWEEP_NS: u64 = 5_000_000_000;
+const VDSO: &str = "[vdso]";
+
+pub(super) struct Code {
+    pub(super) mapping: Mapping,
+    pub(super) file: Option<Arc<Elf>>,
+}
+
+impl Code {
+    /// Its file, and the address as that has it.
+    pub(super) fn in_file(&self, address: u64) -> Option<(&Arc<Elf>, u64)> {
+        let (file, Mapping { addresses, file_offset, .. }) = (self.file.as_ref()?, &self.mapping);
+        Some((file, file.code_address((address - addresses.start).checked_add(*file_offset)?)?))
+    }
+
+    /// Whether the kernel keeps trampolines and displaced instructions in it.
+    pub(super) fn is_probe_page(&self) -> bool {
+        self.mapping.path == Path::new("[uprobes]")
+    }
+
+    pub(super) fn is_vdso(&self) -> bool {
+        self.mapping.path == Path::new(VDSO)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Space {
+    read_ns: u64,
+    /// As the kernel tells address spaces apart.
+    identity: u64,
+    pub(super) program: PathBuf,
+    /// By address.
+    pub(super) code: Vec<Code>,
+    /// Once the process has been found in generated code.
+    pub(super) perf_map: Option<PerfMap>,
+}
+
+impl Space {
+    pub(super) fn find(&self, address: u64) -> Option<&Code> {
+        let index = self.code.partition_point(|code| code.mapping.addresses.end <= address);
+        self.code.get(index).filter(|code| code.mapping.addresses.contains(&address))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Spaces {
+    files: Files,
+    /// Every process has the same one as we.
+    vdso: Option<Arc<Elf>>,
+    by_pid: FxHashMap<u32, Space>,
+    swept_ns: u64,
+    /// What the perf maps of the forgotten processes had left to say.
+    pub(super) late_names: LateNames,
+    /// Whether a library has been found in the place of another.
+    pub(super) has_replaced_code: bool,
+}
+
+fn own_vdso() -> Option<Arc<Elf>> {
+    let mappings = mappings::read("/proc/self".as_ref()).ok()?;
+    let addresses = mappings.into_iter().find(|it| it.path == Path::new(VDSO))?.addresses;
+    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, addresses.start).ok()?;
+    let mut file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
+    file.write_all(&bytes).ok()?;
+    Elf::new(file, VDSO.as_ref(), "/".as_ref()).ok().map(Arc::new)
+}
+
+/// As a record has it.
+fn layout_of(pid: u32) -> Option<[u64; 2]> {
+    let stack_start = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.startstack;
+    Some([stack_start, std::fs::metadata(format!("/proc/{pid}/exe")).ok()?.ino()])
+}
+
+impl Spaces {
+    pub(super) fn new() -> Self {
+        Self { vdso: own_vdso(), ..Self::default() }
+    }
+
+    pub(super) fn forget(&mut self, pid: u32) {
+        if let Some(map) = self.by_pid.remove(&pid).and_then(|space| space.perf_map) {
+            map.finish(&mut self.late_names);
+        }
+    }
+
+    pub(super) fn forget_those(&mut self, is_gone: impl Fn(u32, &Space) -> bool) {
+        let gone = self.by_pid.iter().filter(|(pid, space)| is_gone(**pid, space));
+        Vec::from_iter(gone.map(|(pid, _)| *pid)).into_iter().for_each(|pid| self.forget(pid));
+    }
+
+    /// That of the stack's process, read again if it is older than `patience_ns`.
+    pub(super) fn of(&mut self, stack: &RawStack, patience_ns: u64) -> &mut Space {
+        let (owner, time_ns) = (stack.record.owner, stack.record.header.time_ns);
+        let identity = stack.record.address_space;
+        if self.by_pid.get(&owner.pid).is_none_or(|space| space.identity != identity) {
+            self.forget(owner.pid);
+        }
+        if time_ns.saturating_sub(self.swept_ns) > SWEEP_NS {
+            self.swept_ns = time_ns;
+            self.forget_those(|pid, space| {
+                time_ns.saturating_sub(space.read_ns) > SWEEP_NS
+                    && !Path::new(&format!("/proc/{pid}")).exists()
+            });
+        }
+        let space = self.by_pid.entry(owner.pid).or_default();
+        if space.identity == identity && time_ns.saturating_sub(space.read_ns) < patience_ns {
+            return space;
+        }
+        (space.read_ns, space.identity) = (time_ns, identity);
+        // A thread that has exited shows no mappings, and the old ones are then the best there are. A
+        // waker that is gone before its first stack may have been forked from the same parent as the waiter.
+        let is_new = space.code.is_empty();
+        let twin = Some(stack.record.header.pid).into_iter();
+        let twin = twin.filter(|pid| is_new && layout_of(*pid) == Some(stack.record.layout));
+        for id in [owner.pid, owner.tid].into_iter().chain(twin) {
+            let proc = PathBuf::from(format!("/proc/{id}"));
+            let mappings = mappings::read(&proc).unwrap_or_default();
+            let Some(program) = proc.join("exe").read_link().ok().filter(|_| !mappings.is_empty())
+            else {
+                continue;
+            };
+            space.program = strip_deleted(program.as_os_str().as_encoded_bytes()).0;
+            let with_file = |mapping: Mapping| {
+                let old = space.find(mapping.addresses.start);
+                self.has_replaced_code |= old.is_some_and(|old| old.mapping.path != mapping.path);
+                let is_same = |old: &&Code| {
+                    (&old.mapping.path, old.mapping.inode) == (&mapping.path, mapping.inode)
+                };
+                let file = match old.filter(is_same).and_then(|old| old.file.clone()) {
+                    None if mapping.path == Path::new(VDSO) => self.vdso.clone(),
+                    None if mapping.inode != 0 => mapping.open(&proc, &mut self.files).ok(),
+                    known => known,
+                };
+                Code { mapping, file }
+            };
+            space.code = mappings.into_iter().map(with_file).collect();
+            break;
+        }
+        space
+    }
+}

@@ -1,0 +1,254 @@
+//! Gives each stack its frames and their names, while the processes are still there to be asked.
+
+use std::{fs::File, os::unix::fs::FileExt as _, path::Path, sync::Arc};
+
+use rustc_hash::FxHashSet;
+
+use super::{
+    numbers::{Frame, Key, Numbers},
+    perf_map::PerfMap,
+    raw_stack::{Occasion, RawStack},
+    sources::CodePlace,
+    space::{self, Code, Spaces},
+    unwind::{End, Unwinder, Unwound},
+    wait_object,
+};
+use crate::{
+    event::{NO_OBJECT, Note, Sample, Symbol},
+    symbols::{
+        display_name,
+        elf::{Elf, Registers},
+        kernel::KernelCode,
+    },
+};
+
+/// The starts of the names of the kernel's frames that only lead to our own programs.
+const TRACING_CODE: [&str; 9] = [
+    "bpf_",
+    "__bpf_",
+    "__traceiter_",
+    "kprobe_",
+    "ftrace_",
+    "trace_call_bpf",
+    "finish_task_switch",
+    "__switch_to",
+    "__schedule",
+];
+
+pub(crate) struct Named {
+    pub(crate) stack: Sample,
+    /// For a wait.
+    pub(crate) object: u32,
+}
+
+pub(crate) struct Symbolizer {
+    kernel: KernelCode,
+    spaces: Spaces,
+    unwinder: Unwinder,
+    numbers: Numbers,
+    /// The frames that have been met, and those of them in files that have not been taken yet.
+    places: FxHashSet<Frame>,
+    new_places: Vec<CodePlace>,
+    /// Samples in a process that was gone before its mappings could be read.
+    unknown_samples: u64,
+}
+
+impl Symbolizer {
+    pub(crate) fn new() -> Self {
+        let (unwinder, numbers, places, new_places, unknown_samples) = Default::default();
+        let (kernel, spaces) = (KernelCode::read(), Spaces::new());
+        Self { kernel, spaces, unwinder, numbers, places, new_places, unknown_samples }
+    }
+
+    /// For a process whose id now stands for other code.
+    pub(crate) fn forget(&mut self, pid: u32) {
+        self.spaces.forget(pid);
+    }
+
+    /// Those that the stacks so far need.
+    pub(crate) fn take_notes(&mut self) -> Vec<Note> {
+        self.numbers.notes.append(&mut self.spaces.late_names.notes);
+        std::mem::take(&mut self.numbers.notes)
+    }
+
+    /// Those whose source lines are yet to be found.
+    pub(crate) fn take_new_places(&mut self) -> Vec<CodePlace> {
+        std::mem::take(&mut self.new_places)
+    }
+
+    /// The names that perf maps have got since they were needed, and warnings of all that is lacking.
+    pub(crate) fn finish(mut self) -> Vec<Note> {
+        self.spaces.forget_those(|_, _| true);
+        let replaced = "a library took the place of another, and up to a second of its samples may have the other's names";
+        let gone = format!(
+            "the code of {} samples was gone before it could be named",
+            self.unknown_samples
+        );
+        let warnings = [
+            self.spaces.has_replaced_code.then(|| replaced.into()),
+            (self.unknown_samples > 0).then_some(gone),
+            self.spaces.late_names.warning(),
+        ];
+        let warnings = warnings.into_iter().flatten().map(|text| Note::Warning { text });
+        self.take_notes().into_iter().chain(warnings).collect()
+    }
+
+    pub(crate) fn name(&mut self, stack: &RawStack) -> Named {
+        // A return address can be the first one after its function.
+        let inside = |(index, address): (usize, &u64)| address.wrapping_sub(u64::from(index > 0));
+        let mut kernel: Vec<u64> = stack.kernel().iter().enumerate().map(inside).collect();
+        let name_of = |address: &u64| self.kernel.find(*address).map_or("", |(_, name, _)| name);
+        if stack.occasion != Occasion::Sample {
+            let is_ours = |name: &str| TRACING_CODE.iter().any(|start| name.starts_with(start));
+            let ours = kernel.iter().map(name_of).rposition(is_ours).map_or(0, |last| last + 1);
+            kernel.drain(..ours);
+        }
+        let names: Vec<&str> = kernel.iter().map(name_of).collect();
+        if stack.record.header.interrupt != 0 && !is_sending_packet(&names) {
+            return Named { stack: Sample::NONE, object: NO_OBJECT };
+        }
+        let is_wait = matches!(stack.occasion, Occasion::Wait | Occasion::OngoingWait);
+        let object = is_wait.then(|| wait_object::describe(stack, &names)).flatten();
+        let object = object.map_or(NO_OBJECT, |object| self.numbers.object(object));
+
+        let mut frames: Vec<Frame> =
+            kernel.iter().map(|address| self.in_kernel(*address)).collect();
+        // Only the leaf's offset is of use in the kernel, and the others would keep stacks apart.
+        frames.iter_mut().skip(1).for_each(|(_, offset_bytes)| *offset_bytes = 0);
+        let (mut is_whole, kernel_frames) = (true, frames.len());
+        if stack.has_user_space() {
+            let Unwound { addresses, end } = self.unwind(stack);
+            frames.extend(
+                addresses.into_iter().filter_map(|address| self.in_process(stack, address)),
+            );
+            is_whole = end == End::Whole;
+        }
+        if frames.is_empty() || (stack.has_user_space() && frames.len() == kernel_frames) {
+            self.unknown_samples +=
+                u64::from(stack.occasion == Occasion::Sample && frames.is_empty());
+            frames.push((self.nameless("[unknown]".as_ref(), false), 0));
+        }
+        Named { stack: self.numbers.stack(&frames, is_whole), object }
+    }
+
+    fn unwind(&mut self, stack: &RawStack) -> Unwound {
+        let memory = (stack.occasion == Occasion::OngoingWait)
+            .then(|| File::open(format!("/proc/{}/mem", stack.record.owner.tid)).ok())
+            .flatten();
+        let read = |address| match &memory {
+            Some(memory) => word_in(memory, address),
+            None => stack.word_at(address),
+        };
+        let mut unwind =
+            |patience_ns| self.unwinder.unwind(self.spaces.of(stack, patience_ns), stack, &read);
+        let mut unwound = unwind(space::AT_LATEST_NS);
+        if unwound.end == End::UnknownCode {
+            let is_leaf = unwound.addresses.is_empty();
+            unwound = unwind(if is_leaf {
+                space::AT_UNKNOWN_LEAF_NS
+            } else {
+                space::AT_UNKNOWN_CALLER_NS
+            });
+        }
+        if memory.is_some() && !is_still_there(stack) {
+            unwound.addresses.truncate(1);
+            unwound.end = End::Cut;
+        }
+        unwound
+    }
+
+    fn nameless(&mut self, path: &Path, is_kernel: bool) -> u32 {
+        self.numbers.symbol(Key::Nameless(path.into()), || {
+            let name = path.to_string_lossy().into_owned();
+            let module = if is_kernel { "kernel".into() } else { name.clone() };
+            Symbol { name, module, is_kernel, ..Symbol::default() }
+        })
+    }
+
+    fn in_kernel(&mut self, address: u64) -> Frame {
+        let Some((start, name, module)) = self.kernel.find(address) else {
+            return (self.nameless("[kernel]".as_ref(), true), 0);
+        };
+        let describe = || Symbol {
+            name: display_name(name),
+            module: module.into(),
+            linker_name: Some(name.into()),
+            is_kernel: true,
+            ..Symbol::default()
+        };
+        (self.numbers.symbol(Key::Kernel(start), describe), (address - start) as u32)
+    }
+
+    fn in_process(&mut self, stack: &RawStack, address: u64) -> Option<Frame> {
+        let (pid, space) = (stack.record.owner.pid, self.spaces.of(stack, u64::MAX));
+        let code = space.find(address)?;
+        if let Some((file, address)) = code.in_file(address) {
+            let frame = in_file(&mut self.numbers, code, file, address, &space.program);
+            if self.places.insert(frame) {
+                let (symbol, offset_bytes) = frame;
+                self.new_places.push(CodePlace {
+                    file: Arc::clone(file),
+                    address,
+                    symbol,
+                    offset_bytes,
+                });
+            }
+            return Some(frame);
+        }
+        let (path, start) = (code.mapping.path.clone(), code.mapping.addresses.start);
+        if code.mapping.is_the_kernels() {
+            return Some((self.nameless(&path, false), 0));
+        }
+        let map = space.perf_map.get_or_insert_with(|| PerfMap::of_process(pid));
+        if let Some(name) = map.name_at(address, stack.record.header.time_ns) {
+            let describe = || Symbol { name: name.into(), ..Symbol::default() };
+            return Some((self.numbers.symbol(Key::Generated(name.into()), describe), 0));
+        }
+        let symbol = self.numbers.symbol(Key::Unmapped { pid, start }, || {
+            let name = path.file_name().filter(|_| path.is_absolute());
+            let name = name.map_or("generated code".into(), |name| name.to_string_lossy());
+            Symbol {
+                name: format!("[{name}]"),
+                module: path.to_string_lossy().into(),
+                ..Symbol::default()
+            }
+        });
+        let frame = (symbol, (address - start) as u32);
+        map.name_later(address, frame);
+        Some(frame)
+    }
+}
+
+/// A function without a symbol is named by where it starts, if the unwind table knows that.
+fn in_file(numbers: &mut Numbers, code: &Code, file: &Elf, address: u64, program: &Path) -> Frame {
+    let (function, path) = (file.table().function_at(address), &code.mapping.path);
+    let start = function.map(|function| function.address);
+    let start = start.or_else(|| Some(file.frames().extent_of(address)?.start)).unwrap_or(address);
+    let describe = || Symbol {
+        name: function.map_or_else(|| format!("{}+{start:#x}", file.name), |it| it.name().into()),
+        module: path.to_string_lossy().into(),
+        is_kernel: false,
+        is_program: path == program,
+        linker_name: function.map(|function| function.symbol.clone()),
+        local_number: function.and_then(|function| file.table().local_number(function)),
+    };
+    (numbers.symbol(Key::Function(file.id, start), describe), (address - start) as u32)
+}
+
+/// Whether the soft interrupt in this kernel stack runs because its thread has sent a packet.
+fn is_sending_packet(names: &[&str]) -> bool {
+    let has = |part: &str| names.iter().any(|name| name.contains(part));
+    has("process_backlog") && (has("dev_queue_xmit") || has("finish_output")) && !has("irq_exit")
+}
+
+fn word_in(memory: &File, address: u64) -> Option<u64> {
+    let mut bytes = [0; 8];
+    memory.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_le_bytes(bytes))
+}
+
+/// Whether the thread waits where the record has it, so that its stack cannot have changed much.
+fn is_still_there(stack: &RawStack) -> bool {
+    let now = std::fs::read_to_string(format!("/proc/{}/syscall", stack.record.owner.tid));
+    let stack_pointer = stack.registers().get(Registers::STACK_POINTER).unwrap_or(0);
+    now.is_ok_and(|now| now.trim_end().ends_with(&format!("{stack_pointer:#x} {:#x}", stack.ip())))
+}

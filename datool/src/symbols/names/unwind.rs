@@ -1,0 +1,244 @@
+//! Finds the frames of a user stack.
+//!
+//! Each step goes from a function to its caller: by the file's unwind table, or where there is none by
+//! the frame pointer. A stack is *whole* only if a table says that its last function has no caller, or
+//! that is where a program or a goroutine begins. Any address that is not code ends it, and it then counts as cut short.
+//!
+//! Probes get in the way twice. A return probe replaces the return address, and a stepped instruction
+//! runs as a copy in the kernel's probe page. The record has the originals of both.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    raw_stack::{Occasion, RawStack},
+    space::{Code, Space},
+};
+use crate::symbols::elf::{Elf, FileId, ReadWord, Registers, Rules, span};
+
+const MAX_FRAMES: usize = 960;
+const MAX_CACHED_RULES: usize = 100_000;
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
+/// What a call pushes.
+const CALL_BYTES: u64 = if IS_ARM { 0 } else { 8 };
+/// arm64 may sign a return address in the bits above these.
+const ADDRESS_BITS: u64 = if IS_ARM { (1 << 48) - 1 } else { u64::MAX };
+/// The dynamic linker's first instructions have no table.
+const ENTRY_CODE_BYTES: u64 = 128;
+/// Where Go's goroutines and threads begin, and where its scheduler leaves a goroutine behind.
+const GO_ROOTS: [&str; 5] =
+    ["runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall", "runtime.morestack"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum End {
+    Whole,
+    /// At an address that is in no known mapping.
+    UnknownCode,
+    Cut,
+}
+
+pub(super) struct Unwound {
+    /// Leaf first. Each is inside the instruction that its function is at, so not a return address.
+    pub(super) addresses: Vec<u64>,
+    pub(super) end: End,
+}
+
+/// A frame that is yet to be listed.
+struct Cursor {
+    ip: u64,
+    registers: Registers,
+    /// It was interrupted at `ip`, and did not make a call just before.
+    is_exact: bool,
+}
+
+impl Cursor {
+    fn address(&self) -> u64 {
+        self.ip.wrapping_sub(u64::from(!self.is_exact))
+    }
+
+    fn stack_pointer(&self) -> Option<u64> {
+        self.registers.get(Registers::STACK_POINTER)
+    }
+
+    fn caller(&self, ip: u64, stack_pointer: u64) -> Self {
+        let mut registers = self.registers;
+        registers.set(Registers::STACK_POINTER, Some(stack_pointer));
+        Self { ip: ip & ADDRESS_BITS, registers, is_exact: false }
+    }
+
+    /// For a function that has no frame at the moment.
+    fn frameless_caller(&self, read: ReadWord<'_>) -> Option<Self> {
+        let sp = self.stack_pointer()?;
+        let ip = if IS_ARM { self.registers.get(gimli::AArch64::X30) } else { read(sp) };
+        Some(self.caller(ip?, sp.wrapping_add(CALL_BYTES)))
+    }
+
+    fn caller_by_frame_pointer(&self, read: ReadWord<'_>) -> Option<Self> {
+        let frame = self.registers.get(Registers::FRAME_POINTER)?;
+        let mut caller = self.caller(read(frame.checked_add(8)?)?, frame.checked_add(16)?);
+        caller.registers.set(Registers::FRAME_POINTER, read(frame));
+        (caller.stack_pointer() > self.stack_pointer()).then_some(caller)
+    }
+
+    /// For arm64's return from a signal handler, whose stack holds all the interrupted registers.
+    fn interrupted(&self, read: ReadWord<'_>) -> Option<Self> {
+        const REGISTERS_AT: u64 = 312;
+        let first = self.stack_pointer()?.checked_add(REGISTERS_AT)?;
+        let word = |index: u64| read(first.checked_add(index * 8)?);
+        Some(Self {
+            ip: word(32)?,
+            registers: Registers::new((0..32).map_while(word)),
+            is_exact: true,
+        })
+    }
+}
+
+/// Whether the code is arm64's `mov x8, #139; svc #0`, which has no table.
+fn is_signal_return(code: &Code, ip: u64) -> bool {
+    const INSTRUCTIONS: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+    let bytes = || code.in_file(ip).and_then(|(file, address)| file.read(span(address, 8)));
+    IS_ARM && code.is_vdso() && bytes().is_some_and(|bytes| bytes == INSTRUCTIONS)
+}
+
+fn is_go_root(file: &Elf, address: u64) -> bool {
+    file.is_go && file.table().function_at(address).is_some_and(|it| GO_ROOTS.contains(&it.name()))
+}
+
+#[derive(Default)]
+pub(super) struct Unwinder {
+    /// By the address in a file. `None` where it has no table.
+    rules: FxHashMap<(FileId, u64), Option<Rules>>,
+}
+
+impl Unwinder {
+    pub(super) fn unwind(
+        &mut self,
+        space: &Space,
+        stack: &RawStack,
+        read: ReadWord<'_>,
+    ) -> Unwound {
+        let mut cursor = Cursor { ip: stack.ip(), registers: stack.registers(), is_exact: true };
+        let mut addresses = Vec::new();
+        if space.find(cursor.ip).is_some_and(Code::is_probe_page) {
+            addresses.push(cursor.ip);
+            let Some(probed) = out_of_probe_page(&cursor, stack) else {
+                return Unwound { addresses, end: End::Cut };
+            };
+            cursor = probed;
+        }
+        let leaf = space.find(cursor.address()).and_then(|code| code.in_file(cursor.address()));
+        let is_go = leaf.is_some_and(|(file, at)| file.is_go && self.rules_at(file, at).is_none());
+        if is_go && !stack.frame_pointer_chain().is_empty() {
+            return along_go_chain(space, stack, &cursor, addresses);
+        }
+        let end = loop {
+            let Some(code) = space.find(cursor.address()) else { break End::UnknownCode };
+            addresses.push(cursor.address());
+            match self.step(code, &cursor, read) {
+                Ok(_) if addresses.len() >= MAX_FRAMES => break End::Cut,
+                Ok(caller) => cursor = with_true_return(caller, space, stack),
+                Err(end) => break end,
+            }
+        };
+        Unwound { addresses, end }
+    }
+
+    fn rules_at(&mut self, file: &Arc<Elf>, address: u64) -> Option<&Rules> {
+        if self.rules.len() > MAX_CACHED_RULES {
+            self.rules.clear();
+        }
+        self.rules
+            .entry((file.id, address))
+            .or_insert_with(|| file.frames().rules_at(address))
+            .as_ref()
+    }
+
+    fn step(&mut self, code: &Code, cursor: &Cursor, read: ReadWord<'_>) -> Result<Cursor, End> {
+        if is_signal_return(code, cursor.ip) {
+            return cursor.interrupted(read).ok_or(End::Cut);
+        }
+        if let Some((file, address)) = code.in_file(cursor.address()) {
+            if let Some(rules) = self.rules_at(file, address) {
+                return by_rules(rules, file.frames().bytes(), cursor, read);
+            }
+
+            let is_entry = address.wrapping_sub(file.entry_point) < ENTRY_CODE_BYTES;
+            if (is_entry && !file.is_go) || is_go_root(file, address) {
+                return Err(End::Whole);
+            }
+            if cursor.is_exact && (file.is_stub(address) || (IS_ARM && code.is_vdso())) {
+                return cursor.frameless_caller(read).ok_or(End::Cut);
+            }
+        }
+        cursor.caller_by_frame_pointer(read).ok_or(End::Cut)
+    }
+}
+
+fn by_rules(
+    rules: &Rules,
+    table: &[u8],
+    cursor: &Cursor,
+    read: ReadWord<'_>,
+) -> Result<Cursor, End> {
+    if rules.is_outermost() {
+        return Err(End::Whole);
+    }
+    let (ip, registers) =
+        rules.apply(table, (cursor.ip, &cursor.registers), read).ok_or(End::Cut)?;
+    let caller = Cursor { ip: ip & ADDRESS_BITS, registers, is_exact: rules.is_signal_frame };
+    // A handler may run on a stack of its own, and only a leaf can do without any.
+    let goes_up = match caller.stack_pointer().cmp(&cursor.stack_pointer()) {
+        std::cmp::Ordering::Equal => cursor.is_exact,
+        order => order.is_gt() || rules.is_signal_frame,
+    };
+    if goes_up { Ok(caller) } else { Err(End::Cut) }
+}
+
+fn with_true_return(mut caller: Cursor, space: &Space, stack: &RawStack) -> Cursor {
+    // The probe page may be newer than what is known of the mappings.
+    if space.find(caller.ip).is_none_or(Code::is_probe_page) {
+        let mut replaced = stack.replaced_returns().iter();
+        let own = replaced
+            .find(|it| Some(it.position.wrapping_add(CALL_BYTES)) == caller.stack_pointer());
+        caller.ip = own.map_or(caller.ip, |own| own.address & ADDRESS_BITS);
+    }
+    caller
+}
+
+/// Where a thread in the probe page would be without probes.
+fn out_of_probe_page(cursor: &Cursor, stack: &RawStack) -> Option<Cursor> {
+    const LONGEST_INSTRUCTION_BYTES: u64 = 15;
+    /// The trampoline saves three registers.
+    const TRAMPOLINE_FRAME_BYTES: u64 = 24;
+    let [probed, copy] = stack.record.stepped;
+    if let progress @ ..=LONGEST_INSTRUCTION_BYTES = cursor.ip.wrapping_sub(copy) {
+        return Some(Cursor { ip: probed.wrapping_add(progress), ..*cursor });
+    }
+    let innermost = stack.replaced_returns().first()?;
+    let stack_pointer = innermost.position.wrapping_add(CALL_BYTES);
+    (stack_pointer.wrapping_sub(cursor.stack_pointer()?) <= TRAMPOLINE_FRAME_BYTES)
+        .then(|| cursor.caller(innermost.address, stack_pointer))
+}
+
+/// Go has frame pointers and no table, and its chains lead from the scheduler's stack to a goroutine's.
+fn along_go_chain(
+    space: &Space,
+    stack: &RawStack,
+    leaf: &Cursor,
+    mut addresses: Vec<u64>,
+) -> Unwound {
+    let chain = stack.frame_pointer_chain();
+    let is_frameless = matches!(stack.occasion, Occasion::Park | Occasion::Readying);
+    let skipped = leaf.frameless_caller(&|address| stack.word_at(address)).map(|it| it.ip);
+    let skipped = skipped.filter(|ip| is_frameless && chain.get(1) != Some(ip));
+    let returns = skipped.into_iter().chain(chain[1..].iter().copied());
+    for address in [leaf.address()].into_iter().chain(returns.map(|ip| ip.wrapping_sub(1))) {
+        let Some(code) = space.find(address) else { return Unwound { addresses, end: End::Cut } };
+        addresses.push(address);
+        if code.in_file(address).is_some_and(|(file, address)| is_go_root(file, address)) {
+            return Unwound { addresses, end: End::Whole };
+        }
+    }
+    Unwound { addresses, end: End::Cut }
+}

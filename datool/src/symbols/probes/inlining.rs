@@ -1,0 +1,71 @@
+//! Warns of traced functions that are also inlined somewhere: those calls pass no probe.
+//!
+//! Only debug information tells, and a large file's takes seconds to read. So the check runs beside the
+//! trace.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    thread::{Builder, JoinHandle},
+};
+
+use super::{catalog::Catalog, search::Match};
+use crate::{
+    phrases::some_of,
+    symbols::{
+        demangle,
+        elf::{DebugInfo, Debuginfod, Elf},
+    },
+};
+
+/// A file, and the shown names of its traced functions by their symbols.
+type Check = (Arc<Elf>, HashMap<String, String>);
+
+#[derive(Default)]
+pub(crate) struct InliningChecks {
+    waiting: Vec<Check>,
+    running: Option<JoinHandle<Vec<String>>>,
+}
+
+fn warning((file, names): Check) -> Option<String> {
+    let info = DebugInfo::find(&file, &mut Debuginfod::default(), &mut Vec::new())?;
+    let inlined = info.inlined_among(&HashSet::from_iter(names.keys().cloned()));
+    (!inlined.is_empty()).then(|| {
+        format!(
+            "the compiler also inlined {} into other functions of {}, and those calls are missing; \
+             trace a caller, or use --sample",
+            some_of(inlined.iter().map(|symbol| &names[symbol]), 6),
+            file.name
+        )
+    })
+}
+
+impl InliningChecks {
+    pub(super) fn add(&mut self, file: &Arc<Elf>, matches: &[Match]) {
+        let probed = matches.iter().filter(|found| found.address.is_ok());
+        let names = probed.map(|it| (demangle::base_symbol(&it.symbol).into(), it.name.clone()));
+        let names: HashMap<_, _> = names.collect();
+        self.waiting.extend((!names.is_empty()).then(|| (Arc::clone(file), names)));
+    }
+
+    /// Passes on what has been found, starts the checks that are waiting, and says whether any is running.
+    pub(crate) fn poll(&mut self, catalog: &mut Catalog) -> bool {
+        if self.running.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.join(catalog);
+        }
+        if self.running.is_none() && !self.waiting.is_empty() {
+            let checks = std::mem::take(&mut self.waiting);
+            let started = Builder::new().spawn(|| checks.into_iter().filter_map(warning).collect());
+            let warn =
+                |error: &_| catalog.warn(format!("inlined calls were not looked for: {error}"));
+            self.running = started.inspect_err(warn).ok();
+        }
+        self.running.is_some()
+    }
+
+    fn join(&mut self, catalog: &mut Catalog) {
+        let Some(running) = self.running.take() else { return };
+        let warnings = running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        warnings.into_iter().for_each(|text| catalog.warn(text));
+    }
+}
