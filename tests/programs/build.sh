@@ -19,6 +19,7 @@ done
 for name in abandon throw; do
     $tools-g++ -O2 -Wall -Wextra -Werror -pthread $name.cc -o "$out/$name"
 done
+$cc -g -fomit-frame-pointer stacks.c -o "$out/stacks"
 $cc -static huge_text.c -o "$out/huge_text-static"
 $cc -Oz huge_text.c -o "$out/huge_text-small"
 $cc -O0 -fno-omit-frame-pointer -Wl,--emit-relocs loops.c -o "$out/loops"
@@ -33,6 +34,8 @@ go_arch=$([ "$arch" = x86_64 ] && echo amd64 || echo arm64)
 go="env GOARCH=$go_arch GOCACHE=$out/../go-cache GO111MODULE=off CGO_ENABLED=0 go build"
 $go -ldflags='-s -w' -o "$out/goroutines" goroutines.go
 
+$go -ldflags='-s -w' -o "$out/handover" handover.go
+
 [ "$arch" = x86_64 ] || exit 0
 $go -buildmode=pie -o "$out/goroutines-pie" goroutines.go
 rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo panic.rs -o "$out/panic"
@@ -42,7 +45,7 @@ rustc --edition=2024 -O -Cstrip=debuginfo -Csymbol-mangling-version=v0 methods.r
 $go -o "$out/parks" parks.go
 env GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 \
     go build -ldflags='-s -w -linkmode=external' -o "$out/with_c" with_c.go
-for name in bpf_alive crowd frameless int80 restless shapes; do
+for name in bpf_alive crowd frameless generated int80 restless shapes; do
     $cc $name.c -o "$out/$name"
 done
 $cc -O1 -fno-toplevel-reorder ambush.c -o "$out/ambush"

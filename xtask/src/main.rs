@@ -27,8 +27,8 @@ enum Task {
     Test,
     /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
     Vm { filter: Option<String> },
-    /// Measure datool's costs: all, or calls, bystanders, compensation, start, list, flood, cores, html,
-    /// memory, threads, paths and text. `signals` runs the long form of the test of signals
+    /// Measure datool's costs: all, or calls, bystanders, compensation, waits, unwinding, start, list,
+    /// flood, cores, html, memory, threads, paths and text. `signals` runs the long form of the test of signals
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root
     #[command(hide = true)]

@@ -18,6 +18,7 @@ const PACKAGES: &[&str] = &[
     "chromium",
     "cpio",
     "debian-archive-keyring",
+    "dwz",
     "g++",
     "g++-aarch64-linux-gnu",
     "gdb",
@@ -28,7 +29,12 @@ const PACKAGES: &[&str] = &[
     "libopenmpi-dev",
     "libtraceevent1-plugin",
     "lld",
+    "mariadb-client",
+    "mariadb-server-core",
+    "nodejs",
+    "openjdk-17-jdk-headless",
     "openmpi-bin",
+    "postgresql-15",
     "python3",
     "python3-pip",
     "qemu-system-arm",
@@ -40,6 +46,7 @@ const PACKAGES: &[&str] = &[
     "trace-cmd",
     "util-linux",
     "xz-utils",
+    "zstd",
 ];
 
 /// Perfetto's own schema.

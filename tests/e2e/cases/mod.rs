@@ -12,6 +12,7 @@ mod hazards;
 mod input;
 mod install;
 mod kernel;
+mod names;
 mod numbers;
 mod overhead;
 mod processes;
@@ -19,7 +20,9 @@ mod recordings;
 mod regions;
 mod reports;
 mod sampling;
+mod servers;
 mod signals;
+mod stacks;
 mod symbols;
 mod tail;
 mod top;
@@ -42,6 +45,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("input", input::CASES),
     ("install", install::CASES),
     ("kernel", kernel::CASES),
+    ("names", names::CASES),
     ("numbers", numbers::CASES),
     ("overhead", overhead::CASES),
     ("processes", processes::CASES),
@@ -49,7 +53,9 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("regions", regions::CASES),
     ("reports", reports::CASES),
     ("sampling", sampling::CASES),
+    ("servers", servers::CASES),
     ("signals", signals::CASES),
+    ("stacks", stacks::CASES),
     ("symbols", symbols::CASES),
     ("tail", tail::CASES),
     ("top", top::CASES),

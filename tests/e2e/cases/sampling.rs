@@ -62,8 +62,8 @@ fn bolt_takes_the_samples_of_one_binary(machine: &Machine) {
     assert!(
         samples
             .keys()
-            .all(|name| ["heavy", "light", "both", "cpu_ms", "in_kernel", "[app]"]
-                .contains(&&**name)),
+            .all(|name| ["heavy", "light", "both", "cpu_ms", "in_kernel"].contains(&&**name)
+                || name.starts_with("app+0x")),
         "{samples:?}"
     );
     for (name, linker_name) in [("heavy", "heavy"), ("light", "light/1")] {
@@ -78,7 +78,6 @@ fn bolt_takes_the_samples_of_one_binary(machine: &Machine) {
     assert!(!bolt.contains("BOLT-ERROR") && !bolt.contains("could not be matched"), "{bolt}");
 }
 
-/// Without frame pointers, the loop's samples have one frame, and only the kernel's have more.
 fn the_hottest_stack_comes_first_and_probes_are_named(machine: &Machine) {
     let text = machine.stdout("datool trace -u blip --sample 2000 -- frameless");
     let rows: Vec<&str> =

@@ -4,6 +4,7 @@ use crate::harness::*;
 
 cases! {
     keys_change_the_view: HOST,
+    waits_have_a_page: HOST,
     the_terminal_is_restored_however_it_ends: HOST,
     a_hang_up_ends_the_trace_and_spares_the_command: HOST,
     top_needs_a_terminal_and_writes_no_file: HOST,
@@ -26,6 +27,15 @@ const TMUX: &str = r#"export LANG=C.UTF-8
     miss() { await lacks "$1"; }
     press() { mux send-keys "$@"; }
 "#;
+
+fn waits_have_a_page(machine: &Machine) {
+    machine.stdout(&format!(
+        r#"{TMUX}
+        start stacks; open "datool top --interval 0.2 -p $PID --waits"; mux resize-window -x 200
+        see 'Waits of the last'; touch go
+        see 'woken by janitor/[0-9]+: pthread_mutex_lock < cache_get .* < lookup < handle_request'"#
+    ));
+}
 
 fn keys_change_the_view(machine: &Machine) {
     let screen = machine.stdout(&format!(

@@ -110,6 +110,7 @@ fn run_here(script: &str) -> Output {
         .env_clear()
         .env("P", programs)
         .env("TOOLS", concat!(env!("CARGO_MANIFEST_DIR"), "/tools"))
+        .env("SOURCES", concat!(env!("CARGO_MANIFEST_DIR"), "/programs"))
         .env("PYTHONPATH", setting("DATOOL_PYTHON"))
         .env("PACKAGES", setting("DATOOL_PACKAGES"))
         .env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", programs.display()))

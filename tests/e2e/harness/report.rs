@@ -13,6 +13,8 @@ pub(crate) struct Report {
     pub(crate) samples: BTreeMap<String, u64>,
     pub(crate) functions: Vec<Function>,
     pub(crate) threads: Vec<Thread>,
+    #[serde(flatten)]
+    pub(crate) stacks: super::Stacks,
 }
 
 #[derive(Debug, Deserialize)]
@@ -55,11 +57,12 @@ pub(crate) struct Waits {
     pub(crate) sleep_ns: u64,
     pub(crate) blocked_ns: u64,
     pub(crate) runqueue_ns: u64,
+    pub(crate) parked_ns: u64,
 }
 
 impl Waits {
     fn sum_ns(&self) -> u64 {
-        self.sleep_ns + self.blocked_ns + self.runqueue_ns
+        self.sleep_ns + self.blocked_ns + self.runqueue_ns + self.parked_ns
     }
 }
 
@@ -122,6 +125,7 @@ pub(crate) struct Node {
     sleep_ns: u64,
     blocked_ns: u64,
     runqueue_ns: u64,
+    parked_ns: u64,
     children: Vec<Node>,
 }
 
@@ -220,7 +224,7 @@ fn add_paths(nodes: &[Node], parent: &str, paths: &mut BTreeMap<String, Path>) {
         );
         assert_eq!(
             node.off_cpu_ns,
-            node.sleep_ns + node.blocked_ns + node.runqueue_ns,
+            node.sleep_ns + node.blocked_ns + node.runqueue_ns + node.parked_ns,
             "{}",
             node.name
         );

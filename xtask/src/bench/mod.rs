@@ -5,6 +5,7 @@
 mod calls;
 mod load;
 mod run;
+mod stacks;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -13,10 +14,12 @@ use crate::{cache_dir, install, repository};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("calls", calls::traced_calls),
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
+    ("waits", stacks::cost),
+    ("unwinding", stacks::beside_perf),
     ("start", load::start_up),
     ("list", load::listing),
     ("flood", load::flood),
@@ -37,7 +40,9 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
             return Ok(());
         }
     }
-    install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "uftrace"])?;
+    let servers = ["postgresql-15", "python3.11", "redis-server", "redis-tools"];
+    install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "linux-perf", "uftrace"])?;
+    install::debian_packages(sh, &servers)?;
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
     let dir = sh.create_dir(cache_dir().join("bench"))?;
     let flags = [

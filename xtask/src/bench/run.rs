@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
 pub(super) struct Run {
-    stdout: String,
+    pub(super) stdout: String,
     pub(super) seconds: f64,
     /// The peak of its anonymous memory, which leaves out the rings and its files.
     pub(super) megabytes: f64,

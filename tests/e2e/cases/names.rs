@@ -1,0 +1,118 @@
+//! The names in stacks: from debug information wherever it is kept, and from perf maps.
+
+use super::stacks::waiting_line;
+use crate::harness::*;
+
+cases! {
+    debug_information_is_found_wherever_it_is_kept: HOST,
+    debug_files_come_from_debuginfod: HOST,
+    a_stripped_frame_is_a_module_and_an_offset: HOST,
+    a_perf_map_is_read_inside_the_container: &["6.1"],
+    the_hot_functions_of_node_have_names: HOST,
+    the_hot_functions_of_a_jvm_have_names: HOST,
+}
+
+const BUILD: &str = "gcc -O2 -g -pthread $SOURCES/inlined.c";
+
+#[track_caller]
+fn assert_has_lines(report: &Report) {
+    let line = waiting_line("inlined.c", include_str!("../../programs/inlined.c"));
+    assert_eq!(report.stacks.wait("sleep", "main > walk > step").source, Some(line));
+}
+
+fn debug_information_is_found_wherever_it_is_kept(machine: &Machine) {
+    let apart = "objcopy --only-keep-debug --compress-debug-sections app app.debug; strip app
+                 objcopy --add-gnu-debuglink=app.debug app";
+    for build in [
+        format!("{BUILD} -o app"),
+        format!("{BUILD} -gdwarf-4 -gz -o app"),
+        format!("{BUILD} -o app; objcopy --compress-debug-sections=zstd app"),
+        format!("{BUILD} -gsplit-dwarf -o app"),
+        format!("{BUILD} -gdwarf-4 -gsplit-dwarf -o app; dwp -e app; rm *.dwo"),
+        format!(
+            "{BUILD} -o app; cp app twin; dwz -m shared.debug -M $PWD/shared.debug app twin; {apart}"
+        ),
+    ] {
+        let report = machine
+            .report(&format!("{build}; datool trace --waits -u step,walk --format json -- ./app"));
+        assert_has_lines(&report);
+        assert_eq!(report.function("step").calls, 1);
+        report.assert_warns("also inlined step into other functions of app");
+    }
+}
+
+fn debug_files_come_from_debuginfod(machine: &Machine) {
+    let trace = |served: &str| {
+        machine.report(&format!(
+            "{BUILD} -Wl,--build-id=0xabcdef -o app; {BUILD} -O1 -o other; mkdir -p buildid/abcdef
+             objcopy --only-keep-debug {served} buildid/abcdef/debuginfo; strip app
+             python3 -u -m http.server --bind 127.0.0.1 0 >server 2>/dev/null & await grep -q port server
+             export DEBUGINFOD_URLS=$(grep -o 'http://[0-9.:]*' server)
+             datool trace --waits --format json -- ./app"
+        ))
+    };
+    assert_has_lines(&trace("app"));
+    trace("other").assert_warns("it belongs to another build");
+}
+
+fn a_stripped_frame_is_a_module_and_an_offset(machine: &Machine) {
+    let output = machine.stdout(&format!(
+        "{BUILD} -o app; nm app | sed -n 's/^0*\\(.*\\) T walk/\\1/p'; strip app
+         datool trace --waits --format json -- ./app"
+    ));
+    let (offset, json) = output.split_once('\n').unwrap();
+    assert!(!Report::parse(json).stacks.wait("sleep", &format!("app+0x{offset}")).cut_short);
+}
+
+/// Outside, the same pid has a map with another name.
+fn a_perf_map_is_read_inside_the_container(machine: &Machine) {
+    let trace = |when: &str| {
+        machine.report(&format!(
+            "echo '0 ffffffffffff outside' >/tmp/perf-1.map; rm -f done
+             start unshare -pfm sh -c 'mount -t tmpfs own /tmp; exec generated {when}'
+             INSIDE=$(pidof generated); attach -p $INSIDE --sample 400; touch go; await test -e done
+             kill -INT $TRACER; collect; kill -KILL $INSIDE; rm /tmp/perf-1.map"
+        ))
+    };
+    for when in ["early", "late"] {
+        let stacks = trace(when).stacks;
+        assert!(stacks.share(|it| it.stack.has("main > hot_loop")) > 0.5, "{stacks:#?}");
+    }
+    let linked = trace("link");
+    linked.assert_warns("/tmp/perf-1.map of process");
+    assert!(linked.stacks.share(|it| it.stack.has("[generated code]")) > 0.5, "{linked:#?}");
+}
+
+/// The runtime's perf map is removed afterwards.
+fn sample(machine: &Machine, source: &str, command: &str) -> Stacks {
+    let script = format!(
+        "{source}; datool trace --sample 200 --format json -- sh -c 'echo $$ >pid; exec {command} >/dev/null'
+         rm /tmp/perf-$(cat pid).map"
+    );
+    machine.report(&script).stacks
+}
+
+fn share_of_leaf(stacks: &Stacks, name: &str) -> f64 {
+    stacks.share(|it| it.stack.0.last().is_some_and(|leaf| leaf.contains(name)))
+}
+
+fn the_hot_functions_of_node_have_names(machine: &Machine) {
+    let stacks = sample(
+        machine,
+        "echo 'function fibonacci(n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2) }
+               console.log(fibonacci(39))' >hot.js",
+        "node --perf-basic-prof hot.js",
+    );
+    assert!(share_of_leaf(&stacks, "fibonacci") > 0.5, "{stacks:#?}");
+}
+
+/// Its map is written only as it exits.
+fn the_hot_functions_of_a_jvm_have_names(machine: &Machine) {
+    let stacks = sample(
+        machine,
+        "echo 'class Hot { static long fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+               public static void main(String[] words) { System.out.println(fibonacci(43)); } }' >Hot.java; javac Hot.java",
+        "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Hot",
+    );
+    assert!(share_of_leaf(&stacks, "Hot.fibonacci") > 0.5, "{stacks:#?}");
+}

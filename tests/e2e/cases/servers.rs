@@ -1,0 +1,79 @@
+//! The stacks of Debian's own servers, which are stripped and mostly have no frame pointers.
+
+use crate::harness::*;
+
+cases! {
+    a_row_lock_in_postgresql_has_its_holder: HOST,
+    the_query_cache_of_mariadb_is_named: HOST,
+    the_stacks_of_redis_postgresql_and_python_are_whole: HOST,
+}
+
+/// Each listens only on a socket in the test's folder. `session` runs its input, and leaves its pid in a file.
+const POSTGRESQL: &str = r#"
+    PATH=/usr/lib/postgresql/15/bin:$PATH; export PGHOST=$PWD PGUSER=nobody PGDATABASE=postgres
+    as_nobody="setpriv --reuid 65534 --regid 65534 --clear-groups"
+    $as_nobody initdb --no-sync data >/dev/null
+    $as_nobody postgres -D data -k $PWD -c listen_addresses= -F 2>server.log & SERVER=$!
+    trap 'kill -QUIT $SERVER; wait $SERVER || true' EXIT
+    await pg_isready -q
+    session() { { echo "select pg_backend_pid() \g $1"; cat; } | psql -qAt >/dev/null; }
+    "#;
+
+fn a_row_lock_in_postgresql_has_its_holder(machine: &Machine) {
+    let output = machine.stdout(&format!(
+        "{POSTGRESQL}
+         psql -qc 'create table t (n int); insert into t values (1)'
+         {{ echo 'begin; update t set n = 2; select 1 \\g held'; await test -e go; sleep 0.5; echo 'commit;'; }} | session holder &
+         {{ await test -e go; echo 'update t set n = 3;'; }} | session waiter &
+         await test -s held; await test -s waiter
+         attach -p $(cat waiter) --waits; touch go; cat holder; collect"
+    ));
+    let (holder, json) = output.split_once('\n').unwrap();
+    let stacks = Report::parse(json).stacks;
+    let wait = stacks.wait("sleep", "ProcSleep");
+    assert!(wait.stack.has("XactLockTableWait") && !wait.idle && !wait.cut_short, "{wait:#?}");
+    assert!(
+        wait.waker().pid.to_string() == holder && wait.waker().stack.has("ProcLockWakeup"),
+        "{wait:#?}"
+    );
+    assert!(stacks.wait("sleep", "secure_read").idle);
+}
+
+fn the_query_cache_of_mariadb_is_named(machine: &Machine) {
+    let report = machine.report(
+        "mkdir data; mariadbd --no-defaults --user=root --datadir=$PWD/data --socket=$PWD/socket --skip-networking \
+             --skip-grant-tables --skip-innodb --default-storage-engine=Aria --query-cache-type=1 \
+             --query-cache-size=64M 2>server.log & SERVER=$!
+         client='--no-defaults --socket=socket'; await mariadb $client -e 'create database mysqlslap' 2>/dev/null
+         mariadb $client mysqlslap -e 'create table t (n int); insert into t values (1)'
+         attach -p $SERVER --waits
+         mariadb-slap $client --concurrency=32 --number-of-queries=60000 --query='select n from t' >/dev/null
+         kill -INT $TRACER; collect",
+    );
+    let wait = report.stacks.wait("sleep", "Query_cache::try_lock");
+    assert!(wait.on.starts_with("futex") && !wait.idle && !wait.cut_short, "{wait:#?}");
+}
+
+fn the_stacks_of_redis_postgresql_and_python_are_whole(machine: &Machine) {
+    let redis = "redis-server --port 0 --unixsocket socket --save '' >/dev/null & SERVER=$!
+                 await test -S socket; attach -p $SERVER --sample 2000
+                 redis-benchmark -s socket -q -n 30000 -t set,get,lpush,lrange_100 >/dev/null
+                 kill -INT $TRACER; collect";
+    let postgresql = format!(
+        "{POSTGRESQL}
+         query='select count(distinct md5(a::text)) from generate_series(1, 200000) a join generate_series(1, 200000) b on a = b;'
+         {{ await test -e go; echo \"$query\"; }} | session backend &
+         await test -s backend; attach -p $(cat backend) --sample 2000; touch go; collect"
+    );
+    let python = "datool trace --sample 2000 --format json -- /usr/bin/python3.11 -c '
+import ast, asyncio, decimal, json, re, time, zlib
+for _ in range(10):
+    tree = ast.dump(ast.parse(open(ast.__file__).read()))
+    zlib.compress(json.dumps(sorted(re.findall(\"[a-z]+\", tree), key=lambda _: time.time())).encode())'";
+    for script in [redis, &postgresql, python] {
+        let stacks = machine.report(script).stacks;
+        let cut: Vec<_> =
+            stacks.sampled_stacks.iter().filter(|it| it.cut_short != Some(false)).collect();
+        assert!(stacks.share(|it| it.cut_short == Some(false)) >= 0.99, "{script}: {cut:#?}");
+    }
+}
