@@ -68,6 +68,7 @@ pub(crate) struct TraceFlags {
     #[arg(long, value_name = "MIN", value_parser = parse_min_wait, help_heading = "Probes")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = DEFAULT_MIN_WAIT)]
     pub(crate) waits: Option<Duration>,
+
     /// Leave out these functions and system calls
     #[arg(short = 'x', long, value_name = "PATTERN", help_heading = "Probes")]
     pub(crate) exclude: Vec<String>,

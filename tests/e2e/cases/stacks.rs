@@ -11,7 +11,7 @@ cases! {
     every_export_has_the_stacks: HOST,
     a_recording_holds_no_byte_of_a_stack: HOST,
     a_config_can_ask_for_waits: HOST,
-
+    a_command_that_exits_after_its_only_wait_has_its_stack: HOST,
 }
 
 const MS: u64 = 1_000_000;
@@ -182,4 +182,9 @@ fn a_config_can_ask_for_waits(machine: &Machine) {
         ["waits = true", "waits = \"5ms\"", "waits = false"].map(min_ns),
         [Some(MS), Some(5 * MS), None]
     );
+}
+
+fn a_command_that_exits_after_its_only_wait_has_its_stack(machine: &Machine) {
+    let stacks = machine.trace("--waits=100ms", "sleep 0.3").stacks;
+    assert!(!stacks.wait("sleep", "clock_nanosleep").cut_short, "{:#?}", stacks.waits);
 }

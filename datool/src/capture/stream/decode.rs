@@ -268,8 +268,8 @@ impl Decoder {
             EventKind::Exit => self.counters.note_exit(tid),
             _ => {}
         }
-        if let Some(Change::NewProcess { pid } | Change::Exec { pid }) = change {
-            self.naming.iter().for_each(|naming| naming.forget(pid));
+        if let Some((naming, change)) = self.naming.as_ref().zip(change) {
+            naming.follow(change);
         }
         self.changes.extend(change);
         Some(event)

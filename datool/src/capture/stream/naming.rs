@@ -13,6 +13,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
+use super::Change;
 use crate::{
     event::{Event, EventKind, Note, Sample},
     symbols::{CodePlace, Named, RawStack, SourceFinder, Symbolizer},
@@ -24,7 +25,7 @@ const MAX_OPEN_BYTES: usize = 64 << 20;
 
 enum Request {
     Name { ticket: u32, stack: RawStack },
-    Forget { pid: u32 },
+    Follow(Change),
 }
 
 enum Answer {
@@ -69,7 +70,12 @@ fn name_stacks(
                 drop(outbox.send(Answer::Named { ticket, named, request_bytes }));
                 symbolizer.take_new_places().into_iter().for_each(|it| drop(to_finder.send(it)));
             }
-            Request::Forget { pid } => symbolizer.forget(pid),
+            Request::Follow(Change::NewProcess { pid }) => symbolizer.forget(pid),
+            Request::Follow(Change::Exec { pid }) => {
+                symbolizer.forget(pid);
+                symbolizer.note_exec(pid);
+            }
+            Request::Follow(Change::Exit { .. }) => {}
         }
     }
     send_notes(symbolizer.finish(), outbox);
@@ -106,9 +112,8 @@ impl Naming {
         Sample { stack: ticket, offset_bytes: 0 }
     }
 
-    /// For a process whose id now stands for other code.
-    pub(super) fn forget(&self, pid: u32) {
-        self.send(Request::Forget { pid });
+    pub(super) fn follow(&self, change: Change) {
+        self.send(Request::Follow(change));
     }
 
     fn send(&self, request: Request) {

@@ -52,10 +52,10 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     });
     rows.write("Waits that look like waiting for work", out)?;
     if *cut_short > 0 {
-        let all = counted(whole + cut_short, "wait");
+        let all = count(whole + cut_short);
         writeln!(
             out,
-            "The stacks of {} of {all} were cut short, and lack their outer frames",
+            "Stacks that were cut short, and lack their outer frames: {} of {all}",
             count(*cut_short)
         )?;
     }

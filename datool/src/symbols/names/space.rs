@@ -1,6 +1,7 @@
 //! The code of the processes whose stacks are being named.
 
 use std::{
+    collections::VecDeque,
     fs::File,
     io::Write as _,
     os::unix::fs::{FileExt as _, MetadataExt as _},
@@ -32,7 +33,12 @@ pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
 /// How often the processes that have exited are forgotten, if they have had no stack for as long.
 const SWEEP_NS: u64 = 5_000_000_000;
 const VDSO: &str = "[vdso]";
+const MAX_NEW_PROGRAMS: usize = 256;
 
+/// Where a program's stack starts, and its file's inode. A fork keeps both, and an `exec` does not.
+type Layout = [u64; 2];
+
+#[derive(Clone)]
 pub(super) struct Code {
     pub(super) mapping: Mapping,
     pub(super) file: Option<Arc<Elf>>,
@@ -80,6 +86,9 @@ pub(super) struct Spaces {
     /// Every process has the same one as we.
     vdso: Option<Arc<Elf>>,
     by_pid: FxHashMap<u32, Space>,
+    /// The latest programs, as they were just after their start. A process's first stack can come too
+    /// late to ask for its mappings, as that of `sleep` does.
+    new_programs: VecDeque<(Layout, Space)>,
     swept_ns: u64,
     /// What the perf maps of the forgotten processes had left to say.
     pub(super) late_names: LateNames,
@@ -97,8 +106,7 @@ fn own_vdso() -> Option<Arc<Elf>> {
     Elf::new(file, VDSO.as_ref(), "/".as_ref()).ok().map(Arc::new)
 }
 
-/// As a record has it.
-fn layout_of(pid: u32) -> Option<[u64; 2]> {
+fn layout_of(pid: u32) -> Option<Layout> {
     let stack_start = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.startstack;
     Some([stack_start, std::fs::metadata(format!("/proc/{pid}/exe")).ok()?.ino()])
 }
@@ -111,6 +119,15 @@ impl Spaces {
     pub(super) fn forget(&mut self, pid: u32) {
         if let Some(map) = self.by_pid.remove(&pid).and_then(|space| space.perf_map) {
             map.finish(&mut self.late_names);
+        }
+    }
+
+    pub(super) fn note_exec(&mut self, pid: u32) {
+        let Some(layout) = layout_of(pid) else { return };
+        let mut space = Space::default();
+        if self.read(pid, &mut space) {
+            self.new_programs.truncate(MAX_NEW_PROGRAMS - 1);
+            self.new_programs.push_front((layout, space));
         }
     }
 
@@ -133,40 +150,55 @@ impl Spaces {
                     && !Path::new(&format!("/proc/{pid}")).exists()
             });
         }
-        let space = self.by_pid.entry(owner.pid).or_default();
-        if space.identity == identity && time_ns.saturating_sub(space.read_ns) < patience_ns {
-            return space;
+        let is_fresh = |space: &Space| time_ns.saturating_sub(space.read_ns) < patience_ns;
+        if !self.by_pid.get(&owner.pid).is_some_and(is_fresh) {
+            let mut space = self.by_pid.remove(&owner.pid).unwrap_or_default();
+            (space.read_ns, space.identity) = (time_ns, identity);
+            self.refresh(stack, &mut space);
+            self.by_pid.insert(owner.pid, space);
         }
-        (space.read_ns, space.identity) = (time_ns, identity);
-        // A thread that has exited shows no mappings, and the old ones are then the best there are. A
-        // waker that is gone before its first stack may have been forked from the same parent as the waiter.
-        let is_new = space.code.is_empty();
-        let twin = Some(stack.record.header.pid).into_iter();
-        let twin = twin.filter(|pid| is_new && layout_of(*pid) == Some(stack.record.layout));
-        for id in [owner.pid, owner.tid].into_iter().chain(twin) {
-            let proc = PathBuf::from(format!("/proc/{id}"));
-            let mappings = mappings::read(&proc).unwrap_or_default();
-            let Some(program) = proc.join("exe").read_link().ok().filter(|_| !mappings.is_empty())
-            else {
-                continue;
-            };
-            space.program = strip_deleted(program.as_os_str().as_encoded_bytes()).0;
-            let with_file = |mapping: Mapping| {
-                let old = space.find(mapping.addresses.start);
-                self.has_replaced_code |= old.is_some_and(|old| old.mapping.path != mapping.path);
-                let is_same = |old: &&Code| {
-                    (&old.mapping.path, old.mapping.inode) == (&mapping.path, mapping.inode)
-                };
-                let file = match old.filter(is_same).and_then(|old| old.file.clone()) {
-                    None if mapping.path == Path::new(VDSO) => self.vdso.clone(),
-                    None if mapping.inode != 0 => mapping.open(&proc, &mut self.files).ok(),
-                    known => known,
-                };
-                Code { mapping, file }
-            };
-            space.code = mappings.into_iter().map(with_file).collect();
-            break;
+        self.by_pid.entry(owner.pid).or_default()
+    }
+
+    /// A thread that has exited shows no mappings, and the old ones are then the best there are.
+    fn refresh(&mut self, stack: &RawStack, space: &mut Space) {
+        let (owner, layout) = (stack.record.owner, stack.record.layout);
+        if self.read(owner.pid, space) || self.read(owner.tid, space) || !space.code.is_empty() {
+            return;
         }
-        space
+        // A waker may have been forked from the same parent as the waiter.
+        let waiter = stack.record.header.pid;
+        if layout_of(waiter) == Some(layout) && self.read(waiter, space) {
+            return;
+        }
+        if let Some((_, early)) = self.new_programs.iter().find(|(its, _)| *its == layout) {
+            (space.program, space.code) = (early.program.clone(), early.code.clone());
+        }
+    }
+
+    /// Says whether the process or thread with this id still has mappings.
+    fn read(&mut self, id: u32, space: &mut Space) -> bool {
+        let proc = PathBuf::from(format!("/proc/{id}"));
+        let mappings = mappings::read(&proc).unwrap_or_default();
+        let Some(program) = proc.join("exe").read_link().ok().filter(|_| !mappings.is_empty())
+        else {
+            return false;
+        };
+        space.program = strip_deleted(program.as_os_str().as_encoded_bytes()).0;
+        let with_file = |mapping: Mapping| {
+            let old = space.find(mapping.addresses.start);
+            self.has_replaced_code |= old.is_some_and(|old| old.mapping.path != mapping.path);
+            let is_same = |old: &&Code| {
+                (&old.mapping.path, old.mapping.inode) == (&mapping.path, mapping.inode)
+            };
+            let file = match old.filter(is_same).and_then(|old| old.file.clone()) {
+                None if mapping.path == Path::new(VDSO) => self.vdso.clone(),
+                None if mapping.inode != 0 => mapping.open(&proc, &mut self.files).ok(),
+                known => known,
+            };
+            Code { mapping, file }
+        };
+        space.code = mappings.into_iter().map(with_file).collect();
+        true
     }
 }

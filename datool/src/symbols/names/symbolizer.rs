@@ -65,6 +65,11 @@ impl Symbolizer {
         self.spaces.forget(pid);
     }
 
+    /// For a process that has just started a program, and may be gone when its first stack comes.
+    pub(crate) fn note_exec(&mut self, pid: u32) {
+        self.spaces.note_exec(pid);
+    }
+
     /// Those that the stacks so far need.
     pub(crate) fn take_notes(&mut self) -> Vec<Note> {
         self.numbers.notes.append(&mut self.spaces.late_names.notes);

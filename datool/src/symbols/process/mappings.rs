@@ -14,6 +14,7 @@ use anyhow::Result;
 use super::files::Files;
 use crate::symbols::elf::{Elf, under};
 
+#[derive(Clone)]
 pub(in crate::symbols) struct Mapping {
     pub(in crate::symbols) addresses: Range<u64>,
     pub(in crate::symbols) file_offset: u64,
