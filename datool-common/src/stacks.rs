@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::Header;
 
 /// How much of the kernel's stack a record holds, from the leaf up.
-pub const KERNEL_FRAMES: usize = 32;
+pub const KERNEL_FRAMES: usize = 48;
 /// The kernel's default limit for a chain of frame pointers.
 pub const CHAIN_FRAMES: usize = 127;
 /// Enough of `pt_regs` for both architectures.

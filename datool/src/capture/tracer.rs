@@ -113,8 +113,15 @@ impl<'a> Tracer<'a> {
 
         let SetUp { mut programs, rings, probes, resolver, catalog, costs, .. } = set_up;
         // Last, so that it knows the names of our own programs.
-        let naming = plan.stack_hz().map(|_| Naming::start(Symbolizer::new())).transpose();
-        let naming = naming.context("cannot start the thread that names the samples")?;
+        let naming = plan.stack_hz().map(|_| {
+            let mut symbolizer = Symbolizer::new();
+            pids.iter()
+                .filter(|_| launched.is_none())
+                .for_each(|pid| symbolizer.note_program(*pid));
+            Naming::start(symbolizer)
+        });
+        let naming =
+            naming.transpose().context("cannot start the thread that names the samples")?;
         let (decoder, (to_stream, news)) =
             (Decoder::new(catalog.sites.clone(), counters, naming), channel());
         Ok(Self {

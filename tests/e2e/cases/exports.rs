@@ -234,7 +234,7 @@ fn every_format_says_what_its_figures_mean(machine: &Machine) {
         datool report -o plain.pftrace; datool report -o same.pftrace --compensate --depth 1 2>&1
         cmp plain.pftrace same.pftrace
         datool trace -q --sample 500 -- loops
-        for format in html flamegraph; do datool report --format $format | grep -q 'Time on the CPU, from samples'; done",
+        for format in html flamegraph; do datool report --format $format | grep -q 'Time on the CPU, estimated from samples'; done",
     );
     assert!(output.contains("--depth are ignored") && !output.contains("an estimate"), "{output}");
 }

@@ -13,7 +13,7 @@ const POSTGRESQL: &str = r#"
     PATH=/usr/lib/postgresql/15/bin:$PATH; export PGHOST=$PWD PGUSER=nobody PGDATABASE=postgres
     as_nobody="setpriv --reuid 65534 --regid 65534 --clear-groups"
     $as_nobody initdb --no-sync data >/dev/null
-    $as_nobody postgres -D data -k $PWD -c listen_addresses= -F 2>server.log & SERVER=$!
+    $as_nobody postgres -D data -k $PWD -c listen_addresses= -c jit=off -F 2>server.log & SERVER=$!
     trap 'kill -QUIT $SERVER; wait $SERVER || true' EXIT
     await pg_isready -q
     session() { { echo "select pg_backend_pid() \g $1"; cat; } | psql -qAt >/dev/null; }

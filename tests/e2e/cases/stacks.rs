@@ -5,7 +5,8 @@ use crate::harness::*;
 cases! {
     each_wait_has_its_stack_its_object_and_its_waker: EVERYWHERE,
     a_wait_for_a_cpu_names_who_had_it: &["host", "6.1"],
-    a_goroutine_is_parked_and_readied: &["host", "5.10", "arm64"],
+    a_goroutine_is_parked: &["host", "5.10", "arm64"],
+    a_readier_is_known_by_its_stack: HOST,
     parks_that_cost_too_much_are_left_alone: HOST,
     slow_calls_show_their_stacks: HOST,
     every_export_has_the_stacks: HOST,
@@ -87,21 +88,30 @@ fn a_wait_for_a_cpu_names_who_had_it(machine: &Machine) {
     assert!(stacks.wait("blocked", "stall").total_ns >= 80 * MS);
 }
 
-fn a_goroutine_is_parked_and_readied(machine: &Machine) {
-    let report = machine.trace("--waits -u main.query", "handover");
-    let in_query = |on: &str| {
+/// The waits for the mutex and for the channel.
+fn parks_in_query(report: &Report) -> [&WaitSite; 2] {
+    ["a sync.Mutex", "a channel, to receive"].map(|on| {
         let found =
             report.stacks.waits.iter().find(|wait| wait.on == on && wait.stack.has("main.query"));
         found.unwrap_or_else(|| panic!("{on}: {:#?}", report.stacks.waits))
-    };
-    let (mutex, channel) = (in_query("a sync.Mutex"), in_query("a channel, to receive"));
-    assert!(mutex.state == "parked" && mutex.total_ns > 100 * MS && !mutex.cut_short, "{mutex:#?}");
-    for readier in [mutex.waker(), channel.waker()] {
+    })
+}
+
+/// On arm64 that takes a later Go than Debian's.
+fn a_readier_is_known_by_its_stack(machine: &Machine) {
+    for readier in parks_in_query(&machine.trace("--waits", "handover")).map(WaitSite::waker) {
         assert!(
             readier.stack.has("main.rebuild") && readier.doing.has("time.Sleep"),
             "{readier:#?}"
         );
     }
+}
+
+fn a_goroutine_is_parked(machine: &Machine) {
+    let report = machine.trace("--waits -u main.query", "handover");
+    let [mutex, channel] = parks_in_query(&report);
+    assert!(mutex.state == "parked" && mutex.total_ns > 100 * MS && !mutex.cut_short, "{mutex:#?}");
+    assert!(mutex.waker().stack.has("runtime.ready"), "{mutex:#?}");
     let query = report.function("main.query");
     assert!(
         query.calls == 1 && query.waits.parked_ns >= mutex.total_ns + channel.total_ns - MS,
@@ -154,7 +164,8 @@ fn every_export_has_the_stacks(machine: &Machine) {
         line.contains(";handle_request;lookup;cache_get;") && line.contains("[asleep]")
     });
     let (_, ns) = line.and_then(|line| line.rsplit_once(' ')).unwrap_or_else(|| panic!("{folded}"));
-    assert!(ns.parse::<u64>().unwrap() > 100 * MS && !folded.contains(";compare"), "{folded}");
+    let has_only_waits = folded.lines().all(|line| line.contains("] ") && !line.contains("_[k] "));
+    assert!(ns.parse::<u64>().unwrap() > 100 * MS && has_only_waits, "{folded}");
     assert!(folded.contains("backend;[waiting for work];"), "{folded}");
     assert!(pprof.contains("cache_get") && pprof.contains("lookup"), "{pprof}");
     assert!(

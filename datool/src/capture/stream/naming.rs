@@ -73,7 +73,7 @@ fn name_stacks(
             Request::Follow(Change::NewProcess { pid }) => symbolizer.forget(pid),
             Request::Follow(Change::Exec { pid }) => {
                 symbolizer.forget(pid);
-                symbolizer.note_exec(pid);
+                symbolizer.note_program(pid);
             }
             Request::Follow(Change::Exit { .. }) => {}
         }

@@ -42,7 +42,10 @@ pub(super) fn bytes(content: &[u8]) -> Bytes {
 /// Takes its size out of `bytes_left`.
 fn section(elf: &Parsed<'_>, id: SectionId, is_split: bool, bytes_left: &mut u64) -> Result<Bytes> {
     let name = if is_split { id.dwo_name() } else { Some(id.name()) };
-    let section = name.filter(|_| !UNUSED.contains(&id)).and_then(|name| elf.section_by_name(name));
+    // A package's index refers to all of its sections.
+    let section = name
+        .filter(|_| is_split || !UNUSED.contains(&id))
+        .and_then(|name| elf.section_by_name(name));
     let Some(range) = section.map(|it| it.compressed_file_range()).transpose()? else {
         return Ok(bytes(&[]));
     };

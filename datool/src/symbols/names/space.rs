@@ -86,7 +86,7 @@ pub(super) struct Spaces {
     /// Every process has the same one as we.
     vdso: Option<Arc<Elf>>,
     by_pid: FxHashMap<u32, Space>,
-    /// The latest programs, as they were just after their start. A process's first stack can come too
+    /// The latest programs, as they were when they or the trace began. A first stack can come too
     /// late to ask for its mappings, as that of `sleep` does.
     new_programs: VecDeque<(Layout, Space)>,
     swept_ns: u64,
@@ -122,7 +122,7 @@ impl Spaces {
         }
     }
 
-    pub(super) fn note_exec(&mut self, pid: u32) {
+    pub(super) fn note_program(&mut self, pid: u32) {
         let Some(layout) = layout_of(pid) else { return };
         let mut space = Space::default();
         if self.read(pid, &mut space) {

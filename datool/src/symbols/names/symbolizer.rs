@@ -65,9 +65,10 @@ impl Symbolizer {
         self.spaces.forget(pid);
     }
 
-    /// For a process that has just started a program, and may be gone when its first stack comes.
-    pub(crate) fn note_exec(&mut self, pid: u32) {
-        self.spaces.note_exec(pid);
+    /// For a program that is new to the trace. Its process, or one forked from the same parent, may be
+    /// gone when its first stack comes.
+    pub(crate) fn note_program(&mut self, pid: u32) {
+        self.spaces.note_program(pid);
     }
 
     /// Those that the stacks so far need.

@@ -27,8 +27,14 @@ const ADDRESS_BITS: u64 = if IS_ARM { (1 << 48) - 1 } else { u64::MAX };
 /// The dynamic linker's first instructions have no table.
 const ENTRY_CODE_BYTES: u64 = 128;
 /// Where Go's goroutines and threads begin, and where its scheduler leaves a goroutine behind.
-const GO_ROOTS: [&str; 5] =
-    ["runtime.goexit", "runtime.mstart", "runtime.rt0_go", "runtime.mcall", "runtime.morestack"];
+const GO_ROOTS: [&str; 6] = [
+    "runtime.goexit",
+    "runtime.main",
+    "runtime.mstart",
+    "runtime.rt0_go",
+    "runtime.mcall",
+    "runtime.morestack",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum End {

@@ -187,14 +187,23 @@ impl ThreadTracker {
     ) {
         let first_function = |stack| {
             let names = Vec::from_iter(sampling.stack(stack).map(|symbol| &*symbol.name));
-            if let [.., first, "runtime.goexit"] = names[..] { Some(first) } else { None }
+            if let [.., first, "runtime.goexit" | "runtime.main"] = names[..] {
+                Some(first)
+            } else {
+                None
+            }
         };
         // Timers fire in the scheduler, and not in any goroutine.
-        if let own @ Some(_) = first_function(stack) {
+        let own = first_function(stack);
+        if own.is_some() || sampling.is_whole(stack) == Some(false) {
             // A new or a preempted goroutine gets its thread unseen, and must not get its history.
             let wait_ns = [since_ns.min(self.clock.last_ns), self.clock.last_ns];
-            let waker =
-                self.as_waker(stack, (wait_ns, 0), |stack| first_function(stack) == own, sampling);
+            let waker = self.as_waker(
+                stack,
+                (wait_ns, 0),
+                |stack| own.is_some() && first_function(stack) == own,
+                sampling,
+            );
             side.readiers.insert(goroutine, (since_ns, Arc::new(waker)));
         }
     }
