@@ -7,7 +7,9 @@
 mod maps;
 mod records;
 mod stacks;
+mod values;
 
 pub use maps::*;
 pub use records::*;
 pub use stacks::*;
+pub use values::*;

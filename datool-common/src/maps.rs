@@ -87,7 +87,8 @@ pub struct Settings {
     pub min_wait_ns: u64,
     pub offsets: KernelOffsets,
     pub stack_offsets: StackOffsets,
-    pub padding: u32,
+    /// Whether any probe or system call has a list of reads.
+    pub reads_values: u32,
     /// The inode of datool's pid namespace, or 0 for the initial one.
     pub pid_namespace: u32,
     pub all_processes: u32,
@@ -106,6 +107,12 @@ pub struct Settings {
     pub counters: [CounterSource; MAX_COUNTERS],
     /// Non-zero for each system call to leave out.
     pub excluded_syscalls: [u8; EXCLUDABLE_SYSCALLS],
+    /// Each system call's row in the table of reads.
+    pub syscall_reads: [u16; EXCLUDABLE_SYSCALLS],
+    /// Whether a new process or program wakes the collector at once, to get probes of its own.
+    pub hurries_new_processes: u64,
+    /// If not zeros, the name under which an untraced process is announced when it starts a program.
+    pub wanted_comm: [u64; 2],
 }
 
 /// Values of [`ProbeSpec::value`].
@@ -130,4 +137,7 @@ pub struct ProbeSpec {
     pub value: u16,
     pub is_go: u8,
     pub parking: u8,
+    /// Its row in the table of reads.
+    pub reads: u32,
+    pub padding: u32,
 }

@@ -1,4 +1,4 @@
-//! The records in the ring buffers. Each kind has one fixed size and no hidden padding.
+//! The records in the ring buffers. None has hidden padding.
 
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
@@ -51,6 +51,8 @@ pub mod kind {
     pub const PARKED_STACK: u8 = 22;
     /// A [`StackRecord`](crate::StackRecord) of whoever readies such a goroutine.
     pub const READIER_STACK: u8 = 23;
+    /// A [`TaskRecord`](super::TaskRecord): an untraced process now has the wanted name.
+    pub const NAMESAKE: u8 = 24;
 }
 
 /// Bits of [`Header::interrupt`].

@@ -15,7 +15,13 @@ use aya_ebpf::{
 use datool_common::{GoProbeRecord, Header, MAX_PROBES, ProbeRecord, kind, parking, value};
 
 use crate::{
-    arch, counters, goroutines, interrupts, maps::PROBES, ring, stacks::Context, task, waits,
+    arch, counters, goroutines, interrupts,
+    maps::PROBES,
+    ring,
+    stacks::Context,
+    task,
+    values::{self, memory},
+    waits,
 };
 
 #[inline(always)]
@@ -40,12 +46,19 @@ fn record(header: Header, id: u32, stack_pointer: u64, value: u64) -> ProbeRecor
 /// Serves both uprobes and uretprobes.
 #[uprobe]
 pub fn user_probe(context: ProbeContext) -> u32 {
-    on_user_probe(context.as_ptr());
+    on_user_probe::<{ memory::RESIDENT }>(context.as_ptr());
+    0
+}
+
+/// The same for a trace with values. A program that may sleep cannot read the counters.
+#[uprobe(sleepable)]
+pub fn sleepable_user_probe(context: ProbeContext) -> u32 {
+    on_user_probe::<{ memory::PAGED }>(context.as_ptr());
     0
 }
 
 #[inline(always)]
-fn on_user_probe(context: Context) -> Option<()> {
+fn on_user_probe<const MEMORY: u8>(context: Context) -> Option<()> {
     let ids = task::current_traced()?;
     let id = cookie(context);
     let spec = PROBES.get(id % MAX_PROBES)?;
@@ -69,18 +82,24 @@ fn on_user_probe(context: Context) -> Option<()> {
         }
     };
     let is_go = spec.is_go != 0;
-    counters::submit(ids);
-    if !is_go {
+    if MEMORY != memory::PAGED {
+        counters::submit(ids);
+    }
+    let reads = values::list(spec.reads);
+    if !is_go && reads.is_none() {
         return ring::submit(ids, kind::PROBE, |header| record(header, id, sp, value));
     }
+    let goroutine = if is_go { goroutine } else { 0 };
     // Go moves stacks as they grow, so only the distance from the top identifies a frame. A
     // goroutine's descriptor starts with the low and the high end of its stack.
     // SAFETY: the helper checks the address and fails instead of faulting.
-    let top = unsafe { bpf_probe_read_user(goroutine.wrapping_add(8) as *const u64) }.unwrap_or(0);
-    ring::submit(ids, kind::GO_PROBE, |header| GoProbeRecord {
-        probe: record(header, id, sp.wrapping_sub(top), value),
-        goroutine,
-    });
+    let read_top = || unsafe { bpf_probe_read_user(goroutine.wrapping_add(8) as *const u64) };
+    let position = sp.wrapping_sub(if is_go { read_top().unwrap_or(0) } else { 0 });
+    let build = |header| GoProbeRecord { probe: record(header, id, position, value), goroutine };
+    if let Some(list) = reads {
+        return values::submit::<MEMORY>(ids, kind::GO_PROBE, list, context as u64, build);
+    }
+    ring::submit(ids, kind::GO_PROBE, build);
     if waits::are_wanted() && spec.parking != parking::NONE {
         goroutines::on_probe(context, ids, spec.parking, goroutine, result);
     }
@@ -119,5 +138,18 @@ fn on_kernel_function(context: Context, sp: u64, result: u64) -> Option<()> {
     let id = cookie(context);
     let interrupt = interrupts::current();
     counters::submit(ids);
-    ring::submit(ids, kind::PROBE, |header| record(Header { interrupt, ..header }, id, sp, result))
+    let build = |header| record(Header { interrupt, ..header }, id, sp, result);
+    if values::are_wanted()
+        && let Some(list) = values::list(PROBES.get(id % MAX_PROBES)?.reads)
+    {
+        let build = |header| GoProbeRecord { probe: build(header), goroutine: 0 };
+        return values::submit::<{ memory::KERNEL }>(
+            ids,
+            kind::GO_PROBE,
+            list,
+            context as u64,
+            build,
+        );
+    }
+    ring::submit(ids, kind::PROBE, build)
 }

@@ -22,6 +22,7 @@ mod scheduler;
 mod stacks;
 mod syscalls;
 mod task;
+mod values;
 mod waits;
 
 #[unsafe(link_section = "license")]

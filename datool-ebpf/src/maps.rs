@@ -7,8 +7,8 @@ use aya_ebpf::{
     maps::{Array, HashMap, PerCpuArray},
 };
 use datool_common::{
-    MAX_LOSING_THREADS, MAX_PROBES, MAX_RINGS, PIDS_PER_ROW, PROCESS_ROWS, ProbeSpec, Settings,
-    counter,
+    MAX_LOSING_THREADS, MAX_PROBES, MAX_READ_LISTS, MAX_RINGS, PIDS_PER_ROW, PROCESS_ROWS,
+    ProbeSpec, ReadList, Settings, counter,
 };
 
 /// Only a template: user space creates the real rings, in the size that it wants.
@@ -32,6 +32,9 @@ pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> =
 
 #[map]
 pub static PROBES: Array<ProbeSpec> = Array::with_max_entries(MAX_PROBES, 0);
+
+#[map]
+pub static READS: Array<ReadList> = Array::with_max_entries(MAX_READ_LISTS, 0);
 
 #[map]
 pub static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);

@@ -76,7 +76,12 @@ pub fn submit_bytes(
         Header { time_ns, tid, pid, losses, cpu: cpu as u16, kind, interrupt: 0 },
         slot.as_mut_ptr(),
     );
-    slot.submit(wake_flag(ring, bytes as u64).into());
+    let is_urgent = matches!(
+        kind,
+        datool_common::kind::START | datool_common::kind::EXEC | datool_common::kind::NAMESAKE
+    ) && setting!(hurries_new_processes) != 0
+        && pid == tid;
+    slot.submit(if is_urgent { BPF_RB_FORCE_WAKEUP } else { wake_flag(ring, bytes as u64) }.into());
     Some(())
 }
 

@@ -141,6 +141,12 @@ pub fn sched_process_exec(context: RawTracePointContext) -> u32 {
         debug!(&context, "process {} runs a new program", ids.pid);
         submit_task(ids, kind::EXEC);
         counters::submit(ids);
+    } else if setting!(wanted_comm[0]) != 0 {
+        let comm: [u64; 2] = task::field(task::current_task(), setting!(offsets.task_comm));
+        // Only a hint, which must not count as a loss of a thread that is not traced.
+        if comm == setting!(wanted_comm) && ring::has_room_for(ids, 0) {
+            submit_task(ids, kind::NAMESAKE);
+        }
     }
     0
 }

@@ -1,9 +1,14 @@
 //! The system-call tracepoints. They run for every process, so the filter comes first.
 
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
-use datool_common::{COMPAT_SYSCALL, EXCLUDABLE_SYSCALLS, ProbeRecord, kind};
+use datool_common::{COMPAT_SYSCALL, EXCLUDABLE_SYSCALLS, GoProbeRecord, ProbeRecord, kind};
 
-use crate::{arch, counters, maps::setting, ring, task};
+use crate::{
+    arch, counters,
+    maps::setting,
+    ring, task,
+    values::{self, memory},
+};
 
 #[raw_tracepoint]
 pub fn sys_enter(context: RawTracePointContext) -> u32 {
@@ -34,11 +39,17 @@ fn on_syscall(kind: u8, registers: u64, result: u64) -> Option<()> {
     };
     let id = if is_compat { number | COMPAT_SYSCALL } else { number };
     counters::submit(ids);
-    ring::submit(ids, kind, |header| ProbeRecord {
-        header,
-        stack_pointer,
-        value,
-        id,
-        all_losses: 0,
-    })
+    let build = |header| ProbeRecord { header, stack_pointer, value, id, all_losses: 0 };
+    // A path may not be resident until the kernel has used it, so strings are read again at the exit.
+    if values::are_wanted()
+        // Before the comparison, after which old verifiers lose track of the index.
+        && let row = setting!(syscall_reads[index])
+        && index == id as usize
+        && let Some(list) = values::list(row.into())
+        && (kind == kind::SYSCALL_ENTER || list.texts != 0)
+    {
+        let build = |header| GoProbeRecord { probe: build(header), goroutine: 0 };
+        return values::submit::<{ memory::RESIDENT }>(ids, kind, list, registers, build);
+    }
+    ring::submit(ids, kind, build)
 }

@@ -37,6 +37,10 @@ fn near_matches<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>)
         .collect();
     near.sort_unstable();
     near.dedup();
+    // A slip of one key explains it.
+    if near.first().is_some_and(|(distance, _)| *distance == 1) {
+        near.retain(|(distance, _)| *distance == 1);
+    }
     near.into_iter().take(3).map(|(_, candidate)| candidate).collect()
 }
 

@@ -19,10 +19,10 @@ pub(crate) use pairing::analyzer::Analyzer;
 pub(crate) use profile::*;
 pub(crate) use questions::{tail::Questions, timeline::*};
 
-use self::pass::Pass;
+pub(crate) use self::pass::Pass;
 use crate::{
     event::{ReturnRule, Sink},
-    session::{CutCalls, Format, ViewFlags},
+    session::{CutCalls, Format, UsageError, ViewFlags},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -52,6 +52,17 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// Puts these in the place of the format's own questions, if there are any.
+    pub(crate) fn ask(&mut self, questions: Questions, format: Format) -> Result<(), UsageError> {
+        if questions.is_empty() {
+            return Ok(());
+        }
+        if !matches!(format, Format::Text | Format::Json) {
+            return Err(UsageError("this format has no place for --slowest, --explain, --histogram or --by\nhelp: use text or json".into()));
+        }
+        (self.questions, self.folds_threads) = (questions, false);
+        Ok(())
+    }
     #[inline]
     fn wants_thread(&self, pid: u32, tid: u32) -> bool {
         let allows = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
@@ -88,8 +99,7 @@ pub(crate) fn analyse<E>(
         pass = Pass::new(pass.analyzer.into_second_pass());
         replay(&mut pass)?;
     }
-    let (facts, sums) = pass.finish();
-    Ok(totals::summary::profile(facts, sums))
+    Ok(pass.into_profile())
 }
 
 /// Adds to a sum of times. Only a forged file can reach the limit, and it must not panic.

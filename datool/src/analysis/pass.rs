@@ -1,29 +1,42 @@
 //! One pass over a stream: the sums, and beside them what the questions need of single calls.
 
 use super::{
-    Analyzer,
+    Analyzer, Profile,
     questions::tail::Gatherer,
-    totals::sums::{Sums, TraceFacts},
+    totals::{
+        summary,
+        sums::{Sums, TraceFacts},
+    },
 };
 use crate::event::{Event, Note, Sink};
 
 /// The spans of so many events stay in the CPU's cache until they are gathered.
 const BATCH_EVENTS: usize = 128;
 
-pub(super) struct Pass {
+pub(crate) struct Pass {
     pub(super) analyzer: Analyzer,
     /// `None` if nothing is asked.
     gatherer: Option<Gatherer>,
 }
 
 impl Pass {
-    pub(super) fn new(mut analyzer: Analyzer) -> Self {
-        let questions = &analyzer.options.questions;
-        let gatherer = (!questions.is_empty()).then(|| Gatherer::new(questions.clone()));
-        if gatherer.is_some() {
-            analyzer.keep_spans();
+    pub(crate) fn new(analyzer: Analyzer) -> Self {
+        let mut pass = Self { analyzer, gatherer: None };
+        pass.start_gathering();
+        pass
+    }
+
+    fn start_gathering(&mut self) {
+        let questions = &self.analyzer.options.questions;
+        if !questions.is_empty() {
+            self.gatherer = Some(Gatherer::new(questions.clone()));
+            self.analyzer.keep_spans();
         }
-        Self { analyzer, gatherer }
+    }
+
+    pub(crate) fn into_profile(self) -> Profile {
+        let (facts, sums) = self.finish();
+        summary::profile(facts, sums)
     }
 
     fn gather(&mut self) {
@@ -48,6 +61,15 @@ impl Pass {
 
 impl Sink for Pass {
     fn note(&mut self, note: &Note) {
+        let options = &mut self.analyzer.options;
+        let is_first = self.gatherer.is_none() && self.analyzer.overview.begin_ns.is_none();
+        if is_first
+            && options.questions.are_defaults
+            && matches!(note, Note::Sources(it) if it.has_values)
+        {
+            (options.questions, options.folds_threads) = (super::Questions::of_values(), false);
+            self.start_gathering();
+        }
         self.analyzer.note(note);
         if let Some(gatherer) = &mut self.gatherer {
             gatherer.learn(&self.analyzer.aggregator.functions.totals);

@@ -122,9 +122,7 @@ impl<'a> Collector<'a> {
         // Before the supervisor's thread starts, which inherits it.
         host::raise_priority();
         run.announce(observer);
-        if supervisor.is_waiting() {
-            log::info!("some functions are not loaded yet; they will be probed when they are");
-        }
+        supervisor.say_what_is_awaited();
         let (end_ns, snapshots) = std::thread::scope(|scope| {
             let ((to_supervisor, orders), supervisor) = (channel(), &mut *supervisor);
             let worker = std::thread::Builder::new()
@@ -187,6 +185,7 @@ impl Run<'_> {
             excluded_syscalls: excluded_syscalls(self.plan),
             lacks_switches: false,
             waits: self.plan.waits(),
+            has_values: self.plan.reads_values(),
         }));
         self.reader.announce(observer);
     }
@@ -234,7 +233,8 @@ impl Run<'_> {
             self.keep_within_budget(observer);
             self.follow_changes();
             let is_all_read = !has_backlog && !self.reader.is_held_up();
-            let mut is_over = self.processes.is_empty() && !self.traces_all() && is_all_read;
+            let may_get_more = self.traces_all() || self.plan.awaits_strangers();
+            let mut is_over = self.processes.is_empty() && !may_get_more && is_all_read;
             if is_over {
                 tokio::time::sleep(GRACE).await;
                 // A process that forked and exited may have left a child to follow.

@@ -31,7 +31,8 @@ pub(crate) use collector::{Collector, Observer, Progress};
 pub(crate) use doctor::{repair, try_facilities};
 pub(crate) use host::{
     check_access, origin,
-    threads::{check_process, debugger_of, keep_running},
+    selection::find_target,
+    threads::{check_process, debugger_of},
 };
 pub(crate) use process::{DeferredSignals, Launch, ProbeHolder, TerminalKeeper, sudo_user};
 pub(crate) use tracer::Tracer;

@@ -1,10 +1,14 @@
 //! Sets a trace up: loads the programs, measures their cost and attaches them, with the gate closed.
 
-use std::{os::fd::OwnedFd, sync::mpsc::channel};
+use std::{
+    collections::BTreeMap,
+    os::fd::OwnedFd,
+    sync::{Arc, mpsc::channel},
+};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use aya_log::EbpfLogger;
-use datool_common::process;
+use datool_common::{EXCLUDABLE_SYSCALLS, process};
 
 use super::{
     calibration::{Calibration, UserClass},
@@ -14,6 +18,7 @@ use super::{
         gate::Gate,
         interrupts,
         programs::Programs,
+        reads::ReadTable,
         settings::{RingLayout, settings},
         stacks::{self, OngoingWaits},
     },
@@ -25,7 +30,7 @@ use super::{
 use crate::{
     event::{Cost, Method},
     session::{Counter, Plan, Target},
-    symbols::{Btf, Catalog, KernelProbe, ProbeSet, Resolution, Symbolizer, UserResolver},
+    symbols::{Btf, Catalog, KernelProbe, ProbeSet, Reads, Resolution, Symbolizer, UserResolver},
 };
 
 const ALWAYS: [&str; 6] = [
@@ -64,10 +69,25 @@ struct SetUp<'a> {
 }
 
 /// Loads the programs, with their rings and counters. Nothing is attached yet.
-pub(super) fn load(plan: &Plan, types: &Btf, counters: &Counters) -> Result<(Programs, Rings)> {
+pub(super) fn load(
+    plan: &Plan,
+    types: &Btf,
+    counters: &Counters,
+    syscall_reads: &BTreeMap<u32, Arc<Reads>>,
+) -> Result<(Programs, Rings)> {
+    let (mut table, mut rows) = (ReadTable::default(), [0; EXCLUDABLE_SYSCALLS]);
+    for (number, reads) in syscall_reads {
+        rows[*number as usize] = table.row_of(reads.list())?;
+    }
     let layout = RingLayout::new(&plan.flags);
-    let programs = Programs::load(&settings(plan, types, layout, &counters.sources())?)
-        .map_err(|error| refused("load the eBPF programs", &error))?;
+    let mut programs =
+        Programs::load(&settings(plan, types, layout, &counters.sources(), rows)?, table)
+            .map_err(|error| refused("load the eBPF programs", &error))?;
+    // Such a thread would wait for itself, if a probe asked for the page that it is about to serve.
+    let serves_faults = || matches!(&plan.target, Target::Pids(pids) if pids.iter().any(|pid| host::threads::serves_page_faults(*pid)));
+    if plan.reads_values() && counters.sources().is_empty() && !serves_faults() {
+        programs.prefer_sleepable_probes();
+    }
     let rings = Rings::create(layout, &programs)?;
     counters.install(&programs)?;
     Ok((programs, rings))
@@ -81,7 +101,7 @@ impl<'a> Tracer<'a> {
         launched: Option<u32>,
         holder: Option<ProbeHolder>,
     ) -> Result<Self> {
-        let Resolution { mut catalog, user, kernel, resolver } = resolution;
+        let Resolution { mut catalog, user, kernel, syscall_reads, resolver } = resolution;
         let limit = plan.flags.max_kernel_probes;
         ensure!(
             kernel.len() <= limit,
@@ -92,7 +112,7 @@ impl<'a> Tracer<'a> {
         let types = host::kernel_types()?;
         host::raise_limits();
         let counters = Counters::open(&plan.flags.counters, &types, &mut catalog);
-        let (mut programs, rings) = load(plan, &types, &counters)?;
+        let (mut programs, rings) = load(plan, &types, &counters, &syscall_reads)?;
         let holder_pid = holder.as_ref().map(ProbeHolder::pid);
         for own in holder_pid.into_iter().chain([std::process::id()]) {
             programs.set_process_state(own, process::NEVER)?;
@@ -122,8 +142,10 @@ impl<'a> Tracer<'a> {
         });
         let naming =
             naming.transpose().context("cannot start the thread that names the samples")?;
-        let (decoder, (to_stream, news)) =
-            (Decoder::new(catalog.sites.clone(), counters, naming), channel());
+        let (decoder, (to_stream, news)) = (
+            Decoder::new(catalog.sites.clone(), counters, naming).with_syscall_reads(syscall_reads),
+            channel(),
+        );
         Ok(Self {
             plan,
             holder_pid,
@@ -177,6 +199,7 @@ impl SetUp<'_> {
             || self.plan.can_do_without_functions()
             || self.resolver.is_waiting()
             || self.resolver.has_spared_code()
+            || self.plan.target == Target::Pids(Vec::new())
         {
             return Ok(());
         }
@@ -196,10 +219,15 @@ impl SetUp<'_> {
             .filter(|site| !site.kind.is_in_kernel())
             .map(|site| (site.method, site.is_entry_stepped))
             .collect();
-        if self.resolver.is_waiting() {
+        if self.resolver.is_waiting()
+            || (self.plan.selector.is_some() && !self.plan.user.is_empty())
+        {
             user.extend([(Method::Exits, false), (Method::Exits, true)]);
         }
-        user.extend(self.plan.flags.regions.then_some((Method::Marker, false)));
+        user.extend(
+            (self.plan.flags.regions || !self.plan.usdt.is_empty())
+                .then_some((Method::Marker, false)),
+        );
         if !user.is_empty() || attacher.is_some() {
             let mut calibration =
                 Calibration::begin(&mut self.programs, &mut self.rings, &mut self.probes)?;
@@ -240,6 +268,7 @@ impl SetUp<'_> {
             return Ok(Vec::new());
         };
         let is_for_cpus = self.plan.target == Target::All
+            || self.plan.awaits_strangers()
             || (self.plan.flags.waits.is_some() && hz <= clocks::MAX_HARMLESS_HZ);
         clocks::start_all(&mut self.programs, (!is_for_cpus).then_some(pids), hz)
     }

@@ -8,14 +8,14 @@ use clap::Args;
 use super::{output, tracing::check_target};
 use crate::{
     report::write_listing,
-    session::{Plan, Target, UsageError},
+    session::{Pattern, Plan, Target, UsageError, UsdtPattern, UserPattern},
     symbols::{Resolution, find_program},
 };
 
 #[derive(Args)]
 #[command(override_usage = "datool list (BINARY | -p PID | --kernel) [PATTERN]")]
 pub(super) struct Flags {
-    /// A program or a library, then a pattern [default: all its functions]
+    /// A program or a library, then a pattern [default: all its functions and USDT probes]
     #[arg(value_name = "BINARY] [PATTERN", num_args = 0..=2)]
     words: Vec<OsString>,
 
@@ -41,16 +41,24 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     ]);
     let target = flags.pid.as_ref().map_or("--all".into(), |pid| format!("--pid={pid}").into());
     let Some(binary) = binary else {
-        return show(
-            &check_target(Plan::from_words(&["--dry-run".into(), probes, target])?)?,
-            None,
-        );
+        let plan = check_target(Plan::from_words(&["--dry-run".into(), probes, target])?)?;
+        return show(&if flags.kernel { plan } else { with_usdt(plan, None) }, None);
     };
     let file = if Path::new(binary).exists() { binary.into() } else { find_program(binary)? };
-    show(
-        &Plan::from_words(&["--dry-run".into(), probes, "--".into(), binary.clone()])?,
-        Some(&file),
-    )
+    let plan = Plan::from_words(&["--dry-run".into(), probes, "--".into(), binary.clone()])?;
+    show(&with_usdt(plan, Some(&file)), Some(&file))
+}
+
+/// A pattern for functions also lists the USDT probes of that name: in this file, or else in all.
+fn with_usdt(mut plan: Plan, file: Option<&Path>) -> Plan {
+    plan.is_usdt_optional = plan.usdt.is_empty();
+    for UserPattern { module, pattern, .. } in &plan.user {
+        let module = module
+            .clone()
+            .or_else(|| Some(std::path::absolute(file?).ok()?.to_string_lossy().into()));
+        plan.usdt.push(UsdtPattern { module, provider: Pattern::new("*"), name: pattern.clone() });
+    }
+    plan
 }
 
 pub(super) fn dry_run(plan: &Plan) -> Result<()> {

@@ -7,13 +7,13 @@ use clap::Args;
 
 use super::{input::Input, output};
 use crate::{
-    analysis::{Options, Profile, Questions},
+    analysis::{Options, Profile, Questions, questions::tail::Grouping},
     event::ReturnRule,
-    phrases::did_you_mean,
+    phrases::{did_you_mean, some_of},
     report::{self, View},
     session::{
-        Config, DEFAULT_RECORDING, Format, Ids, LegacyConfig, UsageError, ViewFlags,
-        parse_return_type,
+        Config, DEFAULT_RECORDING, Ids, LegacyConfig, UsageError, ViewFlags, parse_return_type,
+        slowest_parser,
     },
 };
 
@@ -47,8 +47,8 @@ pub(super) struct Flags {
     #[arg(long, value_name = "PATH", help_heading = "Filters")]
     module: Option<PathBuf>,
 
-    /// Show the N slowest calls, each with its callees and waits
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000), help_heading = "Slow calls")]
+    /// Show the N slowest calls, each with its values, callees and waits
+    #[arg(long, value_name = "N", value_parser = slowest_parser(), help_heading = "Slow calls")]
     slowest: Option<u32>,
 
     /// With --slowest: only calls of this function
@@ -62,6 +62,11 @@ pub(super) struct Flags {
     /// Draw the distribution of this function's latency
     #[arg(long, value_name = "FUNCTION", help_heading = "Slow calls")]
     histogram: Option<String>,
+
+    /// Show the latency for each value of an expression that the trace recorded. With EXPR:shape, strings
+    /// that differ only in numbers and quoted parts count as one
+    #[arg(long, value_name = "EXPR", help_heading = "Slow calls")]
+    by: Option<String>,
 
     /// A function's return type, as for `datool trace`
     #[arg(long, value_name = "FUNCTION=TYPE", value_parser = parse_return_type, help_heading = "Report")]
@@ -92,14 +97,10 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
         slowest_of: flags.function.clone(),
         explain: flags.explain.clone(),
         histogram: flags.histogram.clone(),
-        charts: false,
+        by: flags.by.clone().map(Grouping::Expression),
+        ..Questions::default()
     };
-    if !questions.is_empty() {
-        if !matches!(view.format, Format::Text | Format::Json) {
-            bail!(UsageError("this format has no place for --slowest, --explain or --histogram\nhelp: use text or json".into()));
-        }
-        (options.questions, options.folds_threads) = (questions, false);
-    }
+    options.ask(questions, view.format)?;
     if options.is_for_da_tool && options.under.is_some() {
         bail!(UsageError("da-tool's formats show whole threads\nhelp: leave out --under".into()));
     }
@@ -110,6 +111,7 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     let mut input = Input::open(&flags.recording, config.as_ref())?;
     let profile = input.analyse(&options)?;
     check_filters(&profile, &options)?;
+    check_grouping(&profile)?;
     report::omitted_warnings(&profile, view.format)
         .iter()
         .for_each(|warning| log::warn!("{warning}"));
@@ -142,6 +144,22 @@ fn real_path(module: &Path) -> String {
     let is_bare = module.components().count() == 1 && !module.is_file();
     let path = if is_bare { None } else { module.canonicalize().ok().or_else(lexical) };
     path.as_deref().unwrap_or(module).to_string_lossy().into()
+}
+
+pub(super) fn check_grouping(profile: &Profile) -> Result<()> {
+    let Some(grouping @ Grouping::Expression(wanted)) = &profile.options().questions.by else {
+        return Ok(());
+    };
+    let recorded = std::collections::BTreeSet::from_iter(
+        profile.functions.iter().flat_map(|function| &function.expressions),
+    );
+    match recorded.iter().any(|expression| grouping.names(expression)) {
+        true => Ok(()),
+        false if recorded.is_empty() => bail!(
+            "the trace has no values\nhelp: trace with --arg 'FUNCTION={wanted}', or with --args"
+        ),
+        false => bail!("the trace has no value `{wanted}`\nhelp: it has {}", some_of(recorded, 12)),
+    }
 }
 
 /// A filter that matches nothing must not pass for a trace in which nothing happened.
@@ -180,7 +198,8 @@ fn check_filters(profile: &Profile, options: &Options) -> Result<()> {
         if !profile.functions.iter().filter(|function| function.name == *wanted).any(|function| {
             let needs_complete =
                 [&questions.explain, &questions.histogram].contains(&&Some(wanted.clone()));
-            function.calls() > 0 || (!needs_complete && function.longest_incomplete_ns().is_some())
+            function.all.is_some()
+                || (!needs_complete && function.longest_incomplete_ns().is_some())
         }) {
             bail!(
                 "no call of `{wanted}` is complete\nhelp: choose a function from the report's latency table"

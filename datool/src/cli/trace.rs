@@ -10,18 +10,19 @@ use anyhow::{Context as _, Result, bail};
 
 use super::{input::Input, list, messages, output, tracing};
 use crate::{
-    analysis::{Analyzer, Options, Timeline},
+    analysis::{Analyzer, Options, Pass, Questions, Timeline, questions::tail::Grouping},
     capture::{self, Observer, Progress},
     event::{Event, Note, Sink},
     recording::Writer,
     report::{self, View, count},
-    session::{CutCalls, Plan, Target, UsageError},
+    session::{Plan, Target, UsageError},
 };
 
 pub(super) const EXAMPLES: &str = "Examples:
   sudo datool trace -p 1234 -t 10                  system calls and scheduling
   sudo datool trace -p 1234 -u 'handle_*,libc:malloc'
   sudo datool trace -u main,parse -k udp_sendmsg -- ./app --flag
+  sudo datool trace --name postgres --usdt postgresql:query --arg 'postgresql:query=arg0:str'
   sudo datool trace -c session.toml";
 
 /// How often the recording is brought up to date, and the progress line redrawn.
@@ -39,6 +40,7 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
     if is_stdout_shared || report.zip(recording).is_some_and(|(a, b)| output::is_same_file(a, b)) {
         bail!("the report would replace the recording\nhelp: give --report another path");
     }
+    let options = options_of(plan)?;
     let stdout = recording.is_none().then(output::take_stdout).transpose()?;
     let wants_report = !flags.quiet || flags.report.is_some();
     if wants_report {
@@ -53,12 +55,32 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
     capture::check_access()?;
     recording.filter(|_| !flags.no_record).map(output::check).transpose()?;
     let mut collector = tracing::start(plan, None)?;
-    let mut session = Session::new(plan, stdout, wants_report)?;
+    let mut session = Session::new(plan, options, stdout, wants_report)?;
     collector.collect(&mut session)?;
     // Removing the probes can take long, so the report comes first.
     let reported = session.finish();
     let exit_status = tracing::finish(collector);
     reported.map(|()| exit_status)
+}
+
+fn options_of(plan: &Plan) -> Result<Options, UsageError> {
+    let (flags, by) = (&plan.flags, plan.flags.by.clone().map(Grouping::Expression));
+    let keys = flags.span.iter().map(|span| &span.ends[0].1);
+    let mut recorded = flags.arg.iter().flat_map(|request| &request.expressions).chain(keys);
+    if by
+        .as_ref()
+        .is_some_and(|by| !flags.args && !recorded.any(|expression| by.names(&expression.text)))
+    {
+        return Err(UsageError(
+            "--by names a value that is not recorded\nhelp: ask for it with --arg 'FUNCTION=EXPR'"
+                .into(),
+        ));
+    }
+    let mut options = Options::from(&flags.view);
+    let slowest = flags.slowest.map(|count| count as usize);
+    options
+        .ask(Questions { slowest, by, ..Questions::default() }, flags.view.format())
+        .map(|()| options)
 }
 
 /// Takes the stream of a running trace: records it, analyses it and shows its progress.
@@ -67,8 +89,8 @@ struct Session<'a> {
     writer: Option<Writer<File>>,
     options: Options,
     wants_profile: bool,
-    /// `None` if the profile is unwanted, or needs more than sums and so comes from the recording.
-    analyzer: Option<Analyzer>,
+    /// `None` if the profile is unwanted, or comes from the recording.
+    analyzer: Option<Pass>,
     shown_warnings: usize,
     /// When the recording was last flushed, and how many events there were by then.
     flushed: Option<(Duration, u64)>,
@@ -76,9 +98,14 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// `stdout` is given if the recording goes there.
-    fn new(plan: &'a Plan, stdout: Option<File>, wants_profile: bool) -> Result<Self> {
+    fn new(
+        plan: &'a Plan,
+        options: Options,
+        stdout: Option<File>,
+        wants_profile: bool,
+    ) -> Result<Self> {
         let path = &plan.flags.output;
-        let options = Options::from(&plan.flags.view);
+
         let create = || stdout.map_or_else(|| output::create_recording(path), Ok);
         let file = (!plan.flags.no_record).then(create).transpose()?;
         let writer = file.map(Writer::new).transpose().map_err(|error| {
@@ -87,9 +114,8 @@ impl<'a> Session<'a> {
                 path.display()
             )
         })?;
-        let analyzer =
-            (wants_profile && options.cut_calls == CutCalls::Keep && options.questions.is_empty())
-                .then(|| Analyzer::new(options.clone()));
+        let analyzer = (wants_profile && !plan.flags.view.rereads_recording())
+            .then(|| Pass::new(Analyzer::new(options.clone())));
         let mut session = Self {
             plan,
             writer,
@@ -129,9 +155,10 @@ impl<'a> Session<'a> {
     fn report(&mut self) -> Result<()> {
         let flags = &self.plan.flags;
         let profile = match self.analyzer.take() {
-            Some(analyzer) => analyzer.finish(),
+            Some(analyzer) => analyzer.into_profile(),
             None => self.recording()?.analyse(&self.options)?,
         };
+        super::report::check_grouping(&profile)?;
         let omitted = report::omitted_warnings(&profile, flags.view.format());
         omitted.iter().skip(self.shown_warnings).for_each(|warning| log::warn!("{warning}"));
         let mut timeline = Timeline::new(&profile, |sink| {

@@ -17,12 +17,9 @@ use crate::{
 /// After this long, the removal of the probes shows its progress.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// Takes the processes that are gone out of a plan's target. Fails if all are, or if an id is wrong.
+/// Looks for the processes of a plan's target.
 pub(super) fn check_target(mut plan: Plan) -> Result<Plan> {
-    if let Target::Pids(pids) = &mut plan.target {
-        plan.missing_pids = capture::keep_running(pids)?;
-    }
-    Ok(plan)
+    capture::find_target(&mut plan).map(|()| plan)
 }
 
 pub(super) fn announce(plan: &Plan) {

@@ -4,9 +4,11 @@
 //! Recordings keep this model for good: add to it, and change nothing.
 
 mod note;
+mod values;
 
 pub(crate) use datool_common::{IDLE_TID, MAX_COUNTERS};
 pub(crate) use note::*;
+pub(crate) use values::*;
 
 /// Takes a stream. A site's note always comes before the first event that names it.
 pub(crate) trait Sink {
@@ -73,6 +75,8 @@ pub(crate) enum EventKind {
         counter: u8,
         amount: u64,
     },
+    /// For the thread's next call event.
+    Values(Piece),
     Sample(Sample),
     /// Where the thread was during the long wait that has just ended, or that outlasts the trace.
     WaitStack {

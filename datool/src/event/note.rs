@@ -84,6 +84,9 @@ pub(crate) struct Sources {
     pub(crate) lacks_switches: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) waits: Option<WaitSource>,
+    /// Whether any site may have values.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_values: bool,
 }
 
 /// How a trace takes the stacks of waits.
@@ -177,6 +180,9 @@ pub(crate) struct Site {
     /// Nothing watches its returns, so its hits have no duration.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_entry_only: bool,
+    /// What its entries read. A span's first is the value by which its start and its end are matched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) values: Vec<super::ValueName>,
     /// What da-tool calls it, such as `u0__Z1fv`, where that is not its name.
     pub(crate) legacy_name: Option<String>,
 }
@@ -190,7 +196,7 @@ impl Site {
             method,
             return_rule: match kind {
                 FunctionKind::Syscall => ReturnRule::Errno,
-                FunctionKind::Region => ReturnRule::Void,
+                FunctionKind::Region | FunctionKind::Span | FunctionKind::Event => ReturnRule::Void,
                 FunctionKind::User | FunctionKind::Kernel => ReturnRule::AssumedInt,
             },
             role: Role::Function,
@@ -199,7 +205,8 @@ impl Site {
             is_entry_stepped: false,
             abandons_calls: false,
             parks: false,
-            is_entry_only: false,
+            is_entry_only: kind == FunctionKind::Event,
+            values: Vec::new(),
             legacy_name: None,
         }
     }
@@ -211,8 +218,12 @@ pub(crate) enum FunctionKind {
     User,
     Kernel,
     Syscall,
-    /// A stretch of source code between two markers.
+    /// A stretch of source code between two markers, or between two USDT probes.
     Region,
+    /// A request, from one function's entry to another's, on any threads of a process.
+    Span,
+    /// A USDT probe without a partner. Its hits are counted, and have no duration.
+    Event,
 }
 
 impl FunctionKind {
@@ -222,6 +233,8 @@ impl FunctionKind {
             Self::Kernel => "kernel",
             Self::Syscall => "syscall",
             Self::Region => "region",
+            Self::Span => "span",
+            Self::Event => "event",
         }
     }
 
@@ -241,7 +254,7 @@ pub(crate) enum Method {
     Kprobe,
     Fentry,
     Tracepoint,
-    /// Uprobes on a region's markers.
+    /// Uprobes on a region's markers, or at the two ends of a span.
     Marker,
     /// The tracepoints around an interrupt.
     Interrupt,

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::varint::{Column, apply, difference, put};
-use crate::event::{Call, Comm, Context, Event, EventKind, Sample, Step, TaskState};
+use crate::event::{Call, Comm, Context, Event, EventKind, Piece, Sample, Step, TaskState};
 
 /// In the order of their codes, which come first among the event codes.
 const STEPS: [Step; 6] =
@@ -37,6 +37,7 @@ const WAKER: u8 = 21;
 const CPU_HOLDER: u8 = 22;
 const PARKED: u8 = 23;
 const READIES: u8 = 24;
+const VALUES: u8 = 25;
 
 /// An event's first byte: its code, and which optional parts follow.
 const CODE_MASK: u8 = 0x1f;
@@ -116,6 +117,11 @@ impl Encoder {
             EventKind::Count { counter, amount } => {
                 self.heads.push(*counter);
                 self.put_value(*amount, COUNT)
+            }
+            EventKind::Values(piece) => {
+                self.heads.push(piece.bytes().len() as u8);
+                self.values.extend(piece.bytes());
+                VALUES
             }
             EventKind::Sample(stack) => self.put_stack(stack, &[], SAMPLE),
             EventKind::WaitStack { stack, object, is_ongoing } => {
@@ -299,6 +305,7 @@ impl<'a> Decoder<'a> {
             COUNT => {
                 EventKind::Count { counter: self.heads.byte()?, amount: self.values.number()? }
             }
+            VALUES => EventKind::Values(Piece::new(self.values.bytes(self.heads.byte()?.into())?)?),
             SAMPLE => EventKind::Sample(self.stack()?),
             WAIT_STACK => EventKind::WaitStack {
                 stack: self.stack()?,

@@ -5,10 +5,12 @@ use proptest::prelude::*;
 use super::{chunk::Header, sealed::append_chunk, *};
 use crate::{
     analysis::{
-        Options, Wait, analyse,
+        Options, Questions, Wait, analyse,
+        questions::tail,
         tests::{any_events, seeded, sites},
     },
-    event::{Event, Note, Sink},
+    event::{Event, Note, Sink, Value},
+    session::Format,
 };
 
 #[derive(Debug, Default, PartialEq)]
@@ -182,4 +184,20 @@ fn a_version_2_recording_opens() {
     let samples: u64 = profile.whole.samples.values().sum();
     assert_eq!((profile.received, profile.whole.counts.get(0), samples), (646, 13, 25));
     assert!(profile.functions.iter().any(|function| function.name == "hardirq:local_timer"));
+}
+
+/// And this one, a Go program with the waits, parks, values and spans of version 3.
+#[test]
+fn a_version_3_recording_opens() {
+    let file = include_bytes!("version-3.data");
+    let options = Options { questions: Questions::of_format(Format::Json), ..Options::default() };
+    let profile = analyse(&options, |sink| replay(&file[..], sink)).unwrap();
+    let span = profile.functions.iter().find(|function| function.name == "web").unwrap();
+    assert_eq!((profile.received, span.calls(), span.total_ns), (220, 10, 25_956_438));
+    let groups = tail::groups(&profile).unwrap();
+    let url = groups[0].value.as_ref().unwrap().get();
+    assert_eq!((url, groups[0].calls), (Value::Text { bytes: b"/a/a/a/a", is_cut: false }, 10));
+    let park = profile.waits.sites.iter().find(|site| site.total_ns == 2_654_044).unwrap();
+    assert!(park.state == Wait::Parked && park.waited_for.is_some());
+    assert!(profile.sampling.frames(park.stack).any(|(_, line)| line == Some("arguments.go:46")));
 }

@@ -26,7 +26,10 @@ pub(crate) fn apply(previous: &mut u64, difference: u64) -> u64 {
 /// The bytes that have not been read yet. Every method gives `None` if they end too soon.
 pub(crate) struct Column<'a>(pub(super) &'a [u8]);
 
-impl Column<'_> {
+impl<'a> Column<'a> {
+    pub(crate) fn bytes(&mut self, count: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..count)
+    }
     #[inline]
     pub(super) fn byte(&mut self) -> Option<u8> {
         self.0.split_off_first().copied()

@@ -4,11 +4,12 @@ use std::io;
 
 use crate::analysis::{
     Profile,
-    questions::tail::{self, Explanation, Histogram, SlowCall},
+    questions::tail::{self, Explanation, Group, Histogram, SlowCall},
 };
 
 pub(super) struct Answers {
     pub(super) slowest: Option<Vec<SlowCall>>,
+    pub(super) groups: Option<Vec<Group>>,
     pub(super) explanations: Vec<Explanation>,
     /// Each with its function.
     pub(super) histograms: Vec<(usize, Histogram)>,
@@ -18,6 +19,7 @@ impl Answers {
     pub(super) fn find(profile: &Profile) -> io::Result<Self> {
         Ok(Self {
             slowest: tail::slowest(profile),
+            groups: tail::groups(profile),
             explanations: tail::explain(profile)?,
             histograms: tail::histograms(profile)?,
         })

@@ -24,7 +24,7 @@ impl Kind {
     pub(super) fn of(kind: FunctionKind) -> Self {
         match kind {
             FunctionKind::User => Self::User,
-            FunctionKind::Region => Self::Region,
+            FunctionKind::Region | FunctionKind::Span | FunctionKind::Event => Self::Region,
             FunctionKind::Kernel | FunctionKind::Syscall => Self::Kernel,
         }
     }

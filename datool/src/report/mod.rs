@@ -2,7 +2,7 @@
 //!
 //! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
 //! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `heaviest`, `stack_words`,
-//! `style`, `table` and `words`.
+//! `style`, `table`, `value_words` and `words`.
 
 mod answers;
 mod bolt;
@@ -26,6 +26,7 @@ mod stack_words;
 mod style;
 mod table;
 mod text;
+mod value_words;
 mod words;
 
 use std::io::{self, Write};

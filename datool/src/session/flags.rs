@@ -2,24 +2,55 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 
-use super::{Counter, ViewFlags};
+use super::{Counter, SpanRequest, ValueRequest, ViewFlags};
 use crate::event::ReturnRule;
 
 pub(crate) const DEFAULT_RECORDING: &str = "datool.data";
 
 pub(super) const DEFAULT_MIN_WAIT: &str = "1ms";
 
+/// The flags of which a trace takes one, without this one.
+fn other_targets(own: &str) -> impl Iterator<Item = &'static str> {
+    let all = ["pid", "name", "cgroup", "unit", "container", "all", "command"];
+    let tree = (own != "pid").then_some("tree");
+    all.into_iter().filter(move |id| *id != own).chain(tree)
+}
+
 #[derive(Args, Clone, Debug, PartialEq)]
 pub(crate) struct TraceFlags {
     /// Trace these processes: all their threads, present and future
-    #[arg(short, long, conflicts_with_all = ["all", "command"])]
+    #[arg(short, long, conflicts_with_all = other_targets("pid"))]
     #[arg(value_parser = Ids::parse_pids, num_args = 1.., help_heading = "Target")]
     pub(crate) pid: Vec<Ids>,
 
+    /// With --pid: also their children and further descendants, running or yet to start
+    #[arg(long, help_heading = "Target")]
+    pub(crate) tree: bool,
+
+    /// Trace the processes of this name, running or yet to start
+    #[arg(long, conflicts_with_all = other_targets("name"), help_heading = "Target")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) name: Option<String>,
+
+    /// Trace the processes in this cgroup or below it, such as /system.slice
+    #[arg(long, value_name = "PATH", conflicts_with_all = other_targets("cgroup"), help_heading = "Target")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) cgroup: Option<String>,
+
+    /// Trace the processes of this systemd unit, such as nginx
+    #[arg(long, conflicts_with_all = other_targets("unit"), help_heading = "Target")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) unit: Option<String>,
+
+    /// Trace the processes of the container with this id, or one that starts like this
+    #[arg(long, value_name = "ID", conflicts_with_all = other_targets("container"), help_heading = "Target")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) container: Option<String>,
+
     /// Trace all processes
-    #[arg(short, long, conflicts_with = "command", help_heading = "Target")]
+    #[arg(short, long, conflicts_with_all = other_targets("all"), help_heading = "Target")]
     pub(crate) all: bool,
 
     /// Run this command and trace it
@@ -49,6 +80,26 @@ pub(crate) struct TraceFlags {
     /// The regions that the program marks with datool.h
     #[arg(long, help_heading = "Probes")]
     pub(crate) regions: bool,
+
+    /// USDT probes. postgresql:query times query__start to query__done; a lone probe is counted
+    #[arg(long, value_name = "PROVIDER:PATTERN", help_heading = "Probes")]
+    pub(crate) usdt: Vec<String>,
+
+    /// Time requests from one function's entry to another's, matched by a value, on any threads
+    #[arg(long, value_name = "NAME=START(EXPR)..END(EXPR)", value_parser = SpanRequest::parse)]
+    #[arg(help_heading = "Probes")]
+    pub(crate) span: Vec<SpanRequest>,
+
+    /// Record a value at each call, such as 'handle=arg1:str' or 'handle=request->url'. The types are
+    /// str, int, long, unsigned and pointer
+    #[arg(long, value_name = "FUNCTION=EXPR", value_parser = ValueRequest::parse)]
+    #[arg(help_heading = "Probes")]
+    pub(crate) arg: Vec<ValueRequest>,
+
+    /// Record every number and string that debug information lists among the parameters, and the paths
+    /// and descriptors of system calls
+    #[arg(long, help_heading = "Probes")]
+    pub(crate) args: bool,
 
     /// Hard and soft interrupts, as calls of their own
     #[arg(long, help_heading = "Probes")]
@@ -149,6 +200,14 @@ pub(crate) struct TraceFlags {
     #[arg(long, value_name = "PATH", help_heading = "Report")]
     pub(crate) report: Option<PathBuf>,
 
+    /// Show only the N slowest calls, each with its values, callees and waits
+    #[arg(long, value_name = "N", value_parser = slowest_parser(), help_heading = "Report")]
+    pub(crate) slowest: Option<u32>,
+
+    /// Show only the latency for each value of this expression, as in `datool report`
+    #[arg(long, value_name = "EXPR", help_heading = "Report")]
+    pub(crate) by: Option<String>,
+
     #[command(flatten)]
     pub(crate) view: ViewFlags,
 }
@@ -206,6 +265,10 @@ impl Ids {
     pub(crate) fn join(lists: &[Self]) -> Vec<u32> {
         lists.iter().flat_map(|list| &list.0).copied().collect()
     }
+}
+
+pub(crate) fn slowest_parser() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=10_000)
 }
 
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -2,21 +2,25 @@
 
 mod config;
 mod counter;
+mod expression;
 mod flags;
 pub(crate) mod job;
 mod legacy_config;
 mod pattern;
 mod plan;
 mod problem;
+mod target;
 mod toml_config;
 mod view;
 
 pub(crate) use config::Config;
 pub(crate) use counter::{Counter, CounterOrigin};
+pub(crate) use expression::{Access, Cast, Expression, Root, SpanRequest, ValueRequest};
 pub(crate) use flags::*;
 pub(crate) use legacy_config::LegacyConfig;
-pub(crate) use pattern::{Pattern, UserPattern};
-pub(crate) use plan::{Plan, SYSTEM_CONFIG, Target};
+pub(crate) use pattern::{Pattern, UsdtPattern, UserPattern};
+pub(crate) use plan::{Plan, SYSTEM_CONFIG};
+pub(crate) use target::{Selector, Target};
 pub(crate) use view::{CutCalls, Format, ViewFlags};
 
 /// A mistake in the command line or a config file, which gets exit status 2.

@@ -72,6 +72,53 @@ impl fmt::Display for UserPattern {
     }
 }
 
+/// `[MODULE:]PROVIDER:NAME`, in which bpftrace's `usdt:` may come first and a path may stand for the provider.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct UsdtPattern {
+    pub(crate) module: Option<String>,
+    pub(crate) provider: Pattern,
+    pub(crate) name: Pattern,
+}
+
+impl UsdtPattern {
+    pub(super) const PREFIX: &str = "usdt:";
+
+    /// A provider holds for the rest of its argument, as a module does.
+    pub(crate) fn parse_all(arguments: &[String]) -> Vec<Self> {
+        let mut patterns = Vec::new();
+        for argument in arguments {
+            let (mut module, mut provider) = ("", "*");
+            for text in split_list(argument) {
+                let mut parts = text.trim_start_matches(Self::PREFIX).rsplitn(3, ':');
+                let name = Pattern::new(parts.next().unwrap_or_default());
+                (module, provider) = match (parts.next(), parts.next()) {
+                    (None, _) => (module, provider),
+                    (Some(path), None) if path.contains('/') => (path, "*"),
+                    (Some(provider), module) => (module.unwrap_or_default(), provider),
+                };
+                patterns.push(Self {
+                    module: (!matches!(module, "" | "*")).then(|| module.into()),
+                    provider: Pattern::new(if provider.is_empty() { "*" } else { provider }),
+                    name,
+                });
+            }
+        }
+        patterns
+    }
+
+    /// DTrace writes a dash where the file has two underscores.
+    pub(crate) fn matches(&self, provider: &str, name: &str) -> bool {
+        self.provider.matches(provider)
+            && (self.name.matches(name) || self.name.matches(&name.replace("__", "-")))
+    }
+}
+
+impl fmt::Display for UsdtPattern {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.provider.text, self.name.text)
+    }
+}
+
 /// The characters outside any brackets, with their offsets.
 fn outside_brackets(text: &str) -> impl Iterator<Item = (usize, char)> {
     let mut depth = 0_usize;
@@ -124,6 +171,21 @@ mod tests {
         assert_eq!(
             parsed("main,libc:malloc, free,./a b:x::y,:z"),
             ["main", "libc:malloc", "libc:free", "./a b:x::y", "z"]
+        );
+    }
+
+    #[test]
+    fn usdt_probes_can_be_named_as_in_bpftrace() {
+        let parsed = |text: &str| {
+            let patterns = UsdtPattern::parse_all(&[text.into()]).into_iter();
+            Vec::from_iter(
+                patterns.map(|it| format!("{} {it}", it.module.as_deref().unwrap_or("-"))),
+            )
+        };
+        assert_eq!(parsed("postgresql:query,sort"), ["- postgresql:query", "- postgresql:sort"]);
+        assert_eq!(
+            parsed("usdt:/bin/app:a:b,usdt:./app:c,usdt::d:e,usdt:*:f"),
+            ["/bin/app a:b", "./app *:c", "- d:e", "- *:f"]
         );
     }
 

@@ -9,7 +9,8 @@ use std::{
 use clap::{ArgMatches, FromArgMatches as _, parser::ValueSource};
 
 use super::{
-    Counter, CutCalls, Format, Ids, Pattern, TraceFlags, UsageError, UserPattern,
+    Counter, CutCalls, Format, Pattern, Selector, Target, TraceFlags, UsageError, UsdtPattern,
+    UserPattern,
     config::Config,
     job,
     legacy_config::LegacyConfig,
@@ -21,18 +22,15 @@ use crate::event::{MAX_COUNTERS, WaitSource};
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Target {
-    Pids(Vec<u32>),
-    All,
-    Command(Vec<OsString>),
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Plan {
     pub(crate) target: Target,
-    /// Those that were given and are gone.
-    pub(crate) missing_pids: Vec<u32>,
+    /// These two are filled in once the target has been looked for.
+    pub(crate) selector: Option<Selector>,
+    pub(crate) target_warnings: Vec<String>,
     pub(crate) user: Vec<UserPattern>,
+    pub(crate) usdt: Vec<UsdtPattern>,
+    /// For a listing, in which a file without such probes is no news.
+    pub(crate) is_usdt_optional: bool,
     pub(crate) kernel: Vec<Pattern>,
     pub(crate) syscalls: bool,
     pub(crate) exclude: Vec<Pattern>,
@@ -54,14 +52,9 @@ impl Plan {
     pub(crate) fn without_outputs(matches: &ArgMatches) -> Result<Self, UsageError> {
         let usage = |error: clap::Error| UsageError(complaint(&error));
         let mut flags = TraceFlags::from_arg_matches(matches).map_err(usage)?;
-        let names_probes = !flags.user.is_empty()
-            || !flags.kernel.is_empty()
-            || flags.syscalls
-            || flags.regions
-            || flags.sample.is_some()
-            || flags.waits.is_some();
+        let needs_no_config = names_probes(&flags) || !flags.arg.is_empty();
         let implicit_config = Some(PathBuf::from(SYSTEM_CONFIG))
-            .filter(|path| flags.config.is_none() && !names_probes && path.exists());
+            .filter(|path| flags.config.is_none() && !needs_no_config && path.exists());
         let mut legacy = LegacyConfig::default();
         let has_config = flags.config.is_some();
         if let Some(path) = flags.config.clone().or_else(|| implicit_config.clone()) {
@@ -74,7 +67,7 @@ impl Plan {
                 Config::Legacy(config) => legacy = for_live_trace(config, &path)?,
             }
         }
-        let target = target_of(&flags, has_config)?;
+        let target = Target::of(&flags, has_config)?;
         let mut names = HashSet::new();
         flags.counters.retain(|counter| names.insert(counter.name.clone()));
         if flags.counters.len() > MAX_COUNTERS {
@@ -92,33 +85,64 @@ impl Plan {
             return Err(UsageError("--regions searches the programs of the target\nhelp: give --pid PID, or `-- COMMAND`".into()));
         }
 
+        let is_usdt = |text: &mut String| text.starts_with(UsdtPattern::PREFIX);
+        flags.usdt.extend(flags.user.extract_if(.., is_usdt));
+        let usdt = UsdtPattern::parse_all(&flags.usdt);
         let user = UserPattern::parse_all(&flags.user);
         let user = if flags.user.is_empty() { legacy.user } else { user };
         let kernel = if flags.kernel.is_empty() { &legacy.kernel } else { &flags.kernel };
         let kernel = Pattern::parse_all(kernel);
         if (user.is_empty() && !flags.user.is_empty())
             || (kernel.is_empty() && !flags.kernel.is_empty())
+            || (usdt.is_empty() && !flags.usdt.is_empty())
         {
             return Err(UsageError(
                 "a function pattern is empty\nhelp: give a name or a glob".into(),
             ));
         }
-        Ok(Self {
+        let has_probes =
+            names_probes(&flags) || !user.is_empty() || !kernel.is_empty() || legacy.has_scheduler;
+        let mut plan = Self {
             target,
-            missing_pids: Vec::new(),
-            syscalls: flags.syscalls
-                || (user.is_empty()
-                    && kernel.is_empty()
-                    && !legacy.has_scheduler
-                    && !flags.regions
-                    && flags.sample.is_none()
-                    && flags.waits.is_none()),
+            selector: None,
+            target_warnings: Vec::new(),
+            syscalls: flags.syscalls,
             user,
+            usdt,
+            is_usdt_optional: false,
             kernel,
             exclude: Pattern::parse_all(&flags.exclude),
             implicit_config,
             flags,
-        })
+        };
+        plan.trace_subjects_of_values(has_probes);
+        plan.syscalls |= !has_probes && plan.user.is_empty();
+        Ok(plan)
+    }
+
+    /// A function that only `--arg` names is traced too. Where nothing else is, a system call's name
+    /// means that system call.
+    fn trace_subjects_of_values(&mut self, has_probes: bool) {
+        for request in &self.flags.arg {
+            let (subject, UserPattern { module, pattern, .. }) =
+                (&request.subject, &request.function);
+            let is_syscall =
+                subject.parse::<syscalls::Sysno>().is_ok() && (self.syscalls || !has_probes);
+            let is_usdt = |usdt: &UsdtPattern| match module {
+                Some(provider) => usdt.provider.matches(provider),
+                None => usdt.name.matches(subject),
+            };
+            let is_other = (pattern.is_glob() && has_probes && !subject.contains("(*"))
+                || self.user.iter().any(|known| known.pattern.matches(pattern.text()))
+                || self
+                    .kernel
+                    .iter()
+                    .any(|known| known.matches(subject) || known.text().contains(':'))
+                || self.usdt.iter().any(is_usdt)
+                || self.flags.span.iter().any(|span| span.name == *subject);
+            self.syscalls |= is_syscall;
+            self.user.extend((!is_syscall && !is_other).then(|| request.function.clone()));
+        }
     }
 
     /// The plan of `datool trace` with these arguments.
@@ -135,7 +159,19 @@ impl Plan {
     }
 
     pub(crate) fn has_user_probes(&self) -> bool {
-        !self.user.is_empty() || self.flags.regions
+        !self.user.is_empty()
+            || self.flags.regions
+            || !self.usdt.is_empty()
+            || !self.flags.span.is_empty()
+    }
+
+    pub(crate) fn reads_values(&self) -> bool {
+        self.flags.args || !self.flags.arg.is_empty() || !self.flags.span.is_empty()
+    }
+
+    /// Whether processes can join the trace that none of its own has started.
+    pub(crate) fn awaits_strangers(&self) -> bool {
+        matches!(self.selector, Some(Selector::Name(_) | Selector::Cgroup(_)))
     }
 
     /// The waits of a Go program need probes in its runtime.
@@ -163,6 +199,15 @@ impl Plan {
     pub(crate) fn is_unscoped(&self) -> bool {
         self.target == Target::All || self.flags.follow_forks
     }
+}
+
+fn names_probes(flags: &TraceFlags) -> bool {
+    [&flags.user, &flags.kernel, &flags.usdt].iter().any(|patterns| !patterns.is_empty())
+        || !flags.span.is_empty()
+        || flags.syscalls
+        || flags.regions
+        || flags.sample.is_some()
+        || flags.waits.is_some()
 }
 
 fn settle_outputs(flags: &mut TraceFlags) -> Result<(), UsageError> {
@@ -222,19 +267,4 @@ fn merge(mut entries: Vec<Entry>, matches: &ArgMatches) -> Result<TraceFlags, cl
     entries.sort_by_key(|entry| entry.id == "command");
     let words = entries.into_iter().flat_map(|entry| entry.words);
     TraceFlags::from_arg_matches(&parser.try_get_matches_from(words)?)
-}
-
-fn target_of(flags: &TraceFlags, has_config: bool) -> Result<Target, UsageError> {
-    if !flags.pid.is_empty() {
-        let mut pids = Ids::join(&flags.pid);
-        pids.sort_unstable();
-        pids.dedup();
-        Ok(Target::Pids(pids))
-    } else if !flags.command.is_empty() {
-        Ok(Target::Command(flags.command.clone()))
-    } else if flags.all || has_config {
-        Ok(Target::All)
-    } else {
-        Err(UsageError("nothing to trace\nhelp: give --pid PID, --all, or `-- COMMAND`".into()))
-    }
 }

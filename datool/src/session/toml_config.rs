@@ -109,12 +109,18 @@ fn values_of(flag: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, &'static st
         }
         DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
         _ if flag.is_positional() => Err("a list of words, such as [\"ls\", \"-l\"]"),
-        DeValue::Table(types) if flag.get_id() == "return_type" => types
-            .iter()
-            .map(|(function, name)| {
-                Ok(format!("{}={}", function.get_ref(), scalar(name.get_ref())?))
-            })
-            .collect(),
+        DeValue::Table(table)
+            if ["return_type", "arg", "span"].contains(&flag.get_id().as_str()) =>
+        {
+            let mut pairs = Vec::new();
+            for (name, value) in table {
+                let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |it| it);
+                for item in items {
+                    pairs.push(format!("{}={}", name.get_ref(), scalar(item.get_ref())?));
+                }
+            }
+            Ok(pairs)
+        }
         single => Ok(vec![scalar(single)?]),
     }
 }

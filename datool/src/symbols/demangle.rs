@@ -29,6 +29,14 @@ pub(super) fn is_part(symbol: &str) -> bool {
     symbol[base_symbol(symbol).len()..].contains(".part")
 }
 
+/// A copy of a function that may take other parameters, or return nothing.
+pub(super) fn is_rewritten(symbol: &str) -> bool {
+    let suffix = &symbol[base_symbol(symbol).len()..];
+    [".isra", ".constprop", ".part"].iter().any(|mark| suffix.contains(mark))
+        || symbol.contains(".argprom")
+        || symbol.contains(".argelim")
+}
+
 /// Demangled, without parameters, hash or clone marks.
 pub(crate) fn display_name(symbol: &str) -> String {
     let base = base_symbol(symbol);
@@ -122,7 +130,7 @@ pub(super) fn signature(symbol: &str) -> Option<String> {
 }
 
 /// Rust's older mangling is C++'s with a hash at the end.
-fn is_rust(symbol: &str) -> bool {
+pub(super) fn is_rust(symbol: &str) -> bool {
     symbol.starts_with("_R") || symbol.rfind("17h").is_some_and(|at| symbol.len() - at == 20)
 }
 

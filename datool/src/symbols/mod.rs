@@ -2,7 +2,8 @@
 //! root, and attaches nothing.
 //!
 //! `probes` goes the first way and `names` the second. Both stand on the `process` that has the code,
-//! its `elf` files and the machine `code` in them, or on the `kernel`'s symbols and types.
+//! its `elf` files and the machine `code` in them, or on the `kernel`'s symbols and types. `values`
+//! says where a probe finds the arguments that are asked for.
 
 mod code;
 mod demangle;
@@ -11,6 +12,7 @@ mod kernel;
 mod names;
 mod probes;
 mod process;
+mod values;
 
 pub(crate) use demangle::display_name;
 pub(crate) use kernel::{Btf, KernelProbe, symbol_of as kernel_symbol_of};
@@ -33,3 +35,4 @@ pub(crate) use process::{
     image::{Image, live_thread},
     launch::find_program,
 };
+pub(crate) use values::reads::Reads;

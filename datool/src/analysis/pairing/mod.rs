@@ -6,6 +6,7 @@
 
 pub(super) mod analyzer;
 mod history;
+pub(super) mod requests;
 mod sched;
 mod stack;
 pub(super) mod thread;

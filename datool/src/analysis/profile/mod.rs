@@ -11,3 +11,5 @@ pub(crate) use node::*;
 pub(crate) use sampling::{Located, Sampling};
 pub(crate) use types::*;
 pub(crate) use waits::*;
+mod values;
+pub(crate) use values::*;

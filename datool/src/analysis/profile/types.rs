@@ -54,7 +54,8 @@ impl Profile {
         &self,
         name: Option<&str>,
     ) -> impl Iterator<Item = usize> {
-        let is_it = move |function: &Function| name == Some(&function.name) && function.calls() > 0;
+        let is_it =
+            move |function: &Function| name == Some(&function.name) && function.all.is_some();
         (0..self.functions.len()).filter(move |index| is_it(&self.functions[*index]))
     }
 
@@ -132,6 +133,10 @@ pub(crate) struct Function {
     pub(crate) cost_ns: Option<u64>,
     /// When its probes were removed, counted from the trace's beginning.
     pub(crate) detached_at_ns: Option<u64>,
+    /// The expressions that its calls have values for.
+    pub(crate) expressions: BTreeSet<String>,
+    /// Those of an event, which count as its calls and have no latency.
+    pub(crate) hits: u64,
     pub(crate) all: Option<Latency>,
     pub(crate) ok: Option<Latency>,
     pub(crate) failed: Option<Latency>,
@@ -139,7 +144,7 @@ pub(crate) struct Function {
 
 impl Function {
     pub(crate) fn calls(&self) -> u64 {
-        Latency::calls_of(self.all)
+        Latency::calls_of(self.all) + self.hits
     }
 
     /// Whether enough of its self time is unknown to matter.
@@ -204,7 +209,7 @@ pub(crate) enum Reason {
     /// Beyond the nesting at which the kernel stops planting return trampolines.
     TooDeep,
     ReturnMissed,
-    /// A region that was left without passing its end.
+    /// A region that was left without passing its end, or a span that started again.
     NotEnded,
     /// A region that ended inside a call that began inside it.
     NotNested,
@@ -214,6 +219,10 @@ pub(crate) enum Reason {
     Detached,
     /// A hit of a probe on its entry alone.
     NoReturnProbe,
+    /// A span whose start or end could not read the value that matches them.
+    NoKey,
+    /// A span that had to make room for later ones.
+    TooManyOpen,
     /// Whole, but left out by `--cut-calls drop`.
     CutOff,
 }
@@ -239,6 +248,8 @@ impl Reason {
             Self::Exec => "exec",
             Self::Detached => "probes removed",
             Self::NoReturnProbe => "no return probe",
+            Self::NoKey => "value not read",
+            Self::TooManyOpen => "too many open",
             Self::CutOff => "cut off",
         }
     }

@@ -125,14 +125,17 @@ impl Recent {
         self.slices.iter().for_each(|slice| window.merge(slice.sums.clone()));
         let function = |(id, totals): (_, &FunctionTotals)| {
             let sum = window.calls.remove(&id).unwrap_or_default();
+            let latency = sum.latency();
             RecentFunction {
                 name: totals.name.clone(),
                 kind: totals.kind,
-                latency: sum.latency(),
+                latency,
                 failed: sum.failed.calls(),
                 incomplete: sum.incomplete.values().sum(),
                 unknown_ns: 0,
-                total_ns: 0,
+                total_ns: latency
+                    .filter(|_| totals.kind == FunctionKind::Span)
+                    .map_or(0, |it| it.sum_ns),
                 off_cpu_ns: 0,
                 counts: Counts::default(),
                 self_ns: 0,

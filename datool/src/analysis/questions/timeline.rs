@@ -7,13 +7,14 @@ use std::io;
 
 use crate::{
     analysis::{
-        Analyzer, Options, Peer, Profile, Reason, Wait, WaitStacks,
+        Analyzer, Options, Peer, Profile, Reason, Values, Wait, WaitStacks,
         totals::aggregator::FirstPassResults,
     },
     event::{Event, Note, Sample, Sink},
 };
 
-/// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's.
+/// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's. Each request
+/// of a `--span` has one too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct StackId {
     /// An index into the profile's threads.
@@ -46,7 +47,7 @@ pub(crate) enum Outcome {
     Incomplete(Reason),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct CallSpan {
     pub(crate) entry: Entry,
     /// False for a call that was open already; no [`Span::Entry`] has announced it.
@@ -60,6 +61,7 @@ pub(crate) struct CallSpan {
     pub(crate) outcome: Outcome,
     /// The one on which it ended.
     pub(crate) cpu: u32,
+    pub(crate) values: Option<Values>,
 }
 
 impl CallSpan {
@@ -129,7 +131,7 @@ pub(crate) struct StateSpan {
 }
 
 /// All but an entry come when they end, so a call follows its callees and its waits.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Span {
     Entry(Entry),
     Call(CallSpan),
@@ -211,7 +213,7 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn hand_on(&mut self) {
         self.analyzer
-            .take_spans(|span| self.rerun.renumber(*span).iter().for_each(&mut self.visit));
+            .take_spans(|span| self.rerun.renumber(span.clone()).iter().for_each(&mut self.visit));
     }
 }
 

@@ -5,6 +5,7 @@
 //!
 //! - a goroutine or a fiber moves between threads;
 //! - the stacks of waits ask what a waker did;
+//! - values match requests across threads, and share one bounded table of groups;
 //! - an `exec` ends the other threads of its process;
 //! - folding adds threads to each other, once enough of them have exited.
 
@@ -164,7 +165,8 @@ impl Sink for Router<'_> {
     fn note(&mut self, note: &Note) {
         self.overview.note(note);
         self.has_ended |= matches!(note, Note::End { .. });
-        self.are_threads_tied |= self.overview.sampling.waits.is_some();
+        self.are_threads_tied |= self.overview.sampling.waits.is_some()
+            || matches!(note, Note::Sources(it) if it.has_values);
         let shared = Arc::new(note.clone());
         if let Note::Thread(thread) = note {
             let is_new = !self.pid_by_tid.contains_key(&thread.tid);

@@ -6,6 +6,7 @@ mod merging;
 mod properties;
 mod spans;
 mod timelines;
+mod values;
 mod waits;
 
 use proptest::{
@@ -27,7 +28,8 @@ pub(crate) fn seeded(cases: u32) -> Config {
 }
 
 /// Sites 0 to 3 are user functions `a` to `d`; 4 is a system call; 5 and 6 are in the kernel; 7
-/// is a helper; 8 is a region. Stack 0 is in the symbol `leaf`.
+/// is a helper; 8 is a region; 9 is a span, and 10 an event. Those two and `d` have the values `key`
+/// and `url`. Stack 0 is in the symbol `leaf`.
 pub(crate) fn sites() -> Vec<Note> {
     let user = |name| Site::new(name, "app", FunctionKind::User, Method::Exits);
     let kernel = |name| Site::new(name, "kernel", FunctionKind::Kernel, Method::Kprobe);
@@ -41,21 +43,38 @@ pub(crate) fn sites() -> Vec<Note> {
     let leaf =
         Symbol { name: "leaf".into(), linker_name: Some("leaf".into()), ..Symbol::default() };
     let helper = Site { role: Role::Helper, ..user("helper") };
-    [user("a"), user("b"), user("c"), user("d"), syscall, kernel("k"), kernel("l"), helper, region]
-        .map(Note::Site)
-        .into_iter()
-        .chain([
-            Note::Sources(sources),
-            Note::Symbol(leaf),
-            Note::Stack(Stack { symbols: vec![0], ..Stack::default() }),
-        ])
-        .collect()
+    let names = [("key", false), ("url", true)]
+        .map(|(name, is_text)| ValueName { expression: name.into(), is_text });
+    let with_values = |site| Site { values: names.to_vec(), ..site };
+    let marker = |name, kind| with_values(Site::new(name, "app", kind, Method::Marker));
+    [
+        user("a"),
+        user("b"),
+        user("c"),
+        with_values(user("d")),
+        syscall,
+        kernel("k"),
+        kernel("l"),
+        helper,
+        region,
+    ]
+    .into_iter()
+    .chain([marker("s", FunctionKind::Span), marker("e", FunctionKind::Event)])
+    .map(Note::Site)
+    .chain([
+        Note::Sources(sources),
+        Note::Symbol(leaf),
+        Note::Stack(Stack { symbols: vec![0], ..Stack::default() }),
+    ])
+    .collect()
 }
 
 const A: SiteId = 0;
 const B: SiteId = 1;
 const C: SiteId = 2;
+const D: SiteId = 3;
 const READ: SiteId = 4;
+const SPAN: SiteId = 9;
 const REGION: SiteId = 8;
 const HELPER: SiteId = 7;
 
@@ -103,7 +122,9 @@ fn feed(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()> {
 fn profile_of(events: &[Event], options: &Options) -> Profile {
     let profile = analyse(options, |sink| feed(events, sink)).unwrap();
     let in_tree: u64 = profile.threads.iter().map(|thread| check_nodes(&thread.tree)).sum();
-    assert_eq!(in_tree, profile.functions.iter().map(Function::calls).sum::<u64>());
+    let on_threads =
+        profile.functions.iter().filter(|function| function.kind != FunctionKind::Span);
+    assert_eq!(in_tree, on_threads.map(Function::calls).sum::<u64>());
     profile
 }
 
@@ -159,7 +180,7 @@ pub(crate) fn any_events(
         Context::HardIrq,
     ]);
     let call = (
-        0..9_u32,
+        0..11_u32,
         steps,
         contexts.clone(),
         any::<[bool; 2]>(),
@@ -206,6 +227,7 @@ pub(crate) fn any_events(
                 EventKind::Readies { stack, goroutine, since_ns: number },
             ][which]
         }),
+        4 => prop::collection::vec(prop_oneof![0..3_u8, 0x13..0x1a_u8], 0..5).prop_map(|bytes| EventKind::Values(Piece::new(&bytes).unwrap())),
         1 => numbers.clone().prop_map(|count| EventKind::Loss { count }),
         1 => prop::sample::select(vec![
             EventKind::Start(comm), EventKind::Exec(comm), EventKind::Rename(comm), EventKind::Exit, EventKind::UntracedFork,

@@ -69,24 +69,27 @@ proptest! {
         let profile = profile_of(&events, &Options { cut_calls, compensate, under: focuses.then(|| "b".into()), ..Options::default() });
         let mut histograms: Vec<_> = profile.functions.iter().map(|function| tail::Histogram::for_calls(function.all)).collect();
         let (mut drawn_ns, mut open) = (vec![0; profile.threads.len()], Vec::new());
+        let mut hits = vec![0; profile.functions.len()];
         Timeline::new(&profile, |sink| feed(&events, sink)).each(|span| match span {
-                Span::LongWait(_) | Span::Sample(_) => {}
-            Span::Entry(entry) => open.push(*entry),
+                Span::Entry(entry) => open.push(*entry),
             Span::Call(call) => {
                 if call.was_entered {
                     let last = open.iter().rposition(|entry| entry.stack == call.entry.stack).unwrap();
                     assert_eq!(open.remove(last), call.entry);
                 }
-                if call.is_complete() {
-                    histograms[call.entry.function].record(call.duration_ns);
+                match profile.functions[call.entry.function].kind {
+                    _ if !call.is_complete() => {}
+                    FunctionKind::Event => hits[call.entry.function] += 1,
+                    _ => histograms[call.entry.function].record(call.duration_ns),
                 }
             }
             Span::State(state) => drawn_ns[state.thread] += state.end_ns - state.start_ns,
-            Span::Wait(_) => {}
+            Span::Wait(_) | Span::LongWait(_) | Span::Sample(_) => {}
         }).unwrap();
         prop_assert!(open.is_empty());
-        for (function, histogram) in profile.functions.iter().zip(histograms) {
-            prop_assert_eq!(function.calls(), histogram.buckets.iter().map(|bucket| bucket.calls).sum::<u64>());
+        for ((function, histogram), hits) in profile.functions.iter().zip(histograms).zip(hits) {
+            prop_assert_eq!(function.hits, hits);
+            prop_assert_eq!(function.calls(), hits + histogram.buckets.iter().map(|bucket| bucket.calls).sum::<u64>());
         }
         for (thread, drawn_ns) in profile.threads.iter().zip(drawn_ns).filter(|(thread, _)| thread.tid != 0) {
             prop_assert_eq!(thread.sched.span_ns(), drawn_ns);

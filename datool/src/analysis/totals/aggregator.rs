@@ -8,7 +8,9 @@ use super::{
     tree::{MAX_TREE_DEPTH, NodeId, Tree},
     wait_sums::WaitSums,
 };
-use crate::analysis::{CallSpan, Entry, Outcome, Reason, Span, StackId, Totals, add_saturating};
+use crate::analysis::{
+    CallSpan, Entry, Outcome, Reason, Span, StackId, Totals, Values, add_saturating,
+};
 
 /// The part of a thread's life that no cut call touches, both ends excluded.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,6 +75,7 @@ pub(in crate::analysis) struct Ended {
     pub(in crate::analysis) outcome: Outcome,
     /// Directly in it.
     pub(in crate::analysis) unknown_ns: u64,
+    pub(in crate::analysis) values: Option<Values>,
 
     /// Whether `--under` lets it count.
     pub(in crate::analysis) selected: bool,
@@ -105,6 +108,8 @@ pub(in crate::analysis) struct Aggregator {
     pub(in crate::analysis) spans: Option<Vec<Span>>,
     /// That of the current event, if spans are wanted.
     pub(in crate::analysis) cpu: u32,
+    /// Likewise its values, until a frame takes them.
+    pub(in crate::analysis) values: Option<Values>,
     /// Whether nothing is dropped, compensated or kept on the side.
     pub(in crate::analysis) is_plain: bool,
 }
@@ -239,6 +244,7 @@ impl Aggregator {
                 unknown_ns: call.unknown_ns.min(self_ns),
                 outcome,
                 cpu: self.cpu,
+                values: call.values.clone(),
             }));
             if self.tree.is_off() {
                 return spent;

@@ -1,11 +1,14 @@
 //! Groups sites into functions, and keeps each function's figures over all threads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::series::Series;
 use crate::{
     analysis::{Function, Latency, Options, Reason},
-    event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId},
+    event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId, ValueName},
 };
 
 pub(in crate::analysis) type FunctionId = u32;
@@ -88,6 +91,7 @@ pub(in crate::analysis) struct FunctionTotals {
     method: Method,
     is_cost_known: bool,
     pub(in crate::analysis) detached_at_ns: Option<u64>,
+    pub(in crate::analysis) expressions: BTreeSet<String>,
     calls: Calls,
 }
 
@@ -131,7 +135,7 @@ impl FunctionTotals {
 
     /// The times that depend on the call path are left at zero.
     pub(in crate::analysis) fn into_function(self, calls: Calls) -> Function {
-        let all = calls.latency();
+        let (all, is_event) = (calls.latency(), self.kind == FunctionKind::Event);
         let Calls { ok, failed, incomplete, at_least_ns, errors, tail_jumps, .. } = calls;
         Function {
             name: self.name,
@@ -143,7 +147,8 @@ impl FunctionTotals {
             at_least_ns,
             method: self.method,
             tail_jumps,
-            total_ns: 0,
+            // A span is in no thread's tree.
+            total_ns: all.filter(|_| self.kind == FunctionKind::Span).map_or(0, |all| all.sum_ns),
             off_cpu_ns: 0,
             self_ns: 0,
             waits: Default::default(),
@@ -153,7 +158,9 @@ impl FunctionTotals {
             cost_ns: self.is_cost_known.then_some(0),
             detached_at_ns: self.detached_at_ns,
             is_go: false,
-            all,
+            expressions: self.expressions,
+            hits: Latency::calls_of(all.filter(|_| is_event)),
+            all: all.filter(|_| !is_event),
             ok: ok.latency(),
             failed: failed.latency(),
         }
@@ -163,6 +170,8 @@ impl FunctionTotals {
 #[derive(Default)]
 pub(in crate::analysis) struct Functions {
     sites: Vec<SiteFacts>,
+    /// By site, for those that have values.
+    pub(in crate::analysis) value_names: HashMap<SiteId, Arc<[ValueName]>>,
     ids: HashMap<(String, String, FunctionKind), FunctionId>,
     pub(in crate::analysis) totals: Vec<FunctionTotals>,
     /// Their notes come before those of the sites.
@@ -188,11 +197,18 @@ impl Functions {
                 is_cost_known: true,
                 detached_at_ns: None,
                 method: site.method,
+                expressions: BTreeSet::new(),
                 calls: Calls::default(),
             });
             self.totals.len() as FunctionId - 1
         });
         self.totals[function as usize].is_reported |= site.role != Role::Helper;
+        if !site.values.is_empty() {
+            self.totals[function as usize]
+                .expressions
+                .extend(site.values.iter().map(|it| it.expression.clone()));
+            self.value_names.insert(self.sites.len() as SiteId, site.values.clone().into());
+        }
         let cost = self.costs.iter().find(|cost| cost.applies_to(site));
         self.totals[function as usize].is_cost_known &= cost.is_some();
         self.sites.push(SiteFacts {
@@ -207,7 +223,9 @@ impl Functions {
             parks: site.parks,
             saves_context: !site.name.ends_with("setcontext"),
             cost_ns: cost.map_or([0; 2], |cost| {
-                [cost.inside_ns, cost.outside_ns].map(|ns| ns.min(u32::MAX.into()) as u32)
+                // An event is one probe, where the cost is that of two.
+                [if site.kind == FunctionKind::Event { 0 } else { cost.inside_ns }, cost.outside_ns]
+                    .map(|ns| ns.min(u32::MAX.into()) as u32)
             }),
         });
     }

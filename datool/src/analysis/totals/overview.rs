@@ -40,7 +40,7 @@ impl Overview {
         match event.kind {
             EventKind::Loss { count } => add_saturating(&mut self.lost, count),
             // These only add to the event that follows them.
-            EventKind::PeerName { .. } | EventKind::Count { .. } => {}
+            EventKind::PeerName { .. } | EventKind::Count { .. } | EventKind::Values(_) => {}
             _ => self.received += u64::from(event.tid != ANY_THREAD),
         }
     }

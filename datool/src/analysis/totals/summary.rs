@@ -7,7 +7,7 @@ use super::{
     functions::FunctionTotals,
     sums::{Sums, TraceFacts},
     wait_sites,
-    warnings::{warn, warn_of_cost, warn_of_focus, warn_of_samples},
+    warnings::{warn, warn_of_cost, warn_of_focus, warn_of_samples, warn_of_spans},
 };
 use crate::{
     analysis::{
@@ -91,6 +91,7 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
     warn(&mut profile, sums.folded_calls, sums.untraced_forks);
     warn_of_cost(&mut profile, sums.stray_helper_calls);
     warn_of_samples(&mut profile);
+    warn_of_spans(&mut profile);
     warn_of_focus(&mut profile);
     profile
 }

@@ -2,7 +2,7 @@
 
 use super::tree::MAX_TREE_DEPTH;
 use crate::{
-    analysis::{Function, Options, Profile, Reason, Wait},
+    analysis::{Function, Options, Profile, Reason, Wait, pairing::requests::MAX_OPEN_REQUESTS},
     event::{FunctionKind, Method},
     phrases::some_of,
 };
@@ -70,6 +70,39 @@ pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untrac
             "the target started {untraced_forks} processes that were not traced; \
              if they do the work, add --follow-forks"
         ));
+    }
+}
+
+/// A span whose ends seldom meet is most likely matched by the wrong value.
+pub(in crate::analysis) fn warn_of_spans(profile: &mut Profile) {
+    const NOTABLE_CALLS: u64 = 10;
+    for span in profile.functions.iter().filter(|function| function.kind == FunctionKind::Span) {
+        let (name, count) =
+            (&span.name, |reason| span.incomplete.get(&reason).copied().unwrap_or(0));
+        let unmatched =
+            [Reason::EntryNotSeen, Reason::StillRunning, Reason::ThreadExited, Reason::NoKey]
+                .map(count)
+                .iter()
+                .sum::<u64>();
+        if !profile.rerun.options.tids.is_empty() {
+            profile.warnings.push(format!(
+                "the span {name} is left out, since it crosses threads; use --pid in place of --tid"
+            ));
+        } else if let again @ 1.. = count(Reason::NotEnded) {
+            profile.warnings.push(format!(
+                "the span {name} started again before its end {again} times, and is timed from its last start; \
+                 if its first function is called several times for one request, choose another"
+            ));
+        } else if unmatched >= NOTABLE_CALLS && unmatched > span.calls() {
+            profile.warnings.push(format!(
+                "most starts and ends of the span {name} found no partner; check that both read the same value, and give an int as EXPR:int"
+            ));
+        }
+        if let dropped @ 1.. = count(Reason::TooManyOpen) {
+            profile.warnings.push(format!(
+                "{dropped} requests of the span {name} were given up, since more than {MAX_OPEN_REQUESTS} were open; they may be its slowest"
+            ));
+        }
     }
 }
 

@@ -95,7 +95,13 @@ impl<'a> Calibration<'a> {
         let needs_kprobes = wanted.iter().any(|probe| probe.btf_id.is_none());
         for method in attacher.methods() {
             let site = self.new_site(method);
-            let probe = KernelProbe { site, symbol: KERNEL_FUNCTION.into(), address: None, btf_id };
+            let probe = KernelProbe {
+                site,
+                symbol: KERNEL_FUNCTION.into(),
+                address: None,
+                btf_id,
+                reads: None,
+            };
             self.probes.attach_kernel(
                 attacher.only(method),
                 &probe,

@@ -40,7 +40,7 @@ pub(super) fn load_idle(types: &Btf) -> Result<(Programs, Rings)> {
     let plan =
         Plan::from_words(&["--pid=1", "--syscalls", "--waits", "--rings=1", "--buffer-size=64K"])?;
     host::raise_limits();
-    tracer::load(&plan, types, &Counters::default())
+    tracer::load(&plan, types, &Counters::default(), &Default::default())
 }
 
 /// Stops at the first essential facility that fails, since the rest stand on it.
@@ -153,8 +153,11 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
 /// Offset 0 is our own ELF header, where no breakpoint is planted since it is not executable.
 fn try_uprobe(programs: &mut Programs) -> std::io::Result<()> {
     sys::event_source("uprobe")?;
-    let place =
-        Place::File { path: Path::new("/proc/self/exe"), offset: 0, tid: Some(std::process::id()) };
+    let place = Place::File {
+        path: Path::new("/proc/self/exe"),
+        spot: sys::Spot::default(),
+        tid: Some(std::process::id()),
+    };
     let (program, cookie) = programs.for_perf_event("user_probe", 0)?;
     sys::attach_probe(program.as_fd(), &place, false, cookie).map(drop)
 }

@@ -26,7 +26,8 @@ pub(crate) fn repair(pid: u32, found: &[Breakpoints]) -> Result<()> {
     let scope = Some(Scope { pid, tid: live_thread(pid).unwrap_or(pid) });
     let mut linked = Linked::default();
     for Breakpoints { file, offsets, .. } in found {
-        let spots: Vec<_> = offsets.iter().map(|offset| (*offset, 0)).collect();
+        let spot = |&offset| (crate::capture::kernel::sys::Spot { offset, semaphore_offset: 0 }, 0);
+        let spots: Vec<_> = offsets.iter().map(spot).collect();
         attacher.link(&mut programs, file.descriptor(), scope, (&spots, false), &mut linked);
     }
     match linked.failures.first() {

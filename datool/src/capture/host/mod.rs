@@ -1,6 +1,8 @@
 //! The running system: what it allows, how it keeps time, and what it says of itself.
 
 mod access;
+mod cgroups;
+pub(super) mod selection;
 pub(super) mod threads;
 
 use std::time::SystemTime;
@@ -88,7 +90,7 @@ pub(crate) fn origin(plan: &Plan) -> Origin {
         Target::Command(words) => words.join(" ".as_ref()).display().to_string(),
     };
     Origin {
-        target,
+        target: plan.flags.describe_selection().unwrap_or(target),
         command_line: std::env::args_os().map(|word| word.display().to_string()).collect(),
         datool_version: env!("CARGO_PKG_VERSION").into(),
         started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),

@@ -34,8 +34,16 @@ pub(crate) fn check_process(pid: u32) -> Result<()> {
     Ok(())
 }
 
+/// Whether it has a userfaultfd.
+pub(in crate::capture) fn serves_page_faults(pid: u32) -> bool {
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors
+        .flat_map(|it| it.path().read_link())
+        .any(|it| it.as_os_str() == "anon_inode:[userfaultfd]")
+}
+
 /// Leaves out the processes that are gone, unless all are, and returns their ids.
-pub(crate) fn keep_running(pids: &mut Vec<u32>) -> Result<Vec<u32>> {
+pub(super) fn keep_running(pids: &mut Vec<u32>) -> Result<Vec<u32>> {
     let mut gone = Vec::new();
     for pid in &*pids {
         match check_process(*pid) {

@@ -5,6 +5,7 @@ pub(super) mod clocks;
 pub(super) mod gate;
 pub(super) mod interrupts;
 pub(super) mod programs;
+pub(super) mod reads;
 pub(super) mod settings;
 pub(super) mod stacks;
 pub(super) mod sys;

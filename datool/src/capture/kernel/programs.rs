@@ -17,10 +17,18 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
-use datool_common::{MAX_PARKED_GOROUTINES, ProbeSpec, Settings, WAIT_ROWS, counter};
+use datool_common::{
+    MAX_PARKED_GOROUTINES, MAX_READ_LISTS, ProbeSpec, ReadList, Settings, WAIT_ROWS, counter,
+};
 use zerocopy::IntoBytes as _;
 
-use super::sys::{self, Hook};
+use super::{
+    reads::{ReadTable, Row},
+    sys::{self, Hook},
+};
+
+const USER_PROBE: &str = "user_probe";
+const SLEEPABLE_USER_PROBE: &str = "sleepable_user_probe";
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/x86_64.o");
@@ -35,6 +43,9 @@ pub(in crate::capture) struct Programs {
     /// The one copy that serves all perf events, by name; `None` on a kernel without cookies.
     shared: HashMap<&'static str, Option<OwnedFd>>,
     tracepoint_links: Vec<aya::programs::raw_trace_point::RawTracePointLink>,
+    reads: ReadTable,
+    /// The name of the program for user probes.
+    pub(in crate::capture) user_probe: &'static str,
 }
 
 fn map_data(map: &Map) -> Result<&MapData> {
@@ -50,12 +61,14 @@ fn map_data(map: &Map) -> Result<&MapData> {
 }
 
 impl Programs {
-    pub(in crate::capture) fn load(settings: &Settings) -> Result<Self> {
+    /// `reads` has the rows that the settings refer to.
+    pub(in crate::capture) fn load(settings: &Settings, reads: ReadTable) -> Result<Self> {
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let for_waits = |entries: u32| if settings.min_wait_ns == 0 { 1 } else { entries };
         let ebpf = EbpfLoader::new()
             .map_max_entries("WAITS", for_waits(WAIT_ROWS))
             .map_max_entries("PARKED", for_waits(MAX_PARKED_GOROUTINES))
+            .map_max_entries("READS", if settings.reads_values == 0 { 1 } else { MAX_READ_LISTS })
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global("AYA_LOG_LEVEL", &log_level, true)
             .load(OBJECT)?;
@@ -75,8 +88,17 @@ impl Programs {
             (name.clone(), object.functions[&program.function_key()].instructions.clone())
         });
         let (loaded, shared, tracepoint_links) = Default::default();
-        let mut programs =
-            Self { linked: linked.collect(), ebpf, loaded, shared, tracepoint_links };
+        let mut programs = Self {
+            linked: linked.collect(),
+            ebpf,
+            loaded,
+            shared,
+            tracepoint_links,
+            reads,
+            user_probe: USER_PROBE,
+        };
+        programs.write_reads()?;
+
         if settings.pid_namespace != 0 {
             programs.find_namespace_level()?;
         }
@@ -118,7 +140,7 @@ impl Programs {
                 (instruction.code, instruction.imm) = (MOVE_CONSTANT, cookie as i32);
             }
         }
-        sys::load_program(&instructions, hook)
+        sys::load_program(&instructions, hook, name == SLEEPABLE_USER_PROBE)
     }
 
     pub(in crate::capture) fn count_misses_of(&mut self, program: OwnedFd) {
@@ -132,8 +154,15 @@ impl Programs {
         self.shared[name].as_ref().map(OwnedFd::as_fd)
     }
 
+    /// Lets user probes bring in the pages that they read, if the kernel allows that.
+    pub(in crate::capture) fn prefer_sleepable_probes(&mut self) {
+        if self.shared_instance(SLEEPABLE_USER_PROBE).is_some() {
+            self.user_probe = SLEEPABLE_USER_PROBE;
+        }
+    }
+
     pub(in crate::capture) fn has_cookies(&mut self) -> bool {
-        self.shared_instance("user_probe").is_some()
+        self.shared_instance(self.user_probe).is_some()
     }
 
     /// The program for a kprobe or a classic uprobe, and the cookie, unless that is built into it.
@@ -203,6 +232,20 @@ impl Programs {
     /// At any time: the programs may be writing the states of other processes meanwhile.
     pub(in crate::capture) fn set_process_state(&mut self, pid: u32, state: u8) -> Result<()> {
         Ok(sys::set_array_byte(self.map_descriptor("PROCESSES")?, pid.into(), state)?)
+    }
+
+    /// For [`ProbeSpec::reads`].
+    pub(in crate::capture) fn row_of(&mut self, list: Option<&ReadList>) -> Result<u32> {
+        let Some(list) = list else { return Ok(0) };
+        let row = self.reads.row_of(list)?;
+        self.write_reads().map(|()| row.into())
+    }
+
+    fn write_reads(&mut self) -> Result<()> {
+        for (row, bytes) in self.reads.take_unwritten() {
+            self.array::<Row>("READS")?.set(row.into(), bytes, 0)?;
+        }
+        Ok(())
     }
 
     pub(in crate::capture) fn set_probe_spec(&mut self, slot: u32, spec: ProbeSpec) -> Result<()> {

@@ -9,7 +9,8 @@ use super::stacks;
 
 use crate::{
     capture::host,
-    session::{Plan, Target, TraceFlags},
+    event::Comm,
+    session::{Plan, Selector, Target, TraceFlags},
     symbols::{Btf, syscall_name},
 };
 
@@ -34,6 +35,7 @@ pub(in crate::capture) fn settings(
     types: &Btf,
     rings: RingLayout,
     counters: &[CounterSource],
+    syscall_reads: [u16; EXCLUDABLE_SYSCALLS],
 ) -> Result<Settings> {
     const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
     let offset = |structure: &str, member: &str| {
@@ -50,7 +52,17 @@ pub(in crate::capture) fn settings(
     Ok(Settings {
         min_wait_ns: plan.waits().map_or(0, |waits| waits.min_ns),
         stack_offsets: plan.stack_hz().map(|_| stacks::offsets(types)).unwrap_or_default(),
-        padding: 0,
+        reads_values: plan.reads_values().into(),
+        syscall_reads,
+        hurries_new_processes: plan.selector.is_some().into(),
+        wanted_comm: match &plan.selector {
+            Some(Selector::Name(name)) => {
+                zerocopy::transmute!(
+                    Comm::new(name.rsplit('/').next().unwrap_or(name).as_bytes()).0
+                )
+            }
+            _ => [0; 2],
+        },
         offsets: KernelOffsets {
             task_pid: offset("task_struct", "pid")?,
             task_tgid: offset("task_struct", "tgid")?,
@@ -74,7 +86,7 @@ pub(in crate::capture) fn settings(
         },
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
         all_processes: (plan.target == Target::All).into(),
-        follow_forks: plan.flags.follow_forks.into(),
+        follow_forks: (plan.flags.follow_forks || plan.selector.is_some()).into(),
         switch_has_state: (types.tracepoint_arguments("sched_switch") == Some(4)).into(),
         ring_mask: rings.count - 1,
         wake_mark_bytes: rings.bytes / 4,

@@ -16,6 +16,7 @@ use aya_obj::generated::{
     perf_event_attr,
 };
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use serde::{Deserialize, Serialize};
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -62,7 +63,9 @@ pub(in crate::capture) enum Hook {
 pub(in crate::capture) fn load_program(
     instructions: &[bpf_insn],
     hook: Hook,
+    may_sleep: bool,
 ) -> io::Result<OwnedFd> {
+    const SLEEPABLE: u32 = 1 << 4;
     use {bpf_attach_type::*, bpf_prog_type::*};
     let (kind, attach_type, btf_id) = match hook {
         Hook::PerfEvent => (BPF_PROG_TYPE_KPROBE, 0, 0),
@@ -76,6 +79,7 @@ pub(in crate::capture) fn load_program(
     attributes.__bindgen_anon_3.prog_type = kind as u32;
     attributes.__bindgen_anon_3.expected_attach_type = attach_type;
     attributes.__bindgen_anon_3.attach_btf_id = btf_id;
+    attributes.__bindgen_anon_3.prog_flags = if may_sleep { SLEEPABLE } else { 0 };
     attributes.__bindgen_anon_3.insns = instructions.as_ptr() as u64;
     attributes.__bindgen_anon_3.insn_cnt = instructions.len() as u32;
     attributes.__bindgen_anon_3.license = c"Dual MIT/GPL".as_ptr() as u64;
@@ -99,27 +103,38 @@ fn c_path(path: &Path) -> io::Result<CString> {
     Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
-/// One link for many uprobes (Linux 6.6). Each site is a file offset and a cookie; pid 0 is all.
+/// Where in a file a uprobe goes.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(in crate::capture) struct Spot {
+    pub(in crate::capture) offset: u64,
+    /// Of a counter that the kernel raises while the probe is there, or zero.
+    pub(in crate::capture) semaphore_offset: u64,
+}
+
+/// One link for many uprobes (Linux 6.6), each with its cookie. Pid 0 is all.
 pub(in crate::capture) fn link_uprobes(
     program: BorrowedFd<'_>,
     path: &Path,
-    sites: &[(u64, u32)],
+    sites: &[(Spot, u32)],
     pid: u32,
     is_return: bool,
 ) -> io::Result<OwnedFd> {
     let path = c_path(path)?;
     let (offsets, cookies): (Vec<u64>, Vec<u64>) =
-        sites.iter().map(|&(at, cookie)| (at, u64::from(cookie))).unzip();
+        sites.iter().map(|&(at, cookie)| (at.offset, u64::from(cookie))).unzip();
+    let semaphores: Vec<u64> = sites.iter().map(|(at, _)| at.semaphore_offset).collect();
     let mut attributes: bpf_attr = zeroed();
     attributes.link_create.__bindgen_anon_1.prog_fd = raw(program);
     attributes.link_create.attach_type = bpf_attach_type::BPF_TRACE_UPROBE_MULTI as u32;
     attributes.link_create.__bindgen_anon_3.uprobe_multi.path = path.as_ptr() as u64;
     attributes.link_create.__bindgen_anon_3.uprobe_multi.offsets = offsets.as_ptr() as u64;
     attributes.link_create.__bindgen_anon_3.uprobe_multi.cookies = cookies.as_ptr() as u64;
+    attributes.link_create.__bindgen_anon_3.uprobe_multi.ref_ctr_offsets =
+        semaphores.as_ptr() as u64;
     attributes.link_create.__bindgen_anon_3.uprobe_multi.cnt = sites.len() as u32;
     attributes.link_create.__bindgen_anon_3.uprobe_multi.flags = is_return.into();
     attributes.link_create.__bindgen_anon_3.uprobe_multi.pid = pid;
-    // SAFETY: the path and both arrays outlive the call, and the arrays have the stated length.
+    // SAFETY: the path and the arrays outlive the call, and the arrays have the stated length.
     unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }.map(owned)
 }
 
@@ -130,7 +145,7 @@ pub(in crate::capture) enum Place<'a> {
     /// With a thread whose process it is limited to.
     File {
         path: &'a Path,
-        offset: u64,
+        spot: Spot,
         tid: Option<u32>,
     },
 }
@@ -159,12 +174,16 @@ fn open_probe(place: &Place<'_>, is_return: bool) -> io::Result<OwnedFd> {
     let (source, name, offset, tid) = match *place {
         Place::KernelSymbol(symbol) => ("kprobe", Some(CString::new(symbol)?), 0, None),
         Place::KernelAddress(address) => ("kprobe", None, address, None),
-        Place::File { path, offset, tid } => ("uprobe", Some(c_path(path)?), offset, tid),
+        Place::File { path, spot, tid } => ("uprobe", Some(c_path(path)?), spot.offset, tid),
     };
     let mut attributes: perf_event_attr = zeroed();
 
     attributes.type_ = event_source(source)?;
     attributes.config = is_return.into();
+    if let Place::File { spot, .. } = place {
+        attributes.config |=
+            u64::from(u32::try_from(spot.semaphore_offset).map_err(io::Error::other)?) << 32;
+    }
     attributes.__bindgen_anon_3.config1 = name.as_ref().map_or(0, |name| name.as_ptr() as u64);
     attributes.__bindgen_anon_4.config2 = offset;
     // The program runs on every CPU, whichever one the event is bound to.

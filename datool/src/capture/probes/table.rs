@@ -22,7 +22,7 @@ use super::{
 use crate::{
     capture::{
         host::{self, KernelClock},
-        kernel::programs::Programs,
+        kernel::{programs::Programs, sys::Spot},
         process::{LINKS_AT_ONCE, LinkId, ProbeHolder},
     },
     event::{Method, SiteId},
@@ -101,7 +101,18 @@ impl ProbeTable {
         let (site, mut refusal) = (probe.site, io::Error::from(io::ErrorKind::Unsupported));
         for method in attacher.methods() {
             let exit = Meaning::function_return(site, method == Method::Kprobe);
-            let block = self.cookies.lock().allocate(vec![Meaning::entry(site), exit])?;
+            let list = match (&probe.reads, method) {
+                (Some(reads), Method::Fentry) => match reads.list_for_fentry() {
+                    None => continue,
+                    list => list,
+                },
+                (reads, _) => reads.as_ref().map(|reads| *reads.list()),
+            };
+            let entry = Meaning { reads: probe.reads.clone(), ..Meaning::entry(site) };
+            let block = self.cookies.lock().allocate(vec![entry, exit])?;
+            for (slot, reads) in block.slots.clone().zip([programs.row_of(list.as_ref())?, 0]) {
+                programs.set_probe_spec(slot, ProbeSpec { reads, ..ProbeSpec::default() })?;
+            }
             match attacher.link(method, programs, probe, [block.cookie(0), block.cookie(1)]) {
                 Ok(links) => {
                     log::debug!("{}: {method:?}", probe.symbol);
@@ -142,6 +153,9 @@ impl ProbeTable {
                     value: probe.meaning.exit.as_ref().map_or(0, |exit| exit.wanted_value()),
                     is_go: probe.is_go.into(),
                     parking: probe.meaning.parking,
+                    reads: programs
+                        .row_of(probe.meaning.reads.as_ref().map(|reads| reads.list()))?,
+                    padding: 0,
                 };
                 programs.set_probe_spec(slot, spec)?;
             }
@@ -166,7 +180,15 @@ impl ProbeTable {
                 .filter(|(_, probe)| {
                     probe.meaning.is_trampoline == is_return && !probe.meaning.is_idle()
                 })
-                .map(|(index, probe)| (probe.file_offset, group.block.cookie(index)))
+                .map(|(index, probe)| {
+                    (
+                        Spot {
+                            offset: probe.file_offset,
+                            semaphore_offset: probe.semaphore_offset,
+                        },
+                        group.block.cookie(index),
+                    )
+                })
                 .collect();
             user.link(
                 programs,
@@ -237,7 +259,7 @@ impl ProbeTable {
         self.kernel_links.clear();
     }
 
-    /// Gives up the links and cookies of a process that has exited.
+    /// Gives up the links and cookies of a process that has exited, or is traced no more.
     pub(in crate::capture) fn forget_process(&mut self, pid: u32, now_ns: u64) {
         for mut group in self.groups.extract_if(.., |group| group.set.pid == Some(pid)) {
             self.cookies.lock().retire(&group.block, now_ns);

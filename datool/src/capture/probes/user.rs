@@ -19,16 +19,17 @@ use crate::{
     session::UserProbes,
 };
 
-/// A probe's file offset and cookie.
-type Spot = (u64, u32);
+/// With its cookie.
+type Spot = (sys::Spot, u32);
 
 /// The multi-uprobe program, if this kernel's links can be trusted.
 pub(in crate::capture) fn multi_program(programs: &Programs) -> Result<OwnedFd, &'static str> {
     const MISSING: &str = "this kernel has no multi-uprobe links";
-    let program = programs.instance("user_probe", Hook::MultiUprobe, None).map_err(|_| MISSING)?;
+    let program =
+        programs.instance(programs.user_probe, Hook::MultiUprobe, None).map_err(|_| MISSING)?;
     // Neither attempt attaches anything, since `/` is no file to probe.
     let error_with = |pid| {
-        sys::link_uprobes(program.as_fd(), Path::new("/"), &[(0, 0)], pid, false)
+        sys::link_uprobes(program.as_fd(), Path::new("/"), &[Spot::default()], pid, false)
             .err()?
             .raw_os_error()
     };
@@ -103,13 +104,14 @@ impl UserAttacher {
             };
             return link_around_failures(spots, &link, linked);
         }
-        for &(offset, cookie) in spots {
-            let link =
-                programs.for_perf_event("user_probe", cookie).and_then(|(program, cookie)| {
+        for &(spot, cookie) in spots {
+            let link = programs.for_perf_event(programs.user_probe, cookie).and_then(
+                |(program, cookie)| {
                     let uprobes =
-                        Uprobes::Classic { offset, cookie, tid: scope.map(|scope| scope.tid) };
+                        Uprobes::Classic { spot, cookie, tid: scope.map(|scope| scope.tid) };
                     self.holder.link(program.as_fd(), file, uprobes, is_return)
-                });
+                },
+            );
             match link {
                 Ok(link) => linked.links.push((Some(cookie), link)),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => return,

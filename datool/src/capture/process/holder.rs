@@ -38,7 +38,7 @@ use serde::{Deserialize, Serialize};
 use super::signals;
 use crate::capture::{
     host,
-    kernel::sys::{self, Place},
+    kernel::sys::{self, Place, Spot},
 };
 
 const NAME: &CStr = c"probe-holder";
@@ -53,10 +53,10 @@ pub(in crate::capture) struct LinkId(RawFd);
 /// Where in a file a link puts its probes.
 #[derive(Serialize, Deserialize)]
 pub(in crate::capture) enum Uprobes {
-    /// File offsets, each with its cookie. Pid 0 is every process.
-    Multi { spots: Vec<(u64, u32)>, pid: u32 },
+    /// Each with its cookie. Pid 0 is every process.
+    Multi { spots: Vec<(Spot, u32)>, pid: u32 },
     /// Without a cookie, the program is this probe's own.
-    Classic { offset: u64, cookie: Option<u32>, tid: Option<u32> },
+    Classic { spot: Spot, cookie: Option<u32>, tid: Option<u32> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -243,8 +243,8 @@ fn plant(
         Uprobes::Multi { ref spots, pid } => {
             sys::link_uprobes(program, path, spots, pid, is_return)
         }
-        Uprobes::Classic { offset, cookie, tid } => {
-            sys::attach_probe(program, &Place::File { path, offset, tid }, is_return, cookie)
+        Uprobes::Classic { spot, cookie, tid } => {
+            sys::attach_probe(program, &Place::File { path, spot, tid }, is_return, cookie)
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Turns ring records into events.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use datool_common::{
     COMPAT_SYSCALL, CounterRecord, CpuHolderRecord, GoProbeRecord, Header, InterruptRecord,
     PeerRecord, ProbeRecord, StackRecord, SwitchRecord, TaskRecord, interrupt, kind,
@@ -7,13 +9,13 @@ use datool_common::{
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
-use super::{counters::Counters, naming::Naming, stacks};
+use super::{counters::Counters, naming::Naming, stacks, values::ValueDecoder};
 use crate::{
     capture::{kernel::interrupts, probes::Cookies},
     event::{
         Call, Comm, Context, Event, EventKind, FunctionKind, Method, Site, SiteId, Step, TaskState,
     },
-    symbols::{Catalog, ExitAction, SiteList, syscall_name},
+    symbols::{Catalog, ExitAction, Reads, SiteList, syscall_name},
 };
 
 /// x86 has popped the return address by the time that a trampoline runs.
@@ -22,15 +24,26 @@ const TRAMPOLINE_SHIFT_BYTES: u64 = if cfg!(target_arch = "x86_64") { 8 } else {
 /// A change among the traced processes that the collector may have to act on.
 #[derive(Clone, Copy)]
 pub(in crate::capture) enum Change {
-    NewProcess { pid: u32 },
-    Exec { pid: u32 },
-    Exit { tid: u32 },
+    NewProcess {
+        pid: u32,
+    },
+    Exec {
+        pid: u32,
+    },
+    Exit {
+        tid: u32,
+    },
+    /// One that is not traced has started a program with the wanted name.
+    Namesake {
+        pid: u32,
+    },
 }
 
 #[derive(Default)]
 pub(in crate::capture) struct Decoder {
     changes: Vec<Change>,
     counters: Counters,
+    values: ValueDecoder,
     /// `None` if the trace takes no stacks.
     pub(super) naming: Option<Naming>,
     /// System calls and interrupts are added as they first happen.
@@ -44,6 +57,8 @@ pub(in crate::capture) struct Decoder {
     losses: FxHashMap<u32, (u32, u32)>,
     /// Everyone's losses, as each thread that runs goroutines or fibers last saw them.
     all_losses: FxHashMap<u32, u32>,
+    /// The same as of the last start or end of any span.
+    losses_known_to_spans: u32,
 }
 
 impl Decoder {
@@ -53,6 +68,15 @@ impl Decoder {
         naming: Option<Naming>,
     ) -> Self {
         Self { sites, counters, naming, ..Self::default() }
+    }
+
+    /// By the numbers of the system calls.
+    pub(in crate::capture) fn with_syscall_reads(
+        mut self,
+        reads: BTreeMap<u32, Arc<Reads>>,
+    ) -> Self {
+        self.values.of_syscalls = reads;
+        self
     }
 
     pub(super) fn sites(&self) -> &SiteList {
@@ -86,18 +110,23 @@ impl Decoder {
         }
         match header.kind {
             kind::PROBE => {
-                self.probe(ProbeRecord::ref_from_bytes(record).ok()?, 0, cookies, emit)?
+                self.probe(ProbeRecord::ref_from_bytes(record).ok()?, 0, record, cookies, emit)?
             }
             kind::GO_PROBE => {
                 let GoProbeRecord { probe, goroutine } =
-                    GoProbeRecord::ref_from_bytes(record).ok()?;
-
-                self.probe(probe, *goroutine, cookies, emit)?;
+                    GoProbeRecord::ref_from_prefix(record).ok()?.0;
+                self.probe(probe, *goroutine, record, cookies, emit)?;
             }
             kind::SYSCALL_ENTER | kind::SYSCALL_EXIT => {
-                let record = ProbeRecord::ref_from_bytes(record).ok()?;
-                emit(EventKind::Call(self.syscall(record, cookies.has_go())?));
+                let (hit, rest) = ProbeRecord::ref_from_prefix(record).ok()?;
+                let call = self.syscall(hit, cookies.has_go())?;
+                if !rest.is_empty() {
+                    let reads = Arc::clone(self.values.of_syscalls.get(&hit.id)?);
+                    self.values.decode(&reads, record, &mut emit);
+                }
+                emit(EventKind::Call(call));
             }
+            kind::NAMESAKE => self.changes.push(Change::Namesake { pid }),
             kind::SWITCH_OUT | kind::SWITCH_IN => {
                 let switch = switch(SwitchRecord::ref_from_bytes(record).ok()?);
                 if let EventKind::SwitchOut { state: TaskState::Dead, .. } = switch {
@@ -141,6 +170,7 @@ impl Decoder {
         &mut self,
         record: &ProbeRecord,
         goroutine: u64,
+        whole_record: &[u8],
         cookies: &mut Cookies,
         mut emit: impl FnMut(EventKind),
     ) -> Option<()> {
@@ -148,6 +178,10 @@ impl Decoder {
         let meaning = cookies.read(record.id, tid, time_ns)?;
         let resumes_stack =
             meaning.exit.as_ref().is_some_and(|exit| exit.step == Step::ResumeStack);
+        if meaning.crosses_threads && record.all_losses > self.losses_known_to_spans {
+            self.losses_known_to_spans = record.all_losses;
+            emit(EventKind::Loss { count: 0 });
+        }
         if (goroutine != 0 || resumes_stack)
             && record.all_losses != 0
             && self.all_losses.insert(tid, record.all_losses) != Some(record.all_losses)
@@ -160,6 +194,11 @@ impl Decoder {
             goroutine,
             ..Call::new(site, step, record.stack_pointer.wrapping_sub(shift_bytes), 0)
         };
+        if let Some(reads) = &meaning.reads
+            && !meaning.is_idle()
+        {
+            self.values.decode(reads, whole_record, &mut emit);
+        }
         if let Some((site, step)) = meaning.entry {
             emit(EventKind::Call(call(site, step)));
         }
@@ -188,7 +227,17 @@ impl Decoder {
         let number = if record.id & !COMPAT_SYSCALL < 1024 { record.id } else { u32::MAX };
         let site = *self.syscall_sites.entry(number).or_insert_with(|| {
             let name = syscall_name(number);
-            self.sites.add(Site::new(&name, "kernel", FunctionKind::Syscall, Method::Tracepoint))
+            let values = self
+                .values
+                .of_syscalls
+                .get(&number)
+                .iter()
+                .flat_map(|it| it.names.clone())
+                .collect();
+            self.sites.add(Site {
+                values,
+                ..Site::new(&name, "kernel", FunctionKind::Syscall, Method::Tracepoint)
+            })
         });
         if !is_entry {
             return Some(Call::new(site, Step::Return, record.stack_pointer, record.value));

@@ -11,6 +11,7 @@ mod naming;
 mod reader;
 mod rings;
 mod stacks;
+mod values;
 
 pub(super) use counters::Counters;
 pub(super) use decode::{Change, Decoder};

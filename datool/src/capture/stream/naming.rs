@@ -75,7 +75,7 @@ fn name_stacks(
                 symbolizer.forget(pid);
                 symbolizer.note_program(pid);
             }
-            Request::Follow(Change::Exit { .. }) => {}
+            Request::Follow(Change::Exit { .. } | Change::Namesake { .. }) => {}
         }
     }
     send_notes(symbolizer.finish(), outbox);

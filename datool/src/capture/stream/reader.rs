@@ -20,11 +20,25 @@ pub(in crate::capture) enum News {
     /// So many sites are settled: they have their probes, or have been withdrawn.
     Sites(usize),
     Warning(String),
-    /// Probes were missing at this moment, so no call may pair across it. It is told before they
-    /// come back.
-    Gap {
-        time_ns: u64,
+    /// One that no record will bring. It is told before any record that must follow it can be made.
+    Event(Event),
+    /// A process that no traced one has started is now traced.
+    Joined {
+        pid: u32,
     },
+}
+
+impl News {
+    /// Probes were missing at this moment, so no call may pair across it.
+    pub(in crate::capture) fn gap(time_ns: u64) -> Self {
+        Self::Event(Event {
+            time_ns,
+            pid: 0,
+            tid: ANY_THREAD,
+            cpu: 0,
+            kind: EventKind::Loss { count: 0 },
+        })
+    }
 }
 
 pub(in crate::capture) struct Reader {
@@ -36,7 +50,8 @@ pub(in crate::capture) struct Reader {
     /// Those that the stream has been told of.
     announced: Vec<Site>,
     /// Those that the stream has not reached yet.
-    gaps_ns: Vec<u64>,
+    told_events: Vec<Event>,
+    joined: Vec<Change>,
     batch: Vec<Event>,
 }
 
@@ -47,8 +62,9 @@ impl Reader {
         cookies: Arc<Mutex<Cookies>>,
         news: Receiver<News>,
     ) -> Self {
-        let (sites, (announced, gaps_ns, batch)) = (decoder.sites().clone(), Default::default());
-        Self { rings, decoder, cookies, news, sites, announced, gaps_ns, batch }
+        let (sites, (announced, told_events, joined, batch)) =
+            (decoder.sites().clone(), Default::default());
+        Self { rings, decoder, cookies, news, sites, announced, told_events, joined, batch }
     }
 
     pub(in crate::capture) fn ring_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -70,7 +86,7 @@ impl Reader {
     }
 
     pub(in crate::capture) fn take_changes(&mut self) -> Vec<Change> {
-        self.decoder.take_changes()
+        self.joined.drain(..).chain(self.decoder.take_changes()).collect()
     }
 
     /// From now on these sites have no events, although their probes may take a while to go.
@@ -91,7 +107,7 @@ impl Reader {
         let has_backlog = (is_last || !self.is_held_up()) && self.read_rings(now_ns);
         // After the rings, so that no event overtakes the news from before it.
         self.announce(sink);
-        self.mark_gaps(is_last && !has_backlog);
+        self.add_told_events(is_last && !has_backlog);
         if let Some(naming) = &mut self.decoder.naming {
             naming.complete(&mut self.batch, is_last).iter().for_each(|note| sink.note(note));
         }
@@ -117,7 +133,8 @@ impl Reader {
             match news {
                 News::Sites(count) => due = due.max(count),
                 News::Warning(text) => warnings.push(Note::Warning { text }),
-                News::Gap { time_ns } => self.gaps_ns.push(time_ns),
+                News::Event(event) => self.told_events.push(event),
+                News::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
             }
         }
         let sites = self.sites.lock();
@@ -132,14 +149,12 @@ impl Reader {
         new_sites.chain(warnings).for_each(|note| sink.note(&note));
     }
 
-    /// Puts a loss at each gap that the events have passed, or at all.
-    fn mark_gaps(&mut self, marks_all: bool) {
+    /// Puts in those that the stream has passed, or all.
+    fn add_told_events(&mut self, adds_all: bool) {
         let reached_ns = self.batch.last().map_or(0, |event| event.time_ns);
-        for time_ns in self.gaps_ns.extract_if(.., |gap_ns| marks_all || *gap_ns <= reached_ns) {
-            let loss = EventKind::Loss { count: 0 };
-            let index = self.batch.partition_point(|event| event.time_ns < time_ns);
-            self.batch
-                .insert(index, Event { time_ns, pid: 0, tid: ANY_THREAD, cpu: 0, kind: loss });
+        for told in self.told_events.extract_if(.., |told| adds_all || told.time_ns <= reached_ns) {
+            let index = self.batch.partition_point(|event| event.time_ns <= told.time_ns);
+            self.batch.insert(index, told);
         }
     }
 

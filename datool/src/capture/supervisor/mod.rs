@@ -5,6 +5,7 @@
 //! say about them.
 
 mod health;
+mod members;
 
 use std::{
     collections::BTreeSet,
@@ -16,7 +17,7 @@ use std::{
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use self::health::Health;
+use self::{health::Health, members::Members};
 use super::{
     host::{self, KernelClock},
     kernel::programs::Programs,
@@ -63,6 +64,7 @@ pub(super) struct Supervisor<'a> {
     awaits_first_exec: bool,
     new_code: NewCode,
     health: Health,
+    members: Members,
 }
 
 impl<'a> Supervisor<'a> {
@@ -81,14 +83,25 @@ impl<'a> Supervisor<'a> {
             awaits_first_exec: matches!(plan.target, Target::Command(_)),
             new_code: NewCode::default(),
             health: Health::default(),
+            members: Members::default(),
         };
         supervisor.tell_news();
         supervisor
     }
 
-    /// Whether some pattern waits for code that is not loaded yet.
-    pub(super) fn is_waiting(&self) -> bool {
-        self.attached.resolver.is_waiting()
+    /// Tells the user if some pattern waits for code that is not loaded yet.
+    pub(super) fn say_what_is_awaited(&self) {
+        let resolver = &self.attached.resolver;
+        if !resolver.is_waiting() || self.plan.target == Target::Pids(Vec::new()) {
+            return;
+        }
+        // It may as well be a typing mistake.
+        for (cause, remedy) in
+            resolver.unmatched(true).iter().filter(|_| self.plan.selector.is_some())
+        {
+            log::info!("so far {cause}; {remedy}");
+        }
+        log::info!("some functions are not loaded yet; they will be probed when they are");
     }
 
     /// Returns when the orders have ended, and all have been carried out.
@@ -102,6 +115,7 @@ impl<'a> Supervisor<'a> {
                 .into_iter()
                 .chain(orders.try_iter())
                 .try_for_each(|order| self.carry_out(order))?;
+            self.look_for_members()?;
             let running = self.running();
             self.search_new_code(&running)?;
             self.is_checking();
@@ -127,9 +141,13 @@ impl<'a> Supervisor<'a> {
     }
 
     fn carry_out(&mut self, order: Order) -> Result<()> {
-        let Attached { programs, probes, catalog, .. } = &mut self.attached;
         match order {
-            Order::Follow(Change::NewProcess { pid }) => drop(self.processes.insert(pid)),
+            Order::Follow(Change::NewProcess { pid }) if self.processes.insert(pid) => {
+                self.welcome(pid)?
+            }
+            Order::Follow(Change::NewProcess { .. }) => {}
+            Order::Follow(Change::Namesake { pid }) => self.consider(pid)?,
+            Order::Follow(Change::Exec { pid }) if self.dismiss_if_renamed(pid)? => {}
             Order::Follow(Change::Exec { .. }) if std::mem::take(&mut self.awaits_first_exec) => {}
             Order::Follow(Change::Exec { pid }) => {
                 if self.plan.may_probe_user_code() {
@@ -138,13 +156,19 @@ impl<'a> Supervisor<'a> {
                 self.reattach(pid)?;
             }
             Order::Follow(Change::Exit { tid }) => self.after_thread_exit(tid)?,
-            Order::Forget { pid } => {
-                self.processes.remove(&pid);
-                probes.forget_process(pid, self.clock.now_ns());
+            Order::Forget { pid } => self.forget(pid),
+            Order::Detach(sites) => {
+                let Attached { programs, probes, catalog, .. } = &mut self.attached;
+                probes.detach(&sites, programs, catalog)?;
             }
-            Order::Detach(sites) => probes.detach(&sites, programs, catalog)?,
         }
         Ok(())
+    }
+
+    fn forget(&mut self, pid: u32) {
+        self.processes.remove(&pid);
+        self.attached.probes.forget_process(pid, self.clock.now_ns());
+        self.attached.resolver.forget(pid);
     }
 
     fn after_thread_exit(&mut self, tid: u32) -> Result<()> {
@@ -164,7 +188,7 @@ impl<'a> Supervisor<'a> {
 
     fn reattach(&mut self, pid: u32) -> Result<()> {
         let Attached { programs, probes, catalog, .. } = &mut self.attached;
-        let note_gap = || drop(self.news.send(News::Gap { time_ns: self.clock.now_ns() }));
+        let note_gap = || drop(self.news.send(News::gap(self.clock.now_ns())));
         probes.reattach(pid, programs, catalog, note_gap)
     }
 
@@ -173,8 +197,14 @@ impl<'a> Supervisor<'a> {
         let now_ns = self.clock.now_ns();
         let due = self.new_code.due(watched, now_ns);
         for &pid in &due {
+            // One that has left is alive, and must get no probes.
             if let Some(files) = Image::fingerprint(pid)
-                && (!self.new_code.has_changed(pid, &files) || self.search(pid)?)
+                .filter(|_| self.plan.selector.is_none() || self.processes.contains(&pid))
+                && (!self.new_code.has_changed(pid, &files)
+                    || self.search(
+                        pid,
+                        self.plan.selector.is_some() && self.new_code.is_new_program(pid),
+                    )?)
             {
                 self.new_code.note_searched(pid, files);
             }
@@ -186,16 +216,18 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Probes whatever the patterns name in code that is new to the process. Says whether it could
-    /// be searched.
-    fn search(&mut self, pid: u32) -> Result<bool> {
+    /// be searched. Newcomers get one warning for all of them.
+    fn search(&mut self, pid: u32, is_newcomer: bool) -> Result<bool> {
         let Attached { programs, probes, resolver, catalog, .. } = &mut self.attached;
         let Ok(mut image) = resolver.process_image(pid) else { return Ok(false) };
         image.has_started_up &= !self.new_code.is_new_program(pid);
+        // A new program may not have loaded all its libraries yet.
+        image.has_unchecked_code |= self.plan.selector.is_some() && !image.has_started_up;
         let known = catalog.findings.len();
         let sets = resolver.resolve(&image, Some(pid), catalog);
         let modules: BTreeSet<String> =
             catalog.findings[known..].iter().map(|found| found.module.clone()).collect();
-        for module in modules {
+        for module in modules.into_iter().filter(|_| !is_newcomer) {
             catalog.warn(format!(
                 "{module} was probed only after process {pid} had loaded it, so its first calls may be missing"
             ));
@@ -211,8 +243,11 @@ impl<'a> Supervisor<'a> {
     /// Warns of all that was never probed. The trace has ended.
     pub(super) fn check_at_end(&mut self) {
         let (running, missed_programs) = (self.running(), self.new_code.missed_programs());
+        let missed_programs = if self.plan.selector.is_some() { 0 } else { missed_programs };
+        let warning = self.warning_of_members();
         let Attached { probes, resolver, catalog, .. } = &mut self.attached;
         self.health.finish(probes, catalog, &running);
+        warning.into_iter().for_each(|text| catalog.warn(text));
 
         for (cause, remedy) in resolver.unmatched(true) {
             catalog.warn(format!("{cause}, and none was loaded during the trace; {remedy}"));

@@ -25,7 +25,9 @@ use crate::{
 };
 
 /// The flags of `trace` that are about its recording and its report. A config's are ignored.
-const NOT_FOR_TOP: [&str; 9] = [
+const NOT_FOR_TOP: [&str; 11] = [
+    "slowest",
+    "by",
     "output",
     "no_record",
     "max_size",

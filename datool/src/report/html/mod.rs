@@ -14,7 +14,7 @@ use std::{
 use serde_json::{Value, json};
 
 use self::charts::{CHARTED_THREADS, Charts};
-use super::{View, caveats, flame, groups, printable, words};
+use super::{View, caveats, flame, groups, printable, value_words, words};
 use crate::{
     analysis::{
         Function, Latency, Profile, Wait,
@@ -154,7 +154,7 @@ fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -> Value {
         let (name, kind) = match step {
             Step::Call(call) => {
                 let function = &profile.functions[call.entry.function];
-                (function.name.clone(), function.kind.name())
+                (value_words::call(&function.name, call.values.as_ref()), function.kind.name())
             }
             Step::Wait(wait) => (words::wait(wait, profile), wait.wait.key()),
         };
@@ -164,13 +164,15 @@ fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -> Value {
         );
         json!([depth, names.index(&name), kind, step.duration_ns(), from_ns])
     };
-    let steps: Value = [Step::Call(slow.call)].iter().chain(&slow.steps).map(step).collect();
+    let steps: Value = slow.with_steps().iter().map(step).collect();
     json!({
         "at_ns": entry.start_ns.saturating_sub(profile.begin_ns),
         "duration": words::call_duration(&slow.call),
         "span_ns": slow.call.end_ns - entry.start_ns,
         "result": words::outcome(slow.call.outcome, profile.functions[entry.function].return_rule),
         "thread": shortened(&groups::label(&[&profile.threads[entry.stack.thread]]), MAX_NAME_CHARS),
+        "name": names.index(&profile.functions[entry.function].name),
+        "values": value_words::list(slow.call.values.as_ref()),
         "steps": steps,
         "omitted": slow.omitted_steps,
     })

@@ -141,16 +141,18 @@ function showTree({rows, omitted}) {
 function showSlowest(calls) {
   if (!calls.length) return addTo("slowest", remark("No call was timed."));
   const [stage, caption] = [make("div", {class: "stage"}), remark("")];
-  const elements = calls.map(({at_ns, span_ns, duration: length, result, thread, steps, omitted}) => {
-    const [, name, kind] = steps[0];
-    const element = row([named(name, kind), length, `${(at_ns / 1e9).toFixed(6)} s`, result, thread], () => {
+  const hasValues = calls.some(({values}) => values);
+  const elements = calls.map(({at_ns, span_ns, duration: length, result, thread, name, values, steps, omitted}) => {
+    const [, , kind] = steps[0];
+    const cells = [named(name, kind), length, `${(at_ns / 1e9).toFixed(6)} s`, result, thread];
+    const element = row(hasValues ? [...cells, make("span", {class: "values"}, values)] : cells, () => {
       select(element);
       showBoxes(stage, steps.map((step) => frameBox(step, step[4] / (span_ns || 1), step[3] / (span_ns || 1))));
       caption.textContent = `The chosen call, from entry to return.${omitted ? ` ${count(omitted)} shorter steps are left out.` : ""}`;
     });
     return element;
   });
-  const list = table(["Function", "Duration", "At", "Result", "Thread"], make("tbody", {}, ...elements));
+  const list = table(["Function", "Duration", "At", "Result", "Thread", ...(hasValues ? ["Values"] : [])], make("tbody", {}, ...elements));
   list.style.maxHeight = "240px";
   addTo("slowest", list, calls.some(({result}) => result.endsWith("?")) ? remark(GUESSED_TYPE) : "", stage, caption);
   // A call that did nothing but wait has little to show.

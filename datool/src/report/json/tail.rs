@@ -1,4 +1,4 @@
-//! The fields that `--slowest`, `--explain` and `--histogram` add.
+//! The fields that `--slowest`, `--explain`, `--histogram` and `--by` add.
 
 use serde_json::{Value, json};
 
@@ -6,16 +6,19 @@ use super::stacks;
 use crate::{
     analysis::{
         CallSpan, Outcome, Profile, Wait,
-        questions::tail::{Explanation, Histogram, SlowCall, Step},
+        questions::tail::{Explanation, Group, Histogram, SlowCall, Step},
     },
-    report::Answers,
+    report::{Answers, value_words},
 };
 
 pub(super) fn fields(profile: &Profile, answers: &Answers) -> Vec<(&'static str, Value)> {
-    let Answers { slowest, explanations, histograms } = answers;
+    let Answers { slowest, groups, explanations, histograms } = answers;
     let mut fields = Vec::new();
     if let Some(calls) = slowest {
         fields.push(("slowest", calls.iter().map(|slow| slow_call(profile, slow)).collect()));
+    }
+    if let Some(groups) = groups {
+        fields.push(("groups", groups.iter().map(|found| group(profile, found)).collect()));
     }
     if !explanations.is_empty() {
         fields.push((
@@ -50,7 +53,15 @@ fn call(profile: &Profile, call: &CallSpan) -> Value {
         Outcome::Jumped => (None, None),
         Outcome::Incomplete(reason) => (None, Some(reason.text())),
     };
+    let values = || {
+        call.values
+            .iter()
+            .flat_map(|values| values.iter())
+            .map(|(name, value)| (&name.expression, value))
+    };
     let fields = json!({
+        "args": Value::from_iter(values().map(|(name, value)| (name, value_words::json(value)))),
+        "arg_marks": Value::from_iter(values().filter_map(|(name, value)| Some((name, value_words::mark(value)?)))),
         "start_ns": call.entry.start_ns.saturating_sub(profile.begin_ns),
         "duration_ns": call.duration_ns,
         "self_ns": call.self_ns,
@@ -60,6 +71,20 @@ fn call(profile: &Profile, call: &CallSpan) -> Value {
         "incomplete_reason": incomplete,
     });
     of_function(profile, call.entry.function, fields)
+}
+
+fn group(profile: &Profile, group: &Group) -> Value {
+    let value = group.value.as_ref().map(|value| value.get());
+    let fields = json!({
+        "expression": group.expression,
+        "value": value.map(value_words::json),
+        "mark": value.map_or(Some("others"), value_words::mark),
+        "partial": group.is_partial,
+        "calls": group.calls,
+        "total_ns": group.latency.map(|latency| latency.sum_ns),
+        "latency_ns": super::latency(group.latency),
+    });
+    of_function(profile, group.function, fields)
 }
 
 fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
@@ -92,7 +117,15 @@ fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
 }
 
 fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
-    let Explanation { function, slow, typical, causes, stack_causes } = explanation;
+    let Explanation { function, slow, typical, causes, stack_causes, shared_values } = explanation;
+    let shared_values = shared_values.iter().map(|shared| {
+        json!({
+            "expression": shared.expression,
+            "value": value_words::json(shared.value.get()),
+            "slow_calls": shared.slow_calls,
+            "typical_calls": shared.typical_calls,
+        })
+    });
     let causes = causes.iter().map(|cause| {
         let fields = json!({
             "state": cause.wait.map_or("on_cpu", Wait::key),
@@ -107,6 +140,7 @@ fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
         "slow": {"calls": slow.calls, "from_ns": slow.bound_ns, "mean_ns": slow.mean_ns()},
         "typical": {"calls": typical.calls, "to_ns": typical.bound_ns, "mean_ns": typical.mean_ns()},
         "causes": causes.collect::<Value>(),
+        "shared_values": shared_values.collect::<Value>(),
         "stack_causes": stack_causes.iter().map(|it| stacks::cause(&profile.sampling, it)).collect::<Value>(),
     });
     of_function(profile, *function, fields)

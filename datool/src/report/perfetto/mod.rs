@@ -11,7 +11,7 @@ use prost::Message as _;
 use rustc_hash::FxHashMap;
 
 use self::schema::*;
-use super::{caveats, printable, words};
+use super::{caveats, printable, value_words, words};
 use crate::analysis::{
     CallSpan, Entry, Node, Peer, Profile, Span, StackId, State, StateSpan, Timeline,
 };
@@ -44,7 +44,7 @@ enum Track {
     Thread(usize),
     States(usize),
     Stacks(usize),
-    /// The calls of one fiber or goroutine at a time.
+    /// The calls of one fiber or goroutine at a time, or one request of a span.
     Lane(usize, usize),
     /// A thread that is not traced, but wakes one that is.
     Waker(u32),
@@ -188,7 +188,7 @@ impl Writer<'_> {
             Track::States(index) | Track::Stacks(index) | Track::Lane(index, _) => {
                 descriptor.parent_uuid = Some(self.uuid(Track::Thread(index)));
                 descriptor.name = Some(match track {
-                    Track::Lane(_, lane) => format!("fibers and goroutines {}", lane + 1),
+                    Track::Lane(_, lane) => format!("fibers, goroutines and spans {}", lane + 1),
                     Track::Stacks(_) => "stacks".into(),
                     _ => "state".into(),
                 });
@@ -245,6 +245,10 @@ impl Writer<'_> {
             annotation(if call.is_complete() { "result" } else { "incomplete" }, result);
         debug_annotations
             .extend(annotation("state unknown", words::duration_or_blank(call.unknown_ns)));
+        for (name, value) in call.values.iter().flat_map(|values| values.iter()) {
+            debug_annotations
+                .extend(annotation(&printable(&name.expression), value_words::text(value)));
+        }
         self.event(
             track,
             call.end_ns,

@@ -25,10 +25,14 @@ pub(super) fn write(
         "FUNCTION",
     );
     let mut partial = Table::new(&["CALLS", "LONGEST"], "FUNCTION AND REASON");
+    let mut hits = Table::new(&["HITS"], "PROBE");
     let (mut uncalled, mut has_guess) = (Vec::new(), false);
     for (function, name) in functions.iter().zip(names) {
         if let Some(all) = function.all {
             table.row(figures(all), name.clone());
+        }
+        if function.hits > 0 {
+            hits.row([count(function.hits)], name.clone());
         }
         if let Some(failed) = function.failed {
             let [ok_label, failed_label] = if function.return_rule == ReturnRule::AssumedInt {
@@ -57,6 +61,7 @@ pub(super) fn write(
     if has_guess {
         writeln!(out, "{GUESSED_TYPE}")?;
     }
+    hits.write("Events", out)?;
     if !uncalled.is_empty() {
         writeln!(out, "\nNo calls: {}", some_of(uncalled, 10))?;
     }

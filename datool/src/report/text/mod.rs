@@ -7,6 +7,7 @@ mod scheduling;
 mod syscalls;
 mod tail;
 mod tree;
+mod values;
 mod waits;
 
 use std::io::{self, Write};
@@ -30,12 +31,14 @@ pub(super) fn write(
 ) -> io::Result<()> {
     header(profile, out)?;
     let names = names(&profile.functions);
-    if !profile.options().questions.is_empty() {
+    let questions = &profile.options().questions;
+    if !questions.is_empty() && !questions.are_defaults {
         return tail::write(profile, answers, &names, out);
     }
     let groups = groups::of(&profile.threads, view.per_thread);
     tree::write(&groups, &names, view, profile.is_compensated, out)?;
     latency::write(&profile.functions, &names, out)?;
+    tail::write(profile, answers, &names, out)?;
     syscalls::write(&profile.functions, out)?;
     counters::write(profile, &names, out)?;
     waits::write(profile, out)?;
@@ -70,13 +73,15 @@ fn names(functions: &[Function]) -> Vec<String> {
     let name = |function: &Function| {
         let (name, module) = (printable(&function.name), printable(&function.module));
         match function.kind {
-            FunctionKind::User | FunctionKind::Region
+            FunctionKind::User | FunctionKind::Region | FunctionKind::Event
                 if namesakes[&(&function.name, function.kind)] > 1 =>
             {
                 format!("{name} [{module}]")
             }
             FunctionKind::User => name,
-            FunctionKind::Region => format!("{name} [region]"),
+            FunctionKind::Region | FunctionKind::Span | FunctionKind::Event => {
+                format!("{name} [{}]", function.kind.name())
+            }
             FunctionKind::Syscall if only_syscalls => name,
             FunctionKind::Syscall => format!("{KERNEL}{name} [syscall]{KERNEL:#}"),
             FunctionKind::Kernel => format!("{KERNEL}{name} [{module}]{KERNEL:#}"),

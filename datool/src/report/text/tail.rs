@@ -11,7 +11,7 @@ use crate::{
         Outcome, Profile, Wait, WaitSpan,
         questions::tail::{Explanation, Histogram, SlowCall, StackCause, Step},
     },
-    event::ReturnRule,
+    event::{FunctionKind, ReturnRule},
     report::{
         Answers,
         caveats::why_unknown,
@@ -19,6 +19,7 @@ use crate::{
         stack_words::{self, path, path_of, user_frames},
         style::BOLD,
         table::Table,
+        value_words,
         words::{self, count, counted, duration, percent},
     },
 };
@@ -31,6 +32,9 @@ pub(super) fn write(
 ) -> io::Result<()> {
     if let Some(calls) = &answers.slowest {
         slowest(profile, calls, names, out)?;
+    }
+    if let Some(groups) = &answers.groups {
+        super::values::groups(profile, groups, names, out)?;
     }
     for explanation in &answers.explanations {
         explain(profile, explanation, names, out)?;
@@ -47,8 +51,9 @@ fn slowest(
     names: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let is_brief = profile.options().questions.are_defaults;
     if calls.is_empty() {
-        return writeln!(out, "\nNo call was timed");
+        return if is_brief { Ok(()) } else { writeln!(out, "\nNo call was timed") };
     }
     let mut table = Table::new(&["#", "DURATION", "AT", "RESULT"], "FUNCTION AND THREAD");
     for (number, SlowCall { call, .. }) in (1_u64..).zip(calls) {
@@ -60,16 +65,21 @@ fn slowest(
             [number.to_string(), words::call_duration(call), at, result],
             format!("{} on {}", names[function], label(&[thread])),
         );
+        if call.values.is_some() {
+            table.row([], format!("  {}", value_words::list(call.values.as_ref())));
+        }
     }
     table.write("Slowest calls", out)?;
+    if is_brief {
+        return writeln!(out, "`datool report --slowest 5` shows what happened inside them");
+    }
     for (number, slow) in
         (1_u64..).zip(calls).filter(|(_, slow)| !slow.steps.is_empty() || !slow.samples.is_empty())
     {
         timeline(profile, slow, names).write(&format!("Inside call {number}"), out)?;
     }
-    let steps =
-        calls.iter().flat_map(|slow| slow.steps.iter().copied().chain([Step::Call(slow.call)]));
-    let shown = steps.filter_map(|step| match step {
+    let steps = Vec::from_iter(calls.iter().flat_map(SlowCall::with_steps));
+    let shown = steps.iter().filter_map(|step| match step {
         Step::Call(call) => Some((call, &profile.functions[call.entry.function])),
         Step::Wait(_) => None,
     });
@@ -89,7 +99,7 @@ fn write_why_unknown(is_go: impl Iterator<Item = bool>, out: &mut dyn Write) -> 
 
 fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
     let mut table = Table::new(&["FROM", "DURATION", "SELF", "RESULT"], "CALL OR WAIT");
-    for step in [Step::Call(slow.call)].iter().chain(&slow.steps) {
+    for step in &slow.with_steps() {
         let indent = "  ".repeat(step.depth().saturating_sub(slow.call.entry.depth));
         let from =
             format!("+{}", duration(step.start_ns().saturating_sub(slow.call.entry.start_ns)));
@@ -104,7 +114,12 @@ fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
                     if call.unknown_ns > 0 { "~" } else { "" },
                     duration(call.self_ns)
                 );
-                (words::call_duration(call), own, result, names[call.entry.function].clone())
+                (
+                    words::call_duration(call),
+                    own,
+                    result,
+                    value_words::call(&names[call.entry.function], call.values.as_ref()),
+                )
             }
             Step::Wait(wait) => (
                 duration(wait.duration_ns),
@@ -158,7 +173,7 @@ fn explain(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     const SHOWN: usize = 10;
-    let Explanation { function, slow, typical, causes, stack_causes } = explanation;
+    let Explanation { function, slow, typical, causes, stack_causes, .. } = explanation;
     let name = &names[*function];
     writeln!(out, "\n{BOLD}Why {name} is slow{BOLD:#}")?;
     if slow.calls == 0 {
@@ -192,7 +207,14 @@ fn explain(
     table.write("", out)?;
     let unknown = shown.filter(|cause| cause.wait == Some(Wait::Unknown));
     write_why_unknown(unknown.map(|cause| profile.functions[cause.function].is_go), out)?;
-    by_stack(profile, &stack_causes[..stack_causes.len().min(SHOWN)], out)
+    if profile.functions[*function].kind == FunctionKind::Span {
+        writeln!(
+            out,
+            "A span is on no single thread, so its time is not split up; for that, time its stages as spans too"
+        )?;
+    }
+    by_stack(profile, &stack_causes[..stack_causes.len().min(SHOWN)], out)?;
+    super::values::shared(profile, explanation, out)
 }
 
 fn by_stack(profile: &Profile, causes: &[StackCause], out: &mut dyn Write) -> io::Result<()> {

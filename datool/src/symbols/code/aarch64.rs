@@ -27,6 +27,8 @@ pub(super) fn decode(bytes: &[u8], start: u64) -> Option<Vec<Instruction>> {
             flow: flow(word, address),
             handling: handling(word),
             effect: if is_literal_load(word) { Effect::Memory } else { Effect::Other },
+            // Only a load is ever skipped.
+            written: 1 << (word & 31),
             reference: reference(word, address, &mut pages),
             return_address_use: if word == XPACLRI || is_move_from_link_register {
                 ReturnAddressUse::Certain

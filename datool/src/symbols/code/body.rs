@@ -168,6 +168,13 @@ impl Body {
         })
     }
 
+    /// Whether it calls one of these functions, or through one of these slots.
+    pub(in crate::symbols) fn calls_any(&self, targets: &[u64]) -> bool {
+        self.callees()
+            .chain(self.instructions().filter_map(|it| it.reference))
+            .any(|it| targets.contains(&it))
+    }
+
     /// Whether it may go on in a new stack, through a helper that calls it back.
     pub(in crate::symbols) fn has_split_stack(&self, elf: &Elf) -> bool {
         let splitters = &elf.table().stack_splitters;

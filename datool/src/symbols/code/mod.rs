@@ -31,6 +31,8 @@ struct Instruction {
     flow: Flow,
     handling: Handling,
     effect: Effect,
+    /// Near a function's entry, a bit for each register of `pt_regs` that it changes.
+    written: u32,
     /// An address that it computes or reads, other than a branch's target.
     reference: Option<u64>,
     return_address_use: ReturnAddressUse,

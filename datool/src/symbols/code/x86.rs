@@ -38,6 +38,8 @@ pub(super) fn decode(bytes: &[u8], address: u64) -> Option<Vec<Instruction>> {
         // the others is slow, so they just count as unfit.
         let (flow, is_near_entry) = (flow(&raw), instructions.len() <= MAX_SKIPPED);
         let may_be_probed = is_near_entry || flow != Flow::Next;
+        let (effect, written) =
+            if is_near_entry { effect(&raw, &mut factory) } else { (Effect::Other, u32::MAX) };
         instructions.push(Instruction {
             address: raw.ip(),
             length: raw.len() as u8,
@@ -47,7 +49,8 @@ pub(super) fn decode(bytes: &[u8], address: u64) -> Option<Vec<Instruction>> {
             } else {
                 Handling::Unsafe
             },
-            effect: if is_near_entry { effect(&raw, &mut factory) } else { Effect::Other },
+            effect,
+            written,
             reference: reference(&raw),
             return_address_use: match (raw.memory_base(), raw.memory_index()) {
                 _ if raw.mnemonic() == Mnemonic::Lea => ReturnAddressUse::None,
@@ -217,9 +220,10 @@ fn sweep_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(ConstantCall)) 
     }
 }
 
-fn effect(raw: &iced_x86::Instruction, factory: &mut InstructionInfoFactory) -> Effect {
+/// With the registers that it changes.
+fn effect(raw: &iced_x86::Instruction, factory: &mut InstructionInfoFactory) -> (Effect, u32) {
     if raw.mnemonic() == Mnemonic::Endbr64 || is_patch_site(raw) {
-        return Effect::Marker;
+        return (Effect::Marker, 0);
     }
     let is_slow = raw.is_string_instruction()
         || matches!(
@@ -232,18 +236,23 @@ fn effect(raw: &iced_x86::Instruction, factory: &mut InstructionInfoFactory) -> 
                 | Mnemonic::Idiv
         );
     if is_slow || raw.flow_control() != FlowControl::Next {
-        return Effect::Other;
+        return (Effect::Other, u32::MAX);
     }
     let info = factory.info(raw);
-    let moves_stack = info.used_registers().iter().any(|used| {
-        used.register().full_register() == Register::RSP
-            && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-    });
-    match info.used_memory() {
-        _ if moves_stack => Effect::Other,
+    let changed = info
+        .used_registers()
+        .iter()
+        .filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead));
+    let changed = changed.map(|used| used.register().full_register());
+    let indexes = changed
+        .clone()
+        .filter_map(|register| SAVED_REGISTERS.iter().position(|saved| *saved == register));
+    let effect = match info.used_memory() {
+        _ if changed.clone().any(|register| register == Register::RSP) => Effect::Other,
         [] => Effect::Registers,
         _ => Effect::Memory,
-    }
+    };
+    (effect, indexes.fold(0, |all, index| all | 1 << index))
 }
 
 fn reference(raw: &iced_x86::Instruction) -> Option<u64> {

@@ -14,10 +14,14 @@ use std::{
 
 use addr2line::{Context, LookupContinuation as _, LookupResult, SplitDwarfLoad};
 use anyhow::{Result, ensure};
-use gimli::{DwarfPackage, DwoId, EndianArcSlice, LittleEndian, SectionId};
+use gimli::{DwarfPackage, DwoId, EndianArcSlice, LittleEndian, SectionId, Unit};
 use object::{CompressionFormat, Object as _, ObjectSection as _};
 
-use super::{Debuginfod, Elf, Parsed, debug_file, open_regular, under, with_parsed};
+use super::{
+    Debuginfod, Elf, Parsed, debug_file,
+    entries::{Entry, Units},
+    open_regular, under, with_parsed,
+};
 use crate::{event::SourceFunction, symbols::display_name};
 
 pub(super) type Bytes = EndianArcSlice<LittleEndian>;
@@ -31,21 +35,47 @@ const MAX_NESTING: isize = 500;
 const MAX_PACKING: u64 = 200;
 const MAX_INLINED: usize = 64;
 const MAX_NAME_CHARS: usize = 4096;
-/// They are among the largest, and tell only where variables are.
-const UNUSED: [SectionId; 4] =
-    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacro, SectionId::DebugMacinfo];
+/// For all sections of a file, if a trace is not to wait long for them.
+const MAX_QUICK_BYTES: u64 = 32 << 20;
+
+/// What a file's DWARF is read for.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::symbols) enum Purpose {
+    Names,
+    /// Only if there is little to read.
+    ReturnTypes,
+    Values,
+}
+
+impl Purpose {
+    fn most_bytes(self) -> u64 {
+        if self == Self::ReturnTypes { MAX_QUICK_BYTES } else { MAX_BYTES }
+    }
+
+    /// The places of variables are among the largest sections.
+    fn needs(self, id: SectionId) -> bool {
+        match id {
+            SectionId::DebugLoc | SectionId::DebugLocLists => self == Self::Values,
+            _ => !matches!(id, SectionId::DebugMacro | SectionId::DebugMacinfo),
+        }
+    }
+}
 
 pub(super) fn bytes(content: &[u8]) -> Bytes {
     Bytes::new(content.into(), LittleEndian)
 }
 
 /// Takes its size out of `bytes_left`.
-fn section(elf: &Parsed<'_>, id: SectionId, is_split: bool, bytes_left: &mut u64) -> Result<Bytes> {
+fn section(
+    elf: &Parsed<'_>,
+    id: SectionId,
+    (purpose, is_split): (Purpose, bool),
+    bytes_left: &mut u64,
+) -> Result<Bytes> {
     let name = if is_split { id.dwo_name() } else { Some(id.name()) };
     // A package's index refers to all of its sections.
-    let section = name
-        .filter(|_| is_split || !UNUSED.contains(&id))
-        .and_then(|name| elf.section_by_name(name));
+    let section =
+        name.filter(|_| is_split || purpose.needs(id)).and_then(|name| elf.section_by_name(name));
     let Some(range) = section.map(|it| it.compressed_file_range()).transpose()? else {
         return Ok(bytes(&[]));
     };
@@ -62,10 +92,12 @@ fn section(elf: &Parsed<'_>, id: SectionId, is_split: bool, bytes_left: &mut u64
     })
 }
 
-fn load(file: &File, is_split: bool) -> Result<Dwarf> {
-    let mut bytes_left = MAX_BYTES;
-    with_parsed(file, |elf| Dwarf::load(|id| section(elf, id, is_split, &mut bytes_left)))?
-        .and_then(checked)
+fn load(file: &File, purpose: Purpose, is_split: bool) -> Result<Dwarf> {
+    let mut bytes_left = purpose.most_bytes();
+    with_parsed(file, |elf| {
+        Dwarf::load(|id| section(elf, id, (purpose, is_split), &mut bytes_left))
+    })?
+    .and_then(checked)
 }
 
 pub(super) fn checked(dwarf: Dwarf) -> Result<Dwarf> {
@@ -130,6 +162,7 @@ fn shared_part(
 
 pub(in crate::symbols) struct DebugInfo {
     file: Arc<Elf>,
+    purpose: Purpose,
     dwarf: Arc<Dwarf>,
     context: Context<Bytes>,
     package: Option<DwarfPackage<Bytes>>,
@@ -139,26 +172,31 @@ pub(in crate::symbols) struct DebugInfo {
 impl DebugInfo {
     pub(in crate::symbols) fn find(
         file: &Arc<Elf>,
+        purpose: Purpose,
         servers: &mut Debuginfod,
         problems: &mut Vec<String>,
     ) -> Option<Self> {
         let holder = holder(file, servers, problems)?;
         let shared = shared_part(file, &holder, servers, problems);
         let read = || {
-            let mut dwarf = load(&holder.0, false)?;
+            let mut dwarf = load(&holder.0, purpose, false)?;
             if let Some(shared) = shared {
-                dwarf.set_sup(load(&shared, false)?);
+                dwarf.set_sup(load(&shared, purpose, false)?);
             }
             let package = open_regular(&under(&file.root, &file.path.with_added_extension("dwp")));
-            let mut bytes_left = MAX_BYTES;
+            let mut bytes_left = purpose.most_bytes();
             let read_package = |elf: &Parsed<'_>| {
-                DwarfPackage::load(|id| section(elf, id, true, &mut bytes_left), bytes(&[]))
+                DwarfPackage::load(
+                    |id| section(elf, id, (purpose, true), &mut bytes_left),
+                    bytes(&[]),
+                )
             };
             let package = package.ok().map(|it| with_parsed(&it, read_package)).transpose()?;
             let (dwarf, package) = (Arc::new(dwarf), package.transpose()?);
             let context = Context::from_arc_dwarf(Arc::clone(&dwarf))?;
             anyhow::Ok(Self {
                 file: Arc::clone(file),
+                purpose,
                 dwarf,
                 context,
                 package,
@@ -178,7 +216,9 @@ impl DebugInfo {
         }
         let beside = self.file.path.with_file_name(path.file_name()?);
         [path, &beside].into_iter().find_map(|path| {
-            let mut part = load(&open_regular(&under(&self.file.root, path)).ok()?, true).ok()?;
+            let mut part =
+                load(&open_regular(&under(&self.file.root, path)).ok()?, self.purpose, true)
+                    .ok()?;
             part.make_dwo(&self.dwarf);
             let mut headers = part.units();
             let mut units = std::iter::from_fn(|| part.unit(headers.next().ok()??).ok());
@@ -224,10 +264,47 @@ impl DebugInfo {
 
     /// Those of these symbols that are inlined into another function.
     pub(in crate::symbols) fn inlined_among(&self, symbols: &HashSet<String>) -> BTreeSet<String> {
-        super::inlined::among(&self.dwarf, symbols, |id, path| self.split_part(id, path))
+        let mut found = BTreeSet::new();
+        self.each_unit(
+            |_, _| true,
+            |units, unit| super::inlined::sweep(units, unit, symbols, &mut found),
+        );
+        found
+    }
+
+    /// Visits the entries of the functions that start at these addresses.
+    pub(in crate::symbols) fn functions_starting_at(
+        &self,
+        addresses: &BTreeSet<u64>,
+        mut visit: impl FnMut(u64, Entry<'_>),
+    ) {
+        self.each_unit(
+            |units, unit| units.has_code_at(unit, addresses),
+            |units, unit| units.functions_at(unit, addresses, &mut visit),
+        );
+    }
+
+    /// Visits the units that are wanted, and the parts that those have left in other files.
+    fn each_unit(
+        &self,
+        is_wanted: impl Fn(&Units<'_>, &Unit<Bytes>) -> bool,
+        mut visit: impl for<'a> FnMut(&'a Units<'a>, &'a Unit<Bytes>),
+    ) {
+        let units = Units::of(&self.dwarf);
+        for unit in units.own.iter().filter(|unit| is_wanted(&units, unit)) {
+            visit(&units, unit);
+            let name =
+                unit.dwo_name().ok().flatten().and_then(|it| self.dwarf.attr_string(unit, it).ok());
+            let path = split_path(unit.comp_dir.clone(), name);
+            if let Some(part) = unit.dwo_id.and_then(|id| self.split_part(id, &path)) {
+                let mut parts = Units::of(&part);
+                parts.own.iter_mut().for_each(|part| part.copy_relocated_attributes(unit));
+                parts.own.iter().for_each(|part| visit(&parts, part));
+            }
+        }
     }
 }
 
-pub(super) fn split_path(folder: Option<Bytes>, name: Option<Bytes>) -> PathBuf {
+fn split_path(folder: Option<Bytes>, name: Option<Bytes>) -> PathBuf {
     [folder, name].iter().flatten().map(|part| OsStr::from_bytes(part.bytes())).collect()
 }

@@ -77,3 +77,12 @@ pub(super) fn slots_of(
     });
     Some(slots.collect())
 }
+
+/// The addresses in which the dynamic linker stores those of these functions of the file's own.
+pub(super) fn slots_holding(elf: &Parsed<'_>, functions: &[u64]) -> Vec<u64> {
+    let relocations = elf.dynamic_relocations().into_iter().flatten();
+    relocations
+        .filter(|(_, it)| functions.contains(&it.addend().cast_unsigned()))
+        .map(|(slot, _)| slot)
+        .collect()
+}

@@ -1,116 +1,54 @@
 //! Finds the functions that the compiler has inlined, by a sweep over all of a file's DWARF.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    path::Path,
-};
+use std::collections::{BTreeSet, HashSet};
 
-use gimli::{
-    AttributeValue, DebuggingInformationEntry, Reader as _, Unit, UnitOffset, constants::*,
-};
+use gimli::{AttributeValue, Unit, UnitOffset, constants::*};
 use rustc_hash::FxHashMap;
 
-use super::dwarf::{Bytes, Dwarf, split_path};
+use super::{
+    dwarf::Bytes,
+    entries::{Entry, Units},
+};
 
-/// From an inlined call, over the function's description, to its declaration.
-const MAX_REFERENCES: usize = 4;
-
-/// `split_part` finds what a unit has left in another file.
-pub(super) fn among(
-    dwarf: &Dwarf,
+/// Adds those of the symbols that this unit has inlined into another function.
+pub(super) fn sweep(
+    units: &Units<'_>,
+    unit: &Unit<Bytes>,
     symbols: &HashSet<String>,
-    split_part: impl Fn(gimli::DwoId, &Path) -> Option<Dwarf>,
-) -> BTreeSet<String> {
-    let mut found = BTreeSet::new();
-    let units = Units::of(dwarf);
-    for unit in &units.own {
-        units.sweep(unit, symbols, &mut found);
-        let name = unit.dwo_name().ok().flatten().and_then(|it| dwarf.attr_string(unit, it).ok());
-        let path = split_path(unit.comp_dir.clone(), name);
-        if let Some(part) = unit.dwo_id.and_then(|id| split_part(id, &path)) {
-            let units = Units::of(&part);
-            units.own.iter().for_each(|unit| units.sweep(unit, symbols, &mut found));
+    found: &mut BTreeSet<String>,
+) {
+    let (mut entries, mut outer) = (unit.entries(), None);
+    let mut wanted: FxHashMap<UnitOffset, Option<String>> = FxHashMap::default();
+    while let Ok(Some(entry)) = entries.next_dfs() {
+        if entry.tag() == DW_TAG_subprogram {
+            outer = Some(entry.offset());
         }
+        if entry.tag() != DW_TAG_inlined_subroutine {
+            continue;
+        }
+        let name = || symbol(units.entry(unit, entry.offset())).filter(|it| symbols.contains(it));
+        let name = match entry.attr_value(DW_AT_abstract_origin) {
+            Some(AttributeValue::UnitRef(origin)) => {
+                wanted.entry(origin).or_insert_with(name).clone()
+            }
+            _ => name(),
+        };
+        // A compiler splits a function and inlines the part again, and that loses no call.
+        let outer = || symbol(units.entry(unit, outer?));
+        found.extend(name.filter(|name| outer().as_ref() != Some(name)));
     }
-    found
 }
 
-/// Each list is in the order of its section.
-struct Units<'a> {
-    dwarf: &'a Dwarf,
-    own: Vec<Unit<Bytes>>,
-    /// Those that `dwz` has moved to a shared file.
-    shared: Option<Box<Units<'a>>>,
-}
-
-impl<'a> Units<'a> {
-    fn of(dwarf: &'a Dwarf) -> Self {
-        let mut headers = dwarf.units();
-        let own = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok()).collect();
-        Self { dwarf, own, shared: dwarf.sup().map(|shared| Box::new(Self::of(shared))) }
-    }
-
-    fn sweep(&self, unit: &Unit<Bytes>, symbols: &HashSet<String>, found: &mut BTreeSet<String>) {
-        let (mut entries, mut outer) = (unit.entries(), None);
-        let mut wanted: FxHashMap<UnitOffset, Option<String>> = FxHashMap::default();
-        while let Ok(Some(entry)) = entries.next_dfs() {
-            if entry.tag() == DW_TAG_subprogram {
-                outer = Some(entry.offset());
-            }
-            if entry.tag() != DW_TAG_inlined_subroutine {
-                continue;
-            }
-            let name =
-                || self.symbol(unit, entry, MAX_REFERENCES).filter(|it| symbols.contains(it));
-            let name = match entry.attr_value(DW_AT_abstract_origin) {
-                Some(AttributeValue::UnitRef(origin)) => {
-                    wanted.entry(origin).or_insert_with(name).clone()
-                }
-                _ => name(),
-            };
-            // A compiler splits a function and inlines the part again, and that loses no call.
-            let outer = || self.symbol(unit, &unit.entry(outer?).ok()?, MAX_REFERENCES);
-            found.extend(name.filter(|name| outer().as_ref() != Some(name)));
-        }
-    }
-
-    /// The linker's name for the function that an entry stands for, or else its plain name.
-    fn symbol(
-        &self,
-        unit: &Unit<Bytes>,
-        entry: &DebuggingInformationEntry<Bytes>,
-        references_left: usize,
-    ) -> Option<String> {
-        let text = |attribute| {
-            let bytes = self.dwarf.attr_string(unit, entry.attr_value(attribute)?).ok()?;
-            Some(bytes.to_string_lossy().ok()?.into_owned())
-        };
-        let referred = || {
-            let reference = entry.attr_value(DW_AT_abstract_origin);
-            let (units, unit, offset) = match reference.or(entry.attr_value(DW_AT_specification))? {
-                AttributeValue::UnitRef(offset) => (self, unit, offset),
-                AttributeValue::DebugInfoRef(offset) => self.find(offset)?,
-                AttributeValue::DebugInfoRefSup(offset) => self.shared.as_ref()?.find(offset)?,
-                _ => return None,
-            };
-            units.symbol(unit, &unit.entry(offset).ok()?, references_left.checked_sub(1)?)
-        };
-        text(DW_AT_linkage_name).or_else(referred).or_else(|| text(DW_AT_name))
-    }
-
-    fn find(&self, offset: gimli::DebugInfoOffset) -> Option<(&Self, &Unit<Bytes>, UnitOffset)> {
-        let after =
-            self.own.partition_point(|unit| unit.header.debug_info_offset() <= Some(offset));
-        let unit = self.own[..after].last()?;
-        Some((self, unit, offset.to_unit_offset(&unit.header)?))
-    }
+/// The linker's name for the function that an entry stands for, or else its plain name.
+fn symbol(entry: Entry<'_>) -> Option<String> {
+    [DW_AT_linkage_name, DW_AT_name].into_iter().find_map(|name| entry.inherited(name)?.text(name))
 }
 
 /// Takes the first byte as the length of the abbreviations, and what follows those as the entries.
 /// Returns whether `f` is inlined; `None` if they are refused.
 #[cfg(any(test, feature = "fuzzing"))]
 pub(in crate::symbols) fn is_f_inlined(input: &[u8]) -> Option<bool> {
-    use super::dwarf::{bytes, checked};
+    use super::dwarf::{Dwarf, bytes, checked};
     let (length, rest) = input.split_first()?;
     let (abbreviations, entries) = rest.split_at_checked((*length).into())?;
     let section = |id| match id {
@@ -119,7 +57,17 @@ pub(in crate::symbols) fn is_f_inlined(input: &[u8]) -> Option<bool> {
         _ => Ok(bytes(&[])),
     };
     let dwarf = Dwarf::load(section).and_then(checked).ok()?;
-    Some(!among(&dwarf, &["f".into()].into(), |_, _| None).is_empty())
+    let (units, mut found) = (Units::of(&dwarf), BTreeSet::new());
+    for unit in &units.own {
+        sweep(&units, unit, &["f".into()].into(), &mut found);
+        // The same bytes serve to try the reader of parameters.
+        let mut entries = unit.entries();
+        for _ in 0..100 {
+            let Ok(Some(entry)) = entries.next_dfs() else { break };
+            crate::symbols::values::dwarf::try_out(units.entry(unit, entry.offset()));
+        }
+    }
+    Some(!found.is_empty())
 }
 
 #[cfg(test)]

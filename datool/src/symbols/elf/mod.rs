@@ -4,6 +4,7 @@ mod debug_file;
 mod debuginfod;
 mod dwarf;
 mod dynamic;
+mod entries;
 mod frames;
 mod go;
 mod inlined;
@@ -34,8 +35,9 @@ use object::{
 pub(super) use self::inlined::is_f_inlined;
 pub(super) use self::{
     debuginfod::Debuginfod,
-    dwarf::DebugInfo,
+    dwarf::{DebugInfo, Purpose},
     dynamic::Dynamic,
+    entries::Entry,
     frames::{FrameRows, Frames},
     markers::Marker,
     rules::{ReadWord, Registers, Rules},
@@ -185,6 +187,14 @@ impl Elf {
     pub(super) fn slots_of(&self, names: &[&'static str]) -> Vec<(u64, &'static str)> {
         let slots = with_parsed(&self.file, |elf| dynamic::slots_of(elf, names));
         slots.ok().flatten().unwrap_or_default()
+    }
+
+    pub(super) fn slots_holding(&self, functions: &[u64]) -> Vec<u64> {
+        with_parsed(&self.file, |elf| dynamic::slots_holding(elf, functions)).unwrap_or_default()
+    }
+
+    pub(super) fn variable_address(&self, name: &str) -> Option<u64> {
+        with_parsed(&self.file, |elf| markers::variable_address(elf, name)).ok()?
     }
 
     /// Fewer bytes at the file's end.

@@ -52,6 +52,10 @@ impl Symbol {
         }
     }
 
+    pub(in crate::symbols) fn is_go(&self) -> bool {
+        self.origin == Origin::Go
+    }
+
     pub(in crate::symbols) fn other_name(&self) -> Option<String> {
         demangle::other_name(&self.symbol)
     }

@@ -5,7 +5,13 @@
 
 use std::{collections::HashMap, io};
 
-use crate::event::ReturnRule;
+use crate::{
+    event::ReturnRule,
+    symbols::values::{
+        function::Function,
+        types::{self, Member, Shape, Struct, Typed},
+    },
+};
 
 const DIRECTORY: &str = "/sys/kernel/btf";
 
@@ -23,6 +29,7 @@ const FUNCTION: u32 = 12;
 const PROTOTYPE: u32 = 13;
 const VARIABLE: u32 = 14;
 const SECTION: u32 = 15;
+const FLOAT: u32 = 16;
 const DECLARATION_TAG: u32 = 17;
 const TYPE_TAG: u32 = 18;
 const ENUM64: u32 = 19;
@@ -163,22 +170,68 @@ impl Btf {
     }
 
     pub(super) fn return_rule(&self, function: u32) -> Option<ReturnRule> {
+        let prototype = self.get(self.get(function)?.size_or_type)?;
+        Some(BtfType(self, prototype.size_or_type).describe().return_rule())
+    }
+
+    pub(super) fn function(&self, function: u32) -> Option<Function<BtfType<'_>>> {
+        let prototype = self.get(self.get(function)?.size_or_type)?;
+        // The type 0 stands for `...`.
+        let parameters =
+            prototype.rest.as_chunks().0.iter().take(prototype.count).filter(|[_, id]| *id != 0);
+        let parameters = parameters.map(|&[name, id]| (self.name(name), BtfType(self, id)));
+        Some(Function::of_prototype(
+            parameters.collect(),
+            Some(BtfType(self, prototype.size_or_type)),
+        ))
+    }
+
+    fn name(&self, offset: u32) -> String {
+        String::from_utf8_lossy(self.text(offset)).into()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct BtfType<'a>(&'a Btf, u32);
+
+impl Typed for BtfType<'_> {
+    fn describe(self) -> types::Type<Self> {
         const SIGNED: u32 = 1 << 24;
         const BOOLEAN: u32 = 4 << 24;
-        let prototype = self.get(self.get(function)?.size_or_type)?;
-        let Some(result) = self.plain(prototype.size_or_type) else {
-            return Some(ReturnRule::Void);
+        let Self(all, id) = self;
+        let Some(Type { name, kind, count, size_or_type, rest }) = all.plain(id) else {
+            return types::Type::nameless(0, Shape::Void);
         };
-        let encoding = result.rest.first().copied().unwrap_or(0);
-        Some(match (result.kind, result.size_or_type) {
-            (POINTER, _) => ReturnRule::Pointer,
-            (INT, _) if encoding & BOOLEAN != 0 => ReturnRule::Bool,
-            (INT, _) if encoding & SIGNED == 0 => ReturnRule::Unsigned,
-            (INT | ENUM, 1) => ReturnRule::Char,
-            (INT | ENUM, 2) => ReturnRule::Short,
-            (INT | ENUM, 4) => ReturnRule::Int,
-            (INT | ENUM64, 8) => ReturnRule::Long,
-            _ => ReturnRule::Void,
-        })
+        let member = |&[name, id, bits]: &[u32; 3]| Member {
+            name: all.name(name),
+            offset_bits: (bits & 0xff_ffff).into(),
+            bits: Some((bits >> 24).into()).filter(|size| *size > 0),
+            kind: Self(all, id),
+        };
+        let size_bytes = size_or_type.into();
+        let (bytes, shape) = match (kind, rest) {
+            (INT, [encoding, ..]) if encoding & BOOLEAN != 0 => (size_bytes, Shape::Bool),
+            (INT, [encoding, ..]) => {
+                (size_bytes, Shape::Integer { is_signed: encoding & SIGNED != 0 })
+            }
+            (ENUM | ENUM64, _) => (size_bytes, Shape::Integer { is_signed: true }),
+            (FLOAT, _) => (size_bytes, Shape::Float),
+            (POINTER, _) => {
+                (8, Shape::Pointer(all.plain(size_or_type).map(|_| Self(all, size_or_type))))
+            }
+            (ARRAY, &[element, _, length, ..]) => (
+                Self(all, element).describe().bytes * u64::from(length),
+                Shape::Array(Self(all, element)),
+            ),
+            (STRUCT | UNION, _) => {
+                let members = rest.as_chunks().0.iter().take(count).map(member).collect();
+                (
+                    size_bytes,
+                    Shape::Struct(Struct { members, stays_in_memory: false, has_variants: false }),
+                )
+            }
+            _ => (0, Shape::Unknown),
+        };
+        types::Type { name: all.name(name), ..types::Type::nameless(bytes, shape) }
     }
 }

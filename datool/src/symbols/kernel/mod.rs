@@ -4,17 +4,24 @@ mod btf;
 mod code;
 mod deny;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use anyhow::{Context as _, Result};
 pub(crate) use btf::Btf;
 pub(super) use code::KernelCode;
 
-use super::{Catalog, Finding, demangle, probes::catalog::Unmatched};
+use super::{
+    Catalog, Finding, Reads, demangle,
+    probes::catalog::Unmatched,
+    values::{abi::Convention, function::Function, requests::asked},
+};
 use crate::{
     event::{FunctionKind, Method, ReturnRule, Role, Site, SiteId},
     phrases::did_you_mean,
-    session::Plan,
+    session::{Plan, ValueRequest},
 };
 
 const KERNEL: &str = "kernel";
@@ -26,6 +33,7 @@ pub(crate) struct KernelProbe {
     pub(crate) address: Option<u64>,
     /// Set when fentry can name the function.
     pub(crate) btf_id: Option<u32>,
+    pub(crate) reads: Option<Arc<Reads>>,
 }
 
 struct KernelSymbol<'a> {
@@ -84,8 +92,16 @@ pub(crate) fn resolve(
             else {
                 continue;
             };
+            let reads = plan
+                .reads_values()
+                .then(|| reads_of(found, id.and_then(|id| types.function(id)), plan, catalog))
+                .flatten();
+            catalog.sites.lock()[site as usize]
+                .values
+                .extend(reads.iter().flat_map(|it| it.names.clone()));
             probes.push(KernelProbe {
                 site,
+                reads,
                 symbol: found.symbol.into(),
                 address: (!is_unique).then_some(found.address),
                 btf_id: id.filter(|_| module == KERNEL),
@@ -93,6 +109,22 @@ pub(crate) fn resolve(
         }
     }
     Ok((probes, unmatched))
+}
+
+fn reads_of(
+    found: &KernelSymbol<'_>,
+    function: Option<Function<btf::BtfType<'_>>>,
+    plan: &Plan,
+    catalog: &mut Catalog,
+) -> Option<Arc<Reads>> {
+    let name = demangle::base_symbol(found.symbol);
+    let function = function
+        .unwrap_or(Function::without_types(Convention::C, demangle::is_rewritten(found.symbol)));
+    let asked = asked(plan, |ValueRequest { function, .. }| {
+        function.pattern.matches(name)
+            && function.module.as_ref().is_none_or(|module| module == found.module)
+    });
+    catalog.values.reads(name, &function, &asked, plan.flags.args)
 }
 
 /// The symbol of a kernel function, which the compiler may have given a suffix.
@@ -122,7 +154,7 @@ fn add_site(
         name: name.into(),
         module: found.module.into(),
         file_offset: None,
-        method: Some(Method::Kprobe),
+        method: Some("kernel"),
         reason: format!("returns {}", site.return_rule.name()),
     });
     Some(catalog.add_site(site))

@@ -31,10 +31,14 @@ impl SourceFinder {
     pub(crate) fn find(&mut self, place: &CodePlace) -> Vec<Note> {
         let &CodePlace { ref file, address, symbol, offset_bytes } = place;
         let mut problems = Vec::new();
-        let info = self
-            .files
-            .entry(file.id)
-            .or_insert_with(|| DebugInfo::find(file, &mut self.servers, &mut problems));
+        let info = self.files.entry(file.id).or_insert_with(|| {
+            DebugInfo::find(
+                file,
+                crate::symbols::elf::Purpose::Names,
+                &mut self.servers,
+                &mut problems,
+            )
+        });
         let functions = info.as_mut().map(|info| info.functions_at(address, &mut problems));
         let functions = functions.filter(|functions| !functions.is_empty());
         let source = functions.map(|functions| Note::Source { symbol, offset_bytes, functions });

@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
-    event::{Method, Role, Site, SiteId},
+    event::{Role, Site, SiteId},
     phrases,
+    symbols::values::requests::ValueLog,
 };
 
 /// Why a pattern matches nothing, and the remedy.
@@ -17,8 +18,8 @@ pub(crate) struct Finding {
     pub(crate) name: String,
     pub(crate) module: String,
     pub(crate) file_offset: Option<u64>,
-    /// `None` if it is skipped.
-    pub(crate) method: Option<Method>,
+    /// A word for how it is probed; `None` if it is skipped.
+    pub(crate) method: Option<&'static str>,
     /// Why it is skipped, or gets no trampoline.
     pub(crate) reason: String,
 }
@@ -45,6 +46,7 @@ impl SiteList {
 pub(crate) struct Catalog {
     pub(crate) sites: SiteList,
     pub(crate) findings: Vec<Finding>,
+    pub(in crate::symbols) values: ValueLog,
     warnings: Vec<String>,
     skipped: BTreeMap<String, Vec<String>>,
     split: Vec<String>,
@@ -99,6 +101,7 @@ impl Catalog {
                 some_of(std::mem::take(&mut self.split))
             ));
         }
+        self.warnings.extend(self.values.take_warnings());
         std::mem::take(&mut self.warnings)
     }
 }

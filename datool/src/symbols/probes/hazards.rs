@@ -6,12 +6,15 @@
 
 use std::collections::HashMap;
 
-use crate::symbols::{
-    code::{self, Refusal, Remapping},
-    elf::{Elf, FileId},
-    process::{
-        image::{Image, START_UP_S},
-        libraries::is_named,
+use crate::{
+    session::Plan,
+    symbols::{
+        code::{self, Refusal, Remapping},
+        elf::{Elf, FileId},
+        process::{
+            image::{Image, START_UP_S},
+            libraries::is_named,
+        },
     },
 };
 
@@ -212,11 +215,29 @@ pub(in crate::symbols) fn may_have_shadow_stack(image: &Image, reaches_others: b
     image.has_shadow_stack || (reaches_others && is_offered())
 }
 
+/// Keeps probes out of code that its process may copy.
+#[derive(Default)]
+pub(super) struct Copying {
+    /// Each takes a sweep over all of a file's code.
+    known: HashMap<FileId, Remapping>,
+    /// Whether some code is left without probes for that.
+    pub(super) has_spared_code: bool,
+}
+
+impl Copying {
+    pub(super) fn why_spared(&mut self, plan: &Plan, image: &Image, file: &Elf) -> Option<String> {
+        let reason = (!plan.flags.force)
+            .then(|| of_copying(image, file, plan.is_unscoped(), &mut self.known))?;
+        self.has_spared_code |= reason.is_some();
+        reason
+    }
+}
+
 /// Why `file` must get no probe at all, if there is a reason.
 ///
 /// Servers that want huge pages for their code copy it as they start, breakpoints and all. The
 /// kernel does not know the copy, and delivers its first breakpoint as SIGTRAP.
-pub(in crate::symbols) fn of_copying(
+fn of_copying(
     image: &Image,
     file: &Elf,
     reaches_others: bool,

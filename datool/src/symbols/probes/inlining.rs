@@ -14,7 +14,7 @@ use crate::{
     phrases::some_of,
     symbols::{
         demangle,
-        elf::{DebugInfo, Debuginfod, Elf},
+        elf::{DebugInfo, Debuginfod, Elf, FileId, Purpose},
     },
 };
 
@@ -23,12 +23,14 @@ type Check = (Arc<Elf>, HashMap<String, String>);
 
 #[derive(Default)]
 pub(crate) struct InliningChecks {
+    /// Many processes can have the same file.
+    seen: HashSet<(FileId, String)>,
     waiting: Vec<Check>,
     running: Option<JoinHandle<Vec<String>>>,
 }
 
 fn warning((file, names): Check) -> Option<String> {
-    let info = DebugInfo::find(&file, &mut Debuginfod::default(), &mut Vec::new())?;
+    let info = DebugInfo::find(&file, Purpose::Names, &mut Debuginfod::default(), &mut Vec::new())?;
     let inlined = info.inlined_among(&HashSet::from_iter(names.keys().cloned()));
     (!inlined.is_empty()).then(|| {
         format!(
@@ -42,7 +44,9 @@ fn warning((file, names): Check) -> Option<String> {
 
 impl InliningChecks {
     pub(super) fn add(&mut self, file: &Arc<Elf>, matches: &[Match]) {
-        let probed = matches.iter().filter(|found| found.address.is_ok());
+        let probed = matches.iter().filter(|found| {
+            found.address.is_ok() && self.seen.insert((file.id, found.symbol.clone()))
+        });
         let names = probed.map(|it| (demangle::base_symbol(&it.symbol).into(), it.name.clone()));
         let names: HashMap<_, _> = names.collect();
         self.waiting.extend((!names.is_empty()).then(|| (Arc::clone(file), names)));

@@ -14,14 +14,21 @@ pub(super) struct Inspection {
     /// The instruction that gets the entry's probe.
     pub(super) entry: u64,
     pub(super) is_entry_stepped: bool,
+    /// For a probe that has no exits to tell a new call from one that starts again.
+    pub(super) entry_passed_once: u64,
     pub(super) is_go: bool,
     pub(super) exits: Result<Vec<Exit>, Refusal>,
     reads_return_address: bool,
 }
 
 impl Inspection {
-    /// With `spares_calls`, the entry is no `call` instruction.
-    pub(super) fn of(file: &Elf, address: u64, spares_calls: bool) -> Result<Self, Refusal> {
+    /// With `spares_calls`, the entry is no `call` instruction. The registers in `kept` are unchanged there.
+    pub(super) fn of(
+        file: &Elf,
+        address: u64,
+        spares_calls: bool,
+        kept: u32,
+    ) -> Result<Self, Refusal> {
         if (file.arch == Arch::Aarch64) != cfg!(target_arch = "aarch64") {
             return Err("it is built for another architecture");
         }
@@ -41,10 +48,11 @@ impl Inspection {
         if body.has_split_stack(file) {
             return Err("it is built with -fsplit-stack, so it may return on another stack");
         }
-        let entry = body.entry_probe(file, spares_calls)?;
+        let entry = body.entry_probe(file, spares_calls, kept)?;
         Ok(Self {
             entry,
             is_entry_stepped: body.is_stepped(entry),
+            entry_passed_once: body.after_stack_check().unwrap_or(entry),
             is_go: body.is_go,
             exits: body.exits(file),
             reads_return_address: body.reads_return_address(),

@@ -4,18 +4,24 @@
 //! gives each its `probe`s, as far as an `inspection` of its code and the process's `hazards` allow, and
 //! adds the `markers` that the analysis needs. What is found or skipped goes into the `catalog`. Later,
 //! `memory` shows whether the breakpoints are really there, and `inlining` which calls they miss.
-//! `regions` and Go's `parking` have probes of their own.
+//! `signatures` adds values and return types, and `polls` warns of coroutines. The `extras` have probes
+//! of their own: `regions`, `usdt`, `spans` and Go's `parking`.
 
 pub(super) mod catalog;
+mod extras;
 mod hazards;
 mod inlining;
 mod inspection;
 mod markers;
 pub(super) mod memory;
 mod parking;
+mod polls;
 pub(super) mod probe;
 mod regions;
 pub(super) mod resolution;
 mod search;
 mod selection;
+mod signatures;
+mod spans;
+mod usdt;
 pub(super) mod user;

@@ -23,7 +23,7 @@ use crate::{
 fn inspect(file: &Elf, name: &str) -> Result<(u64, Inspection), Refusal> {
     let symbol = file.table().symbols.iter().find(|symbol| symbol.symbol == name);
     let address = symbol.ok_or("its runtime's functions have no names")?.address;
-    Ok((address, Inspection::of(file, address, true)?))
+    Ok((address, Inspection::of(file, address, true, 0)?))
 }
 
 pub(super) fn probe_set(
@@ -57,7 +57,7 @@ pub(super) fn probe_set(
     ];
     let probe = |(address, meaning, parking): (u64, Meaning, u8)| {
         let meaning = Meaning { parking, ..meaning };
-        Some(UserProbe { file_offset: file.file_offset(address)?, is_go: true, meaning })
+        Some(UserProbe { is_go: true, ..UserProbe::new(file.file_offset(address)?, meaning) })
     };
     let probes = returns.chain(entries).filter_map(probe).collect();
     Ok(ProbeSet { file: Arc::clone(file), pid, executable_inode: None, probes })

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     event::{SiteId, Step},
-    symbols::{code::When, elf::Elf, process::mappings},
+    symbols::{Reads, code::When, elf::Elf, process::mappings},
 };
 
 /// The probes in one file, for one process or for all.
@@ -29,7 +29,7 @@ impl ProbeSet {
         let probe = |(address, meaning)| {
             let mapping = code.iter().find(|mapping| mapping.addresses.contains(&address))?;
             let file_offset = address - mapping.addresses.start + mapping.file_offset;
-            Some(UserProbe { file_offset, is_go: false, meaning })
+            Some(UserProbe::new(file_offset, meaning))
         };
         let probes =
             meanings.into_iter().map(probe).collect::<Option<_>>().context("no mapping")?;
@@ -51,7 +51,15 @@ impl ProbeSet {
 pub(crate) struct UserProbe {
     pub(crate) file_offset: u64,
     pub(crate) is_go: bool,
+    /// Of a USDT probe's counter, which the kernel raises while the probe is there. Zero if it has none.
+    pub(crate) semaphore_offset: u64,
     pub(crate) meaning: Meaning,
+}
+
+impl UserProbe {
+    pub(super) fn new(file_offset: u64, meaning: Meaning) -> Self {
+        Self { file_offset, is_go: false, semaphore_offset: 0, meaning }
+    }
 }
 
 /// A function of one instruction is entered and left in the same hit.
@@ -63,6 +71,9 @@ pub(crate) struct Meaning {
     pub(crate) is_trampoline: bool,
     /// What it is to Go's scheduler: one of [`datool_common::parking`].
     pub(crate) parking: u8,
+    pub(crate) reads: Option<Arc<Reads>>,
+    /// Its partner may be on another thread, so every thread's losses matter to it.
+    pub(crate) crosses_threads: bool,
 }
 
 impl Meaning {
@@ -80,7 +91,9 @@ impl Meaning {
 
     /// Leaves only what it means for other sites than these.
     pub(crate) fn forget(&mut self, sites: &FxHashSet<SiteId>) {
-        self.entry.take_if(|(site, _)| sites.contains(site));
+        if self.entry.take_if(|(site, _)| sites.contains(site)).is_some() {
+            self.reads = None;
+        }
         self.exit.take_if(|exit| sites.contains(&exit.site) && !exit.shared);
         if let Some(exit) = &mut self.exit
             && exit.continues_in.take_if(|callee| sites.contains(callee)).is_some()

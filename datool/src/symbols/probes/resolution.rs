@@ -1,17 +1,20 @@
 //! Everything that a plan probes from the start, or the one reason why it cannot.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use anyhow::{Result, anyhow, bail};
 
 use crate::{
-    phrases::some_of,
     session::{Plan, Target},
-    symbols::{Catalog, Image, KernelProbe, ProbeSet, UserResolver, kernel, live_thread},
+    symbols::{Catalog, Image, KernelProbe, ProbeSet, Reads, UserResolver, kernel, live_thread},
 };
 
 pub(crate) struct Resolution<'a> {
     pub(crate) catalog: Catalog,
     pub(crate) user: Vec<ProbeSet>,
     pub(crate) kernel: Vec<KernelProbe>,
+    /// By the numbers of the system calls.
+    pub(crate) syscall_reads: BTreeMap<u32, Arc<Reads>>,
     /// For the code that the targets load later.
     pub(crate) resolver: UserResolver<'a>,
 }
@@ -20,12 +23,7 @@ impl<'a> Resolution<'a> {
     /// For a command, `launch` is its file and the process that is about to run it.
     pub(crate) fn new(plan: &'a Plan, launch: Option<(&std::path::Path, u32)>) -> Result<Self> {
         let (mut catalog, mut resolver) = (Catalog::default(), UserResolver::new(plan));
-        if !plan.missing_pids.is_empty() {
-            let pids = some_of(plan.missing_pids.iter().map(u32::to_string), 6);
-            catalog.warn(format!(
-                "pid {pids} is not traced: there is no such process, or it has exited"
-            ));
-        }
+        plan.target_warnings.iter().for_each(|text| catalog.warn(text.clone()));
         let mut user = Vec::new();
         let explain = |error| anyhow!("{error:#}\nhelp: run as root, and name a 64-bit program");
         match (&plan.target, launch) {
@@ -39,11 +37,18 @@ impl<'a> Resolution<'a> {
                             catalog.warn(format!("process {pid} exited before the trace began"));
                             continue;
                         }
+                        Err(error) if plan.selector.is_some() && pids.len() > 1 => {
+                            catalog.warn(format!("process {pid} gets no probes: {error:#}"));
+                            continue;
+                        }
                         image => image.map_err(explain)?,
                     };
                     user.extend(resolver.resolve(&image, Some(*pid), &mut catalog));
                 }
-                resolver.partly_matched().into_iter().for_each(|text| catalog.warn(text));
+                // A service's helpers are not expected to have its functions.
+                let partly =
+                    resolver.partly_matched().into_iter().filter(|_| plan.selector.is_none());
+                partly.for_each(|text| catalog.warn(text));
             }
             (_, Some((program, pid))) => match resolver.program_image(program) {
                 Err(_) if !plan.has_user_probes() => {}
@@ -52,10 +57,16 @@ impl<'a> Resolution<'a> {
             (_, None) => user = resolver.resolve(&Image::default(), None, &mut catalog),
         }
         let (kernel, mut unmatched) = kernel::resolve(plan, &mut catalog)?;
+        let syscall_reads = catalog.values.syscalls(plan);
+        if let Some((cause, remedy)) = resolver.broken_span().as_ref().or(catalog.values.mistake())
+        {
+            bail!("{cause}\nhelp: {remedy}");
+        }
+        let is_waiting = resolver.is_waiting() || plan.target == Target::Pids(Vec::new());
         unmatched.extend(resolver.unmatched(false));
-        let has_nothing = catalog.findings.is_empty()
-            && !plan.can_do_without_functions()
-            && !resolver.is_waiting();
+        unmatched.extend(catalog.values.unused(plan).into_iter().filter(|_| !is_waiting));
+        let has_nothing =
+            catalog.findings.is_empty() && !plan.can_do_without_functions() && !is_waiting;
         match unmatched.first() {
             Some((cause, remedy)) if has_nothing => bail!("{cause}\nhelp: {remedy}"),
             None if has_nothing => bail!("every matching function is excluded\nhelp: narrow -x"),
@@ -64,6 +75,6 @@ impl<'a> Resolution<'a> {
         for (cause, remedy) in unmatched {
             catalog.warn(format!("{cause}; {remedy}"));
         }
-        Ok(Self { catalog, user, kernel, resolver })
+        Ok(Self { catalog, user, kernel, syscall_reads, resolver })
     }
 }

@@ -24,6 +24,12 @@ pub(in crate::symbols) struct Match {
     pub(in crate::symbols) legacy_name: String,
 }
 
+impl Match {
+    pub(super) fn address_of(&self) -> Option<u64> {
+        self.address.ok()
+    }
+}
+
 pub(in crate::symbols) struct Found {
     pub(in crate::symbols) file: Arc<Elf>,
     /// The program whose import led here, when the pattern named that program.
@@ -116,14 +122,16 @@ fn modules_named(module: &str, image: &Image, files: &mut Files) -> Result<Vec<A
             } else {
                 format!("cannot use {module}: {error:#}")
             },
-            remedy: did_you_mean(module, known)
+            remedy: image.modules.iter().any(|file| file.markers().iter().any(|it| it.provider == module))
+                .then(|| format!("that is a provider of USDT probes, so use --usdt {module}:NAME; `datool list` shows them"))
+                .or_else(|| did_you_mean(module, known))
                 .unwrap_or_else(|| "give the path of a program or a library".into()),
             lacks_module: is_absent,
         }
     })
 }
 
-fn matches_in(file: &Elf, wanted: &UserPattern, only_exports: bool) -> Vec<Match> {
+pub(super) fn matches_in(file: &Elf, wanted: &UserPattern, only_exports: bool) -> Vec<Match> {
     let pattern = &wanted.pattern;
     let matched = |name: &str, symbol: &str, address, is_named| Match {
         name: name.into(),
@@ -260,7 +268,11 @@ fn not_found(wanted: &UserPattern, root: &Arc<Elf>, libraries: &[Arc<Elf>]) -> M
     };
     Miss {
         cause: format!("no function matches `{text}` in {path}{also}: {why}"),
-        remedy: did_you_mean(text, names).unwrap_or_else(otherwise),
+        // That is all that is left of most `async fn`s.
+        remedy: (names.clone().find(|name| name.strip_prefix(text) == Some("::{{closure}}")))
+            .map(|closure| format!("did you mean `{closure}`?"))
+            .or_else(|| did_you_mean(text, names))
+            .unwrap_or_else(otherwise),
         lacks_module: false,
     }
 }

@@ -8,6 +8,7 @@ use super::{
     markers::Marker,
     probe::{ExitAction, Meaning, UserProbe},
     search::Match,
+    signatures::Signature,
 };
 use crate::{
     event::{FunctionKind, Method, Role, Site, SiteId, Step},
@@ -38,6 +39,8 @@ pub(in crate::symbols) struct Selection<'a> {
     file: &'a Elf,
     catalog: &'a mut Catalog,
     limits: Limits,
+    /// By address.
+    signatures: &'a HashMap<u64, Signature>,
     call_graph: CallGraph,
     /// Also those of earlier selections for the same processes.
     sites: &'a mut Sites,
@@ -48,14 +51,15 @@ pub(in crate::symbols) struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    pub(in crate::symbols) fn new(
+    pub(super) fn new(
         file: &'a Elf,
         limits: Limits,
+        signatures: &'a HashMap<u64, Signature>,
         sites: &'a mut Sites,
         catalog: &'a mut Catalog,
     ) -> Self {
         let (call_graph, probes, tail_calls) = Default::default();
-        Self { file, catalog, limits, call_graph, sites, probes, tail_calls }
+        Self { file, catalog, limits, signatures, call_graph, sites, probes, tail_calls }
     }
 
     /// One probe for each address, under the plainest of its names.
@@ -99,7 +103,12 @@ impl<'a> Selection<'a> {
 
     fn inspect(&self, addresses: BTreeSet<u64>) -> HashMap<u64, Result<Inspection, Refusal>> {
         let (file, spares_calls) = (self.file, self.limits.spares_calls);
-        let inspect = |address: &u64| (*address, Inspection::of(file, *address, spares_calls));
+        let signatures = self.signatures;
+        let kept = |address: &u64| {
+            signatures.get(address).and_then(|it| it.reads.as_ref()).map_or(0, |it| it.registers())
+        };
+        let inspect =
+            |address: &u64| (*address, Inspection::of(file, *address, spares_calls, kept(address)));
         map_on_cores(&Vec::from_iter(addresses), inspect).into_iter().collect()
     }
 
@@ -114,6 +123,11 @@ impl<'a> Selection<'a> {
         let mut site = Site::new(&found.name, &self.file.name, FunctionKind::User, method);
         site.role = if demangle::is_part(&found.symbol) { Role::Part } else { Role::Function };
         site.legacy_name = Some(found.legacy_name.clone());
+        let Signature { reads, return_rule, .. } =
+            self.signatures.get(&address).cloned().unwrap_or_default();
+        site.return_rule = return_rule.unwrap_or(site.return_rule);
+        site.values = reads.iter().flat_map(|it| it.names.clone()).collect();
+        let (entry, is_go) = (code.entry, code.is_go);
         if site.role == Role::Part {
             self.catalog.note_split(&found.name);
         }
@@ -128,11 +142,12 @@ impl<'a> Selection<'a> {
             self.probes
                 .insert((code.entry, true), (Meaning::function_return(site, true), code.is_go));
         }
+        self.meaning(entry, is_go).reads = reads;
         self.catalog.findings.push(Finding {
             name: found.name.clone(),
             module: self.file.name.clone(),
             file_offset: self.file.file_offset(address),
-            method: Some(method),
+            method: Some(if method == Method::Exits { "exits" } else { "trampoline" }),
             reason: objection.unwrap_or_default(),
         });
         Ok(())
@@ -197,7 +212,7 @@ impl<'a> Selection<'a> {
     /// Probes a function for the analysis's sake.
     pub(in crate::symbols) fn add_marker(&mut self, address: u64, marker: Marker) {
         let Ok(body) = Body::decode(self.file, address) else { return };
-        let Ok(entry) = body.entry_probe(self.file, self.limits.spares_calls) else { return };
+        let Ok(entry) = body.entry_probe(self.file, self.limits.spares_calls, 0) else { return };
         let is_traced = self.sites.get(&address).is_some_and(Option::is_some);
         if is_traced || self.meaning(entry, body.is_go).entry.is_some() {
             return;
@@ -252,8 +267,7 @@ impl<'a> Selection<'a> {
     /// Exits and trampolines come first: when probes go live one by one, no entry may precede its exits.
     pub(in crate::symbols) fn into_probes(self) -> Vec<UserProbe> {
         let probe = |((address, _), (meaning, is_go))| {
-            let file_offset = self.file.file_offset(address)?;
-            Some(UserProbe { file_offset, is_go, meaning })
+            Some(UserProbe { is_go, ..UserProbe::new(self.file.file_offset(address)?, meaning) })
         };
         let mut probes: Vec<UserProbe> = self.probes.into_iter().filter_map(probe).collect();
         probes.sort_by_key(|probe| probe.meaning.entry.is_some());

@@ -10,17 +10,18 @@ use anyhow::{Context as _, Result};
 
 use super::{
     catalog::{Catalog, Unmatched},
-    hazards,
+    extras::{Extras, Job},
+    hazards::{self, Copying},
     inlining::InliningChecks,
     markers::{self, Marker},
-    parking,
+    polls,
     probe::ProbeSet,
-    regions,
     search::{Found, Match, Miss, search},
     selection::{Limits, Selection, Sites},
+    signatures::Signatures,
 };
 use crate::{
-    session::{Plan, Target, UserPattern},
+    session::{Plan, Selector, Target, UserPattern},
     symbols::{
         code,
         elf::{Elf, FileId},
@@ -39,15 +40,9 @@ pub(crate) struct UserResolver<'a> {
     plan: &'a Plan,
     files: Files,
     done: HashMap<Scope, Done>,
-    /// Whether some code is left without probes because they could kill its process.
-    has_spared_code: bool,
-    /// Each takes a sweep over all of a file's code.
-    remappings: HashMap<FileId, code::Remapping>,
-    /// The files that have been searched for regions, each with its process.
-    searched: HashSet<(FileId, Option<u32>)>,
-    has_regions: bool,
-    /// Likewise, the Go programs whose waits have been dealt with.
-    parking_watched: HashSet<(FileId, Option<u32>)>,
+    copying: Copying,
+    extras: Extras<'a>,
+    signatures: Signatures,
     inlining: InliningChecks,
     /// For each pattern: whether it has matched anywhere, and else why not.
     outcomes: Vec<Result<(), Option<Miss>>>,
@@ -81,11 +76,9 @@ impl<'a> UserResolver<'a> {
             plan,
             files: Files::default(),
             done: HashMap::new(),
-            has_spared_code: false,
-            remappings: HashMap::new(),
-            searched: HashSet::new(),
-            has_regions: false,
-            parking_watched: HashSet::new(),
+            copying: Copying::default(),
+            extras: Extras::new(plan),
+            signatures: Signatures::default(),
             inlining: InliningChecks::default(),
             outcomes,
             may_load: false,
@@ -121,7 +114,14 @@ impl<'a> UserResolver<'a> {
     }
 
     pub(crate) fn has_spared_code(&self) -> bool {
-        self.has_spared_code
+        self.copying.has_spared_code
+    }
+
+    /// For a process that has lost its probes. Another may get its id.
+    pub(crate) fn forget(&mut self, pid: u32) {
+        self.done.retain(|(_, own, _), _| *own != Some(pid));
+        self.absent.retain(|(_, own)| *own != Some(pid));
+        self.extras.forget(pid);
     }
 
     /// The probes that this image needs and does not have yet. `pid` is the process that has it.
@@ -176,8 +176,8 @@ impl<'a> UserResolver<'a> {
             }
         }
         // Of two probes on one instruction the later runs first, and an entry comes before a marker.
-        let mut sets = self.region_sets(image, pid, catalog);
-        sets.extend(self.parking_sets(image, pid, catalog));
+        let Self { copying, inlining, files, .. } = self;
+        let mut sets = self.extras.sets(&mut Job { image, pid, copying, inlining, files, catalog });
         sets.extend(
             groups.into_iter().filter_map(|group| self.probe_set(group, image, pid, catalog)),
         );
@@ -185,71 +185,23 @@ impl<'a> UserResolver<'a> {
         sets
     }
 
-    fn region_sets(
-        &mut self,
-        image: &Image,
-        pid: Option<u32>,
-        catalog: &mut Catalog,
-    ) -> Vec<ProbeSet> {
-        let (known, mut sets) = (catalog.findings.len(), Vec::new());
-        for file in image.modules.iter().filter(|_| self.plan.flags.regions) {
-            if !self.searched.insert((file.id, pid)) || file.markers().is_empty() {
-                continue;
+    /// Whether processes may yet come, and bring other programs.
+    fn may_meet_programs(&self) -> bool {
+        self.plan.flags.follow_forks
+            || match self.plan.selector {
+                // Others of that name will run the same program.
+                Some(Selector::Name(_)) => self.plan.target == Target::Pids(Vec::new()),
+                _ => self.plan.selector.is_some(),
             }
-            match self.why_spared(image, file) {
-                Some(reason) => catalog.skip("the regions", &file.name, &reason),
-                None => sets.push(regions::probe_set(file, pid, self.plan, catalog)),
-            }
-        }
-        self.has_regions |= catalog.findings.len() > known;
-        sets
     }
 
-    fn parking_sets(
-        &mut self,
-        image: &Image,
-        pid: Option<u32>,
-        catalog: &mut Catalog,
-    ) -> Vec<ProbeSet> {
-        let mut sets = Vec::new();
-        for file in
-            image.modules.iter().filter(|file| file.is_go && self.plan.flags.waits.is_some())
-        {
-            if !self.parking_watched.insert((file.id, pid)) {
-                continue;
-            }
-            let set = match self.why_spared(image, file) {
-                Some(reason) => Err(reason),
-                None => parking::probe_set(file, pid, catalog).map_err(String::from),
-            };
-            let warn = |reason: &String| {
-                catalog
-                    .warn(format!("the waits of {}'s goroutines are missing: {reason}", file.name));
-            };
-            sets.extend(set.inspect_err(warn));
-        }
-        sets
-    }
-
-    fn why_spared(&mut self, image: &Image, file: &Elf) -> Option<String> {
-        let reason = (!self.plan.flags.force).then(|| {
-            hazards::of_copying(image, file, self.plan.is_unscoped(), &mut self.remappings)
-        })?;
-        self.has_spared_code |= reason.is_some();
-        reason
-    }
-
-    fn lacks_regions(&self) -> bool {
-        self.plan.flags.regions && !self.has_regions
-    }
-
-    fn regions_may_come(&self) -> bool {
-        self.may_load || self.plan.flags.follow_forks
+    fn markers_may_come(&self) -> bool {
+        self.may_load || self.may_meet_programs()
     }
 
     /// Whether the processes must be watched for the libraries that they load.
     pub(crate) fn is_watching(&self) -> bool {
-        self.is_waiting() || (self.plan.flags.regions && self.may_load)
+        self.is_waiting() || (self.extras.may_be_anywhere() && self.may_load)
     }
 
     /// `None` if the group holds nothing new, or nothing that may be probed.
@@ -270,14 +222,17 @@ impl<'a> UserResolver<'a> {
         if matches.is_empty() && markers.is_empty() {
             return None;
         }
-        if let Some(reason) = self.why_spared(image, &file) {
+        if let Some(reason) = self.copying.why_spared(self.plan, image, &file) {
             matches.iter().for_each(|found| catalog.skip(&found.name, &file.name, &reason));
             return None;
         }
         file.table().problems.iter().for_each(|problem| catalog.warn(problem.clone()));
         warn_of_shared_code(&file, &matches, catalog);
+        let signatures =
+            self.signatures.of((&file, &matches), (image, &mut self.files), self.plan, catalog);
         if !self.plan.flags.dry_run {
             self.inlining.add(&file, &matches);
+            polls::warn(&file, &matches, signatures, catalog);
         }
         let hazard = if self.plan.is_unscoped() {
             Some("its probes reach processes that were not checked".into())
@@ -291,7 +246,7 @@ impl<'a> UserResolver<'a> {
             spares_calls: hazards::may_have_shadow_stack(image, self.plan.is_unscoped()),
         };
         let sites = &mut self.done.entry(scope).or_default().sites;
-        let mut selection = Selection::new(&file, limits, sites, catalog);
+        let mut selection = Selection::new(&file, limits, signatures, sites, catalog);
         selection.add_functions(matches);
         // The rest only adds probes, which no listing shows.
         if self.plan.flags.dry_run {
@@ -321,14 +276,15 @@ impl<'a> UserResolver<'a> {
     }
 
     fn may_come_later(&self, wanted: &UserPattern, miss: &Miss) -> bool {
-        (self.plan.flags.follow_forks && (miss.lacks_module || wanted.module.is_none()))
+        (self.may_meet_programs() && (miss.lacks_module || wanted.module.is_none()))
             || (miss.lacks_module && self.may_load)
     }
 
     /// Whether some pattern waits for code that is not loaded yet.
     pub(crate) fn is_waiting(&self) -> bool {
         (self.may_load && !self.absent.is_empty())
-            || (self.lacks_regions() && self.regions_may_come())
+            || (self.markers_may_come() && !self.extras.missing_markers().is_empty())
+            || (self.may_meet_programs() && !self.extras.missing_ends().is_empty())
             || self.misses().any(|(wanted, miss)| self.may_come_later(wanted, miss))
     }
 
@@ -337,13 +293,23 @@ impl<'a> UserResolver<'a> {
     pub(crate) fn unmatched(&self, waiting: bool) -> Vec<Unmatched> {
         let misses =
             self.misses().filter(|(wanted, miss)| self.may_come_later(wanted, miss) == waiting);
-        let regions = (self.lacks_regions() && self.regions_may_come() == waiting).then(|| {
-            (
-    "the target has no regions".into(),
-    "mark them with DATOOL_BEGIN and DATOOL_END from datool.h, which `datool header` prints".into(),
-)
-        });
-        misses.map(|(_, miss)| (miss.cause.clone(), miss.remedy.clone())).chain(regions).collect()
+        let markers = self
+            .extras
+            .missing_markers()
+            .into_iter()
+            .filter(|_| self.markers_may_come() == waiting);
+        let ends =
+            self.extras.missing_ends().into_iter().filter(|_| self.may_meet_programs() == waiting);
+        misses
+            .map(|(_, miss)| (miss.cause.clone(), miss.remedy.clone()))
+            .chain(markers)
+            .chain(ends)
+            .collect()
+    }
+
+    /// A span with one end would only ever be incomplete.
+    pub(super) fn broken_span(&self) -> Option<Unmatched> {
+        self.extras.missing_ends().into_iter().find(|_| !self.may_meet_programs())
     }
 }
 

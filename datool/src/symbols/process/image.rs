@@ -34,7 +34,7 @@ pub(crate) struct Image {
     /// Its arguments, and the variable that adds to those of Node.js.
     pub(in crate::symbols) options: String,
     /// A module that could not be read, or code made at run time.
-    pub(in crate::symbols) has_unchecked_code: bool,
+    pub(crate) has_unchecked_code: bool,
 }
 
 impl Image {
@@ -197,8 +197,16 @@ pub(crate) fn live_thread(pid: u32) -> Option<u32> {
     live.next().map(|task| task.tid as u32)
 }
 
+/// That of its program, which a forked process has from its parent.
 fn age_s(pid: u32) -> Option<u64> {
-    let start_ticks = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.starttime;
+    use procfs::process::{Process, Stat, StatFlags};
+    let stat_of = |pid: i32| Process::new(pid).ok()?.stat().ok();
+    let forked_from = |child: &Stat| {
+        let has_no_exec = child.flags().is_ok_and(|flags| flags.contains(StatFlags::PF_FORKNOEXEC));
+        stat_of(child.ppid).filter(|parent| has_no_exec && parent.startstack == child.startstack)
+    };
+    let start_ticks =
+        std::iter::successors(stat_of(pid as i32), forked_from).take(64).last()?.starttime;
     let uptime_s = procfs::Uptime::current().ok()?.uptime as u64;
     uptime_s.checked_sub(start_ticks.div_ceil(procfs::ticks_per_second()))
 }

@@ -1,13 +1,17 @@
 //! Takes the stream, and keeps track of which threads and processes exist.
 
 mod stacks;
+mod values;
 
 use rustc_hash::FxHashMap;
 
-use super::thread::{SideStacks, ThreadTracker};
+use super::{
+    requests::Requests,
+    thread::{SideStacks, ThreadTracker},
+};
 use crate::{
     analysis::{
-        Options, Peer, Profile, Reason, Span, Switch, Wait, pool_name,
+        Options, Peer, Reason, Span, Switch, Wait, pool_name,
         totals::{
             aggregator::{Aggregator, FirstPassResults, Window},
             overview::Overview,
@@ -71,6 +75,7 @@ pub(crate) struct Analyzer {
     live_by_tid: FxHashMap<u32, Place>,
     /// A cache in front of `live_by_tid`, indexed by the low bits of the id.
     recent: [Option<(u32, Place)>; RECENT_THREADS],
+    requests: Requests,
     has_ended: bool,
     /// All time between two events of a thread is then unknown.
     lacks_switches: bool,
@@ -99,6 +104,7 @@ impl Analyzer {
             process_by_pid: FxHashMap::default(),
             live_by_tid: FxHashMap::default(),
             recent: [None; RECENT_THREADS],
+            requests: Requests::default(),
             has_ended: false,
             lacks_switches: false,
             are_parks_detached: false,
@@ -153,11 +159,6 @@ impl Analyzer {
         }
     }
 
-    pub(crate) fn finish(self) -> Profile {
-        let (facts, sums) = self.into_sums();
-        summary::profile(facts, sums)
-    }
-
     pub(in crate::analysis) fn into_sums(mut self) -> (TraceFacts, Sums) {
         self.finish_threads();
         self.vacant.sort_unstable();
@@ -170,6 +171,7 @@ impl Analyzer {
 
     pub(in crate::analysis) fn finish_threads(&mut self) {
         let end_ns = self.overview.end_ns;
+        self.requests.give_up_all(Reason::StillRunning, Some(end_ns), &mut self.aggregator);
         for process in &mut self.processes {
             for thread in process.threads.drain(..) {
                 self.threads[thread].finish(end_ns, &mut process.side, &mut self.aggregator);
@@ -212,6 +214,12 @@ impl Analyzer {
         thread.finish(0, &mut process.side, &mut self.aggregator);
         process.threads.retain(|other| *other != place.thread);
         if process.threads.is_empty() {
+            self.requests.give_up_those_of(
+                thread.pid,
+                Reason::ThreadExited,
+                thread.clock.last_ns,
+                &mut self.aggregator,
+            );
             process.side.close(
                 Reason::ThreadExited,
                 Some(thread.clock.last_ns),
@@ -282,6 +290,9 @@ impl Analyzer {
 
     #[inline(never)]
     fn any_event(&mut self, event: &Event) {
+        if let EventKind::Loss { .. } = event.kind {
+            self.requests.give_up_all(Reason::EventsLost, None, &mut self.aggregator);
+        }
         if event.tid == ANY_THREAD {
             return self.lose_everywhere(event.time_ns);
         }
@@ -317,7 +328,11 @@ impl Analyzer {
             thread.run(time_ns, event.cpu, side, aggregator);
         }
         match &event.kind {
-            EventKind::Call(call) => thread.call(call, event, side, aggregator),
+            EventKind::Call(call) if thread.packed_values.is_empty() => {
+                thread.call(call, event, side, aggregator)
+            }
+            EventKind::Call(call) => self.call_with_values(place, call, event),
+            EventKind::Values(piece) => self.add_values(place, piece),
             EventKind::SwitchOut { state, other_tid, .. } => {
                 let wait = match state {
                     TaskState::Runnable => Wait::Runqueue,
@@ -374,6 +389,12 @@ impl Analyzer {
         let (thread, process) =
             (&mut self.threads[place.thread], &mut self.processes[place.process]);
         thread.close_calls(Reason::Exec, &mut self.aggregator);
+        self.requests.give_up_those_of(
+            thread.pid,
+            Reason::Exec,
+            thread.clock.last_ns,
+            &mut self.aggregator,
+        );
         (thread.is_starting, process.since_ns) = (true, thread.clock.last_ns);
         process.side.close(Reason::Exec, Some(thread.clock.last_ns), &mut self.aggregator);
         for other in process.threads.clone() {

@@ -26,7 +26,13 @@ impl Level {
     #[inline]
     pub(super) fn of(site: SiteFacts, call: &Call) -> Self {
         match (site.kind, call.context) {
-            (FunctionKind::User | FunctionKind::Region, _) => Self::User,
+            (
+                FunctionKind::User
+                | FunctionKind::Region
+                | FunctionKind::Span
+                | FunctionKind::Event,
+                _,
+            ) => Self::User,
             (FunctionKind::Syscall, _) => Self::Syscall,
             (FunctionKind::Kernel, Context::Task) => Self::Kernel,
             (FunctionKind::Kernel, Context::SoftIrq) => Self::SoftIrq,

@@ -16,7 +16,7 @@ use self::{
 };
 use crate::{
     analysis::{
-        Detail, Outcome, Reason, Span, StackId, Wait, add_saturating,
+        Detail, Outcome, Reason, Span, StackId, Values, Wait, add_saturating,
         totals::{
             aggregator::{Aggregator, Ended, Times},
             functions::{FunctionId, SiteFacts},
@@ -49,6 +49,8 @@ pub(in crate::analysis) struct Stack {
     /// What has happened directly in the open calls, each with the number of frames up to its own.
     /// Most calls have no entry here.
     details: Vec<(usize, Detail)>,
+    /// Likewise their values, if spans are wanted.
+    values: Vec<(usize, Values)>,
 }
 
 impl Stack {
@@ -63,6 +65,7 @@ impl Stack {
             seen,
             pending: None,
             details: Vec::new(),
+            values: Vec::new(),
         }
     }
 
@@ -195,7 +198,15 @@ impl Stack {
         if site.role != Role::Helper {
             self.push(call, site, chained, aggregator);
             if site.is_entry_only {
-                self.pop(Outcome::Incomplete(Reason::NoReturnProbe), aggregator);
+                let is_whole = site.kind == FunctionKind::Event;
+                self.pop(
+                    if is_whole {
+                        Outcome::Returned(0)
+                    } else {
+                        Outcome::Incomplete(Reason::NoReturnProbe)
+                    },
+                    aggregator,
+                );
             }
         }
     }
@@ -230,6 +241,7 @@ impl Stack {
             && let Some(frame) = self.frames.last().filter(|frame| frame.selected)
         {
             spans.push(Span::Entry(frame.entry(self.id, self.frames.len() - 1)));
+            self.values.extend(aggregator.values.take().map(|values| (self.frames.len(), values)));
         }
     }
 
@@ -299,6 +311,7 @@ impl Stack {
                 if aggregator.is_plain && own < MAX_TREE_DEPTH {
                     self.pop_as::<true>(outcome, aggregator);
                 } else {
+                    self.take_second_reading(aggregator);
                     self.pop(outcome, aggregator);
                 }
                 for _ in 0..chained {
@@ -316,6 +329,18 @@ impl Stack {
             // call that continues will come by again.
             None if site.role != Role::Function || call.shared || call.step == Step::Continue => {}
             None => self.orphan(call, site, aggregator),
+        }
+    }
+
+    /// A system call's strings are read again at its exit, by when the kernel has paged them in.
+    #[inline(always)]
+    fn take_second_reading(&mut self, aggregator: &mut Aggregator) {
+        if let Some(later) = aggregator.values.take()
+            && let Some((_, values)) =
+                self.values.last_mut().filter(|(frames, _)| *frames == self.frames.len())
+            && later.count_known() > values.count_known()
+        {
+            *values = later;
         }
     }
 
@@ -386,6 +411,11 @@ impl Stack {
         let detail = self.details.last().filter(|(frames, _)| *frames > self.frames.len());
         let call = Ended {
             unknown_ns: detail.map_or(0, |(_, detail)| detail.waits.ns(Wait::Unknown)),
+            values: if PLAIN {
+                None
+            } else {
+                self.values.pop_if(|(frames, _)| *frames > self.frames.len()).map(|(_, it)| it)
+            },
             stack: self.id,
             depth: self.frames.len(),
             was_entered: frame.was_entered,

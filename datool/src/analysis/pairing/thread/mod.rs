@@ -106,6 +106,8 @@ pub(in crate::analysis) struct ThreadTracker {
     pub(in crate::analysis) at_end: Option<ThreadSnapshot>,
     pub(in crate::analysis) open_calls: Vec<FunctionId>,
     pub(in crate::analysis) folded: Folded,
+    /// Those that have come for its next call event.
+    pub(super) packed_values: Vec<u8>,
     /// Only in a trace of waits, and while the thread lives.
     pub(super) waits: Option<Box<WaitState>>,
 }
@@ -144,6 +146,7 @@ impl ThreadTracker {
             at_end: None,
             open_calls: Vec::new(),
             folded: Folded::default(),
+            packed_values: Vec::new(),
             waits: None,
         }
     }
@@ -170,13 +173,13 @@ impl ThreadTracker {
         self.stack.open_nodes()
     }
 
-    fn new_stack(&mut self) -> Stack {
+    pub(super) fn new_stack_id(&mut self) -> StackId {
         self.stacks += 1;
-        Stack::new(
-            StackId { thread: self.index, serial: self.stacks },
-            self.root,
-            self.clock.last_ns,
-        )
+        StackId { thread: self.index, serial: self.stacks }
+    }
+
+    fn new_stack(&mut self) -> Stack {
+        Stack::new(self.new_stack_id(), self.root, self.clock.last_ns)
     }
 
     /// Where counts and samples go.
@@ -293,9 +296,11 @@ impl ThreadTracker {
                 self.leave_fiber(call.position, side, aggregator)
             }
             Step::ResumeStack => self.resume_fiber(call.position, side, aggregator),
-            _ if site.kind == FunctionKind::Region => {
+            _ if matches!(site.kind, FunctionKind::Region | FunctionKind::Event) => {
                 self.stack.mark_region(call, site, time_ns, aggregator)
             }
+            // A span is on no stack. Its probes always send values, and those hits go elsewhere.
+            _ if site.kind == FunctionKind::Span => {}
             _ if site.parks && site.is_entry_only => {}
             _ if site.parks => self.park_or_resume(call, side, aggregator),
             _ if call.goroutine | self.goroutine != 0 => self.go_call(call, site, side, aggregator),
@@ -446,6 +451,7 @@ impl ThreadTracker {
         if let Some(Gap { since_ns, is_whole: true, .. }) = gap {
             aggregator.close_window(self.index, since_ns);
         }
+        self.packed_values = Vec::new();
         self.open_calls = self.stack.open_calls().collect();
         self.close_calls(
             if self.has_exited { Reason::ThreadExited } else { Reason::StillRunning },

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use super::{
     gather::SingleCalls,
     per_stack::PerStack,
+    shared_values::{self, SharedValue},
     stack_causes::{self, StackCause, StackTime},
 };
 use crate::{
@@ -125,6 +126,7 @@ pub(crate) struct Explanation {
     pub(crate) causes: Vec<Cause>,
     /// Likewise, by the stacks of the long waits and of the samples.
     pub(crate) stack_causes: Vec<StackCause>,
+    pub(crate) shared_values: Vec<SharedValue>,
 }
 
 /// The parts of a stack's open calls, in one list. A call leaves its own to its caller when it ends.
@@ -296,7 +298,13 @@ fn explain_one(profile: &Profile, function: usize) -> io::Result<Explanation> {
     });
     let extra_ns = slow.mean_ns().saturating_sub(typical.mean_ns());
     let stack_causes = stack_causes::find(times, extra_ns, &profile.sampling);
-    Ok(Explanation { function, slow, typical, causes, stack_causes })
+    let shared_values = shared_values::find(
+        profile,
+        function,
+        (slow.bound_ns, slow.calls),
+        (typical.bound_ns, typical.calls),
+    )?;
+    Ok(Explanation { function, slow, typical, causes, stack_causes, shared_values })
 }
 
 fn causes(

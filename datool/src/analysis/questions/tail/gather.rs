@@ -5,10 +5,13 @@ use std::sync::Arc;
 use super::{
     call_log::CallLog,
     explain::Splits,
+    groups::{Group, Grouping, Groups},
+    shared_values,
     slowest::{SlowCall, Slowest},
 };
 use crate::{
     analysis::{Span, totals::functions::FunctionTotals},
+    event::FunctionKind,
     recording::Spool,
     session::Format,
 };
@@ -20,6 +23,9 @@ pub(crate) struct Questions {
     pub(crate) slowest_of: Option<String>,
     pub(crate) explain: Option<String>,
     pub(crate) histogram: Option<String>,
+    pub(crate) by: Option<Grouping>,
+    /// Nobody has asked. A trace with values then gets [`Self::of_values`], beside all the rest.
+    pub(crate) are_defaults: bool,
     /// Every call's time and every thread's states.
     pub(crate) charts: bool,
 }
@@ -29,11 +35,26 @@ impl Questions {
     pub(crate) fn of_format(format: Format) -> Self {
         const PAGES_SLOWEST_CALLS: usize = 25;
         let is_page = format == Format::Html;
-        Self { slowest: is_page.then_some(PAGES_SLOWEST_CALLS), charts: is_page, ..Self::default() }
+        Self {
+            slowest: is_page.then_some(PAGES_SLOWEST_CALLS),
+            charts: is_page,
+            are_defaults: matches!(format, Format::Text | Format::Json),
+            ..Self::default()
+        }
+    }
+
+    /// The slowest of the calls that have values, and the latency for each string.
+    pub(in crate::analysis) fn of_values() -> Self {
+        Self {
+            slowest: Some(5),
+            by: Some(Grouping::FirstText),
+            are_defaults: true,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        *self == Self::default()
+        *self == Self { are_defaults: self.are_defaults, ..Self::default() }
     }
 
     pub(crate) fn functions(&self) -> impl Iterator<Item = &String> {
@@ -49,6 +70,9 @@ pub(in crate::analysis) struct SingleCalls {
     pub(super) slowest: Vec<SlowCall>,
     pub(super) splits: Arc<Spool>,
     pub(super) log: Arc<Spool>,
+    pub(super) groups: Vec<Group>,
+    /// Those of the explained calls.
+    pub(super) values: Arc<Spool>,
 }
 
 impl SingleCalls {
@@ -73,6 +97,8 @@ pub(in crate::analysis) struct Gatherer {
     slowest: Option<Slowest>,
     splits: Option<Splits>,
     log: CallLog,
+    groups: Option<Groups>,
+    values: Spool,
 }
 
 impl Gatherer {
@@ -82,17 +108,22 @@ impl Gatherer {
             slowest: questions.slowest.map(Slowest::new),
             splits: questions.explain.is_some().then(Splits::default),
             log: CallLog::default(),
+            groups: questions.by.clone().map(Groups::new),
+            values: Spool::default(),
             questions,
         }
     }
 
     /// Call it with all functions whenever there may be new ones.
     pub(in crate::analysis) fn learn(&mut self, functions: &[FunctionTotals]) {
-        let Questions { slowest_of, explain, histogram, charts, .. } = &self.questions;
+        let Questions { slowest_of, explain, histogram, charts, are_defaults, .. } =
+            &self.questions;
         let interest = |function: &FunctionTotals| {
             let is = |wanted: &Option<String>| wanted.as_ref() == Some(&function.name);
             Interest {
-                may_be_slowest: slowest_of.is_none() || is(slowest_of),
+                may_be_slowest: (slowest_of.is_none() || is(slowest_of))
+                    && function.kind != FunctionKind::Event
+                    && !(*are_defaults && function.expressions.is_empty()),
                 is_explained: is(explain),
                 is_logged: *charts || is(histogram),
             }
@@ -123,6 +154,12 @@ impl Gatherer {
                 if interest.is_logged && call.is_complete() {
                     self.log.call(call);
                 }
+                if call.values.is_some() && call.is_complete() {
+                    self.groups.iter_mut().for_each(|groups| groups.add(call));
+                    if interest.is_explained {
+                        shared_values::spool(&mut self.values, call);
+                    }
+                }
             }
             Span::Wait(wait) => {
                 self.slowest.iter_mut().for_each(|slowest| slowest.wait(wait));
@@ -143,6 +180,8 @@ impl Gatherer {
             slowest: self.slowest.map(Slowest::finish).unwrap_or_default(),
             splits: Arc::new(self.splits.map(Splits::finish).unwrap_or_default()),
             log: Arc::new(self.log.finish()),
+            groups: self.groups.map(Groups::finish).unwrap_or_default(),
+            values: Arc::new(self.values),
         }
     }
 }

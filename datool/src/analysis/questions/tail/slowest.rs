@@ -18,10 +18,17 @@ const MAX_STEPS: usize = 40;
 /// An open call sorts out its steps when it has this many.
 const MAX_HELD_STEPS: usize = 8 * MAX_STEPS;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Step {
     Call(CallSpan),
     Wait(WaitSpan),
+}
+
+impl SlowCall {
+    /// The call itself, then its steps.
+    pub(crate) fn with_steps(&self) -> Vec<Step> {
+        [Step::Call(self.call.clone())].into_iter().chain(self.steps.iter().cloned()).collect()
+    }
 }
 
 impl Step {
@@ -168,7 +175,7 @@ impl Slowest {
                 open.steps.truncate(ended.first_step);
             }
         }
-        open.add(Step::Call(*call));
+        open.add(Step::Call(call.clone()));
     }
 
     /// For the innermost open call of its stack, or one that was never entered.
@@ -182,8 +189,12 @@ impl Slowest {
                 None => return,
             }
         }
-        let mut slow =
-            SlowCall { call: *call, steps: Vec::new(), omitted_steps: 0, samples: BTreeMap::new() };
+        let mut slow = SlowCall {
+            call: call.clone(),
+            steps: Vec::new(),
+            omitted_steps: 0,
+            samples: BTreeMap::new(),
+        };
         if let Some(OpenCalls { calls, steps, samples }) = self.open.get(call.entry.stack)
             && let Some(own) = calls.last()
         {
@@ -208,9 +219,11 @@ impl Slowest {
 pub(crate) fn slowest(profile: &Profile) -> Option<Vec<SlowCall>> {
     let (count, mut calls) = (profile.options().questions.slowest?, Vec::new());
     for part in &profile.single_calls {
-        let renumbered = |step: &Step| step.renumbered(part.first_thread, &profile.rerun);
+        let renumbered = |step: &Step| step.clone().renumbered(part.first_thread, &profile.rerun);
         for slow in &part.slowest {
-            let Some(Step::Call(call)) = renumbered(&Step::Call(slow.call)) else { continue };
+            let Some(Step::Call(call)) = renumbered(&Step::Call(slow.call.clone())) else {
+                continue;
+            };
             let mut steps: Vec<Step> = slow.steps.iter().filter_map(renumbered).collect();
             steps.sort_by_key(|step| (step.start_ns(), step.depth()));
             calls.push(SlowCall { call, steps, ..slow.clone() });

@@ -1,0 +1,225 @@
+//! The latency of a function's calls, for each value of one expression.
+//!
+//! Values can be without number, as URLs and SQL are. So when the table is full, its lighter half is
+//! added to "the others". A value that comes back after that starts anew, and its group is marked as
+//! partial. A bit for each dropped value's hash tells which those may be.
+
+use std::{cmp::Reverse, hash::BuildHasher as _};
+
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use crate::{
+    analysis::{CallSpan, Latency, PackedValue, Profile, totals::series::SmallSeries},
+    event::{FunctionKind, Value, ValueName},
+};
+
+pub(in crate::analysis) const MAX_GROUPS: usize = 4000;
+const HASH_BITS: u32 = 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Grouping {
+    /// Each function's first string.
+    FirstText,
+    Expression(String),
+}
+
+impl Grouping {
+    const SHAPE: &str = ":shape";
+
+    /// Whether it names this expression. The type may be left out.
+    pub(crate) fn names(&self, expression: &str) -> bool {
+        let plain =
+            |text| str::chars(text).take_while(|it| *it != ':').filter(|it| !it.is_whitespace());
+        matches!(self, Self::Expression(own) if plain(own).eq(plain(expression)))
+    }
+
+    pub(crate) fn is_by_shape(&self) -> bool {
+        matches!(self, Self::Expression(own) if own.trim_end().ends_with(Self::SHAPE))
+    }
+
+    /// The one that is spelt the same, if there are several.
+    fn pick<'a>(&self, call: &'a CallSpan) -> Option<(&'a ValueName, Value<'a>)> {
+        let all = || call.values.iter().flat_map(|values| values.iter());
+        match self {
+            Self::FirstText => all().find(|(name, _)| name.is_text),
+            Self::Expression(own) => {
+                let is_meant = |name: &ValueName| {
+                    name.expression == *own
+                        || (name.is_text && self.is_by_shape() && self.names(&name.expression))
+                };
+                all()
+                    .find(|(name, _)| is_meant(name))
+                    .or_else(|| all().find(|(name, _)| self.names(&name.expression)))
+            }
+        }
+    }
+}
+
+/// The text with `?` for each number and each string in single quotes.
+fn shape_of(text: &[u8]) -> Vec<u8> {
+    let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    let (mut shape, mut rest) = (Vec::new(), text);
+    while let Some(first) = rest.split_off_first() {
+        let is_minus = *first == b'-' && rest.first().is_some_and(u8::is_ascii_digit);
+        let length = match first {
+            b'\'' => rest.iter().position(|byte| *byte == b'\'').map_or(rest.len(), |end| end + 1),
+            _ if (first.is_ascii_digit() || is_minus) && !shape.last().is_some_and(is_in_word) => {
+                let goes_on = |at: &usize| {
+                    is_in_word(&rest[*at])
+                        || (rest[*at] == b'.' && rest.get(at + 1).is_some_and(u8::is_ascii_digit))
+                };
+                (0..rest.len()).take_while(goes_on).count()
+            }
+            _ => {
+                shape.push(*first);
+                continue;
+            }
+        };
+        rest = &rest[length..];
+        shape.extend((shape.last() != Some(&b'?')).then_some(b'?'));
+    }
+    shape
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Group {
+    pub(crate) function: usize,
+    pub(crate) expression: String,
+    /// `None` stands for all those that had to make room.
+    pub(crate) value: Option<PackedValue>,
+    /// Some of its calls may be among the others.
+    pub(crate) is_partial: bool,
+    pub(crate) calls: u64,
+    /// `None` for an event.
+    pub(crate) latency: Option<Latency>,
+}
+
+#[derive(Default)]
+struct Sum {
+    durations: SmallSeries,
+    /// Its time, plus one for each call, since those of an event take none.
+    weight: u64,
+    is_partial: bool,
+}
+
+/// A function, and a value.
+type Key = (usize, PackedValue);
+
+pub(super) struct Groups {
+    grouping: Grouping,
+    sums: FxHashMap<Key, Sum>,
+    /// By function: its expression, and the others.
+    functions: FxHashMap<usize, (String, SmallSeries)>,
+    dropped: FxHashSet<u32>,
+}
+
+fn short_hash(key: &Key) -> u32 {
+    FxBuildHasher.hash_one(key) as u32 % (1 << HASH_BITS)
+}
+
+impl Groups {
+    pub(super) fn new(grouping: Grouping) -> Self {
+        let (sums, functions, dropped) = Default::default();
+        Self { grouping, sums, functions, dropped }
+    }
+
+    /// For a complete call.
+    pub(super) fn add(&mut self, call: &CallSpan) {
+        let Some((name, value)) = self.grouping.pick(call) else { return };
+        let value = match value {
+            Value::Text { bytes, is_cut } if self.grouping.is_by_shape() => {
+                PackedValue::new(Value::Text { bytes: &shape_of(bytes), is_cut })
+            }
+            _ => PackedValue::new(value),
+        };
+        let key = (call.entry.function, value);
+        self.functions
+            .entry(key.0)
+            .or_insert_with(|| (name.expression.clone(), SmallSeries::default()));
+        if self.sums.len() == MAX_GROUPS && !self.sums.contains_key(&key) {
+            self.drop_lighter_half();
+        }
+        let new = |key: &Key| Sum {
+            is_partial: self.dropped.contains(&short_hash(key)),
+            ..Sum::default()
+        };
+        let sum = self.sums.entry(key).or_insert_with_key(new);
+        sum.durations.record(call.duration_ns);
+        sum.weight = sum.weight.saturating_add(call.duration_ns).saturating_add(1);
+    }
+
+    fn drop_lighter_half(&mut self) {
+        let mut all = Vec::from_iter(self.sums.drain());
+        all.sort_by(|(a, a_sum), (b, b_sum)| (b_sum.weight, a).cmp(&(a_sum.weight, b)));
+        for (key, sum) in all.split_off(MAX_GROUPS / 2) {
+            self.dropped.insert(short_hash(&key));
+            let (_, others) = self.functions.entry(key.0).or_default();
+            others.absorb(&sum.durations);
+            others.spill_if_long();
+        }
+        self.sums.extend(all);
+    }
+
+    pub(super) fn finish(self) -> Vec<Group> {
+        let group = |function, value, is_partial, durations: SmallSeries| {
+            let (expression, latency) = (self.functions[&function].0.clone(), durations.latency()?);
+            Some(Group {
+                function,
+                expression,
+                value,
+                is_partial,
+                calls: latency.calls,
+                latency: Some(latency),
+            })
+        };
+        let others = self
+            .functions
+            .iter()
+            .filter_map(|(function, (_, others))| group(*function, None, false, others.clone()));
+        let own = self.sums.into_iter().filter_map(|((function, value), sum)| {
+            group(function, Some(value), sum.is_partial, sum.durations)
+        });
+        own.chain(others).collect()
+    }
+}
+
+/// By function, and in each the one with the most time first. `None` if the profile was not asked for them.
+pub(crate) fn groups(profile: &Profile) -> Option<Vec<Group>> {
+    profile.options().questions.by.as_ref()?;
+    let renumbered = |group: &Group| {
+        let function = *profile.rerun.function_indexes.get(group.function)?;
+        let latency = group.latency.filter(|_| {
+            profile.functions.get(function).is_some_and(|it| it.kind != FunctionKind::Event)
+        });
+        Some(Group { function, latency, ..group.clone() })
+    };
+    let mut all = Vec::from_iter(
+        profile.single_calls.iter().flat_map(|part| &part.groups).filter_map(renumbered),
+    );
+    all.sort_by_cached_key(|it| {
+        (
+            it.function,
+            it.value.is_none(),
+            Reverse((it.latency.map(|it| it.sum_ns), it.calls)),
+            it.value.clone(),
+        )
+    });
+    Some(all)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shape_has_no_numbers_and_no_quoted_strings() {
+        for (text, shape) in [
+            (
+                "SELECT md5(a) FROM t1 WHERE n = -12.5 AND s = 'it''s';",
+                "SELECT md5(a) FROM t1 WHERE n = ? AND s = ?;",
+            ),
+            ("/users/4711/page-2.html", "/users/?/page-?.html"),
+            ("cut in 'the mid", "cut in ?"),
+        ] {
+            assert_eq!(super::shape_of(text.as_bytes()), shape.as_bytes());
+        }
+    }
+}

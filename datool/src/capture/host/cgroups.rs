@@ -1,0 +1,174 @@
+//! Finds the cgroup of a path, a systemd unit or a container, and the processes in it.
+//!
+//! No daemon is asked: every container runtime and systemd name a cgroup after what is in it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use crate::phrases::{did_you_mean, some_of};
+
+/// Where hierarchies are mounted, that of version 2 first.
+fn roots() -> Vec<PathBuf> {
+    let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+    let mut mounts = Vec::from_iter(
+        mounts.into_iter().flatten().filter(|it| matches!(&*it.fs_type, "cgroup" | "cgroup2")),
+    );
+    mounts.sort_by_key(|it| (it.fs_type != "cgroup2", !it.super_options.contains_key("name")));
+    mounts.into_iter().map(|it| it.mount_point).collect()
+}
+
+/// This one and all below it, the nearest first.
+fn with_descendants(cgroup: &Path) -> Vec<PathBuf> {
+    let (mut all, mut next) = (vec![cgroup.to_owned()], 0);
+    while let Some(entries) = all.get(next).map(|folder| folder.read_dir()) {
+        let folders = entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+        all.extend(folders.map(|it| it.path()));
+        next += 1;
+    }
+    all
+}
+
+pub(super) fn processes(cgroup: &Path) -> Vec<u32> {
+    let listed =
+        |folder: &PathBuf| std::fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+    let text: String = with_descendants(cgroup).iter().map(listed).collect();
+    // Those outside our pid namespace are listed as 0.
+    text.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid != 0).collect()
+}
+
+/// Takes a folder, a path as `/proc/PID/cgroup` has it, or a whole line of that file.
+pub(super) fn of_path(path: &str) -> Result<PathBuf> {
+    let inside = path.trim().trim_start_matches("0::").trim_start_matches('/');
+    let mut folders =
+        [PathBuf::from(path)].into_iter().chain(roots().into_iter().map(|root| root.join(inside)));
+    folders.find(|folder| folder.join("cgroup.procs").is_file()).ok_or_else(|| {
+        anyhow!("there is no cgroup {path}\nhelp: /proc/PID/cgroup has that of a process, and `systemd-cgls` lists all")
+    })
+}
+
+fn name_of(cgroup: &Path) -> &str {
+    cgroup.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// The outermost of those with such a name, in the first hierarchy that has any.
+fn named(is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let search = |root: PathBuf| {
+        let mut found: Vec<PathBuf> = Vec::new();
+        for cgroup in
+            with_descendants(&root).into_iter().skip(1).filter(|it| is_wanted(name_of(it)))
+        {
+            found.extend((!found.iter().any(|outer| cgroup.starts_with(outer))).then_some(cgroup));
+        }
+        Some(found).filter(|found| !found.is_empty())
+    };
+    roots().into_iter().find_map(search).unwrap_or_default()
+}
+
+fn only(found: Vec<PathBuf>, what: &str) -> Result<Option<PathBuf>> {
+    if found.len() > 1 {
+        bail!(
+            "{what} fits several cgroups: {}\nhelp: give one of them to --cgroup",
+            some_of(found.iter().map(|it| it.to_string_lossy()), 4)
+        );
+    }
+    Ok(found.into_iter().next())
+}
+
+/// The system's unit goes before a user's of the same name.
+pub(super) fn of_unit(unit: &str) -> Result<PathBuf> {
+    let mut found = named(|name| name == unit || name.strip_suffix(".service") == Some(unit));
+    let is_of_user = |cgroup: &PathBuf| {
+        cgroup.ancestors().skip(1).any(|outer| name_of(outer).starts_with("user@"))
+    };
+    if !found.iter().all(is_of_user) {
+        found.retain(|cgroup| !is_of_user(cgroup));
+    }
+    // Such as postgresql@15-main.service for postgresql.
+    let instances =
+        || named(|name| name.strip_prefix(unit).is_some_and(|rest| rest.starts_with('@')));
+    let found =
+        if found.iter().all(|cgroup| processes(cgroup).is_empty()) && !instances().is_empty() {
+            instances()
+        } else {
+            found
+        };
+    only(found, unit)?.ok_or_else(|| {
+        let services = named(|name| name.ends_with(".service"));
+        let near = did_you_mean(
+            unit.trim_end_matches(".service"),
+            services.iter().map(|it| name_of(it).trim_end_matches(".service")),
+        );
+        anyhow!(
+            "no unit {unit} is running\nhelp: {}",
+            near.as_deref().unwrap_or("start it; `systemctl list-units` has those that are")
+        )
+    })
+}
+
+/// The container's id in the name of its cgroup, such as `docker-ID.scope`.
+fn container_id(name: &str) -> &str {
+    const RUNTIMES: [&str; 8] = [
+        "docker-",
+        "cri-containerd-",
+        "crio-",
+        "libpod-",
+        "nerdctl-",
+        "runc-",
+        "crun-",
+        "lxc.payload.",
+    ];
+    let name = name.strip_suffix(".scope").unwrap_or(name);
+    let name = name.rsplit(':').next().unwrap_or(name);
+    RUNTIMES.iter().find_map(|runtime| name.strip_prefix(runtime)).unwrap_or(name)
+}
+
+/// runc puts a container wherever its bundle says, and keeps a note of that.
+fn of_runc(id: &str) -> Option<PathBuf> {
+    let state: serde_json::Value = serde_json::from_slice(
+        &std::fs::read(Path::new("/run/runc").join(id).join("state.json")).ok()?,
+    )
+    .ok()?;
+    let folders = state["cgroup_paths"]
+        .as_object()?
+        .values()
+        .filter_map(|path| Some(PathBuf::from(path.as_str()?)));
+    folders.into_iter().find(|folder| !processes(folder).is_empty())
+}
+
+/// Also takes an id as Kubernetes shows it, such as `containerd://ID`.
+pub(super) fn of_container(text: &str) -> Result<PathBuf> {
+    let id = text.trim().rsplit("://").next().unwrap_or(text);
+    let is_it = |name: &str| {
+        let own = container_id(name);
+        // Any other cgroup can have a name such as `init` or `docker`.
+        let names_runtime = own != name.trim_end_matches(".scope");
+        (own == id && names_runtime)
+            || (own.len() == 64
+                && own.starts_with(id)
+                && own.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    };
+    of_runc(id).map_or_else(|| only(named(is_it), id), |found| Ok(Some(found)))?.ok_or_else(|| {
+        anyhow!("no container with the id {id} is running\nhelp: `docker ps`, `crictl ps` and `runc list` show the ids; a name will not do")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_runtime_has_the_id_in_the_name_of_its_cgroup() {
+        let names = [
+            "ab",
+            "docker-ab.scope",
+            "cri-containerd-ab.scope",
+            "kubepods.slice:cri-containerd:ab",
+            "lxc.payload.ab",
+        ];
+        assert_eq!(names.map(super::container_id), ["ab"; 5]);
+        assert_ne!(super::container_id("crio-conmon-ab.scope"), "ab");
+    }
+}

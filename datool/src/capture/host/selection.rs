@@ -1,0 +1,130 @@
+//! Which processes a selector picks, as `/proc` has them at this moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use procfs::process::Process;
+
+use super::{cgroups, threads};
+use crate::{
+    event::Comm,
+    phrases::{did_you_mean, some_of},
+    session::{Plan, Selector, Target},
+    symbols::live_thread,
+};
+
+fn all_pids() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    Some(Process::new(pid as i32).ok()?.stat().ok()?.ppid as u32)
+}
+
+/// datool itself, its helpers, and theirs.
+fn is_ours(pid: u32) -> bool {
+    std::iter::successors(Some(pid), |pid| parent_of(*pid))
+        .take(3)
+        .any(|it| it == std::process::id())
+}
+
+fn comm_of(pid: u32) -> Comm {
+    Comm::new(std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default().trim_ascii_end())
+}
+
+/// Its name, that of its program, or the program's whole path. The kernel keeps only 15 bytes of a name, so a longer one must also
+/// be that of the program or of the script that it runs.
+pub(in crate::capture) fn has_name(pid: u32, name: &str) -> bool {
+    let is_it = |path: &str| {
+        let path = path.trim_end_matches(" (deleted)");
+        path == name || path.rsplit('/').next() == Some(name)
+    };
+    let has_word = || {
+        Process::new(pid as i32)
+            .and_then(|it| it.cmdline())
+            .is_ok_and(|words| words.iter().take(3).any(|word| is_it(word)))
+    };
+    let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let comm = Comm::new(name.as_bytes());
+    is_it(&program.to_string_lossy())
+        || (comm_of(pid) == comm && (comm.text() == name || has_word()))
+}
+
+fn descendants(roots: &BTreeSet<u32>) -> BTreeSet<u32> {
+    let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    all_pids().for_each(|pid| children.entry(parent_of(pid).unwrap_or(0)).or_default().push(pid));
+    let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots.iter().copied()));
+    while let Some(parent) = pending.pop() {
+        let own = children.remove(&parent).unwrap_or_default();
+        found.extend(&own);
+        pending.extend(own);
+    }
+    found
+}
+
+/// Whether it can be traced: it is alive, has user code, and is not ours.
+pub(in crate::capture) fn is_eligible(pid: u32) -> bool {
+    !is_ours(pid) && live_thread(pid).is_some()
+}
+
+/// All that it picks, eligible or not. `traced` are the roots of a tree.
+pub(in crate::capture) fn picked_by(selector: &Selector, traced: &BTreeSet<u32>) -> BTreeSet<u32> {
+    match selector {
+        Selector::Tree => descendants(traced),
+        Selector::Name(name) => all_pids().filter(|pid| has_name(*pid, name)).collect(),
+        Selector::Cgroup(cgroup) => cgroups::processes(cgroup).into_iter().collect(),
+    }
+}
+
+/// Gives a plan its selector and the processes that it begins with. Fails if none can ever be found.
+pub(crate) fn find_target(plan: &mut Plan) -> Result<()> {
+    let (Target::Pids(pids), flags) = (&mut plan.target, &plan.flags) else { return Ok(()) };
+    let gone = threads::keep_running(pids)?;
+    if !gone.is_empty() {
+        let gone = some_of(gone.iter().map(u32::to_string), 6);
+        plan.target_warnings
+            .push(format!("pid {gone} is not traced: there is no such process, or it has exited"));
+    }
+    plan.selector = match (&flags.name, &flags.cgroup, &flags.unit, &flags.container) {
+        (Some(name), ..) => {
+            let real = name.contains('/').then(|| std::fs::canonicalize(name).ok()).flatten();
+            Some(Selector::Name(
+                real.map_or(name.trim().into(), |path| path.to_string_lossy().into()),
+            ))
+        }
+        (_, Some(path), ..) => Some(Selector::Cgroup(cgroups::of_path(path)?)),
+        (_, _, Some(unit), _) => Some(Selector::Cgroup(cgroups::of_unit(unit.trim())?)),
+        (.., Some(id)) => Some(Selector::Cgroup(cgroups::of_container(id)?)),
+        _ => flags.tree.then_some(Selector::Tree),
+    };
+    let given = BTreeSet::from_iter(pids.iter().copied());
+    let more = |selector| {
+        Vec::from_iter(
+            picked_by(selector, &given).difference(&given).copied().filter(|pid| is_eligible(*pid)),
+        )
+    };
+    match &plan.selector {
+        Some(selector) => pids.extend(more(selector)),
+        None if flags.follow_forks => {
+            let children = more(&Selector::Tree);
+            plan.target_warnings.extend((!children.is_empty()).then(|| {
+                let children = some_of(children.iter().map(u32::to_string), 6);
+                format!("-f follows only new children, so pid {children} is not traced; add --tree for those that are running")
+            }));
+        }
+        None => {}
+    }
+    if let Some(what) = flags.describe_selection().filter(|_| pids.is_empty()) {
+        let names = Vec::from_iter(all_pids().map(|pid| comm_of(pid).text()));
+        let near = flags
+            .name
+            .as_ref()
+            .and_then(|name| did_you_mean(name, names.iter().map(String::as_str)));
+        log::info!(
+            "waiting for {what}, as no such process is running{}",
+            near.map(|it| format!("; {it}")).unwrap_or_default()
+        );
+    }
+    Ok(())
+}

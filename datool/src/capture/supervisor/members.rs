@@ -1,0 +1,149 @@
+//! Lets processes join and leave a trace that has a selector.
+//!
+//! The kernel side traces a member's children from their first instruction, and announces other
+//! processes that start under the wanted name. The rest is found by looking now and then. Each process
+//! gets probes of its own, after its own check for hazards, so its first calls can be missed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use datool_common::process;
+
+use super::Supervisor;
+use crate::{
+    capture::{
+        host::{
+            selection::{has_name, is_eligible, picked_by},
+            threads,
+        },
+        stream::News,
+    },
+    event::{Comm, Event, EventKind, TaskState},
+    session::{Selector, Target},
+};
+
+/// With many processes, looking takes one part in this many of the supervisor's time.
+const TIME_SHARE: u32 = 50;
+
+#[derive(Default)]
+pub(super) struct Members {
+    next_look: Option<Instant>,
+    /// Those that were running before they were traced or probed.
+    latecomers: usize,
+}
+
+impl Supervisor<'_> {
+    pub(super) fn look_for_members(&mut self) -> Result<()> {
+        let start = Instant::now();
+        let Some(selector) = self
+            .plan
+            .selector
+            .as_ref()
+            .filter(|_| self.members.next_look.is_none_or(|next| start >= next))
+        else {
+            return Ok(());
+        };
+        let picked = picked_by(selector, &self.processes);
+        // Nothing announces a move into a cgroup. For the others this is only a safety net.
+        let is_cgroup = matches!(selector, Selector::Cgroup(_));
+        let pause = if is_cgroup { Duration::ZERO } else { Duration::from_millis(250) };
+        self.members.next_look = Some(Instant::now() + pause.max(start.elapsed() * TIME_SHARE));
+        let may_leave = is_cgroup && !self.plan.flags.follow_forks;
+        let moved_out = Vec::from_iter(
+            self.processes
+                .difference(&picked)
+                .copied()
+                .filter(|pid| may_leave && is_eligible(*pid)),
+        );
+        moved_out.into_iter().try_for_each(|pid| self.leave(pid))?;
+        picked.into_iter().try_for_each(|pid| self.join(pid))
+    }
+
+    /// For a process that is not traced, and seems to have the wanted name.
+    pub(super) fn consider(&mut self, pid: u32) -> Result<()> {
+        if self.lacks_name(pid) { Ok(()) } else { self.join(pid) }
+    }
+
+    fn lacks_name(&self, pid: u32) -> bool {
+        matches!(&self.plan.selector, Some(Selector::Name(name)) if !has_name(pid, name))
+    }
+
+    /// Lets a process go that now runs some other program, and says whether it has.
+    pub(super) fn dismiss_if_renamed(&mut self, pid: u32) -> Result<bool> {
+        let leaves = !self.plan.flags.follow_forks && self.lacks_name(pid) && is_eligible(pid);
+        if leaves { self.leave(pid).map(|()| true) } else { Ok(false) }
+    }
+
+    /// For a traced process's child, or one that has joined.
+    pub(super) fn welcome(&mut self, pid: u32) -> Result<()> {
+        if self.plan.selector.is_none()
+            || self.dismiss_if_renamed(pid)?
+            || !self.plan.may_probe_user_code()
+            || self.plan.is_unscoped()
+        {
+            return Ok(());
+        }
+        self.members.latecomers += usize::from(self.plan.has_user_probes());
+        self.search(pid, true).map(drop)
+    }
+
+    fn join(&mut self, pid: u32) -> Result<()> {
+        if self.processes.contains(&pid) || !is_eligible(pid) {
+            return Ok(());
+        }
+        self.tell_of_threads(pid, |comm| vec![EventKind::Rename(comm)]);
+        self.attached.programs.set_process_state(pid, process::TRACED)?;
+        self.processes.insert(pid);
+        drop(self.news.send(News::Joined { pid }));
+        self.members.latecomers += 1;
+        if self.plan.may_probe_user_code() {
+            self.new_code.note_exec(pid, self.clock.now_ns());
+        }
+        Ok(())
+    }
+
+    /// To the analysis, its threads end here.
+    fn leave(&mut self, pid: u32) -> Result<()> {
+        self.attached.programs.set_process_state(pid, process::UNLISTED)?;
+        let gone = EventKind::SwitchOut { other_tid: 0, state: TaskState::Dead, preempted: false };
+        self.tell_of_threads(pid, |_| vec![EventKind::Exit, gone]);
+        self.forget(pid);
+        Ok(())
+    }
+
+    fn tell_of_threads(&self, pid: u32, kinds: impl Fn(Comm) -> Vec<EventKind>) {
+        let (threads, time_ns) = (threads::snapshots(Some(&[pid])), self.clock.now_ns());
+        for thread in threads {
+            for kind in kinds(Comm::new(thread.comm.as_bytes())) {
+                drop(self.news.send(News::Event(Event {
+                    time_ns,
+                    pid,
+                    tid: thread.tid,
+                    cpu: thread.cpu,
+                    kind,
+                })));
+            }
+        }
+    }
+
+    /// When the trace has ended.
+    pub(super) fn warning_of_members(&self) -> Option<String> {
+        let remedy = if self.plan.has_user_probes() && !self.plan.is_unscoped() {
+            "; with -f, a new child has probes from its start, and so has every other process of that program"
+        } else {
+            ""
+        };
+        match self.members.latecomers {
+            0 if self.plan.target == Target::Pids(Vec::new()) => {
+                Some("no process matched during the trace".into())
+            }
+            0 => None,
+            1 => Some(format!(
+                "1 process came during the trace, and the calls of its first moments are missing{remedy}"
+            )),
+            count => Some(format!(
+                "{count} processes came during the trace, and the calls of their first moments are missing{remedy}"
+            )),
+        }
+    }
+}
