@@ -11,11 +11,20 @@ trap '[ $? != 0 ] || mv "$stamp.new" "$stamp"' EXIT
 tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
-for name in as_user balance deep endless errors faults fibers first_bytes flood hot huge_text jump \
+for name in arguments as_user balance deep endless errors faults fibers first_bytes flood hot huge_text jump \
     leader lifecycle loader local_fiber outlier paced results seccomp sleepers switches tail_calls \
     threads udp udp_server waits with_caps; do
     $cc $name.c -o "$out/$name"
 done
+# Debian keeps the header, which is the same for all architectures, among those of x86-64.
+$cc -idirafter /usr/include/x86_64-linux-gnu usdt.c -o "$out/usdt"
+$cc -g requests.c -o "$out/requests"
+for level in 0 2; do
+    $cc -g -O$level arguments.c -o "$out/arguments-gcc-O$level"
+    clang-22 --target="$tools" -g -O$level -Wall -Wextra -Werror -pthread arguments.c \
+        -o "$out/arguments-clang-O$level"
+done
+$tools-g++ -g -O2 -Wall -Wextra -Werror arguments.cc -o "$out/arguments-g++-O2"
 for name in abandon throw; do
     $tools-g++ -O2 -Wall -Wextra -Werror -pthread $name.cc -o "$out/$name"
 done
@@ -36,7 +45,15 @@ $go -ldflags='-s -w' -o "$out/goroutines" goroutines.go
 
 $go -ldflags='-s -w' -o "$out/handover" handover.go
 
+$go -o "$out/arguments-go" arguments.go
+
 [ "$arch" = x86_64 ] || exit 0
+g++ -g -O0 arguments.cc -o "$out/arguments-g++-O0"
+for level in 0 2; do
+    clang++-22 -std=c++17 -g -O$level arguments.cc -o "$out/arguments-clang++-O$level"
+    rustc --edition=2024 -g -Copt-level=$level -Dwarnings arguments.rs \
+        -o "$out/arguments-rust-O$level"
+done
 $go -buildmode=pie -o "$out/goroutines-pie" goroutines.go
 rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo panic.rs -o "$out/panic"
 rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo methods.rs -o "$out/methods"

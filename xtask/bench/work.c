@@ -27,6 +27,8 @@ TRACED long branch(long value) { return untraced(value) + untraced(value + 2); }
 /* As `branch` is in a build with -fcf-protection. */
 __attribute__((cf_check)) TRACED long marked(long value) { return untraced(value) + untraced(value + 2); }
 
+TRACED long described(long value, long other, const char *text) { return untraced(value) + untraced(other + *text); }
+
 static long rounds_in_20_us;
 
 TRACED long arithmetic(long value) {
@@ -58,6 +60,11 @@ static long now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static long call_described(long value) {
+    static char text[] = "SELECT abalance FROM pgbench_accounts WHERE aid = 1234567890123;";
+    return described(value, -value, text);
 }
 
 static long system_call(long value) { return getppid() + value; }
@@ -100,13 +107,13 @@ static void time_parent(void) {
 }
 
 int main(int words, char **word) {
-    const char *modes[] = {"leaf", "branch", "marked", "syscall", "switch"};
-    long (*operations[])(long) = {leaf, branch, marked, system_call, round_trip};
+    const char *modes[] = {"leaf", "branch", "marked", "described", "syscall", "switch"};
+    long (*operations[])(long) = {leaf, branch, marked, call_described, system_call, round_trip};
     pthread_t other;
     count = atol(word[2]);
     if (!strcmp(word[1], "parent"))
         return time_parent(), 0;
-    for (int mode = 0; mode < 5; mode++)
+    for (int mode = 0; mode < 6; mode++)
         if (!strcmp(word[1], modes[mode]))
             operation = operations[mode];
     if (operation == round_trip) {

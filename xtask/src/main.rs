@@ -27,7 +27,7 @@ enum Task {
     Test,
     /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
     Vm { filter: Option<String> },
-    /// Measure datool's costs: all, or calls, bystanders, compensation, waits, unwinding, start, list,
+    /// Measure datool's costs: all, or calls, values, bystanders, compensation, waits, unwinding, start, list,
     /// flood, cores, html, memory, threads, paths and text. `signals` runs the long form of the test of signals
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root

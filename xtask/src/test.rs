@@ -16,6 +16,7 @@ const PACKAGES: &[&str] = &[
     "bolt-22",
     "busybox-static",
     "chromium",
+    "clang-22",
     "cpio",
     "debian-archive-keyring",
     "dwz",
@@ -31,6 +32,7 @@ const PACKAGES: &[&str] = &[
     "lld",
     "mariadb-client",
     "mariadb-server-core",
+    "nginx",
     "nodejs",
     "openjdk-17-jdk-headless",
     "openmpi-bin",
@@ -41,7 +43,9 @@ const PACKAGES: &[&str] = &[
     "qemu-system-x86",
     "redis-server",
     "redis-tools",
+    "runc",
     "strace",
+    "systemtap-sdt-dev",
     "tmux",
     "trace-cmd",
     "util-linux",
@@ -78,7 +82,9 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>, settings: &[&str]) ->
         format!("DATOOL_GUESTS={}", guests.display()),
         format!("DATOOL_X86_64={}", target.join("debug/datool").display()),
         format!("DATOOL_PROGRAMS={}", programs.display()),
+        format!("DATOOL_TOKIO_SERVER={}", target.join("debug/examples/tokio_server").display()),
     ];
+    cmd!(sh, "cargo build --locked --package datool-tests --example tokio_server").run()?;
     cmd!(sh, "sh tests/programs/build.sh x86_64 {programs}/x86_64").run()?;
     let is_other_machine = |filter: &str| {
         ["host::", "5.10::", "6.1::", "6.12::"].iter().any(|name| filter.starts_with(name))

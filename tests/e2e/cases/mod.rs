@@ -22,12 +22,16 @@ mod reports;
 mod sampling;
 mod servers;
 mod signals;
+mod spans;
 mod stacks;
 mod symbols;
 mod tail;
+mod targets;
 mod top;
 mod trace_cmd;
 mod unknowns;
+mod usdt;
+mod values;
 mod waits;
 
 use crate::harness::{Case, Report};
@@ -55,12 +59,16 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("sampling", sampling::CASES),
     ("servers", servers::CASES),
     ("signals", signals::CASES),
+    ("spans", spans::CASES),
     ("stacks", stacks::CASES),
     ("symbols", symbols::CASES),
     ("tail", tail::CASES),
+    ("targets", targets::CASES),
     ("top", top::CASES),
     ("trace_cmd", trace_cmd::CASES),
     ("unknowns", unknowns::CASES),
+    ("usdt", usdt::CASES),
+    ("values", values::CASES),
     ("waits", waits::CASES),
 ];
 

@@ -1,9 +1,10 @@
-//! The stacks of Debian's own servers, which are stripped and mostly have no frame pointers.
+//! The stacks and the requests of Debian's own servers, which are stripped and mostly have no frame pointers.
 
 use crate::harness::*;
 
 cases! {
     a_row_lock_in_postgresql_has_its_holder: HOST,
+    the_slowest_queries_of_postgresql_have_their_sql: HOST,
     the_query_cache_of_mariadb_is_named: HOST,
     the_stacks_of_redis_postgresql_and_python_are_whole: HOST,
 }
@@ -37,6 +38,23 @@ fn a_row_lock_in_postgresql_has_its_holder(machine: &Machine) {
         "{wait:#?}"
     );
     assert!(stacks.wait("sleep", "secure_read").idle);
+}
+
+fn the_slowest_queries_of_postgresql_have_their_sql(machine: &Machine) {
+    let output = machine.stdout(&format!(
+        "{POSTGRESQL}
+         {{ await test -e go; yes 'select 1;' | head -n 20; echo 'select pg_sleep(0.2);'; }} | session backend & CLIENT=$!
+         await test -s backend
+         FORMAT=text attach -p $SERVER --tree --usdt postgresql:query --arg postgresql:query=arg0:str
+         touch go; wait $CLIENT; kill -INT $TRACER; collect"
+    ));
+    let (_, slowest) = output.split_once("Slowest calls").unwrap();
+    assert!(slowest.lines().nth(3).unwrap().ends_with("\"select pg_sleep(0.2);\""), "{output}");
+    let (_, groups) = slowest.split_once("P99").unwrap();
+    let has_row = |calls, sql| {
+        groups.lines().any(|it| it.trim_start().starts_with(calls) && it.ends_with(sql))
+    };
+    assert!(has_row("20 ", "\"select 1;\"") && has_row("1 ", "(0.2);\""), "{output}");
 }
 
 fn the_query_cache_of_mariadb_is_named(machine: &Machine) {

@@ -108,7 +108,7 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
             cp "$LIBRARIES/$library" "lib/$ARCH-linux-gnu"
         done
         if [ $ARCH = x86_64 ]; then
-            cp /usr/bin/trace-cmd bin
+            cp /usr/bin/trace-cmd /usr/sbin/runc bin; cp "$LIBRARIES"/libseccomp.so.2 lib
             cp "$LIBRARIES"/libtraceevent.so.1 "$LIBRARIES"/libtracefs.so.1 "$LIBRARIES"/libzstd.so.1 lib
             cp --parents /usr/lib/x86_64-linux-gnu/traceevent/plugins/plugin_sched_switch.so .
         fi

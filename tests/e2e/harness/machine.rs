@@ -113,6 +113,7 @@ fn run_here(script: &str) -> Output {
         .env("SOURCES", concat!(env!("CARGO_MANIFEST_DIR"), "/programs"))
         .env("PYTHONPATH", setting("DATOOL_PYTHON"))
         .env("PACKAGES", setting("DATOOL_PACKAGES"))
+        .env("TOKIO_SERVER", setting("DATOOL_TOKIO_SERVER"))
         .env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", programs.display()))
         .stdout(File::create(&stdout).unwrap())
         .stderr(File::create(&stderr).unwrap())

@@ -10,7 +10,7 @@ mod stacks;
 pub(crate) use machine::{Machine, Output};
 pub(crate) use programs::remove_scratch;
 pub(crate) use queue::{Job, run_all};
-pub(crate) use report::Report;
+pub(crate) use report::{Report, groups};
 pub(crate) use stacks::{Stacks, WaitSite};
 
 pub(crate) const HOST: &[&str] = &["host"];

@@ -81,6 +81,7 @@ pub(crate) struct Class {
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub(crate) struct Latency {
     pub(crate) min: u64,
+    pub(crate) p99: u64,
     pub(crate) max: u64,
 }
 
@@ -157,7 +158,8 @@ impl Report {
             assert_eq!(function.off_cpu_ns, function.waits.sum_ns(), "{}", function.name);
         }
         let in_tree: u64 = report.paths().values().map(|path| path.calls).sum();
-        assert_eq!(in_tree, report.functions.iter().map(|function| function.calls).sum::<u64>());
+        let on_threads = report.functions.iter().filter(|function| function.kind != "span");
+        assert_eq!(in_tree, on_threads.map(|function| function.calls).sum::<u64>());
         report
     }
 
@@ -210,6 +212,16 @@ impl Report {
             self.warnings
         );
     }
+}
+
+/// The strings of a report's groups in order, each with its calls.
+pub(crate) fn groups(report: &serde_json::Value) -> Vec<(&str, u64)> {
+    let all = report["groups"].as_array().unwrap().iter();
+    let mut pairs = Vec::from_iter(
+        all.map(|it| (it["value"].as_str().unwrap(), it["calls"].as_u64().unwrap())),
+    );
+    pairs.sort_unstable();
+    pairs
 }
 
 fn add_paths(nodes: &[Node], parent: &str, paths: &mut BTreeMap<String, Path>) {

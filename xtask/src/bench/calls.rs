@@ -64,6 +64,30 @@ pub(super) fn traced_calls() -> Result<()> {
     Ok(())
 }
 
+/// Both tracers keep two integers and a string of 64 bytes from each entry until its return.
+pub(super) fn values() -> Result<()> {
+    let [plain, ours] =
+        ["", "--arg described=arg0,arg1,arg2:str"].map(|flags| datool(flags, "work", "described"));
+    let theirs = bpftrace("described")
+        .replace("= nsecs }", "= nsecs; @values[tid] = (arg0, arg1, str(arg2)) }")
+        .replace("delete(", "delete(@values[tid]); delete(");
+    let [plain, ours, theirs] = medians(ROUNDS * 2 + 1, [&plain, &ours, &theirs], Run::ns)?;
+    let result = format!(
+        "{:+.1}% on {}: {:.2} × bpftrace with the same ({})",
+        (ours / plain - 1.0) * 100.0,
+        microseconds(plain),
+        ours / theirs,
+        microseconds(theirs)
+    );
+    row(
+        "Two integers and a 64-byte string with each call",
+        &result,
+        "15% and 1.0 ×",
+        ours / plain <= 1.15 && ours <= theirs,
+    );
+    Ok(())
+}
+
 /// The workload is a child of the traced shell, and children are not followed.
 pub(super) fn bystanders() -> Result<()> {
     let beside = |flags, work| format!("./datool trace -q {flags} -- sh -c '{work}; true'");

@@ -14,8 +14,9 @@ use crate::{cache_dir, install, repository};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 14] = [
+const SECTIONS: [(&str, Section); 15] = [
     ("calls", calls::traced_calls),
+    ("values", calls::values),
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
     ("waits", stacks::cost),
