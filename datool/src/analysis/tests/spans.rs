@@ -71,7 +71,7 @@ proptest! {
         let (mut drawn_ns, mut open) = (vec![0; profile.threads.len()], Vec::new());
         let mut hits = vec![0; profile.functions.len()];
         Timeline::new(&profile, |sink| feed(&events, sink)).each(|span| match span {
-                Span::Entry(entry) => open.push(*entry),
+            Span::Entry(entry) => open.push(*entry),
             Span::Call(call) => {
                 if call.was_entered {
                     let last = open.iter().rposition(|entry| entry.stack == call.entry.stack).unwrap();
