@@ -110,7 +110,7 @@ pub(crate) fn find_target(plan: &mut Plan) -> Result<()> {
             let children = more(&Selector::Tree);
             plan.target_warnings.extend((!children.is_empty()).then(|| {
                 let children = some_of(children.iter().map(u32::to_string), 6);
-                format!("-f follows only new children, so pid {children} is not traced; add --tree for those that are running")
+                format!("-f follows only new children; add --tree to trace those that are running (pid {children})")
             }));
         }
         None => {}
