@@ -78,6 +78,14 @@ impl Space {
         let index = self.code.partition_point(|code| code.mapping.addresses.end <= address);
         self.code.get(index).filter(|code| code.mapping.addresses.contains(&address))
     }
+
+    /// Takes code that may be incomplete, unless its own can name more.
+    fn offer(&mut self, program: PathBuf, code: Vec<Code>) {
+        let files = |code: &[Code]| code.iter().filter(|code| code.file.is_some()).count();
+        if files(&code) >= files(&self.code) {
+            (self.program, self.code) = (program, code);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -163,7 +171,8 @@ impl Spaces {
     /// A thread that has exited shows no mappings, and the old ones are then the best there are.
     fn refresh(&mut self, stack: &RawStack, space: &mut Space) {
         let (owner, layout) = (stack.record.owner, stack.record.layout);
-        if self.read(owner.pid, space) || self.read(owner.tid, space) || !space.code.is_empty() {
+        let has_old_code = !space.code.is_empty();
+        if self.read(owner.pid, space) || self.read(owner.tid, space) || has_old_code {
             return;
         }
         // A waker may have been forked from the same parent as the waiter.
@@ -172,19 +181,22 @@ impl Spaces {
             return;
         }
         if let Some((_, early)) = self.new_programs.iter().find(|(its, _)| *its == layout) {
-            (space.program, space.code) = (early.program.clone(), early.code.clone());
+            space.offer(early.program.clone(), early.code.clone());
         }
     }
 
     /// Says whether the process or thread with this id still has mappings.
     fn read(&mut self, id: u32, space: &mut Space) -> bool {
-        let proc = PathBuf::from(format!("/proc/{id}"));
-        let mappings = mappings::read(&proc).unwrap_or_default();
-        let Some(program) = proc.join("exe").read_link().ok().filter(|_| !mappings.is_empty())
-        else {
+        self.read_from(format!("/proc/{id}").as_ref(), space)
+    }
+
+    fn read_from(&mut self, proc: &Path, space: &mut Space) -> bool {
+        let Ok(program) = proc.join("exe").read_link() else { return false };
+        let program = strip_deleted(program.as_os_str().as_encoded_bytes()).0;
+        let mappings = mappings::read(proc).unwrap_or_default();
+        if mappings.is_empty() {
             return false;
-        };
-        space.program = strip_deleted(program.as_os_str().as_encoded_bytes()).0;
+        }
         let with_file = |mapping: Mapping| {
             let old = space.find(mapping.addresses.start);
             self.has_replaced_code |= old.is_some_and(|old| old.mapping.path != mapping.path);
@@ -193,12 +205,56 @@ impl Spaces {
             };
             let file = match old.filter(is_same).and_then(|old| old.file.clone()) {
                 None if mapping.path == Path::new(VDSO) => self.vdso.clone(),
-                None if mapping.inode != 0 => mapping.open(&proc, &mut self.files).ok(),
+                None if mapping.inode != 0 => mapping.open(proc, &mut self.files).ok(),
                 known => known,
             };
             Code { mapping, file }
         };
-        space.code = mappings.into_iter().map(with_file).collect();
-        true
+        let code = mappings.into_iter().map(with_file).collect();
+        // An exit meanwhile cuts the list short, and leaves no way to the files.
+        let is_alive = proc.join("exe").read_link().is_ok();
+        if is_alive {
+            (space.program, space.code) = (program, code);
+        } else {
+            space.offer(program, code);
+        }
+        is_alive
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use nix::{sys::stat::Mode, unistd::mkfifo};
+
+    use super::*;
+
+    /// Reads a process that exits after its list of mappings has been opened.
+    fn read_during_exit(spaces: &mut Spaces, space: &mut Space) -> bool {
+        let folder = tempfile::tempdir().unwrap();
+        let (exe, maps) = (folder.path().join("exe"), folder.path().join("maps"));
+        symlink("/bin/app", &exe).unwrap();
+        mkfifo(&maps, Mode::S_IRWXU).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut list = File::create(&maps).unwrap();
+                fs::remove_file(&exe).unwrap();
+                list.write_all(b"1000-2000 r-xp 00000000 08:01 7 /bin/app\n").unwrap();
+            });
+            spaces.read_from(folder.path(), space)
+        })
+    }
+
+    #[test]
+    fn an_exit_during_the_read_keeps_the_best_code_that_is_known() {
+        let (mut spaces, mut space) = (Spaces::new(), Space::default());
+        assert!(!read_during_exit(&mut spaces, &mut space));
+        assert!(space.find(0x1000).is_some_and(|code| code.file.is_none()));
+
+        let own_address = own_vdso as *const () as u64;
+        assert!(spaces.read(std::process::id(), &mut space));
+        assert!(!read_during_exit(&mut spaces, &mut space));
+        assert!(space.find(own_address).is_some_and(|code| code.file.is_some()));
     }
 }
