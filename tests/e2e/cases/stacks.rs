@@ -3,12 +3,12 @@
 use crate::harness::*;
 
 cases! {
-    each_wait_has_its_stack_its_object_and_its_waker: EVERYWHERE,
+    each_wait_has_its_stack_its_object_and_its_waker: EVERYWHERE => timed,
     a_wait_for_a_cpu_names_who_had_it: &["host", "6.1"],
     a_goroutine_is_parked: &["host", "5.10", "arm64"],
     a_readier_is_known_by_its_stack: HOST,
     parks_that_cost_too_much_are_left_alone: HOST,
-    slow_calls_show_their_stacks: HOST,
+    slow_calls_show_their_stacks: HOST => timed,
     every_export_has_the_stacks: HOST,
     a_recording_holds_no_byte_of_a_stack: HOST,
     a_config_can_ask_for_waits: HOST,
@@ -24,6 +24,7 @@ pub(super) fn waiting_line(name: &str, source: &str) -> String {
 }
 
 /// Two of the functions have return trampolines.
+/// A waker's work is named only if it took a quarter of the wait, so the janitor needs its CPU.
 fn each_wait_has_its_stack_its_object_and_its_waker(machine: &Machine) {
     let output = machine.stdout(
         "start stacks; attach -p $PID --waits=20ms -u handle_request,cache_get --returns trampoline
