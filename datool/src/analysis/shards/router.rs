@@ -20,7 +20,7 @@ use super::Deal;
 use crate::{
     analysis::{
         Options,
-        pairing::analyzer::{RECENT_THREADS, UNFOLDED_THREADS, may_follow_exit},
+        pairing::analyzer::{RECENT_THREADS, SkippedLoss, UNFOLDED_THREADS, may_follow_exit},
         totals::overview::Overview,
     },
     event::{ANY_THREAD, Event, EventKind, Note, Sink, Step, TaskState},
@@ -76,6 +76,7 @@ pub(super) struct Router<'a> {
     live_threads_by_pid: FxHashMap<u32, u32>,
     /// The shards of some live threads, indexed by the low bits of their ids.
     recent: [Option<(u32, usize)>; RECENT_THREADS],
+    skipped_loss: SkippedLoss,
     exits: usize,
     has_ended: bool,
     are_threads_tied: bool,
@@ -91,6 +92,7 @@ impl<'a> Router<'a> {
             pid_by_tid: FxHashMap::default(),
             live_threads_by_pid: FxHashMap::default(),
             recent: [None; RECENT_THREADS],
+            skipped_loss: SkippedLoss::default(),
             exits: 0,
             has_ended: false,
             are_threads_tied: false,
@@ -140,14 +142,20 @@ impl<'a> Router<'a> {
         let is_late = known_pid.is_none()
             && may_follow_exit(&kind)
             && self.live_threads_by_pid.contains_key(&pid);
-        if is_late || !self.options.wants_thread(pid, tid) {
+        if !self.options.wants_thread(pid, tid) {
             return;
+        }
+        if is_late {
+            return self.skipped_loss.note(event);
         }
         // An `exec` can put a new thread in the place of one that has exited.
         if known_pid.is_none() || matches!(kind, EventKind::Start(_) | EventKind::Exec(_)) {
             self.add_thread(pid, tid);
         }
         let shard = self.deal.shard_of(tid);
+        if known_pid.is_none() {
+            self.lanes[shard].batch.events.extend(self.skipped_loss.take_before(event));
+        }
         self.lanes[shard].batch.events.push(*event);
         self.recent[tid as usize % RECENT_THREADS] = Some((tid, shard));
         match kind {

@@ -59,6 +59,14 @@ fn nothing_pairs_across_a_loss() {
 }
 
 #[test]
+fn a_thread_whose_start_was_lost_knows_of_the_loss() {
+    let newcomer = [event(200, EventKind::Loss { count: 2 }), step(200, Return, B, 0)]
+        .map(|event| Event { tid: event.tid + 1, ..event });
+    let profile = kept(&[&call(A, 0, 0, 100), &newcomer]);
+    assert_eq!(Vec::from_iter(&profile.function("b").incomplete), [(&Reason::EventsLost, &1)]);
+}
+
+#[test]
 fn an_unwound_call_is_not_charged_with_its_callers_sleep() {
     let profile = kept(&[&call(A, 0, 0, 100), &[step(10, Enter, B, 1)], &sleep(20, 90)]);
     assert_eq!((profile.at("a>b").total_ns, profile.at("a").off_cpu_ns), (0, 70));

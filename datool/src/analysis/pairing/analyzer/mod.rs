@@ -42,6 +42,26 @@ pub(in crate::analysis) fn may_follow_exit(kind: &EventKind) -> bool {
     )
 }
 
+/// The latest loss that was skipped because its thread seemed to be gone. If the thread's start was
+/// among the lost events, it is in fact new, and the record that told of the loss comes next.
+#[derive(Default)]
+pub(in crate::analysis) struct SkippedLoss(Option<Event>);
+
+impl SkippedLoss {
+    pub(in crate::analysis) fn note(&mut self, skipped: &Event) {
+        if let EventKind::Loss { .. } = skipped.kind {
+            self.0 = Some(*skipped);
+        }
+    }
+
+    /// The loss that belongs before this first event of a thread.
+    pub(in crate::analysis) fn take_before(&mut self, first: &Event) -> Option<Event> {
+        let has_own_start = matches!(first.kind, EventKind::Start(_) | EventKind::Exec(_));
+        let loss = self.0.take_if(|loss| (loss.pid, loss.tid) == (first.pid, first.tid))?;
+        (!has_own_start).then_some(Event { time_ns: first.time_ns, ..loss })
+    }
+}
+
 #[derive(Default)]
 struct Process {
     /// Those that are alive.
@@ -70,6 +90,7 @@ pub(crate) struct Analyzer {
     pools: FxHashMap<String, usize>,
     /// The places in `threads` of those that have been folded.
     vacant: Vec<usize>,
+    skipped_loss: SkippedLoss,
     processes: Vec<Process>,
     process_by_pid: FxHashMap<u32, usize>,
     live_by_tid: FxHashMap<u32, Place>,
@@ -100,6 +121,7 @@ impl Analyzer {
             exited: 0,
             pools: FxHashMap::default(),
             vacant: Vec::new(),
+            skipped_loss: SkippedLoss::default(),
             processes: Vec::new(),
             process_by_pid: FxHashMap::default(),
             live_by_tid: FxHashMap::default(),
@@ -257,17 +279,23 @@ impl Analyzer {
         let known = self.live_by_tid.get(&tid).copied();
         match (event.kind, known) {
             _ if !self.options.wants_thread(pid, tid) => None,
-            (EventKind::Start(_), _) => Some(self.add_thread(pid, tid, time_ns, true)),
+            (EventKind::Start(_), Some(_)) => Some(self.add_thread(pid, tid, time_ns, true)),
             // A thread that calls `exec` takes over the id of the main thread, which has exited.
             (EventKind::Exec(_), Some(place)) if self.threads[place.thread].has_exited => {
                 Some(self.add_thread(pid, tid, time_ns, true))
             }
             (_, Some(place)) => Some(place),
             (kind, None) if may_follow_exit(&kind) && self.process_by_pid.contains_key(&pid) => {
+                self.skipped_loss.note(event);
                 None
             }
             (kind, None) => {
-                Some(self.add_thread(pid, tid, time_ns, matches!(kind, EventKind::Exec(_))))
+                let is_new = matches!(kind, EventKind::Start(_) | EventKind::Exec(_));
+                let place = self.add_thread(pid, tid, time_ns, is_new);
+                if let Some(loss) = self.skipped_loss.take_before(event) {
+                    self.any_event(&loss);
+                }
+                Some(place)
             }
         }
     }
