@@ -32,5 +32,7 @@ int main(int count, char **words) {
     }
     if (count > 1)
         show_semaphores(fork() ? words[1] : "child");
+    /* A child that lived on could miss the file `stop`, and take the place of the next run's. */
+    wait(NULL);
     return puts("done") < 0;
 }
