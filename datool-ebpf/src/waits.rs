@@ -32,12 +32,37 @@ struct ThreadWait {
     ready_ns: u64,
 }
 
+/// A stretch for which one thread kept a CPU.
+#[repr(C)]
+struct Run {
+    holder: Identity,
+    from_ns: u64,
+    until_ns: u64,
+}
+
+const KEPT_RUNS: usize = 8;
+
 #[repr(C)]
 struct CpuHistory {
     switched_ns: u64,
-    /// The last thread that kept the CPU for long, and until when.
-    holder: Identity,
-    held_until_ns: u64,
+    /// The latest long runs, in a circle, and how many there have been.
+    runs: [Run; KEPT_RUNS],
+    run_count: usize,
+}
+
+impl CpuHistory {
+    /// Whose run took the most of the time since then. The last to run is often a mere visitor.
+    #[inline(always)]
+    fn main_holder(&self, since_ns: u64) -> Option<Identity> {
+        let (mut longest_ns, mut longest) = (0, 0);
+        for (index, run) in self.runs.iter().enumerate() {
+            let ns = run.until_ns.saturating_sub(run.from_ns.max(since_ns));
+            if ns > longest_ns {
+                (longest_ns, longest) = (ns, index);
+            }
+        }
+        (longest_ns != 0).then(|| self.runs[longest % KEPT_RUNS].holder)
+    }
 }
 
 /// The loader gives it its size.
@@ -109,19 +134,20 @@ fn running_thread() -> Option<Identity> {
 pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
     // SAFETY: the value belongs to this CPU, on which no switch interrupts another.
     let cpu = unsafe { &mut *CPU_HISTORY.get_ptr_mut(0)? };
-    let ran_ns = time_ns.wrapping_sub(core::mem::replace(&mut cpu.switched_ns, time_ns));
-    if ran_ns >= setting!(min_wait_ns) / 4
+    let from_ns = core::mem::replace(&mut cpu.switched_ns, time_ns);
+    if time_ns.wrapping_sub(from_ns) >= setting!(min_wait_ns) / 4
         && let Some(holder) = running_thread()
     {
-        (cpu.holder, cpu.held_until_ns) = (holder, time_ns);
+        cpu.runs[cpu.run_count % KEPT_RUNS] = Run { holder, from_ns, until_ns: time_ns };
+        cpu.run_count = cpu.run_count.wrapping_add(1);
     }
     let next = next?;
     let row = row_of(next)?;
     if !is_long(row.since_ns, time_ns) {
         row.since_ns = 0;
     } else if row.ready_ns != 0 && is_long(row.ready_ns, time_ns) {
-        let is_in_wait = cpu.held_until_ns > row.ready_ns && cpu.holder.tid != next.tid;
-        let holder = if is_in_wait { cpu.holder } else { running_thread()? };
+        let holder = cpu.main_holder(row.ready_ns).filter(|holder| holder.tid != next.tid);
+        let holder = if let Some(holder) = holder { holder } else { running_thread()? };
         ring::submit(next, kind::CPU_HOLDER, |header| CpuHolderRecord { header, holder });
     }
     None

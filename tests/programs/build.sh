@@ -11,9 +11,9 @@ trap '[ $? != 0 ] || mv "$stamp.new" "$stamp"' EXIT
 tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
-for name in arguments as_user balance deep endless errors faults fibers first_bytes flood hot huge_text jump \
-    leader lifecycle loader local_fiber outlier paced results seccomp sleepers switches tail_calls \
-    threads udp udp_server waits with_caps; do
+for name in arguments as_user balance cpu_holders deep endless errors faults fibers first_bytes flood hot \
+    huge_text jump leader lifecycle loader local_fiber outlier paced results seccomp sleepers switches \
+    tail_calls threads udp udp_server waits with_caps; do
     $cc $name.c -o "$out/$name"
 done
 # Debian keeps the header, which is the same for all architectures, among those of x86-64.

@@ -4,7 +4,8 @@ use crate::harness::*;
 
 cases! {
     each_wait_has_its_stack_its_object_and_its_waker: EVERYWHERE => timed,
-    a_wait_for_a_cpu_names_who_had_it: &["host", "6.1"],
+    a_wait_for_a_cpu_names_who_had_it_longest: &["host", "5.10"] => timed,
+    a_blocked_wait_has_its_stack: &["host", "6.1"],
     a_goroutine_is_parked: &["host", "5.10", "arm64"],
     a_readier_is_known_by_its_stack: HOST,
     parks_that_cost_too_much_are_left_alone: HOST,
@@ -79,13 +80,13 @@ fn each_wait_has_its_stack_its_object_and_its_waker(machine: &Machine) {
     );
 }
 
-fn a_wait_for_a_cpu_names_who_had_it(machine: &Machine) {
+fn a_wait_for_a_cpu_names_who_had_it_longest(machine: &Machine) {
+    let stacks = machine.trace("--waits", "cpu_holders").stacks;
+    assert_eq!(stacks.wait("runqueue", "starve").waker().comm, "hog", "{:#?}", stacks.waits);
+}
+
+fn a_blocked_wait_has_its_stack(machine: &Machine) {
     let stacks = machine.trace("--waits", "waits").stacks;
-    let queued =
-        stacks.waits.iter().filter(|wait| wait.state == "runqueue" && wait.stack.has("compete"));
-    let holders: Vec<&str> =
-        queued.filter_map(|wait| Some(&*wait.waited_for.as_ref()?.comm)).collect();
-    assert!(holders.iter().any(|comm| comm.starts_with("rival-")), "{:#?}", stacks.waits);
     assert!(stacks.wait("blocked", "stall").total_ns >= 80 * MS);
 }
 
