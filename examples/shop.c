@@ -1,13 +1,15 @@
 /* A toy shop for `cargo xtask demo`. Four workers handle orders; one charge in twenty is slow,
- * and one cart in eight is out of stock. */
+ * and one cart in eight is out of stock. The argument is the number of orders for each worker. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #define TRACED __attribute__((noipa))
 
-enum { WORKERS = 4, ORDERS_EACH = 200 };
+enum { WORKERS = 4 };
+static int orders_each = 200;
 
 static void compute(int rounds) {
     for (volatile int round = 0; round < rounds; round++) {
@@ -39,13 +41,15 @@ static void *work(void *number) {
     char name[16];
     snprintf(name, sizeof name, "worker-%ld", (long)number);
     pthread_setname_np(pthread_self(), name);
-    for (int order = 0; order < ORDERS_EACH; order++)
+    for (int order = 0; order < orders_each; order++)
         handle_order(order);
     return NULL;
 }
 
-int main(void) {
+int main(int count, char **words) {
     pthread_t workers[WORKERS];
+    if (count > 1)
+        orders_each = atoi(words[1]);
     for (long number = 0; number < WORKERS; number++)
         pthread_create(&workers[number], NULL, work, (void *)number);
     for (int number = 0; number < WORKERS; number++)

@@ -69,6 +69,10 @@ impl CpuHistory {
 #[map]
 static WAITS: Array<ThreadWait> = Array::with_max_entries(1, 0);
 
+/// How often the least length of a long wait has been doubled, because stacks cost too much.
+#[map]
+static WAIT_DOUBLINGS: Array<u32> = Array::with_max_entries(1, 0);
+
 #[map]
 static CPU_HISTORY: PerCpuArray<CpuHistory> = PerCpuArray::with_max_entries(1, 0);
 
@@ -85,7 +89,8 @@ pub fn now_ns() -> u64 {
 
 #[inline(always)]
 pub fn is_long(since_ns: u64, until_ns: u64) -> bool {
-    until_ns.wrapping_sub(since_ns) >= setting!(min_wait_ns)
+    let doublings = WAIT_DOUBLINGS.get(0).map_or(0, |doublings| doublings % 64);
+    until_ns.wrapping_sub(since_ns) >> doublings >= setting!(min_wait_ns)
 }
 
 /// The thread's row. One that was another's says that it has waited since long ago.

@@ -1,5 +1,18 @@
 //! Pieces of messages that several stages need.
 
+/// The words that mark the warnings about a trace's tables, which the answer of `why` allows for.
+pub(crate) mod about_tables {
+    pub(crate) const PARTLY_PROBED: &str = "had probes for only a part of the trace";
+    pub(crate) const INCOMPLETE: &str = "is incomplete, and so in no percentile";
+    pub(crate) const LATECOMERS: &str = "came during the trace";
+    pub(crate) const FEW_SAMPLES: &str = "samples were taken";
+    pub(crate) const DEAR_PROBES: &str = "tracing costs more than the work itself";
+    pub(crate) const STRAY_CALLS: &str = "calls of other functions were slowed too";
+
+    pub(crate) const ALL: [&str; 6] =
+        [PARTLY_PROBED, INCOMPLETE, LATECOMERS, FEW_SAMPLES, DEAR_PROBES, STRAY_CALLS];
+}
+
 /// Such as `a, b, c and 4 more`.
 pub(crate) fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, named: usize) -> String {
     let mut names = names.into_iter();

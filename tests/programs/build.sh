@@ -29,6 +29,7 @@ for name in abandon throw; do
     $tools-g++ -O2 -Wall -Wextra -Werror -pthread $name.cc -o "$out/$name"
 done
 $cc -g -fomit-frame-pointer stacks.c -o "$out/stacks"
+$cc -g -fomit-frame-pointer planted/server.c -o "$out/planted-c"
 $cc -static huge_text.c -o "$out/huge_text-static"
 $cc -Oz huge_text.c -o "$out/huge_text-small"
 $cc -O0 -fno-omit-frame-pointer -Wl,--emit-relocs loops.c -o "$out/loops"
@@ -59,6 +60,9 @@ rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo panic.rs -o "$out/panic"
 rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo methods.rs -o "$out/methods"
 rustc --edition=2024 -O -Cstrip=debuginfo -Csymbol-mangling-version=v0 methods.rs \
     -o "$out/methods-v0"
+g++ -O2 -Wall -Wextra -Werror -pthread -fomit-frame-pointer planted/server.cc -o "$out/planted-c++"
+rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo planted/server.rs -o "$out/planted-rust"
+$go -o "$out/planted-go" planted/server.go
 $go -o "$out/parks" parks.go
 env GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 \
     go build -ldflags='-s -w -linkmode=external' -o "$out/with_c" with_c.go

@@ -1,4 +1,4 @@
-//! Traces the bundled example.
+//! Asks why the bundled example is slow.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -11,8 +11,8 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     }
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
     let dir = sh.create_dir(cache_dir().join("demo"))?;
-    cmd!(sh, "cc -O2 -pthread examples/shop.c -o {dir}/shop").run()?;
+    cmd!(sh, "cc -O2 -g -pthread examples/shop.c -o {dir}/shop").run()?;
     sh.change_dir(dir);
-    let trace = ["trace", "-u", "handle_order,check_stock,price_cart,charge_card", "--", "./shop"];
-    Ok(install::as_root(sh, repository().join("target/release/datool")).args(trace).run()?)
+    let why = ["why", "--", "./shop", "5000"];
+    Ok(install::as_root(sh, repository().join("target/release/datool")).args(why).run()?)
 }

@@ -17,7 +17,7 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Build datool, trace a bundled example and print the report
+    /// Build datool, and have it find why a bundled example is slow
     Demo,
     /// Make a static binary, a .deb and an .rpm in target/dist
     Dist,
@@ -27,8 +27,9 @@ enum Task {
     Test,
     /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
     Vm { filter: Option<String> },
-    /// Measure datool's costs: all, or calls, values, bystanders, compensation, waits, unwinding, start, list,
-    /// flood, cores, html, memory, threads, paths and text. `signals` runs the long form of the test of signals
+    /// Measure datool's costs: all, or calls, values, bystanders, compensation, waits, unwinding, why, start,
+    /// list, flood, cores, html, memory, threads, paths and text. Named, `why` also tries every planted problem,
+    /// and `signals` runs the long form of the test of signals
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root
     #[command(hide = true)]

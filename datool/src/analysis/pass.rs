@@ -1,8 +1,13 @@
 //! One pass over a stream: the sums, and beside them what the questions need of single calls.
 
+use std::sync::Arc;
+
 use super::{
     Analyzer, Profile,
-    questions::tail::Gatherer,
+    questions::{
+        tail::Gatherer,
+        why::{Case, EvidenceGatherer},
+    },
     totals::{
         summary,
         sums::{Sums, TraceFacts},
@@ -17,11 +22,13 @@ pub(crate) struct Pass {
     pub(super) analyzer: Analyzer,
     /// `None` if nothing is asked.
     gatherer: Option<Gatherer>,
+    /// Only for a trace of `why`.
+    evidence: Option<Box<EvidenceGatherer>>,
 }
 
 impl Pass {
     pub(crate) fn new(analyzer: Analyzer) -> Self {
-        let mut pass = Self { analyzer, gatherer: None };
+        let mut pass = Self { analyzer, gatherer: None, evidence: None };
         pass.start_gathering();
         pass
     }
@@ -39,8 +46,26 @@ impl Pass {
         summary::profile(facts, sums)
     }
 
+    /// What a search knows at this moment, which the events need not have reached.
+    pub(crate) fn case(&self, elapsed_ns: u64) -> Option<Case<'_>> {
+        let overview = &self.analyzer.overview;
+        Some(Case {
+            evidence: self.evidence.as_ref()?.evidence(),
+            log: overview.search.as_ref()?,
+            sampling: &overview.sampling,
+            begin_ns: overview.begin_ns?,
+            elapsed_ns,
+        })
+    }
+
     fn gather(&mut self) {
-        if let Some(gatherer) = &mut self.gatherer {
+        if let Some(evidence) = &mut self.evidence {
+            let Analyzer { aggregator, overview, .. } = &mut self.analyzer;
+            for span in aggregator.spans.iter_mut().flat_map(|spans| spans.drain(..)) {
+                evidence.take(&span, &overview.sampling);
+                self.gatherer.iter_mut().for_each(|gatherer| gatherer.take(&span));
+            }
+        } else if let Some(gatherer) = &mut self.gatherer {
             self.analyzer.take_spans(|span| gatherer.take(span));
         }
     }
@@ -53,6 +78,7 @@ impl Pass {
             facts,
             Sums {
                 single_calls: self.gatherer.into_iter().map(Gatherer::finish).collect(),
+                evidence: self.evidence.map(|gatherer| Arc::new(gatherer.finish())),
                 ..sums
             },
         )
@@ -71,6 +97,16 @@ impl Sink for Pass {
             self.start_gathering();
         }
         self.analyzer.note(note);
+        if let Note::Search(start) = note
+            && self.analyzer.overview.begin_ns.is_none()
+        {
+            let cpus = self.analyzer.overview.origin.cpus;
+            self.evidence = Some(Box::new(EvidenceGatherer::new(start.clone(), cpus)));
+            self.analyzer.keep_spans();
+        }
+        if let Some(evidence) = &mut self.evidence {
+            evidence.note(note, &self.analyzer.aggregator.functions.totals);
+        }
         if let Some(gatherer) = &mut self.gatherer {
             gatherer.learn(&self.analyzer.aggregator.functions.totals);
         }
@@ -79,6 +115,9 @@ impl Sink for Pass {
     fn events(&mut self, events: &[Event]) {
         for batch in events.chunks(BATCH_EVENTS) {
             self.analyzer.events(batch);
+            if let Some(evidence) = &mut self.evidence {
+                evidence.count_costs(batch, &self.analyzer.aggregator.functions);
+            }
             self.gather();
         }
     }

@@ -24,7 +24,7 @@ use super::{
     policies::{Budget, HotMarkers},
     process::{Launch, Signals},
     stream::{Change, Reader},
-    supervisor::{Order, Supervisor},
+    supervisor::{Order, Request, Supervisor},
     tracer::Tracer,
 };
 use crate::{
@@ -48,6 +48,11 @@ pub(crate) struct Progress {
 pub(crate) trait Observer: Sink {
     /// Called about every tick. Returns whether the trace should go on.
     fn progress(&mut self, progress: &Progress) -> bool;
+
+    /// Called after that.
+    fn take_requests(&mut self) -> Vec<Request> {
+        Vec::new()
+    }
 }
 
 pub(crate) struct Collector<'a> {
@@ -114,6 +119,11 @@ impl<'a> Collector<'a> {
 
     pub(crate) fn has_user_probes(&self) -> bool {
         self.run.plan.has_user_probes()
+    }
+
+    /// Without them, each probe takes long to remove.
+    pub(crate) fn has_multi_links(&self) -> bool {
+        self.supervisor.has_multi_links()
     }
 
     /// Feeds the whole trace to `observer`. The probes stay attached, behind a closed gate.
@@ -193,6 +203,7 @@ impl Run<'_> {
     fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
         let time_ns = self.clock.now_ns();
         self.budget = match self.plan.flags.max_overhead {
+            Some(percent) if self.plan.is_search => Some(Budget::beside_search(percent, time_ns)),
             Some(percent) => Some(Budget::new(percent, time_ns)),
             None => self.plan.flags.waits.map(|_| Budget::for_parks(time_ns)),
         };
@@ -242,15 +253,18 @@ impl Run<'_> {
                 self.follow_changes();
                 is_over = self.processes.is_empty();
             }
-            // Only a supervisor that has failed is gone, and joining it says why.
-            self.orders.drain(..).for_each(|order| drop(to_supervisor.send(order)));
             let progress = Progress {
                 elapsed: start.elapsed(),
                 received: self.received,
                 lost: self.gate.lost()?,
             };
             is_over |= progress.elapsed >= duration || has_supervisor_failed();
-            if !observer.progress(&progress) || is_over {
+            is_over |= !observer.progress(&progress);
+            let requests = observer.take_requests().into_iter().filter(|_| !is_over);
+            self.orders.extend(requests.map(Order::Grant));
+            // Only a supervisor that has failed is gone, and joining it says why.
+            self.orders.drain(..).for_each(|order| drop(to_supervisor.send(order)));
+            if is_over {
                 return Ok(());
             }
             let a_ring_is_filling = poll_fn(|context| {

@@ -31,8 +31,9 @@ pub(crate) use collector::{Collector, Observer, Progress};
 pub(crate) use doctor::{repair, try_facilities};
 pub(crate) use host::{
     check_access, origin,
-    selection::find_target,
+    selection::{find_target, has_workers},
     threads::{check_process, debugger_of},
 };
 pub(crate) use process::{DeferredSignals, Launch, ProbeHolder, TerminalKeeper, sudo_user};
+pub(crate) use supervisor::Request;
 pub(crate) use tracer::Tracer;

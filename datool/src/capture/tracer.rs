@@ -224,6 +224,10 @@ impl SetUp<'_> {
         {
             user.extend([(Method::Exits, false), (Method::Exits, true)]);
         }
+        if self.plan.is_search {
+            let methods = [Method::Trampoline, Method::Exits].into_iter();
+            user.extend(methods.flat_map(|method| [(method, false), (method, true)]));
+        }
         user.extend(
             (self.plan.flags.regions || !self.plan.usdt.is_empty())
                 .then_some((Method::Marker, false)),
@@ -269,6 +273,7 @@ impl SetUp<'_> {
         };
         let is_for_cpus = self.plan.target == Target::All
             || self.plan.awaits_strangers()
+            || self.plan.is_search
             || (self.plan.flags.waits.is_some() && hz <= clocks::MAX_HARMLESS_HZ);
         clocks::start_all(&mut self.programs, (!is_for_cpus).then_some(pids), hz)
     }

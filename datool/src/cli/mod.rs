@@ -1,6 +1,7 @@
 //! The subcommands. Each parses, calls and prints.
 //!
-//! They share `input`, `output` and `messages`. `tracing` shows the stages of a live trace in order.
+//! They share `input`, `output` and `messages`. `tracing` shows the stages of a live trace in order,
+//! and `recorder` takes its stream.
 
 mod compare;
 mod da_tool_sh;
@@ -11,10 +12,12 @@ mod input;
 mod list;
 mod messages;
 mod output;
+mod recorder;
 mod report;
 mod top;
 mod trace;
 mod tracing;
+mod why;
 
 use std::{
     path::{Path, PathBuf},
@@ -30,6 +33,9 @@ use crate::session::{Plan, TraceFlags, UsageError};
 #[derive(Parser)]
 #[command(name = "datool", version, max_term_width = 100)]
 enum Cli {
+    /// Find the cause of a process's slow calls
+    #[command(after_help = why::EXAMPLES)]
+    Why(Box<why::Flags>),
     /// Trace processes, record the events, and print a report
     #[command(after_help = trace::EXAMPLES)]
     Trace(Box<TraceFlags>),
@@ -55,8 +61,10 @@ enum Cli {
 }
 
 fn command() -> Command {
-    Cli::command().mut_subcommands(|sub| {
-        if sub.get_name() == "top" { top::hide_unused_flags(sub) } else { sub }
+    Cli::command().mut_subcommands(|sub| match sub.get_name() {
+        "top" => top::hide_unused_flags(sub),
+        "why" => why::adapt_flags(sub),
+        _ => sub,
     })
 }
 
@@ -77,6 +85,7 @@ fn run() -> Result<u8> {
     let matches = command().get_matches();
     let own = matches.subcommand().map_or(&matches, |(_, flags)| flags);
     match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Cli::Why(flags) => why::run(&flags, own),
         Cli::Trace(_) => trace::run(&tracing::check_target(Plan::new(own)?)?),
         Cli::Report(flags) => report::run(&flags).map(|()| 0),
         Cli::Top(flags) => top::run(&flags, own),

@@ -4,10 +4,12 @@
 //! Recordings keep this model for good: add to it, and change nothing.
 
 mod note;
+mod search;
 mod values;
 
 pub(crate) use datool_common::{IDLE_TID, MAX_COUNTERS};
 pub(crate) use note::*;
+pub(crate) use search::*;
 pub(crate) use values::*;
 
 /// Takes a stream. A site's note always comes before the first event that names it.

@@ -34,6 +34,20 @@ pub(crate) enum Note {
         site: super::SiteId,
         time_ns: u64,
     },
+    /// The trace is one of `datool why`.
+    Search(super::SearchStart),
+    /// The user functions' probes are being replaced, until the next round.
+    ProbesChange,
+    Round(super::Round),
+    Throttling(super::Throttling),
+    /// From now on this process is traced, since a cause waits for it.
+    Followed {
+        pid: u32,
+    },
+    /// From now on only waits of this length get a stack.
+    MinWait {
+        min_ns: u64,
+    },
     /// The trace ended in good order. These are the kernel side's own counts.
     End {
         time_ns: u64,
@@ -209,6 +223,11 @@ impl Site {
             values: Vec::new(),
             legacy_name: None,
         }
+    }
+
+    /// Whether a pattern for user functions has brought it, perhaps as a helper.
+    pub(crate) fn is_user_function(&self) -> bool {
+        self.kind == FunctionKind::User && !self.parks
     }
 }
 

@@ -4,10 +4,14 @@ use std::io;
 
 use crate::analysis::{
     Profile,
-    questions::tail::{self, Explanation, Group, Histogram, SlowCall},
+    questions::{
+        tail::{self, Explanation, Group, Histogram, SlowCall},
+        why::{self, Answer},
+    },
 };
 
 pub(super) struct Answers {
+    pub(super) why: Option<Answer>,
     pub(super) slowest: Option<Vec<SlowCall>>,
     pub(super) groups: Option<Vec<Group>>,
     pub(super) explanations: Vec<Explanation>,
@@ -18,6 +22,7 @@ pub(super) struct Answers {
 impl Answers {
     pub(super) fn find(profile: &Profile) -> io::Result<Self> {
         Ok(Self {
+            why: why::answer(profile),
             slowest: tail::slowest(profile),
             groups: tail::groups(profile),
             explanations: tail::explain(profile)?,

@@ -67,7 +67,7 @@ pub(super) fn has_only_samples(profile: &Profile) -> bool {
 
 /// The frames of a stack, leaf first, that lie below `caller`, from the outermost. Without the caller
 /// among them, nothing says which of the user's are below it.
-fn below<'a>(
+pub(super) fn below<'a>(
     stack: impl Iterator<Item = &'a Symbol>,
     caller: Option<&str>,
 ) -> impl Iterator<Item = &'a Symbol> {
@@ -103,6 +103,8 @@ pub(super) struct Figures {
     /// Outside its children.
     pub(super) own_ns: u64,
     pub(super) total_ns: u64,
+    /// Those from which its time is estimated; none if that is measured.
+    pub(super) samples: u64,
 }
 
 /// The tree is built as it is walked, so that it is never in memory as a whole.
@@ -110,6 +112,7 @@ pub(super) struct Frame<'a> {
     profile: &'a Profile,
     calls: u64,
     own_ns: u64,
+    samples: u64,
     children: BTreeMap<Label, Self>,
     /// The paths that it stands for and has not taken in yet, each with the levels left to show.
     unread: Vec<(Merged<'a>, usize)>,
@@ -117,7 +120,14 @@ pub(super) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     fn new(profile: &'a Profile) -> Self {
-        Self { profile, calls: 0, own_ns: 0, children: BTreeMap::new(), unread: Vec::new() }
+        Self {
+            profile,
+            calls: 0,
+            own_ns: 0,
+            samples: 0,
+            children: BTreeMap::new(),
+            unread: Vec::new(),
+        }
     }
 
     /// The root, whose children are the groups of threads.
@@ -134,7 +144,9 @@ impl<'a> Frame<'a> {
             let thread = root.child(name, Kind::Thread);
             thread.add_nodes(group.tree(), view.depth);
             let outside = Detail { other_samples: 0, ..group.outside };
-            let outside_ns = period_ns.saturating_mul(outside.samples.values().sum());
+            let samples = outside.samples.values().sum();
+            let outside_ns = period_ns.saturating_mul(samples);
+            thread.samples += samples;
             thread.add_running(profile, &outside, outside_ns, None, view.depth);
             for (wait, stack, ns) in outside.wait_stacks.iter() {
                 let parent = match idle.contains(&(wait, places(stack))) {
@@ -156,6 +168,7 @@ impl<'a> Frame<'a> {
 
     fn absorb(&mut self, other: Self) {
         self.calls += other.calls;
+        self.samples += other.samples;
         add_saturating(&mut self.own_ns, other.own_ns);
         self.unread.extend(other.unread);
         for ((name, kind), child) in other.children {
@@ -167,19 +180,19 @@ impl<'a> Frame<'a> {
         self.children.entry((name, kind)).or_insert_with(|| Self::new(self.profile))
     }
 
-    fn descend<'s>(&mut self, frames: impl Iterator<Item = &'s Symbol>) -> &mut Self {
+    fn descend<'s>(&mut self, frames: impl Iterator<Item = &'s Symbol>, samples: u64) -> &mut Self {
         frames.fold(self, |frame, symbol| {
-            frame.child(
-                printable(&symbol.name),
-                if symbol.is_kernel { Kind::Kernel } else { Kind::User },
-            )
+            let kind = if symbol.is_kernel { Kind::Kernel } else { Kind::User };
+            let child = frame.child(printable(&symbol.name), kind);
+            child.samples += samples;
+            child
         })
     }
 
     /// The frame at which a wait's stack ends.
     fn at_stack(&mut self, stack: Sample, caller: Option<&str>, depth: usize) -> &mut Self {
         let frames = self.profile.sampling.frames(stack).map(|(symbol, _)| symbol);
-        self.descend(below(frames, caller).take(depth))
+        self.descend(below(frames, caller).take(depth), 0)
     }
 
     fn add_wait(&mut self, wait: Wait, ns: u64) {
@@ -249,8 +262,8 @@ impl<'a> Frame<'a> {
             let share_ns =
                 (u128::from(left_ns) * u128::from(*count) / u128::from(left_samples)) as u64;
             (left_ns, left_samples) = (left_ns - share_ns, left_samples - count);
-            let leaf =
-                self.descend(below(profile.sampling.shown_stack(*sample), caller).take(depth));
+            let leaf = self
+                .descend(below(profile.sampling.shown_stack(*sample), caller).take(depth), *count);
             add_saturating(&mut leaf.own_ns, share_ns);
         }
         add_saturating(&mut self.own_ns, left_ns);
@@ -279,7 +292,8 @@ impl<'a> Frame<'a> {
                 child.read(&node, depth);
             }
             path.push(label);
-            if visit(path, &Figures { calls: child.calls, own_ns: child.own_ns, total_ns }) {
+            let Self { calls, own_ns, samples, .. } = child;
+            if visit(path, &Figures { calls, own_ns, total_ns, samples }) {
                 child.walk_from(path, visit);
             }
             path.pop();

@@ -2,7 +2,7 @@
 //!
 //! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
 //! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `heaviest`, `stack_words`,
-//! `style`, `table`, `value_words` and `words`.
+//! `style`, `table`, `value_words`, `why_words` and `words`.
 
 mod answers;
 mod bolt;
@@ -27,6 +27,7 @@ mod style;
 mod table;
 mod text;
 mod value_words;
+mod why_words;
 mod words;
 
 use std::io::{self, Write};
@@ -54,11 +55,19 @@ pub(crate) struct View {
     pub(crate) depth: usize,
     /// da-tool's `p` lines, which limit all but its scheduler files.
     pub(crate) tids: Vec<u32>,
+    /// Whether text ends after the answer of `why`.
+    pub(crate) is_only_answer: bool,
 }
 
 impl View {
     pub(crate) fn new(format: Format) -> Self {
-        Self { format, per_thread: false, depth: usize::MAX, tids: Vec::new() }
+        Self {
+            format,
+            per_thread: false,
+            depth: usize::MAX,
+            tids: Vec::new(),
+            is_only_answer: false,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::printable;
 use crate::{
     analysis::{Located, Sampling, Wait, WaitSite, questions::tail::StackCause},
-    event::{Sample, Symbol},
+    event::Sample,
 };
 
 const SHOWN_FRAMES: usize = 8;
@@ -41,25 +41,15 @@ pub(super) fn cause_frames<'a>(sampling: &'a Sampling, cause: &StackCause) -> Ve
     frames.split_off(frames.len().saturating_sub(cause.depth))
 }
 
-/// Whether it is the language's plumbing, and says nothing of what the program is about.
-fn is_runtime(symbol: &Symbol) -> bool {
-    let file = symbol.module.rsplit('/').next().unwrap_or_default();
-    ["libc.so", "libc-", "ld-linux", "ld-musl", "libpthread", "[vdso", "[uprobes"]
-        .iter()
-        .any(|it| file.starts_with(it))
-        || symbol.name.starts_with("runtime.")
-        || symbol.name == "_start"
-}
-
 /// The innermost line of the program's own.
 pub(super) fn source<'a>(frames: &[Located<'a>]) -> Option<&'a str> {
-    frames.iter().find(|(symbol, _)| !is_runtime(symbol))?.1
+    frames.iter().find(|(symbol, _)| symbol.is_own())?.1
 }
 
-/// Such as `… > lookup > cache_get (cache.c:88) > pthread_mutex_lock`. Of the runtime's frames at either
-/// end, it has only the one that the program called.
+/// Such as `… > lookup > cache_get (cache.c:88) > pthread_mutex_lock`. Of the standard library's frames at
+/// either end, it has only the one that the program called.
 pub(super) fn path(mut frames: &[Located<'_>]) -> String {
-    let is_own = |(symbol, _): &Located<'_>| !is_runtime(symbol);
+    let is_own = |(symbol, _): &Located<'_>| symbol.is_own();
     if let Some((inner, outer)) =
         frames.iter().position(is_own).zip(frames.iter().rposition(is_own))
     {

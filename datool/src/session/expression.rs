@@ -135,6 +135,14 @@ pub(crate) struct SpanRequest {
     pub(crate) ends: [(UserPattern, Expression); 2],
 }
 
+impl std::fmt::Display for SpanRequest {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [start, end] =
+            self.ends.each_ref().map(|(function, key)| format!("{function}({})", key.text));
+        write!(out, "{}={start}..{end}", self.name)
+    }
+}
+
 impl SpanRequest {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         const FORM: &str =

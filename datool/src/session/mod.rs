@@ -9,6 +9,7 @@ mod legacy_config;
 mod pattern;
 mod plan;
 mod problem;
+pub(crate) mod search;
 mod target;
 mod toml_config;
 mod view;

@@ -36,6 +36,8 @@ pub(crate) struct Plan {
     pub(crate) exclude: Vec<Pattern>,
     /// The config that was read although nobody named it.
     pub(crate) implicit_config: Option<PathBuf>,
+    /// It is one of `datool why`, which chooses user functions while it runs.
+    pub(crate) is_search: bool,
     /// For all that needs no settling.
     pub(crate) flags: TraceFlags,
 }
@@ -113,6 +115,7 @@ impl Plan {
             kernel,
             exclude: Pattern::parse_all(&flags.exclude),
             implicit_config,
+            is_search: false,
             flags,
         };
         plan.trace_subjects_of_values(has_probes);

@@ -9,13 +9,11 @@ cases! {
     perfetto_slices_are_the_call_tree: HOST,
     flame_graphs_hold_all_the_time: HOST,
     pprof_reads_the_profile: HOST,
-    the_page_works_in_a_browser: HOST,
     names_stay_text_in_every_format: HOST,
     a_closed_pipe_ends_every_format_quietly: HOST,
     perfetto_leaves_out_what_its_viewer_cannot_show: HOST,
     flame_graphs_keep_their_widths_under_filters: HOST,
     every_format_says_what_its_figures_mean: HOST,
-    long_tables_fill_as_they_are_scrolled: HOST,
 }
 
 const FORMATS: &str = "text json csv html flamegraph folded perfetto pprof da-tool";
@@ -117,41 +115,14 @@ fn pprof_reads_the_profile(machine: &Machine) {
     assert_eq!(column(calls, "descend", 0), "120");
 }
 
-/// What a reader, which is a file of `tests/tools`, sees in the `report.html` that the script makes.
-fn use_page(machine: &Machine, reader: &str, script: &str) -> Value {
-    machine.json(&format!(
-        r#"{BROWSE}
-        {script}
-        {{ cat report.html; echo '<script>'; cat $TOOLS/{reader}; echo '</script>'; }} >used.html
-        browse used.html | sed -n 's/^<title>\(.*\)<.title>$/\1/p' |
-            python3 -c 'import urllib.parse; print(urllib.parse.unquote(input()))'"#
-    ))
-}
-
-fn the_page_works_in_a_browser(machine: &Machine) {
-    let seen = use_page(
-        machine,
-        "use_page.js",
-        &format!("datool trace {THREADS} --report report.html -- threads >/dev/null || [ $? = 7 ]"),
-    );
-    assert!(seen["marks"].as_u64() > Some(10), "{seen}");
-    let expected = json!({
-        "heaviest": "round_trip", "by_name": ["check", "descend", "nap", "round_trip"], "latency": "Latency of check",
-        "marks": seen["marks"], "tree_rows": 7, "folded_rows": 4, "zoomed": 3, "slowest": 25, "threads": 5, "injected": 0,
-    });
-    assert_eq!(seen, expected);
-}
-
 fn names_stay_text_in_every_format(machine: &Machine) {
     let record = r#"name=$(printf '%s\033]0;x\007\n\377; 5' '=</script><img src=x id="injected">]]>&')
         objcopy --redefine-sym "nap=$name" $P/threads "$(printf '<img>\033;')"
         datool trace -q -u 'round_trip,descend,check,=*' --sample 5000 -- "./$(printf '<img>\033;')" >/dev/null 2>&1 || [ $? = 7 ]"#;
-    let seen = use_page(machine, "use_page.js", &format!("{record}; datool report -o report.html"));
-    assert_eq!(seen["injected"], 0);
-    assert_eq!(
-        seen["by_name"][0],
-        "=</script><img src=x id=\"injected\">]]>&\\u{1b}]0;x\\u{7}\\n\u{fffd}; 5"
-    );
+    let seen =
+        super::page::read(machine, &format!("{record}; datool report -o report.html"), "names");
+    let name = "=</script><img src=x id=\"injected\">]]>&\\u{1b}]0;x\\u{7}\\n\u{fffd}; 5";
+    assert_eq!(seen, json!({"injected": 0, "first_name": name}));
 
     let (_, output) = with_report(
         machine,
@@ -237,21 +208,4 @@ fn every_format_says_what_its_figures_mean(machine: &Machine) {
         for format in html flamegraph; do datool report --format $format | grep -q 'Time on the CPU, estimated from samples'; done",
     );
     assert!(output.contains("--depth are ignored") && !output.contains("an estimate"), "{output}");
-}
-
-fn long_tables_fill_as_they_are_scrolled(machine: &Machine) {
-    let seen = use_page(
-        machine,
-        "scroll_page.js",
-        r#"enter() { echo "app-1 [000] 1.$1: $2: (1)"; }
-        leave() { echo "app-1 [000] 1.$1: $2__return: (0 <- 1) arg1=0x0"; }
-        {
-            for number in $(seq 100 499); do enter ${number}0 f$number; leave ${number}5 f$number; done
-            enter 9 last; enter 9 inner; leave 9 inner; leave 9 last
-        } >text; datool report text -o report.html"#,
-    );
-    assert_eq!(
-        seen,
-        json!({"found": [1, 150], "functions": [150, 402], "tree": [150, 402], "unfolded": 403})
-    );
 }

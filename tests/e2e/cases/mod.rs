@@ -15,6 +15,8 @@ mod kernel;
 mod names;
 mod numbers;
 mod overhead;
+mod page;
+mod planted;
 mod processes;
 mod recordings;
 mod regions;
@@ -33,6 +35,7 @@ mod unknowns;
 mod usdt;
 mod values;
 mod waits;
+mod why;
 
 use crate::harness::{Case, Report};
 
@@ -52,6 +55,8 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("names", names::CASES),
     ("numbers", numbers::CASES),
     ("overhead", overhead::CASES),
+    ("page", page::CASES),
+    ("planted", planted::CASES),
     ("processes", processes::CASES),
     ("recordings", recordings::CASES),
     ("regions", regions::CASES),
@@ -70,6 +75,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("usdt", usdt::CASES),
     ("values", values::CASES),
     ("waits", waits::CASES),
+    ("why", why::CASES),
 ];
 
 /// All that the program `threads` calls.

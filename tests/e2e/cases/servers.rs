@@ -9,8 +9,31 @@ cases! {
     the_stacks_of_redis_postgresql_and_python_are_whole: HOST,
 }
 
-/// Each listens only on a socket in the test's folder. `session` runs its input, and leaves its pid in a file.
-const POSTGRESQL: &str = r#"
+/// Each server listens only on a socket in the test's folder, and its pid is `$SERVER`.
+pub(super) const REDIS: &str =
+    "redis-server --port 0 --unixsocket socket --save '' --enable-debug-command local >/dev/null & SERVER=$!
+     await test -S socket";
+
+pub(super) const MARIADB: &str =
+    "mkdir data; mariadbd --no-defaults --user=root --datadir=$PWD/data --socket=$PWD/socket --skip-networking \
+         --skip-grant-tables --skip-innodb --default-storage-engine=Aria --query-cache-type=1 \
+         --query-cache-size=64M 2>server.log & SERVER=$!
+     client='--no-defaults --socket=socket'; await mariadb $client -e 'create database mysqlslap' 2>/dev/null
+     mariadb $client mysqlslap -e 'create table t (n int); insert into t values (1)'";
+
+/// `location` has the directives for every URL.
+pub(super) fn nginx(location: &str) -> String {
+    format!(
+        r#"paths=$(for kind in client_body proxy fastcgi uwsgi scgi; do echo "${{kind}}_temp_path $PWD;"; done)
+        echo "daemon off; user root; pid pid; worker_processes 2; events {{}} http {{ $paths access_log off;
+            server {{ listen unix:$PWD/socket; location / {{ {location} }} }} }}" >config
+        nginx -p $PWD -e errors -c config & SERVER=$!
+        has_workers() {{ [ $(wc -w </proc/$SERVER/task/$SERVER/children) = 2 ]; }}; await has_workers"#
+    )
+}
+
+/// `session` runs its input, and leaves its pid in a file.
+pub(super) const POSTGRESQL: &str = r#"
     PATH=/usr/lib/postgresql/15/bin:$PATH; export PGHOST=$PWD PGUSER=nobody PGDATABASE=postgres
     as_nobody="setpriv --reuid 65534 --regid 65534 --clear-groups"
     $as_nobody initdb --no-sync data >/dev/null
@@ -58,25 +81,22 @@ fn the_slowest_queries_of_postgresql_have_their_sql(machine: &Machine) {
 }
 
 fn the_query_cache_of_mariadb_is_named(machine: &Machine) {
-    let report = machine.report(
-        "mkdir data; mariadbd --no-defaults --user=root --datadir=$PWD/data --socket=$PWD/socket --skip-networking \
-             --skip-grant-tables --skip-innodb --default-storage-engine=Aria --query-cache-type=1 \
-             --query-cache-size=64M 2>server.log & SERVER=$!
-         client='--no-defaults --socket=socket'; await mariadb $client -e 'create database mysqlslap' 2>/dev/null
-         mariadb $client mysqlslap -e 'create table t (n int); insert into t values (1)'
+    let report = machine.report(&format!(
+        "{MARIADB}
          attach -p $SERVER --waits
          mariadb-slap $client --concurrency=32 --number-of-queries=60000 --query='select n from t' >/dev/null
-         kill -INT $TRACER; collect",
-    );
+         kill -INT $TRACER; collect"
+    ));
     let wait = report.stacks.wait("sleep", "Query_cache::try_lock");
     assert!(wait.on.starts_with("futex") && !wait.idle && !wait.cut_short, "{wait:#?}");
 }
 
 fn the_stacks_of_redis_postgresql_and_python_are_whole(machine: &Machine) {
-    let redis = "redis-server --port 0 --unixsocket socket --save '' >/dev/null & SERVER=$!
-                 await test -S socket; attach -p $SERVER --sample 2000
-                 redis-benchmark -s socket -q -n 30000 -t set,get,lpush,lrange_100 >/dev/null
-                 kill -INT $TRACER; collect";
+    let redis = format!(
+        "{REDIS}; attach -p $SERVER --sample 2000
+         redis-benchmark -s socket -q -n 30000 -t set,get,lpush,lrange_100 >/dev/null
+         kill -INT $TRACER; collect"
+    );
     let postgresql = format!(
         "{POSTGRESQL}
          query='select count(distinct md5(a::text)) from generate_series(1, 200000) a join generate_series(1, 200000) b on a = b;'
@@ -88,7 +108,7 @@ import ast, asyncio, decimal, json, re, time, zlib
 for _ in range(10):
     tree = ast.dump(ast.parse(open(ast.__file__).read()))
     zlib.compress(json.dumps(sorted(re.findall(\"[a-z]+\", tree), key=lambda _: time.time())).encode())'";
-    for script in [redis, &postgresql, python] {
+    for script in [&redis, &postgresql, python] {
         let stacks = machine.report(script).stacks;
         let cut: Vec<_> =
             stacks.sampled_stacks.iter().filter(|it| it.cut_short != Some(false)).collect();

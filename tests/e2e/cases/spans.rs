@@ -67,15 +67,13 @@ fn assert_p99_is_the_clients(machine: &Machine, start: &str, flags: &str) -> Rep
 }
 
 fn the_p99_of_nginx_is_its_clients(machine: &Machine) {
-    let start = r#"python3 $TOOLS/web.py upstream upstream & await test -S upstream
-        paths=$(for kind in client_body proxy fastcgi uwsgi scgi; do echo "${kind}_temp_path $PWD;"; done)
-        echo "daemon off; user root; pid pid; worker_processes 2; events {} http { $paths access_log off;
-            server { listen unix:$PWD/socket; location / { proxy_pass http://unix:$PWD/upstream; } } }" >config
-        nginx -p $PWD -e errors -c config & SERVER=$!
-        has_workers() { [ $(wc -w </proc/$SERVER/task/$SERVER/children) = 2 ]; }; await has_workers"#;
+    let start = format!(
+        "python3 $TOOLS/web.py upstream upstream & await test -S upstream; {}",
+        super::servers::nginx("proxy_pass http://unix:$PWD/upstream;")
+    );
     let flags =
         "--tree --span 'request=ngx_http_process_request(arg0)..ngx_http_free_request(arg0)'";
-    assert_p99_is_the_clients(machine, start, flags);
+    assert_p99_is_the_clients(machine, &start, flags);
 }
 
 fn the_p99_of_a_tokio_server_is_its_clients(machine: &Machine) {

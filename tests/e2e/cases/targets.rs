@@ -39,7 +39,8 @@ fn a_name_takes_processes_that_start_later(machine: &Machine) {
     report.assert_warns("1 process came during the trace");
 }
 
-const CGROUPS: &str = "grep -q cgroup2 /proc/mounts || mount -t cgroup2 cgroup2 /sys/fs/cgroup";
+pub(super) const CGROUPS: &str =
+    "grep -q cgroup2 /proc/mounts || mount -t cgroup2 cgroup2 /sys/fs/cgroup";
 
 fn a_container_is_traced_and_its_outside_is_not(machine: &Machine) {
     let bound = ["/programs", "/lib", "/lib64"]

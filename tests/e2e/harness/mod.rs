@@ -1,5 +1,6 @@
 //! Runs shell scripts on this machine or in a guest, and reads the reports that they print.
 
+mod answer;
 mod guest;
 mod machine;
 mod programs;
@@ -7,6 +8,7 @@ mod queue;
 mod report;
 mod stacks;
 
+pub(crate) use answer::{Answer, Cause};
 pub(crate) use machine::{Machine, Output};
 pub(crate) use programs::remove_scratch;
 pub(crate) use queue::{Job, run_all};

@@ -5,7 +5,9 @@
 mod calls;
 mod load;
 mod run;
+mod servers;
 mod stacks;
+mod why;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -14,13 +16,14 @@ use crate::{cache_dir, install, repository};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 16] = [
     ("calls", calls::traced_calls),
     ("values", calls::values),
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
     ("waits", stacks::cost),
     ("unwinding", stacks::beside_perf),
+    ("why", why::cost),
     ("start", load::start_up),
     ("list", load::listing),
     ("flood", load::flood),
@@ -45,6 +48,10 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "linux-perf", "uftrace"])?;
     install::debian_packages(sh, &servers)?;
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
+    if sections.iter().any(|section| section == "why") {
+        let release = format!("DATOOL_X86_64={}/target/release/datool", repository().display());
+        crate::test::end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?;
+    }
     let dir = sh.create_dir(cache_dir().join("bench"))?;
     let flags = [
         "-O2",

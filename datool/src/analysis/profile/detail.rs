@@ -88,6 +88,13 @@ impl Waits {
         add_saturating(&mut self.0[wait as usize], duration_ns);
     }
 
+    /// Takes away up to this much, and returns how much that was.
+    pub(in crate::analysis) fn take(&mut self, wait: Wait, most_ns: u64) -> u64 {
+        let taken_ns = self.ns(wait).min(most_ns);
+        self.0[wait as usize] -= taken_ns;
+        taken_ns
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         Wait::EVERY.into_iter().for_each(|wait| self.record(wait, other.ns(wait)));
     }

@@ -72,6 +72,7 @@ impl Sampling {
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
         match note {
             Note::Sources(sources) => (self.hz, self.waits) = (sources.sample_hz, sources.waits),
+            Note::MinWait { min_ns } => self.waits.iter_mut().for_each(|it| it.min_ns = *min_ns),
             Note::Symbol(symbol) => self.symbols.push(symbol.clone()),
             Note::Stack(stack) => {
                 let mut known =

@@ -1,13 +1,18 @@
 //! A profile, with its functions and threads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     analysis::{
-        Counts, Detail, LongWaits, Node, Options, Rerun, Sampling, Totals, Waits, add_saturating,
-        questions::tail::SingleCalls, totals::series::SmallSeries,
+        Counts, Detail, LongWaits, Node, Options, Rerun, Sampling, SearchLog, Totals, Waits,
+        add_saturating,
+        questions::{tail::SingleCalls, why::Evidence},
+        totals::series::SmallSeries,
     },
-    event::{Context, FunctionKind, Method, Origin, ReturnRule, ThreadSnapshot},
+    event::{Context, FunctionKind, Method, Origin, ReturnRule, Round, ThreadSnapshot},
 };
 
 #[derive(Debug)]
@@ -40,6 +45,9 @@ pub(crate) struct Profile {
     pub(crate) peer_names: BTreeMap<u32, String>,
     /// What was kept for the questions in its options.
     pub(in crate::analysis) single_calls: Vec<SingleCalls>,
+    /// These two are of a trace that `why` made.
+    pub(crate) search: Option<SearchLog>,
+    pub(in crate::analysis) evidence: Option<Arc<Evidence>>,
     pub(in crate::analysis) rerun: Rerun,
 }
 
@@ -70,6 +78,15 @@ impl Profile {
             }
             _ => other.method == Method::Interrupt && own.any(|own| own.method == other.method),
         }
+    }
+
+    /// For how long it had probes; `None` unless `why` made the trace.
+    pub(crate) fn observed_ns(&self, function: &Function) -> Option<u64> {
+        let is_probed =
+            |round: &Round| function.kind.is_in_kernel() || round.probed.contains(&function.name);
+        let until_ns = function.detached_at_ns.unwrap_or(u64::MAX);
+        let end_ns = self.begin_ns.saturating_add(self.duration_ns);
+        Some(self.search.as_ref()?.time_ns(end_ns, is_probed).min(until_ns))
     }
 
     /// Of all threads.

@@ -2,10 +2,11 @@
 //!
 //! `tail` keeps what the questions about slow calls need. A `timeline` goes through a trace's single
 //! calls again: `difference` uses it for two traces, and `compare` for the ranks of a job. `recent` has
-//! the last seconds of a running trace.
+//! the last seconds of a running trace, and `why` searches for the cause of its slow calls.
 
 pub(crate) mod compare;
 pub(crate) mod difference;
 pub(crate) mod recent;
 pub(crate) mod tail;
 pub(super) mod timeline;
+pub(crate) mod why;

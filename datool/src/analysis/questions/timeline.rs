@@ -3,11 +3,11 @@
 //! They come from analysing the stream again, and are handed on one by one, so that no view needs
 //! memory for all of them.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use crate::{
     analysis::{
-        Analyzer, Options, Peer, Profile, Reason, Values, Wait, WaitStacks,
+        Analyzer, Options, Peer, Profile, Reason, Values, Wait, WaitStacks, Waker,
         totals::aggregator::FirstPassResults,
     },
     event::{Event, Note, Sample, Sink},
@@ -90,20 +90,27 @@ pub(crate) struct WaitSpan {
 }
 
 /// A long wait, inside a call or not.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct LongWaitSpan {
+    /// The stack of calls that waited, and its thread and process.
+    pub(crate) calls: StackId,
     pub(crate) thread: usize,
+    pub(crate) pid: u32,
     pub(crate) wait: Wait,
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
     pub(crate) stacks: WaitStacks,
+    pub(crate) waker: Option<Arc<Waker>>,
+    /// By a hard interrupt, which for a wait on a futex or on events means its timeout.
+    pub(crate) is_ended_by_clock: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SampleSpan {
-    /// The stack of calls that was running, and the thread that ran it.
+    /// The stack of calls that was running, and the thread and the process that ran it.
     pub(crate) calls: StackId,
     pub(crate) thread: usize,
+    pub(crate) pid: u32,
     pub(crate) time_ns: u64,
     pub(crate) sample: Sample,
 }
@@ -192,10 +199,11 @@ impl Rerun {
             Span::Entry(entry)
             | Span::Call(CallSpan { entry, .. })
             | Span::Wait(WaitSpan { inside: entry, .. }) => *entry = self.renumber_entry(*entry)?,
-            Span::State(StateSpan { thread, .. }) | Span::LongWait(LongWaitSpan { thread, .. }) => {
+            Span::State(StateSpan { thread, .. }) => {
                 *thread = *self.thread_indexes.get(*thread)?;
             }
-            Span::Sample(SampleSpan { calls, thread, .. }) => {
+            Span::Sample(SampleSpan { calls, thread, .. })
+            | Span::LongWait(LongWaitSpan { calls, thread, .. }) => {
                 calls.thread = *self.thread_indexes.get(calls.thread)?;
                 *thread = *self.thread_indexes.get(*thread)?;
             }

@@ -4,10 +4,12 @@ mod folding;
 mod long_waits;
 mod merging;
 mod properties;
+mod simulation;
 mod spans;
 mod timelines;
 mod values;
 mod waits;
+mod why;
 
 use proptest::{
     prelude::*,

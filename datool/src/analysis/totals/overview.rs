@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    analysis::{Sampling, add_saturating},
+    analysis::{Sampling, SearchLog, add_saturating},
     event::{ANY_THREAD, Event, EventKind, Note, Origin},
 };
 
@@ -21,6 +21,7 @@ pub(in crate::analysis) struct Overview {
     pub(in crate::analysis) excluded_syscalls: Vec<String>,
     pub(in crate::analysis) sampling: Sampling,
     pub(in crate::analysis) peer_names: BTreeMap<u32, String>,
+    pub(in crate::analysis) search: Option<SearchLog>,
 }
 
 impl Overview {
@@ -47,7 +48,11 @@ impl Overview {
 
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
         self.sampling.note(note);
+        self.search.iter_mut().for_each(|search| search.note(note, self.end_ns));
         match note {
+            Note::Search(start) => {
+                self.search = Some(SearchLog { start: start.clone(), ..SearchLog::default() });
+            }
             Note::Origin(origin) => self.origin = origin.clone(),
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
             Note::Sources(sources) => {

@@ -7,7 +7,7 @@ use super::{
     functions::FunctionTotals,
     sums::{Sums, TraceFacts},
     wait_sites,
-    warnings::{warn, warn_of_cost, warn_of_focus, warn_of_samples, warn_of_spans},
+    warnings::{warn, warn_of_cost, warn_of_focus, warn_of_rounds, warn_of_samples, warn_of_spans},
 };
 use crate::{
     analysis::{
@@ -27,6 +27,7 @@ pub(in crate::analysis) fn sums(aggregator: &mut Aggregator, trackers: Vec<Threa
         calls: aggregator.functions.take_calls(),
         waits: std::mem::take(&mut aggregator.long_waits),
         single_calls: Vec::new(),
+        evidence: None,
         folded_calls: aggregator.folded_calls,
         stray_helper_calls: aggregator.stray_helper_calls,
         untraced_forks: aggregator.untraced_forks,
@@ -86,6 +87,8 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         whole,
         peer_names,
         single_calls: sums.single_calls,
+        search: overview.search,
+        evidence: sums.evidence,
         rerun: Rerun { options, first_pass, function_indexes: new_index, thread_indexes },
     };
     warn(&mut profile, sums.folded_calls, sums.untraced_forks);
@@ -93,6 +96,7 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
     warn_of_samples(&mut profile);
     warn_of_spans(&mut profile);
     warn_of_focus(&mut profile);
+    warn_of_rounds(&mut profile);
     profile
 }
 

@@ -4,7 +4,7 @@
 //! can. So whatever has seen a part of a trace, such as some of its threads or one of its seconds,
 //! yields [`Sums`], and a profile is made of them last.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     aggregator::FirstPassResults,
@@ -12,7 +12,10 @@ use super::{
     overview::Overview,
     wait_sums::WaitSums,
 };
-use crate::analysis::{Options, Thread, questions::tail::SingleCalls};
+use crate::analysis::{
+    Options, Thread,
+    questions::{tail::SingleCalls, why::Evidence},
+};
 
 /// What all parts of a trace have in common.
 pub(in crate::analysis) struct TraceFacts {
@@ -32,6 +35,8 @@ pub(in crate::analysis) struct Sums {
     pub(in crate::analysis) waits: WaitSums,
     /// One for each pass that was asked a question.
     pub(in crate::analysis) single_calls: Vec<SingleCalls>,
+    /// A trace that has any is analysed in one pass.
+    pub(in crate::analysis) evidence: Option<Arc<Evidence>>,
     /// Those too deep for the tree.
     pub(in crate::analysis) folded_calls: u64,
     pub(in crate::analysis) stray_helper_calls: u64,

@@ -19,7 +19,6 @@ use crate::{
 
 /// The waits at one stack are shown apart for this many objects, and as one for the others.
 const SHOWN_OBJECTS: usize = 3;
-const LOCK_WORDS: [&str; 5] = ["lock", "lwlock", "mutex", "rwlock", "rwmutex"];
 
 /// A sum, with the place that has the most of its time.
 struct Row {
@@ -101,21 +100,6 @@ fn site(Row { place, sum, objects, .. }: Row, is_idle: bool, sampling: &Sampling
     }
 }
 
-/// A name's words, whether they are joined by signs or by capitals.
-fn words(name: &str) -> impl Iterator<Item = &[u8]> {
-    name.as_bytes().chunk_by(|a, b| {
-        a.is_ascii_alphabetic()
-            && b.is_ascii_alphabetic()
-            && !(a.is_ascii_lowercase() && b.is_ascii_uppercase())
-    })
-}
-
-fn is_about_a_lock(symbol: &Symbol) -> bool {
-    // A template's arguments name the mutex of every condition variable.
-    let name = symbol.name.split('<').next().unwrap_or_default();
-    words(name).any(|word| LOCK_WORDS.iter().any(|lock| word.eq_ignore_ascii_case(lock.as_bytes())))
-}
-
 fn user_frames<'a>(row: &Row, sampling: &'a Sampling) -> impl Iterator<Item = &'a Symbol> {
     sampling.stack(row.place.stack).filter(|symbol| !symbol.is_kernel)
 }
@@ -143,7 +127,7 @@ impl LineFacts {
             kind: sampling.object(place.object).map(|object| object.kind),
             // A stack of which only the leaf is known could be any.
             may_be_idle: frames().count() > 1
-                && !frames().any(is_about_a_lock)
+                && !frames().any(Symbol::is_about_a_lock)
                 && !rows.iter().any(|row| row.sum.is_in_call),
             depth: if sampling.is_whole(place.stack) == Some(true) {
                 frames().count()
@@ -201,7 +185,7 @@ fn unmark_lock_holders(sites: &mut [WaitSite], sampling: &Sampling) {
     let places = |stack| Vec::from_iter(sampling.user_places(stack));
     let locks = sites
         .iter()
-        .filter(|site| sampling.stack(site.stack).any(|it| !it.is_kernel && is_about_a_lock(it)));
+        .filter(|site| sampling.stack(site.stack).any(|it| !it.is_kernel && it.is_about_a_lock()));
     let held =
         locks.filter_map(|site| Some(places(site.waited_for.as_ref()?.0.doing.as_ref()?.stack)));
     let held: BTreeSet<_> = held.collect();
@@ -213,19 +197,4 @@ fn is_goroutine_idle<'a>(frames: impl Iterator<Item = &'a Symbol>) -> bool {
     let names: Vec<&str> = frames.map(|symbol| &*symbol.name).collect();
     names.iter().all(|name| name.starts_with("runtime."))
         || names.iter().any(|name| name.ends_with(".Accept"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lock_is_a_word_and_not_a_part_of_one() {
-        let is_lock =
-            |name: &str| is_about_a_lock(&Symbol { name: name.into(), ..Symbol::default() });
-        let locks =
-            ["XactLockTableWait", "LWLockAcquire", "Query_cache::try_lock", "sync.(*Mutex).Lock"];
-        let others = ["clock_nanosleep", "ReadBlock", "std::condition_variable::wait<std::mutex>"];
-        assert_eq!((locks.map(is_lock), others.map(is_lock)), ([true; 4], [false; 3]));
-    }
 }

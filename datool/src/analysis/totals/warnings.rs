@@ -4,7 +4,10 @@ use super::tree::MAX_TREE_DEPTH;
 use crate::{
     analysis::{Function, Options, Profile, Reason, Wait, pairing::requests::MAX_OPEN_REQUESTS},
     event::{FunctionKind, Method},
-    phrases::some_of,
+    phrases::{
+        about_tables::{DEAR_PROBES, FEW_SAMPLES, INCOMPLETE, PARTLY_PROBED, STRAY_CALLS},
+        some_of,
+    },
 };
 
 pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
@@ -40,7 +43,7 @@ pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untrac
     let hiding: Vec<&Function> = functions.iter().filter(hides_its_longest).collect();
     if !hiding.is_empty() {
         warnings.push(format!(
-            "the longest call of {} is incomplete, and so in no percentile; \
+            "the longest call of {} {INCOMPLETE}; \
              `datool report --slowest 5` shows it",
             some_names(&hiding)
         ));
@@ -118,6 +121,19 @@ pub(in crate::analysis) fn warn_of_focus(profile: &mut Profile) {
     }
 }
 
+pub(in crate::analysis) fn warn_of_rounds(profile: &mut Profile) {
+    let part = |function: &Function| {
+        let ns = profile.observed_ns(function).filter(|ns| *ns < profile.duration_ns / 20 * 19)?;
+        Some(format!("{} ({:.1} s)", function.name, ns as f64 / 1e9))
+    };
+    let parts = some_of(profile.functions.iter().filter(|it| it.is_called()).filter_map(part), 6);
+    profile.warnings.extend((!parts.is_empty()).then(|| {
+        format!(
+            "some functions {PARTLY_PROBED}, so their counts and totals cover only that: {parts}"
+        )
+    }));
+}
+
 fn is_waiting_for_children(functions: &[Function]) -> bool {
     functions.first().is_some_and(|heaviest| {
         heaviest.kind == FunctionKind::Syscall && heaviest.name.starts_with("wait")
@@ -140,7 +156,7 @@ pub(in crate::analysis) fn warn_of_samples(profile: &mut Profile) {
         (profile.whole.samples.values().sum::<u64>(), profile.on_cpu_s() * f64::from(hz));
     if due >= NOTABLE_SAMPLES && (taken as f64) < due * 0.75 {
         profile.warnings.push(format!(
-            "only {taken} of about {due:.0} samples were taken: the kernel may limit the rate, \
+            "only {taken} of about {due:.0} {FEW_SAMPLES}: the kernel may limit the rate, \
              or threads may end before their first sample"
         ));
     }
@@ -178,7 +194,7 @@ pub(in crate::analysis) fn warn_of_cost(profile: &mut Profile, stray_helper_call
     let dominated: Vec<&Function> = functions.iter().filter(is_dominated).collect();
     if !dominated.is_empty() {
         warnings.push(format!(
-            "tracing costs more than the work itself in {}, so those times say little; \
+            "{DEAR_PROBES} in {}, so those times say little; \
              leave out the shortest functions with -x",
             some_names(&dominated)
         ));
@@ -186,8 +202,10 @@ pub(in crate::analysis) fn warn_of_cost(profile: &mut Profile, stray_helper_call
     if stray_helper_calls
         > functions.iter().map(Function::calls).sum::<u64>().max(100 * NOTABLE_CALLS)
     {
-        warnings.push(format!("{stray_helper_calls} calls of other functions were slowed too, because probed functions may \
-             jump to them; probe fewer functions, or set --max-overhead"));
+        warnings.push(format!(
+            "{stray_helper_calls} {STRAY_CALLS}, because probed functions may \
+             jump to them; probe fewer functions, or set --max-overhead"
+        ));
     }
     if *is_compensated {
         warnings.push(

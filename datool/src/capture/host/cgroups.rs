@@ -2,7 +2,10 @@
 //!
 //! No daemon is asked: every container runtime and systemd name a cgroup after what is in it.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, anyhow, bail};
 
@@ -39,6 +42,16 @@ pub(super) fn processes(cgroup: &Path) -> Vec<u32> {
     let text: String = with_descendants(cgroup).iter().map(listed).collect();
     // Those outside our pid namespace are listed as 0.
     text.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid != 0).collect()
+}
+
+/// The folders that the processes' cgroups, and those above them, have in any hierarchy. Some may not exist.
+pub(super) fn around(pids: &[u32]) -> BTreeSet<PathBuf> {
+    let of_process = |pid: &u32| procfs::process::Process::new(*pid as i32).ok()?.cgroups().ok();
+    let paths =
+        BTreeSet::from_iter(pids.iter().filter_map(of_process).flatten().map(|it| it.pathname));
+    let inside =
+        || paths.iter().flat_map(|path| Path::new(path.trim_start_matches('/')).ancestors());
+    roots().iter().flat_map(|root| inside().map(|path| root.join(path))).collect()
 }
 
 /// Takes a folder, a path as `/proc/PID/cgroup` has it, or a whole line of that file.

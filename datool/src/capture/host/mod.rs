@@ -4,6 +4,7 @@ mod access;
 mod cgroups;
 pub(super) mod selection;
 pub(super) mod threads;
+pub(super) mod throttling;
 
 use std::time::SystemTime;
 

@@ -63,6 +63,14 @@ fn descendants(roots: &BTreeSet<u32>) -> BTreeSet<u32> {
     found
 }
 
+/// Whether a descendant runs the same program as one of these, as a server's workers do.
+pub(crate) fn has_workers(pids: &[u32]) -> bool {
+    let program = |pid: &u32| std::fs::read_link(format!("/proc/{pid}/exe")).ok();
+    let own = BTreeSet::from_iter(pids.iter().filter_map(program));
+    let below = descendants(&pids.iter().copied().collect());
+    below.iter().filter_map(program).any(|program| own.contains(&program))
+}
+
 /// Whether it can be traced: it is alive, has user code, and is not ours.
 pub(in crate::capture) fn is_eligible(pid: u32) -> bool {
     !is_ours(pid) && live_thread(pid).is_some()

@@ -2,7 +2,8 @@
 //!
 //! Each traced thread has its own, which the threads and processes that it starts inherit. Where
 //! that cannot be had, each CPU gets one, which interrupts whatever runs there. So it does for a trace
-//! of waits, unless the rate is high: a thread's own clock is stopped and started at every switch.
+//! of waits, unless the rate is high: a thread's own clock is stopped and started at every switch. A
+//! search needs them too, since it may come to look at other processes.
 
 use std::{
     collections::BTreeSet,

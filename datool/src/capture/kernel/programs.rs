@@ -234,6 +234,11 @@ impl Programs {
         Ok(sys::set_array_byte(self.map_descriptor("PROCESSES")?, pid.into(), state)?)
     }
 
+    /// From now on a wait is long if it lasts the least length times two to the `doublings`.
+    pub(in crate::capture) fn set_wait_doublings(&mut self, doublings: u32) -> Result<()> {
+        Ok(self.array::<u32>("WAIT_DOUBLINGS")?.set(0, doublings, 0)?)
+    }
+
     /// For [`ProbeSpec::reads`].
     pub(in crate::capture) fn row_of(&mut self, list: Option<&ReadList>) -> Result<u32> {
         let Some(list) = list else { return Ok(0) };

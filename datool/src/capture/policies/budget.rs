@@ -21,7 +21,8 @@ pub(in crate::capture) struct Budget {
     calls: FxHashMap<(u32, SiteId), u64>,
     detached: FxHashSet<SiteId>,
     has_warned: bool,
-    is_for_parks: bool,
+    /// The sites that it looks after.
+    covers: fn(&Site) -> bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -32,21 +33,26 @@ pub(in crate::capture) struct Verdict {
 
 impl Budget {
     pub(in crate::capture) fn new(percent: f64, now_ns: u64) -> Self {
-        let (calls, detached, has_warned, is_for_parks) = Default::default();
+        let (calls, detached, has_warned) = Default::default();
         Self {
             fraction: percent / 100.0,
             window_start_ns: now_ns,
             calls,
             detached,
             has_warned,
-            is_for_parks,
+            covers: |_| true,
         }
     }
 
     /// One for the probes on Go's parks alone, which `--waits` adds without being told to.
     pub(in crate::capture) fn for_parks(now_ns: u64) -> Self {
         const PERCENT: f64 = 25.0;
-        Self { is_for_parks: true, ..Self::new(PERCENT, now_ns) }
+        Self { covers: |site| site.parks, ..Self::new(PERCENT, now_ns) }
+    }
+
+    /// The search of `why` keeps the user functions within the budget itself, by pausing them.
+    pub(in crate::capture) fn beside_search(percent: f64, now_ns: u64) -> Self {
+        Self { covers: |site| !site.is_user_function(), ..Self::new(percent, now_ns) }
     }
 
     pub(in crate::capture) fn count(&mut self, events: &[Event]) {
@@ -73,9 +79,8 @@ impl Budget {
         }
         self.window_start_ns = now_ns;
         let mut by_thread: FxHashMap<u32, Vec<(SiteId, u64)>> = FxHashMap::default();
-        let counts = |site: &SiteId| {
-            !self.detached.contains(site) && (sites[*site as usize].parks || !self.is_for_parks)
-        };
+        let counts =
+            |site: &SiteId| !self.detached.contains(site) && (self.covers)(&sites[*site as usize]);
         for ((tid, site), calls) in self.calls.drain().filter(|((_, site), _)| counts(site)) {
             let cost = costs.iter().find(|cost| cost.applies_to(&sites[site as usize]));
             // A Go program that comes by `exec` comes after the costs were measured.

@@ -267,6 +267,32 @@ impl ProbeTable {
         }
     }
 
+    /// Removes these sets of probes, and waits for that.
+    pub(in crate::capture) fn remove_user(
+        &mut self,
+        is_stale: impl Fn(&ProbeSet) -> bool,
+        now_ns: u64,
+    ) {
+        let mut links = Vec::new();
+        for mut group in self.groups.extract_if(.., |group| is_stale(&group.set)) {
+            self.cookies.lock().retire(&group.block, now_ns);
+            links.extend(group.take_links());
+        }
+        if let Some(holder) = self.holder() {
+            holder.remove(links);
+        }
+    }
+
+    /// Those that have user probes.
+    pub(in crate::capture) fn user_sites(&self) -> FxHashSet<SiteId> {
+        let probes = self.groups.iter().flat_map(|group| &group.set.probes);
+        probes.flat_map(|probe| probe.meaning.sites()).collect()
+    }
+
+    pub(in crate::capture) fn has_multi_links(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| !user.is_classic(None))
+    }
+
     /// Takes note of a thread's exit. If probes have stopped with it, returns their process.
     pub(in crate::capture) fn note_exit(
         &mut self,

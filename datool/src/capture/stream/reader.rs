@@ -19,7 +19,7 @@ use crate::{
 pub(in crate::capture) enum News {
     /// So many sites are settled: they have their probes, or have been withdrawn.
     Sites(usize),
-    Warning(String),
+    Note(Note),
     /// One that no record will bring. It is told before any record that must follow it can be made.
     Event(Event),
     /// A process that no traced one has started is now traced.
@@ -127,12 +127,12 @@ impl Reader {
 
     /// A site is announced when it is settled, or sooner if an event needs that.
     pub(in crate::capture) fn announce(&mut self, sink: &mut impl Sink) {
-        let (known, mut warnings) = (self.announced.len(), Vec::new());
+        let (known, mut notes) = (self.announced.len(), Vec::new());
         let mut due = known;
         for news in self.news.try_iter() {
             match news {
                 News::Sites(count) => due = due.max(count),
-                News::Warning(text) => warnings.push(Note::Warning { text }),
+                News::Note(note) => notes.push(note),
                 News::Event(event) => self.told_events.push(event),
                 News::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
             }
@@ -146,7 +146,7 @@ impl Reader {
         self.announced.extend_from_slice(&sites[known..due]);
         drop(sites);
         let new_sites = self.announced[known..].iter().cloned().map(Note::Site);
-        new_sites.chain(warnings).for_each(|note| sink.note(&note));
+        new_sites.chain(notes).for_each(|note| sink.note(&note));
     }
 
     /// Puts in those that the stream has passed, or all.

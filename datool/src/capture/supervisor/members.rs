@@ -19,6 +19,7 @@ use crate::{
         stream::News,
     },
     event::{Comm, Event, EventKind, TaskState},
+    phrases::about_tables::LATECOMERS,
     session::{Selector, Target},
 };
 
@@ -111,7 +112,7 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    fn tell_of_threads(&self, pid: u32, kinds: impl Fn(Comm) -> Vec<EventKind>) {
+    pub(super) fn tell_of_threads(&self, pid: u32, kinds: impl Fn(Comm) -> Vec<EventKind>) {
         let (threads, time_ns) = (threads::snapshots(Some(&[pid])), self.clock.now_ns());
         for thread in threads {
             for kind in kinds(Comm::new(thread.comm.as_bytes())) {
@@ -139,10 +140,10 @@ impl Supervisor<'_> {
             }
             0 => None,
             1 => Some(format!(
-                "1 process came during the trace, and the calls of its first moments are missing{remedy}"
+                "1 process {LATECOMERS}, and the calls of its first moments are missing{remedy}"
             )),
             count => Some(format!(
-                "{count} processes came during the trace, and the calls of their first moments are missing{remedy}"
+                "{count} processes {LATECOMERS}, and the calls of their first moments are missing{remedy}"
             )),
         }
     }

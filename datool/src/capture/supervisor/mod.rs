@@ -6,6 +6,7 @@
 
 mod health;
 mod members;
+mod rounds;
 
 use std::{
     collections::BTreeSet,
@@ -17,16 +18,17 @@ use std::{
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
+pub(crate) use self::rounds::Request;
 use self::{health::Health, members::Members};
 use super::{
-    host::{self, KernelClock},
+    host::{self, KernelClock, throttling::CpuLimits},
     kernel::programs::Programs,
     policies::NewCode,
     probes::ProbeTable,
     stream::{Change, News, Reader},
 };
 use crate::{
-    event::{Event, SiteId},
+    event::{Event, Note, SiteId},
     session::{Plan, Target},
     symbols::{Catalog, Image, ProbeSet, UserResolver, live_thread},
 };
@@ -41,6 +43,7 @@ pub(super) enum Order {
         pid: u32,
     },
     Detach(FxHashSet<SiteId>),
+    Grant(Request),
 }
 
 /// What a trace has in the kernel, and what is needed to change it.
@@ -65,6 +68,11 @@ pub(super) struct Supervisor<'a> {
     new_code: NewCode,
     health: Health,
     members: Members,
+    /// The processes that a search only looks at.
+    observed: BTreeSet<u32>,
+    wait_doublings: u32,
+    /// Only for a search.
+    cpu_limits: Option<CpuLimits>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -84,6 +92,9 @@ impl<'a> Supervisor<'a> {
             new_code: NewCode::default(),
             health: Health::default(),
             members: Members::default(),
+            observed: BTreeSet::new(),
+            wait_doublings: 0,
+            cpu_limits: plan.is_search.then(|| CpuLimits::of(pids)),
         };
         supervisor.tell_news();
         supervisor
@@ -120,16 +131,22 @@ impl<'a> Supervisor<'a> {
             self.search_new_code(&running)?;
             self.is_checking();
             self.health.poll(&self.attached.probes, &mut self.attached.catalog, &running);
+            if let Some(throttling) = self.cpu_limits.as_mut().and_then(CpuLimits::poll) {
+                drop(self.news.send(News::Note(Note::Throttling(throttling))));
+            }
             self.tell_news();
         }
+    }
+
+    pub(super) fn has_multi_links(&self) -> bool {
+        self.attached.probes.has_multi_links()
     }
 
     fn tell_news(&mut self) {
         let catalog = &mut self.attached.catalog;
         let sites = News::Sites(catalog.sites.lock().len());
-        for news in
-            [sites].into_iter().chain(catalog.take_warnings().into_iter().map(News::Warning))
-        {
+        let warn = |text| News::Note(Note::Warning { text });
+        for news in [sites].into_iter().chain(catalog.take_warnings().into_iter().map(warn)) {
             // The stream outlives the supervisor.
             drop(self.news.send(news));
         }
@@ -147,6 +164,7 @@ impl<'a> Supervisor<'a> {
             }
             Order::Follow(Change::NewProcess { .. }) => {}
             Order::Follow(Change::Namesake { pid }) => self.consider(pid)?,
+            Order::Follow(Change::Exec { pid }) if self.observed.contains(&pid) => {}
             Order::Follow(Change::Exec { pid }) if self.dismiss_if_renamed(pid)? => {}
             Order::Follow(Change::Exec { .. }) if std::mem::take(&mut self.awaits_first_exec) => {}
             Order::Follow(Change::Exec { pid }) => {
@@ -157,6 +175,7 @@ impl<'a> Supervisor<'a> {
             }
             Order::Follow(Change::Exit { tid }) => self.after_thread_exit(tid)?,
             Order::Forget { pid } => self.forget(pid),
+            Order::Grant(request) => self.grant(request)?,
             Order::Detach(sites) => {
                 let Attached { programs, probes, catalog, .. } = &mut self.attached;
                 probes.detach(&sites, programs, catalog)?;

@@ -4,6 +4,8 @@
 //! puts names into the page only as text.
 
 mod charts;
+mod findings;
+mod timeline;
 mod trees;
 
 use std::{
@@ -13,12 +15,12 @@ use std::{
 
 use serde_json::{Value, json};
 
-use self::charts::{CHARTED_THREADS, Charts};
-use super::{View, caveats, flame, groups, printable, value_words, words};
+use self::charts::{CHARTED_FUNCTIONS, CHARTED_THREADS, Charts};
+use super::{View, caveats, flame, printable, words};
 use crate::{
     analysis::{
         Function, Latency, Profile, Wait,
-        questions::tail::{self, SlowCall, Step},
+        questions::tail::{self, Explanation},
     },
     event::ReturnRule,
 };
@@ -61,17 +63,26 @@ impl Names {
 
 pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
     let (charts, mut names) = (Charts::gather(profile)?, Names::default());
-    let slowest = tail::slowest(profile).unwrap_or_default();
+    let (mut slowest, of_all) =
+        (tail::slowest(profile).unwrap_or_default(), profile.options().questions.slowest);
+    let mut rank = 0..;
+    slowest.retain(|slow| rank.next() < of_all || slow.call.entry.function < CHARTED_FUNCTIONS);
+    let explanations =
+        tail::explain_each(profile, 0..CHARTED_FUNCTIONS.min(profile.functions.len()))?;
     let called =
         || profile.functions.iter().enumerate().filter(|(_, function)| function.is_called());
     let functions: Value = called()
         .take(MAX_FUNCTIONS)
-        .map(|(index, found)| function(index, found, &charts, &mut names))
+        .map(|(index, found)| {
+            function(profile, (index, found), (&charts, &explanations), &mut names)
+        })
         .collect();
     let data = json!({
         "summary": summary(profile),
+        "why": findings::answer(profile),
+        "slowest_of_all": of_all,
         "functions": {"rows": functions, "omitted": called().count().saturating_sub(MAX_FUNCTIONS)},
-        "slowest": slowest.iter().map(|slow| slow_call(profile, slow, &mut names)).collect::<Value>(),
+        "slowest": slowest.iter().map(|slow| timeline::slow_call(profile, slow, &mut names)).collect::<Value>(),
         "tree": trees::calls(profile, view, &mut names),
         "flames": trees::flames(profile, view, &mut names),
         "flame_caption": flame::caption(profile),
@@ -86,7 +97,9 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
         data = data.to_string().replace('<', "\\u003c"),
         script = concat!(
             include_str!("page.js"),
+            include_str!("tables.js"),
             include_str!("charts.js"),
+            include_str!("frames.js"),
             include_str!("sections.js")
         ),
     )
@@ -111,7 +124,14 @@ fn summary(profile: &Profile) -> Value {
     })
 }
 
-fn function(index: usize, function: &Function, charts: &Charts, names: &mut Names) -> Value {
+fn function(
+    profile: &Profile,
+    (index, function): (usize, &Function),
+    (charts, explanations): (&Charts, &[Explanation]),
+    names: &mut Names,
+) -> Value {
+    let explanation =
+        explanations.get(index).filter(|it| it.typical.calls > 0 && function.calls() > 1);
     let histogram = charts.histograms.get(index).map(|histogram| {
         histogram
             .buckets
@@ -127,6 +147,7 @@ fn function(index: usize, function: &Function, charts: &Charts, names: &mut Name
     });
     let latency = |figure: fn(Latency) -> u64| function.all.map(figure);
     json!({
+        "id": index,
         "name": names.index(&function.name),
         "module": names.index(&function.module),
         "kind": function.kind,
@@ -145,36 +166,8 @@ fn function(index: usize, function: &Function, charts: &Charts, names: &mut Name
         "max_ns": latency(|all| all.max_ns),
         "histogram": histogram,
         "over_time": over_time,
-    })
-}
-
-fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -> Value {
-    let entry = slow.call.entry;
-    let step = |step: &Step| {
-        let (name, kind) = match step {
-            Step::Call(call) => {
-                let function = &profile.functions[call.entry.function];
-                (value_words::call(&function.name, call.values.as_ref()), function.kind.name())
-            }
-            Step::Wait(wait) => (words::wait(wait, profile), wait.wait.key()),
-        };
-        let (depth, from_ns) = (
-            step.depth().saturating_sub(entry.depth),
-            step.start_ns().saturating_sub(entry.start_ns),
-        );
-        json!([depth, names.index(&name), kind, step.duration_ns(), from_ns])
-    };
-    let steps: Value = slow.with_steps().iter().map(step).collect();
-    json!({
-        "at_ns": entry.start_ns.saturating_sub(profile.begin_ns),
-        "duration": words::call_duration(&slow.call),
-        "span_ns": slow.call.end_ns - entry.start_ns,
-        "result": words::outcome(slow.call.outcome, profile.functions[entry.function].return_rule),
-        "thread": shortened(&groups::label(&[&profile.threads[entry.stack.thread]]), MAX_NAME_CHARS),
-        "name": names.index(&profile.functions[entry.function].name),
-        "values": value_words::list(slow.call.values.as_ref()),
-        "steps": steps,
-        "omitted": slow.omitted_steps,
+        "cost_ns": function.cost_ns,
+        "explanation": explanation.map(|it| findings::explanation(profile, it)),
     })
 }
 

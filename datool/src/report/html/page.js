@@ -2,26 +2,31 @@
 "use strict";
 
 /**
- * @typedef {[depth: number, name: number, kind: string, totalNs: number]} FlameRow
+ * @typedef {[depth: number, name: number, kind: string, totalNs: number]} Row
+ * @typedef {[...Row, samples: number]} FlameRow with samples, its time is an estimate
  * @typedef {[...FlameRow, fromNs: number]} StepRow
- * @typedef {[...FlameRow, calls?: number, incomplete?: number, selfNs?: number, uncertain?: number,
+ * @typedef {[...Row, calls?: number, incomplete?: number, selfNs?: number, uncertain?: number,
  *     waitsNs?: number[]]} TreeRow
- * @typedef {{name: number, module: number, kind: string, calls: number, failed: number,
- *     is_type_guessed: boolean, is_uncertain: boolean, at_least_ns: ?number,
+ * @typedef {{title: string, lines: string[]}} Paragraph
+ * @typedef {{id: number, name: number, module: number, kind: string, calls: number, failed: number,
+ *     is_type_guessed: boolean, is_uncertain: boolean, at_least_ns: ?number, cost_ns: ?number,
  *     incomplete: number, total_ns: number, self_ns: number, off_cpu_ns: number, p50_ns: ?number,
  *     p95_ns: ?number, p99_ns: ?number, max_ns: ?number, histogram: ?number[][],
- *     over_time: ?number[][]}} Traced
- * @typedef {{at_ns: number, span_ns: number, duration: string, result: string, thread: string,
- *     steps: StepRow[], omitted: number}} SlowCall
+ *     over_time: ?number[][], explanation: ?Paragraph[]}} Traced
+ * @typedef {{function: number, name: number, at_ns: number, span_ns: number, duration: string, result: string,
+ *     thread: string, values: string, steps: StepRow[], waits: Paragraph[], omitted: number}} SlowCall
  * @typedef {{label: string, totals_ns: number[], percents: number[][]}} ThreadRow
  * @typedef {{target: string, system: string, duration_ns: number, events: number, lost: number,
  *     incomplete: number, threads: number, warnings: string[]}} Summary
+ * @typedef {{function: ?number, headline: string, paragraphs: Paragraph[], advice: string, command: string,
+ *     footnote: string}} Answer
  * @typedef {Node | string} Child
  */
 /** @template T @typedef {{rows: T[], omitted: number}} List */
 
-/** @type {{summary: Summary, names: string[], functions: List<Traced>, slowest: SlowCall[],
- *     tree: List<TreeRow>, flames: List<FlameRow>, flame_caption: string, threads: List<ThreadRow>}} */
+/** @type {{summary: Summary, why: ?Answer, names: string[], functions: List<Traced>, slowest: SlowCall[],
+ *     slowest_of_all: number, tree: List<TreeRow>, flames: List<FlameRow>, flame_caption: string,
+ *     threads: List<ThreadRow>}} */
 const data = JSON.parse(document.getElementById("data").textContent);
 
 /** Each kind's class, and what it is called. @type {[string, string][]} */
@@ -31,7 +36,7 @@ const GUESSED_TYPE = "? takes the result for an int, which it may not be; state 
 const UNCERTAIN = "~ includes unknown time, which may be waiting.";
 
 /** Strings become text, never markup.
- * @template {Element} E @param {E} element @param {Object<string, string | number>} attributes
+ * @template {Element} E @param {E} element @param {Object<string, string | number | boolean>} attributes
  * @param {Child[]} children @returns {E} */
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
@@ -39,11 +44,21 @@ function fill(element, attributes, children) {
   return element;
 }
 
-/** @type {(tag: string, attributes?: Object<string, string | number>, ...children: Child[]) => HTMLElement} */
+/** @type {(tag: string, attributes?: Object<string, string | number | boolean>, ...children: Child[]) => HTMLElement} */
 const make = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+
+/** @type {(id: string, ...children: Child[]) => void} */
+const addTo = (id, ...children) => document.getElementById(id).append(...children);
+
+/** @type {(id: string, title: string, ...children: Child[]) => void} */
+const replaceSection = (id, title, ...children) =>
+  document.getElementById(id).replaceChildren(make("h2", {}, title), ...children);
 
 /** @type {(number: number) => string} */
 const count = (number) => number.toLocaleString("en-US");
+
+/** @type {(number: number, noun: string) => string} */
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** @param {?number} ns @returns {string} */
 function duration(ns) {
@@ -57,8 +72,15 @@ function duration(ns) {
 /** @type {(text: string) => HTMLElement} */
 const remark = (text) => make("p", {class: "faint"}, text);
 
+/** A remark whose changes a screen reader announces. @type {() => HTMLElement} */
+const statusLine = () => fill(remark(""), {role: "status"}, []);
+
 /** @type {(omitted: number, what: string) => Child} */
 const omission = (omitted, what) => omitted ? remark(`${count(omitted)} ${what} are left out.`) : "";
+
+/** @type {(paragraph: Paragraph) => HTMLElement} */
+const paragraph = ({title, lines}) =>
+  make("div", {class: "finding"}, make("b", {}, title), ...lines.map((line) => make("p", {}, line)));
 
 /** @type {(kinds: [string, string][]) => HTMLElement} */
 const legend = (kinds) =>
@@ -68,51 +90,56 @@ const legend = (kinds) =>
 const named = (name, kind) =>
   make("span", {class: `dot ${kind}`, title: `${data.names[name]} (${kind})`}, data.names[name]);
 
-/** A row that can be chosen, by mouse or by keyboard, if it has an action.
- * @param {Child[]} cells @param {() => void} [choose] @returns {HTMLElement} */
-function row(cells, choose) {
-  const element = make("tr", {}, ...cells.map((cell) => make("td", {}, cell)));
-  if (choose) {
-    element.tabIndex = 0;
-    element.onclick = choose;
-    element.onkeydown = (event) => { if (event.key === "Enter") choose(); };
-  }
-  return element;
+/** @type {(text: string, press: () => void, attributes?: Object<string, string>) => HTMLElement} */
+const button = (text, press, attributes = {}) => Object.assign(make("button", attributes, text), {onclick: press});
+
+/** Of a list's items only one is a stop of the Tab key; the arrow keys reach the others.
+ * @param {Element} list @param {?Element} [item] the first if there is none */
+function setTabStop(list, item = list.firstElementChild) {
+  list.querySelector(":scope > [tabindex='0']")?.setAttribute("tabindex", "-1");
+  item?.setAttribute("tabindex", "0");
 }
 
-/** @type {(chosen: Element) => void} */
-const select = (chosen) => {
-  for (const other of chosen.parentElement.children) other.setAttribute("aria-selected", String(other === chosen));
-};
+/** Gives a list's items the keyboard. Enter and the space bar act as a click.
+ * @param {HTMLElement} list
+ * @param {(key: string, item: HTMLElement) => ?Element | undefined} move the item that a key leads to;
+ *     `undefined` if the key means nothing here */
+function addKeys(list, move) {
+  list.addEventListener("focusin", ({target}) => setTabStop(list, /** @type {Element} */ (target)));
+  list.addEventListener("keydown", (event) => {
+    const item = /** @type {HTMLElement} */ (event.target);
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    const isClick = event.key === "Enter" || event.key === " ";
+    const next = /** @type {?HTMLElement | undefined} */ (isClick ? null : move(event.key, item));
+    if (next === undefined) return;
+    event.preventDefault();
+    if (isClick) item.click();
+    next?.focus({preventScroll: true});
+    next?.scrollIntoView({block: "nearest", inline: "nearest"});
+  });
+}
 
-/** @type {(headings: Child[], body: HTMLElement) => HTMLElement} */
-const table = (headings, body) => make("div", {class: "scroller"}, make("table", {},
-  make("thead", {}, make("tr", {}, ...headings.map((heading) => make("th", {}, heading)))), body));
-
-/** Fills a table's body with the first rows, and with more as its reader scrolls: laying out
- * thousands at once takes seconds.
- * @template T @param {HTMLElement} body @param {T[]} items @param {(item: T) => HTMLElement} rowOf */
-function showRows(body, items, rowOf) {
-  const STEP_ROWS = 150;
-  const scroller = /** @type {HTMLElement} */ (body.closest(".scroller"));
-  // No fewer than before, so that the reader keeps their place.
-  body.replaceChildren(...items.slice(0, Math.max(STEP_ROWS, body.children.length)).map(rowOf));
-  const fillUp = () => {
-    while (body.children.length < items.length && scroller.scrollTop + 2 * scroller.clientHeight >= scroller.scrollHeight) {
-      body.append(...items.slice(body.children.length, body.children.length + STEP_ROWS).map(rowOf));
-    }
+/** Matches a part of a name in any case, in which `*` and `?` stand for any text and any character.
+ * @param {string} text @returns {(name: number) => boolean} */
+function matcher(text) {
+  const pieces = text.split("*").map((piece) => new RegExp(piece.replace(/[\\^$.+()[\]{}|]/g, "\\$&").replaceAll("?", "."), "gi"));
+  // Piece by piece, since one expression with many stars can take for ever.
+  return (name) => {
+    let from = 0;
+    return pieces.every((piece) => {
+      piece.lastIndex = from;
+      const isThere = piece.test(data.names[name]);
+      from = piece.lastIndex;
+      return isThere;
+    });
   };
-  scroller.onscroll = fillUp;
-  fillUp();
 }
 
-/** @param {(wanted: string) => void} update @returns {HTMLElement} */
+/** The browser must not put text back into it on a return to the page, as no event would tell of that.
+ * @param {(text: string) => void} update @returns {HTMLElement} */
 function searchBox(update) {
   const box = /** @type {HTMLInputElement} */ (
-    make("input", {type: "search", placeholder: "Find a name", "aria-label": "Find a name"}));
-  box.oninput = () => update(box.value.toLowerCase());
+    make("input", {type: "search", placeholder: "Find a name", "aria-label": "Find a name", autocomplete: "off"}));
+  box.oninput = () => update(box.value.trim());
   return box;
 }
-
-/** @type {(name: number, wanted: string) => boolean} */
-const matches = (name, wanted) => data.names[name].toLowerCase().includes(wanted);

@@ -70,7 +70,13 @@ pub(super) fn flames(profile: &Profile, view: &View, names: &mut Names) -> Value
     Frame::of(profile, view).walk(&mut |path, figures| {
         let is_kept = figures.total_ns > 0 && heaviest.keeps(figures.total_ns);
         if let Some((name, kind)) = path.last().filter(|_| is_kept) {
-            rows.push(json!([path.len() - 1, names.index(name), kind.key(), figures.total_ns]));
+            rows.push(json!([
+                path.len() - 1,
+                names.index(name),
+                kind.key(),
+                figures.total_ns,
+                figures.samples
+            ]));
         }
         is_kept
     });

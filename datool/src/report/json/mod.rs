@@ -2,6 +2,7 @@
 
 mod stacks;
 mod tail;
+mod why;
 
 use std::{
     cmp::Reverse,
@@ -76,6 +77,7 @@ pub(super) fn write(
         ("probe_samples", json!(probe_samples.map(|(_, count)| count).sum::<u64>())),
         ("functions", profile.functions.iter().map(|found| function(profile, found)).collect()),
     ];
+    fields.extend(answers.why.as_ref().map(|answer| ("why", why::answer(profile, answer))));
     fields.extend(stacks::fields(profile));
     fields.extend(tail::fields(profile, answers));
     for (index, (key, value)) in fields.iter().enumerate() {
@@ -163,6 +165,7 @@ fn function(profile: &Profile, function: &Function) -> Value {
         "self_ns": function.self_ns,
         "tracing_cost_ns": function.cost_ns,
         "detached_at_ns": function.detached_at_ns,
+        "observed_ns": profile.observed_ns(function),
         "off_cpu_ns": function.off_cpu_ns,
         "return_rule": function.return_rule.name(),
         "latency_ns": latency(function.all),

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Takes them leaf first.
-fn names<'a>(frames: &[Located<'a>]) -> Vec<&'a str> {
+pub(super) fn names<'a>(frames: &[Located<'a>]) -> Vec<&'a str> {
     frames.iter().rev().map(|(symbol, _)| &*symbol.name).collect()
 }
 
@@ -85,7 +85,7 @@ fn wait_site(profile: &Profile, site: &WaitSite) -> Value {
     with_stack(fields, &profile.sampling, site.stack)
 }
 
-fn waker(profile: &Profile, found: &Waker) -> Value {
+pub(super) fn waker(profile: &Profile, found: &Waker) -> Value {
     let (sampling, doing) = (&profile.sampling, found.doing.as_ref());
     let frames =
         doing.map(|it| user_frames(sampling, it.stack, it.skipped_frames)).unwrap_or_default();

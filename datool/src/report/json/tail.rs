@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub(super) fn fields(profile: &Profile, answers: &Answers) -> Vec<(&'static str, Value)> {
-    let Answers { slowest, groups, explanations, histograms } = answers;
+    let Answers { slowest, groups, explanations, histograms, .. } = answers;
     let mut fields = Vec::new();
     if let Some(calls) = slowest {
         fields.push(("slowest", calls.iter().map(|slow| slow_call(profile, slow)).collect()));

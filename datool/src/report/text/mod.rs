@@ -9,6 +9,7 @@ mod tail;
 mod tree;
 mod values;
 mod waits;
+mod why;
 
 use std::io::{self, Write};
 
@@ -22,17 +23,25 @@ use crate::{
     event::FunctionKind,
 };
 
-/// A report that is asked about the slow calls shows only the answers.
+/// A report that is asked about the slow calls shows only the answers. That of `why` comes first.
 pub(super) fn write(
     profile: &Profile,
     view: &View,
     answers: &Answers,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let questions = &profile.options().questions;
+    let is_asked = !questions.is_empty() && !questions.are_defaults;
+    if let Some(answer) = answers.why.as_ref().filter(|_| view.is_only_answer || !is_asked) {
+        why::write(profile, answer, out)?;
+        if view.is_only_answer && questions.is_empty() {
+            return why::write_own_warnings(profile, answer, out);
+        }
+        writeln!(out)?;
+    }
     header(profile, out)?;
     let names = names(&profile.functions);
-    let questions = &profile.options().questions;
-    if !questions.is_empty() && !questions.are_defaults {
+    if is_asked || view.is_only_answer {
         return tail::write(profile, answers, &names, out);
     }
     let groups = groups::of(&profile.threads, view.per_thread);

@@ -1,6 +1,6 @@
-//! Reads function names from Go's line table, which stripping leaves in place.
+//! Reads function names and frame sizes from Go's line table, which stripping leaves in place.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use object::{Object as _, ObjectSection as _, ObjectSymbol as _};
 
@@ -15,14 +15,63 @@ const ASSEMBLY_FLAG: u8 = 4;
 const FUNCTION_COUNT: usize = 8;
 const TEXT_START: usize = 24;
 const NAMES_OFFSET: usize = 32;
+const VALUES_OFFSET: usize = 56;
 const FUNCTIONS_OFFSET: usize = 64;
 
 /// Offsets of words in the runtime's description of the module, which starts with the table's address.
 const MODULE_MAX_PC: u64 = 168;
 const MODULE_TEXT: u64 = 176;
 
+/// Where a function's record says where its frame sizes are among the values.
+const FRAME_SIZES_AT: usize = 16;
+
+struct Function<'a> {
+    name: &'a [u8],
+    is_assembly: bool,
+    start: u64,
+    size_bytes: u64,
+    /// Pairs of numbers: by how much the frame's size changes, and for how many steps it then stays.
+    frame_sizes: &'a [u8],
+    step_bytes: u8,
+}
+
 /// Sorted by address.
 pub(super) fn symbols(elf: &Parsed<'_>) -> Result<Vec<Symbol>, &'static str> {
+    let symbol = |function: &Function<'_>| {
+        let origin = if function.is_assembly { Origin::GoAssembly } else { Origin::Go };
+        Symbol::new(
+            &String::from_utf8_lossy(function.name),
+            origin,
+            function.start,
+            function.size_bytes,
+        )
+    };
+    Ok(functions(elf)?.iter().map(symbol).collect())
+}
+
+/// The code that runs without a frame, so that the frame pointer is still its caller's. Sorted.
+pub(super) fn frameless_code(elf: &Parsed<'_>) -> Vec<Range<u64>> {
+    /// Functions may share one list, so a forged file could have each go through a huge one.
+    const MAX_CHANGES: usize = 256;
+    let mut ranges = Vec::new();
+    for function in functions(elf).unwrap_or_default() {
+        let mut numbers = gimli::EndianSlice::new(function.frame_sizes, gimli::LittleEndian);
+        let mut next = || {
+            gimli::leb128::read::unsigned(&mut numbers).ok().filter(|it| (1..1 << 32).contains(it))
+        };
+        let (mut address, mut frame_bytes) = (function.start, -1_i64);
+        for (change, steps) in std::iter::from_fn(|| next().zip(next())).take(MAX_CHANGES) {
+            // The lowest bit is the sign.
+            frame_bytes += (change >> 1) as i64 ^ -((change & 1) as i64);
+            let end = address.saturating_add(steps * u64::from(function.step_bytes));
+            ranges.extend((frame_bytes == 0).then_some(address..end));
+            address = end;
+        }
+    }
+    ranges
+}
+
+fn functions<'a>(elf: &Parsed<'a>) -> Result<Vec<Function<'a>>, &'static str> {
     // An external linker merges the table into its relocated data.
     [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"]
         .iter()
@@ -43,10 +92,15 @@ fn word<const BYTES: usize>(data: &[u8], at: usize) -> Option<usize> {
     Some(usize::from_le_bytes(bytes))
 }
 
-fn read_table(elf: &Parsed<'_>, table: &[u8], table_address: u64) -> Option<Vec<Symbol>> {
+fn read_table<'a>(
+    elf: &Parsed<'_>,
+    table: &'a [u8],
+    table_address: u64,
+) -> Option<Vec<Function<'a>>> {
     let magic = word::<4>(table, 0)? as u32;
     let (_, flags_at) = LAYOUTS.into_iter().find(|(known, _)| *known == magic)?;
-    let [0, 0, 1 | 4, 8] = table.get(4..8)? else { return None };
+    let &[0, 0, step_bytes @ (1 | 4), 8] = table.get(4..8)? else { return None };
+    let values = table.get(word::<8>(table, VALUES_OFFSET)?..)?;
     let names = table.get(word::<8>(table, NAMES_OFFSET)?..)?;
     let functions = table.get(word::<8>(table, FUNCTIONS_OFFSET)?..)?;
     let count = word::<8>(table, FUNCTION_COUNT).filter(|count| *count < functions.len() / 8)?;
@@ -61,13 +115,16 @@ fn read_table(elf: &Parsed<'_>, table: &[u8], table_address: u64) -> Option<Vec<
                 (word::<4>(functions, index * 8)?, word::<4>(functions, index * 8 + 8)?);
             let record = functions.get(word::<4>(functions, index * 8 + 4)?..)?;
             let name = names.get(word::<4>(record, 4)?..)?.split(|byte| *byte == 0).next()?;
-            let is_assembly = record.get(flags_at)? & ASSEMBLY_FLAG != 0;
-            Some(Symbol::new(
-                &String::from_utf8_lossy(name),
-                if is_assembly { Origin::GoAssembly } else { Origin::Go },
-                text_start.checked_add(start as u64).filter(|address| *address < u64::MAX)?,
-                end.checked_sub(start)? as u64,
-            ))
+            Some(Function {
+                name,
+                is_assembly: record.get(flags_at)? & ASSEMBLY_FLAG != 0,
+                start: text_start
+                    .checked_add(start as u64)
+                    .filter(|address| *address < u64::MAX)?,
+                size_bytes: end.checked_sub(start)? as u64,
+                frame_sizes: values.get(word::<4>(record, FRAME_SIZES_AT)?..).unwrap_or_default(),
+                step_bytes,
+            })
         })
         .collect()
 }

@@ -86,6 +86,7 @@ pub(crate) struct Elf {
     pub(super) stubs: Vec<Range<u64>>,
     table: OnceLock<Table>,
     frames: OnceLock<Frames>,
+    frameless_go_code: OnceLock<Vec<Range<u64>>>,
 }
 
 /// Opens a regular file. Anything else that a target put at the path could block us for ever.
@@ -174,6 +175,7 @@ impl Elf {
                     .collect(),
                 table: OnceLock::new(),
                 frames: OnceLock::new(),
+                frameless_go_code: OnceLock::new(),
             })
         })
         .context("it is a damaged ELF file")?
@@ -203,6 +205,14 @@ impl Elf {
         let count = self.file.read_at(&mut bytes, offset).ok()?;
         bytes.truncate(count);
         Some(bytes)
+    }
+
+    /// Whether it is Go code that has no frame at this instruction.
+    pub(super) fn is_frameless_go(&self, address: u64) -> bool {
+        let read = || with_parsed(&self.file, go::frameless_code).unwrap_or_default();
+        let ranges = self.frameless_go_code.get_or_init(read);
+        let next = ranges.partition_point(|range| range.end <= address);
+        ranges.get(next).is_some_and(|range| range.contains(&address))
     }
 
     pub(super) fn table(&self) -> &Table {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{
-    raw_stack::{Occasion, RawStack},
+    raw_stack::RawStack,
     space::{Code, Space},
 };
 use crate::symbols::elf::{Elf, FileId, ReadWord, Registers, Rules, span};
@@ -235,9 +235,12 @@ fn along_go_chain(
     mut addresses: Vec<u64>,
 ) -> Unwound {
     let chain = stack.frame_pointer_chain();
-    let is_frameless = matches!(stack.occasion, Occasion::Park | Occasion::Readying);
+    let in_go = |address| space.find(address)?.in_file(address).filter(|(file, _)| file.is_go);
+    let is_frameless = in_go(leaf.address()).is_some_and(|(file, at)| file.is_frameless_go(at));
     let skipped = leaf.frameless_caller(&|address| stack.word_at(address)).map(|it| it.ip);
-    let skipped = skipped.filter(|ip| is_frameless && chain.get(1) != Some(ip));
+    // Code that has switched stacks finds no return address on the new one.
+    let skipped =
+        skipped.filter(|ip| is_frameless && chain.get(1) != Some(ip) && in_go(*ip).is_some());
     let returns = skipped.into_iter().chain(chain[1..].iter().copied());
     for address in [leaf.address()].into_iter().chain(returns.map(|ip| ip.wrapping_sub(1))) {
         let Some(code) = space.find(address) else { return Unwound { addresses, end: End::Cut } };

@@ -38,6 +38,8 @@ type Scope = (FileId, Option<u32>, Option<u64>);
 
 pub(crate) struct UserResolver<'a> {
     plan: &'a Plan,
+    /// The functions to probe beside the plan's; `None` while not even those are wanted.
+    added: Option<Vec<UserPattern>>,
     files: Files,
     done: HashMap<Scope, Done>,
     copying: Copying,
@@ -74,6 +76,7 @@ impl<'a> UserResolver<'a> {
         let outcomes = plan.user.iter().map(|_| Err(None)).collect();
         Self {
             plan,
+            added: Some(Vec::new()),
             files: Files::default(),
             done: HashMap::new(),
             copying: Copying::default(),
@@ -124,6 +127,17 @@ impl<'a> UserResolver<'a> {
         self.extras.forget(pid);
     }
 
+    /// Says whether that is a change. If so, the caller removes the probes of all user functions, and
+    /// resolves each process again.
+    pub(crate) fn replace_functions(&mut self, added: Option<Vec<UserPattern>>) -> bool {
+        let is_change = added != self.added;
+        if is_change {
+            self.added = added;
+            self.done.clear();
+        }
+        is_change
+    }
+
     /// The probes that this image needs and does not have yet. `pid` is the process that has it.
     pub(crate) fn resolve(
         &mut self,
@@ -137,8 +151,24 @@ impl<'a> UserResolver<'a> {
         });
         let mut groups: Vec<Group> = Vec::new();
         let mut users = image.modules.clone();
-        for (index, (wanted, outcome)) in self.plan.user.iter().zip(&mut self.outcomes).enumerate()
-        {
+        let mut add = |wanted: &UserPattern, found: Vec<Found>| {
+            for Found { file, importer, mut matches } in found {
+                users.extend(importer.clone().into_iter().chain([Arc::clone(&file)]));
+                let importer = importer.filter(|_| pid.is_none() && wanted.module.is_some());
+                matches.retain(|found| {
+                    !self.plan.is_excluded(&found.name) && !self.plan.is_excluded(&found.symbol)
+                });
+                group_of(&mut groups, &file, importer.map(|program| program.id.1))
+                    .matches
+                    .extend(matches);
+            }
+        };
+        // These come from the stacks of one process, and the others need not have them.
+        for wanted in self.added.iter().flatten() {
+            add(wanted, search(wanted, image, &mut self.files).unwrap_or_default());
+        }
+        let planned = self.plan.user.iter().filter(|_| self.added.is_some());
+        for (index, (wanted, outcome)) in planned.zip(&mut self.outcomes).enumerate() {
             let searched = search_everywhere(wanted, self.plan, image, &mut self.files);
             if searched.as_ref().is_err_and(|miss| miss.lacks_module) {
                 self.absent.insert((index, pid));
@@ -153,18 +183,7 @@ impl<'a> UserResolver<'a> {
             match searched {
                 Ok(found) => {
                     *outcome = Ok(());
-                    for Found { file, importer, mut matches } in found {
-                        users.extend(importer.clone().into_iter().chain([Arc::clone(&file)]));
-                        let importer =
-                            importer.filter(|_| pid.is_none() && wanted.module.is_some());
-                        matches.retain(|found| {
-                            !self.plan.is_excluded(&found.name)
-                                && !self.plan.is_excluded(&found.symbol)
-                        });
-                        group_of(&mut groups, &file, importer.map(|program| program.id.1))
-                            .matches
-                            .extend(matches);
-                    }
+                    add(wanted, found);
                 }
                 Err(miss) if matches!(outcome, Err(None)) => *outcome = Err(Some(miss)),
                 Err(_) => {}

@@ -1,5 +1,6 @@
 //! Takes the stream, and keeps track of which threads and processes exist.
 
+mod rounds;
 mod stacks;
 mod values;
 
@@ -102,6 +103,8 @@ pub(crate) struct Analyzer {
     lacks_switches: bool,
     /// The probes on Go's parks are going, one by one, so what they still send may be wrong.
     are_parks_detached: bool,
+    /// Calls before this moment fall into a change of the probes.
+    changing_until_ns: u64,
 }
 
 impl Analyzer {
@@ -130,6 +133,7 @@ impl Analyzer {
             has_ended: false,
             lacks_switches: false,
             are_parks_detached: false,
+            changing_until_ns: 0,
         }
     }
 
@@ -481,6 +485,8 @@ impl Sink for Analyzer {
             Note::Sources(sources) if sources.lacks_switches && !self.options.is_for_da_tool => {
                 (self.lacks_switches, self.aggregator.is_plain) = (true, false);
             }
+            Note::ProbesChange => self.begin_change(),
+            Note::Round(round) => self.end_change(round.time_ns),
             Note::Cost(cost) => self.aggregator.functions.costs.push(*cost),
             Note::Detach { site, time_ns } => {
                 if let Some(site) = self.aggregator.functions.site(*site) {
@@ -506,6 +512,10 @@ impl Sink for Analyzer {
             return events.iter().for_each(|event| self.event(event));
         }
         for event in events {
+            if self.falls_in_change(event) {
+                self.overview.count(event);
+                continue;
+            }
             let time_ns = if self.options.is_for_da_tool {
                 whole_microseconds(event.time_ns)
             } else {

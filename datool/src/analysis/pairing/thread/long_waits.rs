@@ -14,14 +14,14 @@ use std::sync::Arc;
 use super::{SideStacks, ThreadTracker};
 use crate::{
     analysis::{
-        LongWaitSpan, SampleSpan, Sampling, Span, Wait, WaitStacks, Waker,
+        LongWaitSpan, Peer, SampleSpan, Sampling, Span, Wait, WaitStacks, Waker,
         pairing::{history::History, sched::Gap},
         totals::{
             aggregator::Aggregator,
             wait_sums::{OneWait, WaitPlace},
         },
     },
-    event::{NO_OBJECT, Sample},
+    event::{Context, NO_OBJECT, Sample},
 };
 
 #[derive(Default)]
@@ -49,6 +49,7 @@ struct LongWait {
     times_ns: [u64; 2],
     waker: Option<Arc<Waker>>,
     is_ongoing: bool,
+    is_ended_by_clock: bool,
 }
 
 fn long_parts(gap: &Gap, end_ns: u64, aggregator: &Aggregator) -> [Option<(Wait, [u64; 2])>; 2] {
@@ -92,7 +93,7 @@ impl ThreadTracker {
         }
         if let Some(spans) = &mut aggregator.spans {
             let calls = self.running_stack(side).id;
-            spans.push(Span::Sample(SampleSpan { calls, thread, time_ns, sample }));
+            spans.push(Span::Sample(SampleSpan { calls, thread, pid: self.pid, time_ns, sample }));
         }
     }
 
@@ -160,6 +161,7 @@ impl ThreadTracker {
                 times_ns,
                 waker: waker.filter(|(time_ns, _)| *time_ns > gap.since_ns).map(|(_, waker)| waker),
                 is_ongoing: is_ongoing && times_ns[1] == end_ns,
+                is_ended_by_clock: gap.waker == Some(Peer::Interrupt(Context::HardIrq)),
             };
             self.record_long_wait(wait, side, aggregator);
         }
@@ -223,7 +225,13 @@ impl ThreadTracker {
             .is_some_and(|min_ns| end_ns.saturating_sub(since_ns) >= min_ns.max(1))
         {
             let place = WaitPlace { stack, state: Wait::Parked, object: NO_OBJECT };
-            let wait = LongWait { place, times_ns: [since_ns, end_ns], waker, is_ongoing: false };
+            let wait = LongWait {
+                place,
+                times_ns: [since_ns, end_ns],
+                waker,
+                is_ongoing: false,
+                is_ended_by_clock: false,
+            };
             self.record_long_wait(wait, side, aggregator);
         }
     }
@@ -234,7 +242,8 @@ impl ThreadTracker {
         side: &mut SideStacks,
         aggregator: &mut Aggregator,
     ) {
-        let LongWait { place, times_ns: [start_ns, end_ns], waker, is_ongoing } = wait;
+        let LongWait { place, times_ns: [start_ns, end_ns], waker, is_ongoing, is_ended_by_clock } =
+            wait;
         let stacks = WaitStacks {
             own: place.stack,
             object: place.object,
@@ -242,8 +251,20 @@ impl ThreadTracker {
         };
         self.wait_state().history.add_wait([start_ns, end_ns], place, waker.clone());
         if let Some(spans) = &mut aggregator.spans {
-            let (thread, wait) = (self.index, place.state);
-            spans.push(Span::LongWait(LongWaitSpan { thread, wait, start_ns, end_ns, stacks }));
+            let (calls, thread, pid) = (self.running_stack(side).id, self.index, self.pid);
+            let (wait, waker) = (place.state, waker.clone());
+            let span = LongWaitSpan {
+                calls,
+                thread,
+                pid,
+                wait,
+                start_ns,
+                end_ns,
+                stacks,
+                waker,
+                is_ended_by_clock,
+            };
+            spans.push(Span::LongWait(span));
         }
         let calls = self.running_stack(side);
         calls.add_wait_stacks(place.state, [start_ns, end_ns], stacks);

@@ -20,7 +20,7 @@ use super::{
     stack_causes::{self, StackCause, StackTime},
 };
 use crate::{
-    analysis::{CallSpan, Latency, Profile, SampleSpan, StackId, Wait, WaitSpan, add_saturating},
+    analysis::{CallSpan, Entry, Latency, Profile, SampleSpan, Wait, WaitSpan, add_saturating},
     event::Sample,
     parallel::on_cores,
     recording::{Spool, varint},
@@ -132,15 +132,15 @@ pub(crate) struct Explanation {
 /// The parts of a stack's open calls, in one list. A call leaves its own to its caller when it ends.
 #[derive(Default)]
 struct OpenSplits {
-    /// For each call: where its parts begin, and the list's length at which it adds them up.
-    calls: Vec<(usize, usize)>,
+    /// For each call: where its parts begin, the list's length at which it adds them up, and its depth.
+    calls: Vec<(usize, usize, usize)>,
     parts: Vec<Part>,
 }
 
 impl OpenSplits {
     #[inline(always)]
     fn add(&mut self, place: Place, duration_ns: u64) {
-        let Some((first, limit)) = self.calls.last_mut().filter(|_| duration_ns > 0) else {
+        let Some((first, limit, _)) = self.calls.last_mut().filter(|_| duration_ns > 0) else {
             return;
         };
         match self.parts[*first..].last_mut() {
@@ -181,9 +181,9 @@ pub(super) struct Splits {
 impl Splits {
     /// For a call of an explained function.
     #[inline(always)]
-    pub(super) fn enter(&mut self, stack: StackId) {
-        let open = self.open.open(stack);
-        open.calls.push((open.parts.len(), open.parts.len() + MAX_LOOSE_PARTS));
+    pub(super) fn enter(&mut self, entry: &Entry) {
+        let open = self.open.open(entry.stack);
+        open.calls.push((open.parts.len(), open.parts.len() + MAX_LOOSE_PARTS, entry.depth));
     }
 
     /// Unknown time comes with the call, as a part of its self time.
@@ -204,12 +204,14 @@ impl Splits {
     }
 
     #[inline(always)]
-    pub(super) fn call(&mut self, call: &CallSpan, is_explained: bool) {
+    pub(super) fn call(&mut self, call: &CallSpan) {
         let (function, stack) = (call.entry.function, call.entry.stack);
         let Some(open) = self.open.get(stack) else { return };
         open.add(Place::new(function, None), call.self_ns - call.unknown_ns);
         open.add(Place::new(function, Some(Wait::Unknown)), call.unknown_ns);
-        let Some((first, _)) = open.calls.pop_if(|_| is_explained) else { return };
+        let Some((first, ..)) = open.calls.pop_if(|(.., depth)| *depth == call.entry.depth) else {
+            return;
+        };
         if open.parts.len() > first + 1 {
             add_up(&mut open.parts, first);
         }
@@ -256,40 +258,81 @@ fn read_splits(spool: &Spool, mut visit: impl FnMut(usize, u64, &[Part])) -> io:
 /// One for each function that the profile was asked about.
 pub(crate) fn explain(profile: &Profile) -> io::Result<Vec<Explanation>> {
     let wanted = profile.called_namesakes(profile.options().questions.explain.as_deref());
-    wanted.map(|function| explain_one(profile, function)).collect()
+    explain_each(profile, wanted)
 }
 
-fn explain_one(profile: &Profile, function: usize) -> io::Result<Explanation> {
-    let Latency { p50_ns, p99_ns, .. } = profile.functions[function].all.unwrap_or_default();
-    let least_slow_ns = p99_ns.max(p50_ns.saturating_add(1));
-    let classes = || [least_slow_ns, p50_ns].map(|bound_ns| Class { bound_ns, ..Class::default() });
+/// One for each of these functions, whose calls must have been split.
+pub(crate) fn explain_each(
+    profile: &Profile,
+    functions: impl Iterator<Item = usize>,
+) -> io::Result<Vec<Explanation>> {
+    let functions = Vec::from_iter(functions);
+    let places: FxHashMap<usize, usize> = functions.iter().copied().zip(0..).collect();
+    let place_of =
+        Vec::from_iter(profile.rerun.function_indexes.iter().map(|it| places.get(it).copied()));
+    let empty = || {
+        Vec::from_iter(functions.iter().map(|function| {
+            let Latency { p50_ns, p99_ns, .. } =
+                profile.functions[*function].all.unwrap_or_default();
+            [p99_ns.max(p50_ns.saturating_add(1)), p50_ns]
+                .map(|bound_ns| Class { bound_ns, ..Class::default() })
+        }))
+    };
     // The slow calls are kept, to be set against the typical mean once that is known.
     let classify = |part: &SingleCalls| {
-        let ([mut slow, mut typical], mut slow_calls) = (classes(), Spool::default());
+        let (mut classes, mut slow_calls) = (empty(), Spool::default());
         read_splits(&part.splits, |called, duration_ns, parts| {
-            let class = match duration_ns {
-                _ if profile.rerun.function_indexes[called] != function => return,
-                ns if ns <= typical.bound_ns => &mut typical,
-                ns if ns >= slow.bound_ns => {
-                    spool_split(&mut slow_calls, called, duration_ns, parts);
-                    &mut slow
-                }
-                _ => return,
-            };
-            class.add(1, duration_ns, parts.iter().copied());
+            let Some(place) = place_of[called] else { return };
+            let [slow, typical] = &mut classes[place];
+            if duration_ns <= typical.bound_ns {
+                typical.add(1, duration_ns, parts.iter().copied());
+            } else if duration_ns >= slow.bound_ns {
+                spool_split(&mut slow_calls, place, duration_ns, parts);
+                slow.add(1, duration_ns, parts.iter().copied());
+            }
         })?;
-        io::Result::Ok(([slow, typical], slow_calls))
+        io::Result::Ok((classes, slow_calls))
     };
-    let (mut sums, mut slow_calls) = (classes(), Vec::new());
+    let (mut sums, mut slow_calls) = (empty(), Vec::new());
     for part in on_cores(profile.single_calls.iter().collect(), classify) {
         let (classes, spool) = part?;
-        for (sum, more) in sums.iter_mut().zip(classes) {
+        for (sum, more) in sums.iter_mut().flatten().zip(classes.into_iter().flatten()) {
             sum.add(more.calls, more.sum_ns, more.split);
         }
         slow_calls.push(spool);
     }
-    let [slow, typical] = sums;
-    let causes = causes(profile, &slow_calls, &slow, &typical)?;
+    let presence = presence(&slow_calls, &sums)?;
+    let each = functions.into_iter().zip(sums).zip(presence);
+    each.map(|((function, classes), present)| explanation(profile, function, classes, &present))
+        .collect()
+}
+
+/// For each pair of classes: in how many of its slow calls each place has notable extra time.
+fn presence(
+    slow_calls: &[Spool],
+    classes: &[[Class; 2]],
+) -> io::Result<Vec<FxHashMap<Place, u64>>> {
+    let mut present = vec![FxHashMap::default(); classes.len()];
+    for spool in slow_calls {
+        read_splits(spool, |index, duration_ns, parts| {
+            let [_, typical] = &classes[index];
+            let notable_ns = duration_ns.saturating_sub(typical.mean_ns()) / NOTABLE_PART;
+            for (place, ns) in parts {
+                *present[index].entry(*place).or_default() +=
+                    u64::from(ns.saturating_sub(typical.mean_at(place)) > notable_ns);
+            }
+        })?;
+    }
+    Ok(present)
+}
+
+fn explanation(
+    profile: &Profile,
+    function: usize,
+    [slow, typical]: [Class; 2],
+    present: &FxHashMap<Place, u64>,
+) -> io::Result<Explanation> {
+    let causes = causes(profile, present, &slow, &typical);
     let times = [&slow, &typical].map(|class| {
         let time = |(place, amount): (&Place, &u64)| {
             Some(StackTime { stack: place.stack()?, wait: place.wait(), amount: *amount })
@@ -309,20 +352,10 @@ fn explain_one(profile: &Profile, function: usize) -> io::Result<Explanation> {
 
 fn causes(
     profile: &Profile,
-    slow_calls: &[Spool],
+    present: &FxHashMap<Place, u64>,
     slow: &Class,
     typical: &Class,
-) -> io::Result<Vec<Cause>> {
-    let mut present: FxHashMap<Place, u64> = FxHashMap::default();
-    for spool in slow_calls {
-        read_splits(spool, |_, duration_ns, parts| {
-            let notable_ns = duration_ns.saturating_sub(typical.mean_ns()) / NOTABLE_PART;
-            for (place, ns) in parts {
-                *present.entry(*place).or_default() +=
-                    u64::from(ns.saturating_sub(typical.mean_at(place)) > notable_ns);
-            }
-        })?;
-    }
+) -> Vec<Cause> {
     let cause = |place: &Place| Cause {
         function: profile.rerun.function_indexes[place.function()],
         wait: place.wait(),
@@ -338,5 +371,5 @@ fn causes(
         .filter(|cause| cause.extra_ns() > 0)
         .collect();
     causes.sort_by_key(|cause| (Reverse(cause.extra_ns()), cause.function, cause.wait));
-    Ok(causes)
+    causes
 }

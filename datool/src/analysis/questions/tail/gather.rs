@@ -16,6 +16,10 @@ use crate::{
     session::Format,
 };
 
+/// A page explains every function, from so many of its first calls in each shard.
+pub(crate) const MAX_CHARTED_SPLITS: u64 = 100_000;
+const CHARTED_SLOWEST_CALLS: usize = 5;
+
 /// Functions are given by name. Namesakes, such as a system call and its wrapper, each get an answer.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Questions {
@@ -26,7 +30,7 @@ pub(crate) struct Questions {
     pub(crate) by: Option<Grouping>,
     /// Nobody has asked. A trace with values then gets [`Self::of_values`], beside all the rest.
     pub(crate) are_defaults: bool,
-    /// Every call's time and every thread's states.
+    /// Every call's time, every thread's states, and each function's own slowest calls and explanation.
     pub(crate) charts: bool,
 }
 
@@ -87,6 +91,8 @@ impl SingleCalls {
 struct Interest {
     may_be_slowest: bool,
     is_explained: bool,
+    /// How many more of its calls to split.
+    splits_left: u64,
     is_logged: bool,
 }
 
@@ -105,8 +111,10 @@ impl Gatherer {
     pub(in crate::analysis) fn new(questions: Questions) -> Self {
         Self {
             interests: Vec::new(),
-            slowest: questions.slowest.map(Slowest::new),
-            splits: questions.explain.is_some().then(Splits::default),
+            slowest: questions.slowest.map(|count| {
+                Slowest::new(count, Some(CHARTED_SLOWEST_CALLS).filter(|_| questions.charts))
+            }),
+            splits: (questions.explain.is_some() || questions.charts).then(Splits::default),
             log: CallLog::default(),
             groups: questions.by.clone().map(Groups::new),
             values: Spool::default(),
@@ -125,6 +133,10 @@ impl Gatherer {
                     && function.kind != FunctionKind::Event
                     && !(*are_defaults && function.expressions.is_empty()),
                 is_explained: is(explain),
+                splits_left: match (is(explain), *charts) {
+                    (true, _) => u64::MAX,
+                    (false, has_charts) => u64::from(has_charts) * MAX_CHARTED_SPLITS,
+                },
                 is_logged: *charts || is(histogram),
             }
         };
@@ -135,12 +147,13 @@ impl Gatherer {
     pub(in crate::analysis) fn take(&mut self, span: &Span) {
         match span {
             Span::Entry(entry) => {
-                let interest = self.interests[entry.function];
+                let interest = &mut self.interests[entry.function];
                 if let Some(slowest) = self.slowest.as_mut().filter(|_| interest.may_be_slowest) {
                     slowest.enter(entry.stack);
                 }
-                if let Some(splits) = self.splits.as_mut().filter(|_| interest.is_explained) {
-                    splits.enter(entry.stack);
+                if let Some(splits) = self.splits.as_mut().filter(|_| interest.splits_left > 0) {
+                    interest.splits_left -= 1;
+                    splits.enter(entry);
                 }
             }
             Span::Call(call) => {
@@ -149,7 +162,7 @@ impl Gatherer {
                     slowest.call(call, interest.may_be_slowest);
                 }
                 if let Some(splits) = &mut self.splits {
-                    splits.call(call, interest.is_explained);
+                    splits.call(call);
                 }
                 if interest.is_logged && call.is_complete() {
                     self.log.call(call);

@@ -18,6 +18,12 @@ const MAX_STEPS: usize = 40;
 /// An open call sorts out its steps when it has this many.
 const MAX_HELD_STEPS: usize = 8 * MAX_STEPS;
 
+/// Of a stack's open calls. With more, every other one goes.
+const MAX_SAMPLE_TIMES: usize = 512;
+
+/// So many functions, the first to be called, get a ranking of their own.
+const MAX_RANKED_FUNCTIONS: usize = 2000;
+
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
     Call(CallSpan),
@@ -71,6 +77,8 @@ pub(crate) struct SlowCall {
     pub(crate) omitted_steps: u64,
     /// Those taken during it, at every depth.
     pub(crate) samples: BTreeMap<Sample, u64>,
+    /// In order; of a long call only some, evenly spread.
+    pub(crate) sample_times: Vec<(u64, Sample)>,
 }
 
 struct OpenCall {
@@ -88,9 +96,37 @@ struct OpenCalls {
     steps: Vec<Step>,
     /// By the number of open calls that they were in. Most calls have none.
     samples: BTreeMap<(usize, Sample), u64>,
+    /// Of all its samples so far, one in two to the power of `halvings` has its time kept.
+    sample_times: Vec<(u64, Sample)>,
+    sample_count: u64,
+    halvings: u32,
 }
 
 impl OpenCalls {
+    fn note_sample_time(&mut self, span: &SampleSpan) {
+        if self.sample_times.len() == MAX_SAMPLE_TIMES {
+            let mut index = 0..;
+            self.sample_times.retain(|_| index.next().is_some_and(|it| it % 2 == 0));
+            self.halvings += 1;
+        }
+        if self.sample_count.trailing_zeros() >= self.halvings {
+            self.sample_times.push((span.time_ns, span.sample));
+        }
+        self.sample_count += 1;
+    }
+
+    /// For the innermost call.
+    fn describe(&mut self, slow: &mut SlowCall) {
+        let Some(own) = self.calls.last() else { return };
+        keep_longest(&mut self.steps, own.first_step);
+        slow.steps = self.steps[own.first_step..].into();
+        slow.omitted_steps = own.steps - slow.steps.len() as u64;
+        let inside = self.samples.iter().filter(|((depth, _), _)| *depth == self.calls.len());
+        slow.samples = inside.map(|((_, sample), count)| (*sample, *count)).collect();
+        let first = self.sample_times.partition_point(|(ns, _)| *ns < slow.call.entry.start_ns);
+        slow.sample_times = self.sample_times[first..].into();
+    }
+
     /// Those of a call that has ended become its caller's.
     #[inline(never)]
     fn leave_samples(&mut self) {
@@ -122,21 +158,49 @@ fn keep_longest(steps: &mut Vec<Step>, first: usize) {
     steps.truncate(first + MAX_STEPS);
 }
 
+/// The last number tells apart calls that are alike in all else.
+type Rank = (Reverse<u64>, Entry, u64);
+
 /// Keeps the slowest calls, and of equally slow ones the earliest. An incomplete call counts with the
 /// time that it lasted at least.
-pub(super) struct Slowest {
-    count: usize,
-    /// The last number tells apart calls that are alike in all else.
-    chosen: BTreeMap<(Reverse<u64>, Entry, u64), SlowCall>,
-    offers: u64,
+#[derive(Default)]
+struct Ranking {
+    chosen: BTreeMap<Rank, SlowCall>,
     /// Once there are enough, a call must be as slow as this.
     least_ns: u64,
+}
+
+impl Ranking {
+    fn offer(&mut self, rank: Rank, count: usize, describe: impl FnOnce() -> SlowCall) {
+        if self.chosen.len() == count {
+            match self.chosen.last_entry().filter(|last| *last.key() > rank) {
+                Some(last) => drop(last.remove()),
+                None => return,
+            }
+        }
+        self.chosen.insert(rank, describe());
+        if self.chosen.len() == count {
+            self.least_ns = self.chosen.values().next_back().map_or(0, |it| it.call.duration_ns);
+        }
+    }
+}
+
+pub(super) struct Slowest {
+    count: usize,
+    of_all: Ranking,
+    /// How many calls each function keeps for itself, and for how many more there is room.
+    own_count: usize,
+    room: usize,
+    by_function: Vec<Ranking>,
+    offers: u64,
     open: PerStack<OpenCalls>,
 }
 
 impl Slowest {
-    pub(super) fn new(count: usize) -> Self {
-        Self { count, chosen: BTreeMap::new(), offers: 0, least_ns: 0, open: PerStack::default() }
+    pub(super) fn new(count: usize, own_count: Option<usize>) -> Self {
+        let (of_all, by_function, offers, open) = Default::default();
+        let (own_count, room) = own_count.map_or((0, 0), |own| (own, MAX_RANKED_FUNCTIONS));
+        Self { count, of_all, own_count, room, by_function, offers, open }
     }
 
     /// For a call that may be chosen.
@@ -149,6 +213,7 @@ impl Slowest {
     pub(super) fn sample(&mut self, span: &SampleSpan) {
         if let Some(open) = self.open.get(span.calls) {
             *open.samples.entry((open.calls.len(), span.sample)).or_default() += 1;
+            open.note_sample_time(span);
         }
     }
 
@@ -158,7 +223,13 @@ impl Slowest {
 
     #[inline(always)]
     pub(super) fn call(&mut self, call: &CallSpan, may_be_chosen: bool) {
-        if may_be_chosen && call.duration_ns >= self.least_ns && call.is_timed() {
+        let own_least_ns = match self.by_function.get(call.entry.function) {
+            Some(own) => own.least_ns,
+            None if self.own_count > 0 => 0,
+            None => u64::MAX,
+        };
+        let least_ns = self.of_all.least_ns.min(own_least_ns);
+        if may_be_chosen && call.duration_ns >= least_ns && call.is_timed() {
             self.offer(call);
         }
         let Some(open) = self.open.get(call.entry.stack) else { return };
@@ -168,6 +239,8 @@ impl Slowest {
             }
             let Some(caller) = open.calls.last_mut() else {
                 open.steps.clear();
+                open.sample_times.clear();
+                (open.sample_count, open.halvings) = (0, 0);
                 return self.open.close(call.entry.stack);
             };
             caller.steps += ended.steps;
@@ -183,39 +256,36 @@ impl Slowest {
     fn offer(&mut self, call: &CallSpan) {
         self.offers += 1;
         let rank = (Reverse(call.duration_ns), call.entry, self.offers);
-        if self.chosen.len() == self.count {
-            match self.chosen.last_entry().filter(|last| *last.key() > rank) {
-                Some(last) => drop(last.remove()),
-                None => return,
-            }
-        }
-        let mut slow = SlowCall {
-            call: call.clone(),
-            steps: Vec::new(),
-            omitted_steps: 0,
-            samples: BTreeMap::new(),
+        let mut describe = || {
+            let (steps, omitted_steps, samples, sample_times) = Default::default();
+            let mut slow =
+                SlowCall { call: call.clone(), steps, omitted_steps, samples, sample_times };
+            self.open.get(call.entry.stack).into_iter().for_each(|open| open.describe(&mut slow));
+            slow
         };
-        if let Some(OpenCalls { calls, steps, samples }) = self.open.get(call.entry.stack)
-            && let Some(own) = calls.last()
-        {
-            keep_longest(steps, own.first_step);
-            slow.steps = steps[own.first_step..].into();
-            slow.omitted_steps = own.steps - slow.steps.len() as u64;
-            let inside = samples.iter().filter(|((depth, _), _)| *depth == calls.len());
-            slow.samples = inside.map(|((_, sample), count)| (*sample, *count)).collect();
-        }
-        self.chosen.insert(rank, slow);
-        if self.chosen.len() == self.count {
-            self.least_ns = self.chosen.values().next_back().map_or(0, |it| it.call.duration_ns);
+        self.of_all.offer(rank, self.count, &mut describe);
+        if self.own_count > 0 {
+            let function = call.entry.function;
+            self.by_function
+                .resize_with(self.by_function.len().max(function + 1), Ranking::default);
+            let own = &mut self.by_function[function];
+            if own.chosen.is_empty() && self.room == 0 {
+                own.least_ns = u64::MAX;
+                return;
+            }
+            self.room -= usize::from(own.chosen.is_empty());
+            own.offer(rank, self.own_count, describe);
         }
     }
 
-    pub(super) fn finish(self) -> Vec<SlowCall> {
-        self.chosen.into_values().collect()
+    pub(super) fn finish(mut self) -> Vec<SlowCall> {
+        self.of_all.chosen.extend(self.by_function.into_iter().flat_map(|own| own.chosen));
+        self.of_all.chosen.into_values().collect()
     }
 }
 
-/// Slowest first. `None` if the profile was not asked for them.
+/// Slowest first; for a page, those of all functions and then each one's own. `None` if the profile was not
+/// asked for them.
 pub(crate) fn slowest(profile: &Profile) -> Option<Vec<SlowCall>> {
     let (count, mut calls) = (profile.options().questions.slowest?, Vec::new());
     for part in &profile.single_calls {
@@ -230,6 +300,8 @@ pub(crate) fn slowest(profile: &Profile) -> Option<Vec<SlowCall>> {
         }
     }
     calls.sort_by_key(|slow| (Reverse(slow.call.duration_ns), slow.call.entry));
-    calls.truncate(count);
+    if !profile.options().questions.charts {
+        calls.truncate(count);
+    }
     Some(calls)
 }

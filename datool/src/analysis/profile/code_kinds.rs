@@ -1,0 +1,98 @@
+//! What a function's name and file say about its job.
+
+use crate::event::Symbol;
+
+const LOCK_WORDS: [&str; 7] = ["flock", "lock", "lwlock", "mutex", "rwlock", "rwmutex", "unlock"];
+
+const STANDARD_FILES: [&str; 8] =
+    ["libc.so", "libc-", "ld-linux", "ld-musl", "libpthread", "libstdc++", "[vdso", "[uprobes"];
+
+/// The starts of names in the standard libraries of C++, Rust and Go.
+const STANDARD_NAMES: [&str; 14] = [
+    "std::",
+    "<std::",
+    "void std::",
+    "core::",
+    "<core::",
+    "alloc::",
+    "<alloc::",
+    "__",
+    "sync.",
+    "syscall.",
+    "internal/",
+    "runtime.",
+    "runtime/",
+    "time.",
+];
+
+/// Those of the collectors of Go, Python, Boehm, V8 and HotSpot.
+const COLLECTOR_NAMES: [&str; 8] = [
+    "runtime.gc",
+    "runtime.GC",
+    "runtime.markroot",
+    "runtime.stopTheWorld",
+    "gc_collect",
+    "GC_",
+    "v8::internal::Heap::CollectGarbage",
+    "SafepointSynchronize::",
+];
+
+/// A name's words, whether they are joined by signs or by capitals.
+fn words(name: &str) -> impl Iterator<Item = &[u8]> {
+    name.as_bytes().chunk_by(|a, b| {
+        a.is_ascii_alphabetic()
+            && b.is_ascii_alphabetic()
+            && !(a.is_ascii_lowercase() && b.is_ascii_uppercase())
+    })
+}
+
+impl Symbol {
+    pub(crate) fn file_name(&self) -> &str {
+        self.module.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub(crate) fn is_about_a_lock(&self) -> bool {
+        // A template's arguments name the mutex of every condition variable.
+        let name = self.name.split('<').next().unwrap_or_default();
+        words(name)
+            .any(|word| LOCK_WORDS.iter().any(|lock| word.eq_ignore_ascii_case(lock.as_bytes())))
+    }
+
+    /// Whether the program's authors wrote it, or chose a library for it beyond the standard one.
+    pub(crate) fn is_own(&self) -> bool {
+        !self.is_kernel
+            && !STANDARD_FILES.iter().any(|it| self.file_name().starts_with(it))
+            && self.name != "_start"
+            && !STANDARD_NAMES.iter().any(|it| self.name.starts_with(it))
+    }
+
+    pub(crate) fn collects_garbage(&self) -> bool {
+        COLLECTOR_NAMES.iter().any(|it| self.name.starts_with(it))
+    }
+
+    /// As a probe on it would be named.
+    pub(crate) fn site_name(&self) -> &str {
+        self.bare_offset().unwrap_or(&self.name)
+    }
+
+    /// For a function without a name: where it starts in its file, such as `0x1a40`.
+    pub(crate) fn bare_offset(&self) -> Option<&str> {
+        let (_, offset) = self.name.rsplit_once('+').filter(|_| self.linker_name.is_none())?;
+        Some(offset).filter(|offset| offset.starts_with("0x"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_is_a_word_and_not_a_part_of_one() {
+        let is_lock =
+            |name: &str| Symbol { name: name.into(), ..Symbol::default() }.is_about_a_lock();
+        let locks =
+            ["XactLockTableWait", "LWLockAcquire", "Query_cache::unlock", "sync.(*Mutex).Lock"];
+        let others = ["clock_nanosleep", "ReadBlock", "std::condition_variable::wait<std::mutex>"];
+        assert_eq!((locks.map(is_lock), others.map(is_lock)), ([true; 4], [false; 3]));
+    }
+}

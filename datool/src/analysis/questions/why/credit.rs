@@ -1,0 +1,59 @@
+//! Keeps the search within its budget, on average.
+//!
+//! Time earns credit and probes spend it, and when it is used up they pause. So a function that is too hot
+//! to probe all the time is probed for a part of it. The stacks of waits have a fixed share of the budget,
+//! and when they exceed that, only longer waits get one.
+
+use super::Case;
+
+/// The rest of the budget is for what the estimate leaves out, such as cold caches.
+const USED_PART: f64 = 0.7;
+/// Of that: the most for the stacks of waits, and the least for the probes.
+const STACKS_PART: f64 = 0.6;
+const PROBES_PART: f64 = 0.2;
+/// The probes may run this far ahead of their credit. What they save lapses beyond the second, so that no
+/// burst is long.
+const ADVANCE_NS: f64 = 400e6;
+const SAVINGS_NS: f64 = 10e9;
+const STACKS_WINDOW_NS: u64 = 200_000_000;
+
+#[derive(Default)]
+pub(super) struct Credit {
+    pub(super) is_paused: bool,
+    pub(super) is_overdrawn: bool,
+    lapsed_ns: f64,
+    /// The start of the stacks' window, and what they had cost by then.
+    window: (u64, u64),
+}
+
+/// The part of the time that may be spent.
+fn rate(case: Case<'_>) -> f64 {
+    case.log.start.budget_percent / 100.0 * USED_PART
+}
+
+impl Credit {
+    /// Says whether a pause begins.
+    pub(super) fn update(&mut self, case: Case<'_>) -> bool {
+        let (overhead, earned_ns) = (&case.evidence.overhead, case.elapsed_ns as f64 * rate(case));
+        let probes_ns = overhead.on_user_functions_ns() as f64;
+        let rest_ns = (overhead.spent_ns() as f64 - probes_ns).min(earned_ns * (1.0 - PROBES_PART));
+        let credit_ns = earned_ns - rest_ns - probes_ns - self.lapsed_ns;
+        self.lapsed_ns += (credit_ns - rate(case) * SAVINGS_NS).max(0.0);
+        let (advance_ns, was_paused) = (rate(case) * ADVANCE_NS, self.is_paused);
+        self.is_overdrawn = credit_ns < -advance_ns;
+        self.is_paused = self.is_overdrawn || (was_paused && credit_ns < advance_ns / 2.0);
+        self.is_paused && !was_paused
+    }
+
+    /// Whether the stacks of waits have cost too much in a window that has just ended.
+    pub(super) fn are_stacks_dear(&mut self, case: Case<'_>) -> bool {
+        let (since_ns, cost_then_ns) = self.window;
+        let (window_ns, cost_ns) =
+            (case.elapsed_ns - since_ns, case.evidence.overhead.on_wait_stacks_ns());
+        if window_ns < STACKS_WINDOW_NS {
+            return false;
+        }
+        self.window = (case.elapsed_ns, cost_ns);
+        cost_ns.saturating_sub(cost_then_ns) as f64 > window_ns as f64 * rate(case) * STACKS_PART
+    }
+}

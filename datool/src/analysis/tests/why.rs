@@ -1,0 +1,216 @@
+//! The decisions and the answers of `why`, on simulated servers.
+
+use super::{
+    simulation::{State::*, *},
+    *,
+};
+use crate::{
+    analysis::{
+        Questions, Timeline,
+        questions::why::{Cause, CauseKind, Decision, Doubt, Limits, Pattern, Verdict},
+    },
+    report::{self, View},
+    session::Format,
+};
+
+const USUAL: Limits = Limits { functions: 8, uses_all_time: false };
+const IDLE: Stretch = ("main event_loop epoll_wait", Sleeps(ObjectKind::Events, None), 900);
+/// It is most of all the time, in slow and typical calls alike.
+const HOT: Stretch = ("main event_loop handle checksum", Runs, 430);
+
+/// Every fiftieth request also does `rare`.
+fn now_and_then(rare: &[Stretch]) -> impl Fn(u64) -> Vec<Stretch> {
+    move |number| [&[HOT][..], if number % 50 == 0 { rare } else { &[] }, &[IDLE]].concat()
+}
+
+fn path(cause: &Cause) -> String {
+    Vec::from_iter(cause.frames().iter().rev().map(|(symbol, _)| &*symbol.name)).join(" ")
+}
+
+fn causes(searched: &Searched) -> Vec<(String, CauseKind)> {
+    searched.answer.causes.iter().map(|cause| (path(cause), cause.kind)).collect()
+}
+
+fn rounds(searched: &Searched) -> impl Iterator<Item = &Round> {
+    searched.decisions.iter().filter_map(|decision| match decision {
+        Decision::Round(round, _) => Some(round),
+        _ => None,
+    })
+}
+
+#[test]
+fn a_rare_path_is_blamed_and_what_is_always_hot_is_not() {
+    for function in [None, Some("handle")] {
+        let rare = [("main event_loop handle route rebuild", Runs, 8000)];
+        let searched = search(function, USUAL, now_and_then(&rare));
+        assert_eq!(causes(&searched), [("handle route rebuild".into(), CauseKind::Code)]);
+        let cause = &searched.answer.causes[0];
+        assert!(cause.pattern == Pattern::OnlyWhenSlow && cause.share > 0.9, "{cause:?}");
+        assert!(cause.extra_ns.abs_diff(8000 * US) < 800 * US, "{cause:?}");
+        assert!(searched.elapsed_ns < 6 * SECOND, "{:?}", searched.decisions);
+    }
+}
+
+#[test]
+fn a_loop_that_never_returns_gives_way_to_its_callee() {
+    let request = |number| {
+        let work = ("main worker handle checksum", Runs, if number % 50 == 0 { 9000 } else { 400 });
+        vec![work, ("main worker tidy", Runs, 2)]
+    };
+    let searched = search(None, USUAL, request);
+    let subjects = Vec::from_iter(rounds(&searched).map(|round| round.subjects.join(" ")));
+    assert_eq!(subjects[..2], ["worker", "handle"]);
+    assert_eq!(causes(&searched), [("handle checksum".into(), CauseKind::Code)]);
+}
+
+#[test]
+fn counting_tells_more_calls_from_slower_ones() {
+    let pattern = |rare: Vec<Stretch>| {
+        let usual = [("main event_loop handle load find", Runs, 150); 2];
+        let request =
+            |number| [if number % 50 == 0 { &rare[..] } else { &usual }, &[IDLE]].concat();
+        search(None, USUAL, request).answer.causes.remove(0).pattern
+    };
+    assert_eq!(
+        pattern(vec![("main event_loop handle load find", Runs, 150); 60]),
+        Pattern::MoreCalls { function: "find".into(), slow: 60.0, typical: 2.0 }
+    );
+    assert_eq!(pattern(vec![("main event_loop handle load find", Runs, 4500); 2]), Pattern::Slower);
+}
+
+#[test]
+fn two_causes_are_two_with_their_shares() {
+    let lock = ("main event_loop handle get mutex_lock", Sleeps(ObjectKind::Futex, Some(1)), 9000);
+    let nap = ("main event_loop handle back_off nanosleep", Sleeps(ObjectKind::Timer, None), 3000);
+    let request = |number| match number % 50 {
+        0 => vec![HOT, lock, IDLE],
+        25 => vec![HOT, nap, IDLE],
+        _ => vec![HOT, IDLE],
+    };
+    let searched = search(None, USUAL, request);
+    assert_eq!(
+        causes(&searched),
+        [
+            ("handle get mutex_lock".into(), CauseKind::Lock),
+            ("handle back_off nanosleep".into(), CauseKind::Timer)
+        ]
+    );
+    assert!((searched.answer.causes[0].share - 0.75).abs() < 0.01, "{:?}", searched.answer);
+}
+
+#[test]
+fn a_wait_for_events_that_nobody_ends_is_a_timeout() {
+    let nap = [("main event_loop handle ask epoll_wait", Sleeps(ObjectKind::Events, None), 9000)];
+    let searched = search(Some("handle"), USUAL, now_and_then(&nap));
+    assert_eq!(causes(&searched), [("handle ask epoll_wait".into(), CauseKind::Timeout)]);
+}
+
+#[test]
+fn the_process_that_a_cause_waits_for_is_followed_once() {
+    let reply = [("main event_loop handle ask read", Sleeps(ObjectKind::Stream, Some(7)), 9000)];
+    let searched = search(Some("handle"), USUAL, now_and_then(&reply));
+    assert_eq!(causes(&searched), [("handle ask read".into(), CauseKind::Reply)]);
+    let followed = searched.decisions.iter().filter(|it| matches!(it, Decision::Follow { .. }));
+    assert_eq!(Vec::from_iter(followed), [&Decision::Follow { pid: 7 }]);
+}
+
+#[test]
+fn a_neighbour_is_blamed_and_datool_is_not() {
+    let behind = |pid| {
+        search(None, USUAL, now_and_then(&[("main event_loop handle checksum", Queues(pid), 9000)]))
+    };
+    let cause = behind(7).answer.causes.remove(0);
+    assert_eq!((cause.kind, cause.waited_for.unwrap().pid), (CauseKind::Neighbour, 7));
+    assert_eq!(behind(DATOOL_PID).answer.verdict, Verdict::Steady);
+}
+
+#[test]
+fn without_a_tail_it_is_steady_and_says_where_the_time_goes() {
+    // The client's long pauses are no slow calls.
+    let request = |number| vec![HOT, (IDLE.0, IDLE.1, if number % 50 == 0 { 50_000 } else { 900 })];
+    for (uses_all_time, seconds) in [(false, 10), (true, 30)] {
+        let Searched { answer, elapsed_ns, .. } =
+            search(None, Limits { uses_all_time, ..USUAL }, request);
+        assert_eq!((answer.verdict, elapsed_ns / SECOND), (Verdict::Steady, seconds));
+        assert_eq!(Vec::from_iter(answer.heaviest.iter().map(path)), ["handle checksum"]);
+    }
+}
+
+#[test]
+fn with_too_little_evidence_it_is_unsure() {
+    let verdict = |function, request: &[Stretch]| {
+        search(function, USUAL, |_| request.to_vec()).answer.verdict
+    };
+    let long_idle = (IDLE.0, IDLE.1, 2_000_000);
+    assert_eq!(verdict(None, &[long_idle]), Verdict::Unsure(Doubt::NoFunction));
+    assert_eq!(verdict(Some("handle"), &[HOT, long_idle]), Verdict::Unsure(Doubt::FewCalls));
+    let short = ("main event_loop handle ask read", Sleeps(ObjectKind::Stream, None), 100);
+    let searched = search(Some("handle"), USUAL, now_and_then(&[short; 200]));
+    assert_eq!(searched.answer.verdict, Verdict::Unsure(Doubt::ShortWaits));
+}
+
+#[test]
+fn a_function_that_is_too_hot_is_probed_for_a_part_of_the_time() {
+    // Probes all the time would cost 10%.
+    let request = |number| {
+        let rare = (number % 10_000 == 0).then_some(("main handle keys", Runs, 30_000));
+        Vec::from_iter([("main handle get", Runs, 39)].into_iter().chain(rare).chain([(
+            "main poll",
+            Runs,
+            1,
+        )]))
+    };
+    let searched = search(Some("handle"), USUAL, request);
+    assert_eq!(causes(&searched), [("handle keys".into(), CauseKind::Code)]);
+    let answer = &searched.answer;
+    assert!(answer.overhead_percent <= 5.0 && answer.unprobed_slow_calls > 0, "{answer:?}");
+    assert!(answer.compared_ns < searched.elapsed_ns / 2, "{answer:?}");
+}
+
+#[test]
+fn no_round_has_more_functions_than_the_kernel_takes_quickly() {
+    let rare = [("main event_loop handle a b c d e f g h i", Runs, 8000)];
+    for functions in [4, 8] {
+        let searched = search(None, Limits { functions, ..USUAL }, now_and_then(&rare));
+        let most = rounds(&searched).map(|round| round.subjects.len() + round.suspects.len()).max();
+        assert_eq!(most, Some(functions));
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn any_recording_of_a_search_gives_every_report(
+        events in any_events(prop_oneof![0..5_000_000_u64, any::<u64>()]),
+        times_ns in any::<[u64; 2]>(),
+        is_named: bool,
+    ) {
+        let names = |names: &[&str]| Vec::from_iter(names.iter().map(|name| name.to_string()));
+        let round = |time_ns, subjects, suspects| {
+            Note::Round(Round { time_ns, subjects: names(subjects), suspects: names(suspects), probed: names(&["a"]) })
+        };
+        let notes = [
+            round(0, &["a", "b", "s", "none"], &[]),
+            Note::Throttling(Throttling { cgroup: "/".into(), total_ns: times_ns[0] }),
+            round(times_ns[1] % 1000, &["a"], &["b", "c"]),
+            Note::MinWait { min_ns: times_ns[0] },
+            round(times_ns[1], &[], &[]),
+            Note::ProbesChange,
+        ];
+        let feed = |sink: &mut dyn Sink| {
+            sites().iter().chain(&first_notes(is_named.then_some("s"))).for_each(|note| sink.note(note));
+            for (note, events) in notes.iter().zip(events.chunks(25)) {
+                sink.note(note);
+                sink.events(events);
+            }
+            Ok(())
+        };
+        for format in [Format::Text, Format::Json, Format::Html] {
+            let options = Options { questions: Questions::of_format(format), ..Options::default() };
+            let profile = analyse(&options, feed).unwrap();
+            let mut timeline = Timeline::new(&profile, feed);
+            prop_assert!(report::write(&mut timeline, &View::new(format), &mut std::io::sink()).is_ok());
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! `datool why`.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, IsTerminal as _},
+};
+
+use anyhow::{Result, bail};
+use clap::{ArgMatches, Args, Command};
+
+use super::{
+    list, messages,
+    recorder::{self, Recorder},
+    trace, tracing,
+};
+use crate::{
+    analysis::{
+        Analyzer, Pass,
+        questions::why::{Decision, Limits, Search},
+    },
+    capture::{self, Observer, Progress, Request},
+    event::{Event, FunctionKind, Note, Role, SearchStart, Sink, Symbol},
+    phrases::some_of,
+    report::View,
+    session::{Pattern, Plan, Target, TraceFlags, UsageError, UserPattern, search},
+    symbols::{Resolution, find_program},
+};
+
+pub(super) const EXAMPLES: &str = "Examples:
+  sudo datool why -p 1234                        picks the function that serves requests
+  sudo datool why -p 1234 handle_request -t 2m   waits for a rare stall
+  sudo datool why --unit postgresql postgresql:query --report why.html";
+
+/// How many functions may have probes at once, with multi links and without.
+const FUNCTIONS: [usize; 2] = [8, 4];
+
+#[derive(Args)]
+pub(super) struct Flags {
+    /// A function, a USDT pair, a region or a span [default: the function that serves requests]
+    #[arg(value_name = "FUNCTION")]
+    words: Vec<String>,
+
+    #[command(flatten)]
+    trace: TraceFlags,
+}
+
+pub(super) fn adapt_flags(why: Command) -> Command {
+    let shown_default = |help: &'static str| move |flag: clap::Arg| flag.help(help);
+    // Further words must be left for FUNCTION.
+    why.mut_arg("pid", |flag| flag.num_args(1))
+        // Any probe keeps da-tool's config from being read unasked.
+        .mut_arg("waits", |flag| flag.default_value(search::MIN_WAIT))
+        .mut_arg("duration", shown_default("Answer after this long at the latest [default: 30s]"))
+        .mut_arg(
+            "max_overhead",
+            shown_default("Slow no thread by more than this, on average [default: 5%]"),
+        )
+        .mut_arg("sample", shown_default("Sample the CPU this many times a second [default: 499]"))
+        .mut_arg("waits", shown_default("Take the stack of each wait of MIN or more"))
+}
+
+pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
+    let mut plan = Plan::new(matches)?;
+    let limits_time = plan.flags.duration.is_some();
+    let function = search::settle(&mut plan, &flags.words)?;
+    let named = if let Target::Pids(pids) = &plan.target { pids.clone() } else { Vec::new() };
+    plan.flags.tree |= capture::has_workers(&named);
+    let mut plan = tracing::check_target(plan)?;
+    tracing::announce(&plan);
+    let function = function.map(|text| find_function(&mut plan, &text)).transpose()?;
+    if plan.flags.dry_run {
+        return list::dry_run(&plan).map(|()| 0);
+    }
+    let (mut options, stdout) = (trace::options_of(&plan)?, recorder::prepare(&plan)?);
+    options.folds_threads = false;
+    let mut collector = tracing::start(&plan, None)?;
+    let pass = Pass::new(Analyzer::new(options.clone()));
+    let mut recorder = Recorder::new(&plan, options, stdout, Some(pass))?;
+    recorder.note(&Note::Search(SearchStart {
+        function,
+        pids: named,
+        datool_pid: std::process::id(),
+        budget_percent: plan.flags.max_overhead.unwrap_or_default(),
+        trace_words: search::trace_words(&plan),
+    }));
+    let functions = FUNCTIONS[usize::from(!collector.has_multi_links())];
+    let search = Search::new(Limits { functions, uses_all_time: limits_time });
+    let (requests, warnings) = Default::default();
+    let mut session =
+        Session { plan: &plan, recorder, search, requests, warnings, has_begun: false };
+    collector.collect(&mut session)?;
+    let view = View { is_only_answer: true, ..View::from(&plan.flags.view) };
+    let reported = session.recorder.finish(&view);
+    let exit_status = tracing::finish(collector);
+    reported.map(|()| exit_status)
+}
+
+/// Gives the plan its probes, and returns its name as reports have it.
+fn find_function(plan: &mut Plan, text: &str) -> Result<String> {
+    let mut refusal = None;
+    for (kinds, alone) in search::readings(plan, text) {
+        match names_in(&alone, kinds) {
+            Ok(names) if names.len() > 1 && !names.contains(text) => bail!(UsageError(format!(
+                "`{text}` names several functions: {}\nhelp: give one of them, or none",
+                some_of(names, 6)
+            ))),
+            Ok(mut names) => {
+                let Some(name) = names.take(text).or_else(|| names.pop_first()) else { continue };
+                search::adopt(plan, alone);
+                return Ok(name);
+            }
+            Err(error) => refusal = refusal.or(Some(error)),
+        }
+    }
+    Err(refusal.unwrap_or_else(|| {
+        anyhow::anyhow!("`{text}` is not in the target's code now, or cannot be probed\nhelp: `datool list` shows what can; or leave it out")
+    }))
+}
+
+/// Those of these kinds that the plan would probe.
+fn names_in(plan: &Plan, kinds: &[FunctionKind]) -> Result<BTreeSet<String>> {
+    let program = match &plan.target {
+        Target::Command(words) => Some(find_program(&words[0])?),
+        _ => None,
+    };
+    let Resolution { catalog, resolver, .. } =
+        Resolution::new(plan, program.as_deref().map(|file| (file, 0)))?;
+    let sites = catalog.sites.lock();
+    let wanted =
+        sites.iter().filter(|site| kinds.contains(&site.kind) && site.role != Role::Helper);
+    let names = BTreeSet::from_iter(wanted.map(|site| site.name.clone()));
+    match (catalog.findings.first(), resolver.unmatched(true).first()) {
+        _ if !names.is_empty() => Ok(names),
+        (Some(skipped), _) if skipped.method.is_none() => bail!(
+            "{} cannot be probed: {}\nhelp: name a function that calls it, or none",
+            skipped.name,
+            skipped.reason
+        ),
+        (_, Some((cause, remedy))) => bail!("{cause}\nhelp: {remedy}"),
+        _ => Ok(names),
+    }
+}
+
+struct Session<'a> {
+    plan: &'a Plan,
+    recorder: Recorder<'a>,
+    search: Search,
+    requests: Vec<Request>,
+    /// Each round brings those of its functions again.
+    warnings: BTreeSet<String>,
+    has_begun: bool,
+}
+
+fn pattern_of(symbol: &Symbol) -> UserPattern {
+    let module = (!symbol.is_program).then(|| symbol.file_name().into());
+    UserPattern { module, pattern: Pattern::new(symbol.site_name()), legacy_line: None }
+}
+
+impl Sink for Session<'_> {
+    fn note(&mut self, note: &Note) {
+        if !matches!(note, Note::Warning { text } if !self.warnings.insert(text.clone())) {
+            self.recorder.note(note);
+        }
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        self.recorder.events(events);
+    }
+}
+
+impl Observer for Session<'_> {
+    fn progress(&mut self, progress: &Progress) -> bool {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            log::info!("searching; press Ctrl-C for the best answer so far");
+        }
+        let elapsed_ns = progress.elapsed.as_nanos() as u64;
+        let case = self.recorder.pass().and_then(|pass| pass.case(elapsed_ns));
+        for decision in case.map(|case| self.search.step(case)).unwrap_or_default() {
+            log::debug!("{:.2?}: {decision}", progress.elapsed);
+            self.requests.push(match decision {
+                Decision::Round(round, symbols) => {
+                    Request::Round(round, symbols.map(|it| it.iter().map(pattern_of).collect()))
+                }
+                Decision::Follow { pid } => Request::Observe { pid },
+                Decision::DoubleMinWait => Request::DoubleMinWait,
+                Decision::Stop => return false,
+            });
+        }
+        // A command that writes to the terminal has it to itself.
+        let is_shared =
+            matches!(self.plan.target, Target::Command(_)) && io::stdout().is_terminal();
+        if self.recorder.flush_if_due(progress) && !is_shared {
+            let status = crate::report::printable(self.search.status());
+            messages::set_status(&format!("{:.1} s, {status:.70}", progress.elapsed.as_secs_f64()));
+        }
+        self.recorder.has_room()
+    }
+
+    fn take_requests(&mut self) -> Vec<Request> {
+        std::mem::take(&mut self.requests)
+    }
+}

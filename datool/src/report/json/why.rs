@@ -1,0 +1,54 @@
+//! The field of `why`'s answer.
+
+use serde_json::{Value, json};
+
+use super::{latency, stacks};
+use crate::{
+    analysis::{
+        Latency, Profile, Wait,
+        questions::why::{Answer, Cause, Pattern},
+    },
+    report::{stack_words, why_words},
+};
+
+pub(super) fn answer(profile: &Profile, answer: &Answer) -> Value {
+    let causes = |causes: &[Cause]| Value::from_iter(causes.iter().map(|it| cause(profile, it)));
+    let (advice, command) = why_words::of(answer, profile).next;
+    json!({
+        "function": answer.function,
+        "verdict": answer.verdict.key(),
+        "overhead_percent": answer.overhead_percent,
+        "causes": causes(&answer.causes),
+        "heaviest": causes(&answer.heaviest),
+        "calls": Latency::calls_of(answer.latency),
+        "latency_ns": latency(answer.latency),
+        "compared_ns": answer.compared_ns,
+        "slow": {"calls": answer.slow_calls, "estimated_calls": answer.unprobed_slow_calls, "from_ns": answer.slow_from_ns, "extra_ns": answer.extra_ns},
+        "advice": advice,
+        "command": command,
+    })
+}
+
+fn cause(profile: &Profile, cause: &Cause) -> Value {
+    let (frames, sampling) = (cause.frames(), &profile.sampling);
+    let counts = match &cause.pattern {
+        Pattern::MoreCalls { function, slow, typical } => {
+            json!({"function": function, "slow": slow, "typical": typical})
+        }
+        Pattern::Slower | Pattern::OnlyWhenSlow => Value::Null,
+    };
+    json!({
+        "path": stacks::names(&frames),
+        "state": cause.state.map_or("on_cpu", Wait::key),
+        "kind": cause.kind.key(),
+        "pattern": cause.pattern.key(),
+        "more_calls": counts,
+        "extra_ns": cause.extra_ns,
+        "share": cause.share,
+        "estimated": matches!(cause.state, None | Some(Wait::Unknown)) || cause.is_place_estimated,
+        "calls": cause.calls,
+        "source": stack_words::source(&frames),
+        "on": cause.state.and_then(|state| stack_words::on(sampling, state, cause.stack, cause.object)),
+        "waited_for": cause.waited_for.as_ref().map(|waker| stacks::waker(profile, waker)),
+    })
+}

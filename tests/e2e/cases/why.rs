@@ -1,0 +1,162 @@
+//! The command `why`: its targets, its ends, and its recordings.
+
+use super::{servers::*, targets::CGROUPS};
+use crate::harness::*;
+
+cases! {
+    a_recording_gives_the_same_answer_and_its_advice_works: HOST => timed,
+    ctrl_c_and_a_time_limit_give_the_best_answer_so_far: HOST,
+    a_launched_program_is_unharmed: HOST,
+    a_function_that_is_not_one_is_refused: HOST,
+    classic_uprobes_are_enough: &["5.10"] => timed,
+    throttling_is_told_from_a_neighbour: &["6.12"] => timed,
+    an_occasional_keys_in_redis_is_found: HOST => timed,
+    a_row_lock_in_postgresql_is_found_with_its_holder: HOST => timed,
+    a_slow_file_in_nginx_is_found: HOST => timed,
+    the_query_cache_of_mariadb_is_found: HOST => timed,
+}
+
+fn a_recording_gives_the_same_answer_and_its_advice_works(machine: &Machine) {
+    let output = machine.stdout(
+        r#"start planted-c lock; datool why -p $PID -o why.data >live; datool report why.data >later
+        head -n $(wc -l <live) later | diff live - >&2
+        advice=$(sed -n 's/^Check it: sudo //p' live); $advice -t 1 >checked; grep -q janitor checked
+        cat live; echo ===; datool report why.data --format json"#,
+    );
+    let (text, json) = output.split_once("===").unwrap();
+    let answer = Answer::of(&serde_json::from_str(json).unwrap());
+    let lines = include_str!("../../programs/planted/server.c").lines();
+    let line = 1 + lines.take_while(|line| !line.contains("the line that waits")).count();
+    let source = format!("server.c:{line}");
+    assert_eq!(answer.cause("lock", "cache_get").source.as_ref(), Some(&source));
+    assert!(answer.overhead_percent <= 5.0, "{answer:#?}");
+    for part in [
+        "% of the extra time: waiting for a lock\n  in handle_request > cache_get",
+        "(janitor), which was in janitor > evict_all > sort_entries",
+        &source,
+        &answer.command,
+    ] {
+        assert!(text.contains(part), "{part}: {text}");
+    }
+}
+
+fn ctrl_c_and_a_time_limit_give_the_best_answer_so_far(machine: &Machine) {
+    let idle = machine.json("start threads 1; datool why -p $PID -t 0.5 --format json");
+    let answer = Answer::of(&idle);
+    assert!(answer.verdict == "unsure" && answer.function.is_none(), "{answer:#?}");
+    let interrupted = machine.json(
+        "start threads 1; : >log; datool why -p $PID nap -t 1h --format json >report 2>log & TRACER=$!
+         await is_tracing; kill -INT $TRACER; collect; datool doctor -p $PID >&2",
+    );
+    let answer = Answer::of(&interrupted);
+    assert!(answer.verdict == "unsure" && answer.command.contains(" nap -t "), "{answer:#?}");
+}
+
+/// These throw, unwind or move their stacks, which a return probe would not survive.
+fn a_launched_program_is_unharmed(machine: &Machine) {
+    for program in ["throw", "goroutines", "fibers"] {
+        let report = machine.json(&format!(
+            "{program} >plain || echo $? >>plain
+             datool why --format json --report report -- {program} >traced || echo $? >>traced
+             cmp plain traced >&2; cat report"
+        ));
+        assert!(report["why"]["verdict"].is_string(), "{report}");
+    }
+    // Probes come and go here while exceptions fly.
+    let output = machine.stdout(
+        "start planted-c++ throw; datool why -p $PID -t 3 --format json; kill -0 $PID; datool doctor -p $PID >&2",
+    );
+    assert!(Answer::of(&serde_json::from_str(&output).unwrap()).function.is_some(), "{output}");
+}
+
+fn a_function_that_is_not_one_is_refused(machine: &Machine) {
+    for (words, status, cause) in [
+        ("handle_requets", 1, "handle_request"),
+        ("'level*'", 2, "names several functions"),
+        ("parse render", 2, "one function"),
+    ] {
+        machine.refuses(
+            &format!("start planted-c steady; datool why -p $PID {words}"),
+            status,
+            cause,
+        );
+    }
+}
+
+/// An emulated kernel is so slow that stacks alone would use up the usual budget.
+const IN_A_GUEST: &str = "--sample 99 --waits=4ms --max-overhead 50% --format json";
+
+fn classic_uprobes_are_enough(machine: &Machine) {
+    let report = machine.json(&format!(
+        "start planted-c lock; datool why -p $PID {IN_A_GUEST}; datool doctor -p $PID >&2; kill $PID"
+    ));
+    Answer::of(&report).cause("lock", "handle_request > cache_get");
+}
+
+fn throttling_is_told_from_a_neighbour(machine: &Machine) {
+    let report = machine.json(&format!(
+        "{CGROUPS}; echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; limited=/sys/fs/cgroup/limited
+         mkdir $limited; echo '30000 200000' >$limited/cpu.max
+         start planted-c throttled; echo $PID >$limited/cgroup.procs
+         datool why -p $PID handle_request {IN_A_GUEST}
+         kill $PID; wait $PID || true; rmdir $limited; echo -cpu >/sys/fs/cgroup/cgroup.subtree_control"
+    ));
+    Answer::of(&report).cause("throttling", "handle_request");
+}
+
+/// Sets up a server and its clients, and asks with the server's pid alone.
+fn answer_for(machine: &Machine, setup: &str) -> Answer {
+    Answer::of(&machine.json(&format!("{setup}\ndatool why -p $SERVER --format json")))
+}
+
+fn an_occasional_keys_in_redis_is_found(machine: &Machine) {
+    let setup = format!(
+        "{REDIS}; redis-cli -s socket debug populate 200000 >/dev/null
+         redis-cli -s socket -r -1 -i 0.001 get key:1 >/dev/null &
+         redis-cli -s socket -r -1 -i 0.4 keys 'none*' >/dev/null &"
+    );
+    answer_for(machine, &setup).cause("code", "keysCommand");
+}
+
+fn a_row_lock_in_postgresql_is_found_with_its_holder(machine: &Machine) {
+    let setup = format!(
+        "{POSTGRESQL}
+         psql -qc 'create table t (n int); insert into t values (1)'
+         echo 'update t set n = n + 1' >update; pgbench -n -f update -R 200 -T 100 >/dev/null 2>&1 &
+         yes 'begin; update t set n = 0; select pg_sleep(0.05); commit; \\! sleep 0.4' | session holder 2>/dev/null &
+         await test -s holder; cat holder"
+    );
+    let output = machine.stdout(&format!("{setup}\ndatool why -p $SERVER --format json"));
+    let (holder, json) = output.split_once('\n').unwrap();
+    let answer = Answer::of(&serde_json::from_str(json).unwrap());
+    // The holder's own query is slow too, by about as much.
+    let [lock, nap] =
+        [("lock", "XactLockTableWait"), ("timeout", "pg_sleep")].map(|(kind, path)| {
+            let found = answer.causes.iter().find(|it| it.kind == kind && it.path.has(path));
+            found.unwrap_or_else(|| panic!("no {kind}: {answer:#?}"))
+        });
+    let waker = lock.waited_for.as_ref().unwrap();
+    assert!(lock.share + nap.share > 0.8, "{answer:#?}");
+    assert!(waker.pid.to_string() == holder && waker.doing.has("pg_sleep"), "{answer:#?}");
+}
+
+/// It is slow because it is large, and is compressed for each client.
+fn a_slow_file_in_nginx_is_found(machine: &Machine) {
+    let setup = format!(
+        "echo small >fast; head -c 600000 /dev/urandom | base64 >slow
+         {}; python3 $TOOLS/web.py browser socket &",
+        nginx("root $PWD; gzip on; gzip_types *; gzip_http_version 1.0;")
+    );
+    answer_for(machine, &setup).cause("code", "deflate");
+}
+
+fn the_query_cache_of_mariadb_is_found(machine: &Machine) {
+    let setup = format!(
+        "{MARIADB}
+         mariadb-slap $client --concurrency=32 --number-of-queries=100000000 --query='select n from t' >/dev/null 2>&1 &
+         sleep 0.5"
+    );
+    let answer = answer_for(machine, &setup);
+    let is_it = |cause: &Cause| cause.kind == "lock" && cause.path.has("Query_cache::try_lock");
+    assert!(answer.causes.iter().any(is_it), "{answer:#?}");
+}
