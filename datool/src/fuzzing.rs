@@ -9,11 +9,12 @@ use crate::{
     event::Sink,
     recording::{self, ReadError},
     report::{self, View},
-    session::{Config, CutCalls, Format},
+    session::{Config, CutCalls, Format, watch_config::Tables},
 };
 
 pub fn config(bytes: &[u8]) {
     drop(Config::parse(bytes));
+    drop(Tables::parse(bytes));
 }
 
 pub fn dwarf(bytes: &[u8]) {
@@ -63,6 +64,12 @@ fn report_all(mut replay: impl FnMut(&mut dyn Sink) -> Result<(), ReadError>) {
                 Timeline::new(profile, |sink| replay(sink).map_err(io::Error::other));
             let view = View::new(format);
             drop(report::write(&mut timeline, &view, &mut io::sink()));
+            if format == Format::Parquet {
+                drop(report::write_parquet(
+                    &mut timeline,
+                    report::PARQUET_FILES.map(|_| io::sink()).into(),
+                ));
+            }
             for name in report::DA_TOOL_FILES.iter().filter(|_| is_for_da_tool) {
                 drop(report::write_da_tool_file(profile, &view, name, &mut io::sink()));
             }

@@ -17,5 +17,6 @@ mod recording;
 mod report;
 mod session;
 mod symbols;
+mod watch;
 
 pub use cli::main;

@@ -12,12 +12,13 @@ tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
 for name in arguments as_user balance cpu_holders deep endless errors faults fibers first_bytes flood hot \
-    huge_text jump leader lifecycle loader local_fiber outlier paced results seccomp sleepers switches \
+    huge_text jump leader lifecycle loader local_fiber outlier paced results seccomp service sleepers switches \
     tail_calls threads udp udp_server waits with_caps; do
     $cc $name.c -o "$out/$name"
 done
 # Debian keeps the header, which is the same for all architectures, among those of x86-64.
 $cc -idirafter /usr/include/x86_64-linux-gnu usdt.c -o "$out/usdt"
+$cc -DUPGRADED service.c -o "$out/service-upgraded"
 $cc -g requests.c -o "$out/requests"
 for level in 0 2; do
     $cc -g -O$level arguments.c -o "$out/arguments-gcc-O$level"

@@ -87,6 +87,7 @@ fn stage(sh: &Shell, binary: &Path, usr: &Path) -> Result<()> {
     sh.copy_file(binary, bin.join("datool"))?;
     std::os::unix::fs::symlink("datool", bin.join("da-tool.sh"))?;
     sh.copy_file("datool/include/datool.h", include?)?;
+    sh.copy_file("deploy/datool-watch.service", sh.create_dir(usr.join("lib/systemd/system"))?)?;
     cmd!(sh, "{binary} man-pages {man}").quiet().run()?;
     cmd!(sh, "gzip -9n").args(sh.read_dir(man)?).quiet().run()?;
     for (shell, path) in COMPLETIONS {
@@ -95,7 +96,7 @@ fn stage(sh: &Shell, binary: &Path, usr: &Path) -> Result<()> {
             cmd!(sh, "{binary} completions {shell}").read()? + "\n",
         )?;
     }
-    cmd!(sh, "cp -r README.md CONTRIBUTING.md LICENSE-MIT LICENSE-APACHE datool-ebpf/LICENSE-GPL docs examples {doc}").quiet().run()?;
+    cmd!(sh, "cp -r README.md CONTRIBUTING.md LICENSE-MIT LICENSE-APACHE datool-ebpf/LICENSE-GPL deploy docs examples {doc}").quiet().run()?;
     Ok(sh.write_file(doc.join("THIRD-PARTY"), notices(sh)?)?)
 }
 
@@ -166,7 +167,7 @@ fn rpm(sh: &Shell, root: &Path, work: &Path, out: &Path) -> Result<()> {
              License: (MIT OR Apache-2.0) AND CDDL-1.0 AND LGPL-2.1-or-later\nAutoReqProv: no\n\
              %description\n{DESCRIPTION}\n\
              %install\ncp -a '{root}/usr' '%{{buildroot}}'\n\
-             %files\n/usr/bin/*\n/usr/include/*\n/usr/share/man/man1/*\n/usr/share/doc/datool\n{completions}",
+             %files\n/usr/bin/*\n/usr/include/*\n/usr/lib/systemd/system/*\n/usr/share/man/man1/*\n/usr/share/doc/datool\n{completions}",
             work = work.display(),
             out = out.display(),
             root = root.display(),

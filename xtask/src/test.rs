@@ -38,6 +38,7 @@ const PACKAGES: &[&str] = &[
     "openjdk-17-jdk-headless",
     "openmpi-bin",
     "postgresql-15",
+    "prometheus",
     "python3",
     "python3-pip",
     "python3-selenium",
@@ -47,6 +48,7 @@ const PACKAGES: &[&str] = &[
     "redis-tools",
     "runc",
     "strace",
+    "systemd",
     "systemtap-sdt-dev",
     "tmux",
     "trace-cmd",
@@ -55,8 +57,8 @@ const PACKAGES: &[&str] = &[
     "zstd",
 ];
 
-/// Perfetto's own schema.
-const PYTHON_PACKAGES: &[&str] = &["perfetto==0.59.1", "protobuf"];
+/// A reader of Parquet, and Perfetto's own schema.
+const PYTHON_PACKAGES: &[&str] = &["duckdb==2.0.1", "perfetto==0.59.1", "protobuf"];
 
 pub(crate) fn everything(sh: &Shell) -> Result<()> {
     install::debian_packages(sh, PACKAGES)?;

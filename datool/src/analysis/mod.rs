@@ -77,7 +77,7 @@ impl From<&ViewFlags> for Options {
             is_for_da_tool: view.format().is_da_tool(),
             compensate: view.compensate,
             folds_threads: !view.per_thread && view.format().shows_only_pools(),
-            uses_all_cores: view.format() != Format::Perfetto,
+            uses_all_cores: !matches!(view.format(), Format::Perfetto | Format::Parquet),
             questions: Questions::of_format(view.format()),
             ..Self::default()
         }

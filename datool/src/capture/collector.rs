@@ -21,9 +21,10 @@ use tokio::{
 use super::{
     host::{self, KernelClock, threads},
     kernel::{gate::Gate, settings::excluded_syscalls, stacks::OngoingWaits, sys},
+    pace::Pace,
     policies::{Budget, HotMarkers},
     process::{Launch, Signals},
-    stream::{Change, Reader},
+    stream::{Change, Reader, SocketCounters},
     supervisor::{Order, Request, Supervisor},
     tracer::Tracer,
 };
@@ -32,16 +33,21 @@ use crate::{
     session::{Plan, Target},
 };
 
-/// Records are submitted without a wake-up, and fetched this often.
+/// For how long the rings are drained at a time, and how often a command's end is looked for.
 const TICK: Duration = Duration::from_millis(10);
 
 /// Time for a dying thread's last switch, and for probes that have passed the gate to submit.
 const GRACE: Duration = Duration::from_millis(3);
 
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
     pub(crate) elapsed: Duration,
     pub(crate) received: u64,
     pub(crate) lost: u64,
+    /// On the clock of the events: the present, and a moment up to which all have been passed on.
+    pub(crate) now_ns: u64,
+    pub(crate) settled_ns: u64,
+    pub(crate) processes: usize,
 }
 
 /// Takes a trace's stream, and is told how it is going.
@@ -53,6 +59,14 @@ pub(crate) trait Observer: Sink {
     fn take_requests(&mut self) -> Vec<Request> {
         Vec::new()
     }
+
+    /// Likewise. If so, the threads that are in a long wait send their stacks, as at the trace's end.
+    fn wants_ongoing_waits(&mut self) -> bool {
+        false
+    }
+
+    /// No more events will happen, although the last ones are yet to come.
+    fn gate_has_closed(&mut self) {}
 }
 
 pub(crate) struct Collector<'a> {
@@ -68,6 +82,7 @@ struct Run<'a> {
     holder_pid: Option<u32>,
     gate: Gate,
     ongoing_waits: Option<OngoingWaits>,
+    socket_counters: SocketCounters,
     reader: Reader,
     kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
     clock: KernelClock,
@@ -85,7 +100,7 @@ impl<'a> Collector<'a> {
     pub(crate) fn new(tracer: Tracer<'a>, launch: Option<Launch>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
-        let signals = Signals::catch()?;
+        let signals = Signals::catch(tracer.plan.is_watch)?;
         let Tracer {
             plan,
             pids,
@@ -93,6 +108,7 @@ impl<'a> Collector<'a> {
             costs,
             gate,
             ongoing_waits,
+            socket_counters,
             reader,
             kernel_log,
             supervisor,
@@ -103,6 +119,7 @@ impl<'a> Collector<'a> {
             holder_pid,
             gate,
             ongoing_waits,
+            socket_counters,
             reader,
             kernel_log,
             clock: KernelClock::new(),
@@ -143,6 +160,8 @@ impl<'a> Collector<'a> {
             runtime.block_on(run.until_stopped(signals, &to_supervisor, has_failed, observer))?;
             run.send_ongoing_waits(observer);
             run.gate.set(false)?;
+            observer.gate_has_closed();
+            run.socket_counters.end().for_each(|note| observer.note(&note));
             let end = (run.clock.now_ns(), run.snapshots());
             drop(to_supervisor);
             worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| end)
@@ -190,7 +209,8 @@ impl Run<'_> {
     fn announce(&mut self, observer: &mut impl Observer) {
         self.costs.iter().for_each(|cost| observer.note(&Note::Cost(*cost)));
         observer.note(&Note::Sources(Sources {
-            counters: self.reader.counter_names(),
+            counters: self.reader.counters().names(),
+            counter_units: self.reader.counters().units(),
             sample_hz: self.plan.flags.sample,
             excluded_syscalls: excluded_syscalls(self.plan),
             lacks_switches: false,
@@ -208,6 +228,7 @@ impl Run<'_> {
             None => self.plan.flags.waits.map(|_| Budget::for_parks(time_ns)),
         };
         observer.note(&Note::Begin { time_ns });
+        self.socket_counters.begin();
         self.gate.set(true)?;
         match &mut self.launch {
             Some(launch) => launch.release(),
@@ -257,9 +278,15 @@ impl Run<'_> {
                 elapsed: start.elapsed(),
                 received: self.received,
                 lost: self.gate.lost()?,
+                now_ns: self.clock.now_ns(),
+                settled_ns: self.reader.settled_ns(),
+                processes: self.processes.len(),
             };
             is_over |= progress.elapsed >= duration || has_supervisor_failed();
             is_over |= !observer.progress(&progress);
+            if observer.wants_ongoing_waits() {
+                self.send_ongoing_waits(observer);
+            }
             let requests = observer.take_requests().into_iter().filter(|_| !is_over);
             self.orders.extend(requests.map(Order::Grant));
             // Only a supervisor that has failed is gone, and joining it says why.
@@ -283,7 +310,7 @@ impl Run<'_> {
                 () = signals.next(self.launch.as_ref()) => return Ok(()),
                 () = tokio::task::yield_now(), if has_backlog => {}
                 () = a_ring_is_filling => {}
-                () = tokio::time::sleep(TICK.min(duration - progress.elapsed)) => {}
+                () = tokio::time::sleep(Pace::of(self.plan).tick.min(duration - progress.elapsed)) => {}
             }
         }
     }
@@ -394,7 +421,10 @@ impl Run<'_> {
         std::thread::sleep(GRACE);
         supervisor.check_at_end();
         while self.reader.drain(u64::MAX, observer) {}
-        self.await_debug_information(supervisor, is_interrupted, observer);
+        // A watcher writes no report that could use it.
+        if !self.plan.is_watch {
+            self.await_debug_information(supervisor, is_interrupted, observer);
+        }
         let losses = supervisor.finish_stream(&mut self.reader, time_ns)?;
         self.reader.announce(observer);
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);

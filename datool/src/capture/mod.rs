@@ -9,7 +9,7 @@
 //! - `probes`: the table of links and cookies, which can change at any time;
 //! - `policies`: what should change, decided from plain values;
 //! - `stream`: from the rings to events in order;
-//! - `calibration`: what each kind of probe costs;
+//! - `calibration`: what each kind of probe costs; `pace`: how often things are looked at;
 //! - `kernel`, `process` and `host`: the programs and system calls, the processes that datool starts,
 //!   and what the system says of itself.
 
@@ -20,6 +20,7 @@ mod collector;
 mod doctor;
 mod host;
 mod kernel;
+mod pace;
 mod policies;
 mod probes;
 mod process;
@@ -32,8 +33,11 @@ pub(crate) use doctor::{repair, try_facilities};
 pub(crate) use host::{
     check_access, origin,
     selection::{find_target, has_workers},
-    threads::{check_process, debugger_of},
+    threads::{check_process, debugger_of, ticks_since_boot, was_running_at},
 };
-pub(crate) use process::{DeferredSignals, Launch, ProbeHolder, TerminalKeeper, sudo_user};
+pub(crate) use process::{
+    DeferredSignals, Launch, ProbeHolder, TerminalKeeper, become_worker, inherited_socket,
+    sudo_user,
+};
 pub(crate) use supervisor::Request;
 pub(crate) use tracer::Tracer;

@@ -24,7 +24,7 @@ use super::{
     },
     probes::{KernelAttacher, ProbeTable, UserAttacher},
     process::{ProbeHolder, is_stop_pending},
-    stream::{Counters, Decoder, Naming, Reader, Rings},
+    stream::{Counters, Decoder, Naming, Reader, Rings, SocketCounters},
     supervisor::{Attached, Supervisor},
 };
 use crate::{
@@ -52,6 +52,7 @@ pub(crate) struct Tracer<'a> {
     pub(super) costs: Vec<Cost>,
     pub(super) gate: Gate,
     pub(super) ongoing_waits: Option<OngoingWaits>,
+    pub(super) socket_counters: SocketCounters,
     pub(super) reader: Reader,
     pub(super) kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
     pub(super) supervisor: Supervisor<'a>,
@@ -111,7 +112,8 @@ impl<'a> Tracer<'a> {
         );
         let types = host::kernel_types()?;
         host::raise_limits();
-        let counters = Counters::open(&plan.flags.counters, &types, &mut catalog);
+        let (counters, socket_counters) =
+            Counters::open(&plan.flags.counters, &types, &mut catalog);
         let (mut programs, rings) = load(plan, &types, &counters, &syscall_reads)?;
         let holder_pid = holder.as_ref().map(ProbeHolder::pid);
         for own in holder_pid.into_iter().chain([std::process::id()]) {
@@ -152,6 +154,7 @@ impl<'a> Tracer<'a> {
             costs,
             gate: Gate::of(&programs)?,
             ongoing_waits,
+            socket_counters,
             reader: Reader::new(rings, decoder, probes.cookies(), news),
             kernel_log: plan.flags.verbose.then(|| programs.log()).transpose()?,
             supervisor: Supervisor::new(

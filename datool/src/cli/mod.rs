@@ -17,6 +17,7 @@ mod report;
 mod top;
 mod trace;
 mod tracing;
+mod watch;
 mod why;
 
 use std::{
@@ -27,7 +28,7 @@ use std::{
 use anyhow::Result;
 use clap::{Command, CommandFactory as _, FromArgMatches as _, Parser};
 
-use crate::session::{Plan, TraceFlags, UsageError};
+use crate::session::{Plan, TraceFlags, UsageError, watch::WatchFlags};
 
 /// A function-latency tracer for Linux: where did this thread's time go?
 #[derive(Parser)]
@@ -43,6 +44,9 @@ enum Cli {
     Report(Box<report::Flags>),
     /// Trace processes, and show the last seconds live
     Top(Box<top::Flags>),
+    /// Trace for good: serve metrics, and keep the evidence of each stall
+    #[command(after_help = watch::EXAMPLES)]
+    Watch(Box<WatchFlags>),
     /// Show how each function changed between two recordings
     Diff(diff::Flags),
     /// Show how functions vary over ranks, hosts and CPUs, and name the stragglers
@@ -64,6 +68,7 @@ fn command() -> Command {
     Cli::command().mut_subcommands(|sub| match sub.get_name() {
         "top" => top::hide_unused_flags(sub),
         "why" => why::adapt_flags(sub),
+        "watch" => watch::adapt_flags(sub),
         _ => sub,
     })
 }
@@ -89,6 +94,7 @@ fn run() -> Result<u8> {
         Cli::Trace(_) => trace::run(&tracing::check_target(Plan::new(own)?)?),
         Cli::Report(flags) => report::run(&flags).map(|()| 0),
         Cli::Top(flags) => top::run(&flags, own),
+        Cli::Watch(flags) => watch::run(&flags, own),
         Cli::Diff(flags) => diff::run(&flags),
         Cli::Compare(flags) => compare::run(&flags).map(|()| 0),
         Cli::List(flags) => list::run(&flags).map(|()| 0),

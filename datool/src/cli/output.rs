@@ -179,18 +179,42 @@ pub(super) fn format_of<T: Copy>(path: Option<&Path>, known: &[(Format, T)]) -> 
 /// Fails as [`write_report`] would, but changes nothing.
 pub(super) fn check_report(format: Format, path: Option<&Path>) -> Result<()> {
     let Some(path) = path else {
+        if format == Format::Parquet {
+            bail!(UsageError("this format is a directory of tables\nhelp: name one, as in `datool report --format parquet -o tables`".into()));
+        }
         if format.is_binary() && io::stdout().is_terminal() {
             bail!(UsageError("this format is binary, and the output is a terminal\nhelp: name a file for the report, or redirect it".into()));
         }
         return Ok(());
     };
-    if !format.is_da_tool() || path.symlink_metadata().is_err() {
-        return check(path.components().as_path());
+    let names: &[&str] = match format {
+        Format::Parquet => &report::PARQUET_FILES,
+        _ if format.is_da_tool() => &report::DA_TOOL_FILES,
+        _ => &[],
+    };
+    // The folders above a data set's are made too.
+    let first_missing =
+        path.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists()).last();
+    match first_missing.filter(|_| format == Format::Parquet) {
+        Some(missing) => check(missing.components().as_path()),
+        None if names.is_empty() || path.symlink_metadata().is_err() => {
+            check(path.components().as_path())
+        }
+        None => names.iter().try_for_each(|name| check(&path.join(name))),
     }
-    report::DA_TOOL_FILES.iter().try_for_each(|name| check(&path.join(name)))
 }
 
-/// For da-tool's formats `path` is a directory for the result files, and the tree goes to stdout.
+fn create_directory(directory: &Path) -> Result<()> {
+    if directory.is_dir() {
+        return Ok(());
+    }
+    fs::create_dir_all(directory).map_err(|error| unwritable(directory, error))?;
+    let Some((uid, gid)) = sudo_user() else { return Ok(()) };
+    lchown(directory, Some(uid.as_raw()), Some(gid.as_raw()))
+        .map_err(|error| unwritable(directory, error))
+}
+
+/// For Parquet `path` is a directory. So it is for da-tool's result files, whose tree goes to stdout.
 pub(super) fn write_report(
     timeline: &mut Timeline<'_>,
     view: &View,
@@ -198,6 +222,13 @@ pub(super) fn write_report(
 ) -> Result<()> {
     let profile = timeline.profile;
     report::check(profile, view.format).map_err(anyhow::Error::msg)?;
+    if let Some(directory) = path.filter(|_| view.format == Format::Parquet) {
+        create_directory(directory)?;
+        let files = report::PARQUET_FILES.iter().map(|name| create_report(&directory.join(name)));
+        let files = files.collect::<Result<_>>()?;
+        return report::write_parquet(timeline, files)
+            .map_err(|error| unwritable(directory, error));
+    }
     let Some(directory) = path.filter(|_| view.format.is_da_tool()) else {
         let write = |out: &mut dyn Write| report::write(timeline, view, out);
         return if view.format == Format::Text {
@@ -206,13 +237,7 @@ pub(super) fn write_report(
             write_bytes_to(path, write)
         };
     };
-    if !directory.is_dir() {
-        fs::create_dir_all(directory).map_err(|error| unwritable(directory, error))?;
-        if let Some((uid, gid)) = sudo_user() {
-            lchown(directory, Some(uid.as_raw()), Some(gid.as_raw()))
-                .map_err(|error| unwritable(directory, error))?;
-        }
-    }
+    create_directory(directory)?;
     for name in report::DA_TOOL_FILES {
         // These have no colours to strip, and can be large.
         let path = directory.join(name);

@@ -85,7 +85,7 @@ impl Sink for Session<'_> {
 
 impl Observer for Session<'_> {
     fn progress(&mut self, progress: &Progress) -> bool {
-        let &Progress { elapsed, received, lost } = progress;
+        let &Progress { elapsed, received, lost, .. } = progress;
         if self.shown.is_none() && !self.is_command {
             log::info!("tracing; press Ctrl-C to stop");
         }

@@ -82,6 +82,7 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
         datool_pid: std::process::id(),
         budget_percent: plan.flags.max_overhead.unwrap_or_default(),
         trace_words: search::trace_words(&plan),
+        dump: None,
     }));
     let functions = FUNCTIONS[usize::from(!collector.has_multi_links())];
     let search = Search::new(Limits { functions, uses_all_time: limits_time });

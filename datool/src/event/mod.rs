@@ -29,6 +29,9 @@ pub(crate) type SiteId = u32;
 /// The thread id of a loss that may have hit any thread.
 pub(crate) const ANY_THREAD: u32 = u32::MAX;
 
+/// A live stream relies on no [`EventKind::PeerName`] but the last so many.
+pub(crate) const LASTING_PEER_NAMES: usize = 4096;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Event {
     pub(crate) time_ns: u64,

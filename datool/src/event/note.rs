@@ -1,5 +1,7 @@
 //! What a stream says besides its events. Recordings store these as JSON, under these names.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +50,7 @@ pub(crate) enum Note {
     MinWait {
         min_ns: u64,
     },
+    SocketCount(SocketCount),
     /// The trace ended in good order. These are the kernel side's own counts.
     End {
         time_ns: u64,
@@ -89,6 +92,9 @@ pub(crate) struct Origin {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sources {
     pub(crate) counters: Vec<String>,
+    /// What one count stands for, by the names of those that have a unit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) counter_units: BTreeMap<String, String>,
     pub(crate) sample_hz: Option<u32>,
     /// Those that `-x` leaves out.
     #[serde(default)]
@@ -101,6 +107,14 @@ pub(crate) struct Sources {
     /// Whether any site may have values.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_values: bool,
+}
+
+/// What a socket-wide counter has added during the whole trace, for all programs together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SocketCount {
+    pub(crate) name: String,
+    pub(crate) amount: f64,
+    pub(crate) unit: Option<String>,
 }
 
 /// How a trace takes the stacks of waits.

@@ -15,6 +15,34 @@ pub(crate) struct SearchStart {
     pub(crate) budget_percent: f64,
     /// The words of `datool trace` for the same target, and for the same probes beside user functions.
     pub(crate) trace_words: Vec<String>,
+    /// Set if there was no search, and the stream is a dump of `datool watch`.
+    #[serde(default)]
+    pub(crate) dump: Option<Occasion>,
+}
+
+impl SearchStart {
+    /// The limit that a dump's stall has passed, if it is one of this function.
+    pub(crate) fn limit_ns(&self, function: &str) -> Option<u64> {
+        match self.dump? {
+            Occasion::Stall { limit_ns, .. } if self.function.as_deref() == Some(function) => {
+                Some(limit_ns)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Why a dump was written.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub(crate) enum Occasion {
+    /// A call took too long. One that has not ended has taken `duration_ns` so far.
+    Stall {
+        limit_ns: u64,
+        duration_ns: u64,
+        has_ended: bool,
+    },
+    Signal,
 }
 
 /// A stretch of the search with one set of probes. It lasts until the probes change again.

@@ -2,6 +2,7 @@
 
 mod chunk;
 mod codec;
+mod flight;
 mod reader;
 #[cfg(any(test, feature = "fuzzing"))]
 mod sealed;
@@ -13,6 +14,7 @@ mod tracefs;
 pub(crate) mod varint;
 mod writer;
 
+pub(crate) use flight::{Excerpt, FlightRecorder};
 pub(crate) use reader::{replay, stops_short};
 pub(crate) use source::Source;
 pub(crate) use spool::Spool;

@@ -50,6 +50,12 @@ impl<W: Write> Writer<W> {
         &self.out
     }
 
+    /// Fails if any write has.
+    pub(super) fn finish(mut self) -> io::Result<W> {
+        self.flush();
+        self.failure.map_or(Ok(self.out), Err)
+    }
+
     pub(crate) fn failure(&self) -> Option<&io::Error> {
         self.failure.as_ref()
     }

@@ -20,6 +20,7 @@ mod html;
 mod json;
 mod listing;
 pub(crate) mod live;
+mod parquet;
 mod perfetto;
 mod pprof;
 mod stack_words;
@@ -39,7 +40,9 @@ pub(crate) use difference::{
 };
 pub(crate) use flamegraph::write_differential;
 pub(crate) use listing::write_listing;
+pub(crate) use parquet::{FILE_NAMES as PARQUET_FILES, write as write_parquet};
 pub(crate) use stack_words::brief_wait;
+pub(crate) use why_words::occasion_of_dump;
 pub(crate) use words::{count, printable};
 
 use self::answers::Answers;
@@ -87,7 +90,7 @@ pub(crate) fn omitted_warnings(profile: &Profile, format: Format) -> Vec<String>
             [profile.warnings.clone(), da_tool::caveats(profile)].concat()
         }
         Format::Perfetto => perfetto::warnings(profile),
-        Format::Bolt => profile.warnings.clone(),
+        Format::Bolt | Format::Parquet => profile.warnings.clone(),
         Format::Csv | Format::Flamegraph | Format::Folded | Format::Pprof => caveats::all(profile),
     }
 }
@@ -115,5 +118,6 @@ pub(crate) fn write(
         Format::Perfetto => perfetto::write(timeline, out),
         Format::Pprof => pprof::write(profile, view, out),
         Format::Bolt => bolt::write(profile, out),
+        Format::Parquet => Err(io::Error::other("these tables need a directory")),
     }
 }

@@ -10,7 +10,7 @@ use crate::{
         Profile, Wait, Waker,
         questions::why::{Answer, Cause, CauseKind, Doubt, Pattern, Verdict},
     },
-    event::Sample,
+    event::{Occasion, Sample},
     phrases::some_of,
 };
 
@@ -287,7 +287,29 @@ fn next(answer: &Answer, profile: &Profile) -> (&'static str, String) {
     ("Check it", command("trace", &more, profile))
 }
 
+/// Such as `a call of serve took 310 ms, over its limit of 50 ms`.
+pub(crate) fn occasion_of_dump(occasion: Occasion, function: &str) -> String {
+    match occasion {
+        Occasion::Signal => "SIGUSR1 came".into(),
+        Occasion::Stall { limit_ns, duration_ns, has_ended } => format!(
+            "a call of {} {} {}, over its limit of {}",
+            printable(function),
+            if has_ended { "took" } else { "was still running after" },
+            duration(duration_ns),
+            duration(limit_ns)
+        ),
+    }
+}
+
 fn footnote(answer: &Answer, profile: &Profile) -> String {
+    if let Some(occasion) = profile.search.as_ref().and_then(|log| log.start.dump) {
+        let name = answer.function.as_deref().unwrap_or_default();
+        return format!(
+            "This dump holds the last {}. It was written because {}.",
+            duration(profile.duration_ns),
+            occasion_of_dump(occasion, name)
+        );
+    }
     let mut sentences = Vec::new();
     if answer.verdict == Verdict::Found {
         sentences.push(format!(

@@ -20,6 +20,20 @@ pub(crate) enum Config {
 
 impl Config {
     pub(crate) fn read(path: &Path) -> Result<Self, UsageError> {
+        Self::read_with(path, Self::parse)
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+        match Self::text(bytes)? {
+            (text, true) => toml_config::parse(&text).map(Self::Toml),
+            (text, false) => LegacyConfig::parse(&text).map(Self::Legacy),
+        }
+    }
+
+    pub(super) fn read_with<T>(
+        path: &Path,
+        parse: impl FnOnce(&[u8]) -> Result<T, Problem>,
+    ) -> Result<T, UsageError> {
         let name = path.display();
         let mut bytes = Vec::new();
         File::open(path)
@@ -32,11 +46,11 @@ impl Config {
                 "{name} is larger than a config may be (1 MiB)\nhelp: is it the right file?"
             )));
         }
-        Self::parse(&bytes)
-            .map_err(|Problem { line, text }| UsageError(format!("{name}:{line}: {text}")))
+        parse(&bytes).map_err(|Problem { line, text }| UsageError(format!("{name}:{line}: {text}")))
     }
 
-    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+    /// With whether it is TOML.
+    pub(super) fn text(bytes: &[u8]) -> Result<(String, bool), Problem> {
         // A byte-order mark overrides the encoding.
         let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
         for (index, line) in text.lines().enumerate() {
@@ -56,9 +70,7 @@ impl Config {
                 "the file has no settings\nhelp: add a line such as `kernel = \"udp_sendmsg\"`";
             return Err(Problem { line: 1, text: text.into() });
         };
-        match first.chars().find(|character| matches!(character, '=' | '[' | ',')) {
-            Some('=' | '[') => toml_config::parse(&text).map(Self::Toml),
-            _ => LegacyConfig::parse(&text).map(Self::Legacy),
-        }
+        let mark = first.chars().find(|character| matches!(character, '=' | '[' | ','));
+        Ok((text, matches!(mark, Some('=' | '['))))
     }
 }

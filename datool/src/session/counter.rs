@@ -18,6 +18,8 @@ pub(crate) enum CounterOrigin {
     Task(&'static [&'static str]),
     /// A perf event's type and config.
     Perf(u32, u64),
+    /// Its name is `PMU/EVENT/`, and sysfs has the rest.
+    Listed,
 }
 
 use CounterOrigin::{Perf, Task};
@@ -53,10 +55,16 @@ impl Counter {
         let name = text.trim();
         let known = KNOWN.iter().find(|(known, _)| *known == name).map(|(_, origin)| *origin);
         let raw = || Some(Perf(RAW, u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?));
+        let parts = Vec::from_iter(name.strip_suffix('/').unwrap_or(name).split('/'));
+        let is_word =
+            |part: &&str| !part.is_empty() && !part.starts_with('.') && !part.contains('=');
+        if let ([pmu, event], true) = (&parts[..], parts.iter().all(is_word)) {
+            return Ok(Self { name: format!("{pmu}/{event}/"), origin: CounterOrigin::Listed });
+        }
         known.or_else(raw).map(|origin| Self { name: name.into(), origin }).ok_or_else(|| {
             let names = KNOWN.map(|(name, _)| name);
             did_you_mean(name, names).unwrap_or_else(|| {
-                format!("expected a raw event such as r01c2, or one of {}", names.join(", "))
+                format!("expected PMU/EVENT/ as `perf list pmu` shows it, a raw event such as r01c2, or one of {}", names.join(", "))
             })
         })
     }

@@ -13,7 +13,7 @@ pub(super) const DEFAULT_MIN_WAIT: &str = "1ms";
 
 /// The flags of which a trace takes one, without this one.
 fn other_targets(own: &str) -> impl Iterator<Item = &'static str> {
-    let all = ["pid", "name", "cgroup", "unit", "container", "all", "command"];
+    let all = ["pid", "name", "cgroup", "unit", "container", "pod", "all", "command"];
     let tree = (own != "pid").then_some("tree");
     all.into_iter().filter(move |id| *id != own).chain(tree)
 }
@@ -48,6 +48,11 @@ pub(crate) struct TraceFlags {
     #[arg(long, value_name = "ID", conflicts_with_all = other_targets("container"), help_heading = "Target")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     pub(crate) container: Option<String>,
+
+    /// Trace the processes of this node's Kubernetes pods with such a name, as in 'shop/cart-*'
+    #[arg(long, value_name = "[NAMESPACE/]PATTERN", conflicts_with_all = other_targets("pod"), help_heading = "Target")]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub(crate) pod: Option<String>,
 
     /// Trace all processes
     #[arg(short, long, conflicts_with_all = other_targets("all"), help_heading = "Target")]
@@ -105,7 +110,7 @@ pub(crate) struct TraceFlags {
     #[arg(long, help_heading = "Probes")]
     pub(crate) irqs: bool,
 
-    /// Count these for each call, such as page-faults,context-switches,cycles,instructions
+    /// Count these for each call, such as page-faults,cycles, or any event that sysfs lists, as msr/tsc/
     #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = Counter::parse)]
     #[arg(help_heading = "Probes")]
     pub(crate) counters: Vec<Counter>,
@@ -287,7 +292,7 @@ fn parse_min_wait(text: &str) -> Result<Duration, String> {
     if is_zero { Ok(Duration::from_nanos(1)) } else { parse_duration(text) }
 }
 
-fn parse_size(text: &str) -> Result<u64, String> {
+pub(super) fn parse_size(text: &str) -> Result<u64, String> {
     let parsed = parse_size::Config::new().with_binary().parse_size(text);
     parsed.map_err(|_| "expected a size, such as 512K, 64M or 1G".into())
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{ArgMatches, FromArgMatches as _, parser::ValueSource};
+use clap::{ArgMatches, FromArgMatches as _};
 
 use super::{
     Counter, CutCalls, Format, Pattern, Selector, Target, TraceFlags, UsageError, UsdtPattern,
@@ -15,6 +15,7 @@ use super::{
     job,
     legacy_config::LegacyConfig,
     toml_config::{Entry, complaint, flag_parser},
+    watch::Limit,
 };
 
 use crate::event::{MAX_COUNTERS, WaitSource};
@@ -38,6 +39,8 @@ pub(crate) struct Plan {
     pub(crate) implicit_config: Option<PathBuf>,
     /// It is one of `datool why`, which chooses user functions while it runs.
     pub(crate) is_search: bool,
+    /// It is one of `datool watch`, which may run for months.
+    pub(crate) is_watch: bool,
     /// For all that needs no settling.
     pub(crate) flags: TraceFlags,
 }
@@ -52,9 +55,14 @@ impl Plan {
 
     /// For a trace that writes no recording and no report, whatever a config says of them.
     pub(crate) fn without_outputs(matches: &ArgMatches) -> Result<Self, UsageError> {
+        Self::with_limits(matches, &[])
+    }
+
+    /// The same, with probes for the functions of these limits.
+    pub(super) fn with_limits(matches: &ArgMatches, limits: &[Limit]) -> Result<Self, UsageError> {
         let usage = |error: clap::Error| UsageError(complaint(&error));
         let mut flags = TraceFlags::from_arg_matches(matches).map_err(usage)?;
-        let needs_no_config = names_probes(&flags) || !flags.arg.is_empty();
+        let needs_no_config = names_probes(&flags) || !flags.arg.is_empty() || !limits.is_empty();
         let implicit_config = Some(PathBuf::from(SYSTEM_CONFIG))
             .filter(|path| flags.config.is_none() && !needs_no_config && path.exists());
         let mut legacy = LegacyConfig::default();
@@ -116,36 +124,37 @@ impl Plan {
             exclude: Pattern::parse_all(&flags.exclude),
             implicit_config,
             is_search: false,
+            is_watch: false,
             flags,
         };
-        plan.trace_subjects_of_values(has_probes);
+        for request in plan.flags.arg.clone() {
+            plan.trace_subject(&request.subject, &request.function, has_probes);
+        }
+        // A limit can also be for a region, whose name says nothing of that.
+        for limit in if plan.flags.regions { &[] } else { limits } {
+            plan.trace_subject(&limit.subject, &limit.function, has_probes);
+        }
         plan.syscalls |= !has_probes && plan.user.is_empty();
         Ok(plan)
     }
 
-    /// A function that only `--arg` names is traced too. Where nothing else is, a system call's name
-    /// means that system call.
-    fn trace_subjects_of_values(&mut self, has_probes: bool) {
-        for request in &self.flags.arg {
-            let (subject, UserPattern { module, pattern, .. }) =
-                (&request.subject, &request.function);
-            let is_syscall =
-                subject.parse::<syscalls::Sysno>().is_ok() && (self.syscalls || !has_probes);
-            let is_usdt = |usdt: &UsdtPattern| match module {
-                Some(provider) => usdt.provider.matches(provider),
-                None => usdt.name.matches(subject),
-            };
-            let is_other = (pattern.is_glob() && has_probes && !subject.contains("(*"))
-                || self.user.iter().any(|known| known.pattern.matches(pattern.text()))
-                || self
-                    .kernel
-                    .iter()
-                    .any(|known| known.matches(subject) || known.text().contains(':'))
-                || self.usdt.iter().any(is_usdt)
-                || self.flags.span.iter().any(|span| span.name == *subject);
-            self.syscalls |= is_syscall;
-            self.user.extend((!is_syscall && !is_other).then(|| request.function.clone()));
-        }
+    /// A function that only `--arg` or `--slower-than` names is traced too. Where nothing else is, a
+    /// system call's name means that system call.
+    fn trace_subject(&mut self, subject: &str, function: &UserPattern, has_probes: bool) {
+        let UserPattern { module, pattern, .. } = function;
+        let is_syscall =
+            subject.parse::<syscalls::Sysno>().is_ok() && (self.syscalls || !has_probes);
+        let is_usdt = |usdt: &UsdtPattern| match module {
+            Some(provider) => usdt.provider.matches(provider),
+            None => usdt.name.matches(subject),
+        };
+        let is_other = (pattern.is_glob() && has_probes && !subject.contains("(*"))
+            || self.user.iter().any(|known| known.pattern.matches(pattern.text()))
+            || self.kernel.iter().any(|known| known.matches(subject) || known.text().contains(':'))
+            || self.usdt.iter().any(is_usdt)
+            || self.flags.span.iter().any(|span| span.name == subject);
+        self.syscalls |= is_syscall;
+        self.user.extend((!is_syscall && !is_other).then(|| function.clone()));
     }
 
     /// The plan of `datool trace` with these arguments.
@@ -154,10 +163,10 @@ impl Plan {
         Self::new(&matches.map_err(|error| UsageError(complaint(&error)))?)
     }
 
-    /// Whether anything is traced even if no function can be.
+    /// Whether anything is traced even if no function can be. A watcher's stacks only explain its calls.
     pub(crate) fn can_do_without_functions(&self) -> bool {
         self.syscalls
-            || self.stack_hz().is_some()
+            || (self.stack_hz().is_some() && !self.is_watch)
             || (!self.has_user_probes() && self.kernel.is_empty())
     }
 
@@ -174,7 +183,7 @@ impl Plan {
 
     /// Whether processes can join the trace that none of its own has started.
     pub(crate) fn awaits_strangers(&self) -> bool {
-        matches!(self.selector, Some(Selector::Name(_) | Selector::Cgroup(_)))
+        matches!(self.selector, Some(Selector::Name(_) | Selector::Cgroup(_) | Selector::Pods(_)))
     }
 
     /// The waits of a Go program need probes in its runtime.
@@ -199,8 +208,9 @@ impl Plan {
     }
 
     /// Whether user probes must reach processes that are not known in advance.
+    /// Those would outlast an upgrade of their file, so a watcher gives each child its own.
     pub(crate) fn is_unscoped(&self) -> bool {
-        self.target == Target::All || self.flags.follow_forks
+        self.target == Target::All || (self.flags.follow_forks && !self.is_watch)
     }
 }
 
@@ -243,31 +253,8 @@ fn for_live_trace(config: LegacyConfig, path: &Path) -> Result<LegacyConfig, Usa
 }
 
 /// Parses the config's flags and the command line's as one line, without those that it overrides.
-fn merge(mut entries: Vec<Entry>, matches: &ArgMatches) -> Result<TraceFlags, clap::Error> {
+fn merge(entries: Vec<Entry>, matches: &ArgMatches) -> Result<TraceFlags, clap::Error> {
     let parser = flag_parser();
-    let conflict = |first: &str, second: &str| {
-        let flags = parser.get_arguments().filter(|flag| flag.get_id() == first);
-        flags
-            .flat_map(|flag| parser.get_arg_conflicts_with(flag))
-            .any(|other| other.get_id() == second)
-    };
-    let given: Vec<Entry> = parser
-        .get_arguments()
-        .filter(|flag| {
-            matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
-        })
-        .map(|flag| {
-            let values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
-            Entry::new(flag, values.map(OsString::from))
-        })
-        .collect();
-    entries.retain(|entry| {
-        !given.iter().any(|flag| {
-            flag.id == entry.id || conflict(&flag.id, &entry.id) || conflict(&entry.id, &flag.id)
-        })
-    });
-    entries.extend(given);
-    entries.sort_by_key(|entry| entry.id == "command");
-    let words = entries.into_iter().flat_map(|entry| entry.words);
+    let words = Entry::words(Entry::overlay(entries, Entry::given(&parser, matches), &parser));
     TraceFlags::from_arg_matches(&parser.try_get_matches_from(words)?)
 }

@@ -98,6 +98,7 @@ pub(crate) fn trace_words(plan: &Plan) -> Vec<String> {
         ("--cgroup", &flags.cgroup),
         ("--unit", &flags.unit),
         ("--container", &flags.container),
+        ("--pod", &flags.pod),
     ];
     for (flag, value) in selections {
         value.iter().for_each(|value| add(flag, value.clone()));

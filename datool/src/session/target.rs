@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use super::{Ids, TraceFlags, UsageError};
+use super::{Ids, Pattern, TraceFlags, UsageError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Target {
@@ -20,6 +20,8 @@ pub(crate) enum Selector {
     Name(String),
     /// The processes in the cgroup with this folder, and in those below it.
     Cgroup(PathBuf),
+    /// Those in the Kubernetes pods with such a name.
+    Pods(Pattern),
 }
 
 impl Target {
@@ -54,6 +56,7 @@ impl TraceFlags {
             ("cgroup", &self.cgroup),
             ("unit", &self.unit),
             ("container", &self.container),
+            ("pods named", &self.pod),
         ];
         flags.into_iter().find_map(|(kind, given)| Some(format!("{kind} {}", given.as_ref()?)))
     }

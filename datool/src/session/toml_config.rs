@@ -2,14 +2,17 @@
 
 use std::ffi::OsString;
 
-use clap::{Arg, Args as _, Command};
-use toml::de::{DeTable, DeValue};
+use clap::{Arg, ArgMatches, Args as _, Command, parser::ValueSource};
+use toml::{
+    Spanned,
+    de::{DeString, DeTable, DeValue},
+};
 
 use super::{TraceFlags, flags::DEFAULT_MIN_WAIT, problem::Problem};
 use crate::phrases::did_you_mean;
 
 /// One flag, with the words that give it on a command line.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
     pub(super) id: String,
     pub(super) words: Vec<OsString>,
@@ -30,6 +33,38 @@ impl Entry {
                 .collect(),
         };
         Self { id: flag.get_id().to_string(), words }
+    }
+
+    /// Those of the parser's flags that are on the command line.
+    pub(super) fn given(parser: &Command, matches: &ArgMatches) -> Vec<Self> {
+        let is_given = |flag: &&Arg| {
+            matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        };
+        let entry = |flag: &Arg| {
+            let values = matches.get_raw(flag.get_id().as_str()).into_iter().flatten();
+            Self::new(flag, values.map(OsString::from))
+        };
+        parser.get_arguments().filter(is_given).map(entry).collect()
+    }
+
+    /// All of `upper`, and those of `lower` that it neither replaces nor contradicts.
+    pub(super) fn overlay(mut lower: Vec<Self>, upper: Vec<Self>, parser: &Command) -> Vec<Self> {
+        let conflict = |first: &Self, second: &Self| {
+            let flags = parser.get_arguments().filter(|flag| flag.get_id() == &first.id);
+            let mut others = flags.flat_map(|flag| parser.get_arg_conflicts_with(flag));
+            others.any(|other| other.get_id() == &second.id)
+        };
+        let displaces =
+            |new: &Self, old: &Self| new.id == old.id || conflict(new, old) || conflict(old, new);
+        lower.retain(|old| !upper.iter().any(|new| displaces(new, old)));
+        lower.extend(upper);
+        lower
+    }
+
+    /// As one command line.
+    pub(super) fn words(mut entries: Vec<Self>) -> Vec<OsString> {
+        entries.sort_by_key(|entry| entry.id == "command");
+        entries.into_iter().flat_map(|entry| entry.words).collect()
     }
 }
 
@@ -54,25 +89,39 @@ fn key_of(flag: &Arg) -> &str {
     flag.get_long().unwrap_or(flag.get_id().as_str())
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Entry>, Problem> {
-    let problem = |offset: usize, message: String| Problem {
-        line: text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1,
-        text: message,
-    };
-    let table = DeTable::parse(text).map_err(|error| {
+pub(super) fn problem_at(text: &str, offset: usize, message: String) -> Problem {
+    let line = text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+    Problem { line, text: message }
+}
+
+pub(super) fn table_of(text: &str) -> Result<DeTable<'_>, Problem> {
+    DeTable::parse(text).map(Spanned::into_inner).map_err(|error| {
         let message =
             format!("{}\nhelp: a TOML line looks like `user = [\"main\"]`", error.message());
-        problem(error.span().map_or(0, |span| span.start), message)
-    })?;
-    let parser = flag_parser();
-    let flags = || parser.get_arguments().filter(|flag| flag.get_id() != "config");
+        problem_at(text, error.span().map_or(0, |span| span.start), message)
+    })
+}
+
+pub(super) fn parse(text: &str) -> Result<Vec<Entry>, Problem> {
+    entries(text, table_of(text)?.iter(), &flag_parser())
+}
+
+/// Of these keys and values, which are in `text`.
+pub(super) fn entries<'a>(
+    text: &str,
+    pairs: impl Iterator<Item = (&'a Spanned<DeString<'a>>, &'a Spanned<DeValue<'a>>)>,
+    parser: &Command,
+) -> Result<Vec<Entry>, Problem> {
+    let is_key = |flag: &&Arg| !["config", "worker"].contains(&flag.get_id().as_str());
+    let flags = || parser.get_arguments().filter(is_key);
     let mut entries: Vec<Entry> = Vec::new();
-    for (key, value) in table.get_ref() {
-        let at_key = |message| problem(key.span().start, message);
+    for (key, value) in pairs {
+        let at_key = |message| problem_at(text, key.span().start, message);
         let name = key.get_ref().to_lowercase().replace('_', "-");
         let Some(flag) = flags().find(|flag| key_of(flag) == name) else {
-            let help = did_you_mean(&name, flags().map(key_of))
-                .unwrap_or_else(|| "the keys are the long flags of `datool trace --help`".into());
+            let help = did_you_mean(&name, flags().map(key_of)).unwrap_or_else(|| {
+                format!("the keys are the long flags of `{} --help`", parser.get_name())
+            });
             return Err(at_key(format!("unknown key `{}`\nhelp: {help}", key.get_ref())));
         };
         let values = values_of(flag, value.get_ref()).map_err(|expected| {
@@ -82,7 +131,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>, Problem> {
         if entries.iter().any(|earlier| earlier.id == entry.id) {
             return Err(at_key(format!("`{name}` is set twice\nhelp: keep one of them")));
         }
-        flag_parser()
+        parser
+            .clone()
             .try_get_matches_from(&entry.words)
             .map_err(|error| at_key(complaint(&error)))?;
         entries.push(entry);
@@ -110,7 +160,7 @@ fn values_of(flag: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, &'static st
         DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
         _ if flag.is_positional() => Err("a list of words, such as [\"ls\", \"-l\"]"),
         DeValue::Table(table)
-            if ["return_type", "arg", "span"].contains(&flag.get_id().as_str()) =>
+            if ["return_type", "arg", "span", "slower_than"].contains(&flag.get_id().as_str()) =>
         {
             let mut pairs = Vec::new();
             for (name, value) in table {

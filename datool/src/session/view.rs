@@ -93,6 +93,8 @@ pub(crate) enum Format {
     Pprof,
     /// The samples of one binary, for `llvm-bolt -data` (.fdata)
     Bolt,
+    /// Tables of every call, wait and sample in a directory, for DuckDB or Spark
+    Parquet,
     /// da-tool's tree, and its four result files if a directory is given
     DaTool,
     /// The same, with the two scheduler files in da-tool's later layout
@@ -111,6 +113,7 @@ impl Format {
             (_, "pftrace" | "perfetto" | "perfetto-trace") => Self::Perfetto,
             (_, "pprof") => Self::Pprof,
             (stem, "gz") if stem.ends_with(".pb") || stem.ends_with(".pprof") => Self::Pprof,
+            (_, "parquet") => Self::Parquet,
             (_, "fdata") => Self::Bolt,
             _ => return None,
         })
@@ -134,6 +137,6 @@ impl Format {
 
     /// Whether it shows single calls, which only the recording has.
     pub(crate) fn needs_recording(self) -> bool {
-        matches!(self, Self::Html | Self::Perfetto)
+        matches!(self, Self::Html | Self::Perfetto | Self::Parquet)
     }
 }

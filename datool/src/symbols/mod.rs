@@ -15,6 +15,7 @@ mod process;
 mod values;
 
 pub(crate) use demangle::display_name;
+pub(crate) use elf::{FileId, Inode};
 pub(crate) use kernel::{Btf, KernelProbe, symbol_of as kernel_symbol_of};
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use names::fuzzing;

@@ -6,7 +6,9 @@ mod compilers;
 mod counters;
 mod da_tool;
 mod diff;
+mod dumps;
 mod exports;
+mod fleet;
 mod harm;
 mod hazards;
 mod input;
@@ -35,6 +37,7 @@ mod unknowns;
 mod usdt;
 mod values;
 mod waits;
+mod watch;
 mod why;
 
 use crate::harness::{Case, Report};
@@ -46,7 +49,9 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("counters", counters::CASES),
     ("da_tool", da_tool::CASES),
     ("diff", diff::CASES),
+    ("dumps", dumps::CASES),
     ("exports", exports::CASES),
+    ("fleet", fleet::CASES),
     ("harm", harm::CASES),
     ("hazards", hazards::CASES),
     ("input", input::CASES),
@@ -75,6 +80,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("usdt", usdt::CASES),
     ("values", values::CASES),
     ("waits", waits::CASES),
+    ("watch", watch::CASES),
     ("why", why::CASES),
 ];
 

@@ -10,6 +10,7 @@ use super::{
 
 /// Only for a script that hangs.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
+const SOAK_TIMEOUT: Duration = Duration::from_secs(2400);
 
 #[derive(Debug)]
 pub(crate) struct Output {
@@ -102,10 +103,11 @@ fn run_here(script: &str) -> Output {
     let directory = tempfile::tempdir_in(scratch()).unwrap();
     let [stdout, stderr] = [".stdout", ".stderr"].map(|name| directory.path().join(name));
     let programs = built_for("x86_64");
+    let timeout = if std::env::var_os("DATOOL_SOAK").is_some() { SOAK_TIMEOUT } else { TIMEOUT };
     // `timeout` gives the script a process group of its own; whatever is left in it is ended.
     let status = Command::new("sh")
         .args(["-c", r#"timeout "$0" sh -c "$1" & wait $!; status=$?; kill -KILL -$! 2>/dev/null; exit $status"#])
-        .args([&TIMEOUT.as_secs().to_string(), script])
+        .args([&timeout.as_secs().to_string(), script])
         .current_dir(&directory)
         .env_clear()
         .env("P", programs)

@@ -7,16 +7,17 @@ mod load;
 mod run;
 mod servers;
 mod stacks;
+mod watch;
 mod why;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{cache_dir, install, repository};
+use crate::{cache_dir, install, repository, test::end_to_end};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 16] = [
+const SECTIONS: [(&str, Section); 17] = [
     ("calls", calls::traced_calls),
     ("values", calls::values),
     ("bystanders", calls::bystanders),
@@ -24,6 +25,7 @@ const SECTIONS: [(&str, Section); 16] = [
     ("waits", stacks::cost),
     ("unwinding", stacks::beside_perf),
     ("why", why::cost),
+    ("watch", watch::cost),
     ("start", load::start_up),
     ("list", load::listing),
     ("flood", load::flood),
@@ -39,7 +41,7 @@ const SECTIONS: [(&str, Section); 16] = [
 pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     // The long form of a test, which needs the guests and so runs only on request.
     if sections.iter().any(|section| section == "signals") {
-        crate::test::end_to_end(sh, Some("signals::no_signal"), &["DATOOL_ROUNDS=100"])?;
+        end_to_end(sh, Some("signals::no_signal"), &["DATOOL_ROUNDS=100"])?;
         if sections.len() == 1 {
             return Ok(());
         }
@@ -48,9 +50,14 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "linux-perf", "uftrace"])?;
     install::debian_packages(sh, &servers)?;
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
-    if sections.iter().any(|section| section == "why") {
-        let release = format!("DATOOL_X86_64={}/target/release/datool", repository().display());
-        crate::test::end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?;
+    let release = format!("DATOOL_X86_64={}/target/release/datool", repository().display());
+    for section in sections {
+        match &**section {
+            "why" => end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?,
+            "soak" => end_to_end(sh, Some("host::watch::memory"), &["DATOOL_SOAK=1", &release])?,
+            "fleet" => watch::fleet(sh)?,
+            _ => {}
+        }
     }
     let dir = sh.create_dir(cache_dir().join("bench"))?;
     let flags = [

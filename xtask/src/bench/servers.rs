@@ -3,6 +3,7 @@
 use std::{
     fs,
     os::unix::fs::PermissionsExt as _,
+    path::PathBuf,
     process::{Child, Command, Stdio},
     time::Duration,
 };
@@ -21,7 +22,7 @@ pub(super) struct Server {
     /// A command that loads it for about the given time, and prints a rate after `rate_label`.
     pub(super) client: String,
     rate_label: &'static str,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Drop for Server {
@@ -31,7 +32,7 @@ impl Drop for Server {
     }
 }
 
-fn spawn(command: &str) -> Result<Child> {
+pub(super) fn spawn(command: &str) -> Result<Child> {
     let mut shell = Command::new("sh");
     Ok(shell
         .args(["-c", command])
@@ -59,7 +60,7 @@ pub(super) fn redis(seconds: u32) -> Result<Server> {
         process: spawn(&format!("exec redis-server --port 0 --unixsocket {socket} --save ''"))?,
         client: format!("redis-benchmark -s {socket} -n {} -t get", seconds * 150_000),
         rate_label: "throughput summary:",
-        _folder: folder,
+        folder,
     };
     retry(&format!("redis-cli -s {socket} ping")).map(|()| server)
 }
@@ -75,17 +76,21 @@ pub(super) fn postgresql(seconds: u32) -> Result<Server> {
     );
     let pgbench = format!("{POSTGRESQL}/pgbench -h {path} -U nobody");
     let client = format!("{pgbench} -n -S -c 4 -T {seconds} postgres");
-    let server = Server {
-        name: "PostgreSQL",
-        process: spawn(&start)?,
-        client,
-        rate_label: "tps =",
-        _folder: folder,
-    };
+    let server =
+        Server { name: "PostgreSQL", process: spawn(&start)?, client, rate_label: "tps =", folder };
     retry(&format!("{pgbench} -i -s 5 postgres")).map(|()| server)
 }
 
 impl Server {
+    pub(super) fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// That of Redis.
+    pub(super) fn socket(&self) -> PathBuf {
+        self.folder.path().join("socket")
+    }
+
     /// A command that runs the client while `tracer` runs, which is ready once `recording` has content.
     pub(super) fn under(&self, tracer: &str, recording: &str) -> String {
         format!(

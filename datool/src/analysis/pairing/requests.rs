@@ -155,6 +155,7 @@ impl Requests {
                 duration_ns,
                 self_ns: 0,
                 unknown_ns: 0,
+                off_cpu_ns: 0,
                 outcome,
                 cpu,
                 values,

@@ -12,7 +12,9 @@ use crate::{
         questions::{tail::SingleCalls, why::Evidence},
         totals::series::SmallSeries,
     },
-    event::{Context, FunctionKind, Method, Origin, ReturnRule, Round, ThreadSnapshot},
+    event::{
+        Context, FunctionKind, Method, Origin, ReturnRule, Round, SocketCount, ThreadSnapshot,
+    },
 };
 
 #[derive(Debug)]
@@ -36,6 +38,9 @@ pub(crate) struct Profile {
     pub(crate) threads: Vec<Thread>,
     /// The names of the counters, in the order of every [`Counts`].
     pub(crate) counters: Vec<String>,
+    /// What one count stands for, by the names of those that have a unit.
+    pub(crate) counter_units: BTreeMap<String, String>,
+    pub(crate) socket_counts: Vec<SocketCount>,
     pub(in crate::analysis) excluded_syscalls: Vec<String>,
     pub(crate) sampling: Sampling,
     pub(crate) waits: LongWaits,

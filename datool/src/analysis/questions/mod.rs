@@ -6,6 +6,7 @@
 
 pub(crate) mod compare;
 pub(crate) mod difference;
+pub(crate) mod meter;
 pub(crate) mod recent;
 pub(crate) mod tail;
 pub(super) mod timeline;

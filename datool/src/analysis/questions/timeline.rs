@@ -23,6 +23,10 @@ pub(crate) struct StackId {
 }
 
 impl StackId {
+    pub(crate) fn own(thread: usize) -> Self {
+        Self { thread, serial: 0 }
+    }
+
     /// Whether it is the stack that its thread began with.
     pub(crate) fn is_own(self) -> bool {
         self.serial == 0
@@ -58,6 +62,8 @@ pub(crate) struct CallSpan {
     pub(crate) self_ns: u64,
     /// The part of that in which it may have waited.
     pub(crate) unknown_ns: u64,
+    /// With its callees.
+    pub(crate) off_cpu_ns: u64,
     pub(crate) outcome: Outcome,
     /// The one on which it ended.
     pub(crate) cpu: u32,

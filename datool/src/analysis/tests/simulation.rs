@@ -174,6 +174,7 @@ pub(super) fn first_notes(function: Option<&str>) -> [Note; 4] {
             datool_pid: DATOOL_PID,
             budget_percent: 5.0,
             trace_words: vec!["-p".into(), "1".into()],
+            dump: None,
         }),
         Note::Sources(Sources { waits, sample_hz: Some(sample_hz), ..Sources::default() }),
         Note::Cost(Cost { method, is_entry_stepped: false, inside_ns: 2000, outside_ns: 2000 }),

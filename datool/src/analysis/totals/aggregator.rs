@@ -242,6 +242,7 @@ impl Aggregator {
                 duration_ns,
                 self_ns,
                 unknown_ns: call.unknown_ns.min(self_ns),
+                off_cpu_ns: spent.off_cpu_ns,
                 outcome,
                 cpu: self.cpu,
                 values: call.values.clone(),

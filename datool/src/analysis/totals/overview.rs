@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     analysis::{Sampling, SearchLog, add_saturating},
-    event::{ANY_THREAD, Event, EventKind, Note, Origin},
+    event::{ANY_THREAD, Event, EventKind, Note, Origin, SocketCount},
 };
 
 #[derive(Default)]
@@ -18,6 +18,8 @@ pub(in crate::analysis) struct Overview {
     pub(in crate::analysis) missed: Option<u64>,
     pub(in crate::analysis) warnings: Vec<String>,
     pub(in crate::analysis) counters: Vec<String>,
+    pub(in crate::analysis) counter_units: BTreeMap<String, String>,
+    pub(in crate::analysis) socket_counts: Vec<SocketCount>,
     pub(in crate::analysis) excluded_syscalls: Vec<String>,
     pub(in crate::analysis) sampling: Sampling,
     pub(in crate::analysis) peer_names: BTreeMap<u32, String>,
@@ -57,9 +59,10 @@ impl Overview {
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
             Note::Sources(sources) => {
                 self.counters.clone_from(&sources.counters);
+                self.counter_units.clone_from(&sources.counter_units);
                 self.excluded_syscalls.clone_from(&sources.excluded_syscalls);
             }
-
+            Note::SocketCount(count) => self.socket_counts.push(count.clone()),
             Note::Warning { text } => self.warnings.push(text.clone()),
             Note::End { time_ns, lost, lost_calls, missed } => {
                 self.end_ns = self.end_ns.max(*time_ns);

@@ -81,6 +81,8 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         functions,
         threads,
         counters: overview.counters,
+        counter_units: overview.counter_units,
+        socket_counts: overview.socket_counts,
         excluded_syscalls: overview.excluded_syscalls,
         waits: wait_sites::of(&sums.waits, &overview.sampling),
         sampling: overview.sampling,

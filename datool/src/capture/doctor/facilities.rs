@@ -134,7 +134,7 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
         (
             "hardware counters",
             explain(
-                text(sys::open_counter(0, 0, 0).map(drop)),
+                text(sys::open_counter(0, [0, 0, 0], 0).map(drop)),
                 "--counters leaves out cycles and the like; most virtual machines have none",
             ),
         ),

@@ -69,7 +69,7 @@ fn name_of(cgroup: &Path) -> &str {
 }
 
 /// The outermost of those with such a name, in the first hierarchy that has any.
-fn named(is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+pub(super) fn named(is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     let search = |root: PathBuf| {
         let mut found: Vec<PathBuf> = Vec::new();
         for cgroup in

@@ -2,6 +2,8 @@
 
 mod access;
 mod cgroups;
+pub(super) mod events;
+mod pods;
 pub(super) mod selection;
 pub(super) mod threads;
 pub(super) mod throttling;

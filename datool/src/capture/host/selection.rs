@@ -1,15 +1,18 @@
 //! Which processes a selector picks, as `/proc` has them at this moment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::OnceLock,
+};
 
 use anyhow::Result;
 use procfs::process::Process;
 
-use super::{cgroups, threads};
+use super::{cgroups, pods, threads};
 use crate::{
     event::Comm,
     phrases::{did_you_mean, some_of},
-    session::{Plan, Selector, Target},
+    session::{Pattern, Plan, Selector, Target},
     symbols::live_thread,
 };
 
@@ -22,11 +25,18 @@ fn parent_of(pid: u32) -> Option<u32> {
     Some(Process::new(pid as i32).ok()?.stat().ok()?.ppid as u32)
 }
 
+/// For a worker of `datool watch`.
+static SERVICE: OnceLock<u32> = OnceLock::new();
+
+pub(in crate::capture) fn count_parent_as_ours() {
+    SERVICE.get_or_init(std::os::unix::process::parent_id);
+}
+
 /// datool itself, its helpers, and theirs.
 fn is_ours(pid: u32) -> bool {
-    std::iter::successors(Some(pid), |pid| parent_of(*pid))
-        .take(3)
-        .any(|it| it == std::process::id())
+    let (root, generations) =
+        SERVICE.get().map_or((std::process::id(), 3), |service| (*service, 4));
+    std::iter::successors(Some(pid), |pid| parent_of(*pid)).take(generations).any(|it| it == root)
 }
 
 fn comm_of(pid: u32) -> Comm {
@@ -82,6 +92,7 @@ pub(in crate::capture) fn picked_by(selector: &Selector, traced: &BTreeSet<u32>)
         Selector::Tree => descendants(traced),
         Selector::Name(name) => all_pids().filter(|pid| has_name(*pid, name)).collect(),
         Selector::Cgroup(cgroup) => cgroups::processes(cgroup).into_iter().collect(),
+        Selector::Pods(wanted) => pods::processes(wanted).into_iter().collect(),
     }
 }
 
@@ -104,7 +115,12 @@ pub(crate) fn find_target(plan: &mut Plan) -> Result<()> {
         (_, Some(path), ..) => Some(Selector::Cgroup(cgroups::of_path(path)?)),
         (_, _, Some(unit), _) => Some(Selector::Cgroup(cgroups::of_unit(unit.trim())?)),
         (.., Some(id)) => Some(Selector::Cgroup(cgroups::of_container(id)?)),
-        _ => flags.tree.then_some(Selector::Tree),
+        _ => match &flags.pod {
+            Some(text) => {
+                pods::check_node().map(|()| Some(Selector::Pods(Pattern::new(text.trim()))))?
+            }
+            None => plan.selector.take().or(flags.tree.then_some(Selector::Tree)),
+        },
     };
     let given = BTreeSet::from_iter(pids.iter().copied());
     let more = |selector| {

@@ -1,7 +1,10 @@
 //! What `/proc` says about the traced processes. A hung thread sends no events, so this is all
 //! that there is to know about it.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
+use nix::time::ClockId;
 use procfs::process::{Process, Task};
 
 use crate::{event::ThreadSnapshot, symbols::syscall_name};
@@ -32,6 +35,18 @@ pub(crate) fn check_process(pid: u32) -> Result<()> {
     ensure!(pid != std::process::id(), "datool cannot trace itself\nhelp: give another pid");
     ensure!(!snapshots(Some(&[pid])).is_empty(), Missing::Exited(pid));
     Ok(())
+}
+
+/// The present, on the clock of processes' start times.
+pub(crate) fn ticks_since_boot() -> u64 {
+    let now = ClockId::CLOCK_BOOTTIME.now().map(Duration::from).unwrap_or_default();
+    (now.as_secs_f64() * procfs::ticks_per_second() as f64) as u64
+}
+
+/// Whether the process that has this id now had it then too.
+pub(crate) fn was_running_at(pid: u32, ticks_since_boot: u64) -> bool {
+    let stat = Process::new(pid as i32).and_then(|it| it.stat());
+    stat.is_ok_and(|it| it.starttime <= ticks_since_boot) && !snapshots(Some(&[pid])).is_empty()
 }
 
 /// Whether it has a userfaultfd.

@@ -206,10 +206,16 @@ unsafe fn open_event(mut attributes: perf_event_attr, pid: i32, cpu: i32) -> io:
 }
 
 /// It is pinned: a counter that took turns with others would count only part of each call.
-pub(in crate::capture) fn open_counter(kind: u32, config: u64, cpu: u32) -> io::Result<OwnedFd> {
-    let mut attributes = perf_event_attr { type_: kind, config, ..zeroed() };
+pub(in crate::capture) fn open_counter(
+    kind: u32,
+    configs: [u64; 3],
+    cpu: u32,
+) -> io::Result<OwnedFd> {
+    let mut attributes = perf_event_attr { type_: kind, config: configs[0], ..zeroed() };
+    attributes.__bindgen_anon_3.config1 = configs[1];
+    attributes.__bindgen_anon_4.config2 = configs[2];
     attributes.set_pinned(1);
-    // SAFETY: the attributes hold no addresses.
+    // SAFETY: the attributes hold no addresses; only the PMUs of probes take a config for one, and they list no events.
     unsafe { open_event(attributes, -1, cpu as i32) }
 }
 

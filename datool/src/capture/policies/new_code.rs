@@ -37,6 +37,10 @@ impl NewCode {
         self.next_poll_ns = 0;
     }
 
+    pub(in crate::capture) fn has_new_programs(&self) -> bool {
+        !self.new_programs.is_empty()
+    }
+
     pub(in crate::capture) fn is_new_program(&self, pid: u32) -> bool {
         self.new_programs.contains_key(&pid)
     }

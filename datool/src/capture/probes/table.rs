@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context as _, Result};
 use datool_common::ProbeSpec;
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     cookies::{Block, Cookies},
@@ -27,7 +27,7 @@ use crate::{
     },
     event::{Method, SiteId},
     parallel::in_parallel,
-    symbols::{Catalog, KernelProbe, Meaning, ProbeSet, live_thread},
+    symbols::{Catalog, FileId, Inode, KernelProbe, Meaning, ProbeSet, live_thread},
 };
 
 /// Beyond this many, the user should know how long classic probes take to remove.
@@ -68,12 +68,17 @@ pub(in crate::capture) struct ProbeTable {
     user: Option<UserAttacher>,
     groups: Vec<Group>,
     kernel_links: Vec<KernelLink>,
+    /// A later process that shares such a site gets no probes for it.
+    detached: FxHashSet<SiteId>,
+    /// The content that each file had when it last got probes.
+    contents: FxHashMap<Inode, FileId>,
 }
 
 impl ProbeTable {
     /// Without `user`, it can have no user probes.
     pub(in crate::capture) fn new(user: Option<UserAttacher>) -> Self {
-        Self { cookies: Arc::default(), user, groups: Vec::new(), kernel_links: Vec::new() }
+        let (cookies, groups, kernel_links, detached, contents) = Default::default();
+        Self { cookies, user, groups, kernel_links, detached, contents }
     }
 
     pub(in crate::capture) fn cookies(&self) -> Arc<Mutex<Cookies>> {
@@ -141,7 +146,9 @@ impl ProbeTable {
                 count / 12
             );
         }
-        for set in sets.iter().flat_map(|set| set.in_parts(PROBES_PER_GROUP)) {
+        for mut set in sets.iter().flat_map(|set| set.in_parts(PROBES_PER_GROUP)) {
+            self.clear_if_overwritten(set.file.id);
+            set.probes.iter_mut().for_each(|probe| probe.meaning.forget(&self.detached));
             let block = self
                 .cookies
                 .lock()
@@ -165,6 +172,16 @@ impl ProbeTable {
             self.link(self.groups.len() - 1, programs, catalog)?;
         }
         Ok(())
+    }
+
+    /// The kernel keeps one copy of the instruction under all probes at an offset of an inode. So those
+    /// of a file's last content must be gone before its new one gets any.
+    fn clear_if_overwritten(&mut self, file: FileId) {
+        if self.contents.insert(file.inode, file).is_some_and(|last| last != file) {
+            let is_left_over =
+                |set: &ProbeSet| set.pid.is_some_and(|pid| live_thread(pid).is_none());
+            self.remove_user(is_left_over, KernelClock::new().now_ns());
+        }
     }
 
     /// Makes links for a group that has none.
@@ -224,6 +241,7 @@ impl ProbeTable {
         catalog: &mut Catalog,
     ) -> Result<()> {
         self.cookies.lock().forget(sites);
+        self.detached.extend(sites);
         let mut stale = Vec::new();
         for index in 0..self.groups.len() {
             let group = &mut self.groups[index];
@@ -287,6 +305,10 @@ impl ProbeTable {
     pub(in crate::capture) fn user_sites(&self) -> FxHashSet<SiteId> {
         let probes = self.groups.iter().flat_map(|group| &group.set.probes);
         probes.flat_map(|probe| probe.meaning.sites()).collect()
+    }
+
+    pub(in crate::capture) fn has_detached(&self) -> bool {
+        !self.detached.is_empty()
     }
 
     pub(in crate::capture) fn has_multi_links(&self) -> bool {

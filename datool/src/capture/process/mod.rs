@@ -7,6 +7,7 @@ mod holder;
 mod launch;
 mod signals;
 mod terminal_keeper;
+mod worker;
 
 pub(crate) use account::sudo_user;
 pub(super) use helper::Helper;
@@ -16,3 +17,4 @@ pub(crate) use launch::Launch;
 pub(crate) use signals::DeferredSignals;
 pub(super) use signals::{Signals, is_stop_pending};
 pub(crate) use terminal_keeper::TerminalKeeper;
+pub(crate) use worker::{become_worker, inherited_socket};

@@ -4,6 +4,7 @@
 //! own fields, and the rest from a counter on each CPU, which is also read at every switch.
 
 use std::{
+    collections::BTreeMap,
     io,
     os::fd::{AsFd as _, OwnedFd},
 };
@@ -12,8 +13,12 @@ use anyhow::{Context as _, Result};
 use datool_common::{CounterRecord, CounterSource, MAX_COUNTERS, moment};
 use rustc_hash::FxHashMap;
 
+use super::SocketCounters;
 use crate::{
-    capture::kernel::{programs::Programs, sys},
+    capture::{
+        host::events::{self, ListedEvent},
+        kernel::{programs::Programs, sys},
+    },
     event::{EventKind, IDLE_TID},
     session::{Counter, CounterOrigin},
     symbols::{Btf, Catalog},
@@ -25,6 +30,9 @@ struct Open {
     /// By CPU.
     events: Vec<(u32, OwnedFd)>,
     failed_reads: u64,
+    /// Each count is multiplied by this, and then stands for that.
+    factor: u64,
+    unit: Option<String>,
 }
 
 struct Reading {
@@ -42,44 +50,84 @@ pub(in crate::capture) struct Counters {
     uncounted: u64,
 }
 
-fn open(counter: &Counter, types: &Btf) -> io::Result<Open> {
-    let (mut source, mut events) = (CounterSource::default(), Vec::new());
-    match counter.origin {
-        CounterOrigin::Task(members) => {
-            for (field, member) in source.task_fields.iter_mut().zip(members) {
-                *field =
-                    types.offset_of("task_struct", member).ok_or(io::ErrorKind::Unsupported)?;
-            }
-        }
-        CounterOrigin::Perf(kind, config) => {
-            source.is_of_cpu = 1;
-            for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
-                events.push((cpu, sys::open_counter(kind, config, cpu)?));
-            }
-        }
+impl Open {
+    fn new(name: &str) -> Self {
+        let (source, events, failed_reads, unit) = Default::default();
+        Self { name: name.into(), source, events, failed_reads, factor: 1, unit }
     }
-    Ok(Open { name: counter.name.clone(), source, events, failed_reads: 0 })
+
+    fn in_task(name: &str, members: &[&str], types: &Btf) -> io::Result<Self> {
+        let mut open = Self::new(name);
+        for (field, member) in open.source.task_fields.iter_mut().zip(members) {
+            *field = types.offset_of("task_struct", member).ok_or(io::ErrorKind::Unsupported)?;
+        }
+        Ok(open)
+    }
+
+    fn on_cpus(name: &str, kind: u32, configs: [u64; 3]) -> io::Result<Self> {
+        let mut open = Self::new(name);
+        open.source.is_of_cpu = 1;
+        for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
+            open.events.push((cpu, sys::open_counter(kind, configs, cpu)?));
+        }
+        Ok(open)
+    }
+
+    /// Counts are whole numbers, so a scale that is not one becomes a part of the unit.
+    fn listed(name: &str, ListedEvent { parts, scale, unit }: ListedEvent) -> io::Result<Self> {
+        let [(event, _)] = parts[..] else { return Err(io::ErrorKind::Unsupported.into()) };
+        let open = Self::on_cpus(name, event.kind, event.configs)?;
+        Ok(if scale >= 1.0 && scale.fract() == 0.0 {
+            Self { factor: scale as u64, unit, ..open }
+        } else {
+            Self {
+                unit: Some(format!("{scale:e} {}", unit.unwrap_or_default()).trim().into()),
+                ..open
+            }
+        })
+    }
 }
 
 impl Counters {
     /// One that the machine lacks is left out, with a warning.
-    pub(in crate::capture) fn open(wanted: &[Counter], types: &Btf, catalog: &mut Catalog) -> Self {
-        let mut counters = Self::default();
-        for counter in wanted {
-            match open(counter, types) {
-                Ok(open) => counters.open.push(open),
+    pub(in crate::capture) fn open(
+        wanted: &[Counter],
+        types: &Btf,
+        catalog: &mut Catalog,
+    ) -> (Self, SocketCounters) {
+        let (mut counters, mut of_sockets) = (Self::default(), SocketCounters::default());
+        for Counter { name, origin } in wanted {
+            let opened = match *origin {
+                CounterOrigin::Task(members) => Open::in_task(name, members, types).map(Some),
+                CounterOrigin::Perf(kind, config) => {
+                    Open::on_cpus(name, kind, [config, 0, 0]).map(Some)
+                }
+                CounterOrigin::Listed => match events::find(events::DEVICES.as_ref(), name) {
+                    Ok(listed) if listed.parts.iter().any(|(_, cpus)| cpus.is_some()) => {
+                        of_sockets.open(name, listed).map(|()| None)
+                    }
+                    Ok(listed) => Open::listed(name, listed).map(Some),
+                    Err(warning) => {
+                        catalog.warn(warning);
+                        continue;
+                    }
+                },
+            };
+            match opened {
+                Ok(open) => counters.open.extend(open),
                 Err(error) => catalog.warn(match error.raw_os_error() {
                     None | Some(libc::ENOENT | libc::EOPNOTSUPP | libc::ENODEV) => {
-                        format!("this machine has no counter {}, so it is left out", counter.name)
+                        format!("this machine has no counter {name}, so it is left out")
                     }
-                    _ => format!(
-                        "the counter {} cannot be opened, so it is left out: {error}",
-                        counter.name
-                    ),
+                    _ => format!("the counter {name} cannot be opened, so it is left out: {error}"),
                 }),
             }
         }
-        counters
+        (counters, of_sockets)
+    }
+
+    pub(in crate::capture) fn units(&self) -> BTreeMap<String, String> {
+        self.open.iter().filter_map(|open| Some((open.name.clone(), open.unit.clone()?))).collect()
     }
 
     pub(in crate::capture) fn names(&self) -> Vec<String> {
@@ -151,7 +199,8 @@ impl Counters {
                 *before = now;
             } else if now > *before {
                 // An interrupt's reading can overtake another, which is then the lower.
-                emit(EventKind::Count { counter, amount: now - std::mem::replace(before, now) });
+                let amount = (now - std::mem::replace(before, now)).saturating_mul(open.factor);
+                emit(EventKind::Count { counter, amount });
             }
         }
     }

@@ -13,7 +13,8 @@ use super::{counters::Counters, naming::Naming, stacks, values::ValueDecoder};
 use crate::{
     capture::{kernel::interrupts, probes::Cookies},
     event::{
-        Call, Comm, Context, Event, EventKind, FunctionKind, Method, Site, SiteId, Step, TaskState,
+        Call, Comm, Context, Event, EventKind, FunctionKind, LASTING_PEER_NAMES, Method, Site,
+        SiteId, Step, TaskState,
     },
     symbols::{Catalog, ExitAction, Reads, SiteList, syscall_name},
 };
@@ -42,7 +43,7 @@ pub(in crate::capture) enum Change {
 #[derive(Default)]
 pub(in crate::capture) struct Decoder {
     changes: Vec<Change>,
-    counters: Counters,
+    pub(super) counters: Counters,
     values: ValueDecoder,
     /// `None` if the trace takes no stacks.
     pub(super) naming: Option<Naming>,
@@ -53,6 +54,8 @@ pub(in crate::capture) struct Decoder {
     interrupt_sites: FxHashMap<(u32, u32), SiteId>,
     /// The names that the stream has given to wakers and preemptors.
     peer_names: FxHashMap<u32, Comm>,
+    /// How many it has given since they were last forgotten.
+    given_names: usize,
     /// Each thread's loss counter as last seen, and the highest that it has been.
     losses: FxHashMap<u32, (u32, u32)>,
     /// Everyone's losses, as each thread that runs goroutines or fibers last saw them.
@@ -81,10 +84,6 @@ impl Decoder {
 
     pub(super) fn sites(&self) -> &SiteList {
         &self.sites
-    }
-
-    pub(in crate::capture) fn counter_names(&self) -> Vec<String> {
-        self.counters.names()
     }
 
     /// Those since the last call.
@@ -269,6 +268,10 @@ impl Decoder {
         let comm = Comm::new(name);
         if self.peer_names.insert(other_tid, comm) != Some(comm) {
             emit(EventKind::PeerName { other_tid, comm });
+            self.given_names = (self.given_names + 1) % LASTING_PEER_NAMES;
+            if self.given_names == 0 {
+                self.peer_names.clear();
+            }
         }
     }
 

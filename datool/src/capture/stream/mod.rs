@@ -10,6 +10,7 @@ mod merge;
 mod naming;
 mod reader;
 mod rings;
+mod socket_counters;
 mod stacks;
 mod values;
 
@@ -18,3 +19,4 @@ pub(super) use decode::{Change, Decoder};
 pub(super) use naming::Naming;
 pub(super) use reader::{News, Reader};
 pub(super) use rings::Rings;
+pub(super) use socket_counters::SocketCounters;

@@ -120,6 +120,11 @@ impl Naming {
         drop(self.requests.as_ref().map(|requests| requests.send(request)));
     }
 
+    /// Whether it holds no event back.
+    pub(super) fn is_done(&self) -> bool {
+        self.held.is_empty()
+    }
+
     pub(super) fn is_behind(&self) -> bool {
         self.held.len() > MAX_HELD_EVENTS || self.open_bytes > MAX_OPEN_BYTES
     }

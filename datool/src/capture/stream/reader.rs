@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
-use super::{Change, Decoder, Naming, Rings};
+use super::{Change, Counters, Decoder, Naming, Rings};
 use crate::{
     capture::probes::Cookies,
     event::{ANY_THREAD, Event, EventKind, Note, Sink, Site, SiteId},
@@ -53,6 +53,7 @@ pub(in crate::capture) struct Reader {
     told_events: Vec<Event>,
     joined: Vec<Change>,
     batch: Vec<Event>,
+    settled_ns: u64,
 }
 
 impl Reader {
@@ -64,15 +65,31 @@ impl Reader {
     ) -> Self {
         let (sites, (announced, told_events, joined, batch)) =
             (decoder.sites().clone(), Default::default());
-        Self { rings, decoder, cookies, news, sites, announced, told_events, joined, batch }
+        Self {
+            rings,
+            decoder,
+            cookies,
+            news,
+            sites,
+            announced,
+            told_events,
+            joined,
+            batch,
+            settled_ns: 0,
+        }
     }
 
     pub(in crate::capture) fn ring_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.rings.descriptors()
     }
 
-    pub(in crate::capture) fn counter_names(&self) -> Vec<String> {
-        self.decoder.counter_names()
+    pub(in crate::capture) fn counters(&self) -> &Counters {
+        &self.decoder.counters
+    }
+
+    /// The moment up to which all events have been passed on.
+    pub(in crate::capture) fn settled_ns(&self) -> u64 {
+        self.settled_ns
     }
 
     /// All that any event so far can name.
@@ -112,6 +129,12 @@ impl Reader {
             naming.complete(&mut self.batch, is_last).iter().for_each(|note| sink.note(note));
         }
         sink.events(&self.batch);
+        // Far more than a record takes to arrive.
+        const MARGIN_NS: u64 = 20_000_000;
+        let is_all_read = !has_backlog && self.decoder.naming.as_ref().is_none_or(Naming::is_done);
+        let last_ns = self.batch.last().map_or(0, |event| event.time_ns);
+        let reached_ns = if is_all_read { now_ns.saturating_sub(MARGIN_NS) } else { last_ns };
+        self.settled_ns = self.settled_ns.max(reached_ns);
         has_backlog
     }
 

@@ -6,11 +6,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use crate::{
-    capture::{host::threads, probes::ProbeTable},
+    capture::{
+        host::threads,
+        pace::{Chore, Pace},
+        probes::ProbeTable,
+    },
     event::{Role, SiteId},
     phrases::some_of,
     symbols::{Absence, Catalog, Memory},
@@ -18,12 +22,9 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// With many processes or probes, checks take one part in this many of the supervisor's time.
-const TIME_SHARE: u32 = 50;
-
 #[derive(Default)]
 pub(in crate::capture) struct Health {
-    next_check: Option<Instant>,
+    checks: Chore,
     /// The processes and sites that lacked a probe at the last check. It takes two checks in a row
     /// to be sure, since a process may be in the middle of loading a library or of an `exec`.
     suspects: BTreeSet<(u32, SiteId)>,
@@ -38,12 +39,12 @@ impl Health {
         probes: &ProbeTable,
         catalog: &mut Catalog,
         pids: &[u32],
+        pace: Pace,
     ) {
-        let start = Instant::now();
-        if self.next_check.is_none_or(|next| start >= next) {
+        if let Some(start) = self.checks.start() {
             self.check(probes, catalog, pids);
             let pause = if self.suspects.is_empty() { INTERVAL } else { Duration::ZERO };
-            self.next_check = Some(Instant::now() + pause.max(start.elapsed() * TIME_SHARE));
+            self.checks.end(start, pause, pace);
         }
     }
 

@@ -4,51 +4,46 @@
 //! processes that start under the wanted name. The rest is found by looking now and then. Each process
 //! gets probes of its own, after its own check for hazards, so its first calls can be missed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use datool_common::process;
 
-use super::Supervisor;
+use super::{Attached, Supervisor};
 use crate::{
     capture::{
         host::{
             selection::{has_name, is_eligible, picked_by},
             threads,
         },
+        pace::{Chore, Pace},
         stream::News,
     },
-    event::{Comm, Event, EventKind, TaskState},
+    event::{Comm, Event, EventKind, SiteId, TaskState},
     phrases::about_tables::LATECOMERS,
     session::{Selector, Target},
 };
 
-/// With many processes, looking takes one part in this many of the supervisor's time.
-const TIME_SHARE: u32 = 50;
-
 #[derive(Default)]
 pub(super) struct Members {
-    next_look: Option<Instant>,
+    looks: Chore,
     /// Those that were running before they were traced or probed.
     latecomers: usize,
+    /// How many there were when a watcher last looked for its functions in them.
+    checked: usize,
 }
 
 impl Supervisor<'_> {
     pub(super) fn look_for_members(&mut self) -> Result<()> {
-        let start = Instant::now();
-        let Some(selector) = self
-            .plan
-            .selector
-            .as_ref()
-            .filter(|_| self.members.next_look.is_none_or(|next| start >= next))
+        let Some((selector, start)) = self.plan.selector.as_ref().zip(self.members.looks.start())
         else {
             return Ok(());
         };
         let picked = picked_by(selector, &self.processes);
         // Nothing announces a move into a cgroup. For the others this is only a safety net.
-        let is_cgroup = matches!(selector, Selector::Cgroup(_));
+        let is_cgroup = matches!(selector, Selector::Cgroup(_) | Selector::Pods(_));
         let pause = if is_cgroup { Duration::ZERO } else { Duration::from_millis(250) };
-        self.members.next_look = Some(Instant::now() + pause.max(start.elapsed() * TIME_SHARE));
+        self.members.looks.end(start, pause, Pace::of(self.plan));
         let may_leave = is_cgroup && !self.plan.flags.follow_forks;
         let moved_out = Vec::from_iter(
             self.processes
@@ -127,6 +122,30 @@ impl Supervisor<'_> {
         }
     }
 
+    /// A watcher has no end at which to say that its target has come without its functions.
+    pub(super) fn check_newcomers(&mut self) {
+        let (members, Attached { probes, resolver, catalog, .. }) =
+            (&mut self.members, &mut self.attached);
+        if self.new_code.has_new_programs()
+            || std::mem::replace(&mut members.checked, members.latecomers) == members.latecomers
+            || self.processes.is_empty()
+        {
+            return;
+        }
+        let unmatched = [resolver.unmatched(true), resolver.unmatched(false)].concat();
+        let is_wanted = |site: SiteId| !catalog.sites.lock()[site as usize].parks;
+        if unmatched.is_empty()
+            && self.plan.has_user_probes()
+            && !probes.has_detached()
+            && !probes.user_sites().into_iter().any(is_wanted)
+        {
+            catalog.warn("the processes that run now have none of the functions; `datool list -p PID` shows theirs".into());
+        }
+        unmatched
+            .into_iter()
+            .for_each(|(cause, remedy)| catalog.warn(format!("so far {cause}; {remedy}")));
+    }
+
     /// When the trace has ended.
     pub(super) fn warning_of_members(&self) -> Option<String> {
         let remedy = if self.plan.has_user_probes() && !self.plan.is_unscoped() {
@@ -139,6 +158,8 @@ impl Supervisor<'_> {
                 Some("no process matched during the trace".into())
             }
             0 => None,
+            // Restarts are what a watcher is for.
+            _ if self.plan.is_watch => None,
             1 => Some(format!(
                 "1 process {LATECOMERS}, and the calls of its first moments are missing{remedy}"
             )),

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::rounds::Request;
@@ -23,6 +23,7 @@ use self::{health::Health, members::Members};
 use super::{
     host::{self, KernelClock, throttling::CpuLimits},
     kernel::programs::Programs,
+    pace::{Chore, Pace},
     policies::NewCode,
     probes::ProbeTable,
     stream::{Change, News, Reader},
@@ -32,9 +33,6 @@ use crate::{
     session::{Plan, Target},
     symbols::{Catalog, Image, ProbeSet, UserResolver, live_thread},
 };
-
-/// Without orders, it looks this often whether a check or a search is due.
-const INTERVAL: Duration = Duration::from_millis(25);
 
 pub(super) enum Order {
     Follow(Change),
@@ -66,6 +64,7 @@ pub(super) struct Supervisor<'a> {
     /// The command's own `exec` needs no search: its probes were resolved from its file.
     awaits_first_exec: bool,
     new_code: NewCode,
+    searches: Chore,
     health: Health,
     members: Members,
     /// The processes that a search only looks at.
@@ -90,6 +89,7 @@ impl<'a> Supervisor<'a> {
             processes: pids.iter().copied().collect(),
             awaits_first_exec: matches!(plan.target, Target::Command(_)),
             new_code: NewCode::default(),
+            searches: Chore::default(),
             health: Health::default(),
             members: Members::default(),
             observed: BTreeSet::new(),
@@ -117,8 +117,10 @@ impl<'a> Supervisor<'a> {
 
     /// Returns when the orders have ended, and all have been carried out.
     pub(super) fn run(&mut self, orders: &Receiver<Order>) -> Result<()> {
+        let pace = Pace::of(self.plan);
         loop {
-            let first = match orders.recv_timeout(INTERVAL) {
+            let present = if self.new_code.has_new_programs() { Pace::BRISK } else { pace };
+            let first = match orders.recv_timeout(present.interval) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 received => received.ok(),
             };
@@ -128,9 +130,20 @@ impl<'a> Supervisor<'a> {
                 .try_for_each(|order| self.carry_out(order))?;
             self.look_for_members()?;
             let running = self.running();
-            self.search_new_code(&running)?;
+            let start = self.searches.start();
+            if start.is_some() || !self.plan.is_watch || self.new_code.has_new_programs() {
+                self.search_new_code(&running)?;
+            }
+            start.into_iter().for_each(|start| self.searches.end(start, Duration::ZERO, pace));
             self.is_checking();
-            self.health.poll(&self.attached.probes, &mut self.attached.catalog, &running);
+            self.health.poll(&self.attached.probes, &mut self.attached.catalog, &running, pace);
+            if self.plan.is_watch {
+                self.check_newcomers();
+                ensure!(
+                    self.attached.probes.holder().is_none_or(|holder| holder.is_alive()),
+                    "the process that held the user probes was killed\nhelp: `datool doctor -p PID` checks the target"
+                );
+            }
             if let Some(throttling) = self.cpu_limits.as_mut().and_then(CpuLimits::poll) {
                 drop(self.news.send(News::Note(Note::Throttling(throttling))));
             }
@@ -245,7 +258,7 @@ impl<'a> Supervisor<'a> {
         let known = catalog.findings.len();
         let sets = resolver.resolve(&image, Some(pid), catalog);
         let modules: BTreeSet<String> =
-            catalog.findings[known..].iter().map(|found| found.module.clone()).collect();
+            catalog.findings.drain(known..).map(|found| found.module).collect();
         for module in modules.into_iter().filter(|_| !is_newcomer) {
             catalog.warn(format!(
                 "{module} was probed only after process {pid} had loaded it, so its first calls may be missing"

@@ -71,6 +71,8 @@ pub(super) fn write(
         ("compensated", json!(profile.is_compensated)),
         ("warnings", json!(profile.warnings)),
         ("counters", counters(profile, &profile.whole.counts)),
+        ("counter_units", json!(profile.counter_units)),
+        ("socket_counters", json!(profile.socket_counts)),
         ("ipc", json!(profile.ipc(&profile.whole.counts))),
         ("sample_hz", json!(profile.sampling.hz)),
         ("samples", samples(profile, &profile.whole)),

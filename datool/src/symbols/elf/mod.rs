@@ -56,8 +56,16 @@ pub(crate) enum Arch {
     Aarch64,
 }
 
-/// A file's device and inode.
-pub(crate) type FileId = (u64, u64);
+/// A device and an inode.
+pub(crate) type Inode = (u64, u64);
+
+/// One content of one file. An upgrade with `cp` keeps the inode, and moves all the code in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FileId {
+    pub(crate) inode: Inode,
+    modified: (i64, i64),
+    bytes: u64,
+}
 
 struct Segment {
     addresses: Range<u64>,
@@ -98,7 +106,11 @@ pub(super) fn open_regular(path: &Path) -> std::io::Result<File> {
 }
 
 pub(super) fn file_id(file: &File) -> std::io::Result<FileId> {
-    file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
+    file.metadata().map(|it| FileId {
+        inode: (it.dev(), it.ino()),
+        modified: (it.mtime(), it.mtime_nsec()),
+        bytes: it.size(),
+    })
 }
 
 /// Where a path of the target's is for us.
@@ -182,6 +194,12 @@ impl Elf {
     }
 
     /// This very file, whatever has happened to its name since it was opened.
+    /// Whether its file has been deleted or overwritten since it was opened.
+    pub(super) fn is_obsolete(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| it.nlink() == 0)
+            || file_id(&self.file).is_ok_and(|id| id != self.id)
+    }
+
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }

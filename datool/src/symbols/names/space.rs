@@ -94,9 +94,9 @@ pub(super) struct Spaces {
     /// Every process has the same one as we.
     vdso: Option<Arc<Elf>>,
     by_pid: FxHashMap<u32, Space>,
-    /// The latest programs, as they were when they or the trace began. A first stack can come too
-    /// late to ask for its mappings, as that of `sleep` does.
-    new_programs: VecDeque<(Layout, Space)>,
+    /// The latest programs with their pids, as they were when they or the trace began. A first stack can
+    /// come too late to ask for its mappings, as that of `sleep` does.
+    new_programs: VecDeque<(u32, Layout, Space)>,
     swept_ns: u64,
     /// What the perf maps of the forgotten processes had left to say.
     pub(super) late_names: LateNames,
@@ -135,8 +135,16 @@ impl Spaces {
         let mut space = Space::default();
         if self.read(pid, &mut space) {
             self.new_programs.truncate(MAX_NEW_PROGRAMS - 1);
-            self.new_programs.push_front((layout, space));
+            self.new_programs.push_front((pid, layout, space));
         }
+    }
+
+    /// Each is kept from one sweep to the next at least, and a live one for as long as there is room.
+    fn forget_old_programs(&mut self, now_ns: u64) {
+        self.new_programs.retain_mut(|(pid, layout, space)| {
+            std::mem::replace(&mut space.read_ns, now_ns) == 0 || layout_of(*pid) == Some(*layout)
+        });
+        self.files.close_obsolete();
     }
 
     pub(super) fn forget_those(&mut self, is_gone: impl Fn(u32, &Space) -> bool) {
@@ -157,6 +165,7 @@ impl Spaces {
                 time_ns.saturating_sub(space.read_ns) > SWEEP_NS
                     && !Path::new(&format!("/proc/{pid}")).exists()
             });
+            self.forget_old_programs(time_ns);
         }
         let is_fresh = |space: &Space| time_ns.saturating_sub(space.read_ns) < patience_ns;
         if !self.by_pid.get(&owner.pid).is_some_and(is_fresh) {
@@ -180,7 +189,7 @@ impl Spaces {
         if layout_of(waiter) == Some(layout) && self.read(waiter, space) {
             return;
         }
-        if let Some((_, early)) = self.new_programs.iter().find(|(its, _)| *its == layout) {
+        if let Some((.., early)) = self.new_programs.iter().find(|(_, its, _)| *its == layout) {
             space.offer(early.program.clone(), early.code.clone());
         }
     }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     event::{Role, Site, SiteId},
@@ -50,11 +51,34 @@ pub(crate) struct Catalog {
     warnings: Vec<String>,
     skipped: BTreeMap<String, Vec<String>>,
     split: Vec<String>,
+    /// By name, if processes share their sites.
+    shared: Option<FxHashMap<String, Vec<SiteId>>>,
+    /// Those of them that the latest process has. Equal sites in one process are different code.
+    taken: FxHashSet<SiteId>,
 }
 
 impl Catalog {
+    /// One in which a new process gets the sites of earlier ones, so that restarts add none.
+    pub(in crate::symbols) fn with_shared_sites() -> Self {
+        Self { shared: Some(FxHashMap::default()), ..Self::default() }
+    }
+
+    pub(in crate::symbols) fn begin_process(&mut self) {
+        self.taken.clear();
+    }
+
     pub(crate) fn add_site(&mut self, site: Site) -> SiteId {
-        self.sites.add(site)
+        let Some(shared) = &mut self.shared else { return self.sites.add(site) };
+        let namesakes = shared.entry(site.name.clone()).or_default();
+        let fits =
+            |id: &SiteId| !self.taken.contains(id) && self.sites.lock()[*id as usize] == site;
+        let id = namesakes.iter().copied().find(fits).unwrap_or_else(|| {
+            let id = self.sites.add(site);
+            namesakes.push(id);
+            id
+        });
+        self.taken.insert(id);
+        id
     }
 
     pub(crate) fn warn(&mut self, text: String) {

@@ -20,7 +20,7 @@ use crate::{
     phrases::{did_you_mean, some_of},
     session::{Plan, UsdtPattern},
     symbols::{
-        elf::{Elf, FileId},
+        elf::{Elf, Inode},
         process::{files::Files, image::Image},
     },
 };
@@ -37,7 +37,7 @@ enum Search {
 pub(super) struct Extras<'a> {
     plan: &'a Plan,
     /// By the process that the probes are limited to.
-    searched: HashMap<Option<u32>, HashSet<(FileId, Search)>>,
+    searched: HashMap<Option<u32>, HashSet<(Inode, Search)>>,
     has_regions: bool,
     /// For each pattern, whether it has matched anywhere.
     has_usdt: Vec<bool>,
@@ -83,7 +83,7 @@ impl<'a> Extras<'a> {
     }
 
     fn is_new(&mut self, job: &Job<'_>, file: &Elf, search: Search) -> bool {
-        self.searched.entry(job.pid).or_default().insert((file.id, search))
+        self.searched.entry(job.pid).or_default().insert((file.id.inode, search))
     }
 
     /// Those that this image needs and does not have yet.

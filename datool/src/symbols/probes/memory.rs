@@ -70,8 +70,9 @@ impl Memory {
 
     /// Nothing for a file that the process has not loaded.
     pub(crate) fn absent_probes<'a>(&self, set: &'a ProbeSet) -> Vec<(&'a UserProbe, Absence)> {
-        let is_of_file =
-            |mapping: &&Mapping| mapping.inode == set.file.id.1 && mapping.path == set.file.path;
+        let is_of_file = |mapping: &&Mapping| {
+            mapping.inode == set.file.id.inode.1 && mapping.path == set.file.path
+        };
         let mappings: Vec<&Mapping> = self.mappings.iter().filter(is_of_file).collect();
         let mut probes: Vec<&UserProbe> =
             set.probes.iter().filter(|probe| !probe.meaning.is_idle()).collect();

@@ -22,7 +22,9 @@ pub(crate) struct Resolution<'a> {
 impl<'a> Resolution<'a> {
     /// For a command, `launch` is its file and the process that is about to run it.
     pub(crate) fn new(plan: &'a Plan, launch: Option<(&std::path::Path, u32)>) -> Result<Self> {
-        let (mut catalog, mut resolver) = (Catalog::default(), UserResolver::new(plan));
+        let mut catalog =
+            if plan.is_watch { Catalog::with_shared_sites() } else { Catalog::default() };
+        let mut resolver = UserResolver::new(plan);
         plan.target_warnings.iter().for_each(|text| catalog.warn(text.clone()));
         let mut user = Vec::new();
         let explain = |error| anyhow!("{error:#}\nhelp: run as root, and name a 64-bit program");

@@ -24,7 +24,7 @@ use crate::{
     session::{Plan, Selector, Target, UserPattern},
     symbols::{
         code,
-        elf::{Elf, FileId},
+        elf::{Elf, Inode},
         process::{
             files::Files,
             image::Image,
@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// A file, the process that its probes are limited to, and the executable that they are.
-type Scope = (FileId, Option<u32>, Option<u64>);
+type Scope = (Inode, Option<u32>, Option<u64>);
 
 pub(crate) struct UserResolver<'a> {
     plan: &'a Plan,
@@ -125,6 +125,7 @@ impl<'a> UserResolver<'a> {
         self.done.retain(|(_, own, _), _| *own != Some(pid));
         self.absent.retain(|(_, own)| *own != Some(pid));
         self.extras.forget(pid);
+        self.files.close_obsolete();
     }
 
     /// Says whether that is a change. If so, the caller removes the probes of all user functions, and
@@ -145,6 +146,7 @@ impl<'a> UserResolver<'a> {
         pid: Option<u32>,
         catalog: &mut Catalog,
     ) -> Vec<ProbeSet> {
+        catalog.begin_process();
         let (process, pid) = (pid, pid.filter(|_| !self.plan.is_unscoped()));
         self.may_load |= image.modules.iter().any(|module| {
             module.dynamic.imports.contains("dlopen") && !hazards::is_runtime_library(module)
@@ -158,7 +160,7 @@ impl<'a> UserResolver<'a> {
                 matches.retain(|found| {
                     !self.plan.is_excluded(&found.name) && !self.plan.is_excluded(&found.symbol)
                 });
-                group_of(&mut groups, &file, importer.map(|program| program.id.1))
+                group_of(&mut groups, &file, importer.map(|program| program.id.inode.1))
                     .matches
                     .extend(matches);
             }
@@ -232,7 +234,7 @@ impl<'a> UserResolver<'a> {
         catalog: &mut Catalog,
     ) -> Option<ProbeSet> {
         let Group { file, executable_inode, mut matches, mut markers } = group;
-        let scope = (file.id, pid, executable_inode);
+        let scope = (file.id.inode, pid, executable_inode);
         let done = self.done.entry(scope).or_default();
         let key = |found: &Match| (found.symbol.clone(), found.address.ok());
         matches.retain(|found| !done.matches.contains(&key(found)));

@@ -28,6 +28,11 @@ impl Files {
         Ok(elf)
     }
 
+    /// Closes those that an upgrade has deleted or overwritten, once nothing uses them.
+    pub(in crate::symbols) fn close_obsolete(&mut self) {
+        self.0.retain(|_, elf| Arc::strong_count(elf) > 1 || !elf.is_obsolete());
+    }
+
     /// Opens a path of ours, under the name that its links lead to.
     pub(in crate::symbols) fn open_own(&mut self, path: &Path) -> Result<Arc<Elf>> {
         self.open(path, &path.canonicalize()?, Path::new("/"))

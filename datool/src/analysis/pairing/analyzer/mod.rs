@@ -91,9 +91,13 @@ pub(crate) struct Analyzer {
     pools: FxHashMap<String, usize>,
     /// The places in `threads` of those that have been folded.
     vacant: Vec<usize>,
+    /// Nothing is kept of a thread or a process that has exited, so there can be no profile.
+    pub(in crate::analysis) forgets_exited: bool,
+    /// The places in `processes` of those that have been forgotten.
+    vacant_processes: Vec<usize>,
     skipped_loss: SkippedLoss,
     processes: Vec<Process>,
-    process_by_pid: FxHashMap<u32, usize>,
+    pub(in crate::analysis) process_by_pid: FxHashMap<u32, usize>,
     live_by_tid: FxHashMap<u32, Place>,
     /// A cache in front of `live_by_tid`, indexed by the low bits of the id.
     recent: [Option<(u32, Place)>; RECENT_THREADS],
@@ -124,6 +128,8 @@ impl Analyzer {
             exited: 0,
             pools: FxHashMap::default(),
             vacant: Vec::new(),
+            forgets_exited: false,
+            vacant_processes: Vec::new(),
             skipped_loss: SkippedLoss::default(),
             processes: Vec::new(),
             process_by_pid: FxHashMap::default(),
@@ -212,8 +218,10 @@ impl Analyzer {
             self.remove_thread(*previous);
         }
         let process = *self.process_by_pid.entry(pid).or_insert_with(|| {
-            self.processes.push(Process::default());
-            self.processes.len() - 1
+            self.vacant_processes.pop().unwrap_or_else(|| {
+                self.processes.push(Process::default());
+                self.processes.len() - 1
+            })
         });
         let tracker =
             ThreadTracker::new(self.started, pid, tid, time_ns, is_new, &mut self.aggregator);
@@ -253,7 +261,16 @@ impl Analyzer {
             );
         }
         self.exited += 1;
-        if self.options.folds_threads && self.exited > UNFOLDED_THREADS && self.can_fold(place) {
+        if self.forgets_exited {
+            self.vacant.push(place.thread);
+            if process.threads.is_empty() {
+                self.process_by_pid.remove(&thread.pid);
+                self.vacant_processes.push(place.process);
+            }
+        } else if self.options.folds_threads
+            && self.exited > UNFOLDED_THREADS
+            && self.can_fold(place)
+        {
             self.fold(place.thread);
         }
     }
@@ -289,7 +306,10 @@ impl Analyzer {
                 Some(self.add_thread(pid, tid, time_ns, true))
             }
             (_, Some(place)) => Some(place),
-            (kind, None) if may_follow_exit(&kind) && self.process_by_pid.contains_key(&pid) => {
+            (kind, None)
+                if may_follow_exit(&kind)
+                    && (self.forgets_exited || self.process_by_pid.contains_key(&pid)) =>
+            {
                 self.skipped_loss.note(event);
                 None
             }

@@ -7,7 +7,7 @@ use super::{
     explain::Splits,
     groups::{Group, Grouping, Groups},
     shared_values,
-    slowest::{SlowCall, Slowest},
+    slowest::{CHARTED_SLOWEST_CALLS, SlowCall, Slowest},
 };
 use crate::{
     analysis::{Span, totals::functions::FunctionTotals},
@@ -18,7 +18,6 @@ use crate::{
 
 /// A page explains every function, from so many of its first calls in each shard.
 pub(crate) const MAX_CHARTED_SPLITS: u64 = 100_000;
-const CHARTED_SLOWEST_CALLS: usize = 5;
 
 /// Functions are given by name. Namesakes, such as a system call and its wrapper, each get an answer.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -21,8 +21,9 @@ const MAX_HELD_STEPS: usize = 8 * MAX_STEPS;
 /// Of a stack's open calls. With more, every other one goes.
 const MAX_SAMPLE_TIMES: usize = 512;
 
-/// So many functions, the first to be called, get a ranking of their own.
+/// For a page, so many functions, the first to be called, each keep so many calls of their own.
 const MAX_RANKED_FUNCTIONS: usize = 2000;
+pub(super) const CHARTED_SLOWEST_CALLS: usize = 5;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
@@ -300,8 +301,12 @@ pub(crate) fn slowest(profile: &Profile) -> Option<Vec<SlowCall>> {
         }
     }
     calls.sort_by_key(|slow| (Reverse(slow.call.duration_ns), slow.call.entry));
-    if !profile.options().questions.charts {
-        calls.truncate(count);
-    }
+    // Each shard has brought as many.
+    let own_count = if profile.options().questions.charts { CHARTED_SLOWEST_CALLS } else { 0 };
+    let (mut ranks, mut seen) = (0.., vec![0; profile.functions.len()]);
+    calls.retain(|slow| {
+        seen[slow.call.entry.function] += 1;
+        ranks.next() < Some(count) || seen[slow.call.entry.function] <= own_count
+    });
     Some(calls)
 }

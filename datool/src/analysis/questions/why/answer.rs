@@ -116,7 +116,8 @@ impl Answer {
         let subject = Symbol { name: function.into(), ..Symbol::default() };
         let comparison = Comparison::new(case, &subject, calls);
         answer.latency = calls.latency();
-        if calls.complete() >= LEAST_CALLS {
+        let is_of_stall = case.log.start.limit_ns(function).is_some();
+        if calls.complete() >= LEAST_CALLS || is_of_stall {
             answer.slow_calls = comparison.slow.sums.calls.count;
             answer.unprobed_slow_calls = comparison.stalls;
             answer.slow_from_ns = comparison.slow_from_ns;
@@ -124,7 +125,7 @@ impl Answer {
             answer.causes = comparison.causes();
             answer.causes.iter_mut().for_each(|cause| Pattern::confirm(case, &subject, cause));
             largest_first(&mut answer.causes);
-            answer.verdict = verdict(&comparison, calls, &answer.causes);
+            answer.verdict = verdict(&comparison, calls, &answer.causes, is_of_stall);
         }
         if answer.causes.is_empty() {
             answer.heaviest = Comparison::of_all(case, &subject, calls).causes();
@@ -156,7 +157,12 @@ impl Answer {
     }
 }
 
-fn verdict(comparison: &Comparison<'_>, calls: &Calls, causes: &[Cause]) -> Verdict {
+fn verdict(
+    comparison: &Comparison<'_>,
+    calls: &Calls,
+    causes: &[Cause],
+    is_of_stall: bool,
+) -> Verdict {
     let is_mostly = |extra_ns: f64| extra_ns >= comparison.extra_ns() / 2.0;
     let waits_ns = Wait::OFF_CPU.map(|wait| comparison.extra_ns_in(Some(wait))).iter().sum();
     let has_long_waits = || {
@@ -166,7 +172,7 @@ fn verdict(comparison: &Comparison<'_>, calls: &Calls, causes: &[Cause]) -> Verd
     let is_in_goroutines = is_mostly(comparison.extra_ns_in(Some(Wait::Unknown)));
     match () {
         () if !causes.is_empty() => Verdict::Found,
-        () if comparison.part_of_all_time(comparison.extra_ns()) < NOTABLE_TAIL => {
+        () if !is_of_stall && comparison.part_of_all_time(comparison.extra_ns()) < NOTABLE_TAIL => {
             if calls.complete() >= LEAST_STEADY_CALLS {
                 Verdict::Steady
             } else {

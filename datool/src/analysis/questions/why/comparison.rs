@@ -41,11 +41,15 @@ pub(super) struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     pub(super) fn new(case: Case<'a>, subject: &'a Symbol, calls: &'a Calls) -> Self {
         let median_ns = calls.percentile_ns(50);
-        let slow_from_ns = ((median_ns as f64 * SLOW_FACTOR) as u64)
-            .max(median_ns.saturating_add(LEAST_EXTRA_NS))
-            .max(calls.percentile_ns(70));
+        let slow_from_ns = match case.log.start.limit_ns(&subject.name) {
+            // A call that is just over the limit can share its bucket with shorter ones.
+            Some(limit_ns) => limit_ns / 10 * 9,
+            None => ((median_ns as f64 * SLOW_FACTOR) as u64)
+                .max(median_ns.saturating_add(LEAST_EXTRA_NS))
+                .max(calls.percentile_ns(70)),
+        };
         // Not the median itself, since the calls that got a sample are all above it.
-        let typical = calls.class(0..median_ns.midpoint(slow_from_ns));
+        let typical = calls.class(0..median_ns.midpoint(slow_from_ns).min(slow_from_ns));
         let total_ns = calls.class(0..u64::MAX).sums.calls.ns as f64 + calls.unprobed_ns as f64;
         let (slow, stalls) = calls.slow_class(slow_from_ns);
         Self { case, subject, slow, typical, slow_from_ns, stalls, total_ns }
@@ -230,6 +234,11 @@ impl<'a> Comparison<'a> {
         let of_all_time = self.part_of_all_time(branch.extra_ns());
         if self.typical.sums.calls.count == 0 {
             return Some(cause);
+        }
+        // The user has said that one such call is too many.
+        if self.case.log.start.limit_ns(&self.subject.name).is_some() {
+            let rests_on_samples = cause.state.is_none() || cause.is_place_estimated;
+            return (cause.sightings > u64::from(rests_on_samples)).then_some(cause);
         }
         let is_repeated = cause.calls >= LEAST_CALLS || of_all_time >= 0.2;
         let is_real = match cause.state {

@@ -1,0 +1,58 @@
+//! How often a trace looks at things. One that runs for months must cost next to nothing while its
+//! target is idle, and may notice changes a little later for that.
+
+use std::time::{Duration, Instant};
+
+use crate::session::Plan;
+
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    /// Records are submitted without a wake-up, and fetched this often.
+    pub(super) tick: Duration,
+    /// Without orders, the supervisor looks this often whether a chore is due.
+    pub(super) interval: Duration,
+    /// The pauses between chores are this many times their usual length.
+    stretch: u32,
+    /// With many processes, a chore takes one part in this many of the time.
+    time_share: u32,
+}
+
+impl Pace {
+    pub(super) const BRISK: Self = Self {
+        tick: Duration::from_millis(10),
+        interval: Duration::from_millis(25),
+        stretch: 1,
+        time_share: 50,
+    };
+
+    const THRIFTY: Self = Self {
+        tick: Duration::from_millis(100),
+        interval: Duration::from_millis(500),
+        stretch: 20,
+        time_share: 2000,
+    };
+
+    pub(super) fn of(plan: &Plan) -> Self {
+        if plan.is_watch { Self::THRIFTY } else { Self::BRISK }
+    }
+}
+
+/// Something that is done again and again.
+#[derive(Default)]
+pub(super) struct Chore {
+    next: Option<Instant>,
+}
+
+impl Chore {
+    /// The present moment, if it is due.
+    pub(super) fn start(&self) -> Option<Instant> {
+        Some(Instant::now()).filter(|now| self.next.is_none_or(|next| *now >= next))
+    }
+
+    pub(super) fn end(&mut self, start: Instant, usual_pause: Duration, pace: Pace) {
+        /// A chore that was preempted must not be put off for long.
+        const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+        let fair_pause = (start.elapsed() * pace.time_share).min(LONGEST_PAUSE);
+        self.next = Some(Instant::now() + fair_pause.max(usual_pause * pace.stretch));
+    }
+}

@@ -1,0 +1,148 @@
+//! What the events that are kept may need from those that were dropped: threads, names and open calls.
+//!
+//! A call that was open at the start of a recording and returns in it needs nothing: it has no entry, and
+//! counts as incomplete. One that is still open at the end would not be seen at all, so it gets an entry
+//! at the start. Either way its length is only a lower bound.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::event::{
+    Comm, Event, EventKind, LASTING_PEER_NAMES, Note, Sink, Step, TaskState, ThreadSnapshot,
+};
+
+const MAX_WARNINGS: usize = 50;
+
+#[derive(Clone, Copy, Default)]
+struct Thread {
+    pid: u32,
+    comm: Comm,
+    cpu: u32,
+    /// `None` unless it is known to be off the CPU.
+    off_cpu: Option<TaskState>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Past {
+    /// The live ones, by id.
+    threads: BTreeMap<u32, Thread>,
+    peer_names: VecDeque<Event>,
+    warnings: VecDeque<Note>,
+    detachments: Vec<Note>,
+    entries: Vec<Event>,
+    /// The starts of the calls that are open at the stream's end, in order.
+    pub(super) open_since_ns: Vec<u64>,
+}
+
+fn push_bounded<T>(list: &mut VecDeque<T>, item: T, most: usize) {
+    list.drain(..list.len().saturating_sub(most - 1));
+    list.push_back(item);
+}
+
+impl Past {
+    pub(super) fn forget_ended_calls(&mut self) {
+        self.entries.retain(|entry| self.open_since_ns.binary_search(&entry.time_ns).is_ok());
+    }
+
+    pub(super) fn snapshots(&self) -> impl Iterator<Item = Note> {
+        self.threads.iter().map(|(&tid, &Thread { pid, comm, cpu, off_cpu })| {
+            // The analysis takes an `R` for no more than a suspicion.
+            let state = match off_cpu {
+                Some(TaskState::Sleeping) => 'S',
+                Some(TaskState::Blocked) => 'D',
+                Some(TaskState::Stopped) => 'T',
+                _ => 'R',
+            };
+            Note::Thread(ThreadSnapshot {
+                pid,
+                tid,
+                comm: comm.text(),
+                state,
+                cpu,
+                ..ThreadSnapshot::default()
+            })
+        })
+    }
+
+    /// Tells a stream that begins at this moment all that it knows.
+    pub(super) fn introduce(&self, time_ns: u64, sink: &mut impl Sink) {
+        self.warnings.iter().chain(&self.detachments).for_each(|note| sink.note(note));
+        self.snapshots().for_each(|note| sink.note(&note));
+        // An entry shows that its thread runs, so one that does not must leave the CPU again.
+        let latest = BTreeMap::from_iter(self.entries.iter().map(|entry| (entry.tid, *entry)));
+        let switches = latest.into_values().filter_map(|entry| {
+            let state = self.threads.get(&entry.tid)?.off_cpu?;
+            Some(Event {
+                kind: EventKind::SwitchOut { other_tid: 0, state, preempted: false },
+                ..entry
+            })
+        });
+        let events = self.peer_names.iter().chain(&self.entries).copied().chain(switches);
+        events.for_each(|event| {
+            let cpu = self.threads.get(&event.tid).map_or(event.cpu, |thread| thread.cpu);
+            sink.events(&[Event { time_ns, cpu, ..event }]);
+        });
+    }
+
+    fn thread(&mut self, &Event { pid, tid, .. }: &Event) -> &mut Thread {
+        self.threads.entry(tid).or_insert(Thread { pid, ..Thread::default() })
+    }
+
+    fn event(&mut self, event: &Event) {
+        let Event { pid, tid, cpu, .. } = *event;
+        match event.kind {
+            EventKind::Call(call)
+                if call.step == Step::Enter
+                    && self.open_since_ns.binary_search(&event.time_ns).is_ok() =>
+            {
+                self.entries.push(*event)
+            }
+            EventKind::SwitchOut { state: TaskState::Dead, .. } => drop(self.threads.remove(&tid)),
+            EventKind::SwitchOut { state, .. } => self.thread(event).off_cpu = Some(state),
+            EventKind::SwitchIn { .. } => {
+                *self.thread(event) = Thread { off_cpu: None, cpu, ..*self.thread(event) }
+            }
+            EventKind::Wake { .. } | EventKind::Loss { .. } => {
+                let is_woken = matches!(event.kind, EventKind::Wake { .. });
+                self.threads.entry(tid).and_modify(|thread| {
+                    thread.off_cpu = thread.off_cpu.and(is_woken.then_some(TaskState::Runnable))
+                });
+            }
+            EventKind::Start(comm) => {
+                self.threads
+                    .insert(tid, Thread { pid, comm, cpu, off_cpu: Some(TaskState::Runnable) });
+            }
+            EventKind::Exec(comm) => {
+                self.threads.retain(|_, thread| thread.pid != pid);
+                self.threads.insert(tid, Thread { pid, comm, cpu, off_cpu: None });
+            }
+            EventKind::Rename(comm) => self.thread(event).comm = comm,
+            EventKind::PeerName { .. } => {
+                push_bounded(&mut self.peer_names, *event, LASTING_PEER_NAMES)
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Sink for Past {
+    fn note(&mut self, note: &Note) {
+        match note {
+            &Note::Thread(ThreadSnapshot { pid, tid, ref comm, state, cpu, .. }) => {
+                let off_cpu = match state {
+                    'R' => None,
+                    'D' => Some(TaskState::Blocked),
+                    _ => Some(TaskState::Sleeping),
+                };
+                self.threads
+                    .insert(tid, Thread { pid, comm: Comm::new(comm.as_bytes()), cpu, off_cpu });
+            }
+            Note::Warning { .. } => push_bounded(&mut self.warnings, note.clone(), MAX_WARNINGS),
+            Note::Detach { .. } => self.detachments.push(note.clone()),
+            _ => {}
+        }
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        events.iter().for_each(|event| self.event(event));
+    }
+}

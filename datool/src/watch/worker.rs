@@ -1,0 +1,117 @@
+//! The service's hold on a process that traces one target.
+
+use std::{
+    io,
+    os::{
+        fd::AsRawFd as _,
+        unix::{net::UnixStream, process::ExitStatusExt as _},
+    },
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use nix::{
+    fcntl::{FcntlArg, FdFlag, fcntl},
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader},
+    process::{Child, Command},
+    sync::mpsc::{Sender, UnboundedReceiver, UnboundedSender, unbounded_channel},
+};
+
+use super::{Assignment, Order, Update};
+use crate::session::watch_config::TargetSettings;
+
+pub(super) type WorkerId = u64;
+
+pub(super) enum News {
+    Update(Update),
+    /// With its status as a shell would give it. This is always the last.
+    Exit(u8),
+}
+
+/// From a worker of the target with this label.
+pub(super) type Message = (WorkerId, String, News);
+
+enum Request {
+    Order(Order),
+    Signal(Signal),
+}
+
+/// It stops when this is dropped.
+pub(super) struct Worker {
+    pub(super) id: WorkerId,
+    pub(super) is_ready: bool,
+    requests: UnboundedSender<Request>,
+}
+
+impl Worker {
+    /// The assignment's socket is filled in here.
+    pub(super) fn start(
+        settings: &TargetSettings,
+        assignment: Assignment,
+        news: Sender<Message>,
+    ) -> io::Result<Self> {
+        static STARTED: AtomicU64 = AtomicU64::new(0);
+        let (ours, theirs) = UnixStream::pair()?;
+        // The service has one thread, so no other child can inherit it.
+        fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty()))?;
+        let assignment = Assignment { socket: theirs.as_raw_fd(), ..assignment };
+        ours.set_nonblocking(true)?;
+        let socket = tokio::net::UnixStream::from_std(ours)?;
+        // This is still our own program after an upgrade has replaced its file.
+        let child = Command::new("/proc/self/exe")
+            .arg0("datool")
+            .args(["watch", "--worker", &serde_json::to_string(&assignment)?])
+            .args(&settings.words)
+            .spawn()?;
+        let (id, (requests, inbox)) =
+            (STARTED.fetch_add(1, Ordering::Relaxed), unbounded_channel());
+        tokio::spawn(attend(child, socket, inbox, ((id, assignment.label), news)));
+        Ok(Self { id, is_ready: false, requests })
+    }
+
+    pub(super) fn order(&self, order: Order) {
+        // If it has exited, the news of that is on its way.
+        let _ = self.requests.send(Request::Order(order));
+    }
+
+    /// It passes a SIGTERM on to its command.
+    pub(super) fn signal(&self, signal: Signal) {
+        let _ = self.requests.send(Request::Signal(signal));
+    }
+}
+
+/// Passes orders and updates on until the worker has exited.
+async fn attend(
+    mut child: Child,
+    socket: tokio::net::UnixStream,
+    mut inbox: UnboundedReceiver<Request>,
+    ((id, label), news): ((WorkerId, String), Sender<Message>),
+) {
+    let (updates, mut orders) = socket.into_split();
+    let (mut lines, mut is_held) = (BufReader::new(updates).lines(), true);
+    loop {
+        tokio::select! {
+            line = lines.next_line() => match line.ok().flatten().and_then(|it| serde_json::from_str(&it).ok()) {
+                Some(update) => drop(news.send((id, label.clone(), News::Update(update))).await),
+                None => break,
+            },
+            request = inbox.recv(), if is_held => match request {
+                Some(Request::Order(order)) => drop(orders.write_all(&[order as u8]).await),
+                // Until it is reaped, its id cannot belong to another process.
+                Some(Request::Signal(signal)) => drop(child.id().map(|pid| kill(Pid::from_raw(pid as i32), signal))),
+                None => {
+                    is_held = false;
+                    drop(orders.shutdown().await);
+                }
+            },
+        }
+    }
+    drop(orders);
+    let status = child.wait().await.ok();
+    let status =
+        status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal))).unwrap_or(1);
+    drop(news.send((id, label, News::Exit(status as u8))).await);
+}
