@@ -13,6 +13,9 @@ pub(crate) mod about_tables {
         [PARTLY_PROBED, INCOMPLETE, LATECOMERS, FEW_SAMPLES, DEAR_PROBES, STRAY_CALLS];
 }
 
+/// A part of the warning about a debugger, which cannot wait for the end of a trace.
+pub(crate) const DEBUGGER: &str = "A debugger's breakpoint";
+
 /// Such as `a, b, c and 4 more`.
 pub(crate) fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, named: usize) -> String {
     let mut names = names.into_iter();

@@ -51,6 +51,8 @@ fn imports_run_one_way() {
         for path in files.iter().filter(is_code) {
             let text = fs::read_to_string(path).unwrap();
             let text = text.split("\nmod tests {").next().unwrap_or_default();
+            // A visibility imports nothing.
+            let text = text.replace("pub(in crate::", "pub(");
             let imports: Vec<&str> =
                 text.split("crate::").skip(1).filter_map(|rest| rest.split(';').next()).collect();
             for later in &modules[index + 1..] {

@@ -64,6 +64,7 @@ rustc --edition=2024 -O -Cstrip=debuginfo -Csymbol-mangling-version=v0 methods.r
 g++ -O2 -Wall -Wextra -Werror -pthread -fomit-frame-pointer planted/server.cc -o "$out/planted-c++"
 rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo planted/server.rs -o "$out/planted-rust"
 $go -o "$out/planted-go" planted/server.go
+$go -o "$out/planted-web" planted/web.go
 $go -o "$out/parks" parks.go
 env GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 \
     go build -ldflags='-s -w -linkmode=external' -o "$out/with_c" with_c.go

@@ -29,7 +29,7 @@ use super::{
     tracer::Tracer,
 };
 use crate::{
-    event::{Cost, Note, Sink, SiteId, Sources},
+    event::{Cost, EventKind, Note, Sink, SiteId, Sources},
     session::{Plan, Target},
 };
 
@@ -294,6 +294,10 @@ impl Run<'_> {
             if is_over {
                 return Ok(());
             }
+            let pace = Pace::of(self.plan);
+            let has_calls =
+                self.reader.events().iter().any(|it| matches!(it.kind, EventKind::Call(_)));
+            let tick = if has_calls { pace.tick } else { pace.idle_tick };
             let a_ring_is_filling = poll_fn(|context| {
                 let woken = rings.iter().filter_map(|ring| match ring.poll_read_ready(context) {
                     Poll::Ready(guard) => guard.ok(),
@@ -310,7 +314,7 @@ impl Run<'_> {
                 () = signals.next(self.launch.as_ref()) => return Ok(()),
                 () = tokio::task::yield_now(), if has_backlog => {}
                 () = a_ring_is_filling => {}
-                () = tokio::time::sleep(Pace::of(self.plan).tick.min(duration - progress.elapsed)) => {}
+                () = tokio::time::sleep(tick.min(duration - progress.elapsed)) => {}
             }
         }
     }

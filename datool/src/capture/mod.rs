@@ -31,7 +31,9 @@ mod tracer;
 pub(crate) use collector::{Collector, Observer, Progress};
 pub(crate) use doctor::{repair, try_facilities};
 pub(crate) use host::{
-    check_access, origin,
+    check_access,
+    load::CpuTimes,
+    origin,
     selection::{find_target, has_workers},
     threads::{check_process, debugger_of, ticks_since_boot, was_running_at},
 };

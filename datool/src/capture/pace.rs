@@ -9,6 +9,8 @@ use crate::session::Plan;
 pub(super) struct Pace {
     /// Records are submitted without a wake-up, and fetched this often.
     pub(super) tick: Duration,
+    /// The same after a fetch without calls.
+    pub(super) idle_tick: Duration,
     /// Without orders, the supervisor looks this often whether a chore is due.
     pub(super) interval: Duration,
     /// The pauses between chores are this many times their usual length.
@@ -20,6 +22,7 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) const BRISK: Self = Self {
         tick: Duration::from_millis(10),
+        idle_tick: Duration::from_millis(10),
         interval: Duration::from_millis(25),
         stretch: 1,
         time_share: 50,
@@ -27,6 +30,7 @@ impl Pace {
 
     const THRIFTY: Self = Self {
         tick: Duration::from_millis(100),
+        idle_tick: Duration::from_millis(250),
         interval: Duration::from_millis(500),
         stretch: 20,
         time_share: 2000,

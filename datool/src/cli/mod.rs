@@ -28,7 +28,7 @@ use std::{
 use anyhow::Result;
 use clap::{Command, CommandFactory as _, FromArgMatches as _, Parser};
 
-use crate::session::{Plan, TraceFlags, UsageError, watch::WatchFlags};
+use crate::session::{Plan, TraceFlags, UsageError, watch_flags::WatchFlags};
 
 /// A function-latency tracer for Linux: where did this thread's time go?
 #[derive(Parser)]

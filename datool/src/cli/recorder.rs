@@ -13,6 +13,7 @@ use crate::{
     analysis::{Options, Pass, Timeline},
     capture::{self, Progress},
     event::{Event, Note, Sink},
+    phrases::DEBUGGER,
     recording::Writer,
     report::{self, View},
     session::{Plan, UsageError},
@@ -159,6 +160,7 @@ impl Sink for Recorder<'_> {
                 log::warn!("{text}");
                 self.shown_warnings += 1;
             }
+            Note::Warning { text } if text.contains(DEBUGGER) => log::warn!("{text}"),
             Note::Site(site) => {
                 let stated =
                     self.plan.flags.return_type.iter().find(|(name, _)| *name == site.name);

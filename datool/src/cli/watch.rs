@@ -10,8 +10,8 @@ use crate::{
     capture,
     session::{
         Plan, Target, UsageError,
-        watch::{NOT_FOR_WATCH, WatchFlags},
         watch_config::Settings,
+        watch_flags::{NOT_FOR_WATCH, WatchFlags},
     },
     watch::{self, Assignment, Dumps, Handover, Link, Order, Update, Watcher},
 };

@@ -71,6 +71,7 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     if plan.flags.dry_run {
         return list::dry_run(&plan).map(|()| 0);
     }
+    check_no_debugger(&plan)?;
     let (mut options, stdout) = (trace::options_of(&plan)?, recorder::prepare(&plan)?);
     options.folds_threads = false;
     let mut collector = tracing::start(&plan, None)?;
@@ -89,11 +90,30 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     let (requests, warnings) = Default::default();
     let mut session =
         Session { plan: &plan, recorder, search, requests, warnings, has_begun: false };
+    let times = capture::CpuTimes::now();
     collector.collect(&mut session)?;
+    if let Some(percent) = times.and_then(|it| it.taken_percent()).filter(|it| *it >= 1.0) {
+        let text = format!(
+            "the CPUs were busy, and datool itself took {percent:.0}% of their time, beyond the estimate"
+        );
+        session.note(&Note::Warning { text });
+    }
     let view = View { is_only_answer: true, ..View::from(&plan.flags.view) };
     let reported = session.recorder.finish(&view);
     let exit_status = tracing::finish(collector);
     reported.map(|()| exit_status)
+}
+
+/// The search removes probes all the time, and one that goes from under a debugger's breakpoint kills its process.
+fn check_no_debugger(plan: &Plan) -> Result<()> {
+    let pids = if let Target::Pids(pids) = &plan.target { &pids[..] } else { &[] };
+    match pids.iter().find_map(|pid| Some((pid, capture::debugger_of(*pid)?))) {
+        Some((pid, (debugger, name))) => bail!(
+            "{name} (pid {debugger}) is attached to process {pid}, and its breakpoints may be where the search probes\n\
+             help: detach it first"
+        ),
+        None => Ok(()),
+    }
 }
 
 /// Gives the plan its probes, and returns its name as reports have it.
@@ -180,7 +200,12 @@ impl Observer for Session<'_> {
             log::debug!("{:.2?}: {decision}", progress.elapsed);
             self.requests.push(match decision {
                 Decision::Round(round, symbols) => {
-                    Request::Round(round, symbols.map(|it| it.iter().map(pattern_of).collect()))
+                    // Probes for all processes in a library would slow programs that nobody has named.
+                    let is_allowed = |it: &&Symbol| it.is_program || !self.plan.is_unscoped();
+                    Request::Round(
+                        round,
+                        symbols.map(|it| it.iter().filter(is_allowed).map(pattern_of).collect()),
+                    )
                 }
                 Decision::Follow { pid } => Request::Observe { pid },
                 Decision::DoubleMinWait => Request::DoubleMinWait,

@@ -231,8 +231,8 @@ fn command(subcommand: &str, more: &[&str], profile: &Profile) -> String {
         .chain(more.iter().copied())
         .chain(program.iter().map(String::as_str));
     let quote = |word: &str| {
-        let is_plain =
-            word.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-.,:/%=".contains(&it));
+        let is_plain = !word.is_empty()
+            && word.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-.,:/%=".contains(&it));
         let word = printable(word);
         if is_plain { word } else { shlex::try_quote(&word).unwrap_or_default().into() }
     };

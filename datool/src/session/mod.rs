@@ -13,8 +13,8 @@ pub(crate) mod search;
 mod target;
 mod toml_config;
 mod view;
-pub(crate) mod watch;
 pub(crate) mod watch_config;
+pub(crate) mod watch_flags;
 
 pub(crate) use config::Config;
 pub(crate) use counter::{Counter, CounterOrigin};

@@ -15,7 +15,7 @@ use super::{
     job,
     legacy_config::LegacyConfig,
     toml_config::{Entry, complaint, flag_parser},
-    watch::Limit,
+    watch_flags::Limit,
 };
 
 use crate::event::{MAX_COUNTERS, WaitSource};

@@ -12,7 +12,7 @@ use super::{
     Config, Ids, Plan, UsageError,
     problem::Problem,
     toml_config::{self, Entry, complaint},
-    watch::{NOT_FOR_WATCH, WatchFlags},
+    watch_flags::{NOT_FOR_WATCH, WatchFlags},
 };
 
 /// Each takes a process, with rings of its own.

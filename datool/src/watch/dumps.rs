@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, bail};
 use nix::unistd::{AccessFlags, eaccess};
 
-use crate::{capture::sudo_user, session::watch::WatchFlags};
+use crate::{capture::sudo_user, session::watch_flags::WatchFlags};
 
 const MAX_BYTES: u64 = 1 << 30;
 /// An exemplar has room for 128 characters.

@@ -21,7 +21,7 @@ use crate::{
     event::{Event, FunctionKind, Note, Occasion, Origin, Round, SearchStart, Sink},
     phrases::some_of,
     recording::{Excerpt, FlightRecorder},
-    session::{Plan, search, watch::WatchFlags},
+    session::{Plan, search, watch_flags::WatchFlags},
 };
 
 /// How often new calls are sent to the service.

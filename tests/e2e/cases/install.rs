@@ -20,7 +20,7 @@ fn the_deb_traces_from_an_empty_directory(machine: &Machine) {
         da-tool.sh -h | grep -q 'Usage: da-tool.sh'
         zcat $root/usr/share/man/man1/datool-trace.1.gz | grep -q 'follow.*forks'
         bash -c ". $root/usr/share/bash-completion/completions/datool; complete -p datool" >&2
-        grep -c 'no-record' $root/usr/share/fish/vendor_completions.d/datool.fish | grep -qx 1
+        grep -c 'no-record' $root/usr/share/fish/vendor_completions.d/datool.fish | grep -qx 2
         datool trace -c $root/usr/share/doc/datool/examples/session.toml --dry-run -- threads >&2
         datool trace {THREADS} --report report.json -- threads >/dev/null || [ $? = 7 ]
         cat report.json

@@ -12,11 +12,12 @@ type Server = (&'static str, &'static str);
 const C: Server = ("planted-c", "handle_request");
 const CPP: Server = ("planted-c++", "shop::Server::handle");
 const RUST: Server = ("planted-rust", "server::respond");
+const WEB: Server = ("planted-web", "main.showCart");
 const GO: Server = ("planted-go", "main.serve");
 
 /// Each right cause is its kind and a part of its path; then perhaps its pattern, or `for` and a function
 /// of the thread that it waits for.
-const PROBLEMS: [(Server, &str, &[&str]); 33] = [
+const PROBLEMS: [(Server, &str, &[&str]); 37] = [
     (C, "deep", &["code, level6 > level7 > rebuild_index, only_when_slow"]),
     (C, "inlined", &["code, insert > rehash"]),
     (C, "more_calls", &["code, load_items > find_item, more_calls"]),
@@ -32,6 +33,8 @@ const PROBLEMS: [(Server, &str, &[&str]); 33] = [
     (C, "tail_call", &["code, handle_request > route > level2"]),
     (C, "decoys", &["code, rebuild_index"]),
     (C, "neighbour", &["neighbour, handle_request, for mine"]),
+    (C, "connections", &["code, rebuild_index"]),
+    (C, "pool", &["code, rebuild_index"]),
     (CPP, "virtual", &["code, shop::Auction::price, only_when_slow"]),
     (CPP, "more_calls", &["code, shop::Catalog::fetch_row, more_calls"]),
     (CPP, "lock", &["lock, shop::Catalog::lookup, for shop::Catalog::reindex"]),
@@ -44,6 +47,8 @@ const PROBLEMS: [(Server, &str, &[&str]); 33] = [
     (GO, "lock", &["lock, main.consult, for main.janitor"]),
     (GO, "channel", &["thread, main.askAuditor, for main.auditor"]),
     (GO, "gc", &["garbage_collection, main.reclaim"]),
+    (WEB, "sleep", &["sleep, main.backOff"]),
+    (WEB, "steady", &[]),
     (C, "steady_varied", &[]),
     (C, "steady_socket", &[]),
     (C, "steady_bystander", &[]),

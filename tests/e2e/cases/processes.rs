@@ -20,9 +20,11 @@ const LIFECYCLE: &str = "-u step,in_fork,in_vfork,in_exec,in_exit";
 fn calls_that_a_fork_exec_or_exit_cuts(machine: &Machine) {
     let report = machine.trace(LIFECYCLE, "$P/lifecycle");
     // On a slow machine, the gap that is described below is noticed before the `exec` is over.
+    // And the main thread's last switch can come after `exec` has swapped the two threads' ids, where it
+    // looks like the caller's own exit.
     let reasons = Vec::from_iter(&report.function("in_exec").incomplete_reasons);
     assert!(
-        matches!(reasons[..], [(reason, 1)] if reason == "exec" || reason == "events lost"),
+        matches!(reasons[..], [(reason, 1)] if ["exec", "events lost", "thread exited"].contains(&reason.as_str())),
         "{reasons:?}"
     );
     assert_eq!(["in_fork", "in_vfork"].map(|name| report.function(name).calls), [1, 1]);

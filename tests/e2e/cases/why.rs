@@ -7,7 +7,7 @@ cases! {
     a_recording_gives_the_same_answer_and_its_advice_works: HOST => timed,
     ctrl_c_and_a_time_limit_give_the_best_answer_so_far: HOST,
     a_launched_program_is_unharmed: HOST,
-    a_function_that_is_not_one_is_refused: HOST,
+    a_wrong_function_or_a_debugger_is_refused: HOST,
     classic_uprobes_are_enough: &["5.10"] => timed,
     throttling_is_told_from_a_neighbour: &["6.12"] => timed,
     an_occasional_keys_in_redis_is_found: HOST => timed,
@@ -69,7 +69,7 @@ fn a_launched_program_is_unharmed(machine: &Machine) {
     assert!(Answer::of(&serde_json::from_str(&output).unwrap()).function.is_some(), "{output}");
 }
 
-fn a_function_that_is_not_one_is_refused(machine: &Machine) {
+fn a_wrong_function_or_a_debugger_is_refused(machine: &Machine) {
     for (words, status, cause) in [
         ("handle_requets", 1, "handle_request"),
         ("'level*'", 2, "names several functions"),
@@ -81,6 +81,8 @@ fn a_function_that_is_not_one_is_refused(machine: &Machine) {
             cause,
         );
     }
+    let debugged = "start planted-c steady; strace -qq -o /dev/null -p $PID & await grep -q '^TracerPid:.[1-9]' /proc/$PID/status";
+    machine.refuses(&format!("{debugged}; datool why -p $PID"), 1, "is attached to process");
 }
 
 /// An emulated kernel is so slow that stacks alone would use up the usual budget.
@@ -99,7 +101,7 @@ fn throttling_is_told_from_a_neighbour(machine: &Machine) {
          mkdir $limited; echo '30000 200000' >$limited/cpu.max
          start planted-c throttled; echo $PID >$limited/cgroup.procs
          datool why -p $PID handle_request {IN_A_GUEST}
-         kill $PID; wait $PID || true; rmdir $limited; echo -cpu >/sys/fs/cgroup/cgroup.subtree_control"
+         kill $PID; wait $PID || true; rmdir $limited"
     ));
     Answer::of(&report).cause("throttling", "handle_request");
 }

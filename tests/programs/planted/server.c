@@ -81,7 +81,7 @@ TRACED void await_ack(void) {
 TRACED void handle_request(long number) {
     int is_rare = number % 61 == 0;
     parse(40);
-    if (is("deep") && is_rare) route(9000);
+    if ((is("deep") || is("connections") || is("pool")) && is_rare) route(9000);
     if (is("inlined")) insert(is_rare);
     if (is("more_calls")) load_items(is_rare ? 400 : 2);
     if (is("slower")) decompress(is_rare ? 9000 : 100);
@@ -136,6 +136,24 @@ TRACED void serve_one(int connection, long number) {
     if (write(connection, &byte, 1) != 1) exit(0);
 }
 
+static void *serve_connection(void *connection) {
+    for (long number = 1; number <= 100; number++) serve_one((long)connection, number);
+    return NULL;
+}
+
+/* All but one of these threads wait for work at the lock. */
+static void *take_turns(void *unused) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    static long requests;
+    for (char byte;;) {
+        pthread_mutex_lock(&turn);
+        long number = read(backend, &byte, 1) == 1 ? ++requests : 0;
+        pthread_mutex_unlock(&turn);
+        handle_request(number);
+    }
+    return unused;
+}
+
 int main(int count, char **words) {
     pthread_t thread;
     int ends[2];
@@ -154,10 +172,14 @@ int main(int count, char **words) {
             if (write(ends[1], &byte, 1) != 1) return 0;
         }
     /* This client thinks for long now and then, which is no fault of the server's. */
-    if (is("steady_socket") && fork_helper("client"))
+    if ((is("steady_socket") || is("connections")) && fork_helper("client"))
         for (long number = 0; write(ends[1], &byte, 1) == 1 && read(ends[1], &byte, 1) == 1; number++)
             usleep(number % 53 ? 500 : 30000);
     create_file("ready");
+    while (is("connections") && pthread_create(&thread, NULL, serve_connection, (void *)(long)ends[0]) == 0)
+        pthread_join(thread, NULL);
+    for (int count = 0; is("pool") && count < 8; count++) pthread_create(&thread, NULL, take_turns, NULL);
+    while (is("pool") && write(ends[1], &byte, 1) == 1) usleep(4000);
     for (long number = 1;; number++) {
         if (is("steady_socket")) {
             serve_one(ends[0], number);

@@ -21,6 +21,8 @@ pub(super) struct Server {
     process: Child,
     /// A command that loads it for about the given time, and prints a rate after `rate_label`.
     pub(super) client: String,
+    /// The same with one connection.
+    pub(super) lone_client: String,
     rate_label: &'static str,
     folder: TempDir,
 }
@@ -59,6 +61,7 @@ pub(super) fn redis(seconds: u32) -> Result<Server> {
         name: "Redis",
         process: spawn(&format!("exec redis-server --port 0 --unixsocket {socket} --save ''"))?,
         client: format!("redis-benchmark -s {socket} -n {} -t get", seconds * 150_000),
+        lone_client: format!("redis-benchmark -s {socket} -c 1 -n {} -t get", seconds * 40_000),
         rate_label: "throughput summary:",
         folder,
     };
@@ -76,8 +79,14 @@ pub(super) fn postgresql(seconds: u32) -> Result<Server> {
     );
     let pgbench = format!("{POSTGRESQL}/pgbench -h {path} -U nobody");
     let client = format!("{pgbench} -n -S -c 4 -T {seconds} postgres");
-    let server =
-        Server { name: "PostgreSQL", process: spawn(&start)?, client, rate_label: "tps =", folder };
+    let server = Server {
+        name: "PostgreSQL",
+        process: spawn(&start)?,
+        client,
+        lone_client: format!("{pgbench} -n -S -T {seconds} postgres"),
+        rate_label: "tps =",
+        folder,
+    };
     retry(&format!("{pgbench} -i -s 5 postgres")).map(|()| server)
 }
 

@@ -8,7 +8,7 @@ const STANDARD_FILES: [&str; 8] =
     ["libc.so", "libc-", "ld-linux", "ld-musl", "libpthread", "libstdc++", "[vdso", "[uprobes"];
 
 /// The starts of names in the standard libraries of C++, Rust and Go.
-const STANDARD_NAMES: [&str; 14] = [
+const STANDARD_NAMES: [&str; 22] = [
     "std::",
     "<std::",
     "void std::",
@@ -23,6 +23,14 @@ const STANDARD_NAMES: [&str; 14] = [
     "runtime.",
     "runtime/",
     "time.",
+    "bufio.",
+    "context.",
+    "crypto/",
+    "database/sql.",
+    "io.",
+    "net.",
+    "net/",
+    "os.",
 ];
 
 /// Those of the collectors of Go, Python, Boehm, V8 and HotSpot.
@@ -60,8 +68,9 @@ impl Symbol {
 
     /// Whether the program's authors wrote it, or chose a library for it beyond the standard one.
     pub(crate) fn is_own(&self) -> bool {
+        let is_standard = |file: &str| STANDARD_FILES.iter().any(|it| file.starts_with(it));
         !self.is_kernel
-            && !STANDARD_FILES.iter().any(|it| self.file_name().starts_with(it))
+            && (self.is_program || !is_standard(self.file_name()))
             && self.name != "_start"
             && !STANDARD_NAMES.iter().any(|it| self.name.starts_with(it))
     }

@@ -34,7 +34,9 @@ impl SearchLog {
     pub(crate) fn time_ns(&self, now_ns: u64, is_wanted: impl Fn(&Round) -> bool) -> u64 {
         let wanted = self.rounds.iter().filter(|(round, _)| is_wanted(round));
         wanted.fold(0, |sum, (round, end_ns)| {
-            sum.saturating_add(end_ns.unwrap_or(now_ns).saturating_sub(round.time_ns))
+            sum.saturating_add(
+                end_ns.map_or(now_ns, |it| it.min(now_ns)).saturating_sub(round.time_ns),
+            )
         })
     }
 }

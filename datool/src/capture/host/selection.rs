@@ -21,7 +21,7 @@ fn all_pids() -> impl Iterator<Item = u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn parent_of(pid: u32) -> Option<u32> {
+pub(in crate::capture) fn parent_of(pid: u32) -> Option<u32> {
     Some(Process::new(pid as i32).ok()?.stat().ok()?.ppid as u32)
 }
 

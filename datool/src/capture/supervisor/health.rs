@@ -16,7 +16,7 @@ use crate::{
         probes::ProbeTable,
     },
     event::{Role, SiteId},
-    phrases::some_of,
+    phrases::{DEBUGGER, some_of},
     symbols::{Absence, Catalog, Memory},
 };
 
@@ -73,7 +73,7 @@ impl Health {
                 && self.debugged.insert(pid)
             {
                 catalog.warn(format!(
-                    "{name} (pid {debugger}) is attached to process {pid}. A debugger's breakpoint \
+                    "{name} (pid {debugger}) is attached to process {pid}. {DEBUGGER} \
                      in a traced function hides its calls, and kills the process if it is still \
                      set when the trace ends; delete such breakpoints first"
                 ));

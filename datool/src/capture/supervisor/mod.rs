@@ -172,6 +172,10 @@ impl<'a> Supervisor<'a> {
 
     fn carry_out(&mut self, order: Order) -> Result<()> {
         match order {
+            Order::Follow(Change::NewProcess { pid }) if self.is_child_of_observed(pid) => {
+                self.observed.insert(pid);
+                drop(self.news.send(News::Note(Note::Followed { pid })));
+            }
             Order::Follow(Change::NewProcess { pid }) if self.processes.insert(pid) => {
                 self.welcome(pid)?
             }

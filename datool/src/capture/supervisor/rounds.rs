@@ -7,7 +7,13 @@ use datool_common::process;
 
 use super::{Attached, Supervisor};
 use crate::{
-    capture::{host::selection::is_eligible, stream::News},
+    capture::{
+        host::{
+            selection::{is_eligible, parent_of},
+            threads::debugger_of,
+        },
+        stream::News,
+    },
     event::{EventKind, Note, Role, Round},
     session::{Target, UserPattern},
     symbols::{Image, ProbeSet},
@@ -27,6 +33,10 @@ pub(crate) enum Request {
 impl Supervisor<'_> {
     pub(super) fn grant(&mut self, request: Request) -> Result<()> {
         match request {
+            // To remove a probe from under a debugger's breakpoint would kill the target.
+            Request::Round(..) if self.processes.iter().any(|pid| debugger_of(*pid).is_some()) => {
+                Ok(())
+            }
             Request::Round(round, patterns) => self.begin_round(round, patterns),
             Request::Observe { pid } if !self.processes.contains(&pid) && is_eligible(pid) => {
                 self.observed.insert(pid);
@@ -45,6 +55,13 @@ impl Supervisor<'_> {
                 self.attached.programs.set_wait_doublings(self.wait_doublings)
             }
         }
+    }
+
+    /// Such a process gets no probes either, unless the selector picks it.
+    pub(super) fn is_child_of_observed(&self, pid: u32) -> bool {
+        !self.observed.is_empty()
+            && !self.processes.contains(&pid)
+            && parent_of(pid).is_some_and(|parent| self.observed.contains(&parent))
     }
 
     fn begin_round(&mut self, round: Round, patterns: Option<Vec<UserPattern>>) -> Result<()> {

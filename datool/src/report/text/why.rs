@@ -3,8 +3,11 @@
 use std::io::{self, Write};
 
 use crate::{
-    analysis::{Profile, questions::why::Answer},
-    phrases::about_tables,
+    analysis::{
+        Profile,
+        questions::why::{Answer, Verdict},
+    },
+    phrases::{DEBUGGER, about_tables},
     report::{
         style::{BOLD, DIM, write_warnings},
         why_words::{self, Paragraph, Wording},
@@ -31,10 +34,19 @@ pub(super) fn write_own_warnings(
 ) -> io::Result<()> {
     let rounds = || profile.search.iter().flat_map(|log| &log.rounds).map(|(round, _)| round);
     let tried = || rounds().flat_map(|round| round.subjects.iter().chain(&round.suspects));
+    let is_unsure = matches!(answer.verdict, Verdict::Unsure(_));
     let is_relevant = |text: &&String| {
-        let is_about_subject = answer.function.as_ref().is_none_or(|name| text.contains(name));
-        (is_about_subject || !tried().any(|name| text.contains(name)))
-            && !about_tables::ALL.iter().any(|part| text.contains(part))
+        let has = |name: &String| {
+            let is_end = |rest: &str| rest.is_empty() || rest.starts_with([' ', ',', ':']);
+            text.match_indices(name).any(|(at, _)| {
+                (at == 0 || text[..at].ends_with(' ')) && is_end(&text[at + name.len()..])
+            })
+        };
+        // A function can have the name of any word in these.
+        let is_general = [DEBUGGER, " lost", " killed"].iter().any(|part| text.contains(part));
+        let is_of_others = tried().any(has) && !answer.function.as_ref().is_none_or(has);
+        let is_of_tables = about_tables::ALL.iter().any(|part| text.contains(part));
+        is_general || !(is_of_others || (is_of_tables && !is_unsure))
     };
     write_warnings(&Vec::from_iter(profile.warnings.iter().filter(is_relevant).cloned()), out)
 }

@@ -26,6 +26,8 @@ use crate::{
 
 /// A candidate has one part in this many of its threads' working time.
 const LEAST_PART: u64 = 20;
+/// All that runs under this has its request already.
+const GO_HANDLER: &str = "net/http.serverHandler.ServeHTTP";
 const EVENT_WAITS: [&str; 5] = ["epoll_wait", "epoll_pwait", "epoll_pwait2", "select", "pselect"];
 
 #[derive(Clone, Debug)]
@@ -33,7 +35,7 @@ pub(super) struct Candidate {
     pub(super) symbol: Symbol,
     /// The names of the functions around it.
     callers: Vec<String>,
-    busy_ns: u64,
+    pub(super) busy_ns: u64,
     /// Its threads have also been seen beside it, so it does return.
     pub(super) is_known_to_return: bool,
     /// Its threads' home, if that is inside it: the kind of wait, and its stack.
@@ -99,6 +101,7 @@ impl<'a> Sighting<'a> {
         let brings_work = kind.filter(|kind| {
             !matches!(kind, ObjectKind::File | ObjectKind::PageFault | ObjectKind::Other)
                 && !path.iter().any(|symbol| symbol.is_about_a_lock() || symbol.collects_garbage())
+                && !path.iter().any(|symbol| symbol.name == GO_HANDLER)
         });
         // Any thread runs any goroutine, so those count as one that began in the same function.
         let threads = match &*path[0].name {
@@ -177,7 +180,12 @@ impl<'a> Walk<'a, '_> {
         let only_waits = home.is_some_and(|home| {
             let asks =
                 branch.iter().any(Sighting::sends) && home.brings_work == Some(ObjectKind::Stream);
-            home.brings_work == Some(ObjectKind::Events) || (samples < all_samples / 4 && !asks)
+            // The first function of a connection's thread lasts for all its requests.
+            let is_connection = home.brings_work == Some(ObjectKind::Stream)
+                && !home.path[..depth].iter().any(|outer| outer.is_own());
+            is_connection
+                || home.brings_work == Some(ObjectKind::Events)
+                || (samples < all_samples / 4 && !asks)
         });
         let candidate = Candidate {
             symbol: symbol.clone(),
@@ -214,7 +222,13 @@ fn work<'a, 'b: 'a>(
 ) -> (Tally, u64) {
     let (mut busy, mut samples) = (Tally::default(), 0);
     for sighting in sightings {
-        let is_home = home.is_some_and(|home| sighting.has_path_of(home, home.path.len() + 1));
+        // Threads can also queue for the right to take the next request.
+        let is_in_queue = |home: &Sighting<'_>| {
+            sighting.place.object == Some(ObjectKind::Futex) && sighting.own_depth <= home.own_depth
+        };
+        let is_home = home.is_some_and(|home| {
+            sighting.has_path_of(home, home.path.len() + 1) || is_in_queue(home)
+        });
         if sighting.place.wait.is_none() {
             samples += sighting.place.tally.count;
         }

@@ -20,6 +20,8 @@ use crate::{
 
 /// So many of a thread's latest samples and waits are kept for the requests of a `--span`.
 const RECENT_PARTS: usize = 1000;
+/// No round has more subjects or suspects, and a forged one must not take memory for each pair.
+const MAX_NAMES: usize = 64;
 
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct Evidence {
@@ -30,6 +32,8 @@ pub(in crate::analysis) struct Evidence {
     pub(super) calls: BTreeMap<(String, Vec<String>), Calls>,
     /// By the pairing's numbers.
     pub(super) functions: Vec<(String, FunctionKind)>,
+    /// Only user functions can pause. Others that are too hot go for good, so long after the beginning.
+    pub(super) detached_at_ns: BTreeMap<String, u64>,
 }
 
 impl Evidence {
@@ -98,7 +102,16 @@ impl EvidenceGatherer {
         }
         self.round = match note {
             Note::ProbesChange => Round::default(),
-            Note::Round(round) => round.clone(),
+            Note::Round(round) => {
+                let first = |names: &[String]| names.iter().take(MAX_NAMES).cloned().collect();
+                let (subjects, suspects) = (first(&round.subjects), first(&round.suspects));
+                Round { time_ns: round.time_ns, subjects, suspects, probed: Vec::new() }
+            }
+            Note::Detach { .. } => {
+                let detached =
+                    functions.iter().filter_map(|it| Some((it.name.clone(), it.detached_at_ns?)));
+                return self.evidence.detached_at_ns.extend(detached);
+            }
             Note::Followed { pid } => return self.followed.push(*pid),
             _ => return,
         };

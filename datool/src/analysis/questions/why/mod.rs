@@ -50,7 +50,9 @@ impl Case<'_> {
 
     /// For how long the function's calls have been compared.
     fn compared_ns(&self, function: &str) -> u64 {
-        self.log.time_ns(self.now_ns(), |round| {
+        let detached_at_ns =
+            self.evidence.detached_at_ns.get(function).copied().unwrap_or(u64::MAX);
+        self.log.time_ns(self.now_ns().min(self.begin_ns.saturating_add(detached_at_ns)), |round| {
             round.suspects.is_empty() && round.subjects.iter().any(|name| name == function)
         })
     }

@@ -5,7 +5,7 @@
 //! 2. *Follow* a wait for another process, by taking that one's stacks too.
 //! 3. *Confirm.* Probe the functions on the causes' paths for a moment, to count their calls.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Answer, Case, Cause, CauseKind, Verdict,
@@ -22,6 +22,9 @@ use crate::{
 const MS: u64 = 1_000_000;
 
 const THINKING_INTERVAL_NS: u64 = 200 * MS;
+/// Looking for candidates takes CPU time for each stack of the survey, which a busy target would miss.
+const SURVEYING_PAUSE_PER_STACK_NS: u64 = MS;
+const LONGEST_SURVEYING_PAUSE_NS: u64 = 2000 * MS;
 /// A candidate that is not entered for this long is a loop. One that is known to return gets longer.
 const TRIAL_NS: u64 = 250 * MS;
 const LONG_TRIAL_NS: u64 = 2000 * MS;
@@ -79,12 +82,17 @@ pub(crate) struct Search {
     /// Those that are too far out, and those that gave way to a likelier one.
     passed: BTreeSet<String>,
     dropped: BTreeSet<String>,
+    /// The work that had been seen in each when it got its probes.
+    first_busy_ns: BTreeMap<String, u64>,
     followed: Vec<(u32, u64)>,
     /// The last round that was asked for, and how many there have been.
     asked: Option<Round>,
     rounds: usize,
     credit: Credit,
     next_thought_ns: u64,
+    next_survey_ns: u64,
+    /// Whether each candidate had been called by the last look at the survey.
+    has_tried_all: bool,
     status: String,
 }
 
@@ -96,11 +104,14 @@ impl Search {
             candidates: Vec::new(),
             passed: BTreeSet::new(),
             dropped: BTreeSet::new(),
+            first_busy_ns: BTreeMap::new(),
             followed: Vec::new(),
             asked: None,
             rounds: 0,
             credit: Credit::default(),
             next_thought_ns: 0,
+            next_survey_ns: 0,
+            has_tried_all: false,
             status: String::new(),
         }
     }
@@ -121,7 +132,9 @@ impl Search {
         }
         decisions.extend(self.credit.are_stacks_dear(case).then_some(Decision::DoubleMinWait));
         if case.elapsed_ns >= self.next_thought_ns {
-            self.next_thought_ns = case.elapsed_ns + THINKING_INTERVAL_NS;
+            // Little is learnt in a pause.
+            let factor = if self.credit.is_paused { 3 } else { 1 };
+            self.next_thought_ns = case.elapsed_ns + factor * THINKING_INTERVAL_NS;
             match self.stage {
                 Stage::Comparing => self.compare(case, &mut decisions),
                 Stage::Confirming { .. } => self.confirm(case),
@@ -196,7 +209,13 @@ impl Search {
             let (name, tried_ns) = (candidate.name(), case.compared_ns(candidate.name()));
             let trial_ns = if candidate.is_known_to_return { LONG_TRIAL_NS } else { TRIAL_NS };
             let calls = case.evidence.compared(name);
-            if calls.map_or(tried_ns >= trial_ns, |calls| candidate.waits_for_work(calls)) {
+            // In a lull between requests, no function is entered.
+            let has_worked = tried_ns > 0
+                && candidate.busy_ns
+                    > *self.first_busy_ns.entry(name.into()).or_insert(candidate.busy_ns);
+            if calls
+                .map_or(tried_ns >= trial_ns && has_worked, |calls| candidate.waits_for_work(calls))
+            {
                 self.passed.insert(name.into());
                 may_be_batches.insert(name.into());
             } else if tried_ns >= LONG_TRIAL_NS && !is_any_frequent && rate(candidate) < 2.0 {
@@ -226,7 +245,15 @@ impl Search {
     }
 
     fn compare(&mut self, case: Case<'_>, decisions: &mut Vec<Decision>) {
-        let has_tried_all = case.log.start.function.is_some() || self.update_candidates(case);
+        if case.log.start.function.is_none() && case.elapsed_ns >= self.next_survey_ns {
+            self.has_tried_all = self.update_candidates(case);
+            let pause_ns = case.evidence.survey.size() as u64 * SURVEYING_PAUSE_PER_STACK_NS;
+            // A candidate that may be a loop must be judged soon.
+            let pause_ns =
+                if self.has_tried_all || self.credit.is_paused { pause_ns } else { pause_ns / 4 };
+            self.next_survey_ns = case.elapsed_ns + pause_ns.min(LONGEST_SURVEYING_PAUSE_NS);
+        }
+        let has_tried_all = case.log.start.function.is_some() || self.has_tried_all;
         let answer = Answer::of(case);
         let Some(subject) = answer.function.clone() else {
             return self.status = "looking for the function that serves requests".into();
@@ -249,6 +276,7 @@ impl Search {
                     false => Stage::Confirming { subject, suspects, since_ns: case.elapsed_ns },
                 };
             }
+            _ if case.evidence.detached_at_ns.contains_key(&subject) => self.stage = Stage::Done,
             // Pauses must not have hidden most of the time.
             Verdict::Steady
                 if is_out_of_patience

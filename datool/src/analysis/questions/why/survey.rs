@@ -43,6 +43,10 @@ impl Survey {
         place.threads |= 1 << (thread % 64);
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.0.iter().map(BTreeMap::len).sum()
+    }
+
     /// Those of the named processes, unless these only watch over others that do far more.
     pub(super) fn places(&self) -> impl Iterator<Item = &Place> {
         let [named, others] = self.0.each_ref().map(|places| {
