@@ -4,6 +4,7 @@
 
 #![no_std]
 
+pub mod jumps;
 mod maps;
 mod records;
 mod stacks;

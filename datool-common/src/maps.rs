@@ -110,7 +110,9 @@ pub struct Settings {
     /// Each system call's row in the table of reads.
     pub syscall_reads: [u16; EXCLUDABLE_SYSCALLS],
     /// Whether a new process or program wakes the collector at once, to get probes of its own.
-    pub hurries_new_processes: u64,
+    pub hurries_new_processes: u32,
+    /// Whether the target has jump probes.
+    pub has_jumps: u32,
     /// If not zeros, the name under which an untraced process is announced when it starts a program.
     pub wanted_comm: [u64; 2],
 }
@@ -123,6 +125,8 @@ pub mod value {
     pub const FLAGS: u16 = 1;
     /// Plus a register's index in `pt_regs`: where a jump through it lands, relative to the jump.
     pub const JUMP_REGISTER: u16 = 2;
+    /// None of these: it is the breakpoint in the recorder of the jump probes.
+    pub const RECORDER_REQUEST: u16 = u16::MAX;
 }
 
 /// A row of the probe table, found by the probe's cookie. All zeros is an ordinary probe.

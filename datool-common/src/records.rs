@@ -53,6 +53,8 @@ pub mod kind {
     pub const READIER_STACK: u8 = 23;
     /// A [`TaskRecord`](super::TaskRecord): an untraced process now has the wanted name.
     pub const NAMESAKE: u8 = 24;
+    /// A bare [`Header`](super::Header): the thread has found the ring of its jump probes full.
+    pub const JUMP_GAP: u8 = 25;
 }
 
 /// Bits of [`Header::interrupt`].

@@ -15,7 +15,7 @@ use aya_ebpf::{
 use datool_common::{GoProbeRecord, Header, MAX_PROBES, ProbeRecord, kind, parking, value};
 
 use crate::{
-    arch, counters, goroutines, interrupts,
+    arch, counters, goroutines, interrupts, jumps,
     maps::PROBES,
     ring,
     stacks::Context,
@@ -59,6 +59,11 @@ pub fn sleepable_user_probe(context: ProbeContext) -> u32 {
 
 #[inline(always)]
 fn on_user_probe<const MEMORY: u8>(context: Context) -> Option<()> {
+    if jumps::are_wanted()
+        && PROBES.get(cookie(context) % MAX_PROBES)?.value == value::RECORDER_REQUEST
+    {
+        return jumps::on_request(context as u64);
+    }
     let ids = task::current_traced()?;
     let id = cookie(context);
     let spec = PROBES.get(id % MAX_PROBES)?;

@@ -15,6 +15,7 @@ mod files;
 mod functions;
 mod goroutines;
 mod interrupts;
+mod jumps;
 mod maps;
 mod ring;
 mod sampling;

@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use datool_common::{
     MAX_LOSING_THREADS, MAX_PROBES, MAX_READ_LISTS, MAX_RINGS, PIDS_PER_ROW, PROCESS_ROWS,
-    ProbeSpec, ReadList, Settings, counter,
+    ProbeSpec, ReadList, Settings, counter, jumps::RunningRow,
 };
 
 /// Only a template: user space creates the real rings, in the size that it wants.
@@ -29,6 +29,10 @@ pub static NAMESPACE_LEVEL: Array<u32> = Array::with_max_entries(1, 0);
 #[map]
 pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> =
     Array::with_max_entries(PROCESS_ROWS, BPF_F_MMAPABLE);
+
+/// Who is on each CPU. User space sets its size.
+#[map]
+pub static RUNNING: Array<RunningRow> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 #[map]
 pub static PROBES: Array<ProbeSpec> = Array::with_max_entries(MAX_PROBES, 0);

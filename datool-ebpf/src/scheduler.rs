@@ -8,7 +8,7 @@ use aya_log_ebpf::debug;
 use datool_common::{Header, PeerRecord, SwitchRecord, TaskRecord, kind, moment, process};
 
 use crate::{
-    counters, interrupts,
+    counters, interrupts, jumps,
     maps::setting,
     ring,
     task::{self, Ids},
@@ -66,6 +66,9 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         });
         counters::submit_for(Ids { pid, tid }, next, moment::ARRIVING);
         traced_next = Some(Ids { pid, tid });
+    }
+    if jumps::are_wanted() {
+        jumps::on_switch(traced_next);
     }
     if waits::are_wanted() {
         waits::switch(traced_next, if time_ns == 0 { waits::now_ns() } else { time_ns });

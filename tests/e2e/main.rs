@@ -1,7 +1,7 @@
 //! End-to-end tests: the real program, on real kernels, tracing programs with known answers.
 //!
 //! `cargo xtask vm [FILTER]` prepares the guests and runs these as root. A test's name starts with
-//! its machine. On the host, tests trace only processes that they have started.
+//! its machine, or with `jumps` for the host with jump probes. On the host, tests trace only processes that they have started.
 
 mod cases;
 mod harness;
@@ -14,14 +14,19 @@ use libtest_mimic::{Arguments, Trial};
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     let workers = arguments.test_threads.replace(1);
-    let machines: Vec<Machine> = EVERYWHERE.iter().map(|name| Machine::new(name)).collect();
+    let machines = EVERYWHERE.iter().map(|name| Machine::new(name));
+    let machines: Vec<Machine> = machines.chain([Machine::host_with_jumps()]).collect();
     let (mut trials, mut jobs) = (Vec::new(), Vec::new());
     for (module, cases) in cases::ALL {
         for case in *cases {
             for machine in machines.iter().filter(|machine| case.machines.contains(&machine.name)) {
+                if machine.uses_jumps && !cases::ALSO_WITH_JUMPS.contains(module) {
+                    continue;
+                }
+                let place = if machine.uses_jumps { "jumps" } else { machine.name };
                 // The library only prints; the queue runs the tests.
                 let (outcome, awaited) = channel();
-                let name = format!("{}::{module}::{}", machine.name, case.name);
+                let name = format!("{place}::{module}::{}", case.name);
                 let trial = Trial::test(name, move || awaited.recv()?);
                 if !arguments.list && !arguments.is_filtered_out(&trial) {
                     jobs.push(Job { case, machine, outcome });

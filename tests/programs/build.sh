@@ -71,6 +71,8 @@ env GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 \
 for name in bpf_alive crowd frameless generated int80 restless shapes; do
     $cc $name.c -o "$out/$name"
 done
+$cc -I../../datool/include jumpy.c -o "$out/jumpy"
+g++ -O2 -Wall -Wextra -Werror -fnon-call-exceptions faulty.cc -o "$out/faulty"
 $cc -O1 -fno-toplevel-reorder ambush.c -o "$out/ambush"
 $cc -DWRITABLE huge_text.c -o "$out/writable_text"
 $cc -fsplit-stack -fuse-ld=gold big_frames.c -o "$out/big_frames"

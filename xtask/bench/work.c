@@ -12,6 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../../datool/include/datool.h"
+
 #define TRACED __attribute__((noipa))
 
 #ifdef __cplusplus
@@ -29,22 +31,47 @@ __attribute__((cf_check)) TRACED long marked(long value) { return untraced(value
 
 TRACED long described(long value, long other, const char *text) { return untraced(value) + untraced(other + *text); }
 
-static long rounds_in_20_us;
+TRACED long region(long value) {
+    DATOOL_BEGIN("tag");
+    value = untraced(value);
+    DATOOL_END("tag");
+    return untraced(value) + 1;
+}
+
+static long rounds_in_a_call, calls_in_a_parent = 100;
 
 TRACED long arithmetic(long value) {
-    for (long round = 0; round < rounds_in_20_us; round++)
+    for (long round = 0; round < rounds_in_a_call; round++)
         __asm__ volatile("imul %0, %0" : "+r"(value));
     return value;
 }
 
 TRACED long parent(long value) {
-    for (int call = 0; call < 100; call++)
+    for (int call = 0; call < calls_in_a_parent; call++)
         value = arithmetic(value);
     __asm__ volatile("");
     return value;
 }
 
 #ifdef __cplusplus
+}
+
+struct Account {
+    long balance;
+    ~Account() { untraced(balance); }
+    long deposit(long amount);
+};
+
+TRACED long Account::deposit(long amount) {
+    Account before = *this;
+    if (amount < 0)
+        throw amount;
+    return balance += amount;
+}
+
+static long method(long value) {
+    static Account account;
+    return account.deposit(value);
 }
 
 TRACED void may_throw(long value) {
@@ -54,6 +81,8 @@ TRACED void may_throw(long value) {
     } catch (long) {
     }
 }
+#else
+#define method leaf
 #endif
 
 static long now_ns(void) {
@@ -68,6 +97,17 @@ static long call_described(long value) {
 }
 
 static long system_call(long value) { return getppid() + value; }
+
+/* Calls `leaf` five million times a second, and a little more. */
+static long paced(long value) {
+    static long due_ns;
+    if (value % 1000 == 0) {
+        due_ns = due_ns ? due_ns + 199000 : now_ns();
+        while (now_ns() < due_ns) {
+        }
+    }
+    return leaf(value);
+}
 
 static int there[2], back[2];
 
@@ -93,10 +133,11 @@ static void *repeat(void *unused) {
 
 static int compare(const void *a, const void *b) { return *(const long *)a - *(const long *)b; }
 
-/* Prints the median of 100 calls of `parent`; COUNT is the length of `arithmetic`'s loop. */
+/* Prints the median of 100 calls of `parent`; COUNT is the length of `arithmetic`'s loop, and a third
+ * word the number of its calls. */
 static void time_parent(void) {
     long times_ns[100];
-    rounds_in_20_us = count;
+    rounds_in_a_call = count;
     for (int run = 0; run < 100; run++) {
         long start_ns = now_ns();
         parent(run);
@@ -107,13 +148,15 @@ static void time_parent(void) {
 }
 
 int main(int words, char **word) {
-    const char *modes[] = {"leaf", "branch", "marked", "described", "syscall", "switch"};
-    long (*operations[])(long) = {leaf, branch, marked, call_described, system_call, round_trip};
+    const char *modes[] = {"leaf", "branch", "marked", "described", "syscall", "switch", "region", "method", "paced"};
+    long (*operations[])(long) = {leaf, branch, marked, call_described, system_call, round_trip, region, method, paced};
     pthread_t other;
     count = atol(word[2]);
-    if (!strcmp(word[1], "parent"))
+    if (!strcmp(word[1], "parent")) {
+        calls_in_a_parent = words > 3 ? atol(word[3]) : calls_in_a_parent;
         return time_parent(), 0;
-    for (int mode = 0; mode < 6; mode++)
+    }
+    for (size_t mode = 0; mode < sizeof modes / sizeof *modes; mode++)
         if (!strcmp(word[1], modes[mode]))
             operation = operations[mode];
     if (operation == round_trip) {

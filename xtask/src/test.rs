@@ -91,7 +91,9 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>, settings: &[&str]) ->
     cmd!(sh, "cargo build --locked --package datool-tests --example tokio_server").run()?;
     cmd!(sh, "sh tests/programs/build.sh x86_64 {programs}/x86_64").run()?;
     let is_other_machine = |filter: &str| {
-        ["host::", "5.10::", "6.1::", "6.12::"].iter().any(|name| filter.starts_with(name))
+        ["host::", "jumps::", "5.10::", "6.1::", "6.12::"]
+            .iter()
+            .any(|name| filter.starts_with(name))
     };
     if !filter.is_some_and(is_other_machine) {
         cmd!(sh, "sh tests/programs/build.sh aarch64 {programs}/aarch64").run()?;

@@ -20,6 +20,7 @@ use tokio::{
 
 use super::{
     host::{self, KernelClock, threads},
+    jumps::Jumps,
     kernel::{gate::Gate, settings::excluded_syscalls, stacks::OngoingWaits, sys},
     pace::Pace,
     policies::{Budget, HotMarkers},
@@ -81,6 +82,7 @@ struct Run<'a> {
     launch: Option<Launch>,
     holder_pid: Option<u32>,
     gate: Gate,
+    jumps: Option<Jumps>,
     ongoing_waits: Option<OngoingWaits>,
     socket_counters: SocketCounters,
     reader: Reader,
@@ -107,6 +109,7 @@ impl<'a> Collector<'a> {
             holder_pid,
             costs,
             gate,
+            jumps,
             ongoing_waits,
             socket_counters,
             reader,
@@ -118,6 +121,7 @@ impl<'a> Collector<'a> {
             launch,
             holder_pid,
             gate,
+            jumps,
             ongoing_waits,
             socket_counters,
             reader,
@@ -150,16 +154,16 @@ impl<'a> Collector<'a> {
         host::raise_priority();
         run.announce(observer);
         supervisor.say_what_is_awaited();
+        run.begin(supervisor, observer)?;
         let (end_ns, snapshots) = std::thread::scope(|scope| {
             let ((to_supervisor, orders), supervisor) = (channel(), &mut *supervisor);
             let worker = std::thread::Builder::new()
                 .spawn_scoped(scope, move || supervisor.run(&orders))
                 .context("cannot start the thread that looks after the probes")?;
-            run.begin(observer)?;
             let has_failed = || worker.is_finished();
             runtime.block_on(run.until_stopped(signals, &to_supervisor, has_failed, observer))?;
             run.send_ongoing_waits(observer);
-            run.gate.set(false)?;
+            run.set_gates(false)?;
             observer.gate_has_closed();
             run.socket_counters.end().for_each(|note| observer.note(&note));
             let end = (run.clock.now_ns(), run.snapshots());
@@ -220,7 +224,21 @@ impl Run<'_> {
         self.reader.announce(observer);
     }
 
-    fn begin(&mut self, observer: &mut impl Observer) -> Result<()> {
+    fn set_gates(&mut self, is_open: bool) -> Result<()> {
+        self.jumps.iter().for_each(|jumps| jumps.set_gate(is_open));
+        self.gate.set(is_open)
+    }
+
+    /// How many hits of jump probes have been lost. The kernel counts all other losses.
+    fn lost_hits(&self) -> u64 {
+        self.jumps.as_ref().map_or(0, Jumps::lost)
+    }
+
+    fn begin(
+        &mut self,
+        supervisor: &mut Supervisor<'_>,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
         let time_ns = self.clock.now_ns();
         self.budget = match self.plan.flags.max_overhead {
             Some(percent) if self.plan.is_search => Some(Budget::beside_search(percent, time_ns)),
@@ -229,11 +247,16 @@ impl Run<'_> {
         };
         observer.note(&Note::Begin { time_ns });
         self.socket_counters.begin();
-        self.gate.set(true)?;
-        match &mut self.launch {
-            Some(launch) => launch.release(),
+        self.set_gates(true)?;
+        match (&mut self.launch, &self.jumps) {
+            (Some(launch), Some(jumps)) => {
+                let warnings =
+                    jumps.start(launch, |pid, state| supervisor.set_process_state(pid, state))?;
+                warnings.into_iter().for_each(|text| observer.note(&Note::Warning { text }));
+            }
+            (Some(launch), None) => launch.release(),
             // Read behind the open gate, so that no thread can start unseen in between.
-            None => self.snapshots().iter().for_each(|snapshot| observer.note(snapshot)),
+            (None, _) => self.snapshots().iter().for_each(|snapshot| observer.note(snapshot)),
         }
         Ok(())
     }
@@ -277,7 +300,7 @@ impl Run<'_> {
             let progress = Progress {
                 elapsed: start.elapsed(),
                 received: self.received,
-                lost: self.gate.lost()?,
+                lost: self.gate.lost()? + self.lost_hits(),
                 now_ns: self.clock.now_ns(),
                 settled_ns: self.reader.settled_ns(),
                 processes: self.processes.len(),
@@ -357,6 +380,7 @@ impl Run<'_> {
 
     fn detach(&mut self, sites: FxHashSet<SiteId>) {
         self.reader.ignore(&sites);
+        self.jumps.iter_mut().for_each(|jumps| jumps.switch_off(&sites));
         self.orders.push(Order::Detach(sites));
     }
 
@@ -439,7 +463,11 @@ impl Run<'_> {
             );
             observer.note(&Note::Warning { text });
         }
-        let (lost, lost_calls) = (self.gate.lost()?, Some(self.gate.lost_calls()?));
+        if let Some(text) = self.jumps.as_ref().and_then(Jumps::warning_at_end) {
+            observer.note(&Note::Warning { text: text.into() });
+        }
+        let hits = self.lost_hits();
+        let (lost, lost_calls) = (self.gate.lost()? + hits, Some(self.gate.lost_calls()? + hits));
         observer.note(&Note::End { time_ns, lost, lost_calls, missed: supervisor.misses() });
         Ok(())
     }

@@ -7,18 +7,23 @@
 //! probes on another thread. They are made of:
 //!
 //! - `probes`: the table of links and cookies, which can change at any time;
+//! - `jumps`: the probes that a launched command can get in place of breakpoints;
 //! - `policies`: what should change, decided from plain values;
 //! - `stream`: from the rings to events in order;
 //! - `calibration`: what each kind of probe costs; `pace`: how often things are looked at;
 //! - `kernel`, `process` and `host`: the programs and system calls, the processes that datool starts,
 //!   and what the system says of itself.
 
-#![allow(unsafe_code, reason = "raw system calls and `fork` live here, and nowhere else")]
+#![allow(
+    unsafe_code,
+    reason = "raw system calls, `fork` and generated code live here, and nowhere else"
+)]
 
 mod calibration;
 mod collector;
 mod doctor;
 mod host;
+mod jumps;
 mod kernel;
 mod pace;
 mod policies;

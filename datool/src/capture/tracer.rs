@@ -13,6 +13,7 @@ use datool_common::{EXCLUDABLE_SYSCALLS, process};
 use super::{
     calibration::{Calibration, UserClass},
     host,
+    jumps::Jumps,
     kernel::{
         clocks,
         gate::Gate,
@@ -30,7 +31,9 @@ use super::{
 use crate::{
     event::{Cost, Method},
     session::{Counter, Plan, Target},
-    symbols::{Btf, Catalog, KernelProbe, ProbeSet, Reads, Resolution, Symbolizer, UserResolver},
+    symbols::{
+        Btf, Catalog, JumpSet, KernelProbe, ProbeSet, Reads, Resolution, Symbolizer, UserResolver,
+    },
 };
 
 const ALWAYS: [&str; 6] = [
@@ -51,6 +54,7 @@ pub(crate) struct Tracer<'a> {
     pub(super) holder_pid: Option<u32>,
     pub(super) costs: Vec<Cost>,
     pub(super) gate: Gate,
+    pub(super) jumps: Option<Jumps>,
     pub(super) ongoing_waits: Option<OngoingWaits>,
     pub(super) socket_counters: SocketCounters,
     pub(super) reader: Reader,
@@ -102,7 +106,7 @@ impl<'a> Tracer<'a> {
         launched: Option<u32>,
         holder: Option<ProbeHolder>,
     ) -> Result<Self> {
-        let Resolution { mut catalog, user, kernel, syscall_reads, resolver } = resolution;
+        let Resolution { mut catalog, user, jumps, kernel, syscall_reads, resolver } = resolution;
         let limit = plan.flags.max_kernel_probes;
         ensure!(
             kernel.len() <= limit,
@@ -129,6 +133,7 @@ impl<'a> Tracer<'a> {
             _ => launched.into_iter().collect(),
         };
         set_up.attach(&pids, &kernel, user, &types)?;
+        let jumps = (!jumps.is_empty()).then(|| set_up.prepare_jumps(jumps)).transpose()?;
         let mut hooks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
         let ongoing_waits = set_up.watch_waits(&types, &mut hooks)?;
         set_up.check_usable()?;
@@ -137,6 +142,7 @@ impl<'a> Tracer<'a> {
         // Last, so that it knows the names of our own programs.
         let naming = plan.stack_hz().map(|_| {
             let mut symbolizer = Symbolizer::new();
+            jumps.iter().for_each(|jumps| symbolizer.see_through(jumps.stub_map()));
             pids.iter()
                 .filter(|_| launched.is_none())
                 .for_each(|pid| symbolizer.note_program(*pid));
@@ -153,6 +159,7 @@ impl<'a> Tracer<'a> {
             holder_pid,
             costs,
             gate: Gate::of(&programs)?,
+            jumps,
             ongoing_waits,
             socket_counters,
             reader: Reader::new(rings, decoder, probes.cookies(), news),
@@ -197,6 +204,16 @@ impl SetUp<'_> {
         Ok(())
     }
 
+    fn prepare_jumps(&mut self, sets: Vec<JumpSet>) -> Result<Jumps> {
+        let Self { plan, programs, rings, probes, costs, .. } = self;
+        let (jumps, jump_rings) = Jumps::prepare(sets, &plan.flags, programs, probes)?;
+        rings.add_jumps(jump_rings);
+        let mut calibration = Calibration::begin(programs, rings, probes, Some(&jumps))?;
+        calibration.jumps()?;
+        costs.extend(calibration.end()?);
+        Ok(jumps)
+    }
+
     fn check_usable(&mut self) -> Result<()> {
         if self.catalog.has_functions()
             || self.plan.can_do_without_functions()
@@ -220,7 +237,13 @@ impl SetUp<'_> {
     ) -> Result<()> {
         let mut user: Vec<UserClass> = (self.catalog.sites.lock().iter())
             .filter(|site| !site.kind.is_in_kernel())
-            .map(|site| (site.method, site.is_entry_stepped))
+            // After an `exec`, breakpoints take the place of jumps.
+            .map(|site| {
+                (
+                    if site.method == Method::Jump { Method::Exits } else { site.method },
+                    site.is_entry_stepped,
+                )
+            })
             .collect();
         if self.resolver.is_waiting()
             || (self.plan.selector.is_some() && !self.plan.user.is_empty())
@@ -237,7 +260,7 @@ impl SetUp<'_> {
         );
         if !user.is_empty() || attacher.is_some() {
             let mut calibration =
-                Calibration::begin(&mut self.programs, &mut self.rings, &mut self.probes)?;
+                Calibration::begin(&mut self.programs, &mut self.rings, &mut self.probes, None)?;
             calibration.user(&user);
             attacher.map(|attacher| calibration.kernel(attacher, kernel, types)).transpose()?;
             self.costs = calibration.end()?;
@@ -245,7 +268,7 @@ impl SetUp<'_> {
         if self.plan.syscalls {
             self.attach_tracepoints(&["sys_exit", "sys_enter"])?;
             let mut calibration =
-                Calibration::begin(&mut self.programs, &mut self.rings, &mut self.probes)?;
+                Calibration::begin(&mut self.programs, &mut self.rings, &mut self.probes, None)?;
             calibration.syscalls()?;
             self.costs.extend(calibration.end()?);
         }

@@ -291,6 +291,8 @@ pub(crate) enum Method {
     Marker,
     /// The tracepoints around an interrupt.
     Interrupt,
+    /// Jumps over the function's entry and its own exits, or over a region's markers.
+    Jump,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -316,7 +318,8 @@ pub(crate) struct Cost {
 
 impl Cost {
     pub(crate) fn applies_to(&self, site: &Site) -> bool {
-        (self.method, self.is_entry_stepped) == (site.method, site.is_entry_stepped)
+        self.method == site.method
+            && (self.is_entry_stepped == site.is_entry_stepped || self.method == Method::Jump)
     }
 }
 

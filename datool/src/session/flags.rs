@@ -240,6 +240,8 @@ pub(crate) enum UserProbes {
     /// Multi-uprobe links where they work, and otherwise classic uprobes
     Auto,
     Classic,
+    /// Jumps in place of breakpoints, which cost far less. Only for `-- COMMAND`, on x86-64
+    Jump,
 }
 
 /// Process or thread ids with commas or white space between them, as `pidof` and `pgrep` print them.

@@ -9,8 +9,8 @@ use std::{
 use clap::{ArgMatches, FromArgMatches as _};
 
 use super::{
-    Counter, CutCalls, Format, Pattern, Selector, Target, TraceFlags, UsageError, UsdtPattern,
-    UserPattern,
+    Counter, CutCalls, Format, Pattern, Returns, Selector, Target, TraceFlags, UsageError,
+    UsdtPattern, UserPattern, UserProbes,
     config::Config,
     job,
     legacy_config::LegacyConfig,
@@ -95,6 +95,10 @@ impl Plan {
             return Err(UsageError("--regions searches the programs of the target\nhelp: give --pid PID, or `-- COMMAND`".into()));
         }
 
+        if flags.user_probes == UserProbes::Jump {
+            check_jumps(&flags, &target)?;
+        }
+
         let is_usdt = |text: &mut String| text.starts_with(UsdtPattern::PREFIX);
         flags.usdt.extend(flags.user.extract_if(.., is_usdt));
         let usdt = UsdtPattern::parse_all(&flags.usdt);
@@ -177,6 +181,18 @@ impl Plan {
             || !self.flags.span.is_empty()
     }
 
+    pub(crate) fn wants_jumps(&self) -> bool {
+        self.flags.user_probes == UserProbes::Jump
+    }
+
+    /// For a subcommand that changes its probes as it goes.
+    pub(super) fn refuse_jumps(&self, subcommand: &str) -> Result<(), UsageError> {
+        let text = format!(
+            "{subcommand} must be able to remove its probes, and jumps stay\nhelp: leave out --user-probes jump"
+        );
+        if self.wants_jumps() { Err(UsageError(text)) } else { Ok(()) }
+    }
+
     pub(crate) fn reads_values(&self) -> bool {
         self.flags.args || !self.flags.arg.is_empty() || !self.flags.span.is_empty()
     }
@@ -221,6 +237,20 @@ fn names_probes(flags: &TraceFlags) -> bool {
         || flags.regions
         || flags.sample.is_some()
         || flags.waits.is_some()
+}
+
+fn check_jumps(flags: &TraceFlags, target: &Target) -> Result<(), UsageError> {
+    let problem = if !cfg!(target_arch = "x86_64") {
+        "jump probes exist only for x86-64\nhelp: leave out --user-probes jump"
+    } else if !matches!(target, Target::Command(_)) {
+        "jump probes go only into a command that datool starts, since a running process may be inside \
+         the bytes that they replace\nhelp: give `-- COMMAND`, or leave out --user-probes jump"
+    } else if flags.returns == Returns::Trampoline {
+        "jump probes watch a function's own exits, and use no trampoline\nhelp: leave out --returns"
+    } else {
+        return Ok(());
+    };
+    Err(UsageError(problem.into()))
 }
 
 fn settle_outputs(flags: &mut TraceFlags) -> Result<(), UsageError> {

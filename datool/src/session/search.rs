@@ -35,6 +35,7 @@ pub(crate) fn settle(plan: &mut Plan, words: &[String]) -> Result<Option<String>
             "why cannot pick a function among all processes\nhelp: give --pid PID, or name one as PATH:FUNCTION".into(),
         ));
     }
+    plan.refuse_jumps("why")?;
     let flags = &mut plan.flags;
     flags.waits = flags.waits.or(parse_duration(MIN_WAIT).ok());
     flags.sample.get_or_insert(SAMPLE_HZ);

@@ -103,6 +103,7 @@ impl WatchFlags {
     /// `matches` are those that these flags came from.
     pub(crate) fn plan(&self, matches: &ArgMatches) -> Result<Plan, UsageError> {
         let mut plan = Plan::with_limits(matches, &self.slower_than)?;
+        plan.refuse_jumps("watch")?;
         let limits = self.slower_than.iter().map(|limit| Duration::from_nanos(limit.ns));
         let step = limits.min().unwrap_or(USUAL_LIMIT) / STACKS_PER_STALL;
         let flags = &mut plan.flags;

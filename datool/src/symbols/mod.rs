@@ -14,6 +14,7 @@ mod probes;
 mod process;
 mod values;
 
+pub(crate) use code::detours::{Detour, Form, JUMP_BYTES, Moved, Relative};
 pub(crate) use demangle::display_name;
 pub(crate) use elf::{FileId, Inode};
 pub(crate) use kernel::{Btf, KernelProbe, symbol_of as kernel_symbol_of};
@@ -22,11 +23,13 @@ pub(crate) use names::fuzzing;
 pub(crate) use names::{
     raw_stack::{Occasion, RawStack},
     sources::{CodePlace, SourceFinder},
+    stubs::{StubMap, StubPlace},
     symbolizer::{Named, Symbolizer},
     syscalls::syscall_name,
 };
 pub(crate) use probes::{
     catalog::{Catalog, Finding, SiteList},
+    jumps::JumpSet,
     memory::{Absence, Breakpoints, Memory},
     probe::{ExitAction, Meaning, ProbeSet},
     resolution::Resolution,
@@ -35,5 +38,6 @@ pub(crate) use probes::{
 pub(crate) use process::{
     image::{Image, live_thread},
     launch::find_program,
+    mappings::JUMP_CODE_NAME,
 };
 pub(crate) use values::reads::Reads;

@@ -13,6 +13,7 @@ mod harm;
 mod hazards;
 mod input;
 mod install;
+mod jumps;
 mod kernel;
 mod names;
 mod numbers;
@@ -56,6 +57,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("hazards", hazards::CASES),
     ("input", input::CASES),
     ("install", install::CASES),
+    ("jumps", jumps::CASES),
     ("kernel", kernel::CASES),
     ("names", names::CASES),
     ("numbers", numbers::CASES),
@@ -82,6 +84,20 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("waits", waits::CASES),
     ("watch", watch::CASES),
     ("why", why::CASES),
+];
+
+/// The modules whose tests on the host run a second time, with jump probes in each command that they trace.
+pub(crate) const ALSO_WITH_JUMPS: &[&str] = &[
+    "command",
+    "compilers",
+    "harm",
+    "hazards",
+    "numbers",
+    "overhead",
+    "processes",
+    "regions",
+    "symbols",
+    "unknowns",
 ];
 
 /// All that the program `threads` calls.

@@ -161,6 +161,9 @@ fn recursion_is_exact_at_any_depth(machine: &Machine) {
         [(1, 0), (500, 0), (100, 0), (100, 0)]
     );
     assert_eq!(report.paths()[&format!("all{}", ">direct".repeat(500))].calls, 1);
+    if machine.uses_jumps {
+        return assert_eq!(counts("hidden"), (100, 0));
+    }
     // `all` holds one of the 64 trampolines that the kernel allows.
     assert_eq!(counts("hidden"), (63, 37));
     report.assert_incomplete("hidden", 37, "too deep");
@@ -184,7 +187,7 @@ fn tail_calls_count_once(machine: &Machine) {
         assert_eq!(report.function("by_switch").ok.calls, 10);
         for name in ["through_pointer", "into_library"] {
             let function = report.function(name);
-            let expected = if returns == "sites" { (10, 0) } else { (0, 10) };
+            let expected = if returns == "sites" || machine.uses_jumps { (10, 0) } else { (0, 10) };
             assert_eq!((function.tail_jumps, function.ok.calls + function.failed.calls), expected);
         }
     }

@@ -34,7 +34,8 @@ fn every_method_has_a_measured_cost(machine: &Machine) {
 
 fn a_budget_detaches_the_hottest_and_spares_their_callers(machine: &Machine) {
     for flags in ["", "--returns sites", "--user-probes classic"] {
-        let output = machine.stdout(&format!("touch stop; datool trace --format json -u hot,leap,batch --max-overhead 5% {flags} -- hot"));
+        let budget = if machine.uses_jumps && !flags.contains("classic") { "0.1%" } else { "5%" };
+        let output = machine.stdout(&format!("touch stop; datool trace --format json -u hot,leap,batch --max-overhead {budget} {flags} -- hot"));
         let (batches, json) = output.split_once('\n').unwrap();
         let (report, batches) = (Report::parse(json), batches.parse::<u64>().unwrap());
         for name in ["batch", "leap"] {

@@ -29,7 +29,11 @@ fn calls_that_a_fork_exec_or_exit_cuts(machine: &Machine) {
     );
     assert_eq!(["in_fork", "in_vfork"].map(|name| report.function(name).calls), [1, 1]);
     // The probes hang on the main thread, which the other thread's `exec` ends.
-    report.assert_warns("calls in between are missing");
+    report.assert_warns(if machine.uses_jumps {
+        "jump probes"
+    } else {
+        "calls in between are missing"
+    });
     let report = machine.trace(LIFECYCLE, "lifecycle again");
     report.assert_tree(&[("step", 1, 0), ("in_exit", 0, 1)]);
     report.assert_incomplete("in_exit", 1, "thread exited");

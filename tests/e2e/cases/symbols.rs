@@ -162,7 +162,7 @@ fn listing_needs_no_root(machine: &Machine) {
     );
     for line in [
         "exits  relay  (throw may unwind its stack)",
-        "trampoline  nap",
+        if machine.uses_jumps { "jump  nap" } else { "trampoline  nap" },
         "libanswer.so.1",
         "vfs_read  (returns long)",
     ] {

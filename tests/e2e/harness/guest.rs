@@ -34,6 +34,9 @@ impl Guest {
             // QEMU runs `rep movsb` a byte at a time, and walks a fifth level of page tables slowly.
             _ => ("x86_64", "-cpu max,erms=off,fsrm=off,la57=off", "ttyS0"),
         };
+        // Jump probes need a time-stamp counter that the kernel trusts, but not as its clock.
+        let clock = if name == "6.12" { "tsc=reliable" } else { "tsc=reliable clocksource=hpet" };
+        let clock = if arch == "x86_64" { clock } else { "" };
         let mut qemu = Command::new(format!("qemu-system-{arch}"))
             .args(board.split(' '))
             // With a thread for each CPU, QEMU can run a stale copy of code that the kernel has just
@@ -42,7 +45,9 @@ impl Guest {
             .args("-display none -monitor none -serial stdio".split(' '))
             .args([
                 "-append",
-                &format!("console={console} loglevel=1 panic=-1 no_timer_check {FOR_SPEED}"),
+                &format!(
+                    "console={console} loglevel=1 panic=-1 no_timer_check {clock} {FOR_SPEED}"
+                ),
             ])
             .args(["-kernel".as_ref(), files.join("vmlinuz").as_os_str()])
             .args(["-initrd".as_ref(), initramfs(name, arch, &files).as_os_str()])

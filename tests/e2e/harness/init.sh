@@ -6,6 +6,7 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ip link set lo up
 export P=/programs PATH=/programs:/bin POLL_SECONDS=0.1
+while grep -q tsc-early /sys/devices/system/clocksource/clocksource0/available_clocksource; do sleep 0.1; done
 stty raw -echo
 pack() { gzip <"$1" | base64 | tr -d '\n'; }
 

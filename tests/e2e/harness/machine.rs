@@ -21,18 +21,27 @@ pub(crate) struct Output {
 
 pub(crate) struct Machine {
     pub(crate) name: &'static str,
+    /// Whether each command that a script traces gets jump probes.
+    pub(crate) uses_jumps: bool,
     /// Also keeps a machine to one script at a time.
     guest: Mutex<Option<Guest>>,
 }
 
 impl Machine {
     pub(crate) fn new(name: &'static str) -> Self {
-        Self { name, guest: Mutex::new(None) }
+        Self { name, uses_jumps: false, guest: Mutex::new(None) }
+    }
+
+    pub(crate) fn host_with_jumps() -> Self {
+        Self { uses_jumps: true, ..Self::new("host") }
     }
 
     pub(crate) fn run(&self, script: &str) -> Output {
         let script = format!("{}\n{script}", include_str!("prelude.sh"));
         let mut slot = self.guest.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        if self.uses_jumps {
+            return run_here(&format!("PATH=$TOOLS/with_jumps:$PATH\n{script}"));
+        }
         if self.name == "host" {
             return run_here(&script);
         }

@@ -118,7 +118,7 @@ pub(crate) struct Sched {
 pub(crate) struct Node {
     name: String,
     context: String,
-    calls: u64,
+    pub(crate) calls: u64,
     incomplete: u64,
     total_ns: u64,
     self_ns: u64,

@@ -44,23 +44,16 @@ pub(super) fn traced_calls() -> Result<()> {
         );
         row(kind, &result, "1.20 × and 0.85 ×", ours / floor <= 1.2 && ours / theirs <= 0.85);
     }
-    let uftrace = format!("uftrace record --no-libcall --no-event -P marked ./work marked {CALLS}");
     let [default, exits, cpp] = [("", "work"), ("--returns sites", "work"), ("", "work-cpp")]
         .map(|(flags, program)| datool(flags, program, "marked"));
-    let [default, exits, cpp, theirs, uftrace] =
-        medians(ROUNDS, [&default, &exits, &cpp, &bpftrace("marked"), &uftrace], Run::ns)?;
+    let [default, exits, cpp, theirs] =
+        medians(ROUNDS, [&default, &exits, &cpp, &bpftrace("marked")], Run::ns)?;
     let against = |ns: f64| {
         format!("{}: {:.2} × bpftrace ({})", microseconds(ns), ns / theirs, microseconds(theirs))
     };
     row("One that starts with `endbr64`", &against(default), "0.45 ×", default / theirs <= 0.45);
     row("The same, with probes on exits", &against(exits), "1.0 ×", exits <= theirs);
     row("The same in a C++ program, default flags", &against(cpp), "", true);
-    row(
-        "The same under uftrace, which patches a program that it launches",
-        &microseconds(uftrace),
-        "",
-        true,
-    );
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 //! It traces only its own programs. Times are never tests: a missed target is printed, no more.
 
 mod calls;
+mod jumps;
 mod load;
 mod run;
 mod servers;
@@ -17,8 +18,10 @@ use crate::{cache_dir, install, repository, test::end_to_end};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 17] = [
+const SECTIONS: [(&str, Section); 19] = [
     ("calls", calls::traced_calls),
+    ("jumps", jumps::calls),
+    ("programs", jumps::whole_programs),
     ("values", calls::values),
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
@@ -46,7 +49,8 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
             return Ok(());
         }
     }
-    let servers = ["postgresql-15", "python3.11", "redis-server", "redis-tools"];
+    let servers =
+        ["libpython3.11-testsuite", "postgresql-15", "python3.11", "redis-server", "redis-tools"];
     install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "linux-perf", "uftrace"])?;
     install::debian_packages(sh, &servers)?;
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
@@ -55,6 +59,9 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
         match &**section {
             "why" => end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?,
             "soak" => end_to_end(sh, Some("host::watch::memory"), &["DATOOL_SOAK=1", &release])?,
+            "generated" => {
+                end_to_end(sh, Some("host::jumps::generated"), &["DATOOL_ROUNDS=20", &release])?
+            }
             "fleet" => watch::fleet(sh)?,
             _ => {}
         }
@@ -73,6 +80,9 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
         cmd!(sh, "gcc {flags...} xtask/bench/{name}.c -o {dir}/{name}").quiet().run()?;
     }
     cmd!(sh, "g++ {flags...} -x c++ xtask/bench/work.c -o {dir}/work-cpp").quiet().run()?;
+    cmd!(sh, "rustc --edition=2024 -O -Dwarnings xtask/bench/work.rs -o {dir}/work-rust")
+        .quiet()
+        .run()?;
     sh.copy_file(repository().join("target/release/datool"), &dir)?;
     sh.change_dir(dir);
     Ok(install::as_root(sh, std::env::current_exe()?).arg("measure").args(sections).run()?)

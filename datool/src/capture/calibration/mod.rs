@@ -9,9 +9,12 @@ mod workload;
 use anyhow::Result;
 use datool_common::process;
 
-use self::workload::{KERNEL_FUNCTION, RETURN_OFFSET, SYSTEM_CALL, Workload, slot_address};
+use self::workload::{
+    KERNEL_FUNCTION, RETURN_OFFSET, SYSTEM_CALL, WITH_JUMPS, Workload, slot_address,
+};
 use super::{
     host::KernelClock,
+    jumps::Jumps,
     kernel::{gate::Gate, programs::Programs},
     probes::{KernelAttacher, ProbeTable},
     stream::{Counters, Decoder, Rings},
@@ -39,6 +42,7 @@ pub(super) struct Calibration<'a> {
     programs: &'a mut Programs,
     rings: &'a mut Rings,
     probes: &'a mut ProbeTable,
+    jumps: Option<&'a Jumps>,
     helper: Workload,
     /// Has the helper's sites, which the trace never hears of.
     catalog: Catalog,
@@ -50,10 +54,12 @@ impl<'a> Calibration<'a> {
         programs: &'a mut Programs,
         rings: &'a mut Rings,
         probes: &'a mut ProbeTable,
+        jumps: Option<&'a Jumps>,
     ) -> Result<Self> {
-        let helper = Workload::start()?;
+        let helper = Workload::start(jumps.map(Jumps::empty_function))?;
         programs.set_process_state(helper.pid(), process::TRACED)?;
-        Ok(Self { programs, rings, probes, helper, catalog: Catalog::default(), costs: Vec::new() })
+        let (catalog, costs) = Default::default();
+        Ok(Self { programs, rings, probes, jumps, helper, catalog, costs })
     }
 
     pub(super) fn end(self) -> Result<Vec<Cost>> {
@@ -122,15 +128,23 @@ impl<'a> Calibration<'a> {
         self.time(SYSTEM_CALL, Method::Tracepoint, false)
     }
 
+    pub(super) fn jumps(&mut self) -> Result<()> {
+        self.time(WITH_JUMPS, Method::Jump, false)
+    }
+
     fn time(&mut self, slot: u8, method: Method, is_entry_stepped: bool) -> Result<()> {
         // The calls must fit the ring, or the trace would begin with losses.
-        let calls = MOST_CALLS.min(self.rings.ring_bytes() / 512) as u8;
+        let calls = MOST_CALLS.min(self.rings.room_for_calls()) as u8;
         // The first round warms the caches and plants the kernel's trampoline page.
         self.helper.call(slot, calls)?;
         let mut gate = Gate::of(self.programs)?;
-        gate.set(true)?;
+        let mut set_gates = |is_open| {
+            self.jumps.inspect(|jumps| jumps.set_gate(is_open));
+            gate.set(is_open)
+        };
+        set_gates(true)?;
         let called = self.helper.call(slot, calls);
-        gate.set(false)?;
+        set_gates(false)?;
         called?;
         let mut decoder = Decoder::new(self.catalog.sites.clone(), Counters::default(), None);
         let (cookies, mut events) = (self.probes.cookies(), Vec::new());

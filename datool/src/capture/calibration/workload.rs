@@ -32,6 +32,8 @@ pub(super) const RETURN_OFFSET: u64 = if cfg!(target_arch = "x86_64") { 2 } else
 
 /// In place of a slot: the helper makes an empty system call.
 pub(super) const SYSTEM_CALL: u8 = u8::MAX;
+/// In place of a slot: it calls the function that has jump probes.
+pub(super) const WITH_JUMPS: u8 = u8::MAX - 1;
 /// What that system call does.
 pub(super) const KERNEL_FUNCTION: &str = "__task_pid_nr_ns";
 
@@ -45,13 +47,14 @@ pub(super) struct Workload {
 }
 
 impl Workload {
-    pub(super) fn start() -> io::Result<Self> {
+    /// `with_jumps` is the address of an empty function, if one has jump probes.
+    pub(super) fn start(with_jumps: Option<usize>) -> io::Result<Self> {
         let (answers, mut their_answers) = io::pipe()?;
         let serve = move |mut orders: PipeReader| {
             let mut order = [0; 2];
             while orders.read_exact(&mut order).is_ok() {
                 let [slot, calls] = order;
-                (0..calls).for_each(|_| call_once(slot));
+                (0..calls).for_each(|_| call_once(slot, with_jumps));
                 let _ = their_answers.write_all(&[0]);
             }
         };
@@ -70,12 +73,14 @@ impl Workload {
     }
 }
 
-fn call_once(slot: u8) {
+fn call_once(slot: u8, with_jumps: Option<usize>) {
     if slot == SYSTEM_CALL {
         let _ = getppid();
     } else {
+        let address =
+            with_jumps.filter(|_| slot == WITH_JUMPS).unwrap_or_else(|| slot_address(slot));
         // SAFETY: each slot that is ordered holds a function without arguments.
-        let empty = unsafe { std::mem::transmute::<usize, extern "C" fn()>(slot_address(slot)) };
+        let empty = unsafe { std::mem::transmute::<usize, extern "C" fn()>(address) };
         empty();
     }
 }

@@ -19,6 +19,7 @@ use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
 use datool_common::{
     MAX_PARKED_GOROUTINES, MAX_READ_LISTS, ProbeSpec, ReadList, Settings, WAIT_ROWS, counter,
+    jumps::TRAPS_ONLY_ROW,
 };
 use zerocopy::IntoBytes as _;
 
@@ -69,6 +70,10 @@ impl Programs {
             .map_max_entries("WAITS", for_waits(WAIT_ROWS))
             .map_max_entries("PARKED", for_waits(MAX_PARKED_GOROUTINES))
             .map_max_entries("READS", if settings.reads_values == 0 { 1 } else { MAX_READ_LISTS })
+            .map_max_entries(
+                "RUNNING",
+                if settings.has_jumps == 0 { 1 } else { TRAPS_ONLY_ROW + 1 },
+            )
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global("AYA_LOG_LEVEL", &log_level, true)
             .load(OBJECT)?;

@@ -55,6 +55,7 @@ pub(in crate::capture) fn settings(
         reads_values: plan.reads_values().into(),
         syscall_reads,
         hurries_new_processes: plan.selector.is_some().into(),
+        has_jumps: plan.wants_jumps().into(),
         wanted_comm: match &plan.selector {
             Some(Selector::Name(name)) => {
                 zerocopy::transmute!(

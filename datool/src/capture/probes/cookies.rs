@@ -39,7 +39,7 @@ pub(in crate::capture) struct Block {
 impl Block {
     /// That of the block's probe with this index.
     pub(in crate::capture) fn cookie(&self, index: usize) -> u32 {
-        self.generation << SLOT_BITS | (self.slots.start + index as u32)
+        (self.generation << SLOT_BITS) + self.slots.start + index as u32
     }
 }
 

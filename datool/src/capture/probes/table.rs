@@ -2,15 +2,16 @@
 
 use std::{
     io,
-    os::fd::OwnedFd,
+    ops::Range,
+    os::fd::{BorrowedFd, OwnedFd},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use anyhow::{Context as _, Result};
-use datool_common::ProbeSpec;
+use anyhow::{Context as _, Result, bail};
+use datool_common::{ProbeSpec, value};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -68,6 +69,8 @@ pub(in crate::capture) struct ProbeTable {
     user: Option<UserAttacher>,
     groups: Vec<Group>,
     kernel_links: Vec<KernelLink>,
+    /// That of the breakpoint in the jump probes' recorder.
+    recorder_link: Option<LinkId>,
     /// A later process that shares such a site gets no probes for it.
     detached: FxHashSet<SiteId>,
     /// The content that each file had when it last got probes.
@@ -77,8 +80,8 @@ pub(in crate::capture) struct ProbeTable {
 impl ProbeTable {
     /// Without `user`, it can have no user probes.
     pub(in crate::capture) fn new(user: Option<UserAttacher>) -> Self {
-        let (cookies, groups, kernel_links, detached, contents) = Default::default();
-        Self { cookies, user, groups, kernel_links, detached, contents }
+        let (cookies, groups, kernel_links, recorder_link, detached, contents) = Default::default();
+        Self { cookies, user, groups, kernel_links, recorder_link, detached, contents }
     }
 
     pub(in crate::capture) fn cookies(&self) -> Arc<Mutex<Cookies>> {
@@ -172,6 +175,31 @@ impl ProbeTable {
             self.link(self.groups.len() - 1, programs, catalog)?;
         }
         Ok(())
+    }
+
+    /// Returns cookies for jump probes with these meanings, and links their recorder's breakpoint. Only
+    /// the command and its forks have that file, so the link needs no scope.
+    pub(in crate::capture) fn attach_recorder(
+        &mut self,
+        meanings: Vec<Meaning>,
+        (file, offset): (BorrowedFd<'_>, u64),
+        programs: &mut Programs,
+    ) -> Result<Range<u32>> {
+        let own = self.cookies.lock().allocate(vec![Meaning::default()])?;
+        let spec = ProbeSpec { value: value::RECORDER_REQUEST, ..ProbeSpec::default() };
+        programs.set_probe_spec(own.slots.start, spec)?;
+        let (spots, mut linked) =
+            ([(Spot { offset, semaphore_offset: 0 }, own.cookie(0))], Linked::default());
+        let user = self.user.as_ref().context("no user probes")?;
+        user.link(programs, file, None, (&spots, false), &mut linked);
+        if let Some((_, error)) = linked.failures.first() {
+            bail!(
+                "the kernel refused the one breakpoint that jump probes need: {error}\nhelp: leave out --user-probes jump"
+            );
+        }
+        self.recorder_link = linked.links.pop().map(|(_, link)| link);
+        let block = self.cookies.lock().allocate(meanings)?;
+        Ok(block.cookie(0)..block.cookie(block.slots.len()))
     }
 
     /// The kernel keeps one copy of the instruction under all probes at an offset of an inode. So those
@@ -372,6 +400,7 @@ impl ProbeTable {
     ) {
         others.extend(self.kernel_links.drain(..).map(|link| Box::new(link) as _));
         let mut uprobes: Vec<LinkId> = self.groups.iter_mut().flat_map(Group::take_links).collect();
+        uprobes.extend(self.recorder_link);
         let (total, gone) = (others.len() + uprobes.len(), AtomicUsize::new(0));
         let count = |more: usize| progress(gone.fetch_add(more, Ordering::Relaxed) + more, total);
         let holder = self.user.map(|user| user.holder);

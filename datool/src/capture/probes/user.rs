@@ -72,7 +72,7 @@ impl UserAttacher {
         programs: &Programs,
         holder: ProbeHolder,
     ) -> Result<Self> {
-        let multi = (choice == UserProbes::Auto).then(|| multi_program(programs));
+        let multi = (choice != UserProbes::Classic).then(|| multi_program(programs));
         let multi_program =
             multi.and_then(|multi| multi.inspect_err(|reason| log::debug!("{reason}")).ok());
         ensure!(

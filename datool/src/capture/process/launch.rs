@@ -1,12 +1,15 @@
 //! Starts a command, held back until the probes are live.
 //!
-//! The child waits on a pipe, so it is never stopped or ptraced. If datool dies first, the pipe
-//! closes and the child exits without having run anything.
+//! The child waits on a socket, so it needs no ptrace. If datool dies first, the socket closes and the
+//! child exits without having run anything.
 
 use std::{
     ffi::OsString,
-    io::{self, IsTerminal as _, PipeWriter, Read as _, Write as _},
-    os::unix::process::CommandExt as _,
+    io::{self, IoSlice, IoSliceMut, IsTerminal as _, PipeWriter, Read as _, Write as _},
+    os::{
+        fd::{AsRawFd as _, BorrowedFd, RawFd},
+        unix::{net::UnixStream, process::CommandExt as _},
+    },
     path::{Path, PathBuf},
     process::{Command, Stdio},
     sync::atomic::{AtomicBool, Ordering},
@@ -14,12 +17,15 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use nix::{
+    errno::Errno,
     sys::{
         signal::{SigHandler, Signal, kill, signal},
+        socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg},
         wait::waitpid,
     },
     unistd::{ForkResult, Gid, Pid, Uid, fork, setgid, setgroups, setuid},
 };
+use zerocopy::IntoBytes as _;
 
 use super::account::{Account, sudo_user};
 use crate::symbols::find_program;
@@ -38,10 +44,13 @@ extern "C" fn note_inherited_sigpipe() {
 #[used]
 static BEFORE_MAIN: extern "C" fn() = note_inherited_sigpipe;
 
+/// Those that jump probes need.
+const PASSED_DESCRIPTORS: usize = 3;
+
 pub(crate) struct Launch {
     pub(crate) program: PathBuf,
     pid: Pid,
-    release: Option<PipeWriter>,
+    release: Option<UnixStream>,
     exit_status: Option<u8>,
 }
 
@@ -56,7 +65,7 @@ impl Launch {
         let program = find_program(&words[0])?;
         let user =
             sudo_user().filter(|_| !as_root).map(|(uid, gid)| (uid, gid, Account::find(uid, gid)));
-        let (mut held, release) = io::pipe()?;
+        let (held, release) = UnixStream::pair()?;
         // SAFETY: with one thread in the parent, the child may do all that the parent could.
         match unsafe { fork() }.context("cannot start the command")? {
             ForkResult::Parent { child } => {
@@ -64,7 +73,7 @@ impl Launch {
             }
             ForkResult::Child => {
                 drop(release);
-                if held.read_exact(&mut [0]).is_ok() {
+                if await_release(held).is_ok() {
                     let Err(error) = run(&program, words, user, captured);
                     let name = program.display().to_string();
                     let _ = writeln!(
@@ -84,7 +93,19 @@ impl Launch {
 
     pub(in crate::capture) fn release(&mut self) {
         // A failure means that the child is gone, which the collector will notice.
-        let _ = self.release.take().map(|mut pipe| pipe.write_all(&[1]));
+        let _ = self.release.take().map(|mut socket| socket.write_all(&[1]));
+    }
+
+    /// The same, but its program starts with these descriptors. Returns the numbers that they have there.
+    pub(in crate::capture) fn release_with(
+        &mut self,
+        descriptors: [BorrowedFd<'_>; PASSED_DESCRIPTORS],
+    ) -> io::Result<[RawFd; PASSED_DESCRIPTORS]> {
+        let mut socket = self.release.take().ok_or(io::ErrorKind::NotConnected)?;
+        let mut numbers = descriptors.map(|descriptor| descriptor.as_raw_fd());
+        let (message, rights) = ([IoSlice::new(&[1])], [ControlMessage::ScmRights(&numbers)]);
+        sendmsg::<()>(socket.as_raw_fd(), &message, &rights, MsgFlags::empty(), None)?;
+        socket.read_exact(numbers.as_mut_bytes()).map(|()| numbers)
     }
 
     pub(in crate::capture) fn forward(&self, signal: Signal) {
@@ -96,18 +117,36 @@ impl Launch {
 
     /// The status as a shell would give it, once the command has ended.
     pub(in crate::capture) fn exit_status(&mut self) -> Option<u8> {
-        if self.exit_status.is_none() {
+        self.wait(libc::WNOHANG);
+        self.exit_status
+    }
+
+    /// As far as is known without asking.
+    pub(in crate::capture) fn has_ended(&self) -> bool {
+        self.exit_status.is_some()
+    }
+
+    /// For a command under ptrace: its next stop's signal, with any event in the bits above. `None` if
+    /// it has ended.
+    pub(in crate::capture) fn await_stop(&mut self) -> Option<i32> {
+        self.wait(0)
+    }
+
+    fn wait(&mut self, options: i32) -> Option<i32> {
+        while self.exit_status.is_none() {
             let mut status = 0;
             // SAFETY: `status` is writable. nix's wrapper cannot report real-time signals.
-            self.exit_status =
-                match unsafe { libc::waitpid(self.pid.as_raw(), &raw mut status, libc::WNOHANG) } {
-                    0 => None,
-                    ..0 => Some(1),
-                    _ if libc::WIFSIGNALED(status) => Some(128 + libc::WTERMSIG(status) as u8),
-                    _ => Some(libc::WEXITSTATUS(status) as u8),
-                };
+            let waited = unsafe { libc::waitpid(self.pid.as_raw(), &raw mut status, options) };
+            self.exit_status = match Errno::result(waited) {
+                Ok(0) => break,
+                Err(Errno::EINTR) => None,
+                Err(_) => Some(1),
+                _ if libc::WIFSTOPPED(status) => return Some(status >> 8),
+                _ if libc::WIFSIGNALED(status) => Some(128 + libc::WTERMSIG(status) as u8),
+                _ => Some(libc::WEXITSTATUS(status) as u8),
+            };
         }
-        self.exit_status
+        None
     }
 }
 
@@ -116,6 +155,19 @@ impl Drop for Launch {
         if self.release.take().is_some() {
             let _ = waitpid(self.pid, None);
         }
+    }
+}
+
+/// Answers with the numbers of any descriptors that come with the release.
+fn await_release(mut socket: UnixStream) -> io::Result<()> {
+    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; PASSED_DESCRIPTORS]));
+    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let message =
+        recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())?;
+    match message.cmsgs()?.next() {
+        _ if message.bytes == 0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        Some(ControlMessageOwned::ScmRights(numbers)) => socket.write_all(numbers.as_bytes()),
+        _ => Ok(()),
     }
 }
 

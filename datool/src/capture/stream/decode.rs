@@ -11,12 +11,12 @@ use zerocopy::FromBytes as _;
 
 use super::{counters::Counters, naming::Naming, stacks, values::ValueDecoder};
 use crate::{
-    capture::{kernel::interrupts, probes::Cookies},
+    capture::{jumps::Hit, kernel::interrupts, probes::Cookies},
     event::{
         Call, Comm, Context, Event, EventKind, FunctionKind, LASTING_PEER_NAMES, Method, Site,
         SiteId, Step, TaskState,
     },
-    symbols::{Catalog, ExitAction, Reads, SiteList, syscall_name},
+    symbols::{Catalog, ExitAction, Meaning, Reads, SiteList, syscall_name},
 };
 
 /// x86 has popped the return address by the time that a trampoline runs.
@@ -125,6 +125,7 @@ impl Decoder {
                 }
                 emit(EventKind::Call(call));
             }
+            kind::JUMP_GAP => emit(EventKind::Loss { count: 0 }),
             kind::NAMESAKE => self.changes.push(Change::Namesake { pid }),
             kind::SWITCH_OUT | kind::SWITCH_IN => {
                 let switch = switch(SwitchRecord::ref_from_bytes(record).ok()?);
@@ -198,18 +199,7 @@ impl Decoder {
         {
             self.values.decode(reads, whole_record, &mut emit);
         }
-        if let Some((site, step)) = meaning.entry {
-            emit(EventKind::Call(call(site, step)));
-        }
-        let &ExitAction { site, step, shared, .. } =
-            meaning.exit.as_ref().filter(|exit| exit.applies(record.value))?;
-        let value = if step == Step::Return { record.value } else { 0 };
-        emit(EventKind::Call(Call {
-            shared,
-            value,
-            same_hit: meaning.entry.is_some(),
-            ..call(site, step)
-        }));
+        emit_calls(meaning, record.value, call, emit);
         Some(())
     }
 
@@ -325,6 +315,39 @@ impl Decoder {
         }
         self.changes.extend(change);
         Some(event)
+    }
+}
+
+/// The same as [`Decoder::decode`], for a jump probe.
+#[inline]
+pub(super) fn decode_hit(hit: Hit, cookies: &mut Cookies, mut emit: impl FnMut(Event)) {
+    let Hit { time_ns, pid, tid, cpu, cookie, stack_pointer, value, lost_before } = hit;
+    let mut emit = |kind| emit(Event { time_ns, pid, tid, cpu, kind });
+    if lost_before != 0 {
+        emit(EventKind::Loss { count: lost_before.into() });
+    }
+    if let Some(meaning) = cookies.read(cookie, tid, time_ns) {
+        emit_calls(meaning, value, |site, step| Call::new(site, step, stack_pointer, 0), emit);
+    }
+}
+
+/// The entry and the exit that one hit of a probe stands for.
+#[inline(always)]
+fn emit_calls(
+    meaning: &Meaning,
+    value: u64,
+    call: impl Fn(SiteId, Step) -> Call,
+    mut emit: impl FnMut(EventKind),
+) {
+    if let Some((site, step)) = meaning.entry {
+        emit(EventKind::Call(call(site, step)));
+    }
+    if let Some(&ExitAction { site, step, shared, .. }) =
+        meaning.exit.as_ref().filter(|exit| exit.applies(value))
+    {
+        let (value, same_hit) =
+            (if step == Step::Return { value } else { 0 }, meaning.entry.is_some());
+        emit(EventKind::Call(Call { shared, value, same_hit, ..call(site, step) }));
     }
 }
 

@@ -1,4 +1,4 @@
-//! From the kernel's `rings`, through `decode`, to one `merge` of all events by time. The `reader` runs
+//! From the `rings` of the kernel and of jump probes, through `decode`, to one `merge` of all events by time. The `reader` runs
 //! that, and adds the notes that the events need.
 //!
 //! A ring that is not drained loses records, so nothing here reads a file or waits for a link. Stacks

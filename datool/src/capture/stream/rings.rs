@@ -8,11 +8,12 @@ use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
-    decode::Decoder,
+    decode::{Decoder, decode_hit},
     merge::{Fill, Lane, Merge},
 };
 use crate::{
     capture::{
+        jumps::JumpRings,
         kernel::{programs::Programs, settings::RingLayout, sys},
         probes::Cookies,
     },
@@ -26,6 +27,8 @@ const RECORDS_PER_ROUND: usize = 4096;
 pub(in crate::capture) struct Rings {
     rings: Vec<RingBuf<MapData>>,
     layout: RingLayout,
+    /// Their lanes come after those of the kernel's rings.
+    jumps: Option<JumpRings>,
     merge: Merge,
 }
 
@@ -46,11 +49,19 @@ impl Rings {
             .into_iter()
             .collect::<Result<(), _>>()
             .context("cannot install the ring buffers")?;
-        Ok(Self { merge: Merge::new(rings.len()), rings, layout })
+        Ok(Self { merge: Merge::new(rings.len()), rings, layout, jumps: None })
     }
 
-    pub(in crate::capture) fn ring_bytes(&self) -> u32 {
-        self.layout.bytes
+    /// Call it while no event is waiting in the merge.
+    pub(in crate::capture) fn add_jumps(&mut self, jumps: JumpRings) {
+        self.merge = Merge::new(self.rings.len() + jumps.count());
+        self.jumps = Some(jumps);
+    }
+
+    /// How many calls fit into any ring with plenty to spare.
+    pub(in crate::capture) fn room_for_calls(&self) -> u32 {
+        let in_kernel = self.layout.bytes / 512;
+        self.jumps.as_ref().map_or(in_kernel, |jumps| in_kernel.min(jumps.slots_per_ring() / 4))
     }
 
     pub(in crate::capture) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -66,6 +77,13 @@ impl Rings {
         out: &mut Vec<Event>,
     ) -> bool {
         let read = |index: usize, lane: &mut Lane| {
+            if let Some((jumps, ring)) =
+                self.jumps.as_mut().zip(index.checked_sub(self.rings.len()))
+            {
+                let take = |hit| decode_hit(hit, cookies, |event| lane.push(event));
+                let has_more = jumps.read(ring, RECORDS_PER_ROUND as u32, take);
+                return if has_more { Fill::Backlog } else { Fill::Empty };
+            }
             let ring = &mut self.rings[index];
             for _ in 0..RECORDS_PER_ROUND {
                 if let Some(record) = ring.next() {

@@ -72,6 +72,9 @@ impl Supervisor<'_> {
 
     /// For a traced process's child, or one that has joined.
     pub(super) fn welcome(&mut self, pid: u32) -> Result<()> {
+        if self.attached.resolver.has_replaced_jumps() {
+            return self.search(pid, true).map(drop);
+        }
         if self.plan.selector.is_none()
             || self.dismiss_if_renamed(pid)?
             || !self.plan.may_probe_user_code()

@@ -151,6 +151,10 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    pub(super) fn set_process_state(&mut self, pid: u32, state: u8) -> Result<()> {
+        self.attached.programs.set_process_state(pid, state)
+    }
+
     pub(super) fn has_multi_links(&self) -> bool {
         self.attached.probes.has_multi_links()
     }
@@ -194,7 +198,8 @@ impl<'a> Supervisor<'a> {
             Order::Forget { pid } => self.forget(pid),
             Order::Grant(request) => self.grant(request)?,
             Order::Detach(sites) => {
-                let Attached { programs, probes, catalog, .. } = &mut self.attached;
+                let Attached { programs, probes, catalog, resolver, .. } = &mut self.attached;
+                resolver.detach_jumps(&sites);
                 probes.detach(&sites, programs, catalog)?;
             }
         }
@@ -232,6 +237,7 @@ impl<'a> Supervisor<'a> {
         let watched = if self.attached.resolver.is_watching() { running } else { &[] };
         let now_ns = self.clock.now_ns();
         let due = self.new_code.due(watched, now_ns);
+        let had_replaced_jumps = self.attached.resolver.has_replaced_jumps();
         for &pid in &due {
             // One that has left is alive, and must get no probes.
             if let Some(files) = Image::fingerprint(pid)
@@ -244,6 +250,10 @@ impl<'a> Supervisor<'a> {
             {
                 self.new_code.note_searched(pid, files);
             }
+        }
+        // The program that has lost its jumps may have forked already.
+        if !had_replaced_jumps && self.attached.resolver.has_replaced_jumps() {
+            running.iter().try_for_each(|pid| self.search(*pid, true).map(drop))?;
         }
         if !due.is_empty() {
             self.new_code.forget_settled(now_ns);
@@ -292,7 +302,12 @@ impl<'a> Supervisor<'a> {
         if missed_programs > 0 && self.plan.flags.regions {
             catalog.warn(format!("{missed} regions; trace one by itself"));
         }
-        if missed_programs > 0 && self.plan.user.iter().any(|wanted| wanted.module.is_none()) {
+        if missed_programs > 0 && self.plan.wants_jumps() {
+            catalog.warn(format!(
+                "{missed} functions, and an exec ends jump probes; leave out --user-probes jump"
+            ));
+        } else if missed_programs > 0 && self.plan.user.iter().any(|wanted| wanted.module.is_none())
+        {
             catalog.warn(format!(
                 "{missed} functions; to probe one from its start, name it: -u PATH:FUNCTION"
             ));

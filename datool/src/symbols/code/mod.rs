@@ -6,6 +6,7 @@
 mod aarch64;
 mod body;
 mod call_graph;
+pub(super) mod detours;
 mod exits;
 mod placement;
 mod remapping;

@@ -80,14 +80,10 @@ fn flow(raw: &iced_x86::Instruction) -> Flow {
         FlowControl::XbeginXabortXend if raw.mnemonic() == Mnemonic::Xbegin => {
             Flow::Branch(target, None)
         }
-        FlowControl::ConditionalBranch => {
-            let code = CONDITIONS.iter().position(|code| *code == raw.condition_code());
-            let code = code.filter(|_| raw.is_jcc_short_or_near());
-            Flow::Branch(
-                target,
-                code.map(|code| Condition { arch: Arch::X86_64, code: code as u8 }),
-            )
-        }
+        FlowControl::ConditionalBranch => Flow::Branch(
+            target,
+            condition_code(raw).map(|code| Condition { arch: Arch::X86_64, code }),
+        ),
         // `notrack`
         FlowControl::IndirectBranch if raw.segment_prefix() == Register::DS => Flow::JumpSwitch,
         FlowControl::IndirectBranch if raw.op0_kind() == OpKind::Register => {
@@ -100,6 +96,12 @@ fn flow(raw: &iced_x86::Instruction) -> Flow {
         ),
         _ => Flow::Next,
     }
+}
+
+/// That of a jump which the flags alone decide.
+pub(super) fn condition_code(raw: &iced_x86::Instruction) -> Option<u8> {
+    let code = CONDITIONS.iter().position(|code| *code == raw.condition_code())?;
+    raw.is_jcc_short_or_near().then_some(code as u8)
 }
 
 fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {

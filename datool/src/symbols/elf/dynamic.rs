@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use object::{
     LittleEndian, Object as _, ObjectSymbol as _, ObjectSymbolTable as _, RelocationTarget,
-    elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME},
+    elf::{DF_TEXTREL, DT_FLAGS, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_TEXTREL},
     read::elf::Dyn as _,
 };
 
@@ -17,6 +17,8 @@ pub(in crate::symbols) struct Dynamic {
     pub(in crate::symbols) rpath: Option<String>,
     pub(in crate::symbols) runpath: Option<String>,
     pub(in crate::symbols) imports: HashSet<String>,
+    /// The dynamic linker writes addresses into its code.
+    pub(in crate::symbols) has_text_relocations: bool,
 }
 
 impl Dynamic {
@@ -40,6 +42,11 @@ impl Dynamic {
                 DT_SONAME => dynamic.soname = text(),
                 DT_RPATH => dynamic.rpath = text(),
                 DT_RUNPATH => dynamic.runpath = text(),
+                DT_TEXTREL => dynamic.has_text_relocations = true,
+                DT_FLAGS => {
+                    dynamic.has_text_relocations |=
+                        entry.d_val(LittleEndian) & u64::from(DF_TEXTREL) != 0;
+                }
                 _ => {}
             }
         }

@@ -109,6 +109,19 @@ impl Frames {
         self.try_rows_of(address).unwrap_or_default()
     }
 
+    /// For each function among these addresses that handles exceptions: its start, and its table's address.
+    pub(super) fn exception_tables(&self, addresses: Range<u64>) -> Option<Vec<(u64, u64)>> {
+        let first = self.extents.partition_point(|(extent, _)| extent.end <= addresses.start);
+        let starts = self.extents[first..].iter().map(|(extent, _)| extent.start);
+        let mut tables = Vec::new();
+        for start in starts.take_while(|start| *start < addresses.end) {
+            if let Some(table) = self.description_of(start)?.1.lsda() {
+                tables.push((start, table.direct().ok()?));
+            }
+        }
+        Some(tables)
+    }
+
     pub(in crate::symbols) fn bytes(&self) -> &[u8] {
         &self.data
     }

@@ -8,6 +8,7 @@ mod entries;
 mod frames;
 mod go;
 mod inlined;
+mod landing_pads;
 mod markers;
 mod rules;
 mod symbol;
@@ -31,8 +32,6 @@ use object::{
     read::elf::{ElfFile64, ProgramHeader as _},
 };
 
-#[cfg(any(test, feature = "fuzzing"))]
-pub(super) use self::inlined::is_f_inlined;
 pub(super) use self::{
     debuginfod::Debuginfod,
     dwarf::{DebugInfo, Purpose},
@@ -44,6 +43,8 @@ pub(super) use self::{
     symbol::{Origin, Symbol},
     table::Table,
 };
+#[cfg(any(test, feature = "fuzzing"))]
+pub(super) use self::{inlined::is_f_inlined, landing_pads::offsets as landing_pad_offsets};
 
 type Parsed<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<&'a File>>;
 
@@ -87,6 +88,8 @@ pub(crate) struct Elf {
     pub(super) is_program: bool,
     pub(super) is_go: bool,
     pub(super) has_exception_tables: bool,
+    /// The kernel restarts some of its code, which it knows by address, when a thread is preempted.
+    pub(super) has_restartable_sequences: bool,
     pub(super) entry_point: u64,
     pub(super) text: Range<u64>,
     segments: Vec<Segment>,
@@ -163,6 +166,7 @@ impl Elf {
                 dynamic,
                 is_go: has_section(".go.buildinfo") || has_section(".gopclntab"),
                 has_exception_tables: has_section(".gcc_except_table"),
+                has_restartable_sequences: has_section("__rseq_cs"),
                 entry_point: elf.entry(),
                 text: elf
                     .section_by_name(".text")
@@ -193,13 +197,18 @@ impl Elf {
         .context("it is a damaged ELF file")?
     }
 
-    /// This very file, whatever has happened to its name since it was opened.
     /// Whether its file has been deleted or overwritten since it was opened.
     pub(super) fn is_obsolete(&self) -> bool {
         self.file.metadata().is_ok_and(|it| it.nlink() == 0)
             || file_id(&self.file).is_ok_and(|id| id != self.id)
     }
 
+    /// Whether it runs with the rights of its owner or its group.
+    pub(super) fn is_set_id(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| it.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
+    }
+
+    /// This very file, whatever has happened to its name since it was opened.
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
@@ -223,6 +232,13 @@ impl Elf {
         let count = self.file.read_at(&mut bytes, offset).ok()?;
         bytes.truncate(count);
         Some(bytes)
+    }
+
+    /// `None` if the file is shorter.
+    pub(super) fn read_whole(&self, offset: u64, bytes: usize) -> Option<Vec<u8>> {
+        offset.checked_add(bytes as u64).filter(|end| *end <= self.id.bytes)?;
+        let mut whole = vec![0; bytes];
+        self.file.read_exact_at(&mut whole, offset).ok().map(|()| whole)
     }
 
     /// Whether it is Go code that has no frame at this instruction.
@@ -259,6 +275,25 @@ impl Elf {
 
     pub(super) fn is_stub(&self, address: u64) -> bool {
         self.stubs.iter().any(|stubs| stubs.contains(&address))
+    }
+
+    /// The addresses of each part of the file that is loaded.
+    pub(super) fn segments(&self) -> impl Iterator<Item = Range<u64>> {
+        self.segments.iter().map(|segment| segment.addresses.clone())
+    }
+
+    /// Where exceptions can enter these addresses; `None` if a table cannot be read.
+    pub(super) fn landing_pads(&self, addresses: Range<u64>) -> Option<Vec<u64>> {
+        /// Far more than the table of any function.
+        const MAX_TABLE_BYTES: usize = 4 << 20;
+        let mut pads = Vec::new();
+        for (start, table) in self.frames().exception_tables(addresses)? {
+            let offset = self.file_offset(table)?;
+            let read = |bytes: usize| self.read_file(offset, bytes.min(MAX_TABLE_BYTES));
+            let bytes = read(landing_pads::table_bytes(&read(landing_pads::HEADER_BYTES)?)?)?;
+            pads.extend(landing_pads::offsets(&bytes)?.iter().map(|at| start.wrapping_add(*at)));
+        }
+        Some(pads)
     }
 
     fn segment_of(&self, address: u64) -> Option<&Segment> {

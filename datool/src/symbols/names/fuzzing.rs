@@ -15,8 +15,10 @@ pub(crate) fn perf_map(bytes: &[u8]) {
     }
 }
 
-/// Takes the bytes as an `.eh_frame` section, and follows the rules at the start of each function.
+/// Takes the bytes as a table of landing pads, and then as an `.eh_frame` section, whose rules it follows
+/// at the start of each function.
 pub(crate) fn unwind_table(bytes: &[u8]) {
+    crate::symbols::elf::landing_pad_offsets(bytes);
     let frames = Frames::new(bytes.into(), 0x1000, Arch::X86_64);
     let registers = Registers::new([0, 8, u64::MAX, 1 << 63].into_iter().cycle());
     for address in frames.starts().flat_map(|start| [start, start.wrapping_add(11)]).take(100) {

@@ -10,6 +10,7 @@ use super::{
     raw_stack::{Occasion, RawStack},
     sources::CodePlace,
     space::{self, Code, Spaces},
+    stubs::StubMap,
     unwind::{End, Unwinder, Unwound},
     wait_object,
 };
@@ -58,6 +59,10 @@ impl Symbolizer {
         let (unwinder, numbers, places, new_places, unknown_samples) = Default::default();
         let (kernel, spaces) = (KernelCode::read(), Spaces::new());
         Self { kernel, spaces, unwinder, numbers, places, new_places, unknown_samples }
+    }
+
+    pub(crate) fn see_through(&mut self, stubs: StubMap) {
+        self.unwinder.stubs = stubs;
     }
 
     /// For a process whose id now stands for other code.
@@ -204,6 +209,9 @@ impl Symbolizer {
         let (path, start) = (code.mapping.path.clone(), code.mapping.addresses.start);
         if code.mapping.is_the_kernels() {
             return Some((self.nameless(&path, false), 0));
+        }
+        if code.mapping.is_of_jump_probes() {
+            return Some((self.nameless("[jump probes]".as_ref(), false), 0));
         }
         let map = space.perf_map.get_or_insert_with(|| PerfMap::of_process(pid));
         if let Some(name) = map.name_at(address, stack.record.header.time_ns) {

@@ -5,7 +5,8 @@
 //! that is where a program or a goroutine begins. Any address that is not code ends it, and it then counts as cut short.
 //!
 //! Probes get in the way twice. A return probe replaces the return address, and a stepped instruction
-//! runs as a copy in the kernel's probe page. The record has the originals of both.
+//! runs as a copy in the kernel's probe page. The record has the originals of both. Jump probes run
+//! copies too, whose originals are in a map.
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use rustc_hash::FxHashMap;
 use super::{
     raw_stack::RawStack,
     space::{Code, Space},
+    stubs::StubMap,
 };
 use crate::symbols::elf::{Elf, FileId, ReadWord, Registers, Rules, span};
 
@@ -115,6 +117,7 @@ fn is_go_root(file: &Elf, address: u64) -> bool {
 pub(super) struct Unwinder {
     /// By the address in a file. `None` where it has no table.
     rules: FxHashMap<(FileId, u64), Option<Rules>>,
+    pub(super) stubs: StubMap,
 }
 
 impl Unwinder {
@@ -140,14 +143,30 @@ impl Unwinder {
         }
         let end = loop {
             let Some(code) = space.find(cursor.address()) else { break End::UnknownCode };
-            addresses.push(cursor.address());
-            match self.step(code, &cursor, read) {
+            let (caller, is_frame) = if code.mapping.is_of_jump_probes() {
+                self.out_of_stub(&cursor, read)
+                    .map_or((Err(End::Cut), true), |(it, is_probe)| (Ok(it), is_probe))
+            } else {
+                (self.step(code, &cursor, read), true)
+            };
+            addresses.extend(is_frame.then(|| cursor.address()));
+            match caller {
                 Ok(_) if addresses.len() >= MAX_FRAMES => break End::Cut,
                 Ok(caller) => cursor = with_true_return(caller, space, stack),
                 Err(end) => break end,
             }
         };
         Unwound { addresses, end }
+    }
+
+    /// Where the thread would be without jump probes, and whether it is running a probe.
+    fn out_of_stub(&self, cursor: &Cursor, read: ReadWord<'_>) -> Option<(Cursor, bool)> {
+        let is_in_recorder = self.stubs.is_in_recorder(cursor.ip);
+        let in_stub = if is_in_recorder { &cursor.frameless_caller(read)? } else { cursor };
+        let place = self.stubs.place(in_stub.ip)?;
+        let stack_pointer = in_stub.stack_pointer()?.wrapping_add(place.pushed_bytes.into());
+        let original = Cursor { is_exact: true, ..in_stub.caller(place.original, stack_pointer) };
+        Some((original, place.is_probe))
     }
 
     fn rules_at(&mut self, file: &Arc<Elf>, address: u64) -> Option<&Rules> {

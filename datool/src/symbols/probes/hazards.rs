@@ -4,7 +4,7 @@
 //! leaves the stack, then goes wrong, usually fatally. Probes on a function's own exits change no
 //! stack, so any doubt is settled in their favour.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::{
     session::Plan,
@@ -14,6 +14,7 @@ use crate::{
         process::{
             image::{Image, START_UP_S},
             libraries::is_named,
+            mappings,
         },
     },
 };
@@ -215,17 +216,30 @@ pub(in crate::symbols) fn may_have_shadow_stack(image: &Image, reaches_others: b
     image.has_shadow_stack || (reaches_others && is_offered())
 }
 
-/// Keeps probes out of code that its process may copy.
+/// Keeps probes out of code that its process may copy, or that has jumps written over it.
 #[derive(Default)]
 pub(super) struct Copying {
     /// Each takes a sweep over all of a file's code.
     known: HashMap<FileId, Remapping>,
+    /// The inodes of the code of all processes with jump probes, from before this trace has made any.
+    beside_jumps: Option<HashSet<u64>>,
     /// Whether some code is left without probes for that.
     pub(super) has_spared_code: bool,
 }
 
 impl Copying {
     pub(super) fn why_spared(&mut self, plan: &Plan, image: &Image, file: &Elf) -> Option<String> {
+        let reaches_jumps = plan.is_unscoped()
+            && self
+                .beside_jumps
+                .get_or_insert_with(mappings::beside_jump_probes)
+                .contains(&file.id.inode.1);
+        if reaches_jumps || (image.has_jumps && !plan.wants_jumps()) {
+            self.has_spared_code = true;
+            let reason = "a process with that code has jump probes from an earlier trace, which a \
+                          breakpoint would corrupt; end that process first, or use --sample";
+            return Some(reason.into());
+        }
         let reason = (!plan.flags.force)
             .then(|| of_copying(image, file, plan.is_unscoped(), &mut self.known))?;
         self.has_spared_code |= reason.is_some();

@@ -5,13 +5,15 @@
 //! adds the `markers` that the analysis needs. What is found or skipped goes into the `catalog`. Later,
 //! `memory` shows whether the breakpoints are really there, and `inlining` which calls they miss.
 //! `signatures` adds values and return types, and `polls` warns of coroutines. The `extras` have probes
-//! of their own: `regions`, `usdt`, `spans` and Go's `parking`.
+//! of their own: `regions`, `usdt`, `spans` and Go's `parking`. In a launched command, `jumps` can take
+//! the breakpoints' place.
 
 pub(super) mod catalog;
 mod extras;
 mod hazards;
 mod inlining;
 mod inspection;
+pub(super) mod jumps;
 mod markers;
 pub(super) mod memory;
 mod parking;

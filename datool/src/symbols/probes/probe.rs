@@ -106,6 +106,14 @@ impl Meaning {
         self.entry.is_none() && self.exit.is_none()
     }
 
+    pub(super) fn sites_mut(&mut self) -> impl Iterator<Item = &mut SiteId> {
+        let exit = self
+            .exit
+            .iter_mut()
+            .flat_map(|it| [&mut it.site].into_iter().chain(&mut it.continues_in));
+        self.entry.as_mut().map(|(site, _)| site).into_iter().chain(exit)
+    }
+
     pub(crate) fn sites(&self) -> impl Iterator<Item = SiteId> {
         self.entry.map(|(site, _)| site).into_iter().chain(self.exit.as_ref().map(|exit| exit.site))
     }

@@ -6,12 +6,15 @@ use anyhow::{Result, anyhow, bail};
 
 use crate::{
     session::{Plan, Target},
-    symbols::{Catalog, Image, KernelProbe, ProbeSet, Reads, UserResolver, kernel, live_thread},
+    symbols::{
+        Catalog, Image, JumpSet, KernelProbe, ProbeSet, Reads, UserResolver, kernel, live_thread,
+    },
 };
 
 pub(crate) struct Resolution<'a> {
     pub(crate) catalog: Catalog,
     pub(crate) user: Vec<ProbeSet>,
+    pub(crate) jumps: Vec<JumpSet>,
     pub(crate) kernel: Vec<KernelProbe>,
     /// By the numbers of the system calls.
     pub(crate) syscall_reads: BTreeMap<u32, Arc<Reads>>,
@@ -26,7 +29,7 @@ impl<'a> Resolution<'a> {
             if plan.is_watch { Catalog::with_shared_sites() } else { Catalog::default() };
         let mut resolver = UserResolver::new(plan);
         plan.target_warnings.iter().for_each(|text| catalog.warn(text.clone()));
-        let mut user = Vec::new();
+        let (mut user, mut launched) = (Vec::new(), None);
         let explain = |error| anyhow!("{error:#}\nhelp: run as root, and name a 64-bit program");
         match (&plan.target, launch) {
             _ if !plan.may_probe_user_code() => {}
@@ -54,7 +57,10 @@ impl<'a> Resolution<'a> {
             }
             (_, Some((program, pid))) => match resolver.program_image(program) {
                 Err(_) if !plan.has_user_probes() => {}
-                image => user = resolver.resolve(&image.map_err(explain)?, Some(pid), &mut catalog),
+                image => {
+                    let image = launched.insert(image.map_err(explain)?);
+                    user = resolver.resolve(image, Some(pid), &mut catalog);
+                }
             },
             (_, None) => user = resolver.resolve(&Image::default(), None, &mut catalog),
         }
@@ -77,6 +83,8 @@ impl<'a> Resolution<'a> {
         for (cause, remedy) in unmatched {
             catalog.warn(format!("{cause}; {remedy}"));
         }
-        Ok(Self { catalog, user, kernel, syscall_reads, resolver })
+        let jumps = (launched.filter(|_| plan.wants_jumps()))
+            .map_or(Vec::new(), |image| resolver.take_jumps(&mut user, &image, &mut catalog));
+        Ok(Self { catalog, user, jumps, kernel, syscall_reads, resolver })
     }
 }

@@ -33,6 +33,8 @@ pub(in crate::symbols) struct Limits {
     pub(in crate::symbols) may_read_return_address: bool,
     /// Whether no `call` instruction may have a probe.
     pub(in crate::symbols) spares_calls: bool,
+    /// Whether the probes may become jumps, which only those on exits can.
+    pub(in crate::symbols) may_jump: bool,
 }
 
 pub(in crate::symbols) struct Selection<'a> {
@@ -155,6 +157,7 @@ impl<'a> Selection<'a> {
 
     fn objection_to_trampoline(&mut self, address: u64, code: &Inspection) -> Option<String> {
         match self.limits.returns {
+            _ if self.limits.may_jump && code.exits.is_ok() => Some("--user-probes jump".into()),
             Returns::Trampoline => None,
             Returns::Sites => Some("--returns sites".into()),
             Returns::Auto if self.limits.hazard.is_some() => self.limits.hazard.clone(),

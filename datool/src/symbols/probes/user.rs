@@ -7,12 +7,14 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
+use rustc_hash::FxHashSet;
 
 use super::{
     catalog::{Catalog, Unmatched},
     extras::{Extras, Job},
     hazards::{self, Copying},
     inlining::InliningChecks,
+    jumps::{self, JumpSet, Patched},
     markers::{self, Marker},
     polls,
     probe::ProbeSet,
@@ -21,6 +23,7 @@ use super::{
     signatures::Signatures,
 };
 use crate::{
+    event::SiteId,
     session::{Plan, Selector, Target, UserPattern},
     symbols::{
         code,
@@ -46,6 +49,7 @@ pub(crate) struct UserResolver<'a> {
     extras: Extras<'a>,
     signatures: Signatures,
     inlining: InliningChecks,
+    patched: Patched,
     /// For each pattern: whether it has matched anywhere, and else why not.
     outcomes: Vec<Result<(), Option<Miss>>>,
     /// Whether a process may yet load or run what the patterns name.
@@ -83,6 +87,7 @@ impl<'a> UserResolver<'a> {
             extras: Extras::new(plan),
             signatures: Signatures::default(),
             inlining: InliningChecks::default(),
+            patched: Patched::default(),
             outcomes,
             may_load: false,
             lacking: Vec::new(),
@@ -125,6 +130,7 @@ impl<'a> UserResolver<'a> {
         self.done.retain(|(_, own, _), _| *own != Some(pid));
         self.absent.retain(|(_, own)| *own != Some(pid));
         self.extras.forget(pid);
+        self.patched.forget(pid);
         self.files.close_obsolete();
     }
 
@@ -203,7 +209,33 @@ impl<'a> UserResolver<'a> {
             groups.into_iter().filter_map(|group| self.probe_set(group, image, pid, catalog)),
         );
         sets.retain(|set| !set.probes.is_empty());
+        self.patched.keep_clear(&mut sets, catalog);
+        sets.extend(
+            process.into_iter().flat_map(|pid| self.patched.restore((image, pid), catalog)),
+        );
         sets
+    }
+
+    /// Takes those of a command's first probes out of `sets` that become jumps.
+    pub(super) fn take_jumps(
+        &mut self,
+        sets: &mut Vec<ProbeSet>,
+        image: &Image,
+        catalog: &mut Catalog,
+    ) -> Vec<JumpSet> {
+        let jumps = jumps::divide(sets, (self.plan, image), catalog);
+        self.patched = Patched::new(&jumps);
+        jumps
+    }
+
+    /// These sites are not to come back as breakpoints.
+    pub(crate) fn detach_jumps(&mut self, sites: &FxHashSet<SiteId>) {
+        self.patched.detach(sites);
+    }
+
+    /// Whether some process has got breakpoints of its own in place of jumps. Its children need theirs.
+    pub(crate) fn has_replaced_jumps(&self) -> bool {
+        self.patched.has_restored()
     }
 
     /// Whether processes may yet come, and bring other programs.
@@ -265,12 +297,15 @@ impl<'a> UserResolver<'a> {
             may_read_return_address: hazard.is_none() && hazards::has_return_address_reader(image),
             hazard,
             spares_calls: hazards::may_have_shadow_stack(image, self.plan.is_unscoped()),
+            may_jump: self.plan.wants_jumps()
+                && !image.is_running()
+                && jumps::against_jumps(self.plan, image, &file).is_none(),
         };
         let sites = &mut self.done.entry(scope).or_default().sites;
         let mut selection = Selection::new(&file, limits, signatures, sites, catalog);
         selection.add_functions(matches);
-        // The rest only adds probes, which no listing shows.
-        if self.plan.flags.dry_run {
+        // The rest only adds probes, which a listing needs only to tell where jumps fit.
+        if self.plan.flags.dry_run && !self.plan.wants_jumps() {
             return None;
         }
         selection.follow_tail_calls();

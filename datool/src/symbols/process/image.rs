@@ -13,7 +13,7 @@ use super::{
     files::Files,
     launch::{Libraries, is_dynamic_linker},
     libraries,
-    mappings::{self, strip_deleted},
+    mappings::{self, Mapping, strip_deleted},
 };
 use crate::symbols::elf::{Elf, under};
 
@@ -35,6 +35,7 @@ pub(crate) struct Image {
     pub(in crate::symbols) options: String,
     /// A module that could not be read, or code made at run time.
     pub(crate) has_unchecked_code: bool,
+    pub(in crate::symbols) has_jumps: bool,
 }
 
 impl Image {
@@ -64,6 +65,7 @@ impl Image {
             .into_owned()
                 + &variable("NODE_OPTIONS="),
             has_started_up: age_s(pid).is_some_and(|age_s| age_s >= START_UP_S),
+            has_jumps: mappings.iter().any(Mapping::is_of_jump_probes),
             ..Self::default()
         };
         let mut mapped = Vec::new();
@@ -151,6 +153,11 @@ impl Image {
             }
             next += 1;
         }
+    }
+
+    /// Whether it is that of a process, and not of a command that is yet to start.
+    pub(in crate::symbols) fn is_running(&self) -> bool {
+        self.root.is_some()
     }
 
     pub(in crate::symbols) fn program(&self) -> Option<&Arc<Elf>> {

@@ -1,6 +1,7 @@
 //! The code that a running process has mapped.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     io,
     ops::Range,
@@ -13,6 +14,9 @@ use anyhow::Result;
 
 use super::files::Files;
 use crate::symbols::elf::{Elf, under};
+
+/// The name of the memory file that holds the code of jump probes.
+pub(crate) const JUMP_CODE_NAME: &str = "datool-jumps";
 
 #[derive(Clone)]
 pub(in crate::symbols) struct Mapping {
@@ -35,6 +39,16 @@ pub(in crate::symbols) fn read(proc: &Path) -> io::Result<Vec<Mapping>> {
 pub(in crate::symbols) fn read_all(proc: &Path) -> io::Result<Vec<Mapping>> {
     let maps = std::fs::read(proc.join("maps"))?;
     Ok(maps.split(|byte| *byte == b'\n').filter_map(Mapping::parse).collect())
+}
+
+/// The inodes of all code that is mapped in any process with jump probes.
+pub(in crate::symbols) fn beside_jump_probes() -> HashSet<u64> {
+    let processes = Path::new("/proc").read_dir().into_iter().flatten().flatten();
+    let code = processes.filter_map(|process| read(&process.path()).ok());
+    code.filter(|code| code.iter().any(Mapping::is_of_jump_probes))
+        .flatten()
+        .map(|it| it.inode)
+        .collect()
 }
 
 impl Mapping {
@@ -69,6 +83,10 @@ impl Mapping {
         [&b"[v"[..], b"[uprobes"]
             .iter()
             .any(|name| self.path.as_os_str().as_bytes().starts_with(name))
+    }
+
+    pub(in crate::symbols) fn is_of_jump_probes(&self) -> bool {
+        self.path.as_os_str().as_bytes().strip_prefix(b"/memfd:") == Some(JUMP_CODE_NAME.as_bytes())
     }
 
     pub(in crate::symbols) fn open(&self, proc: &Path, files: &mut Files) -> Result<Arc<Elf>> {

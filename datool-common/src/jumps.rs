@@ -1,0 +1,28 @@
+//! What the recorder of the jump probes, which runs inside the target, shares with the eBPF programs.
+
+/// The `RUNNING` map has a row for each CPU that `rdtscp` can name, and [`TRAPS_ONLY_ROW`].
+pub const MAX_CPUS: u32 = 4096;
+
+/// Non-zero once some thread may not read the time-stamp counter, so that every hit must trap.
+pub const TRAPS_ONLY_ROW: u32 = MAX_CPUS;
+
+/// A row fills a cache line. Its first word has, from the lowest bit: the id of the thread that is on
+/// the CPU, that of its process, and a count of the changes.
+pub type RunningRow = [u64; 8];
+
+/// The kernel gives no thread a longer id.
+pub const ID_BITS: u32 = 22;
+
+/// In place of the two ids: the thread must ask with [`request::IDENTIFY`].
+pub const UNKNOWN_THREAD: u64 = 0;
+
+/// In place of the two ids: a thread of a forked process that is not followed.
+pub const UNTRACED_THREAD: u64 = 1;
+
+/// What the recorder can want of its breakpoint. Any other value is the cookie of a hit to record.
+pub mod request {
+    /// To fill in the row of this CPU.
+    pub const IDENTIFY: u32 = u32::MAX;
+    /// To mark the start of a gap in the thread's events.
+    pub const MARK_GAP: u32 = u32::MAX - 1;
+}

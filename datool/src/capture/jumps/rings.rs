@@ -1,0 +1,129 @@
+//! Reads the rings that the recorder fills.
+//!
+//! There is a ring for each CPU, but any thread may write to any, and a writer can be preempted,
+//! interrupted or killed at any instruction. Nobody ever waits for it:
+//!
+//! 1. A writer reads the head, then the clock, and *claims* a slot by advancing the head if that has not
+//!    changed. So a ring is in order of time. The reader changes the head's high half before it reads,
+//!    so no older time can be claimed afterwards.
+//! 2. The writer fills the slot, and *commits* it by setting its first word, if that is still `FREE`.
+//! 3. A claimed slot that the reader finds `FREE` becomes `CANCELLED`. Its writer then fails to commit,
+//!    marks it `RELEASED`, and starts again with a new time. Until the reader has made it `FREE` again,
+//!    other writers pass it by, since the old one may still be filling it.
+
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::Ordering::{AcqRel, Acquire, Relaxed, Release},
+    },
+};
+
+use datool_common::jumps::{ID_BITS, MAX_CPUS};
+
+use super::{
+    area::{Area, HEAD_BYTES, at},
+    clock::{Clock, Stretch},
+    recorder::PROBE_BITS,
+};
+
+/// The first word of a slot without a hit.
+pub(super) mod state {
+    pub(in super::super) const FREE: u64 = 0;
+    pub(in super::super) const CANCELLED: u64 = 1;
+    pub(in super::super) const RELEASED: u64 = 2;
+}
+
+/// A jump probe has fired.
+pub(in crate::capture) struct Hit {
+    pub(in crate::capture) time_ns: u64,
+    pub(in crate::capture) pid: u32,
+    pub(in crate::capture) tid: u32,
+    pub(in crate::capture) cpu: u32,
+    pub(in crate::capture) cookie: u32,
+    pub(in crate::capture) stack_pointer: u64,
+    pub(in crate::capture) value: u64,
+    /// How many hits the thread has lost since its last one.
+    pub(in crate::capture) lost_before: u32,
+}
+
+#[derive(Clone, Default)]
+struct Position {
+    /// How many slots have been read.
+    tail: u32,
+    last_ticks: u64,
+    stretch: Stretch,
+}
+
+pub(in crate::capture) struct JumpRings {
+    area: Arc<Area>,
+    /// Those of the probes, in order.
+    cookies: Range<u32>,
+    clock: Clock,
+    positions: Vec<Position>,
+}
+
+impl JumpRings {
+    pub(super) fn new(area: Arc<Area>, cookies: Range<u32>) -> Self {
+        let positions = vec![Position::default(); area.rings as usize];
+        Self { area, cookies, clock: Clock::new(), positions }
+    }
+
+    pub(in crate::capture) fn count(&self) -> usize {
+        self.positions.len()
+    }
+
+    pub(in crate::capture) fn slots_per_ring(&self) -> u32 {
+        self.area.slots_per_ring
+    }
+
+    /// Passes on the ring's hits from at most so many slots, and says whether more are waiting.
+    #[inline]
+    pub(in crate::capture) fn read(
+        &mut self,
+        ring: usize,
+        most: u32,
+        mut take: impl FnMut(Hit),
+    ) -> bool {
+        let Self { area, cookies, clock, positions } = self;
+        let (position, slots) = (&mut positions[ring], area.slots(ring as u32));
+        let head_at = at::HEADS + ring as u64 * HEAD_BYTES;
+        let head = area.word(head_at).fetch_add(1 << 32, AcqRel) as u32;
+        clock.keep_up();
+        let waiting = head.wrapping_sub(position.tail);
+        // Only a target that has written over the head can be further ahead.
+        let waiting = if waiting > area.slots_per_ring { 0 } else { waiting };
+        for _ in 0..waiting.min(most) {
+            let [first, rest @ ..] = &slots[position.tail as usize & (slots.len() - 1)];
+            position.tail = position.tail.wrapping_add(1);
+            let word = match first.load(Acquire) {
+                state::FREE => first
+                    .compare_exchange(state::FREE, state::CANCELLED, Acquire, Acquire)
+                    .map_or_else(|committed| committed, |_| state::CANCELLED),
+                word => word,
+            };
+            if word == state::CANCELLED {
+                continue;
+            }
+            let [ticks, stack_pointer, value, last] = rest.each_ref().map(|it| it.load(Relaxed));
+            first.store(state::FREE, Relaxed);
+            let probe = word as u32 % (1 << PROBE_BITS);
+            if word == state::RELEASED || probe >= cookies.len() as u32 {
+                continue;
+            }
+            position.last_ticks = position.last_ticks.max(ticks);
+            take(Hit {
+                time_ns: clock.ns_at(&mut position.last_ticks, &mut position.stretch),
+                pid: (word >> (PROBE_BITS + ID_BITS)) as u32,
+                tid: (word >> PROBE_BITS) as u32 % (1 << ID_BITS),
+                cpu: last as u32 % MAX_CPUS,
+                cookie: cookies.start + probe,
+                stack_pointer,
+                value,
+                lost_before: (last >> 32) as u32,
+            });
+        }
+        area.word(head_at + HEAD_BYTES / 2).store(position.tail.into(), Release);
+        waiting > most
+    }
+}
