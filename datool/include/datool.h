@@ -4,8 +4,8 @@
  *     ...
  *     DATOOL_END("solve");
  *
- * A tag is one string literal. Each marker is a USDT probe: one `nop`, and a note in the file that
- * says where it is. There is nothing to link. Define DATOOL_DISABLE to leave the markers out.
+ * A tag is one string literal. Each marker is a USDT probe: a `nop` or two, and a note in the file
+ * that says where. There is nothing to link. Define DATOOL_DISABLE to leave the markers out.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0
  */
@@ -22,6 +22,13 @@
 #define DATOOL_BEGIN(tag) DATOOL_MARK_("datool_begin", tag)
 #define DATOOL_END(tag) DATOOL_MARK_("datool_end", tag)
 
+/* With the first `nop`, this makes room for a jump probe. */
+#ifdef __x86_64__
+#define DATOOL_ROOM_ ".byte 0x0f, 0x1f, 0x40, 0\n"
+#else
+#define DATOOL_ROOM_ ""
+#endif
+
 /* The note has the layout that SystemTap defines: three addresses, then the provider, the probe's
  * name and its arguments. "?" drops it with its code, when the linker drops a duplicate function.
  * The barriers keep the compiler from moving loads and stores across the marker. */
@@ -36,7 +43,7 @@
                              "_.stapsdt.base: .byte 0\n"                                       \
                              ".popsection\n"                                                   \
                              ".endif\n"                                                        \
-                             "7700: nop\n"                                                     \
+                             "7700: nop\n" DATOOL_ROOM_                                        \
                              ".pushsection .note.stapsdt,\"?\",\"note\"\n"                     \
                              ".balign 4\n"                                                     \
                              ".4byte 8, 7702f - 7701f, 3\n"                                    \

@@ -24,6 +24,9 @@ TRACED long untraced(long value) { return value + 1; }
 
 TRACED long leaf(long value) { return value + 1; }
 
+/* uftrace patches no function as short as `leaf`. */
+TRACED long longer_leaf(long value) { return (value ^ value >> 7) * 31; }
+
 TRACED long branch(long value) { return untraced(value) + untraced(value + 2); }
 
 /* As `branch` is in a build with -fcf-protection. */
@@ -148,8 +151,8 @@ static void time_parent(void) {
 }
 
 int main(int words, char **word) {
-    const char *modes[] = {"leaf", "branch", "marked", "described", "syscall", "switch", "region", "method", "paced"};
-    long (*operations[])(long) = {leaf, branch, marked, call_described, system_call, round_trip, region, method, paced};
+    const char *modes[] = {"leaf", "branch", "marked", "described", "syscall", "switch", "region", "method", "paced", "longer_leaf"};
+    long (*operations[])(long) = {leaf, branch, marked, call_described, system_call, round_trip, region, method, paced, longer_leaf};
     pthread_t other;
     count = atol(word[2]);
     if (!strcmp(word[1], "parent")) {

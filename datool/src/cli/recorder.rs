@@ -26,6 +26,13 @@ pub(super) fn wants_report(plan: &Plan) -> bool {
     !plan.flags.quiet || plan.flags.report.is_some()
 }
 
+/// Jump probes can send events faster than one core records and analyses them, so the analysis waits.
+pub(super) fn reports_from_recording(plan: &Plan) -> bool {
+    let file = output::file_of(Some(&plan.flags.output)).filter(|_| !plan.flags.no_record);
+    plan.flags.view.rereads_recording()
+        || (plan.wants_jumps() && file.is_some_and(|file| !output::is_device(file)))
+}
+
 /// Fails now if the trace or its outputs would. Returns stdout, if the recording goes there.
 pub(super) fn prepare(plan: &Plan) -> Result<Option<File>> {
     let flags = &plan.flags;

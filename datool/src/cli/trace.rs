@@ -34,7 +34,7 @@ pub(super) fn run(plan: &Plan) -> Result<u8> {
     }
     let (options, stdout) = (options_of(plan)?, recorder::prepare(plan)?);
     let mut collector = tracing::start(plan, None)?;
-    let pass = (recorder::wants_report(plan) && !plan.flags.view.rereads_recording())
+    let pass = (recorder::wants_report(plan) && !recorder::reports_from_recording(plan))
         .then(|| Pass::new(Analyzer::new(options.clone())));
     let recorder = Recorder::new(plan, options, stdout, pass)?;
     let is_command = matches!(plan.target, Target::Command(_));

@@ -25,7 +25,7 @@ pub(super) fn calls() -> Result<()> {
     let ours =
         |flags: &str, work: &str| format!("{TRACE} --format json {flags} -- ./{work} {CALLS}");
     for (function, work, kind) in [
-        ("leaf", "work leaf", "a C leaf"),
+        ("longer_leaf", "work longer_leaf", "a C leaf"),
         ("Account::deposit", "work-cpp method", "a C++ method"),
         ("work::tally", "work-rust tally", "a Rust function"),
     ] {

@@ -21,13 +21,17 @@ pub(super) struct Stretch {
     start_ticks: u64,
     length_ticks: u64,
     start_ns: u64,
-    ns_per_tick: f64,
+    /// With [`FRACTION_BITS`] after the point.
+    ns_per_tick: u64,
 }
+
+const FRACTION_BITS: u32 = 40;
 
 impl Stretch {
     fn between(start: Reading, end: Reading) -> Self {
         let length_ticks = end.ticks - start.ticks;
-        let ns_per_tick = end.ns.saturating_sub(start.ns) as f64 / length_ticks as f64;
+        let length_ns = u128::from(end.ns.saturating_sub(start.ns));
+        let ns_per_tick = ((length_ns << FRACTION_BITS) / u128::from(length_ticks)) as u64;
         Self { start_ticks: start.ticks, length_ticks, start_ns: start.ns, ns_per_tick }
     }
 }
@@ -101,8 +105,8 @@ impl Clock {
             }
             *stretch = self.stretch_around(ticks);
         }
-        let elapsed_ticks = (*ticks - stretch.start_ticks) as i64 as f64;
-        stretch.start_ns + (elapsed_ticks * stretch.ns_per_tick) as i64 as u64
+        let elapsed = u128::from(*ticks - stretch.start_ticks) * u128::from(stretch.ns_per_tick);
+        stretch.start_ns + (elapsed >> FRACTION_BITS) as u64
     }
 
     fn stretch_around(&self, ticks: &mut u64) -> Stretch {
