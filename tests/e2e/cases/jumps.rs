@@ -165,7 +165,7 @@ fn what_cannot_jump_keeps_breakpoints_and_says_why(machine: &Machine) {
     for (flags, command, function, calls, reason) in [
         ("", "goroutines", "main.rest", 40, "Go's runtime"),
         ("", "first_bytes", "careful", 10, "the program reads its code"),
-        ("", "faulty", "peek", 5, "no room"),
+        ("", "faulty", "peek", 5, "may throw from a signal handler"),
         ("--counters page-faults", "jumpy", "step", 4, "only the kernel can read --counters"),
         ("--arg step=arg0", "jumpy", "step", 4, "only the kernel can read its values"),
     ] {

@@ -120,7 +120,7 @@ mod tests {
     /// The addresses that move and those that get jumps, for a function at 0 that ends before `padding`.
     fn plan(code: &[u8], padding: usize, probes: &[u64]) -> Result<[Vec<u64>; 2], Refusal> {
         let bytes = [code, &vec![0x90; padding]].concat();
-        let mut listing = Listing::decode(&bytes, &(0..code.len() as u64), false)?;
+        let mut listing = Listing::decode(&bytes, &(0..code.len() as u64))?;
         listing.settle()?;
         let Detour(moved) =
             detour(&listing, &bytes, &Vec::from_iter(probes.iter().map(|at| (*at, 0))))?;

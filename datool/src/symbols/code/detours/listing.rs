@@ -21,6 +21,7 @@ pub(super) struct Line {
     /// Padding that never runs, so that its bytes are free.
     pub(super) is_free: bool,
     is_filler: bool,
+    may_fault: bool,
     flow: FlowControl,
     /// Of a direct jump.
     target: Option<u64>,
@@ -32,11 +33,7 @@ pub(super) struct Listing {
 
 impl Listing {
     /// `bytes` start with the function at `extent`, and may go on beyond it.
-    pub(super) fn decode(
-        bytes: &[u8],
-        extent: &Range<u64>,
-        spares_faults: bool,
-    ) -> Result<Self, Refusal> {
+    pub(super) fn decode(bytes: &[u8], extent: &Range<u64>) -> Result<Self, Refusal> {
         let mut decoder = Decoder::with_ip(64, bytes, extent.start, DecoderOptions::NONE);
         let mut lines = Vec::new();
         while decoder.can_decode() {
@@ -55,7 +52,8 @@ impl Listing {
             let is_jump = raw.op0_kind() == OpKind::NearBranch64 && !raw.is_call_near();
             lines.push(Line {
                 addresses: raw.ip()..raw.next_ip(),
-                form: form(&raw, relative).filter(|_| !(spares_faults && may_fault(&raw))),
+                form: form(&raw, relative),
+                may_fault: may_fault(&raw),
                 is_open: lines.is_empty(),
                 sources: Vec::new(),
                 is_free: false,
@@ -97,6 +95,10 @@ impl Listing {
         if let Some(index) = self.around(address) {
             (self.lines[index].form, self.lines[index].is_open) = (None, true);
         }
+    }
+
+    pub(super) fn keep_what_may_fault(&mut self) {
+        self.lines.iter_mut().filter(|line| line.may_fault).for_each(|line| line.form = None);
     }
 
     /// Follows the function's own control flow. Call it once all ways in from outside are known.

@@ -100,7 +100,7 @@ impl<'a> Planner<'a> {
         }
         let padded = extent.start..self.end_of_padding(extent.end);
         let bytes = file.read(padded.clone()).ok_or("its code is not in the file")?;
-        let mut listing = Listing::decode(&bytes, extent, *spares_faults)?;
+        let mut listing = Listing::decode(&bytes, extent)?;
         let own = extent.start..listing.end();
         if !within(&references.read, &own).is_empty() {
             return Err("the program reads its code");
@@ -117,7 +117,14 @@ impl<'a> Planner<'a> {
         }
         within(breakpoints, &own).iter().for_each(|at| listing.pin(*at));
         listing.settle()?;
-        layout::detour(&listing, &bytes, probes)
+        let detour = layout::detour(&listing, &bytes, probes)?;
+        if !spares_faults {
+            return Ok(detour);
+        }
+        listing.keep_what_may_fault();
+        layout::detour(&listing, &bytes, probes).map_err(|_| {
+            "a jump would replace an instruction that can fault, and the program may throw from a signal handler"
+        })
     }
 
     /// No further than the next known function.
