@@ -2,7 +2,7 @@
 #include "common.h"
 #include <signal.h>
 
-extern "C" TRACED int peek(int *pointer) { return *pointer; }
+extern "C" TRACED int peek(int *pointer) { return *pointer * 1000 + 7; }
 
 int main() {
     struct sigaction action = {};

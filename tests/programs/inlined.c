@@ -7,7 +7,7 @@ void step(int us) {
 }
 
 TRACED void walk(void) {
-    step(50000);
+    step(200000);
     NO_TAIL_CALL();
 }
 

@@ -13,6 +13,7 @@ mod rings;
 mod socket_counters;
 mod stacks;
 mod values;
+mod young_programs;
 
 pub(super) use counters::Counters;
 pub(super) use decode::{Change, Decoder};

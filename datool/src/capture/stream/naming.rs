@@ -7,13 +7,14 @@
 use std::{
     collections::VecDeque,
     io,
-    sync::mpsc::{Receiver, Sender, channel},
+    sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel},
     thread::{Builder, JoinHandle},
+    time::Instant,
 };
 
 use rustc_hash::FxHashMap;
 
-use super::Change;
+use super::{Change, young_programs::YoungPrograms};
 use crate::{
     event::{Event, EventKind, Note, Sample},
     symbols::{CodePlace, Named, RawStack, SourceFinder, Symbolizer},
@@ -62,7 +63,14 @@ fn name_stacks(
     outbox: &Sender<Answer>,
     to_finder: &Sender<CodePlace>,
 ) {
-    for request in inbox {
+    let mut young = YoungPrograms::default();
+    loop {
+        young.due(Instant::now()).into_iter().for_each(|pid| symbolizer.note_program(pid));
+        let request = match inbox.recv_timeout(young.pause()) {
+            Ok(request) => request,
+            Err(RecvTimeoutError::Timeout) => continue,
+            Err(RecvTimeoutError::Disconnected) => break,
+        };
         match request {
             Request::Name { ticket, stack } => {
                 let (named, request_bytes) = (symbolizer.name(&stack), stack.bytes());
@@ -74,6 +82,7 @@ fn name_stacks(
             Request::Follow(Change::Exec { pid }) => {
                 symbolizer.forget(pid);
                 symbolizer.note_program(pid);
+                young.add(pid, Instant::now());
             }
             Request::Follow(Change::Exit { .. } | Change::Namesake { .. }) => {}
         }

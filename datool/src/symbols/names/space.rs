@@ -134,6 +134,7 @@ impl Spaces {
         let Some(layout) = layout_of(pid) else { return };
         let mut space = Space::default();
         if self.read(pid, &mut space) {
+            self.new_programs.retain(|(own, its, _)| (*own, *its) != (pid, layout));
             self.new_programs.truncate(MAX_NEW_PROGRAMS - 1);
             self.new_programs.push_front((pid, layout, space));
         }
