@@ -38,6 +38,11 @@ pub(super) fn run(flags: &Flags) -> Result<u8> {
 /// The exit status is 1 if it has breakpoints in the end.
 fn examine_process(pid: u32, repairs: bool) -> Result<u8> {
     capture::check_process(pid)?;
+    anyhow::ensure!(
+        !Memory::open(pid).is_some_and(|memory| memory.has_jumps()),
+        "process {pid} has jump probes, and a breakpoint that a repair plants could corrupt them\n\
+         help: they do no harm once their trace has ended; only a restart removes them"
+    );
     let search = || {
         let found =
             Memory::open(pid).context("cannot open its memory").and_then(|it| it.breakpoints());

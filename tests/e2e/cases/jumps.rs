@@ -131,12 +131,14 @@ fn a_killed_datool_leaves_stubs_that_record_nothing(machine: &Machine) {
         before=$(counts); await has_changed
         datool trace -q -p $PID -u step -t 0.1 2>second
         datool trace -q -f -u step -- jumpy >/dev/null 2>>second
+        if datool doctor -p $PID --repair 2>>second; then exit 1; fi
         kill -KILL $TRACER; wait $TRACER || true
         sleep 0.3; before=$(counts); sleep 0.3; if has_changed; then exit 1; fi
         touch stop; await test -s output; cat output second"
     ));
     assert!(
         output.starts_with("5\n")
+            && output.contains("only a restart removes them")
             && output.matches("has jump probes from an earlier trace").count() == 2,
         "{output}"
     );

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 
 use super::probe::{ProbeSet, UserProbe};
 use crate::symbols::{
@@ -90,12 +90,12 @@ impl Memory {
         probes.into_iter().filter_map(absence).collect()
     }
 
+    pub(crate) fn has_jumps(&self) -> bool {
+        self.mappings.iter().any(Mapping::is_of_jump_probes)
+    }
+
     /// Every breakpoint that is in the process's code and not in its files.
     pub(crate) fn breakpoints(&self) -> Result<Vec<Breakpoints>> {
-        ensure!(
-            !self.mappings.iter().any(Mapping::is_of_jump_probes),
-            "it has jump probes until it exits, and their bytes cannot be told from breakpoints"
-        );
         let page_map = File::open(self.proc.join("pagemap")).context("cannot read its pages")?;
         let (mut files, mut found) = (Files::default(), Vec::new());
         let is_probed = |mapping: &&Mapping| mapping.is_code && Path::is_absolute(&mapping.path);
