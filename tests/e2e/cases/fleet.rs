@@ -153,7 +153,10 @@ fn a_container_with_the_privileges_of_the_manifest_traces_a_pod(machine: &Machin
     let (json, log) = output.split_once("===").unwrap();
     Answer::of(&serde_json::from_str(json).unwrap()).cause("code", "serve > rebuild_index");
     // An emulated runc can stay in the pod's cgroup for so long that it is searched for the function.
-    let is_of_runc =
-        |line: &str| line.contains("so far no function matches") && line.contains("runc");
+    // It runs itself again through a detached mount of its own file, whose path is `/`.
+    let is_of_runc = |line: &str| {
+        line.contains("so far no function matches")
+            && (line.contains("runc") || line.contains(" in / or its libraries"))
+    };
     assert!(log.lines().all(|line| !line.starts_with("warning") || is_of_runc(line)), "{log}");
 }
