@@ -104,20 +104,27 @@ pub(super) fn bystanders() -> Result<()> {
 }
 
 pub(super) fn compensation() -> Result<()> {
-    let rounds = (10_000.0 * 2e6 / run("./work parent 10000")?.ns()?) as u64;
-    let work = format!("./work parent {rounds}");
-    let traced =
-        |flags| format!("./datool trace -u parent,arithmetic --format json {flags} -- {work}");
+    compensated_parent("A parent of 100 calls of 20 µs, with `--compensate`", "", 100, 20_000.0)
+}
+
+/// A row for a function that makes so many traced calls, each of this length.
+pub(super) fn compensated_parent(
+    measure: &str,
+    probe_flags: &str,
+    calls: u32,
+    call_ns: f64,
+) -> Result<()> {
+    let calls_ns = f64::from(calls) * call_ns;
+    let rounds = (10_000.0 * calls_ns / run(&format!("./work parent 10000 {calls}"))?.ns()?) as u64;
+    let work = format!("./work parent {rounds} {calls}");
+    let traced = |flags| {
+        format!("./datool trace {probe_flags} -u parent,arithmetic --format json {flags} -- {work}")
+    };
     let median_ns = |run: &Run| run.figure("/functions/0/latency_ns/p50").or_else(|_| run.ns());
     let [plain, raw, less] =
         medians(ROUNDS, [&work, &traced(""), &traced("--compensate")], median_ns)?;
     let [raw, less] = [raw, less].map(|ns| (ns / plain - 1.0) * 100.0);
     let result = format!("{less:+.1}% from its untraced time ({raw:+.1}% without)");
-    row(
-        "A parent of 100 calls of 20 µs, with `--compensate`",
-        &result,
-        "within 5%",
-        less.abs() <= 5.0,
-    );
+    row(measure, &result, "within 5%", less.abs() <= 5.0);
     Ok(())
 }

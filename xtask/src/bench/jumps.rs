@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::{
+    calls::compensated_parent,
     row,
     run::{Run, medians, run},
 };
@@ -54,25 +55,8 @@ pub(super) fn calls() -> Result<()> {
         "none",
         lost == 0.0 && events >= 1e8,
     );
-    compensation()
-}
-
-fn compensation() -> Result<()> {
-    let rounds = (10_000.0 * 1e5 / run("./work parent 10000")?.ns()?) as u64;
-    let work = format!("./work parent {rounds} 1000");
-    let traced = |flags| format!("{TRACE} -u parent,arithmetic --format json {flags} -- {work}");
-    let median_ns = |run: &Run| run.figure("/functions/0/latency_ns/p50").or_else(|_| run.ns());
-    let [plain, raw, less] =
-        medians(ROUNDS, [&work, &traced(""), &traced("--compensate")], median_ns)?;
-    let [raw, less] = [raw, less].map(|ns| (ns / plain - 1.0) * 100.0);
-    let result = format!("{less:+.1}% from its untraced time ({raw:+.1}% without)");
-    row(
-        "With jumps: a parent of 1,000 calls of 1 µs, with `--compensate`",
-        &result,
-        "within 5%",
-        less.abs() <= 5.0,
-    );
-    Ok(())
+    let measure = "With jumps: a parent of 1,000 calls of 1 µs, with `--compensate`";
+    compensated_parent(measure, "--user-probes jump", 1000, 1000.0)
 }
 
 /// Each script takes the words that go before its program. It prints its results, and how long the work took.
