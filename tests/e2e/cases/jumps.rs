@@ -14,6 +14,7 @@ cases! {
     the_command_inherits_nothing_of_the_patching: HOST,
     an_exec_brings_breakpoints: HOST,
     a_killed_datool_leaves_stubs_that_record_nothing: X86,
+    a_trace_that_began_earlier_keeps_its_later_probes_off_the_jumps: &["6.12"],
     a_full_ring_counts_every_lost_hit: HOST,
     what_cannot_jump_keeps_breakpoints_and_says_why: HOST,
     stacks_lead_through_the_stubs: HOST,
@@ -86,6 +87,7 @@ fn children_of_every_kind_are_told_apart(machine: &Machine) {
     report.assert_tree(&[("step", calls, 0)]);
     let (report, _) = jumpy(machine, "-u step -f", "children");
     assert_all_jump(&report);
+    assert_eq!(report.threads.len(), 4, "{:#?}", report.threads);
     let mut calls = Vec::from_iter(report.threads.iter().map(|thread| thread.tree[0].calls));
     calls.sort_unstable();
     assert_eq!(calls, [10, 20, 30, 40]);
@@ -142,6 +144,19 @@ fn a_killed_datool_leaves_stubs_that_record_nothing(machine: &Machine) {
             && output.matches("has jump probes from an earlier trace").count() == 2,
         "{output}"
     );
+}
+
+/// The first trace has looked for jumps once, for `threads`, before there are any.
+fn a_trace_that_began_earlier_keeps_its_later_probes_off_the_jumps(machine: &Machine) {
+    let output = machine.stdout(&format!(
+        "mkdir late; mkfifo now
+        attach -f -u $P/threads:nap -u step -- sh -c 'read line <now; cd late; exec jumpy until'
+        datool trace -q {JUMP} -u step -- jumpy until >output & JUMPER=$!
+        await test -e ready; echo >now
+        await grep -q 'has jump probes from an earlier trace' log
+        touch stop late/stop; wait $JUMPER $TRACER; head -n 1 output"
+    ));
+    assert_eq!(output, "5\n");
 }
 
 fn a_full_ring_counts_every_lost_hit(machine: &Machine) {

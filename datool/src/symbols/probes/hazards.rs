@@ -221,13 +221,18 @@ pub(in crate::symbols) fn may_have_shadow_stack(image: &Image, reaches_others: b
 pub(super) struct Copying {
     /// Each takes a sweep over all of a file's code.
     known: HashMap<FileId, Remapping>,
-    /// The inodes of the code of all processes with jump probes, from before this trace has made any.
+    /// The inodes of the code of the processes with another trace's jump probes; `None` until needed.
     beside_jumps: Option<HashSet<u64>>,
     /// Whether some code is left without probes for that.
     pub(super) has_spared_code: bool,
 }
 
 impl Copying {
+    /// Call it before each search for probes: a command with jumps may have started since the last.
+    pub(super) fn forget_processes(&mut self) {
+        self.beside_jumps = None;
+    }
+
     pub(super) fn why_spared(&mut self, plan: &Plan, image: &Image, file: &Elf) -> Option<String> {
         let reaches_jumps = plan.is_unscoped()
             && self

@@ -153,6 +153,7 @@ impl<'a> UserResolver<'a> {
         catalog: &mut Catalog,
     ) -> Vec<ProbeSet> {
         catalog.begin_process();
+        self.copying.forget_processes();
         let (process, pid) = (pid, pid.filter(|_| !self.plan.is_unscoped()));
         self.may_load |= image.modules.iter().any(|module| {
             module.dynamic.imports.contains("dlopen") && !hazards::is_runtime_library(module)

@@ -41,11 +41,15 @@ pub(in crate::symbols) fn read_all(proc: &Path) -> io::Result<Vec<Mapping>> {
     Ok(maps.split(|byte| *byte == b'\n').filter_map(Mapping::parse).collect())
 }
 
-/// The inodes of all code that is mapped in any process with jump probes.
+/// The inodes of all code that is mapped in any process with another trace's jump probes. A trace's own
+/// have the memory file that datool itself has mapped.
 pub(in crate::symbols) fn beside_jump_probes() -> HashSet<u64> {
+    let jump_file =
+        |code: &[Mapping]| code.iter().find(|it| it.is_of_jump_probes()).map(|it| it.inode);
+    let own = read("/proc/self".as_ref()).ok().and_then(|code| jump_file(&code));
     let processes = Path::new("/proc").read_dir().into_iter().flatten().flatten();
     let code = processes.filter_map(|process| read(&process.path()).ok());
-    code.filter(|code| code.iter().any(Mapping::is_of_jump_probes))
+    code.filter(|code| jump_file(code).is_some_and(|inode| Some(inode) != own))
         .flatten()
         .map(|it| it.inode)
         .collect()
