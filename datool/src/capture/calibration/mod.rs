@@ -20,7 +20,7 @@ use super::{
     stream::{Counters, Decoder, Rings},
 };
 use crate::{
-    event::{Cost, EventKind, FunctionKind, Method, Site, SiteId, Step},
+    event::{Cost, Event, EventKind, FunctionKind, Method, Site, SiteId, Step},
     symbols::{Btf, Catalog, KernelProbe, Meaning, ProbeSet},
 };
 
@@ -65,6 +65,10 @@ impl<'a> Calibration<'a> {
     pub(super) fn end(self) -> Result<Vec<Cost>> {
         self.programs.set_process_state(self.helper.pid(), process::UNLISTED)?;
         self.probes.forget_process(self.helper.pid(), KernelClock::new().now_ns());
+        // A record can pass the gate just before it closes, and reach its ring much later. Once the helper
+        // is gone, all of its are there, and none may be left to pass for a thread of the trace.
+        drop(self.helper);
+        drain(self.rings, self.probes, &self.catalog);
         Ok(self.costs)
     }
 
@@ -97,7 +101,7 @@ impl<'a> Calibration<'a> {
         wanted: &[KernelProbe],
         types: &Btf,
     ) -> Result<()> {
-        let btf_id = types.functions().get(KERNEL_FUNCTION.as_bytes()).copied();
+        let btf_id = types.function_id(KERNEL_FUNCTION);
         let needs_kprobes = wanted.iter().any(|probe| probe.btf_id.is_none());
         for method in attacher.methods() {
             let site = self.new_site(method);
@@ -146,10 +150,7 @@ impl<'a> Calibration<'a> {
         let called = self.helper.call(slot, calls);
         set_gates(false)?;
         called?;
-        let mut decoder = Decoder::new(self.catalog.sites.clone(), Counters::default(), None);
-        let (cookies, mut events) = (self.probes.cookies(), Vec::new());
-        while self.rings.drain(&mut decoder, &mut cookies.lock(), u64::MAX, &mut events) {}
-        let steps: Vec<(Step, u64)> = events
+        let steps: Vec<(Step, u64)> = drain(self.rings, self.probes, &self.catalog)
             .iter()
             .filter(|event| event.pid == self.helper.pid())
             .filter_map(|event| match event.kind {
@@ -173,4 +174,11 @@ impl<'a> Calibration<'a> {
         }
         Ok(())
     }
+}
+
+fn drain(rings: &mut Rings, probes: &ProbeTable, catalog: &Catalog) -> Vec<Event> {
+    let mut decoder = Decoder::new(catalog.sites.clone(), Counters::default(), None);
+    let (cookies, mut events) = (probes.cookies(), Vec::new());
+    while rings.drain(&mut decoder, &mut cookies.lock(), u64::MAX, &mut events) {}
+    events
 }
