@@ -1,0 +1,177 @@
+//! The loop that drains the rings, and what it watches meanwhile: the budget, and the processes.
+
+use std::{
+    collections::BTreeSet,
+    future::poll_fn,
+    os::fd::{AsFd as _, BorrowedFd, OwnedFd},
+    sync::mpsc::Sender,
+    task::Poll,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use aya_log::EbpfLogger;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustc_hash::FxHashSet;
+use tokio::io::{Interest, unix::AsyncFd};
+
+use super::{GRACE, Observer, Progress, Run, TICK};
+use crate::{
+    capture::{
+        kernel::sys, pace::Pace, policies::HotMarkers, process::Signals, stream::Change,
+        supervisor::Order,
+    },
+    event::{EventKind, Note, SiteId},
+};
+
+impl Run<'_> {
+    pub(super) async fn until_stopped(
+        &mut self,
+        signals: &mut Signals,
+        to_supervisor: &Sender<Order>,
+        has_supervisor_failed: impl Fn() -> bool,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        let watch = |ring: BorrowedFd<'_>| {
+            let own = ring.try_clone_to_owned()?;
+            // SAFETY: the watcher owns this descriptor, and nothing replaces it.
+            anyhow::Ok(
+                unsafe { AsyncFd::register_with_interest(own, Interest::READABLE) }
+                    .map_err(std::io::Error::from)?,
+            )
+        };
+        let rings: Vec<AsyncFd<OwnedFd>> =
+            self.reader.ring_descriptors().map(watch).collect::<Result<_, _>>()?;
+        let (start, duration) = (Instant::now(), self.plan.flags.duration.unwrap_or(Duration::MAX));
+        loop {
+            // Drains for a tick at most, so that a flood cannot keep the trace from ending.
+            let (round, mut has_backlog) = (Instant::now(), true);
+            while has_backlog && round.elapsed() < TICK {
+                has_backlog = self.drain(observer);
+            }
+            self.keep_within_budget(observer);
+            self.follow_changes();
+            let is_all_read = !has_backlog && !self.reader.is_held_up();
+            let may_get_more = self.traces_all() || self.plan.awaits_strangers();
+            let mut is_over = self.processes.is_empty() && !may_get_more && is_all_read;
+            if is_over {
+                tokio::time::sleep(GRACE).await;
+                // A process that forked and exited may have left a child to follow.
+                self.drain(observer);
+                self.follow_changes();
+                is_over = self.processes.is_empty();
+            }
+            let progress = Progress {
+                elapsed: start.elapsed(),
+                received: self.received,
+                lost: self.gate.lost()? + self.lost_hits(),
+                now_ns: self.clock.now_ns(),
+                settled_ns: self.reader.settled_ns(),
+                processes: self.processes.len(),
+            };
+            is_over |= progress.elapsed >= duration || has_supervisor_failed();
+            is_over |= !observer.progress(&progress);
+            if observer.wants_ongoing_waits() {
+                self.send_ongoing_waits(observer);
+            }
+            let requests = observer.take_requests().into_iter().filter(|_| !is_over);
+            self.orders.extend(requests.map(Order::Grant));
+            // Only a supervisor that has failed is gone, and joining it says why.
+            self.orders.drain(..).for_each(|order| drop(to_supervisor.send(order)));
+            if is_over {
+                return Ok(());
+            }
+            let pace = Pace::of(self.plan);
+            let has_calls =
+                self.reader.events().iter().any(|it| matches!(it.kind, EventKind::Call(_)));
+            let tick = if has_calls { pace.tick } else { pace.idle_tick };
+            let a_ring_is_filling = poll_fn(|context| {
+                let woken = rings.iter().filter_map(|ring| match ring.poll_read_ready(context) {
+                    Poll::Ready(guard) => guard.ok(),
+                    Poll::Pending => None,
+                });
+                if woken.map(|mut guard| guard.clear_ready()).count() > 0 {
+                    Poll::Ready(())
+                } else {
+                    Poll::Pending
+                }
+            });
+            tokio::select! {
+                biased;
+                () = signals.next(self.launch.as_ref()) => return Ok(()),
+                () = tokio::task::yield_now(), if has_backlog => {}
+                () = a_ring_is_filling => {}
+                () = tokio::time::sleep(tick.min(duration - progress.elapsed)) => {}
+            }
+        }
+    }
+
+    /// Returns whether records are still waiting.
+    fn drain(&mut self, observer: &mut impl Observer) -> bool {
+        let has_backlog = self.reader.drain(self.clock.now_ns(), observer);
+        let events = self.reader.events();
+        self.received += events.len() as u64;
+        self.budget.iter_mut().for_each(|budget| budget.count(events));
+        let hot = self.markers.count(self.reader.sites(), events);
+        if !hot.is_empty() {
+            observer.note(&Note::Warning { text: HotMarkers::WARNING.into() });
+            self.detach(hot);
+        }
+        has_backlog
+    }
+
+    fn keep_within_budget(&mut self, observer: &mut impl Observer) {
+        let (Some(budget), time_ns) = (&mut self.budget, self.clock.now_ns()) else { return };
+        let verdict = budget.judge(self.reader.sites(), &self.costs, time_ns);
+        verdict
+            .warning
+            .into_iter()
+            .for_each(|text| observer.note(&Note::Warning { text: text.into() }));
+        for site in BTreeSet::from_iter(verdict.detach.iter().copied()) {
+            observer.note(&Note::Detach { site, time_ns });
+        }
+        if !verdict.detach.is_empty() {
+            self.detach(verdict.detach);
+        }
+    }
+
+    fn detach(&mut self, sites: FxHashSet<SiteId>) {
+        self.reader.ignore(&sites);
+        self.jumps.iter_mut().for_each(|jumps| jumps.switch_off(&sites));
+        self.orders.push(Order::Detach(sites));
+    }
+
+    pub(super) fn watch_process(&mut self, pid: u32) {
+        match sys::open_process(pid) {
+            Ok(process) => drop(self.processes.insert(pid, process)),
+            Err(_) => self.orders.push(Order::Forget { pid }),
+        }
+    }
+
+    fn follow_changes(&mut self) {
+        self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
+        let changes = self.reader.take_changes();
+        if self.traces_all() {
+            return;
+        }
+        for change in changes {
+            self.orders.push(Order::Follow(change));
+            if let Change::NewProcess { pid } = change {
+                self.watch_process(pid);
+            }
+        }
+        let mut polled: Vec<_> = self
+            .processes
+            .values()
+            .map(|process| PollFd::new(process.as_fd(), PollFlags::POLLIN))
+            .collect();
+        let _ = poll(&mut polled, PollTimeout::ZERO);
+        let mut has_exited = polled
+            .iter()
+            .map(|process| process.any() == Some(true))
+            .collect::<Vec<_>>()
+            .into_iter();
+        let exited = self.processes.extract_if(.., |_, _| has_exited.next() == Some(true));
+        self.orders.extend(exited.map(|(pid, _)| Order::Forget { pid }));
+    }
+}

@@ -1,0 +1,122 @@
+//! The two ends of a trace: the notes that open its stream, and the counts that close it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use aya_log::EbpfLogger;
+
+use super::{GRACE, Observer, Run};
+use crate::{
+    capture::{
+        host::threads, jumps::Jumps, kernel::settings::excluded_syscalls, policies::Budget,
+        process::Launch, supervisor::Supervisor,
+    },
+    event::{Note, Sources},
+};
+
+impl Run<'_> {
+    pub(super) fn snapshots(&self) -> Vec<Note> {
+        let pids: Vec<u32> = self.processes.keys().copied().collect();
+        threads::snapshots((!self.traces_all()).then_some(&pids))
+            .into_iter()
+            .filter(|thread| Some(thread.pid) != self.holder_pid)
+            .map(Note::Thread)
+            .collect()
+    }
+
+    /// The notes that come before the trace begins.
+    pub(super) fn announce(&mut self, observer: &mut impl Observer) {
+        self.costs.iter().for_each(|cost| observer.note(&Note::Cost(*cost)));
+        observer.note(&Note::Sources(Sources {
+            counters: self.reader.counters().names(),
+            counter_units: self.reader.counters().units(),
+            sample_hz: self.plan.flags.sample,
+            excluded_syscalls: excluded_syscalls(self.plan),
+            lacks_switches: false,
+            waits: self.plan.waits(),
+            has_values: self.plan.reads_values(),
+        }));
+        self.reader.announce(observer);
+    }
+
+    pub(super) fn begin(
+        &mut self,
+        supervisor: &mut Supervisor<'_>,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        let time_ns = self.clock.now_ns();
+        self.budget = match self.plan.flags.max_overhead {
+            Some(percent) if self.plan.is_search => Some(Budget::beside_search(percent, time_ns)),
+            Some(percent) => Some(Budget::new(percent, time_ns)),
+            None => self.plan.flags.waits.map(|_| Budget::for_parks(time_ns)),
+        };
+        observer.note(&Note::Begin { time_ns });
+        self.socket_counters.begin();
+        self.set_gates(true)?;
+        match (&mut self.launch, &self.jumps) {
+            (Some(launch), Some(jumps)) => {
+                let warnings =
+                    jumps.start(launch, |pid, state| supervisor.set_process_state(pid, state))?;
+                warnings.into_iter().for_each(|text| observer.note(&Note::Warning { text }));
+            }
+            (Some(launch), None) => launch.release(),
+            // Read behind the open gate, so that no thread can start unseen in between.
+            (None, _) => self.snapshots().iter().for_each(|snapshot| observer.note(snapshot)),
+        }
+        Ok(())
+    }
+
+    /// Debug information can take minutes to fetch and to read, so a signal ends the wait for it.
+    fn await_debug_information(
+        &mut self,
+        supervisor: &mut Supervisor<'_>,
+        mut is_interrupted: impl FnMut(Option<&Launch>) -> bool,
+        observer: &mut impl Observer,
+    ) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let mut start = Some(Instant::now());
+        while self.reader.has_notes_to_come(observer) | supervisor.is_checking() {
+            if start.take_if(|start| start.elapsed() > PATIENCE).is_some() {
+                log::info!("reading debug information; Ctrl-C goes on without it");
+            }
+            if is_interrupted(self.launch.as_ref()) {
+                let text = "not all debug information was read, so lines and inlined functions may be missing";
+                return observer.note(&Note::Warning { text: text.into() });
+            }
+        }
+    }
+
+    /// The gate was closed at `time_ns`. `is_interrupted` waits a moment for a signal.
+    pub(super) fn end(
+        &mut self,
+        supervisor: &mut Supervisor<'_>,
+        time_ns: u64,
+        is_interrupted: impl FnMut(Option<&Launch>) -> bool,
+        observer: &mut impl Observer,
+    ) -> Result<()> {
+        std::thread::sleep(GRACE);
+        supervisor.check_at_end();
+        while self.reader.drain(u64::MAX, observer) {}
+        // A watcher writes no report that could use it.
+        if !self.plan.is_watch {
+            self.await_debug_information(supervisor, is_interrupted, observer);
+        }
+        let losses = supervisor.finish_stream(&mut self.reader, time_ns)?;
+        self.reader.announce(observer);
+        self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
+        observer.events(&losses);
+        if let parks @ 1.. = self.gate.missed_parks()? {
+            let text = format!(
+                "too many goroutines waited at once, so {parks} of their waits or readiers are missing"
+            );
+            observer.note(&Note::Warning { text });
+        }
+        if let Some(text) = self.jumps.as_ref().and_then(Jumps::warning_at_end) {
+            observer.note(&Note::Warning { text: text.into() });
+        }
+        let hits = self.lost_hits();
+        let (lost, lost_calls) = (self.gate.lost()? + hits, Some(self.gate.lost_calls()? + hits));
+        observer.note(&Note::End { time_ns, lost, lost_calls, missed: supervisor.misses() });
+        Ok(())
+    }
+}

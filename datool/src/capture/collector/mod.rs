@@ -1,0 +1,209 @@
+//! Runs a trace: opens the gate, drains the rings until something ends it, and counts what was lost.
+
+mod draining;
+mod ends;
+
+use std::{collections::BTreeMap, os::fd::OwnedFd, sync::mpsc::channel, time::Duration};
+
+use anyhow::{Context as _, Result};
+use aya_log::EbpfLogger;
+use tokio::runtime::Runtime;
+
+use super::{
+    host::{self, KernelClock},
+    jumps::Jumps,
+    kernel::{gate::Gate, stacks::OngoingWaits},
+    policies::{Budget, HotMarkers},
+    process::{Launch, Signals},
+    stream::{Reader, SocketCounters},
+    supervisor::{Order, Request, Supervisor},
+    tracer::Tracer,
+};
+use crate::{
+    event::{Cost, Note, Sink},
+    session::{Plan, Target},
+};
+
+/// For how long the rings are drained at a time, and how often a command's end is looked for.
+const TICK: Duration = Duration::from_millis(10);
+
+/// Time for a dying thread's last switch, and for probes that have passed the gate to submit.
+const GRACE: Duration = Duration::from_millis(3);
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    pub(crate) elapsed: Duration,
+    pub(crate) received: u64,
+    pub(crate) lost: u64,
+    /// On the clock of the events: the present, and a moment up to which all have been passed on.
+    pub(crate) now_ns: u64,
+    pub(crate) settled_ns: u64,
+    pub(crate) processes: usize,
+}
+
+/// Takes a trace's stream, and is told how it is going.
+pub(crate) trait Observer: Sink {
+    /// Called about every tick. Returns whether the trace should go on.
+    fn progress(&mut self, progress: &Progress) -> bool;
+
+    /// Called after that.
+    fn take_requests(&mut self) -> Vec<Request> {
+        Vec::new()
+    }
+
+    /// Likewise. If so, the threads that are in a long wait send their stacks, as at the trace's end.
+    fn wants_ongoing_waits(&mut self) -> bool {
+        false
+    }
+
+    /// No more events will happen, although the last ones are yet to come.
+    fn gate_has_closed(&mut self) {}
+}
+
+pub(crate) struct Collector<'a> {
+    runtime: Runtime,
+    signals: Signals,
+    run: Run<'a>,
+    supervisor: Supervisor<'a>,
+}
+
+struct Run<'a> {
+    plan: &'a Plan,
+    launch: Option<Launch>,
+    holder_pid: Option<u32>,
+    gate: Gate,
+    jumps: Option<Jumps>,
+    ongoing_waits: Option<OngoingWaits>,
+    socket_counters: SocketCounters,
+    reader: Reader,
+    kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
+    clock: KernelClock,
+    /// The traced processes that are alive, unless all are traced.
+    processes: BTreeMap<u32, OwnedFd>,
+    costs: Vec<Cost>,
+    budget: Option<Budget>,
+    markers: HotMarkers,
+    /// Those that the supervisor has not been sent yet.
+    orders: Vec<Order>,
+    received: u64,
+}
+
+impl<'a> Collector<'a> {
+    pub(crate) fn new(tracer: Tracer<'a>, launch: Option<Launch>) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let _inside = runtime.enter();
+        let signals = Signals::catch(tracer.plan.is_watch)?;
+        let Tracer {
+            plan,
+            pids,
+            holder_pid,
+            costs,
+            gate,
+            jumps,
+            ongoing_waits,
+            socket_counters,
+            reader,
+            kernel_log,
+            supervisor,
+        } = tracer;
+        let mut run = Run {
+            plan,
+            launch,
+            holder_pid,
+            gate,
+            jumps,
+            ongoing_waits,
+            socket_counters,
+            reader,
+            kernel_log,
+            clock: KernelClock::new(),
+            processes: BTreeMap::new(),
+            costs,
+            budget: None,
+            markers: HotMarkers::default(),
+            orders: Vec::new(),
+            received: 0,
+        };
+        pids.into_iter().for_each(|pid| run.watch_process(pid));
+        Ok(Self { runtime, signals, run, supervisor })
+    }
+
+    pub(crate) fn has_user_probes(&self) -> bool {
+        self.run.plan.has_user_probes()
+    }
+
+    /// Without them, each probe takes long to remove.
+    pub(crate) fn has_multi_links(&self) -> bool {
+        self.supervisor.has_multi_links()
+    }
+
+    /// Feeds the whole trace to `observer`. The probes stay attached, behind a closed gate.
+    pub(crate) fn collect(&mut self, observer: &mut impl Observer) -> Result<()> {
+        let Self { runtime, signals, run, supervisor } = self;
+        // Before the supervisor's thread starts, which inherits it.
+        host::raise_priority();
+        run.announce(observer);
+        supervisor.say_what_is_awaited();
+        run.begin(supervisor, observer)?;
+        let (end_ns, snapshots) = std::thread::scope(|scope| {
+            let ((to_supervisor, orders), supervisor) = (channel(), &mut *supervisor);
+            let worker = std::thread::Builder::new()
+                .spawn_scoped(scope, move || supervisor.run(&orders))
+                .context("cannot start the thread that looks after the probes")?;
+            let has_failed = || worker.is_finished();
+            runtime.block_on(run.until_stopped(signals, &to_supervisor, has_failed, observer))?;
+            run.send_ongoing_waits(observer);
+            run.set_gates(false)?;
+            observer.gate_has_closed();
+            run.socket_counters.end().for_each(|note| observer.note(&note));
+            let end = (run.clock.now_ns(), run.snapshots());
+            drop(to_supervisor);
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| end)
+        })?;
+        let is_interrupted = |launch: Option<&Launch>| {
+            runtime
+                .block_on(async { tokio::time::timeout(GRACE, signals.next(launch)).await.is_ok() })
+        };
+        run.end(supervisor, end_ns, is_interrupted, observer)?;
+        snapshots.iter().for_each(|snapshot| observer.note(snapshot));
+        Ok(())
+    }
+
+    /// Detaches, then waits for the command, if there is one, and returns its exit status.
+    pub(crate) fn finish(mut self, progress: impl Fn(usize, usize) + Sync) -> Option<u8> {
+        self.supervisor.detach_all(progress);
+        let mut launch = self.run.launch?;
+        launch.exit_status().or_else(|| {
+            log::info!("waiting for the command to end");
+            self.runtime.block_on(async {
+                while launch.exit_status().is_none() {
+                    let _ = tokio::time::timeout(TICK, self.signals.next(Some(&launch))).await;
+                }
+            });
+            launch.exit_status()
+        })
+    }
+}
+
+impl Run<'_> {
+    fn traces_all(&self) -> bool {
+        self.plan.target == Target::All
+    }
+
+    fn set_gates(&mut self, is_open: bool) -> Result<()> {
+        self.jumps.iter().for_each(|jumps| jumps.set_gate(is_open));
+        self.gate.set(is_open)
+    }
+
+    /// How many hits of jump probes have been lost. The kernel counts all other losses.
+    fn lost_hits(&self) -> u64 {
+        self.jumps.as_ref().map_or(0, Jumps::lost)
+    }
+
+    fn send_ongoing_waits(&self, observer: &mut impl Observer) {
+        if let Some(Err(error)) = self.ongoing_waits.as_ref().map(OngoingWaits::send) {
+            let text = format!("some waits that outlast the trace have no stack: {error}");
+            observer.note(&Note::Warning { text });
+        }
+    }
+}
