@@ -23,7 +23,7 @@ pub(in crate::capture) fn try_kprobes() -> io::Result<()> {
 
 /// Loads an fexit program for a function that every kernel has, and attaches nothing.
 pub(in crate::capture) fn try_fentry(programs: &Programs, types: &Btf) -> io::Result<OwnedFd> {
-    let id = types.functions().get(&b"vfs_read"[..]).copied().ok_or(io::ErrorKind::NotFound)?;
+    let id = types.function_id("vfs_read").ok_or(io::ErrorKind::NotFound)?;
     programs.instance("kernel_exit", Hook::Fexit(id), Some(0))
 }
 

@@ -3,7 +3,7 @@
 //! aya's reader keeps members and prototypes private, and a module's BTF only makes sense on top
 //! of the kernel's. This one indexes the bytes in a single pass and decodes types on demand.
 
-use std::{collections::HashMap, io};
+use std::io;
 
 use crate::{
     event::ReturnRule,
@@ -40,6 +40,8 @@ pub(crate) struct Btf {
     strings: Vec<u8>,
     /// Where each type starts in `words`. Ids count from 1; 0 is `void`.
     starts: Vec<usize>,
+    /// So that the search for a struct need not pass all the functions.
+    ids_by_kind: [Vec<u32>; ENUM64 as usize + 1],
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +93,7 @@ impl Btf {
                 ..ENUM64 => 0,
                 _ => return None,
             };
+            self.ids_by_kind[kind as usize].push(self.starts.len() as u32);
         }
         Some(())
     }
@@ -113,15 +116,16 @@ impl Btf {
     }
 
     fn all(&self, kind: u32) -> impl Iterator<Item = (u32, Type<'_>)> {
-        (1..=self.starts.len() as u32)
-            .filter_map(|id| Some((id, self.get(id)?)))
-            .filter(move |(_, found)| found.kind == kind)
+        self.ids_by_kind[kind as usize].iter().filter_map(|id| Some((*id, self.get(*id)?)))
+    }
+
+    fn has_name(&self, found: &Type<'_>, name: &str) -> bool {
+        let rest = self.strings.get(found.name as usize..).unwrap_or_default();
+        rest.get(name.len()) == Some(&0) && rest.starts_with(name.as_bytes())
     }
 
     fn named(&self, kind: u32, name: &str) -> Option<Type<'_>> {
-        self.all(kind)
-            .map(|(_, found)| found)
-            .find(|found| self.text(found.name) == name.as_bytes())
+        self.all(kind).map(|(_, found)| found).find(|found| self.has_name(found, name))
     }
 
     /// The type behind any typedefs and qualifiers.
@@ -142,8 +146,7 @@ impl Btf {
     }
 
     pub(crate) fn function_id(&self, name: &str) -> Option<u32> {
-        let is_it = |(_, found): &(u32, Type<'_>)| self.text(found.name) == name.as_bytes();
-        self.all(FUNCTION).find(is_it).map(|(id, _)| id)
+        self.all(FUNCTION).find(|(_, found)| self.has_name(found, name)).map(|(id, _)| id)
     }
 
     fn member_offset(&self, outer: Type<'_>, wanted: &str) -> Option<u32> {
@@ -164,9 +167,9 @@ impl Btf {
         self.get(pointer.size_or_type)?.count.checked_sub(1)
     }
 
-    /// The ids of all functions, by name.
-    pub(crate) fn functions(&self) -> HashMap<&[u8], u32> {
-        self.all(FUNCTION).map(|(id, function)| (self.text(function.name), id)).collect()
+    /// The name and the id of each function.
+    pub(super) fn functions(&self) -> impl Iterator<Item = (&[u8], u32)> {
+        self.all(FUNCTION).map(|(id, function)| (self.text(function.name), id))
     }
 
     pub(super) fn return_rule(&self, function: u32) -> Option<ReturnRule> {

@@ -5,13 +5,14 @@ mod code;
 mod deny;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
 };
 
 use anyhow::{Context as _, Result};
 pub(crate) use btf::Btf;
 pub(super) use code::KernelCode;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Catalog, Finding, Reads, demangle,
@@ -39,6 +40,8 @@ pub(crate) struct KernelProbe {
 struct KernelSymbol<'a> {
     address: u64,
     symbol: &'a str,
+    /// Without the suffix of a copy or a piece.
+    name: &'a str,
     module: &'a str,
 }
 
@@ -57,11 +60,11 @@ pub(crate) fn resolve(
     let mut chosen: BTreeMap<&str, Vec<&KernelSymbol<'_>>> = BTreeMap::new();
     let (mut unmatched, mut seen) = (Vec::new(), HashSet::new());
     for pattern in &plan.kernel {
+        let names_module = pattern.text().contains(':');
         let is_match = |found: &&KernelSymbol<'_>| {
-            pattern.matches(demangle::base_symbol(found.symbol))
+            pattern.matches(found.name)
                 || pattern.text() == found.symbol
-                || (pattern.text().contains(':')
-                    && pattern.matches(&format!("{}:{}", found.module, found.symbol)))
+                || (names_module && pattern.matches(&format!("{}:{}", found.module, found.symbol)))
         };
         let matches: Vec<_> = symbols.iter().filter(is_match).collect();
         if matches.is_empty() {
@@ -70,20 +73,23 @@ pub(crate) fn resolve(
         for found in matches {
             // Aliases share an address, but without root all addresses read as zero.
             let identity = (found.address, if found.address == 0 { found.symbol } else { "" });
-            if !plan.is_excluded(demangle::base_symbol(found.symbol)) && seen.insert(identity) {
+            if !plan.is_excluded(found.name) && seen.insert(identity) {
                 chosen.entry(found.module).or_default().push(found);
             }
         }
     }
-    let mut namesakes: HashMap<&str, usize> = HashMap::new();
-    symbols.iter().for_each(|found| *namesakes.entry(found.symbol).or_default() += 1);
+    let mut namesakes = FxHashMap::from_iter(chosen.values().flatten().map(|it| (it.symbol, 0)));
+    for found in &symbols {
+        namesakes.get_mut(found.symbol).into_iter().for_each(|count| *count += 1);
+    }
     let kernel_types = Btf::of_kernel().unwrap_or_default();
     let mut probes = Vec::new();
     for (module, functions) in chosen {
         let module_types =
             (module != KERNEL).then(|| kernel_types.clone().with_file(module).unwrap_or_default());
         let types = module_types.as_ref().unwrap_or(&kernel_types);
-        let ids = types.functions();
+        let wanted = FxHashSet::from_iter(functions.iter().map(|found| found.symbol.as_bytes()));
+        let ids = FxHashMap::from_iter(types.functions().filter(|(name, _)| wanted.contains(name)));
         for found in functions {
             let is_unique = namesakes[found.symbol] == 1;
             // A clone may have another signature, and a namesake another type.
@@ -117,7 +123,7 @@ fn reads_of(
     plan: &Plan,
     catalog: &mut Catalog,
 ) -> Option<Arc<Reads>> {
-    let name = demangle::base_symbol(found.symbol);
+    let name = found.name;
     let function = function
         .unwrap_or(Function::without_types(Convention::C, demangle::is_rewritten(found.symbol)));
     let asked = asked(plan, |ValueRequest { function, .. }| {
@@ -131,7 +137,7 @@ fn reads_of(
 pub(crate) fn symbol_of(name: &str) -> Option<String> {
     let text = std::fs::read_to_string("/proc/kallsyms").ok()?;
     let mut functions = text.lines().filter(|line| line.contains(name)).filter_map(parse_function);
-    functions.find(|found| demangle::base_symbol(found.symbol) == name).map(|it| it.symbol.into())
+    functions.find(|found| found.name == name).map(|it| it.symbol.into())
 }
 
 fn add_site(
@@ -139,7 +145,7 @@ fn add_site(
     rule: Option<ReturnRule>,
     catalog: &mut Catalog,
 ) -> Option<SiteId> {
-    let name = demangle::base_symbol(found.symbol);
+    let name = found.name;
     if let Some(reason) = deny::why_denied(name) {
         catalog.skip(name, found.module, reason);
         return None;
@@ -165,14 +171,19 @@ fn parse_code(line: &str) -> Option<KernelSymbol<'_>> {
     let (address, kind, symbol) = (fields.next()?, fields.next()?, fields.next()?);
     let module = fields.next().map_or(KERNEL, |module| module.trim_matches(['[', ']']));
     let address = u64::from_str_radix(address, 16).ok()?;
-    matches!(kind, "t" | "T" | "w" | "W").then_some(KernelSymbol { address, symbol, module })
+    matches!(kind, "t" | "T" | "w" | "W").then(|| KernelSymbol {
+        address,
+        symbol,
+        name: demangle::base_symbol(symbol),
+        module,
+    })
 }
 
 fn parse_function(line: &str) -> Option<KernelSymbol<'_>> {
-    parse_code(line).filter(|KernelSymbol { symbol, module, .. }| {
+    parse_code(line).filter(|KernelSymbol { symbol, name, module, .. }| {
         let is_padding = symbol.starts_with("__pfx_") || symbol.starts_with("__cfi_");
         let is_generated = *module == "bpf" || module.starts_with("__builtin__");
-        !is_padding && !is_generated && !demangle::is_cold(symbol)
+        !is_padding && !is_generated && (name.len() == symbol.len() || !demangle::is_cold(symbol))
     })
 }
 
