@@ -1,34 +1,31 @@
 //! Analyses a stream on all cores.
 //!
 //! Threads mostly have nothing to do with each other. So the `router` deals them out to shards, each
-//! shard makes a pass over its own threads' events, and their sums are merged. The profile is the one
-//! that a single pass makes.
+//! shard makes a pass over its own threads' events, and their sums are merged. The `backlog` spreads that
+//! work over the cores. The profile is the one that a single pass makes.
 //!
 //! Some streams tie their threads together, which shows only on the way. The analysis then starts
 //! again with one shard, and merely decodes on one core while it pairs on another.
 
+mod backlog;
 mod router;
 
-use std::{
-    cmp::Reverse,
-    num::NonZero,
-    panic::resume_unwind,
-    sync::mpsc::{Receiver, Sender, channel, sync_channel},
-};
+use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use self::router::{Batch, Lane, Router};
+use self::{
+    backlog::{Backlog, Closer},
+    router::Router,
+};
 use super::{
     Analyzer, Options, Profile,
     pass::Pass,
-    totals::{
-        summary,
-        sums::{Sums, TraceFacts},
-    },
+    totals::{summary, sums::TraceFacts},
 };
 use crate::{
     event::{Event, Note, Sink},
+    parallel::{cores, on_cores},
     session::CutCalls,
 };
 
@@ -37,9 +34,6 @@ const MAX_SHARDS: usize = 4;
 
 /// Enough to tell the busy threads. A shorter stream is not worth a second core.
 const SURVEYED_EVENTS: usize = 100_000;
-
-/// How far the router may run ahead of a shard.
-const QUEUED_BATCHES: usize = 8;
 
 /// Which thread goes to which shard.
 pub(super) struct Deal {
@@ -90,7 +84,7 @@ pub(super) fn analyse<E>(
     options: &Options,
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
 ) -> Result<Option<Profile>, E> {
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let cores = cores();
     // A second pass, and da-tool's figures, go by the order in which all threads began.
     let needs_order =
         options.cut_calls == CutCalls::Drop || options.under.is_some() || options.is_for_da_tool;
@@ -108,55 +102,29 @@ pub(super) fn analyse<E>(
     }
 }
 
-/// `None` if the stream's threads cannot be kept apart, or the system has no thread for a shard.
+/// `None` if the stream's threads cannot be kept apart.
 pub(super) fn analyse_as<E>(
     deal: &Deal,
     options: &Options,
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
 ) -> Result<Option<Profile>, E> {
-    std::thread::scope(|scope| {
-        let start = |_| {
-            let ((to_shard, batches), (to_router, spare)) =
-                (sync_channel(QUEUED_BATCHES), channel());
-            let work = move || run_shard(options, &batches, &to_router);
-            let shard = std::thread::Builder::new().spawn_scoped(scope, work).ok()?;
-            Some((Lane::new(to_shard, spare), shard))
-        };
-        let Some((lanes, shards)) =
-            (0..deal.shards).map(start).collect::<Option<(Vec<_>, Vec<_>)>>()
-        else {
-            return Ok(None);
-        };
-        let mut router = Router::new(deal, options, lanes);
-        replay(&mut router)?;
-        let Some(overview) = router.finish() else { return Ok(None) };
-        let results =
-            shards.into_iter().map(|shard| shard.join().unwrap_or_else(|it| resume_unwind(it)));
-        let merged = results.reduce(|(facts, mut sums), (_, more)| {
-            sums.merge(more);
-            (facts, sums)
-        });
-        Ok(merged.map(|(facts, sums)| summary::profile(TraceFacts { overview, ..facts }, sums)))
-    })
-}
-
-fn run_shard(
-    options: &Options,
-    batches: &Receiver<Batch>,
-    spare: &Sender<Vec<Event>>,
-) -> (TraceFacts, Sums) {
-    let mut pass = Pass::new(Analyzer::new(options.clone()));
-    for Batch { events, notes, end_ns } in batches {
-        let mut done = 0;
-        for (position, note) in notes {
-            pass.events(&events[done..position]);
-            pass.note(&note);
-            done = position;
+    let backlog = Backlog::new((0..deal.shards).map(|_| Pass::new(Analyzer::new(options.clone()))));
+    let overview = std::thread::scope(|scope| {
+        let _closer = Closer(&backlog);
+        for _ in 0..deal.shards.min(cores() - 1) {
+            // If the system has no thread to give, this one does that work too.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || backlog.work_until_closed());
         }
-        pass.events(&events[done..]);
-        // Its threads last until the end of the whole stream.
-        pass.analyzer.overview.end_ns = end_ns;
-        let _ = spare.send(events);
-    }
-    pass.finish()
+        let mut router = Router::new(deal, options, &backlog);
+        replay(&mut router).map(|()| router.finish())
+    })?;
+    let Some(overview) = overview else { return Ok(None) };
+    let passes = backlog.into_passes().enumerate().collect();
+    let mut results = on_cores(passes, |(shard, pass): (usize, Pass)| (shard, pass.finish()));
+    results.sort_unstable_by_key(|(shard, _)| *shard);
+    let merged = results.into_iter().map(|(_, it)| it).reduce(|(facts, mut sums), (_, more)| {
+        sums.merge(more);
+        (facts, sums)
+    });
+    Ok(merged.map(|(facts, sums)| summary::profile(TraceFacts { overview, ..facts }, sums)))
 }

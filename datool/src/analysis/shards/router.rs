@@ -9,73 +9,39 @@
 //! - an `exec` ends the other threads of its process;
 //! - folding adds threads to each other, once enough of them have exited.
 
-use std::sync::{
-    Arc,
-    mpsc::{Receiver, SyncSender},
-};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Deal;
+use super::{
+    Deal, MAX_SHARDS,
+    backlog::{Backlog, Batch},
+};
 use crate::{
     analysis::{
         Options,
         pairing::analyzer::{RECENT_THREADS, SkippedLoss, UNFOLDED_THREADS, may_follow_exit},
         totals::overview::Overview,
     },
-    event::{ANY_THREAD, Event, EventKind, Note, Sink, Step, TaskState},
+    event::{ANY_THREAD, Call, Event, EventKind, Note, Sink, Step, TaskState},
 };
 
 /// Enough to make the hand-over cheap, and few enough to stay in the caches.
 const BATCH_EVENTS: usize = 4096;
 
-/// A stretch of one shard's stream.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub(super) events: Vec<Event>,
-    /// Each with the number of events before it.
-    pub(super) notes: Vec<(usize, Arc<Note>)>,
-    /// How far the whole stream has come.
-    pub(super) end_ns: u64,
-}
-
-/// The way to one shard.
-pub(super) struct Lane {
-    batch: Batch,
-    to_shard: SyncSender<Batch>,
-    /// The buffers that the shard is done with.
-    spare: Receiver<Vec<Event>>,
-}
-
-impl Lane {
-    pub(super) fn new(to_shard: SyncSender<Batch>, spare: Receiver<Vec<Event>>) -> Self {
-        Self { batch: Batch::default(), to_shard, spare }
-    }
-
-    fn push_note(&mut self, note: &Arc<Note>) {
-        self.batch.notes.push((self.batch.events.len(), Arc::clone(note)));
-    }
-
-    fn send(&mut self, end_ns: u64) {
-        let mut events = self.spare.try_recv().unwrap_or_default();
-        events.clear();
-        let full = std::mem::replace(&mut self.batch, Batch { events, ..Batch::default() });
-        // Only a shard that has panicked is gone, and joining it says so.
-        let _ = self.to_shard.send(Batch { end_ns, ..full });
-    }
-}
-
 pub(super) struct Router<'a> {
     deal: &'a Deal,
     options: &'a Options,
-    lanes: Vec<Lane>,
+    backlog: &'a Backlog,
+    /// The one that is being filled, for each shard.
+    batches: Vec<Batch>,
     overview: Overview,
     /// Of the threads that are alive.
     pid_by_tid: FxHashMap<u32, u32>,
     /// For every process that there has been.
     live_threads_by_pid: FxHashMap<u32, u32>,
     /// The shards of some live threads, indexed by the low bits of their ids.
-    recent: [Option<(u32, usize)>; RECENT_THREADS],
+    recent: [Option<(u32, u8)>; RECENT_THREADS],
     skipped_loss: SkippedLoss,
     exits: usize,
     has_ended: bool,
@@ -83,11 +49,12 @@ pub(super) struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    pub(super) fn new(deal: &'a Deal, options: &'a Options, lanes: Vec<Lane>) -> Self {
+    pub(super) fn new(deal: &'a Deal, options: &'a Options, backlog: &'a Backlog) -> Self {
         Self {
             deal,
             options,
-            lanes,
+            backlog,
+            batches: (0..deal.shards).map(|_| Batch::default()).collect(),
             overview: Overview::default(),
             pid_by_tid: FxHashMap::default(),
             live_threads_by_pid: FxHashMap::default(),
@@ -101,14 +68,19 @@ impl<'a> Router<'a> {
 
     /// Ends the shards' streams. `None` if their sums are of no use.
     pub(super) fn finish(mut self) -> Option<Overview> {
-        self.lanes.iter_mut().for_each(|lane| lane.send(self.overview.end_ns));
-        self.wants_more().then_some(self.overview)
+        if !self.wants_more() {
+            return None;
+        }
+        self.send_batches(0);
+        self.backlog.work_off();
+        Some(self.overview)
     }
 
-    fn send_full_batches(&mut self) {
-        for lane in &mut self.lanes {
-            if lane.batch.events.len() + lane.batch.notes.len() >= BATCH_EVENTS {
-                lane.send(self.overview.end_ns);
+    fn send_batches(&mut self, least_length: usize) {
+        for (shard, batch) in self.batches.iter_mut().enumerate() {
+            if batch.events.len() + batch.notes.len() >= least_length {
+                batch.end_ns = self.overview.end_ns;
+                *batch = self.backlog.add(shard, std::mem::take(batch));
             }
         }
     }
@@ -128,11 +100,52 @@ impl<'a> Router<'a> {
         }
     }
 
+    /// Nearly all events are calls of known threads. Hands on some that come first, and says how many.
+    ///
+    /// It sorts them out before it copies any. Copying each to its shard in turn is several times slower,
+    /// since the CPU then cannot tell where the next one goes until the last is stored.
+    fn ordinary_calls(&mut self, events: &[Event]) -> usize {
+        // The two bits of each event's shard, at the event's position.
+        let (mut low, mut high) = (0_u64, 0_u64);
+        let (mut count, mut hits, mut end_ns) = (0, 0, self.overview.end_ns);
+        for event in events.iter().take(u64::BITS as usize) {
+            let (EventKind::Call(call), Some((tid, shard))) =
+                (&event.kind, self.recent[event.tid as usize % RECENT_THREADS])
+            else {
+                break;
+            };
+            if tid != event.tid || may_move(call) {
+                break;
+            }
+            low |= u64::from(shard & 1) << count;
+            high |= u64::from(shard >> 1) << count;
+            (count, hits) = (count + 1, hits + u64::from(!call.same_hit));
+            end_ns = end_ns.max(event.time_ns);
+        }
+        if count == 0 {
+            return 0;
+        }
+        let first = !(low | high) & (u64::MAX >> (u64::BITS as usize - count));
+        let owned: [u64; MAX_SHARDS] = [first, low & !high, high & !low, low & high];
+        self.overview.received += hits;
+        self.overview.end_ns = end_ns;
+        for (batch, mut bits) in self.batches.iter_mut().zip(owned).filter(|(_, bits)| *bits != 0) {
+            batch.events.extend((0..bits.count_ones()).map(|_| {
+                let index = bits.trailing_zeros() as usize;
+                bits &= bits - 1;
+                events[index]
+            }));
+        }
+        count
+    }
+
     #[inline(never)]
     fn any_event(&mut self, event: &Event) {
+        self.overview.count(event);
         let Event { pid, tid, kind, .. } = *event;
+        self.are_threads_tied |= matches!(&kind, EventKind::Call(call) if may_move(call));
         if tid == ANY_THREAD {
-            return self.lanes.iter_mut().for_each(|lane| lane.batch.events.push(*event));
+            return self.batches.iter_mut().for_each(|batch| batch.events.push(*event));
         }
         if let EventKind::PeerName { other_tid, comm } = kind {
             self.overview.peer_names.insert(other_tid, comm.text());
@@ -154,10 +167,10 @@ impl<'a> Router<'a> {
         }
         let shard = self.deal.shard_of(tid);
         if known_pid.is_none() {
-            self.lanes[shard].batch.events.extend(self.skipped_loss.take_before(event));
+            self.batches[shard].events.extend(self.skipped_loss.take_before(event));
         }
-        self.lanes[shard].batch.events.push(*event);
-        self.recent[tid as usize % RECENT_THREADS] = Some((tid, shard));
+        self.batches[shard].events.push(*event);
+        self.recent[tid as usize % RECENT_THREADS] = Some((tid, shard as u8));
         match kind {
             EventKind::SwitchOut { state: TaskState::Dead, .. } => self.remove_thread(tid),
             EventKind::Exec(_) => {
@@ -167,6 +180,11 @@ impl<'a> Router<'a> {
             _ => {}
         }
     }
+}
+
+/// Whether it is of a goroutine or a fiber, which may go on in another thread.
+fn may_move(call: &Call) -> bool {
+    call.goroutine != 0 || matches!(call.step, Step::LeaveStack | Step::ResumeStack)
 }
 
 impl Sink for Router<'_> {
@@ -181,11 +199,11 @@ impl Sink for Router<'_> {
             if is_new && !self.has_ended && self.options.wants_thread(thread.pid, thread.tid) {
                 self.add_thread(thread.pid, thread.tid);
             }
-            self.lanes[self.deal.shard_of(thread.tid)].push_note(&shared);
+            self.batches[self.deal.shard_of(thread.tid)].push_note(&shared);
         } else {
-            self.lanes.iter_mut().for_each(|lane| lane.push_note(&shared));
+            self.batches.iter_mut().for_each(|batch| batch.push_note(&shared));
         }
-        self.send_full_batches();
+        self.send_batches(BATCH_EVENTS);
     }
 
     fn events(&mut self, events: &[Event]) {
@@ -193,27 +211,20 @@ impl Sink for Router<'_> {
         if let (None, Some(first)) = (self.overview.begin_ns, events.first()) {
             self.note(&Note::Begin { time_ns: first.time_ns });
         }
-        for event in events {
-            self.overview.count(event);
-            let is_ordinary = match &event.kind {
-                EventKind::Call(call) => {
-                    self.are_threads_tied |= (call.goroutine != 0)
-                        | matches!(call.step, Step::LeaveStack | Step::ResumeStack);
-                    true
+        let mut rest = events;
+        while let Some((first, others)) = rest.split_first() {
+            rest = match self.ordinary_calls(rest) {
+                0 => {
+                    self.any_event(first);
+                    others
                 }
-                _ => false,
+                count => &rest[count..],
             };
-            match self.recent[event.tid as usize % RECENT_THREADS] {
-                Some((tid, shard)) if is_ordinary && tid == event.tid => {
-                    self.lanes[shard].batch.events.push(*event);
-                }
-                _ => self.any_event(event),
-            }
         }
-        self.send_full_batches();
+        self.send_batches(BATCH_EVENTS);
     }
 
     fn wants_more(&self) -> bool {
-        !self.are_threads_tied || self.lanes.len() == 1
+        !self.are_threads_tied || self.deal.shards == 1
     }
 }

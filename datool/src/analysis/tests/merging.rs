@@ -73,6 +73,17 @@ fn durations_that_are_exact_in_each_shard_merge_like_those_of_one_pass() {
 }
 
 #[test]
+fn each_of_four_shards_gets_its_own_calls_out_of_a_long_run() {
+    let round = |number: u64| {
+        let (start_ns, tid) = (number * 1000, 1 + (number * 5 % 8) as u32);
+        call(A, 0, start_ns, start_ns + u64::from(tid)).map(|event| Event { tid, ..event })
+    };
+    let (events, options): (Vec<_>, _) = ((0..500).flat_map(round).collect(), asking_everything());
+    let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
+    assert_eq!(reports(&in_shards(&events, &options, 4, [1; 3]).unwrap()), reports(&whole));
+}
+
+#[test]
 fn threads_that_fold_are_not_kept_apart() {
     let start = |_| event(0, EventKind::Start(Comm::new(b"worker")));
     let (events, options): (Vec<_>, _) = ((0..1100).map(start).collect(), Options::default());
@@ -86,7 +97,7 @@ proptest! {
     #[test]
     fn merged_shards_give_the_same_reports(
         mut events in any_events(0..12_u64),
-        shards in 1..4_usize,
+        shards in 1..=4_usize,
         loads in prop::array::uniform3(0..4_usize),
         may_tie in prop::bool::weighted(0.3),
         compensate: bool,
