@@ -149,7 +149,12 @@ fn names_in(plan: &Plan, kinds: &[FunctionKind]) -> Result<BTreeSet<String>> {
     let sites = catalog.sites.lock();
     let wanted =
         sites.iter().filter(|site| kinds.contains(&site.kind) && site.role != Role::Helper);
-    let names = BTreeSet::from_iter(wanted.map(|site| site.name.clone()));
+    let mut names = BTreeSet::from_iter(wanted.map(|site| site.name.clone()));
+    // A dry run lists user functions, but makes no sites for them.
+    if kinds.contains(&FunctionKind::User) {
+        let listed = catalog.findings.iter().filter(|found| found.method.is_some());
+        names.extend(listed.map(|found| found.name.clone()));
+    }
     match (catalog.findings.first(), resolver.unmatched(true).first()) {
         _ if !names.is_empty() => Ok(names),
         (Some(skipped), _) if skipped.method.is_none() => bail!(

@@ -16,7 +16,8 @@ pub(super) fn is_unprintable(character: char) -> bool {
 
 /// Text from a traced program, made harmless by escaping.
 pub(crate) fn printable(text: &str) -> String {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    // Without an early exit, the compiler checks many bytes at once.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len());

@@ -31,7 +31,9 @@ impl Pattern {
     }
 
     pub(crate) fn matches(&self, name: &str) -> bool {
-        name == self.text || self.glob.as_ref().is_some_and(|glob| glob.matches(name))
+        self.text == "*"
+            || name == self.text
+            || self.glob.as_ref().is_some_and(|glob| glob.matches(name))
     }
 }
 

@@ -13,10 +13,8 @@ pub(super) fn base_symbol(symbol: &str) -> &str {
             rest.is_empty() || rest.starts_with(|next: char| next == '.' || next.is_ascii_digit())
         })
     };
-    symbol
-        .match_indices('.')
-        .find(|(at, _)| is_mark_at(*at))
-        .map_or(symbol, |(at, _)| &symbol[..at])
+    let mut dots = memchr::memchr_iter(b'.', symbol.as_bytes());
+    dots.find(|at| is_mark_at(*at)).map_or(symbol, |at| &symbol[..at])
 }
 
 /// Unlikely paths, moved out of their function. Reached by a jump, so not a function at all.
@@ -63,8 +61,9 @@ pub(super) fn other_name(symbol: &str) -> Option<String> {
 
 /// A C++ coroutine is several functions. Calling it runs only the first, which has the plain name.
 fn coroutine_part(symbol: &str) -> Option<(&str, &'static str)> {
-    let (coroutine, ending) = symbol.rsplit_once('.').filter(|_| symbol.starts_with("_Z"))?;
-    match ending {
+    let dot = memchr::memrchr(b'.', symbol.as_bytes()).filter(|_| symbol.starts_with("_Z"))?;
+    let coroutine = &symbol[..dot];
+    match &symbol[dot + 1..] {
         "actor" | "resume" => Some((coroutine, "resume")),
         "destroy" | "cleanup" => Some((coroutine, "destroy")),
         _ => None,
@@ -131,7 +130,8 @@ pub(super) fn signature(symbol: &str) -> Option<String> {
 
 /// Rust's older mangling is C++'s with a hash at the end.
 pub(super) fn is_rust(symbol: &str) -> bool {
-    symbol.starts_with("_R") || symbol.rfind("17h").is_some_and(|at| symbol.len() - at == 20)
+    symbol.starts_with("_R")
+        || symbol.as_bytes().last_chunk::<20>().is_some_and(|end| end.starts_with(b"17h"))
 }
 
 fn demangle_cpp(symbol: &str, options: &DemangleOptions) -> Option<String> {

@@ -25,6 +25,8 @@ pub(in crate::symbols) struct Body {
     pub(in crate::symbols) is_go: bool,
     /// The function's own code comes first.
     pub(super) pieces: Vec<Piece>,
+    /// Among the instructions that are reached.
+    pub(super) has_indirect_jumps: bool,
 }
 
 impl Body {
@@ -35,7 +37,8 @@ impl Body {
         if origin == Some(Origin::GoAssembly) {
             return Err("it is Go assembly, which need not keep track of its goroutine");
         }
-        let mut body = Self { entry, is_go: origin == Some(Origin::Go), pieces: Vec::new() };
+        let is_go = origin == Some(Origin::Go);
+        let mut body = Self { entry, is_go, pieces: Vec::new(), has_indirect_jumps: false };
         body.add_piece(elf, extent)?;
         let rows = &body.pieces[0].rows;
         if rows.is_signal_trampoline || rows.is_empty_at(entry) == Some(false) {
@@ -43,7 +46,7 @@ impl Body {
         }
         body.follow(elf, entry)?;
         // A jump table can be the only way into a cold piece.
-        if body.has_indirect_jumps() {
+        if body.has_indirect_jumps {
             let owned = elf
                 .table()
                 .at(entry)
@@ -57,8 +60,9 @@ impl Body {
         let mut next = 0;
         while next < body.pieces.len() && body.has_hidden_entries() && !body.is_go {
             let piece = &body.pieces[next];
+            let hidden = piece.instructions.iter().zip(&piece.reached).filter(|(_, it)| !**it);
             let leaps: Vec<u64> =
-                piece.instructions.iter().filter_map(|from| body.leap(elf, piece, from)).collect();
+                hidden.filter_map(|(from, _)| body.leap(elf, piece, from)).collect();
             for target in leaps {
                 body.locate_or_add(elf, target)?;
             }
@@ -123,11 +127,18 @@ impl Body {
                 }
                 let piece = &self.pieces[number];
                 let instruction = &piece.instructions[index];
-                if instruction.flow == Flow::Next {
+                if matches!(instruction.flow, Flow::Next | Flow::Call(_)) {
                     continue;
                 }
                 pending.extend(self.leap(elf, piece, instruction));
-                if !matches!(instruction.flow, Flow::Padding | Flow::Call(_) | Flow::Branch(..)) {
+                self.has_indirect_jumps |= matches!(
+                    instruction.flow,
+                    Flow::JumpRegister(_)
+                        | Flow::JumpPointer
+                        | Flow::JumpTable(_)
+                        | Flow::JumpSwitch
+                );
+                if !matches!(instruction.flow, Flow::Padding | Flow::Branch(..)) {
                     break;
                 }
             }
@@ -139,25 +150,10 @@ impl Body {
         self.pieces.iter().flat_map(|piece| &piece.instructions)
     }
 
-    pub(super) fn has_indirect_jumps(&self) -> bool {
-        self.pieces.iter().flat_map(|piece| piece.instructions.iter().zip(&piece.reached)).any(
-            |(instruction, reached)| {
-                *reached
-                    && matches!(
-                        instruction.flow,
-                        Flow::JumpRegister(_)
-                            | Flow::JumpPointer
-                            | Flow::JumpTable(_)
-                            | Flow::JumpSwitch
-                    )
-            },
-        )
-    }
-
     /// Whether code can run that no direct branch leads to. If not, such bytes are dead or data.
     pub(super) fn has_hidden_entries(&self) -> bool {
         self.is_go
-            || self.has_indirect_jumps()
+            || self.has_indirect_jumps
             || self.pieces.iter().any(|piece| piece.rows.has_landing_pads)
     }
 

@@ -52,7 +52,7 @@ impl CallGraph {
             }
         }
         // A library calls its own exports through stubs, where no edge is seen.
-        self.recursive.contains(&function) || elf.table().self_imports.contains(&function)
+        self.recursive.contains(&function) || elf.self_imports().contains(&function)
     }
 
     fn discover(&mut self, elf: &Elf, function: u64) -> Visit {

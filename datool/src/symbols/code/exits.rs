@@ -55,6 +55,9 @@ impl Body {
                 return Err("it runs on into the next function");
             }
             for (instruction, &is_reached) in piece.instructions.iter().zip(&piece.reached) {
+                if matches!(instruction.flow, Flow::Next | Flow::Call(_)) {
+                    continue;
+                }
                 // Besides its code, Go leaves constants that can look like jumps to anywhere.
                 let is_plausible = || !self.is_go || instruction.flow == Flow::Return;
                 if !(is_reached || (has_hidden_entries && is_plausible())) {

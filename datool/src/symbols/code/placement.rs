@@ -35,9 +35,8 @@ impl Body {
     }
 
     pub(in crate::symbols) fn is_stepped(&self, address: u64) -> bool {
-        self.instructions().any(|instruction| {
-            instruction.address == address && instruction.handling == Handling::Stepped
-        })
+        let found = self.instructions().find(|instruction| instruction.address == address);
+        found.is_some_and(|instruction| instruction.handling == Handling::Stepped)
     }
 
     /// A Go function starts again when its stack has grown. This is the first instruction after that
@@ -63,7 +62,7 @@ impl Body {
 
     fn same_as_entry(&self, elf: &Elf, allowed: Effect, kept: u32) -> Vec<&Instruction> {
         // A table of targets could name any instruction but the one after a marker at the entry.
-        let allowed = if self.has_indirect_jumps() { Effect::Marker } else { allowed };
+        let allowed = if self.has_indirect_jumps { Effect::Marker } else { allowed };
         let piece = &self.pieces[0];
         let mut places = vec![&piece.instructions[0]];
         for pair in piece.instructions.windows(2).take(MAX_SKIPPED) {

@@ -18,16 +18,12 @@ const SAVED_REGISTERS: [Register; 15] = {
     [R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI]
 };
 
-/// In the order of their codes in the opcode.
-const CONDITIONS: [ConditionCode; 16] = {
-    use ConditionCode::*;
-    [o, no, b, ae, e, ne, be, a, s, ns, p, np, l, ge, le, g]
-};
-
 pub(super) fn decode(bytes: &[u8], address: u64) -> Option<Vec<Instruction>> {
     let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
     let (mut factory, mut raw) = (InstructionInfoFactory::new(), iced_x86::Instruction::new());
     let mut instructions = Vec::with_capacity(bytes.len() / 3);
+    // Whether the entry's probe could move past all instructions so far.
+    let mut may_be_skipped = true;
     while decoder.can_decode() {
         let offset = decoder.position();
         decoder.decode_out(&mut raw);
@@ -38,8 +34,11 @@ pub(super) fn decode(bytes: &[u8], address: u64) -> Option<Vec<Instruction>> {
         // the others is slow, so they just count as unfit.
         let (flow, is_near_entry) = (flow(&raw), instructions.len() <= MAX_SKIPPED);
         let may_be_probed = is_near_entry || flow != Flow::Next;
-        let (effect, written) =
-            if is_near_entry { effect(&raw, &mut factory) } else { (Effect::Other, u32::MAX) };
+        let (effect, written) = match is_near_entry && may_be_skipped {
+            true => effect(&raw, &mut factory),
+            false => (Effect::Other, u32::MAX),
+        };
+        may_be_skipped = effect != Effect::Other;
         instructions.push(Instruction {
             address: raw.ip(),
             length: raw.len() as u8,
@@ -68,20 +67,20 @@ fn slot(register: gimli::Register, raw: &iced_x86::Instruction) -> ReturnAddress
 }
 
 fn flow(raw: &iced_x86::Instruction) -> Flow {
-    let target = raw.near_branch_target();
+    let target = || raw.near_branch_target();
     match raw.flow_control() {
         _ if raw.mnemonic() == Mnemonic::Nop => Flow::Padding,
         _ if matches!(raw.mnemonic(), Mnemonic::Hlt | Mnemonic::Int3) => Flow::Trap,
         FlowControl::Exception => Flow::Trap,
         FlowControl::Return => Flow::Return,
-        FlowControl::Call if raw.is_call_near() => Flow::Call(Some(target)),
+        FlowControl::Call if raw.is_call_near() => Flow::Call(Some(target())),
         FlowControl::IndirectCall => Flow::Call(None),
-        FlowControl::UnconditionalBranch => Flow::Jump(target),
+        FlowControl::UnconditionalBranch => Flow::Jump(target()),
         FlowControl::XbeginXabortXend if raw.mnemonic() == Mnemonic::Xbegin => {
-            Flow::Branch(target, None)
+            Flow::Branch(target(), None)
         }
         FlowControl::ConditionalBranch => Flow::Branch(
-            target,
+            target(),
             condition_code(raw).map(|code| Condition { arch: Arch::X86_64, code }),
         ),
         // `notrack`
@@ -100,14 +99,18 @@ fn flow(raw: &iced_x86::Instruction) -> Flow {
 
 /// That of a jump which the flags alone decide.
 pub(super) fn condition_code(raw: &iced_x86::Instruction) -> Option<u8> {
-    let code = CONDITIONS.iter().position(|code| *code == raw.condition_code())?;
-    raw.is_jcc_short_or_near().then_some(code as u8)
+    // The decoder has them in the order of their codes in the opcode.
+    raw.is_jcc_short_or_near().then(|| raw.condition_code() as u8 - ConditionCode::o as u8)
 }
 
 fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     const LEGACY_PREFIXES: [u8; 11] =
         [0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
     const REFUSED_PREFIXES: [u8; 5] = [0x26, 0x2e, 0x36, 0x3e, 0xf0];
+    // Most of all: a direct call or jump without a prefix.
+    if matches!(bytes, [0xe8 | 0xe9 | 0xeb | 0x70..=0x7f, ..] | [0x0f, 0x80..=0x8f, ..]) {
+        return Handling::Emulated;
+    }
     let (prefixes, rest) =
         bytes.split_at(bytes.iter().take_while(|byte| LEGACY_PREFIXES.contains(byte)).count());
     // The kernel looks only at the opcode byte of a VEX, EVEX or XOP instruction, and emulates
@@ -316,6 +319,14 @@ mod tests {
         assert_eq!(first(&[0x0f, 0x1f, 0x44, 0, 0]).handling, Handling::Unsafe);
         assert_eq!(first(&[0xe8, 0, 0, 0, 0]).handling, Handling::Emulated);
         assert_eq!(first(&[0xff, 0xd0]).handling, Handling::Stepped);
+    }
+
+    #[test]
+    fn a_conditions_code_is_that_of_its_opcode() {
+        for code in 0..16 {
+            let condition = Some(Condition { arch: Arch::X86_64, code });
+            assert_eq!(first(&[0x70 + code, 0]).flow, Flow::Branch(0x1002, condition));
+        }
     }
 
     #[test]

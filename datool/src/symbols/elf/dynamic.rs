@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use object::{
     LittleEndian, Object as _, ObjectSymbol as _, ObjectSymbolTable as _, RelocationTarget,
     elf::{DF_TEXTREL, DT_FLAGS, DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME, DT_TEXTREL},
-    read::elf::Dyn as _,
+    read::elf::{Dyn as _, Sym as _},
 };
 
-use super::Parsed;
+use super::{Parsed, symbol::names_in};
 
 #[derive(Default)]
 pub(in crate::symbols) struct Dynamic {
@@ -77,10 +77,12 @@ pub(super) fn slots_of(
     names: &[&'static str],
 ) -> Option<Vec<(u64, &'static str)>> {
     let symbols = elf.dynamic_symbol_table()?;
+    let strings = names_in(elf, elf.elf_dynamic_symbol_table().string_section());
     let slots = elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
         let RelocationTarget::Symbol(index) = relocation.target() else { return None };
-        let name = symbols.symbol_by_index(index).ok()?.name().ok()?;
-        Some((slot, *names.iter().find(|wanted| **wanted == name)?))
+        let symbol = symbols.symbol_by_index(index).ok()?;
+        let name = symbol.elf_symbol().name(LittleEndian, strings).ok()?;
+        Some((slot, *names.iter().find(|wanted| wanted.as_bytes() == name)?))
     });
     Some(slots.collect())
 }

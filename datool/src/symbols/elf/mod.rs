@@ -10,11 +10,13 @@ mod go;
 mod inlined;
 mod landing_pads;
 mod markers;
+mod parsed;
 mod rules;
 mod symbol;
 mod table;
 
 use std::{
+    collections::HashSet,
     fs::File,
     ops::Range,
     os::{
@@ -27,11 +29,12 @@ use std::{
 
 use anyhow::{Context as _, Result, bail, ensure};
 use object::{
-    Architecture, LittleEndian, Object as _, ObjectSection as _, ReadCache,
+    Architecture, LittleEndian, Object as _, ObjectSection as _,
     elf::{PF_W, PF_X, PT_INTERP, PT_LOAD},
-    read::elf::{ElfFile64, ProgramHeader as _},
+    read::elf::ProgramHeader as _,
 };
 
+use self::parsed::{Parsed, with_parsed};
 pub(super) use self::{
     debuginfod::Debuginfod,
     dwarf::{DebugInfo, Purpose},
@@ -45,8 +48,7 @@ pub(super) use self::{
 };
 #[cfg(any(test, feature = "fuzzing"))]
 pub(super) use self::{inlined::is_f_inlined, landing_pads::offsets as landing_pad_offsets};
-
-type Parsed<'a> = ElfFile64<'a, LittleEndian, &'a ReadCache<&'a File>>;
+use crate::parallel::on_cores;
 
 /// No function is this large; a symbol that says so is wrong.
 const MAX_READ_BYTES: u64 = 16 << 20;
@@ -97,6 +99,7 @@ pub(crate) struct Elf {
     pub(super) stubs: Vec<Range<u64>>,
     table: OnceLock<Table>,
     frames: OnceLock<Frames>,
+    self_imports: OnceLock<HashSet<u64>>,
     frameless_go_code: OnceLock<Vec<Range<u64>>>,
 }
 
@@ -130,11 +133,6 @@ fn lasting(root: &Path) -> &Path {
     };
     let is_ours = identity(root).is_some_and(|it| Some(it) == identity("/proc/self/root".as_ref()));
     if is_ours { Path::new("/") } else { root }
-}
-
-fn with_parsed<T>(file: &File, read: impl FnOnce(&Parsed<'_>) -> T) -> object::Result<T> {
-    let cache = ReadCache::new(file);
-    Ok(read(&ElfFile64::parse(&cache)?))
 }
 
 impl Elf {
@@ -191,6 +189,7 @@ impl Elf {
                     .collect(),
                 table: OnceLock::new(),
                 frames: OnceLock::new(),
+                self_imports: OnceLock::new(),
                 frameless_go_code: OnceLock::new(),
             })
         })
@@ -262,6 +261,17 @@ impl Elf {
                 .flatten()
                 .unwrap_or_default()
         })
+    }
+
+    /// Reads its symbols and its unwind tables side by side, for a search that will need both.
+    pub(super) fn read_tables(&self) {
+        let reads: Vec<fn(&Self)> = vec![|file| _ = file.frames(), |file| _ = file.table()];
+        on_cores(reads, |read| read(self));
+    }
+
+    pub(super) fn self_imports(&self) -> &HashSet<u64> {
+        let read = || with_parsed(&self.file, dynamic::self_imports).unwrap_or_default();
+        self.self_imports.get_or_init(read)
     }
 
     pub(super) fn markers(&self) -> Vec<Marker> {

@@ -3,16 +3,16 @@
 use std::sync::OnceLock;
 
 use object::{
-    LittleEndian, Object as _, ObjectSymbol as _, ReadRef, SectionIndex,
-    elf::{STT_FUNC, STT_GNU_IFUNC},
+    LittleEndian, ReadRef, SectionIndex, SymbolIndex,
+    elf::{STT_FUNC, STT_GNU_IFUNC, Sym64},
     read::{
         StringTable,
-        elf::{ElfFile64, ElfSymbol64, SectionHeader as _, Sym as _},
+        elf::{ElfFile64, SectionHeader as _, Sym as _},
     },
 };
 
 use super::Parsed;
-use crate::symbols::demangle;
+use crate::{parallel::flat_map_on_cores, symbols::demangle};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::symbols) enum Origin {
@@ -73,7 +73,7 @@ impl Symbol {
 }
 
 /// Read at once: one name at a time would take two system calls each.
-fn names_in<'a, R: ReadRef<'a>>(
+pub(super) fn names_in<'a, R: ReadRef<'a>>(
     elf: &ElfFile64<'a, LittleEndian, R>,
     section: SectionIndex,
 ) -> StringTable<'a> {
@@ -82,16 +82,12 @@ fn names_in<'a, R: ReadRef<'a>>(
     StringTable::new(bytes, 0, bytes.len() as u64)
 }
 
-fn function<'a, R: ReadRef<'a>>(
-    raw: &ElfSymbol64<'a, '_, LittleEndian, R>,
-    names: StringTable<'a>,
-    origin: Origin,
-) -> Option<Symbol> {
-    let kind = raw.elf_symbol().st_type();
-    if raw.is_undefined() || ![STT_FUNC, STT_GNU_IFUNC].contains(&kind) {
+fn function(raw: &Sym64<LittleEndian>, names: StringTable<'_>, origin: Origin) -> Option<Symbol> {
+    let kind = raw.st_type();
+    if raw.is_undefined(LittleEndian) || ![STT_FUNC, STT_GNU_IFUNC].contains(&kind) {
         return None;
     }
-    let text = String::from_utf8_lossy(raw.elf_symbol().name(LittleEndian, names).ok()?);
+    let text = String::from_utf8_lossy(raw.name(LittleEndian, names).ok()?);
     // A full symbol table spells versions out: `name@old` and `name@@default`.
     let (name, version) =
         text.split_once('@').map_or((&*text, None), |(name, rest)| (name, Some(rest)));
@@ -100,15 +96,16 @@ fn function<'a, R: ReadRef<'a>>(
         is_old_version: version.is_some_and(|version| !version.starts_with('@')),
         is_indirect: kind == STT_GNU_IFUNC,
         is_local: raw.is_local(),
-        ..Symbol::new(name, origin, raw.address(), raw.size())
+        ..Symbol::new(name, origin, raw.st_value(LittleEndian), raw.st_size(LittleEndian))
     })
 }
 
 pub(super) fn internal_symbols<'a, R: ReadRef<'a>>(
     elf: &ElfFile64<'a, LittleEndian, R>,
 ) -> Vec<Symbol> {
-    let names = names_in(elf, elf.elf_symbol_table().string_section());
-    elf.symbols().filter_map(|raw| function(&raw, names, Origin::Internal)).collect()
+    let table = elf.elf_symbol_table();
+    let names = names_in(elf, table.string_section());
+    table.iter().filter_map(|raw| function(raw, names, Origin::Internal)).collect()
 }
 
 pub(super) fn exported_symbols(elf: &Parsed<'_>) -> Vec<Symbol> {
@@ -118,15 +115,17 @@ pub(super) fn exported_symbols(elf: &Parsed<'_>) -> Vec<Symbol> {
         .ok()
         .flatten()
         .unwrap_or_default();
-    let names = names_in(elf, elf.elf_dynamic_symbol_table().string_section());
-    let versioned = |raw: ElfSymbol64<'_, '_, LittleEndian, _>| {
-        let index = versions.version_index(LittleEndian, raw.index());
+    let table = elf.elf_dynamic_symbol_table();
+    let names = names_in(elf, table.string_section());
+    let versioned = |&(index, raw): &(SymbolIndex, _)| {
+        let symbol = function(raw, names, Origin::Exported)?;
+        let index = versions.version_index(LittleEndian, index);
         let version = versions.version(index).ok().flatten();
         Some(Symbol {
             version: version.map(|version| String::from_utf8_lossy(version.name()).into()),
             is_old_version: index.is_hidden(),
-            ..function(&raw, names, Origin::Exported)?
+            ..symbol
         })
     };
-    elf.dynamic_symbols().filter_map(versioned).collect()
+    flat_map_on_cores(&Vec::from_iter(table.enumerate()), versioned)
 }

@@ -1,12 +1,9 @@
 //! A file's functions, from every source of names that it has.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::Range,
-};
+use std::{collections::HashMap, ops::Range};
 
 use super::{
-    Elf, Parsed, debug_file, dynamic, go, span,
+    Elf, Parsed, debug_file, go, span,
     symbol::{Origin, Symbol, exported_symbols, internal_symbols},
 };
 use crate::symbols::demangle;
@@ -21,7 +18,6 @@ pub(in crate::symbols) struct Table {
     pub(in crate::symbols) is_stripped: bool,
     /// Sources of names that exist but could not be used.
     pub(in crate::symbols) problems: Vec<String>,
-    pub(in crate::symbols) self_imports: HashSet<u64>,
     /// The helpers through which code that is built with `-fsplit-stack` gets a new stack.
     pub(in crate::symbols) stack_splitters: Vec<u64>,
     /// By the symbol of the function that they were moved out of.
@@ -55,6 +51,8 @@ impl Table {
         let is_stripped = symbols.is_empty();
         symbols.extend(exported_symbols(elf));
         symbols.retain(|symbol| file.is_code(symbol.address));
+        // Symbols are large, and this moves each only once. The next sort then has little to do.
+        symbols.sort_by_cached_key(|symbol| symbol.address);
         symbols.sort_by(|a, b| {
             (a.address, &a.symbol, a.origin, a.is_old_version).cmp(&(
                 b.address,
@@ -80,7 +78,6 @@ impl Table {
             cold_pieces,
             is_stripped,
             problems,
-            self_imports: dynamic::self_imports(elf),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use crate::{
-    parallel::map_on_cores,
+    parallel::flat_map_on_cores,
     phrases::{did_you_mean, some_of},
     session::{Pattern, UserPattern},
     symbols::{
@@ -21,10 +21,17 @@ pub(in crate::symbols) struct Match {
     pub(in crate::symbols) address: Result<u64, Refusal>,
     /// Whether it was asked for by name, not by a glob.
     pub(in crate::symbols) is_named: bool,
-    pub(in crate::symbols) legacy_name: String,
+    /// As for [`UserPattern::legacy_line`], with the pattern's text if that names the function.
+    legacy: (usize, Option<String>),
 }
 
 impl Match {
+    /// The name that da-tool gives it.
+    pub(super) fn legacy_name(&self) -> String {
+        let (line, text) = &self.legacy;
+        format!("u{line}_{}", text.as_deref().unwrap_or(demangle::base_symbol(&self.symbol)))
+    }
+
     pub(super) fn address_of(&self) -> Option<u64> {
         self.address.ok()
     }
@@ -57,6 +64,9 @@ pub(in crate::symbols) fn search(
             lacks_module: false,
         })?],
     };
+    if wanted.pattern.is_glob() {
+        roots.iter().for_each(|root| root.read_tables());
+    }
     let found_in = |file: &Arc<Elf>, only_exports| {
         let matches = matches_in(file, wanted, only_exports);
         (!matches.is_empty()).then(|| Found { file: Arc::clone(file), importer: None, matches })
@@ -138,9 +148,9 @@ pub(super) fn matches_in(file: &Elf, wanted: &UserPattern, only_exports: bool) -
         symbol: symbol.into(),
         address,
         is_named,
-        legacy_name: match wanted.legacy_line {
-            Some(line) if is_named => format!("u{line}_{}", pattern.text()),
-            line => format!("u{}_{}", line.unwrap_or(0), demangle::base_symbol(symbol)),
+        legacy: match wanted.legacy_line {
+            Some(line) if is_named => (line, Some(pattern.text().into())),
+            line => (line.unwrap_or(0), None),
         },
     };
     if let Some(offset) =
@@ -160,8 +170,7 @@ pub(super) fn matches_in(file: &Elf, wanted: &UserPattern, only_exports: bool) -
         )];
     }
     let (symbols, is_named) = select(file, pattern, only_exports);
-    let mut matches = Vec::new();
-    for symbol in symbols {
+    let matches_of = |symbol: &&Symbol| {
         let addresses = match symbol.is_indirect {
             _ if demangle::is_cold(&symbol.symbol) => {
                 Err("it is a cold piece, timed as part of its function")
@@ -170,14 +179,13 @@ pub(super) fn matches_in(file: &Elf, wanted: &UserPattern, only_exports: bool) -
             false => Ok(vec![symbol.address]),
         };
         let name = if demangle::is_cold(&symbol.symbol) { &symbol.symbol } else { symbol.name() };
+        let at = |address| matched(name, &symbol.symbol, address, is_named);
         match addresses {
-            Ok(addresses) => matches.extend(
-                addresses.into_iter().map(|at| matched(name, &symbol.symbol, Ok(at), is_named)),
-            ),
-            Err(refusal) => matches.push(matched(name, &symbol.symbol, Err(refusal), is_named)),
+            Ok(addresses) => addresses.into_iter().map(Ok).map(at).collect(),
+            Err(refusal) => vec![at(Err(refusal))],
         }
-    }
-    matches
+    };
+    flat_map_on_cores(&symbols, matches_of)
 }
 
 /// The matching symbols, and whether the pattern is their very name. A name with glob characters
@@ -220,10 +228,7 @@ fn those<'a>(
     symbols: &[&'a Symbol],
     is_wanted: impl Fn(&Symbol) -> bool + Sync,
 ) -> Vec<&'a Symbol> {
-    map_on_cores(symbols, |symbol| is_wanted(symbol).then_some(*symbol))
-        .into_iter()
-        .flatten()
-        .collect()
+    flat_map_on_cores(symbols, |symbol| is_wanted(symbol).then_some(*symbol))
 }
 
 /// A glob, or a name with a module, is not looked for in the process's other modules.

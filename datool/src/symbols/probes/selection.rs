@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use rustc_hash::FxHashMap;
+
 use super::{
     catalog::{Catalog, Finding},
     inspection::{Inspection, MAX_HELPER_DEPTH},
@@ -12,7 +14,7 @@ use super::{
 };
 use crate::{
     event::{FunctionKind, Method, Role, Site, SiteId, Step},
-    parallel::map_on_cores,
+    parallel::{map_on_cores, sort_on_cores},
     session::Returns,
     symbols::{
         code::{self, Body, CallGraph, Destination, Refusal, When},
@@ -22,10 +24,12 @@ use crate::{
 };
 
 /// The function at each address that was tried; `None` if it has no probes.
-pub(in crate::symbols) type Sites = HashMap<u64, Option<SiteId>>;
+pub(in crate::symbols) type Sites = FxHashMap<u64, Option<SiteId>>;
 
 /// What the user and the process allow.
 pub(in crate::symbols) struct Limits {
+    /// Each function gets its line in the listing, but no site and no probe.
+    pub(in crate::symbols) only_lists: bool,
     pub(in crate::symbols) returns: Returns,
     /// Why no function here may have a trampoline.
     pub(in crate::symbols) hazard: Option<String>,
@@ -65,26 +69,18 @@ impl<'a> Selection<'a> {
     }
 
     /// One probe for each address, under the plainest of its names.
-    pub(in crate::symbols) fn add_functions(&mut self, mut matches: Vec<Match>) {
-        matches.sort_by_cached_key(|found| {
-            let underscores = found.name.bytes().take_while(|byte| *byte == b'_').count();
-            (
-                !found.is_named,
-                found.name.contains('@'),
-                underscores,
-                found.name.len(),
-                found.name.clone(),
-            )
-        });
-        let addresses = BTreeSet::from_iter(matches.iter().filter_map(|found| found.address.ok()));
+    pub(in crate::symbols) fn add_functions(&mut self, matches: &[Match]) {
+        let mut ranked = Vec::from_iter(matches.iter().map(|it| (rank(it), it.name.as_str(), it)));
+        sort_on_cores(&mut ranked, |a, b| (a.0, a.1).cmp(&(b.0, b.1)));
+        let addresses = matches.iter().filter_map(Match::address_of).collect();
         let mut inspections = self.inspect(addresses);
-        for found in matches {
+        for (_, _, found) in ranked {
             let added = match found.address {
                 Ok(address) => {
                     match (inspections.remove(&address), self.sites.entry(address).or_default()) {
                         (None, _) => continue,
                         (Some(inspection), None) => {
-                            inspection.and_then(|it| self.add_function(address, it, &found))
+                            inspection.and_then(|it| self.choose_method(address, it, found))
                         }
                         (_, &mut Some(site))
                             if self.catalog.sites.lock()[site as usize].role != Role::Helper =>
@@ -103,7 +99,7 @@ impl<'a> Selection<'a> {
         }
     }
 
-    fn inspect(&self, addresses: BTreeSet<u64>) -> HashMap<u64, Result<Inspection, Refusal>> {
+    fn inspect(&self, addresses: BTreeSet<u64>) -> FxHashMap<u64, Result<Inspection, Refusal>> {
         let (file, spares_calls) = (self.file, self.limits.spares_calls);
         let signatures = self.signatures;
         let kept = |address: &u64| {
@@ -114,7 +110,7 @@ impl<'a> Selection<'a> {
         map_on_cores(&Vec::from_iter(addresses), inspect).into_iter().collect()
     }
 
-    fn add_function(
+    fn choose_method(
         &mut self,
         address: u64,
         code: Inspection,
@@ -122,17 +118,39 @@ impl<'a> Selection<'a> {
     ) -> Result<(), Refusal> {
         let objection = self.objection_to_trampoline(address, &code);
         let method = if objection.is_some() { Method::Exits } else { Method::Trampoline };
+        if demangle::is_part(&found.symbol) {
+            self.catalog.note_split(&found.name);
+        }
+        if !self.limits.only_lists {
+            self.add_function(address, code, found, method)?;
+        } else if method == Method::Exits {
+            code.exits?;
+        }
+        self.catalog.findings.push(Finding {
+            name: found.name.clone(),
+            module: self.file.name.clone(),
+            file_offset: self.file.file_offset(address),
+            method: Some(if method == Method::Exits { "exits" } else { "trampoline" }),
+            reason: objection.unwrap_or_default(),
+        });
+        Ok(())
+    }
+
+    fn add_function(
+        &mut self,
+        address: u64,
+        code: Inspection,
+        found: &Match,
+        method: Method,
+    ) -> Result<(), Refusal> {
         let mut site = Site::new(&found.name, &self.file.name, FunctionKind::User, method);
         site.role = if demangle::is_part(&found.symbol) { Role::Part } else { Role::Function };
-        site.legacy_name = Some(found.legacy_name.clone());
+        site.legacy_name = Some(found.legacy_name());
         let Signature { reads, return_rule, .. } =
             self.signatures.get(&address).cloned().unwrap_or_default();
         site.return_rule = return_rule.unwrap_or(site.return_rule);
         site.values = reads.iter().flat_map(|it| it.names.clone()).collect();
         let (entry, is_go) = (code.entry, code.is_go);
-        if site.role == Role::Part {
-            self.catalog.note_split(&found.name);
-        }
         if method == Method::Exits {
             self.add_with_exits(address, code, site)?;
         } else {
@@ -145,13 +163,6 @@ impl<'a> Selection<'a> {
                 .insert((code.entry, true), (Meaning::function_return(site, true), code.is_go));
         }
         self.meaning(entry, is_go).reads = reads;
-        self.catalog.findings.push(Finding {
-            name: found.name.clone(),
-            module: self.file.name.clone(),
-            file_offset: self.file.file_offset(address),
-            method: Some(if method == Method::Exits { "exits" } else { "trampoline" }),
-            reason: objection.unwrap_or_default(),
-        });
         Ok(())
     }
 
@@ -276,4 +287,10 @@ impl<'a> Selection<'a> {
         probes.sort_by_key(|probe| probe.meaning.entry.is_some());
         probes
     }
+}
+
+/// Of the names at one address, that with the lowest rank is shown.
+fn rank(found: &Match) -> (bool, bool, usize, usize) {
+    let underscores = found.name.bytes().take_while(|byte| *byte == b'_').count();
+    (!found.is_named, found.name.contains('@'), underscores, found.name.len())
 }

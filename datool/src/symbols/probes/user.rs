@@ -63,7 +63,7 @@ pub(crate) struct UserResolver<'a> {
 /// What earlier resolutions have dealt with in one scope.
 #[derive(Default)]
 struct Done {
-    matches: HashSet<(String, Option<u64>)>,
+    matches: FxHashSet<(String, Option<u64>)>,
     markers: HashSet<u64>,
     sites: Sites,
 }
@@ -198,7 +198,7 @@ impl<'a> UserResolver<'a> {
                 Err(_) => {}
             }
         }
-        if !groups.is_empty() {
+        if !groups.is_empty() && !self.only_lists() {
             for (file, address, marker) in markers::find(&users, image, &mut self.files) {
                 group_of(&mut groups, &file, None).markers.push((address, marker));
             }
@@ -239,6 +239,11 @@ impl<'a> UserResolver<'a> {
         self.patched.has_restored()
     }
 
+    /// A listing needs the probes themselves only to tell where jumps fit.
+    fn only_lists(&self) -> bool {
+        self.plan.flags.dry_run && !self.plan.wants_jumps()
+    }
+
     /// Whether processes may yet come, and bring other programs.
     fn may_meet_programs(&self) -> bool {
         self.plan.flags.follow_forks
@@ -267,10 +272,11 @@ impl<'a> UserResolver<'a> {
         catalog: &mut Catalog,
     ) -> Option<ProbeSet> {
         let Group { file, executable_inode, mut matches, mut markers } = group;
+        let only_lists = self.only_lists();
         let scope = (file.id.inode, pid, executable_inode);
         let done = self.done.entry(scope).or_default();
         let key = |found: &Match| (found.symbol.clone(), found.address.ok());
-        matches.retain(|found| !done.matches.contains(&key(found)));
+        matches.retain(|found| done.matches.is_empty() || !done.matches.contains(&key(found)));
         done.matches.extend(matches.iter().map(key));
         markers.retain(|(address, _)| done.markers.insert(*address));
         if matches.is_empty() && markers.is_empty() {
@@ -294,6 +300,7 @@ impl<'a> UserResolver<'a> {
             hazards::of_process(image, &file)
         };
         let limits = Limits {
+            only_lists,
             returns: self.plan.flags.returns,
             may_read_return_address: hazard.is_none() && hazards::has_return_address_reader(image),
             hazard,
@@ -304,11 +311,7 @@ impl<'a> UserResolver<'a> {
         };
         let sites = &mut self.done.entry(scope).or_default().sites;
         let mut selection = Selection::new(&file, limits, signatures, sites, catalog);
-        selection.add_functions(matches);
-        // The rest only adds probes, which a listing needs only to tell where jumps fit.
-        if self.plan.flags.dry_run && !self.plan.wants_jumps() {
-            return None;
-        }
+        selection.add_functions(&matches);
         selection.follow_tail_calls();
         for (address, marker) in markers {
             selection.add_marker(address, marker);
