@@ -8,7 +8,13 @@ mod guest;
 mod install;
 mod test;
 
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    ffi::OsString,
+    os::unix::process::CommandExt as _,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use clap::Parser;
@@ -63,7 +69,26 @@ fn cache_dir() -> PathBuf {
     repository().join("target/xtask")
 }
 
+/// `cargo run` describes this package in variables. Some build scripts watch those, so with them every build
+/// by hand and every build from here would undo the other's cache.
+fn leave_cargos_variables() -> Result<()> {
+    let is_cargos = |name: &OsString| {
+        let name = name.to_string_lossy();
+        name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+    };
+    if !env::vars_os().any(|(name, _)| is_cargos(&name)) {
+        return Ok(());
+    }
+    let others = env::vars_os().filter(|(name, _)| !is_cargos(name));
+    Err(Command::new(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .env_clear()
+        .envs(others)
+        .exec())?
+}
+
 fn main() -> Result<()> {
+    leave_cargos_variables()?;
     let task = Task::parse();
     let sh = Shell::new()?;
     sh.change_dir(repository());

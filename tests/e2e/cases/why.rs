@@ -159,6 +159,9 @@ fn the_query_cache_of_mariadb_is_found(machine: &Machine) {
          sleep 0.5"
     );
     let answer = answer_for(machine, &setup);
-    let is_it = |cause: &Cause| cause.kind == "lock" && cause.path.has("Query_cache::try_lock");
+    // `unlock` waits for the cache's mutex too. If it has enough of the time, their caller stands for both.
+    let is_it = |cause: &Cause| {
+        cause.kind == "lock" && cause.path.has("Query_cache::send_result_to_client")
+    };
     assert!(answer.causes.iter().any(is_it), "{answer:#?}");
 }

@@ -18,7 +18,9 @@ use super::{
 
 /// With random addresses, QEMU translates all of datool's code again for each run; the host's tests
 /// keep them. Feature 112 is x86's `rep_good`, without which the kernel copies pages in plain loops.
-const FOR_SPEED: &str = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=112 audit=0 nowatchdog cgroup_disable=memory";
+/// QEMU gains nothing from huge pages, and clears each at length.
+const FOR_SPEED: &str = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=112 audit=0 nowatchdog \
+                         cgroup_disable=memory transparent_hugepage=never";
 
 pub(super) struct Guest {
     qemu: Child,
@@ -86,6 +88,9 @@ impl Guest {
             panic!("the guest answered {answer}");
         };
         let unpack = |packed: &str| {
+            if packed == "-" {
+                return String::new();
+            }
             let mut bytes = Vec::new();
             flate2::read::GzDecoder::new(&BASE64_STANDARD.decode(packed).unwrap()[..])
                 .read_to_end(&mut bytes)
@@ -107,7 +112,8 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
         set -eu
         rm -rf "$ROOT"; mkdir "$ROOT"; cd "$ROOT"
         mkdir -p bin dev etc proc sys tmp lib64 "lib/$ARCH-linux-gnu"; chmod 1777 tmp
-        cp "$FILES/busybox" bin; cp "$FILES/dummy.ko" .; cp "$INIT" init; chmod 755 init bin/busybox
+        cp "$FILES/busybox" bin; cp "$FILES/dummy.ko" .; cp "$HARNESS/init.sh" init; cp "$HARNESS/prelude.sh" .
+        chmod 755 init bin/busybox
         cp -a "$PROGRAMS" programs
         for library in libc.so.6 libm.so.6 libgcc_s.so.1 libstdc++.so.6; do
             cp "$LIBRARIES/$library" "lib/$ARCH-linux-gnu"
@@ -122,10 +128,10 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
     let root = scratch().join(format!("guest-{name}"));
     let libraries =
         if arch == "x86_64" { "/lib/x86_64-linux-gnu" } else { "/usr/aarch64-linux-gnu/lib" };
-    let init = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/harness/init.sh");
+    let harness = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/harness");
     run(Command::new("sh")
         .args(["-c", PACK])
-        .envs([("ARCH", arch), ("LIBRARIES", libraries), ("INIT", init)])
+        .envs([("ARCH", arch), ("LIBRARIES", libraries), ("HARNESS", harness)])
         .envs([("ROOT", &*root), ("FILES", files), ("PROGRAMS", built_for(arch))]));
     fs::remove_dir_all(&root).unwrap();
     root.with_added_extension("cpio")

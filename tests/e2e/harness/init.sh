@@ -1,18 +1,21 @@
 #!/bin/busybox sh
 # A guest's first process. It runs each script that arrives on the console, one at a time.
+# It starts few programs, since each takes 12 ms here.
 /bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ip link set lo up
-export P=/programs PATH=/programs:/bin POLL_SECONDS=0.1
+export P=/programs PATH=/programs:/bin
 while grep -q tsc-early /sys/devices/system/clocksource/clocksource0/available_clocksource; do sleep 0.1; done
 stty raw -echo
-pack() { gzip <"$1" | base64 | tr -d '\n'; }
+mkfifo -m 666 /silent
+echo 'pause() { read -r -t 0.05 nothing <>/silent || true; }' >>/prelude.sh
+pack() { printf ' '; if [ -s "$1" ]; then gzip -1 <"$1" | base64 -w 0; else printf -; fi; }
 
 echo "@@ ready"
 while read -r job; do
-    echo "$job" | base64 -d >/tmp/job
+    { echo '. /prelude.sh'; echo "$job" | base64 -d; } >/tmp/job
     (cd "$(mktemp -d)" && exec sh /tmp/job) </dev/null >/tmp/out 2>/tmp/err
     status=$?
     # Bit 7 is an oops, and bit 9 a warning.
@@ -20,5 +23,5 @@ while read -r job; do
         status=99
         dmesg | tail -n 80 >>/tmp/err
     fi
-    echo "@@ $status $(pack /tmp/out) $(pack /tmp/err)"
+    printf '@@ %s' $status; pack /tmp/out; pack /tmp/err; echo
 done

@@ -37,17 +37,16 @@ impl Machine {
     }
 
     pub(crate) fn run(&self, script: &str) -> Output {
-        let script = format!("{}\n{script}", include_str!("prelude.sh"));
         let mut slot = self.guest.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         if self.uses_jumps {
             return run_here(&format!("PATH=$TOOLS/with_jumps:$PATH\n{script}"));
         }
         if self.name == "host" {
-            return run_here(&script);
+            return run_here(script);
         }
         // A guest that hangs is dropped, so the next test gets a new one.
         let mut guest = slot.take().unwrap_or_else(|| Guest::boot(self.name));
-        let output = guest.run(&script);
+        let output = guest.run(script);
         *slot = Some(guest);
         output
     }
@@ -109,6 +108,7 @@ impl Machine {
 }
 
 fn run_here(script: &str) -> Output {
+    let script = format!("{}\n{script}", include_str!("prelude.sh"));
     let directory = tempfile::tempdir_in(scratch()).unwrap();
     let [stdout, stderr] = [".stdout", ".stderr"].map(|name| directory.path().join(name));
     let programs = built_for("x86_64");
@@ -116,7 +116,7 @@ fn run_here(script: &str) -> Output {
     // `timeout` gives the script a process group of its own; whatever is left in it is ended.
     let status = Command::new("sh")
         .args(["-c", r#"timeout "$0" sh -c "$1" & wait $!; status=$?; kill -KILL -$! 2>/dev/null; exit $status"#])
-        .args([&timeout.as_secs().to_string(), script])
+        .args([&timeout.as_secs().to_string(), &script])
         .current_dir(&directory)
         .env_clear()
         .env("P", programs)

@@ -2,13 +2,16 @@
 set -eu
 chmod 777 .
 
+# A guest has a cheaper one of its own.
+pause() { sleep 0.025; }
+
 # Waits until the command succeeds.
 await() {
     tries=0
     until "$@"; do
         tries=$((tries + 1))
         [ $tries -lt 2400 ] || { echo "gave up on: $*" >&2; exit 1; }
-        sleep "${POLL_SECONDS:-0.025}"
+        pause
     done
 }
 
