@@ -36,14 +36,22 @@ pub(super) fn run(flags: &WatchFlags, matches: &ArgMatches) -> Result<u8> {
         return run_worker(flags, matches, &serde_json::from_str(assignment)?);
     }
     let settings = Settings::read(matches)?;
-    if settings.targets.values().any(|target| target.flags.trace.dry_run) {
+    let is_dry_run =
+        |settings: &Settings| settings.targets.values().any(|target| target.flags.trace.dry_run);
+    if is_dry_run(&settings) {
         let mut targets = settings.targets.values();
         return targets
             .try_for_each(|it| list::dry_run(&tracing::check_target(it.plan.clone())?))
             .map(|()| 0);
     }
     capture::check_access()?;
-    watch::run(settings, || Settings::read(matches))
+    watch::run(settings, || match Settings::read(matches)? {
+        reloaded if is_dry_run(&reloaded) => Err(UsageError(
+            "a running watcher cannot make a dry run\nhelp: take `dry-run` out of the config"
+                .into(),
+        )),
+        reloaded => Ok(reloaded),
+    })
 }
 
 /// The service shows its errors.

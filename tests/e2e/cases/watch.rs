@@ -106,6 +106,9 @@ fn a_reload_is_taken_whole_or_not_at_all(machine: &Machine) {
         { target one $FIRST cache_get; target two $PID ping; target bad $PID ping | sed 's/^pid.*/pid = 4194304/'; } >config
         reload; await grep -q 'no process 4194304' log; grows $(of serve one); check is $(of cache_get one) 0
 
+        { echo 'dry-run = true'; target one $FIRST serve; } >config
+        reload; await grep -q 'cannot make a dry run' log
+
         before=$(metric $(of serve one))
         target one $FIRST serve,cache_get >config; reload; await is config_valid 1; grows $(of cache_get one)
         check is_above $(of serve one) $before; check is $(of ping two) 0
