@@ -284,6 +284,12 @@ impl<'a> UserResolver<'a> {
         }
         if let Some(reason) = self.copying.why_spared(self.plan, image, &file) {
             matches.iter().for_each(|found| catalog.skip(&found.name, &file.name, &reason));
+            if matches.is_empty() && catalog.has_functions() {
+                catalog.warn(format!(
+                    "calls that an exception, a longjmp or a fiber leaves may be paired wrongly, as {} gets no probes: {reason}",
+                    file.name
+                ));
+            }
             return None;
         }
         file.table().problems.iter().for_each(|problem| catalog.warn(problem.clone()));
