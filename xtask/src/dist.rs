@@ -57,8 +57,13 @@ pub(crate) fn check_crates(sh: &Shell) -> Result<()> {
     .run()?;
     let _inside = sh.push_dir("target/package");
     for name in ["datool-common", "datool"] {
-        sh.remove_path(format!("{name}-{VERSION}"))?;
-        cmd!(sh, "tar --extract --touch --file {name}-{VERSION}.crate").run()?;
+        // Unpacking gives the files new times, and cargo would then check them again.
+        let (packed, unpacked) = (format!("{name}-{VERSION}.crate"), format!("{name}.unpacked"));
+        if sh.read_binary_file(&unpacked).ok() != Some(sh.read_binary_file(&packed)?) {
+            sh.remove_path(format!("{name}-{VERSION}"))?;
+            cmd!(sh, "tar --extract --touch --file {packed}").run()?;
+            sh.copy_file(packed, unpacked)?;
+        }
     }
     let patch = format!("patch.crates-io.datool-common.path='datool-common-{VERSION}'");
     Ok(cmd!(sh, "cargo check --manifest-path datool-{VERSION}/Cargo.toml --config {patch}")
