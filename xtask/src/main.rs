@@ -71,7 +71,7 @@ fn cache_dir() -> PathBuf {
 
 /// `cargo run` describes this package in variables. Some build scripts watch those, so with them every build
 /// by hand and every build from here would undo the other's cache.
-fn leave_cargos_variables() -> Result<()> {
+fn restart_without_cargos_variables() -> Result<()> {
     let is_cargos = |name: &OsString| {
         let name = name.to_string_lossy();
         name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
@@ -88,7 +88,7 @@ fn leave_cargos_variables() -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    leave_cargos_variables()?;
+    restart_without_cargos_variables()?;
     let task = Task::parse();
     let sh = Shell::new()?;
     sh.change_dir(repository());

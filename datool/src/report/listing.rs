@@ -7,7 +7,7 @@ use crate::{parallel::sort_on_cores, symbols::Finding};
 
 pub(crate) fn write_listing(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
     let mut sorted = Vec::from_iter(findings.iter().map(|found| (found.name.as_str(), found)));
-    // In two steps, since most listings have one module.
+    // By module last: most listings have only one, and that sort then takes a single pass.
     sort_on_cores(&mut sorted, |(a, of_a), (b, of_b)| {
         a.cmp(b).then_with(|| of_a.file_offset.cmp(&of_b.file_offset))
     });

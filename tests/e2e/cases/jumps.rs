@@ -154,7 +154,7 @@ fn a_trace_that_began_earlier_keeps_its_later_probes_off_the_jumps(machine: &Mac
         datool trace -q {JUMP} -u step -- jumpy until >output & JUMPER=$!
         await test -e ready; echo >now
         await grep -q 'has jump probes from an earlier trace' log
-        touch stop late/stop; wait $JUMPER $TRACER; head -n 1 output"
+        touch stop late/stop; wait $JUMPER; wait $TRACER; head -n 1 output"
     ));
     assert_eq!(output, "5\n");
 }

@@ -159,7 +159,8 @@ fn the_query_cache_of_mariadb_is_found(machine: &Machine) {
          sleep 0.5"
     );
     let answer = answer_for(machine, &setup);
-    // `unlock` waits for the cache's mutex too. If it has enough of the time, their caller stands for both.
+    // Both `try_lock` and `unlock` wait for the cache's mutex. Unless one has nearly all of that time, the
+    // path ends in the function that calls both.
     let is_it = |cause: &Cause| {
         cause.kind == "lock" && cause.path.has("Query_cache::send_result_to_client")
     };

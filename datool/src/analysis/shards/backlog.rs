@@ -84,6 +84,10 @@ impl Backlog {
     /// Returns an empty batch, once that shard has room for it.
     pub(super) fn add(&self, shard: usize, batch: Batch) -> Batch {
         let mut state = self.state.lock();
+        // Another thread has panicked, so nobody would take it up.
+        if state.is_closed {
+            return Batch::default();
+        }
         state.shards[shard].waiting.push_back(batch);
         self.changed.notify_all();
         self.work_until(&mut state, |it| it.shards[shard].waiting.len() < MAX_WAITING_BATCHES);

@@ -100,7 +100,8 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// Nearly all events are calls of known threads. Hands on some that come first, and says how many.
+    /// Nearly all events are calls of known threads. Hands on those at the start, up to 64, and says how
+    /// many that were.
     ///
     /// It sorts them out before it copies any. Copying each to its shard in turn is several times slower,
     /// since the CPU then cannot tell where the next one goes until the last is stored.
@@ -114,7 +115,7 @@ impl<'a> Router<'a> {
             else {
                 break;
             };
-            if tid != event.tid || may_move(call) {
+            if tid != event.tid || (may_move(call) && !self.are_threads_tied) {
                 break;
             }
             low |= u64::from(shard & 1) << count;
@@ -125,8 +126,8 @@ impl<'a> Router<'a> {
         if count == 0 {
             return 0;
         }
-        let first = !(low | high) & (u64::MAX >> (u64::BITS as usize - count));
-        let owned: [u64; MAX_SHARDS] = [first, low & !high, high & !low, low & high];
+        let neither = !(low | high) & (u64::MAX >> (u64::BITS as usize - count));
+        let owned: [u64; MAX_SHARDS] = [neither, low & !high, high & !low, low & high];
         self.overview.received += hits;
         self.overview.end_ns = end_ns;
         for (batch, mut bits) in self.batches.iter_mut().zip(owned).filter(|(_, bits)| *bits != 0) {

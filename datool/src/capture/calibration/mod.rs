@@ -65,8 +65,8 @@ impl<'a> Calibration<'a> {
     pub(super) fn end(self) -> Result<Vec<Cost>> {
         self.programs.set_process_state(self.helper.pid(), process::UNLISTED)?;
         self.probes.forget_process(self.helper.pid(), KernelClock::new().now_ns());
-        // A record can pass the gate just before it closes, and reach its ring much later. Once the helper
-        // is gone, all of its are there, and none may be left to pass for a thread of the trace.
+        // A record can pass the gate just before it closes, and reach its ring much later. When the helper
+        // has exited, all its records have arrived. They are thrown away, or it would show in the report.
         drop(self.helper);
         drain(self.rings, self.probes, &self.catalog);
         Ok(self.costs)

@@ -32,7 +32,7 @@ struct Instruction {
     flow: Flow,
     handling: Handling,
     effect: Effect,
-    /// Near a function's entry, a bit for each register of `pt_regs` that it changes.
+    /// A bit for each register of `pt_regs` that it changes. All are set where no entry probe can move past it.
     written: u32,
     /// An address that it computes or reads, other than a branch's target.
     reference: Option<u64>,

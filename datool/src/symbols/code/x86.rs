@@ -107,7 +107,7 @@ fn handling(raw: &iced_x86::Instruction, bytes: &[u8]) -> Handling {
     const LEGACY_PREFIXES: [u8; 11] =
         [0x26, 0x2e, 0x36, 0x3e, 0x64, 0x65, 0x66, 0x67, 0xf0, 0xf2, 0xf3];
     const REFUSED_PREFIXES: [u8; 5] = [0x26, 0x2e, 0x36, 0x3e, 0xf0];
-    // Most of all: a direct call or jump without a prefix.
+    // The commonest case: a direct call or jump without a prefix.
     if matches!(bytes, [0xe8 | 0xe9 | 0xeb | 0x70..=0x7f, ..] | [0x0f, 0x80..=0x8f, ..]) {
         return Handling::Emulated;
     }

@@ -183,7 +183,8 @@ fn parse_function(line: &str) -> Option<KernelSymbol<'_>> {
     parse_code(line).filter(|KernelSymbol { symbol, name, module, .. }| {
         let is_padding = symbol.starts_with("__pfx_") || symbol.starts_with("__cfi_");
         let is_generated = *module == "bpf" || module.starts_with("__builtin__");
-        !is_padding && !is_generated && (name.len() == symbol.len() || !demangle::is_cold(symbol))
+        let has_suffix = name.len() < symbol.len();
+        !(is_padding || is_generated || (has_suffix && demangle::is_cold(symbol)))
     })
 }
 

@@ -72,7 +72,9 @@ impl<'a> Selection<'a> {
     pub(in crate::symbols) fn add_functions(&mut self, matches: &[Match]) {
         let mut ranked = Vec::from_iter(matches.iter().map(|it| (rank(it), it.name.as_str(), it)));
         sort_on_cores(&mut ranked, |a, b| (a.0, a.1).cmp(&(b.0, b.1)));
-        let addresses = matches.iter().filter_map(Match::address_of).collect();
+        let is_listed = |address: &u64| self.limits.only_lists && self.sites.contains_key(address);
+        let addresses =
+            matches.iter().filter_map(Match::address_of).filter(|it| !is_listed(it)).collect();
         let mut inspections = self.inspect(addresses);
         for (_, _, found) in ranked {
             let added = match found.address {
@@ -80,7 +82,7 @@ impl<'a> Selection<'a> {
                     match (inspections.remove(&address), self.sites.entry(address).or_default()) {
                         (None, _) => continue,
                         (Some(inspection), None) => {
-                            inspection.and_then(|it| self.choose_method(address, it, found))
+                            inspection.and_then(|it| self.add_function(address, it, found))
                         }
                         (_, &mut Some(site))
                             if self.catalog.sites.lock()[site as usize].role != Role::Helper =>
@@ -110,7 +112,8 @@ impl<'a> Selection<'a> {
         map_on_cores(&Vec::from_iter(addresses), inspect).into_iter().collect()
     }
 
-    fn choose_method(
+    /// Chooses its method, and gives it its probes and its line in the listing.
+    fn add_function(
         &mut self,
         address: u64,
         code: Inspection,
@@ -122,8 +125,9 @@ impl<'a> Selection<'a> {
             self.catalog.note_split(&found.name);
         }
         if !self.limits.only_lists {
-            self.add_function(address, code, found, method)?;
+            self.add_probes(address, code, found, method)?;
         } else if method == Method::Exits {
+            // A trace would refuse it for that.
             code.exits?;
         }
         self.catalog.findings.push(Finding {
@@ -136,7 +140,7 @@ impl<'a> Selection<'a> {
         Ok(())
     }
 
-    fn add_function(
+    fn add_probes(
         &mut self,
         address: u64,
         code: Inspection,

@@ -41,8 +41,8 @@ pub(in crate::symbols) fn read_all(proc: &Path) -> io::Result<Vec<Mapping>> {
     Ok(maps.split(|byte| *byte == b'\n').filter_map(Mapping::parse).collect())
 }
 
-/// The inodes of all code that is mapped in any process with another trace's jump probes. A trace's own
-/// have the memory file that datool itself has mapped.
+/// The inodes of all code that is mapped in any process with another trace's jump probes. This trace's
+/// own processes are told by their memory file, which datool has mapped too.
 pub(in crate::symbols) fn beside_jump_probes() -> HashSet<u64> {
     let jump_file =
         |code: &[Mapping]| code.iter().find(|it| it.is_of_jump_probes()).map(|it| it.inode);
