@@ -150,7 +150,9 @@ fn a_killed_datool_leaves_stubs_that_record_nothing(machine: &Machine) {
 fn a_trace_that_began_earlier_keeps_its_later_probes_off_the_jumps(machine: &Machine) {
     let output = machine.stdout(&format!(
         "mkdir late; mkfifo now
-        attach -f -u $P/threads:nap -u step -- sh -c 'read line <now; cd late; exec jumpy until'
+        datool trace -q -f -u $P/threads:nap -u step 2>log -- \\
+            sh -c ': >begun; read line <now; cd late; exec jumpy until >output' & TRACER=$!
+        await test -e begun
         datool trace -q {JUMP} -u step -- jumpy until >output & JUMPER=$!
         await test -e ready; echo >now
         await grep -q 'has jump probes from an earlier trace' log
