@@ -18,11 +18,6 @@ static volatile sig_atomic_t last_signal;
 TRACED void new_feature(void) { __asm__ volatile(".fill 41, 4, 0"); }
 #endif
 
-TRACED void ping(void) {
-    getppid();
-    NO_TAIL_CALL();
-}
-
 TRACED void rebuild_index(void) {
     burn_us(200000);
     NO_TAIL_CALL();
@@ -42,6 +37,13 @@ TRACED void *serve(void *unused) {
     cache_get();
     NO_TAIL_CALL();
     return unused;
+}
+
+/* Tests take its calls for the sign that all probes are live. Classic ones come one by one, in the order
+ * of their addresses, so it must follow `serve`. */
+TRACED void ping(void) {
+    getppid();
+    NO_TAIL_CALL();
 }
 
 TRACED void evict_all(void) {

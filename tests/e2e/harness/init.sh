@@ -10,7 +10,7 @@ export P=/programs PATH=/programs:/bin
 while grep -q tsc-early /sys/devices/system/clocksource/clocksource0/available_clocksource; do sleep 0.1; done
 stty raw -echo
 mkfifo -m 666 /silent
-echo 'pause() { read -r -t 0.1 nothing <>/silent || true; }' >>/prelude.sh
+echo 'MOST_TRIES=900; pause() { read -r -t 0.1 nothing <>/silent || true; }' >>/prelude.sh
 pack() { printf ' '; if [ -s "$1" ]; then gzip -1 <"$1" | base64 -w 0; else printf -; fi; }
 
 echo "@@ ready"

@@ -2,7 +2,8 @@
 set -eu
 chmod 777 .
 
-# A guest has a cheaper one of its own.
+# A guest has its own, for longer and cheaper pauses. It must give up before the harness does.
+MOST_TRIES=2400
 pause() { sleep 0.025; }
 
 # Waits until the command succeeds.
@@ -10,7 +11,7 @@ await() {
     tries=0
     until "$@"; do
         tries=$((tries + 1))
-        [ $tries -lt 2400 ] || { echo "gave up on: $*" >&2; exit 1; }
+        [ $tries -lt $MOST_TRIES ] || { echo "gave up on: $*" >&2; [ ! -f log ] || cat log >&2; exit 1; }
         pause
     done
 }
