@@ -3,11 +3,15 @@
 //! A shard belongs to no thread. Whoever is free takes the shard with the most batches waiting, runs
 //! one, and puts it back. The thread that decodes does so too whenever it is far enough ahead. So there
 //! is one thread for each core, and none of them idles, whatever share of the work decoding is.
+//!
+//! In the end a shard goes to the thread that has run it most. The allocator gives freed memory only to
+//! the thread that had allocated it, so any other would hold a large tree twice while it makes the sums.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::MAX_SHARDS;
 use crate::{
     analysis::Pass,
     event::{Event, Note, Sink as _},
@@ -15,6 +19,10 @@ use crate::{
 
 /// How far decoding may run ahead of a shard.
 const MAX_WAITING_BATCHES: usize = 16;
+
+/// A thread's number. Those that only run shards follow the one that decodes.
+pub(super) type Worker = usize;
+pub(super) const DECODER: Worker = 0;
 
 /// A stretch of one shard's stream.
 #[derive(Default)]
@@ -49,6 +57,7 @@ struct Shard {
     /// `None` while a thread runs it.
     pass: Option<Box<Pass>>,
     waiting: VecDeque<Batch>,
+    batches_by_worker: [usize; MAX_SHARDS + 1],
 }
 
 struct State {
@@ -75,7 +84,11 @@ impl Drop for Closer<'_> {
 
 impl Backlog {
     pub(super) fn new(passes: impl Iterator<Item = Pass>) -> Self {
-        let shard = |pass| Shard { pass: Some(Box::new(pass)), waiting: VecDeque::new() };
+        let shard = |pass| Shard {
+            pass: Some(Box::new(pass)),
+            waiting: VecDeque::new(),
+            batches_by_worker: Default::default(),
+        };
         let state =
             State { shards: passes.map(shard).collect(), spare: Vec::new(), is_closed: false };
         Self { state: Mutex::new(state), changed: Condvar::new() }
@@ -90,27 +103,39 @@ impl Backlog {
         }
         state.shards[shard].waiting.push_back(batch);
         self.changed.notify_all();
-        self.work_until(&mut state, |it| it.shards[shard].waiting.len() < MAX_WAITING_BATCHES);
+        self.work_until(DECODER, &mut state, |it| {
+            it.shards[shard].waiting.len() < MAX_WAITING_BATCHES
+        });
         state.spare.pop().unwrap_or_default()
     }
 
-    /// The life of a thread that does nothing else.
-    pub(super) fn work_until_closed(&self) {
+    pub(super) fn work_until_closed(&self, worker: Worker) {
         let _closer = Closer(self);
-        self.work_until(&mut self.state.lock(), |_| false);
+        self.work_until(worker, &mut self.state.lock(), |_| false);
     }
 
-    /// Returns when every batch has been taken up. Other threads may still be running the last ones.
+    /// Returns when every batch has been run.
     pub(super) fn work_off(&self) {
-        let is_empty = |state: &State| state.shards.iter().all(|shard| shard.waiting.is_empty());
-        self.work_until(&mut self.state.lock(), is_empty);
+        let is_idle = |shard: &Shard| shard.waiting.is_empty() && shard.pass.is_some();
+        self.work_until(DECODER, &mut self.state.lock(), |state| state.shards.iter().all(is_idle));
     }
 
-    pub(super) fn into_passes(self) -> impl Iterator<Item = Pass> {
-        self.state.into_inner().shards.into_iter().flat_map(|shard| shard.pass).map(|pass| *pass)
+    /// The shards that this thread has run most, with their numbers.
+    pub(super) fn take_passes(&self, worker: Worker) -> Vec<(usize, Pass)> {
+        let take = |(index, shard): (usize, &mut Shard)| {
+            let most =
+                shard.batches_by_worker.iter().enumerate().max_by_key(|(_, count)| **count)?;
+            Some((index, *shard.pass.take_if(|_| most.0 == worker)?))
+        };
+        self.state.lock().shards.iter_mut().enumerate().filter_map(take).collect()
     }
 
-    fn work_until(&self, state: &mut MutexGuard<'_, State>, is_enough: impl Fn(&State) -> bool) {
+    fn work_until(
+        &self,
+        worker: Worker,
+        state: &mut MutexGuard<'_, State>,
+        is_enough: impl Fn(&State) -> bool,
+    ) {
         while !state.is_closed && !is_enough(state) {
             let Some((shard, mut pass, mut batch)) = state.take_work() else {
                 self.changed.wait(state);
@@ -118,6 +143,7 @@ impl Backlog {
             };
             MutexGuard::unlocked(state, || batch.play_into(&mut pass));
             state.shards[shard].pass = Some(pass);
+            state.shards[shard].batches_by_worker[worker] += 1;
             state.spare.push(batch);
             self.changed.notify_all();
         }

@@ -10,12 +10,12 @@
 mod backlog;
 mod router;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, panic::resume_unwind};
 
 use rustc_hash::FxHashMap;
 
 use self::{
-    backlog::{Backlog, Closer},
+    backlog::{Backlog, Closer, DECODER},
     router::Router,
 };
 use super::{
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     event::{Event, Note, Sink},
-    parallel::{cores, on_cores},
+    parallel::cores,
     session::CutCalls,
 };
 
@@ -109,18 +109,29 @@ pub(super) fn analyse_as<E>(
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
 ) -> Result<Option<Profile>, E> {
     let backlog = Backlog::new((0..deal.shards).map(|_| Pass::new(Analyzer::new(options.clone()))));
-    let overview = std::thread::scope(|scope| {
-        let _closer = Closer(&backlog);
-        for _ in 0..deal.shards.min(cores() - 1) {
-            // If the system has no thread to give, this one does that work too.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, || backlog.work_until_closed());
-        }
+    let finish = |worker| {
+        let passes = backlog.take_passes(worker).into_iter();
+        Vec::from_iter(passes.map(|(shard, pass)| (shard, pass.finish())))
+    };
+    let work = |worker| {
+        backlog.work_until_closed(worker);
+        finish(worker)
+    };
+    let (overview, mut results) = std::thread::scope(|scope| {
+        let closer = Closer(&backlog);
+        // If the system has no thread to give, this one does that work too.
+        let spawn = |it| std::thread::Builder::new().spawn_scoped(scope, move || work(it)).ok();
+        let workers = Vec::from_iter((1..=deal.shards.min(cores() - 1)).filter_map(spawn));
         let mut router = Router::new(deal, options, &backlog);
-        replay(&mut router).map(|()| router.finish())
-    })?;
-    let Some(overview) = overview else { return Ok(None) };
-    let passes = backlog.into_passes().enumerate().collect();
-    let mut results = on_cores(passes, |(shard, pass): (usize, Pass)| (shard, pass.finish()));
+        let overview = replay(&mut router).map(|()| router.finish());
+        drop(closer);
+        let mut results = finish(DECODER);
+        for worker in workers {
+            results.extend(worker.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        }
+        (overview, results)
+    });
+    let Some(overview) = overview? else { return Ok(None) };
     results.sort_unstable_by_key(|(shard, _)| *shard);
     let merged = results.into_iter().map(|(_, it)| it).reduce(|(facts, mut sums), (_, more)| {
         sums.merge(more);
