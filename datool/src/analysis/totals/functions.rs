@@ -29,6 +29,18 @@ pub(in crate::analysis) struct SiteFacts {
     pub(in crate::analysis) saves_context: bool,
     /// What its probes cost inside each call, and in the caller.
     pub(in crate::analysis) cost_ns: [u32; 2],
+    /// A whole user function or a system call, with none of the peculiarities that
+    /// [`Self::as_ordinary`] rules out.
+    pub(in crate::analysis) is_ordinary: bool,
+}
+
+impl SiteFacts {
+    /// The same facts, for an ordinary site of this kind. As constants, they let the compiler leave all
+    /// other cases out of the code that pairs its calls.
+    #[inline(always)]
+    pub(in crate::analysis) fn as_ordinary(self, kind: FunctionKind) -> Self {
+        Self { kind, role: Role::Function, never_recurses: false, is_entry_only: false, ..self }
+    }
 }
 
 /// A function's calls, by their outcome.
@@ -221,6 +233,9 @@ impl Functions {
             is_entry_only: site.is_entry_only,
             abandons_calls: site.abandons_calls,
             parks: site.parks,
+            is_ordinary: matches!(site.kind, FunctionKind::User | FunctionKind::Syscall)
+                && site.role == Role::Function
+                && !(site.never_recurses || site.is_entry_only || site.parks),
             saves_context: !site.name.ends_with("setcontext"),
             cost_ns: cost.map_or([0; 2], |cost| {
                 // An event is one probe, where the cost is that of two.

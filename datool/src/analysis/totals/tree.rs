@@ -97,6 +97,7 @@ impl Tree {
         root
     }
 
+    #[inline(always)]
     fn slot(&self, node: NodeId) -> &Slot {
         self.slots[node as usize].as_deref().expect("no path is used after it was merged")
     }

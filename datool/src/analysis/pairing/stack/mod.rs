@@ -346,6 +346,14 @@ impl Stack {
 
     #[inline(always)]
     fn find(&self, level: Level, call: &Call) -> Option<usize> {
+        if self.frames.last().is_some_and(|top| top.is_ended_by(level, call)) {
+            return Some(self.frames.len() - 1);
+        }
+        self.find_below_top(level, call)
+    }
+
+    #[cold]
+    fn find_below_top(&self, level: Level, call: &Call) -> Option<usize> {
         let mut candidates = self.frames.iter().enumerate().rev().take(MAX_TREE_DEPTH * 100);
         candidates
             .find(|(_, frame)| frame.level < level || frame.is_ended_by(level, call))

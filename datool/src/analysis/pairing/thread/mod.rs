@@ -280,6 +280,34 @@ impl ThreadTracker {
             self.run(time_ns, event.cpu, side, aggregator);
         }
         let Some(site) = aggregator.functions.site(call.site) else { return };
+        let is_ordinary = site.is_ordinary
+            & !self.is_starting
+            & (call.goroutine | self.goroutine == 0)
+            & !matches!(call.step, Step::LeaveStack | Step::ResumeStack);
+        if !is_ordinary {
+            self.any_call(call, time_ns, side, aggregator)
+        } else if site.kind == FunctionKind::User {
+            step(&mut self.stack, call, site.as_ordinary(FunctionKind::User), time_ns, aggregator)
+        } else {
+            step(
+                &mut self.stack,
+                call,
+                site.as_ordinary(FunctionKind::Syscall),
+                time_ns,
+                aggregator,
+            )
+        }
+    }
+
+    #[inline(never)]
+    fn any_call(
+        &mut self,
+        call: &Call,
+        time_ns: u64,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        let Some(site) = aggregator.functions.site(call.site) else { return };
         if self.is_starting {
             self.is_starting = call.step != Step::Enter || site.kind == FunctionKind::Kernel;
             if self.is_starting
