@@ -120,7 +120,8 @@ impl Backlog {
         self.work_until(DECODER, &mut self.state.lock(), |state| state.shards.iter().all(is_idle));
     }
 
-    /// The shards that this thread has run most, with their numbers.
+    /// The shards that this thread has run most, with their numbers. A whole stream gives each shard at
+    /// least one batch, so each goes to some thread.
     pub(super) fn take_passes(&self, worker: Worker) -> Vec<(usize, Pass)> {
         let take = |(index, shard): (usize, &mut Shard)| {
             let most =

@@ -103,7 +103,7 @@ impl<'a> Router<'a> {
     /// Nearly all events are calls of known threads. Hands on those at the start, up to 64, and says how
     /// many that were.
     ///
-    /// It sorts them out before it copies any. Copying each to its shard in turn is several times slower,
+    /// It sorts them out before it copies any. Copying each to its shard in turn takes twice as long,
     /// since the CPU then cannot tell where the next one goes until the last is stored.
     fn ordinary_calls(&mut self, events: &[Event]) -> usize {
         // The two bits of each event's shard, at the event's position.
