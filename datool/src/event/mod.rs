@@ -17,10 +17,25 @@ pub(crate) trait Sink {
     fn note(&mut self, note: &Note);
     /// Each thread's events come in its own order; different threads' are merged by time.
     fn events(&mut self, events: &[Event]);
+    /// A recording offers its events this way first, so that a sink can have other threads unpack them.
+    /// If it declines, they come through [`Self::events`].
+    fn takes_packed(&mut self, _: &PackedEvents) -> bool {
+        false
+    }
     /// Once this is false, a replay may end early.
     fn wants_more(&self) -> bool {
         true
     }
+}
+
+/// A chunk of events as a recording stores it. A `recording::Unpacker` reads it, and finds any damage.
+#[derive(Clone)]
+pub(crate) struct PackedEvents {
+    pub(crate) stored: Vec<u8>,
+    /// Its length once it is decompressed.
+    pub(crate) raw_bytes: usize,
+    /// How many site notes came before it.
+    pub(crate) site_count: usize,
 }
 
 /// The position of a [`Site`] among the stream's site notes.

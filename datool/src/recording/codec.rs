@@ -44,6 +44,8 @@ const CODE_MASK: u8 = 0x1f;
 const OTHER_THREAD: u8 = 0x20;
 const OTHER_CPU: u8 = 0x40;
 const HAS_FLAGS: u8 = 0x80;
+/// None of these bits is set for an entry, a return or a jump that has no flags.
+const UNUSUAL: u8 = HAS_FLAGS | CODE_MASK & !3;
 
 /// A call's flags; the two lowest bits are its context.
 const SHARED: u64 = 4;
@@ -249,13 +251,24 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    pub(super) fn is_done(&self) -> bool {
-        self.heads.0.is_empty()
+    /// Gives `take` each event in turn.
+    ///
+    /// Nearly all are usual ones. For those the compiler makes a copy of the loop's body, `take`
+    /// included, without the questions that their first byte has answered.
+    #[inline(always)]
+    pub(super) fn for_each(mut self, mut take: impl FnMut(Event)) -> Option<()> {
+        while let Some(tag) = self.heads.byte() {
+            if tag & UNUSUAL == 0 {
+                take(self.event(tag & !UNUSUAL)?);
+            } else {
+                take(self.event(tag)?);
+            }
+        }
+        Some(())
     }
 
     #[inline(always)]
-    pub(super) fn event(&mut self) -> Option<Event> {
-        let tag = self.heads.byte()?;
+    fn event(&mut self, tag: u8) -> Option<Event> {
         if tag & OTHER_THREAD != 0 {
             self.slot = self.heads.id()? as usize;
             if self.slot == self.threads.len() {

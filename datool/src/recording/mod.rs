@@ -11,6 +11,7 @@ mod spool;
 #[cfg(test)]
 mod tests;
 mod tracefs;
+mod unpacker;
 pub(crate) mod varint;
 mod writer;
 
@@ -18,6 +19,7 @@ pub(crate) use flight::{Excerpt, FlightRecorder};
 pub(crate) use reader::{replay, stops_short};
 pub(crate) use source::Source;
 pub(crate) use spool::Spool;
+pub(crate) use unpacker::Unpacker;
 pub(crate) use writer::Writer;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use {sealed::sealed, tracefs::import as import_text};

@@ -3,11 +3,10 @@
 use std::io::{self, Read, Seek};
 
 use super::{
-    MAGIC, ReadError, VERSION,
+    MAGIC, ReadError, Unpacker, VERSION,
     chunk::{self, Chain, Header},
-    codec::Decoder,
 };
-use crate::event::{Event, Note, Sink};
+use crate::event::{Event, Note, PackedEvents, Sink};
 
 /// Small enough to stay in the CPU's cache between decoding and analysis.
 const BATCH_EVENTS: usize = 128;
@@ -24,9 +23,9 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
         newer => return Err(ReadError::Newer(newer)),
     }
     let mut offset = bytes.len() as u64;
-    let mut player = Player { sink, site_count: 0, has_ended: false, batch: Vec::new() };
-    let mut decompressor = zstd::bulk::Decompressor::new()?;
-    let (mut raw, mut chain) = (Vec::new(), Chain::default());
+    let (unpacker, batch) = Default::default();
+    let mut player = Player { sink, site_count: 0, has_ended: false, unpacker, batch };
+    let mut chain = Chain::default();
     while read_fully(&mut input, chunk::HEADER_BYTES, &mut bytes)? {
         let damaged = |problem| ReadError::Damaged { offset, problem };
         let header = bytes[..].try_into().expect("as many bytes were read");
@@ -39,17 +38,13 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
             return Err(damaged("a chunk has the wrong checksum"));
         }
         chain.follow(&header, &bytes).map_err(damaged)?;
-        // Any other chunk comes from a later release, which promises that it can be skipped.
-        if let chunk::NOTES | chunk::EVENTS = header.tag {
-            raw.resize(header.raw_bytes as usize, 0);
-            let unpacked = decompressor.decompress_to_buffer(&bytes, &mut raw[..]);
-            let played = match header.tag {
-                _ if unpacked.ok() != Some(raw.len()) => None,
-                chunk::NOTES => player.notes(&raw),
-                _ => player.events(&raw),
-            };
-            played.ok_or_else(|| damaged("a chunk's content makes no sense"))?;
-        }
+        let played = match header.tag {
+            chunk::NOTES => player.notes(&bytes, header.raw_bytes as usize),
+            chunk::EVENTS => player.events(std::mem::take(&mut bytes), header.raw_bytes as usize),
+            // It comes from a later release, which promises that it can be skipped.
+            _ => Some(()),
+        };
+        played.ok_or_else(|| damaged("a chunk's content makes no sense"))?;
         if !player.sink.wants_more() {
             return Ok(());
         }
@@ -103,11 +98,13 @@ struct Player<'a> {
     sink: &'a mut dyn Sink,
     site_count: usize,
     has_ended: bool,
+    unpacker: Unpacker,
     batch: Vec<Event>,
 }
 
 impl Player<'_> {
-    fn notes(&mut self, json: &[u8]) -> Option<()> {
+    fn notes(&mut self, stored: &[u8], raw_bytes: usize) -> Option<()> {
+        let json = self.unpacker.bytes(stored, raw_bytes)?;
         for note in serde_json::from_slice::<Vec<Note>>(json).ok()? {
             self.site_count += usize::from(matches!(note, Note::Site(_)));
             self.has_ended |= matches!(note, Note::End { .. });
@@ -116,15 +113,25 @@ impl Player<'_> {
         Some(())
     }
 
-    fn events(&mut self, run: &[u8]) -> Option<()> {
-        let mut decoder = Decoder::new(run, self.site_count)?;
-        while !decoder.is_done() {
-            self.batch.clear();
-            while self.batch.len() < BATCH_EVENTS && !decoder.is_done() {
-                self.batch.push(decoder.event()?);
-            }
-            self.sink.events(&self.batch);
+    fn events(&mut self, stored: Vec<u8>, raw_bytes: usize) -> Option<()> {
+        let Self { sink, unpacker, batch, site_count, .. } = self;
+        let packed = PackedEvents { stored, raw_bytes, site_count: *site_count };
+        if sink.takes_packed(&packed) {
+            return Some(());
         }
+        batch.clear();
+        unpacker.events(
+            &packed,
+            #[inline(always)]
+            |event| {
+                batch.push(event);
+                if batch.len() == BATCH_EVENTS {
+                    sink.events(batch);
+                    batch.clear();
+                }
+            },
+        )?;
+        sink.events(batch);
         Some(())
     }
 }

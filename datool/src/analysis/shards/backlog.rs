@@ -1,123 +1,124 @@
-//! The batches that wait for their shards, and who works them off.
+//! The work that waits, and who does it.
 //!
-//! A shard belongs to no thread. Whoever is free takes the shard with the most batches waiting, runs
-//! one, and puts it back. The thread that decodes does so too whenever it is far enough ahead. So there
-//! is one thread for each core, and none of them idles, whatever share of the work decoding is.
+//! There are two kinds of job: to sort a parcel, and to play a shard's next batch. Whoever is free takes
+//! one, and so does the thread that reads whenever it is far enough ahead. So there is one thread for each
+//! core, and none of them idles, even if parcels, shards and cores differ in size and speed.
 //!
 //! In the end a shard goes to the thread that has run it most. The allocator gives freed memory only to
 //! the thread that had allocated it, so any other would hold a large tree twice while it makes the sums.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::MAX_SHARDS;
-use crate::{
-    analysis::Pass,
-    event::{Event, Note, Sink as _},
+use super::{
+    Deal, MAX_SHARDS,
+    parcel::{Batch, Parcel, Sorted},
+    router::Router,
+    sorter::Sorter,
 };
+use crate::analysis::{Analyzer, Options, Pass, totals::overview::Overview};
 
-/// How far decoding may run ahead of a shard.
-const MAX_WAITING_BATCHES: usize = 16;
+/// Enough to keep the others busy while the reading thread does a job.
+const MAX_UNSORTED_PARCELS: usize = 2 * MAX_SHARDS;
 
-/// A thread's number. Those that only run shards follow the one that decodes.
+/// How far sorting may run ahead of the slowest shard. Each of these takes some megabytes.
+const MAX_SORTED_PARCELS: usize = 6;
+
+/// A thread's number. Those that only do jobs follow the one that reads.
 pub(super) type Worker = usize;
-pub(super) const DECODER: Worker = 0;
-
-/// A stretch of one shard's stream.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub(super) events: Vec<Event>,
-    /// Each with the number of events before it.
-    pub(super) notes: Vec<(usize, Arc<Note>)>,
-    /// How far the whole stream has come.
-    pub(super) end_ns: u64,
-}
-
-impl Batch {
-    pub(super) fn push_note(&mut self, note: &Arc<Note>) {
-        self.notes.push((self.events.len(), Arc::clone(note)));
-    }
-
-    fn play_into(&mut self, pass: &mut Pass) {
-        let mut done = 0;
-        for (position, note) in self.notes.drain(..) {
-            pass.events(&self.events[done..position]);
-            pass.note(&note);
-            done = position;
-        }
-        pass.events(&self.events[done..]);
-        self.events.clear();
-        // Its threads last until the end of the whole stream.
-        pass.analyzer.overview.end_ns = self.end_ns;
-    }
-}
+pub(super) const READER: Worker = 0;
 
 struct Shard {
     /// `None` while a thread runs it.
     pass: Option<Box<Pass>>,
     waiting: VecDeque<Batch>,
-    batches_by_worker: [usize; MAX_SHARDS + 1],
+    batches_by_worker: [usize; MAX_SHARDS],
 }
 
-struct State {
+struct State<'a> {
+    unsorted: VecDeque<Parcel>,
+    /// How many parcels have been taken for sorting, and how many have passed the router.
+    taken: usize,
+    routed: usize,
+    /// By number, those that wait for an earlier one.
+    sorted: BTreeMap<usize, Sorted>,
+    router: Router<'a>,
     shards: Vec<Shard>,
     /// Empty batches, kept for their memory.
     spare: Vec<Batch>,
     is_closed: bool,
 }
 
-pub(super) struct Backlog {
-    state: Mutex<State>,
+pub(super) struct Backlog<'a> {
+    deal: &'a Deal,
+    options: &'a Options,
+    state: Mutex<State<'a>>,
     changed: Condvar,
 }
 
 /// Closes the backlog when its thread ends, by a panic too, so that no other waits for it for ever.
-pub(super) struct Closer<'a>(pub(super) &'a Backlog);
+pub(super) struct Closer<'a, 'b>(pub(super) &'a Backlog<'b>);
 
-impl Drop for Closer<'_> {
+impl Drop for Closer<'_, '_> {
     fn drop(&mut self) {
         self.0.state.lock().is_closed = true;
         self.0.changed.notify_all();
     }
 }
 
-impl Backlog {
-    pub(super) fn new(passes: impl Iterator<Item = Pass>) -> Self {
-        let shard = |pass| Shard {
-            pass: Some(Box::new(pass)),
+impl<'a> Backlog<'a> {
+    pub(super) fn new(deal: &'a Deal, options: &'a Options) -> Self {
+        let shard = |_| Shard {
+            pass: Some(Box::new(Pass::new(Analyzer::new(options.clone())))),
             waiting: VecDeque::new(),
             batches_by_worker: Default::default(),
         };
-        let state =
-            State { shards: passes.map(shard).collect(), spare: Vec::new(), is_closed: false };
-        Self { state: Mutex::new(state), changed: Condvar::new() }
+        let state = State {
+            unsorted: VecDeque::new(),
+            taken: 0,
+            routed: 0,
+            sorted: BTreeMap::new(),
+            router: Router::new(deal, options),
+            shards: (0..deal.shards).map(shard).collect(),
+            spare: Vec::new(),
+            is_closed: false,
+        };
+        Self { deal, options, state: Mutex::new(state), changed: Condvar::new() }
     }
 
-    /// Returns an empty batch, once that shard has room for it.
-    pub(super) fn add(&self, shard: usize, batch: Batch) -> Batch {
+    /// A parcel that is damaged or ties threads together closes it early, and so does a panic.
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    /// Returns once there is room for another.
+    pub(super) fn add(&self, parcel: Parcel, sorter: &mut Sorter<'_>) {
         let mut state = self.state.lock();
-        // Another thread has panicked, so nobody would take it up.
-        if state.is_closed {
-            return Batch::default();
+        if !state.is_closed {
+            state.unsorted.push_back(parcel);
+            self.changed.notify_all();
         }
-        state.shards[shard].waiting.push_back(batch);
-        self.changed.notify_all();
-        self.work_until(DECODER, &mut state, |it| {
-            it.shards[shard].waiting.len() < MAX_WAITING_BATCHES
-        });
-        state.spare.pop().unwrap_or_default()
+        self.work_until(READER, sorter, &mut state, |it| it.unsorted.len() < MAX_UNSORTED_PARCELS);
     }
 
     pub(super) fn work_until_closed(&self, worker: Worker) {
         let _closer = Closer(self);
-        self.work_until(worker, &mut self.state.lock(), |_| false);
+        self.work_until(worker, &mut self.sorter(), &mut self.state.lock(), |_| false);
     }
 
-    /// Returns when every batch has been run.
-    pub(super) fn work_off(&self) {
-        let is_idle = |shard: &Shard| shard.waiting.is_empty() && shard.pass.is_some();
-        self.work_until(DECODER, &mut self.state.lock(), |state| state.shards.iter().all(is_idle));
+    /// Returns when every job is done. `None` if it has closed before that.
+    pub(super) fn work_off(&self, sorter: &mut Sorter<'_>) -> Option<Overview> {
+        let mut state = self.state.lock();
+        self.work_until(READER, sorter, &mut state, |it| {
+            it.unsorted.is_empty() && it.unfinished_parcels() == 0
+        });
+        state.spare.clear();
+        (!state.is_closed).then(|| std::mem::take(&mut state.router.overview))
+    }
+
+    pub(super) fn sorter(&self) -> Sorter<'a> {
+        Sorter::new(self.deal, self.options)
     }
 
     /// The shards that this thread has run most, with their numbers. A whole stream gives each shard at
@@ -134,28 +135,63 @@ impl Backlog {
     fn work_until(
         &self,
         worker: Worker,
-        state: &mut MutexGuard<'_, State>,
-        is_enough: impl Fn(&State) -> bool,
+        sorter: &mut Sorter<'_>,
+        state: &mut MutexGuard<'_, State<'a>>,
+        is_enough: impl Fn(&State<'_>) -> bool,
     ) {
         while !state.is_closed && !is_enough(state) {
-            let Some((shard, mut pass, mut batch)) = state.take_work() else {
+            if let Some((shard, mut pass, mut batch)) = state.take_batch() {
+                MutexGuard::unlocked(state, || batch.play_into(&mut pass));
+                state.shards[shard].pass = Some(pass);
+                state.shards[shard].batches_by_worker[worker] += 1;
+                state.spare.push(batch);
+            } else if let Some((number, parcel, batches)) = state.take_parcel() {
+                let sorted = MutexGuard::unlocked(state, || sorter.sort(parcel, batches));
+                state.is_closed |= sorted.and_then(|sorted| state.route(number, sorted)).is_none();
+            } else {
                 self.changed.wait(state);
                 continue;
-            };
-            MutexGuard::unlocked(state, || batch.play_into(&mut pass));
-            state.shards[shard].pass = Some(pass);
-            state.shards[shard].batches_by_worker[worker] += 1;
-            state.spare.push(batch);
+            }
             self.changed.notify_all();
         }
     }
 }
 
-impl State {
-    fn take_work(&mut self) -> Option<(usize, Box<Pass>, Batch)> {
+impl State<'_> {
+    /// Those that have been taken for sorting, and that the slowest shard has not played to their end.
+    fn unfinished_parcels(&self) -> usize {
+        let unplayed = |shard: &Shard| shard.waiting.len() + usize::from(shard.pass.is_none());
+        self.taken - self.routed + self.shards.iter().map(unplayed).max().unwrap_or(0)
+    }
+
+    /// From the free shard that is furthest behind.
+    fn take_batch(&mut self) -> Option<(usize, Box<Pass>, Batch)> {
         let free = self.shards.iter_mut().enumerate().filter(|(_, shard)| shard.pass.is_some());
         let (index, shard) = free.max_by_key(|(_, shard)| shard.waiting.len())?;
         let batch = shard.waiting.pop_front()?;
         Some((index, shard.pass.take()?, batch))
+    }
+
+    /// With its number, and an empty batch for each shard.
+    fn take_parcel(&mut self) -> Option<(usize, Parcel, Vec<Batch>)> {
+        if self.unfinished_parcels() >= MAX_SORTED_PARCELS {
+            return None;
+        }
+        let parcel = self.unsorted.pop_front()?;
+        let batches = self.shards.iter().map(|_| self.spare.pop().unwrap_or_default()).collect();
+        self.taken += 1;
+        Some((self.taken - 1, parcel, batches))
+    }
+
+    /// Hands the shards all the batches whose turn has come. `None` if threads cannot be kept apart.
+    fn route(&mut self, number: usize, sorted: Sorted) -> Option<()> {
+        self.sorted.insert(number, sorted);
+        while let Some(next) = self.sorted.remove(&self.routed) {
+            for (shard, batch) in self.shards.iter_mut().zip(self.router.route(next)?) {
+                shard.waiting.push_back(batch);
+            }
+            self.routed += 1;
+        }
+        Some(())
     }
 }

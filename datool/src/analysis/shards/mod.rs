@@ -1,26 +1,33 @@
 //! Analyses a stream on all cores.
 //!
-//! Threads mostly have nothing to do with each other. So the `router` deals them out to shards, each
-//! shard makes a pass over its own threads' events, and their sums are merged. The `backlog` spreads that
-//! work over the cores. The profile is the one that a single pass makes.
+//! Threads mostly have nothing to do with each other. So they are dealt out to shards, each shard makes a
+//! pass over its own threads' events, and their sums are merged. The profile is the one that a single pass
+//! makes.
+//!
+//! The `cutter` makes parcels of the stream. A `sorter` unpacks each and splits it into a batch for each
+//! shard; that is much of the work, and any core can do it for any parcel. The `router` then sees the
+//! parcels in their order, and decides the little that depends on earlier ones. The `backlog` spreads the
+//! sorting and the shards over the cores.
 //!
 //! Some streams tie their threads together, which shows only on the way. The analysis then starts
-//! again with one shard, and merely decodes on one core while it pairs on another.
+//! again with one shard, and merely unpacks on one core while it pairs on another.
 
 mod backlog;
+mod cutter;
+mod parcel;
 mod router;
+mod sorter;
 
 use std::{cmp::Reverse, panic::resume_unwind};
 
 use rustc_hash::FxHashMap;
 
 use self::{
-    backlog::{Backlog, Closer, DECODER},
-    router::Router,
+    backlog::{Backlog, Closer, READER},
+    cutter::Cutter,
 };
 use super::{
-    Analyzer, Options, Profile,
-    pass::Pass,
+    Options, Profile,
     totals::{summary, sums::TraceFacts},
 };
 use crate::{
@@ -29,7 +36,7 @@ use crate::{
     session::CutCalls,
 };
 
-/// One core decodes the stream, and cannot feed more.
+/// And so many threads. Each shard has its own copy of the sites and the stacks.
 const MAX_SHARDS: usize = 4;
 
 /// Enough to tell the busy threads. A shorter stream is not worth a second core.
@@ -79,7 +86,7 @@ impl Sink for Survey {
     }
 }
 
-/// `None` if this analysis is one for a single core.
+/// `None` if this analysis is one for a single core. Only that can say where a chunk is damaged.
 pub(super) fn analyse<E>(
     options: &Options,
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
@@ -102,13 +109,13 @@ pub(super) fn analyse<E>(
     }
 }
 
-/// `None` if the stream's threads cannot be kept apart.
+/// `None` if the stream's threads cannot be kept apart, or if a sorter has found it damaged.
 pub(super) fn analyse_as<E>(
     deal: &Deal,
     options: &Options,
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
 ) -> Result<Option<Profile>, E> {
-    let backlog = Backlog::new((0..deal.shards).map(|_| Pass::new(Analyzer::new(options.clone()))));
+    let backlog = Backlog::new(deal, options);
     let finish = |worker| {
         let passes = backlog.take_passes(worker).into_iter();
         Vec::from_iter(passes.map(|(shard, pass)| (shard, pass.finish())))
@@ -117,21 +124,24 @@ pub(super) fn analyse_as<E>(
         backlog.work_until_closed(worker);
         finish(worker)
     };
-    let (overview, mut results) = std::thread::scope(|scope| {
+    let (replayed, overview, mut results) = std::thread::scope(|scope| {
         let closer = Closer(&backlog);
         // If the system has no thread to give, this one does that work too.
         let spawn = |it| std::thread::Builder::new().spawn_scoped(scope, move || work(it)).ok();
-        let workers = Vec::from_iter((1..=deal.shards.min(cores() - 1)).filter_map(spawn));
-        let mut router = Router::new(deal, options, &backlog);
-        let overview = replay(&mut router).map(|()| router.finish());
+        let workers = Vec::from_iter((1..cores().min(MAX_SHARDS)).filter_map(spawn));
+        let mut cutter = Cutter::new(&backlog);
+        let (replayed, overview) = (replay(&mut cutter), cutter.finish());
         drop(closer);
-        let mut results = finish(DECODER);
+        let mut results = finish(READER);
         for worker in workers {
             results.extend(worker.join().unwrap_or_else(|panic| resume_unwind(panic)));
         }
-        (overview, results)
+        (replayed, overview, results)
     });
-    let Some(overview) = overview? else { return Ok(None) };
+    // Damage that a sorter has found comes earlier in the file than any that ended the replay.
+    let Some(overview) = overview else { return Ok(None) };
+    replayed?;
+    assert_eq!(results.len(), deal.shards, "each shard is finished by some thread");
     results.sort_unstable_by_key(|(shard, _)| *shard);
     let merged = results.into_iter().map(|(_, it)| it).reduce(|(facts, mut sums), (_, more)| {
         sums.merge(more);

@@ -6,6 +6,7 @@ use crate::{
         Questions, Timeline,
         shards::{Deal, analyse_as},
     },
+    recording::{Writer, replay},
     report::{self, View},
     session::Format,
 };
@@ -51,6 +52,30 @@ fn in_shards(
     analyse_as(&deal, options, &mut |sink| feed_with_threads(events, sink)).unwrap()
 }
 
+/// Records a stream with so many events in each chunk, so that it makes many parcels.
+struct InChunks<'a>(Writer<&'a mut Vec<u8>>, usize);
+
+impl Sink for InChunks<'_> {
+    fn note(&mut self, note: &Note) {
+        self.0.note(note);
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        for chunk in events.chunks(self.1) {
+            self.0.events(chunk);
+            self.0.flush();
+        }
+    }
+}
+
+fn recorded(events: &[Event], events_per_chunk: usize) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut sink = InChunks(Writer::new(&mut file).unwrap(), events_per_chunk);
+    feed_with_threads(events, &mut sink).unwrap();
+    sink.0.flush();
+    file
+}
+
 fn ties_threads(event: &Event) -> bool {
     match event.kind {
         EventKind::Call(call) => matches!(call.step, Step::LeaveStack | Step::ResumeStack),
@@ -91,6 +116,46 @@ fn threads_that_fold_are_not_kept_apart() {
     assert!(in_shards(&events, &Options { folds_threads: true, ..options }, 2, [1; 3]).is_none());
 }
 
+#[test]
+fn a_chunk_too_large_for_a_parcel_keeps_its_place_between_others() {
+    let round = |number: u64| {
+        let (start_ns, tid) = (number * 1000, 1 + number as u32 % 2);
+        // Positions that are far apart take many bytes.
+        let position = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
+        let is_large = (32_768..65_536).contains(&number);
+        [(Step::Enter, start_ns), (Step::Return, start_ns + number % 900)].map(|(step, time_ns)| {
+            let (position, value) = if is_large { (position, position) } else { (64, 0) };
+            let kind = EventKind::Call(Call::new(A, step, position, value));
+            Event { tid, cpu: if is_large { position as u32 } else { 0 }, ..event(time_ns, kind) }
+        })
+    };
+    let (events, options): (Vec<_>, _) =
+        ((0..70_000).flat_map(round).collect(), Options::default());
+    let (file, deal) = (recorded(&events, usize::MAX), Deal::new(2, &Default::default()));
+    let merged = analyse_as(&deal, &options, &mut |sink| replay(&file[..], sink)).unwrap().unwrap();
+    let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
+    assert_eq!(merged.function("a").calls(), 70_000);
+    assert_eq!(merged.function("a").total_ns, whole.function("a").total_ns);
+}
+
+#[test]
+fn damage_that_a_sorter_finds_is_reported_as_a_single_pass_reports_it() {
+    let round = |number: u64| call(A, 0, number * 1000, number * 1000 + 5);
+    let mut events = Vec::from_iter((0..100_000).flat_map(round));
+    let unknown_site = 99;
+    events[150_000] = step(0, Step::Enter, unknown_site, 0);
+    let file = recorded(&events, 10_000);
+    let [on_all_cores, on_one] = [true, false].map(|uses_all_cores| {
+        let options = Options { uses_all_cores, ..Options::default() };
+        analyse(&options, |sink| replay(&file[..], sink)).err().unwrap().to_string()
+    });
+    assert!(on_one.contains("a chunk's content makes no sense"), "{on_one}");
+    assert_eq!(on_all_cores, on_one);
+    let deal = Deal::new(2, &Default::default());
+    let attempt = analyse_as(&deal, &Options::default(), &mut |sink| replay(&file[..], sink));
+    assert!(attempt.unwrap().is_none());
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
@@ -101,6 +166,7 @@ proptest! {
         loads in prop::array::uniform3(0..4_usize),
         may_tie in prop::bool::weighted(0.3),
         compensate: bool,
+        events_per_chunk in 1..60_usize,
         tids in prop::sample::subsequence(vec![1, 2, 3], 0..3),
     ) {
         (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
@@ -115,6 +181,12 @@ proptest! {
         let options = Options { compensate, tids, ..asking_everything() };
         let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
         match in_shards(&events, &options, shards, loads) {
+            Some(merged) => prop_assert_eq!(reports(&merged), reports(&whole)),
+            None => prop_assert!(may_tie && shards > 1),
+        }
+        let file = recorded(&events, events_per_chunk);
+        let deal = Deal::new(shards, &(1..).zip(loads).collect());
+        match analyse_as(&deal, &options, &mut |sink| replay(&file[..], sink)).unwrap() {
             Some(merged) => prop_assert_eq!(reports(&merged), reports(&whole)),
             None => prop_assert!(may_tie && shards > 1),
         }

@@ -48,6 +48,14 @@ impl Overview {
         }
     }
 
+    /// Adds one that has seen only the next events, and no notes.
+    pub(in crate::analysis) fn add_counts(&mut self, later: Self) {
+        self.end_ns = self.end_ns.max(later.end_ns);
+        self.received += later.received;
+        add_saturating(&mut self.lost, later.lost);
+        self.peer_names.extend(later.peer_names);
+    }
+
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
         self.sampling.note(note);
         self.search.iter_mut().for_each(|search| search.note(note, self.end_ns));

@@ -43,6 +43,7 @@ pub(super) mod at {
 
     pub(in super::super) const CONTROL: u64 = PAGE_BYTES;
     /// The word of a robust mutex that holds its owner's id. The kernel clears that if the owner dies.
+    #[cfg(target_arch = "x86_64")]
     pub(in super::super) const GATE: u64 = CONTROL + if cfg!(target_env = "musl") { 4 } else { 0 };
     pub(in super::super) const RING_MASK: u64 = CONTROL + 64;
     pub(in super::super) const RING_SLOTS: u64 = CONTROL + 68;

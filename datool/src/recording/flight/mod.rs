@@ -47,11 +47,9 @@ impl Segment {
                 Piece::Note(note) => sink.note(note),
                 Piece::Events(packed) => {
                     let run = zstd::decode_all(&packed[..])?;
-                    let mut decoder =
-                        Decoder::new(&run, usize::MAX).ok_or(io::ErrorKind::InvalidData)?;
-                    while !decoder.is_done() {
-                        sink.events(&[decoder.event().ok_or(io::ErrorKind::InvalidData)?]);
-                    }
+                    Decoder::new(&run, usize::MAX)
+                        .and_then(|decoder| decoder.for_each(|event| sink.events(&[event])))
+                        .ok_or(io::ErrorKind::InvalidData)?;
                 }
             }
         }

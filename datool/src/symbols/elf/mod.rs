@@ -265,6 +265,9 @@ impl Elf {
 
     /// Reads its symbols and its unwind tables side by side, for a search that will need both.
     pub(super) fn read_tables(&self) {
+        if self.frames.get().is_some() || self.table.get().is_some() {
+            return;
+        }
         let reads: Vec<fn(&Self)> = vec![|file| _ = file.frames(), |file| _ = file.table()];
         on_cores(reads, |read| read(self));
     }

@@ -27,7 +27,7 @@ use crate::{
     session::CutCalls,
 };
 
-pub(in crate::analysis) const RECENT_THREADS: usize = 64;
+const RECENT_THREADS: usize = 64;
 
 #[derive(Default)]
 struct Process {
