@@ -18,7 +18,8 @@ pub(crate) trait Sink {
     /// Each thread's events come in its own order; different threads' are merged by time.
     fn events(&mut self, events: &[Event]);
     /// A recording offers its events this way first, so that a sink can have other threads unpack them.
-    /// If it declines, they come through [`Self::events`].
+    /// If it declines, they come through [`Self::events`]. A sink that changes events on their way to
+    /// another must decline.
     fn takes_packed(&mut self, _: &PackedEvents) -> bool {
         false
     }

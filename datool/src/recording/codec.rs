@@ -44,7 +44,7 @@ const CODE_MASK: u8 = 0x1f;
 const OTHER_THREAD: u8 = 0x20;
 const OTHER_CPU: u8 = 0x40;
 const HAS_FLAGS: u8 = 0x80;
-/// None of these bits is set for an entry, a return or a jump that has no flags.
+/// None of these bits is set for a call without flags whose step is among the first four `STEPS`.
 const UNUSUAL: u8 = HAS_FLAGS | CODE_MASK & !3;
 
 /// A call's flags; the two lowest bits are its context.
@@ -212,6 +212,7 @@ impl Encoder {
 }
 
 impl Column<'_> {
+    #[inline(always)]
     fn id(&mut self) -> Option<u32> {
         self.number()?.try_into().ok()
     }

@@ -154,6 +154,15 @@ pub(crate) enum Span {
     Sample(SampleSpan),
 }
 
+impl Span {
+    /// Makes a span in its place at the end of the list. `push` would make it elsewhere and copy it, and
+    /// the CPU stalls when it reads in large pieces what it has just written in small ones.
+    #[inline(always)]
+    pub(in crate::analysis) fn append(spans: &mut Vec<Self>, make: impl FnOnce() -> Self) {
+        spans.extend(std::iter::once_with(make));
+    }
+}
+
 /// What it takes to repeat an analysis, and to name things as its profile does.
 #[derive(Debug, Default)]
 pub(crate) struct Rerun {

@@ -1,8 +1,8 @@
 //! The work that waits, and who does it.
 //!
 //! There are two kinds of job: to sort a parcel, and to play a shard's next batch. Whoever is free takes
-//! one, and so does the thread that reads whenever it is far enough ahead. So there is one thread for each
-//! core, and none of them idles, even if parcels, shards and cores differ in size and speed.
+//! one, and so does the thread that reads whenever it is far enough ahead. So it takes no more threads
+//! than cores, and none of them idles, even if parcels, shards and cores differ in size and speed.
 //!
 //! In the end a shard goes to the thread that has run it most. The allocator gives freed memory only to
 //! the thread that had allocated it, so any other would hold a large tree twice while it makes the sums.
@@ -33,6 +33,8 @@ struct Shard {
     /// `None` while a thread runs it.
     pass: Option<Box<Pass>>,
     waiting: VecDeque<Batch>,
+    /// Empty batches, kept for their memory.
+    spare: Vec<Batch>,
     batches_by_worker: [usize; MAX_SHARDS],
 }
 
@@ -45,8 +47,6 @@ struct State<'a> {
     sorted: BTreeMap<usize, Sorted>,
     router: Router<'a>,
     shards: Vec<Shard>,
-    /// Empty batches, kept for their memory.
-    spare: Vec<Batch>,
     is_closed: bool,
 }
 
@@ -72,6 +72,7 @@ impl<'a> Backlog<'a> {
         let shard = |_| Shard {
             pass: Some(Box::new(Pass::new(Analyzer::new(options.clone())))),
             waiting: VecDeque::new(),
+            spare: Vec::new(),
             batches_by_worker: Default::default(),
         };
         let state = State {
@@ -81,7 +82,6 @@ impl<'a> Backlog<'a> {
             sorted: BTreeMap::new(),
             router: Router::new(deal, options),
             shards: (0..deal.shards).map(shard).collect(),
-            spare: Vec::new(),
             is_closed: false,
         };
         Self { deal, options, state: Mutex::new(state), changed: Condvar::new() }
@@ -113,7 +113,7 @@ impl<'a> Backlog<'a> {
         self.work_until(READER, sorter, &mut state, |it| {
             it.unsorted.is_empty() && it.unfinished_parcels() == 0
         });
-        state.spare.clear();
+        state.shards.iter_mut().for_each(|shard| shard.spare.clear());
         (!state.is_closed).then(|| std::mem::take(&mut state.router.overview))
     }
 
@@ -144,7 +144,7 @@ impl<'a> Backlog<'a> {
                 MutexGuard::unlocked(state, || batch.play_into(&mut pass));
                 state.shards[shard].pass = Some(pass);
                 state.shards[shard].batches_by_worker[worker] += 1;
-                state.spare.push(batch);
+                state.shards[shard].spare.push(batch);
             } else if let Some((number, parcel, batches)) = state.take_parcel() {
                 let sorted = MutexGuard::unlocked(state, || sorter.sort(parcel, batches));
                 state.is_closed |= sorted.and_then(|sorted| state.route(number, sorted)).is_none();
@@ -178,7 +178,7 @@ impl State<'_> {
             return None;
         }
         let parcel = self.unsorted.pop_front()?;
-        let batches = self.shards.iter().map(|_| self.spare.pop().unwrap_or_default()).collect();
+        let batches = self.shards.iter_mut().map(|it| it.spare.pop().unwrap_or_default()).collect();
         self.taken += 1;
         Some((self.taken - 1, parcel, batches))
     }

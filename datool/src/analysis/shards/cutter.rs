@@ -1,4 +1,4 @@
-//! Cuts the stream into parcels for the backlog. Each chunk of a recording's events becomes one.
+//! Cuts the stream into parcels for the backlog. As a rule, a parcel is a chunk of a recording's events.
 
 use std::mem::take;
 
@@ -64,7 +64,7 @@ impl Sink for Cutter<'_, '_> {
     }
 
     fn takes_packed(&mut self, packed: &PackedEvents) -> bool {
-        if packed.raw_bytes > MAX_PACKED_BYTES {
+        if packed.raw_bytes.max(packed.stored.len()) > MAX_PACKED_BYTES {
             return false;
         }
         if !self.events.is_empty() {

@@ -10,7 +10,7 @@
 //! sorting and the shards over the cores.
 //!
 //! Some streams tie their threads together, which shows only on the way. The analysis then starts
-//! again with one shard, and merely unpacks on one core while it pairs on another.
+//! again with one shard, so that only the unpacking is shared.
 
 mod backlog;
 mod cutter;
@@ -36,7 +36,7 @@ use crate::{
     session::CutCalls,
 };
 
-/// And so many threads. Each shard has its own copy of the sites and the stacks.
+/// Each has its own copy of the sites and the stacks. No more cores are used than this.
 const MAX_SHARDS: usize = 4;
 
 /// Enough to tell the busy threads. A shorter stream is not worth a second core.
@@ -86,7 +86,8 @@ impl Sink for Survey {
     }
 }
 
-/// `None` if this analysis is one for a single core. Only that can say where a chunk is damaged.
+/// `None` if this analysis is one for a single pass. So is that of a chunk that cannot be unpacked, since
+/// a single pass can say where in the file it is.
 pub(super) fn analyse<E>(
     options: &Options,
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,

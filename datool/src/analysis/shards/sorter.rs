@@ -65,7 +65,9 @@ impl Sorting<'_> {
     #[inline(always)]
     fn push(&mut self, event: Event) {
         match (&event.kind, self.recent[event.tid as usize % RECENT_THREADS]) {
-            (EventKind::Call(call), Some((tid, shard))) if tid == event.tid && !may_move(call) => {
+            (EventKind::Call(call), Some((tid, shard)))
+                if tid == event.tid && (!may_move(call) || self.deal.shards == 1) =>
+            {
                 self.sorted.counts.count(&event);
                 self.sorted.batches[usize::from(shard)].events.push(event);
             }

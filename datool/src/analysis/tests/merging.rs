@@ -109,11 +109,36 @@ fn each_of_four_shards_gets_its_own_calls_out_of_a_long_run() {
 }
 
 #[test]
+fn an_unwanted_process_that_gets_the_id_of_a_wanted_thread_adds_no_calls() {
+    let others = call(A, 0, 30, 70).map(|event| Event { pid: 9, ..event });
+    let events = [call(A, 0, 0, 5), call(A, 0, 10, 15), others].concat();
+    let options = Options { pids: vec![1], ..Options::default() };
+    let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
+    for profile in [whole, in_shards(&events, &options, 2, [1; 3]).unwrap()] {
+        assert_eq!((profile.function("a").calls(), profile.function("a").total_ns), (2, 10));
+    }
+}
+
+#[test]
 fn threads_that_fold_are_not_kept_apart() {
     let start = |_| event(0, EventKind::Start(Comm::new(b"worker")));
     let (events, options): (Vec<_>, _) = ((0..1100).map(start).collect(), Options::default());
     assert!(in_shards(&events, &options, 2, [1; 3]).is_some());
     assert!(in_shards(&events, &Options { folds_threads: true, ..options }, 2, [1; 3]).is_none());
+}
+
+#[derive(Default)]
+struct ChunkSizes(Vec<usize>);
+
+impl Sink for ChunkSizes {
+    fn note(&mut self, _: &Note) {}
+
+    fn events(&mut self, _: &[Event]) {}
+
+    fn takes_packed(&mut self, packed: &PackedEvents) -> bool {
+        self.0.push(packed.raw_bytes);
+        true
+    }
 }
 
 #[test]
@@ -126,12 +151,19 @@ fn a_chunk_too_large_for_a_parcel_keeps_its_place_between_others() {
         [(Step::Enter, start_ns), (Step::Return, start_ns + number % 900)].map(|(step, time_ns)| {
             let (position, value) = if is_large { (position, position) } else { (64, 0) };
             let kind = EventKind::Call(Call::new(A, step, position, value));
-            Event { tid, cpu: if is_large { position as u32 } else { 0 }, ..event(time_ns, kind) }
+            Event {
+                tid,
+                cpu: if is_large { u32::MAX - time_ns as u32 } else { 0 },
+                ..event(time_ns, kind)
+            }
         })
     };
     let (events, options): (Vec<_>, _) =
         ((0..70_000).flat_map(round).collect(), Options::default());
     let (file, deal) = (recorded(&events, usize::MAX), Deal::new(2, &Default::default()));
+    let mut sizes = ChunkSizes::default();
+    replay(&file[..], &mut sizes).unwrap();
+    assert!(sizes.0.iter().map(|bytes| *bytes > 1 << 20).eq([false, true, false]), "{:?}", sizes.0);
     let merged = analyse_as(&deal, &options, &mut |sink| replay(&file[..], sink)).unwrap().unwrap();
     let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
     assert_eq!(merged.function("a").calls(), 70_000);

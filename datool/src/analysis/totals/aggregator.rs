@@ -235,18 +235,21 @@ impl Aggregator {
             let Ended { start_ns, stack, depth, was_entered, .. } = *call;
             let entry = Entry { start_ns, stack, depth, function: call.function as usize };
             let end_ns = start_ns + call.spent.total_ns;
-            spans.push(Span::Call(CallSpan {
-                entry,
-                was_entered,
-                end_ns,
-                duration_ns,
-                self_ns,
-                unknown_ns: call.unknown_ns.min(self_ns),
-                off_cpu_ns: spent.off_cpu_ns,
-                outcome,
-                cpu: self.cpu,
-                values: call.values.clone(),
-            }));
+            let values = call.values.clone();
+            Span::append(spans, || {
+                Span::Call(CallSpan {
+                    entry,
+                    was_entered,
+                    end_ns,
+                    duration_ns,
+                    self_ns,
+                    unknown_ns: call.unknown_ns.min(self_ns),
+                    off_cpu_ns: spent.off_cpu_ns,
+                    outcome,
+                    cpu: self.cpu,
+                    values,
+                })
+            });
             if self.tree.is_off() {
                 return spent;
             }

@@ -48,7 +48,7 @@ impl Overview {
         }
     }
 
-    /// Adds one that has seen only the next events, and no notes.
+    /// Adds one that has seen only the next events, and no notes. The trace must have begun by then.
     pub(in crate::analysis) fn add_counts(&mut self, later: Self) {
         self.end_ns = self.end_ns.max(later.end_ns);
         self.received += later.received;

@@ -65,8 +65,9 @@ pub(crate) struct Analyzer {
     processes: Vec<Process>,
     pub(in crate::analysis) process_by_pid: FxHashMap<u32, usize>,
     live_by_tid: FxHashMap<u32, Place>,
-    /// A cache in front of `live_by_tid`, indexed by the low bits of the id.
-    recent: [Option<(u32, Place)>; RECENT_THREADS],
+    /// A cache in front of `live_by_tid`, indexed by the low bits of the id. It has the pid too, since
+    /// a process that is not wanted may get the id of a thread whose exit was lost.
+    recent: [Option<([u32; 2], Place)>; RECENT_THREADS],
     requests: Requests,
     has_ended: bool,
     /// All time between two events of a thread is then unknown.
@@ -182,12 +183,12 @@ impl Analyzer {
     #[inline(always)]
     fn event(&mut self, event: &Event) {
         self.overview.count(event);
-        let (EventKind::Call(call), Some((tid, place))) =
+        let (EventKind::Call(call), Some((ids, place))) =
             (&event.kind, self.recent[event.tid as usize % RECENT_THREADS])
         else {
             return self.any_event(event);
         };
-        if tid != event.tid {
+        if ids != [event.pid, event.tid] {
             return self.any_event(event);
         }
         let side = &mut self.processes[place.process].side;
@@ -207,7 +208,7 @@ impl Analyzer {
             return;
         }
         let Some(place) = self.place_of(event) else { return };
-        self.recent[event.tid as usize % RECENT_THREADS] = Some((event.tid, place));
+        self.recent[event.tid as usize % RECENT_THREADS] = Some(([event.pid, event.tid], place));
         let (thread, aggregator) = (&mut self.threads[place.thread], &mut self.aggregator);
         let side = &mut self.processes[place.process].side;
         let time_ns = event.time_ns.max(thread.clock.last_ns);
@@ -348,13 +349,12 @@ impl Sink for Analyzer {
                 self.overview.count(event);
                 continue;
             }
-            let time_ns = if self.options.is_for_da_tool {
-                whole_microseconds(event.time_ns)
-            } else {
-                event.time_ns
+            let event = match self.options.is_for_da_tool {
+                true => &Event { time_ns: whole_microseconds(event.time_ns), ..*event },
+                false => event,
             };
             self.aggregator.cpu = event.cpu;
-            self.event(&Event { time_ns, ..*event });
+            self.event(event);
             if self.lacks_switches
                 && let Some(place) = self.live_by_tid.get(&event.tid)
             {

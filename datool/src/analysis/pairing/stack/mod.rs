@@ -240,7 +240,7 @@ impl Stack {
         if let Some(spans) = &mut aggregator.spans
             && let Some(frame) = self.frames.last().filter(|frame| frame.selected)
         {
-            spans.push(Span::Entry(frame.entry(self.id, self.frames.len() - 1)));
+            Span::append(spans, || Span::Entry(frame.entry(self.id, self.frames.len() - 1)));
             self.values.extend(aggregator.values.take().map(|values| (self.frames.len(), values)));
         }
     }

@@ -47,8 +47,10 @@ impl Histogram {
 
     #[inline]
     pub(crate) fn record(&mut self, duration_ns: u64) {
-        let index = self.buckets.partition_point(|bucket| bucket.to_ns < duration_ns);
-        self.buckets.get_mut(index).into_iter().for_each(|bucket| bucket.calls += 1);
+        // Most calls are in the first buckets, so this is quicker than a binary search.
+        if let Some(bucket) = self.buckets.iter_mut().find(|bucket| duration_ns <= bucket.to_ns) {
+            bucket.calls += 1;
+        }
     }
 }
 
