@@ -184,7 +184,8 @@ fn waker_and_deed(waker: &Waker, profile: &Profile) -> String {
 fn where_time_goes(answer: &Answer) -> impl Iterator<Item = String> {
     answer.heaviest.iter().take(SHOWN_CAUSES).map(|part| {
         let state = part.state.map_or("running", Wait::text);
-        format!("{} {state} in {}", share(part).to_lowercase(), path_from_subject(part))
+        let place = if part.is_place_estimated { ", probably in" } else { " in" };
+        format!("{} {state}{place} {}", share(part).to_lowercase(), path_from_subject(part))
     })
 }
 

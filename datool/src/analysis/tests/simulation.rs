@@ -10,7 +10,7 @@ pub(super) const US: u64 = 1000;
 pub(super) const SECOND: u64 = 1_000_000_000;
 pub(super) const DATOOL_PID: u32 = 99;
 const SAMPLE_HZ: u32 = 499;
-const MIN_WAIT_NS: u64 = 250 * US;
+pub(super) const MIN_WAIT_NS: u64 = 250 * US;
 
 #[derive(Clone, Copy)]
 pub(super) enum State {

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     analysis::{
-        Questions, Timeline,
-        questions::why::{Cause, CauseKind, Decision, Doubt, Limits, Pattern, Verdict},
+        Analyzer, Pass, Questions, Timeline,
+        questions::why::{Cause, CauseKind, Decision, Doubt, Limits, Pattern, Search, Verdict},
     },
     report::{self, View},
     session::Format,
@@ -213,4 +213,30 @@ proptest! {
             prop_assert!(report::write(&mut timeline, &View::new(format), &mut std::io::sink()).is_ok());
         }
     }
+}
+
+#[test]
+fn stacks_that_arrive_late_raise_the_least_wait_only_until_it_passes_them() {
+    // Each costs more than the budget allows, and the stream is played at a tenth of its real speed.
+    let wait_ns = MIN_WAIT_NS * 3 / 2;
+    let wait = |number: u64| {
+        let (tid, end_ns) = (1 + number as u32 % 50, (number / 50 + 1) * (wait_ns + US));
+        let stack = Sample { stack: 0, offset_bytes: 0 };
+        let own =
+            event(end_ns, EventKind::WaitStack { stack, object: NO_OBJECT, is_ongoing: false });
+        let [out, back] = sleep(end_ns - wait_ns, end_ns);
+        [out, back, own].map(|event| Event { tid, ..event })
+    };
+    let (mut pass, mut search) = (Pass::new(Analyzer::new(Options::default())), Search::new(USUAL));
+    first_notes(None).iter().for_each(|note| pass.note(note));
+    let (mut waits, mut doublings) = ((0..).map(wait), 0);
+    for step in 1..=100 {
+        pass.events(Vec::from_iter(waits.by_ref().take(250)).as_flattened());
+        let decisions = search.step(pass.case(step * 50 * wait_ns).unwrap());
+        if decisions.contains(&Decision::DoubleMinWait) {
+            doublings += 1;
+            pass.note(&Note::MinWait { min_ns: MIN_WAIT_NS << doublings });
+        }
+    }
+    assert_eq!(doublings, 1);
 }

@@ -257,6 +257,7 @@ impl ThreadTracker {
                 calls,
                 thread,
                 pid,
+                tid: self.tid,
                 wait,
                 start_ns,
                 end_ns,

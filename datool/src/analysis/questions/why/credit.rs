@@ -16,14 +16,24 @@ const PROBES_PART: f64 = 0.2;
 const ADVANCE_NS: f64 = 400e6;
 const SAVINGS_NS: f64 = 10e9;
 const STACKS_WINDOW_NS: u64 = 200_000_000;
+/// However little the stream has advanced in a window, a few stacks are no flood.
+const LEAST_STREAM_NS: u64 = STACKS_WINDOW_NS / 10;
+
+/// The start of a window in which the stacks' cost is measured.
+#[derive(Clone, Copy, Default)]
+struct Window {
+    elapsed_ns: u64,
+    /// How far the stream had come, and what the stacks had cost by then.
+    seen_ns: u64,
+    cost_ns: u64,
+}
 
 #[derive(Default)]
 pub(super) struct Credit {
     pub(super) is_paused: bool,
     pub(super) is_overdrawn: bool,
     lapsed_ns: f64,
-    /// The start of the stacks' window, and what they had cost by then.
-    window: (u64, u64),
+    window: Window,
 }
 
 /// The part of the time that may be spent.
@@ -45,15 +55,20 @@ impl Credit {
         self.is_paused && !was_paused
     }
 
-    /// Whether the stacks of waits have cost too much in a window that has just ended.
+    /// Whether the stacks of waits have cost too much in a window that has just ended. A flood of them
+    /// holds the stream up, so their cost is set against the stream's own time.
     pub(super) fn are_stacks_dear(&mut self, case: Case<'_>) -> bool {
-        let (since_ns, cost_then_ns) = self.window;
-        let (window_ns, cost_ns) =
-            (case.elapsed_ns - since_ns, case.evidence.overhead.on_wait_stacks_ns());
-        if window_ns < STACKS_WINDOW_NS {
+        if case.elapsed_ns - self.window.elapsed_ns < STACKS_WINDOW_NS {
             return false;
         }
-        self.window = (case.elapsed_ns, cost_ns);
-        cost_ns.saturating_sub(cost_then_ns) as f64 > window_ns as f64 * rate(case) * STACKS_PART
+        let overhead = &case.evidence.overhead;
+        let now = Window {
+            elapsed_ns: case.elapsed_ns,
+            seen_ns: overhead.seen_ns.saturating_sub(case.begin_ns),
+            cost_ns: overhead.on_wait_stacks_ns(),
+        };
+        let start = std::mem::replace(&mut self.window, now);
+        let stream_ns = (now.seen_ns - start.seen_ns).max(LEAST_STREAM_NS) as f64;
+        now.cost_ns.saturating_sub(start.cost_ns) as f64 > stream_ns * rate(case) * STACKS_PART
     }
 }

@@ -153,6 +153,9 @@ impl EvidenceGatherer {
                 self.add(part, (span.calls, span.thread, span.pid), sampling);
             }
             Span::LongWait(span) => {
+                if sampling.waits.is_some_and(|it| span.end_ns - span.start_ns >= it.min_ns) {
+                    self.evidence.overhead.count_long_wait(span);
+                }
                 let part = Part {
                     stack: span.stacks.own,
                     wait: Some(span.wait),

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{add_saturating, totals::functions::Functions},
+    analysis::{LongWaitSpan, Wait, add_saturating, totals::functions::Functions},
     event::{Event, EventKind, FunctionKind, Step},
 };
 
@@ -40,10 +40,13 @@ impl Meter {
 #[derive(Debug, Default)]
 pub(super) struct Overhead {
     cpus: u32,
+    /// How far the stream has come.
+    pub(super) seen_ns: u64,
     window_end_ns: u64,
     whole: Meter,
     /// The part that a pause saves.
     user_functions: Meter,
+    /// Only of waits that would still get a stack. The stream can be far behind the least length.
     wait_stacks: Meter,
     /// Of each function's probes, on all threads.
     pub(super) by_function_ns: FxHashMap<usize, u64>,
@@ -66,11 +69,16 @@ impl Overhead {
         self.wait_stacks.spent_ns(self.cpus)
     }
 
-    fn add_stack(&mut self, tid: u32) {
-        [&mut self.whole, &mut self.wait_stacks].iter_mut().for_each(|it| it.add(tid, STACK_NS));
+    /// The thread that ends a wait pays for a stack too. One that only had the CPU does not.
+    pub(super) fn count_long_wait(&mut self, span: &LongWaitSpan) {
+        let waker = span.waker.as_ref().filter(|_| span.wait != Wait::Runqueue);
+        for tid in waker.map(|waker| waker.tid).into_iter().chain([span.tid]) {
+            self.wait_stacks.add(tid, STACK_NS);
+        }
     }
 
     pub(super) fn count(&mut self, event: &Event, functions: &Functions) {
+        self.seen_ns = self.seen_ns.max(event.time_ns);
         if event.time_ns >= self.window_end_ns {
             self.window_end_ns = event.time_ns.saturating_add(WINDOW_NS);
             for meter in [&mut self.whole, &mut self.user_functions, &mut self.wait_stacks] {
@@ -90,9 +98,9 @@ impl Overhead {
             }
             EventKind::Sample(_) => self.whole.add(event.tid, SAMPLE_NS),
             EventKind::WaitStack { .. } | EventKind::Parked { .. } | EventKind::Readies { .. } => {
-                self.add_stack(event.tid)
+                self.whole.add(event.tid, STACK_NS)
             }
-            EventKind::Waker { other_tid, .. } => self.add_stack(other_tid),
+            EventKind::Waker { other_tid, .. } => self.whole.add(other_tid, STACK_NS),
             EventKind::SwitchIn { .. } | EventKind::SwitchOut { .. } | EventKind::Wake { .. } => {
                 self.whole.add(event.tid, SWITCH_NS)
             }
