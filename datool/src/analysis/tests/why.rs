@@ -217,7 +217,9 @@ proptest! {
 
 #[test]
 fn stacks_that_arrive_late_raise_the_least_wait_only_until_it_passes_them() {
-    // Each costs more than the budget allows, and the stream is played at a tenth of its real speed.
+    // Fifty threads wait all the time, so their stacks cost more than the budget allows. The collector
+    // lags: each step brings five waits of each thread, in the time of fifty. One doubling puts the
+    // least wait above these waits, so those that are still on their way must not cause a second.
     let wait_ns = MIN_WAIT_NS * 3 / 2;
     let wait = |number: u64| {
         let (tid, end_ns) = (1 + number as u32 % 50, (number / 50 + 1) * (wait_ns + US));
