@@ -4,6 +4,10 @@
 //! one, and so does the thread that reads whenever it is far enough ahead. So it takes no more threads
 //! than cores, and none of them idles, even if parcels, shards and cores differ in size and speed.
 //!
+//! As a rule, a batch is played by the thread that sorted it, and the shard moves to that thread. Two cores
+//! need not share a cache, and a batch is far more to fetch from the other's than a shard's busy frames.
+//! A shard that cannot keep up stays where it is, and takes anyone's batches.
+//!
 //! In the end a shard goes to the thread that has run it most. The allocator gives freed memory only to
 //! the thread that had allocated it, so any other would hold a large tree twice while it makes the sums.
 
@@ -13,7 +17,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{
     Deal, MAX_SHARDS,
-    parcel::{Batch, Parcel, Sorted},
+    parcel::{Batch, Parcel, Sorted, Worker},
     router::Router,
     sorter::Sorter,
 };
@@ -25,8 +29,9 @@ const MAX_UNSORTED_PARCELS: usize = 2 * MAX_SHARDS;
 /// How far sorting may run ahead of the slowest shard. Each of these takes some megabytes.
 const MAX_SORTED_PARCELS: usize = 6;
 
-/// A thread's number. Those that only do jobs follow the one that reads.
-pub(super) type Worker = usize;
+/// A shard with so many batches waiting is what holds the analysis up.
+const FAR_BEHIND_BATCHES: usize = MAX_SORTED_PARCELS - 2;
+
 pub(super) const READER: Worker = 0;
 
 struct Shard {
@@ -36,6 +41,20 @@ struct Shard {
     /// Empty batches, kept for their memory.
     spare: Vec<Batch>,
     batches_by_worker: [usize; MAX_SHARDS],
+}
+
+impl Shard {
+    fn suits(&self, worker: Worker) -> bool {
+        self.waiting.len() >= FAR_BEHIND_BATCHES
+            || self.waiting.front().is_some_and(|batch| batch.sorted_by == worker)
+    }
+
+    /// If it can, one whose memory is still in this worker's cache.
+    fn empty_batch(&mut self, worker: Worker) -> Batch {
+        let own = self.spare.iter().rposition(|batch| batch.sorted_by == worker);
+        let spare = own.map(|index| self.spare.remove(index)).or_else(|| self.spare.pop());
+        Batch { sorted_by: worker, ..spare.unwrap_or_default() }
+    }
 }
 
 struct State<'a> {
@@ -140,12 +159,12 @@ impl<'a> Backlog<'a> {
         is_enough: impl Fn(&State<'_>) -> bool,
     ) {
         while !state.is_closed && !is_enough(state) {
-            if let Some((shard, mut pass, mut batch)) = state.take_batch() {
+            if let Some((shard, mut pass, mut batch)) = state.take_batch(worker) {
                 MutexGuard::unlocked(state, || batch.play_into(&mut pass));
                 state.shards[shard].pass = Some(pass);
                 state.shards[shard].batches_by_worker[worker] += 1;
                 state.shards[shard].spare.push(batch);
-            } else if let Some((number, parcel, batches)) = state.take_parcel() {
+            } else if let Some((number, parcel, batches)) = state.take_parcel(worker) {
                 let sorted = MutexGuard::unlocked(state, || sorter.sort(parcel, batches));
                 state.is_closed |= sorted.and_then(|sorted| state.route(number, sorted)).is_none();
             } else {
@@ -164,21 +183,27 @@ impl State<'_> {
         self.taken - self.routed + self.shards.iter().map(unplayed).max().unwrap_or(0)
     }
 
-    /// From the free shard that is furthest behind.
-    fn take_batch(&mut self) -> Option<(usize, Box<Pass>, Batch)> {
-        let free = self.shards.iter_mut().enumerate().filter(|(_, shard)| shard.pass.is_some());
-        let (index, shard) = free.max_by_key(|(_, shard)| shard.waiting.len())?;
+    fn can_sort(&self) -> bool {
+        !self.unsorted.is_empty() && self.unfinished_parcels() < MAX_SORTED_PARCELS
+    }
+
+    /// From the free shard that is furthest behind. A worker with nothing to sort takes any batch.
+    fn take_batch(&mut self, worker: Worker) -> Option<(usize, Box<Pass>, Batch)> {
+        let is_idle = !self.can_sort();
+        let (index, shard) = (self.shards.iter_mut().enumerate())
+            .filter(|(_, shard)| shard.pass.is_some() && (is_idle || shard.suits(worker)))
+            .max_by_key(|(_, shard)| (shard.suits(worker), shard.waiting.len()))?;
         let batch = shard.waiting.pop_front()?;
         Some((index, shard.pass.take()?, batch))
     }
 
     /// With its number, and an empty batch for each shard.
-    fn take_parcel(&mut self) -> Option<(usize, Parcel, Vec<Batch>)> {
-        if self.unfinished_parcels() >= MAX_SORTED_PARCELS {
+    fn take_parcel(&mut self, worker: Worker) -> Option<(usize, Parcel, Vec<Batch>)> {
+        if !self.can_sort() {
             return None;
         }
         let parcel = self.unsorted.pop_front()?;
-        let batches = self.shards.iter_mut().map(|it| it.spare.pop().unwrap_or_default()).collect();
+        let batches = self.shards.iter_mut().map(|shard| shard.empty_batch(worker)).collect();
         self.taken += 1;
         Some((self.taken - 1, parcel, batches))
     }
@@ -193,5 +218,33 @@ impl State<'_> {
             self.routed += 1;
         }
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::shards::parcel::Events;
+
+    /// Whether the reader takes the first of so many batches that another worker has sorted.
+    fn is_taken_from_another(batches: usize, unsorted: usize) -> bool {
+        let (deal, options) = (Deal::new(1, &Default::default()), Options::default());
+        let mut state = Backlog::new(&deal, &options).state.into_inner();
+        let parcel = || Parcel { notes: Vec::new(), events: Events::Plain(Vec::new()) };
+        state.unsorted.resize_with(batches + unsorted, parcel);
+        for _ in 0..batches {
+            let (number, _, batches) = state.take_parcel(READER + 1).unwrap();
+            state.route(number, Sorted { batches, ..Sorted::default() }).unwrap();
+        }
+        let is_taken = state.take_batch(READER).is_some();
+        assert_ne!(is_taken, state.take_batch(READER + 1).is_some());
+        is_taken
+    }
+
+    #[test]
+    fn a_batch_waits_for_its_sorter_unless_its_shard_is_far_behind_or_another_worker_is_idle() {
+        assert!(!is_taken_from_another(FAR_BEHIND_BATCHES - 1, 1));
+        assert!(is_taken_from_another(FAR_BEHIND_BATCHES, 1));
+        assert!(is_taken_from_another(1, 0));
     }
 }

@@ -7,6 +7,9 @@ use crate::{
     event::{Event, Note, PackedEvents, Sink as _},
 };
 
+/// A thread's number. Those that only do jobs follow the one that reads.
+pub(super) type Worker = usize;
+
 /// As it was read.
 pub(super) struct Parcel {
     /// They come before the events.
@@ -40,6 +43,7 @@ pub(super) struct Held {
 /// One shard's part.
 #[derive(Default)]
 pub(super) struct Batch {
+    pub(super) sorted_by: Worker,
     pub(super) notes: Vec<Arc<Note>>,
     pub(super) events: Vec<Event>,
     /// From the router, each with the number of `events` before it.
