@@ -47,7 +47,7 @@ impl Pass {
     }
 
     /// What a search knows at this moment, which the events need not have reached.
-    pub(crate) fn case(&self, elapsed_ns: u64) -> Option<Case<'_>> {
+    pub(crate) fn case(&self, elapsed_ns: u64, settled_ns: u64) -> Option<Case<'_>> {
         let overview = &self.analyzer.overview;
         Some(Case {
             evidence: self.evidence.as_ref()?.evidence(),
@@ -55,6 +55,7 @@ impl Pass {
             sampling: &overview.sampling,
             begin_ns: overview.begin_ns?,
             elapsed_ns,
+            settled_ns,
         })
     }
 
@@ -116,7 +117,8 @@ impl Sink for Pass {
         for batch in events.chunks(BATCH_EVENTS) {
             self.analyzer.events(batch);
             if let Some(evidence) = &mut self.evidence {
-                evidence.count_costs(batch, &self.analyzer.aggregator.functions);
+                let Analyzer { aggregator, overview, .. } = &self.analyzer;
+                evidence.count_costs(batch, &aggregator.functions, &overview.sampling);
             }
             self.gather();
         }

@@ -200,7 +200,7 @@ impl Observer for Session<'_> {
             log::info!("searching; press Ctrl-C for the best answer so far");
         }
         let elapsed_ns = progress.elapsed.as_nanos() as u64;
-        let case = self.recorder.pass().and_then(|pass| pass.case(elapsed_ns));
+        let case = self.recorder.pass().and_then(|pass| pass.case(elapsed_ns, progress.settled_ns));
         for decision in case.map(|case| self.search.step(case)).unwrap_or_default() {
             log::debug!("{:.2?}: {decision}", progress.elapsed);
             self.requests.push(match decision {

@@ -102,7 +102,6 @@ pub(crate) struct LongWaitSpan {
     pub(crate) calls: StackId,
     pub(crate) thread: usize,
     pub(crate) pid: u32,
-    pub(crate) tid: u32,
     pub(crate) wait: Wait,
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,

@@ -8,6 +8,7 @@ mod simulation;
 mod spans;
 mod timelines;
 mod values;
+mod wait_budget;
 mod waits;
 mod why;
 

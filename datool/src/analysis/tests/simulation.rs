@@ -215,7 +215,7 @@ pub(super) fn search(
         }
         play(&server.stream[played..], &mut pass).unwrap();
         played = server.stream.len();
-        for decision in search.step(pass.case(server.now_ns).unwrap()) {
+        for decision in search.step(pass.case(server.now_ns, server.now_ns).unwrap()) {
             if let Decision::Round(round, _) = &decision {
                 server.probe(round.clone());
             }

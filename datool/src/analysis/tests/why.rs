@@ -6,14 +6,14 @@ use super::{
 };
 use crate::{
     analysis::{
-        Analyzer, Pass, Questions, Timeline,
-        questions::why::{Cause, CauseKind, Decision, Doubt, Limits, Pattern, Search, Verdict},
+        Questions, Timeline,
+        questions::why::{Cause, CauseKind, Decision, Doubt, Limits, Pattern, Verdict},
     },
     report::{self, View},
     session::Format,
 };
 
-const USUAL: Limits = Limits { functions: 8, uses_all_time: false };
+pub(super) const USUAL: Limits = Limits { functions: 8, uses_all_time: false };
 const IDLE: Stretch = ("main event_loop epoll_wait", Sleeps(ObjectKind::Events, None), 900);
 /// It is most of all the time, in slow and typical calls alike.
 const HOT: Stretch = ("main event_loop handle checksum", Runs, 430);
@@ -213,32 +213,4 @@ proptest! {
             prop_assert!(report::write(&mut timeline, &View::new(format), &mut std::io::sink()).is_ok());
         }
     }
-}
-
-#[test]
-fn stacks_that_arrive_late_raise_the_least_wait_only_until_it_passes_them() {
-    // Fifty threads wait all the time, so their stacks cost more than the budget allows. The collector
-    // lags: each step brings five waits of each thread, in the time of fifty. One doubling puts the
-    // least wait above these waits, so those that are still on their way must not cause a second.
-    let wait_ns = MIN_WAIT_NS * 3 / 2;
-    let wait = |number: u64| {
-        let (tid, end_ns) = (1 + number as u32 % 50, (number / 50 + 1) * (wait_ns + US));
-        let stack = Sample { stack: 0, offset_bytes: 0 };
-        let own =
-            event(end_ns, EventKind::WaitStack { stack, object: NO_OBJECT, is_ongoing: false });
-        let [out, back] = sleep(end_ns - wait_ns, end_ns);
-        [out, back, own].map(|event| Event { tid, ..event })
-    };
-    let (mut pass, mut search) = (Pass::new(Analyzer::new(Options::default())), Search::new(USUAL));
-    first_notes(None).iter().for_each(|note| pass.note(note));
-    let (mut waits, mut doublings) = ((0..).map(wait), 0);
-    for step in 1..=100 {
-        pass.events(Vec::from_iter(waits.by_ref().take(250)).as_flattened());
-        let decisions = search.step(pass.case(step * 50 * wait_ns).unwrap());
-        if decisions.contains(&Decision::DoubleMinWait) {
-            doublings += 1;
-            pass.note(&Note::MinWait { min_ns: MIN_WAIT_NS << doublings });
-        }
-    }
-    assert_eq!(doublings, 1);
 }

@@ -257,7 +257,6 @@ impl ThreadTracker {
                 calls,
                 thread,
                 pid,
-                tid: self.tid,
                 wait,
                 start_ns,
                 end_ns,

@@ -24,8 +24,9 @@ const LEAST_STREAM_NS: u64 = STACKS_WINDOW_NS / 10;
 struct Window {
     elapsed_ns: u64,
     /// How far the stream had come, and what the stacks had cost by then.
-    seen_ns: u64,
+    stream_ns: u64,
     cost_ns: u64,
+    min_wait_ns: Option<u64>,
 }
 
 #[derive(Default)]
@@ -58,17 +59,23 @@ impl Credit {
     /// Whether the stacks of waits have cost too much in a window that has just ended. A flood of them
     /// holds the stream up, so their cost is set against the stream's own time.
     pub(super) fn are_stacks_dear(&mut self, case: Case<'_>) -> bool {
-        if case.elapsed_ns - self.window.elapsed_ns < STACKS_WINDOW_NS {
-            return false;
-        }
-        let overhead = &case.evidence.overhead;
+        let start = self.window;
         let now = Window {
             elapsed_ns: case.elapsed_ns,
-            seen_ns: overhead.seen_ns.saturating_sub(case.begin_ns),
-            cost_ns: overhead.on_wait_stacks_ns(),
+            stream_ns: case.settled_ns.saturating_sub(case.begin_ns),
+            cost_ns: case.evidence.overhead.on_wait_stacks_ns(),
+            min_wait_ns: case.sampling.waits.map(|waits| waits.min_ns),
         };
-        let start = std::mem::replace(&mut self.window, now);
-        let stream_ns = (now.seen_ns - start.seen_ns).max(LEAST_STREAM_NS) as f64;
+        // What the stacks cost under the previous least wait says nothing about this one.
+        if now.min_wait_ns != start.min_wait_ns {
+            self.window = now;
+            return false;
+        }
+        if now.elapsed_ns - start.elapsed_ns < STACKS_WINDOW_NS {
+            return false;
+        }
+        self.window = now;
+        let stream_ns = now.stream_ns.saturating_sub(start.stream_ns).max(LEAST_STREAM_NS) as f64;
         now.cost_ns.saturating_sub(start.cost_ns) as f64 > stream_ns * rate(case) * STACKS_PART
     }
 }

@@ -122,8 +122,14 @@ impl EvidenceGatherer {
         self.open.clear();
     }
 
-    pub(in crate::analysis) fn count_costs(&mut self, events: &[Event], functions: &Functions) {
-        events.iter().for_each(|event| self.evidence.overhead.count(event, functions));
+    pub(in crate::analysis) fn count_costs(
+        &mut self,
+        events: &[Event],
+        functions: &Functions,
+        sampling: &Sampling,
+    ) {
+        let min_wait_ns = sampling.waits.map_or(0, |waits| waits.min_ns);
+        events.iter().for_each(|event| self.evidence.overhead.count(event, functions, min_wait_ns));
     }
 
     pub(in crate::analysis) fn take(&mut self, span: &Span, sampling: &Sampling) {
@@ -153,9 +159,6 @@ impl EvidenceGatherer {
                 self.add(part, (span.calls, span.thread, span.pid), sampling);
             }
             Span::LongWait(span) => {
-                if sampling.waits.is_some_and(|it| span.end_ns - span.start_ns >= it.min_ns) {
-                    self.evidence.overhead.count_long_wait(span);
-                }
                 let part = Part {
                     stack: span.stacks.own,
                     wait: Some(span.wait),

@@ -41,6 +41,8 @@ pub(crate) struct Case<'a> {
     pub(in crate::analysis) sampling: &'a Sampling,
     pub(in crate::analysis) begin_ns: u64,
     pub(in crate::analysis) elapsed_ns: u64,
+    /// On the clock of the events, the moment up to which all have come.
+    pub(in crate::analysis) settled_ns: u64,
 }
 
 impl Case<'_> {
@@ -66,6 +68,7 @@ pub(crate) fn answer(profile: &Profile) -> Option<Answer> {
         sampling: &profile.sampling,
         begin_ns: profile.begin_ns,
         elapsed_ns: profile.duration_ns,
+        settled_ns: profile.begin_ns.saturating_add(profile.duration_ns),
     }))
 }
 

@@ -6,8 +6,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{LongWaitSpan, Wait, add_saturating, totals::functions::Functions},
-    event::{Event, EventKind, FunctionKind, Step},
+    analysis::{add_saturating, totals::functions::Functions},
+    event::{Event, EventKind, FunctionKind, Step, TaskState},
 };
 
 const WINDOW_NS: u64 = 100_000_000;
@@ -40,8 +40,8 @@ impl Meter {
 #[derive(Debug, Default)]
 pub(super) struct Overhead {
     cpus: u32,
-    /// How far the stream has come.
-    pub(super) seen_ns: u64,
+    /// When each living thread last left its CPU.
+    left_at_ns: FxHashMap<u32, u64>,
     window_end_ns: u64,
     whole: Meter,
     /// The part that a pause saves.
@@ -69,16 +69,20 @@ impl Overhead {
         self.wait_stacks.spent_ns(self.cpus)
     }
 
-    /// The thread that ends a wait pays for a stack too. One that only had the CPU does not.
-    pub(super) fn count_long_wait(&mut self, span: &LongWaitSpan) {
-        let waker = span.waker.as_ref().filter(|_| span.wait != Wait::Runqueue);
-        for tid in waker.map(|waker| waker.tid).into_iter().chain([span.tid]) {
+    /// The thread `tid` has copied its stack for a wait of this length.
+    fn add_stack(&mut self, tid: u32, wait_ns: u64, min_wait_ns: u64) {
+        self.whole.add(tid, STACK_NS);
+        if wait_ns >= min_wait_ns {
             self.wait_stacks.add(tid, STACK_NS);
         }
     }
 
-    pub(super) fn count(&mut self, event: &Event, functions: &Functions) {
-        self.seen_ns = self.seen_ns.max(event.time_ns);
+    /// Asleep and waiting for a CPU together, which is how the kernel side measures a wait.
+    fn time_off_cpu_ns(&self, event: &Event) -> u64 {
+        event.time_ns.saturating_sub(self.left_at_ns.get(&event.tid).copied().unwrap_or(0))
+    }
+
+    pub(super) fn count(&mut self, event: &Event, functions: &Functions, min_wait_ns: u64) {
         if event.time_ns >= self.window_end_ns {
             self.window_end_ns = event.time_ns.saturating_add(WINDOW_NS);
             for meter in [&mut self.whole, &mut self.user_functions, &mut self.wait_stacks] {
@@ -97,11 +101,23 @@ impl Overhead {
                 }
             }
             EventKind::Sample(_) => self.whole.add(event.tid, SAMPLE_NS),
-            EventKind::WaitStack { .. } | EventKind::Parked { .. } | EventKind::Readies { .. } => {
-                self.whole.add(event.tid, STACK_NS)
+            EventKind::WaitStack { .. } => {
+                self.add_stack(event.tid, self.time_off_cpu_ns(event), min_wait_ns)
             }
-            EventKind::Waker { other_tid, .. } => self.whole.add(other_tid, STACK_NS),
-            EventKind::SwitchIn { .. } | EventKind::SwitchOut { .. } | EventKind::Wake { .. } => {
+            EventKind::Waker { other_tid, .. } => {
+                self.add_stack(other_tid, self.time_off_cpu_ns(event), min_wait_ns)
+            }
+            EventKind::Parked { since_ns, .. } | EventKind::Readies { since_ns, .. } => {
+                self.add_stack(event.tid, event.time_ns.saturating_sub(since_ns), min_wait_ns)
+            }
+            EventKind::SwitchOut { state, .. } => {
+                self.whole.add(event.tid, SWITCH_NS);
+                match state {
+                    TaskState::Dead => self.left_at_ns.remove(&event.tid),
+                    _ => self.left_at_ns.insert(event.tid, event.time_ns),
+                };
+            }
+            EventKind::SwitchIn { .. } | EventKind::Wake { .. } => {
                 self.whole.add(event.tid, SWITCH_NS)
             }
             _ => {}
