@@ -9,6 +9,24 @@ pub(crate) fn put(column: &mut Vec<u8>, mut number: u64) {
     column.push(number as u8);
 }
 
+/// As [`put`] for each, but the list grows once and not for every byte.
+#[inline(always)]
+pub(crate) fn put_all<const N: usize>(column: &mut Vec<u8>, numbers: [u64; N]) {
+    const MAX_BYTES: usize = u64::BITS.div_ceil(7) as usize;
+    let mut end = column.len();
+    column.extend_from_slice([[0; MAX_BYTES]; N].as_flattened());
+    let bytes = &mut column[..];
+    for mut number in numbers {
+        while number >= 0x80 {
+            bytes[end] = number as u8 | 0x80;
+            (number, end) = (number >> 7, end + 1);
+        }
+        bytes[end] = number as u8;
+        end += 1;
+    }
+    column.truncate(end);
+}
+
 /// The difference as a number that is small on either side of zero. Updates `previous`.
 #[inline]
 pub(crate) fn difference(previous: &mut u64, now: u64) -> u64 {
@@ -62,5 +80,21 @@ impl<'a> Column<'a> {
             }
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_of_every_length_are_the_same_bytes_one_by_one_and_together() {
+        let (mut singly, mut together) = (Vec::new(), Vec::new());
+        for bits in 0..u64::BITS {
+            let numbers = [1 << bits, (1 << bits) - 1, u64::MAX];
+            numbers.iter().for_each(|number| put(&mut singly, *number));
+            put_all(&mut together, numbers);
+        }
+        assert_eq!(singly, together);
     }
 }

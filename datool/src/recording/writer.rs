@@ -11,8 +11,9 @@ use super::{
 };
 use crate::event::{Event, Note, Sink};
 
-/// Small enough that a run of the largest events fits a chunk many times over.
-const EVENTS_PER_CHUNK: usize = 1 << 16;
+/// A run of the largest events fits a chunk many times over. An analysis on several cores holds a few chunks
+/// unpacked, at about a megabyte each, and is slower if they do not fit the caches.
+const EVENTS_PER_CHUNK: usize = 1 << 14;
 
 const NOTE_BYTES_PER_CHUNK: usize = 1 << 20;
 
@@ -71,6 +72,13 @@ impl<W: Write> Writer<W> {
             let columns = self.events.take();
             self.write_chunk(chunk::EVENTS, &columns);
         }
+    }
+
+    /// Writes one chunk however many they are, as a recording from another release may have.
+    #[cfg(test)]
+    pub(crate) fn write_as_one_chunk(&mut self, events: &[Event]) {
+        events.iter().for_each(|event| self.events.push(event));
+        self.flush();
     }
 
     fn flush_notes(&mut self) {

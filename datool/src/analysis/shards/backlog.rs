@@ -26,7 +26,7 @@ use crate::analysis::{Analyzer, Options, Pass, totals::overview::Overview};
 /// Enough to keep the others busy while the reading thread does a job.
 const MAX_UNSORTED_PARCELS: usize = 2 * MAX_SHARDS;
 
-/// How far sorting may run ahead of the slowest shard. Each of these takes some megabytes.
+/// How far sorting may run ahead of the slowest shard. Each of these takes a megabyte or a few.
 const MAX_SORTED_PARCELS: usize = 6;
 
 /// A shard with so many batches waiting is what holds the analysis up.

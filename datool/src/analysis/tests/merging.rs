@@ -61,10 +61,7 @@ impl Sink for InChunks<'_> {
     }
 
     fn events(&mut self, events: &[Event]) {
-        for chunk in events.chunks(self.1) {
-            self.0.events(chunk);
-            self.0.flush();
-        }
+        events.chunks(self.1).for_each(|chunk| self.0.write_as_one_chunk(chunk));
     }
 }
 
@@ -160,7 +157,7 @@ fn a_chunk_too_large_for_a_parcel_keeps_its_place_between_others() {
     };
     let (events, options): (Vec<_>, _) =
         ((0..70_000).flat_map(round).collect(), Options::default());
-    let (file, deal) = (recorded(&events, usize::MAX), Deal::new(2, &Default::default()));
+    let (file, deal) = (recorded(&events, 65_536), Deal::new(2, &Default::default()));
     let mut sizes = ChunkSizes::default();
     replay(&file[..], &mut sizes).unwrap();
     assert!(sizes.0.iter().map(|bytes| *bytes > 1 << 20).eq([false, true, false]), "{:?}", sizes.0);

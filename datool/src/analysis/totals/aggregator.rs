@@ -110,7 +110,7 @@ pub(in crate::analysis) struct Aggregator {
     pub(in crate::analysis) cpu: u32,
     /// Likewise its values, until a frame takes them.
     pub(in crate::analysis) values: Option<Values>,
-    /// Whether nothing is dropped, compensated or kept on the side.
+    /// Whether nothing is dropped, compensated or kept for da-tool.
     pub(in crate::analysis) is_plain: bool,
 }
 
@@ -163,9 +163,12 @@ impl Aggregator {
     }
 
     /// Returns what the call takes out of its caller's time. `PLAIN` promises `is_plain` and a
-    /// call that fits the tree, which leaves a fraction of the work.
+    /// call that fits the tree, which leaves a fraction of the work. Without `SPANS`, none are kept.
     #[inline(always)]
-    pub(in crate::analysis) fn record<const PLAIN: bool>(&mut self, call: &Ended) -> Times {
+    pub(in crate::analysis) fn record<const PLAIN: bool, const SPANS: bool>(
+        &mut self,
+        call: &Ended,
+    ) -> Times {
         let Ended { mut spent, mut outcome, in_children, .. } = *call;
         let is_kept = PLAIN || self.first_pass.windows.is_none();
         // Too deep for the tree: it shares one level with its callees.
@@ -228,25 +231,24 @@ impl Aggregator {
                 figures.record(Some(call.function), duration_ns, is_negative);
             }
         }
-        if !PLAIN
+        if SPANS
             && call.selected
             && let Some(spans) = &mut self.spans
         {
-            let Ended { start_ns, stack, depth, was_entered, .. } = *call;
-            let entry = Entry { start_ns, stack, depth, function: call.function as usize };
+            let Ended { start_ns, stack, depth, function, was_entered, unknown_ns, .. } = *call;
             let end_ns = start_ns + call.spent.total_ns;
-            let values = call.values.clone();
-            Span::append(spans, || {
+            let (off_cpu_ns, cpu, values) = (spent.off_cpu_ns, self.cpu, call.values.clone());
+            Span::append(spans, move || {
                 Span::Call(CallSpan {
-                    entry,
+                    entry: Entry { start_ns, stack, depth, function: function as usize },
                     was_entered,
                     end_ns,
                     duration_ns,
                     self_ns,
-                    unknown_ns: call.unknown_ns.min(self_ns),
-                    off_cpu_ns: spent.off_cpu_ns,
+                    unknown_ns: unknown_ns.min(self_ns),
+                    off_cpu_ns,
                     outcome,
-                    cpu: self.cpu,
+                    cpu,
                     values,
                 })
             });

@@ -130,7 +130,7 @@ impl Analyzer {
 
     /// Call it before the stream begins, and [`Self::take_spans`] often.
     pub(in crate::analysis) fn keep_spans(&mut self) {
-        (self.aggregator.spans, self.aggregator.is_plain) = (Some(Vec::new()), false);
+        self.aggregator.spans = Some(Vec::new());
     }
 
     /// Whether this pass would have counted other calls, had it known the stream's end.
@@ -341,7 +341,7 @@ impl Sink for Analyzer {
     }
 
     fn events(&mut self, events: &[Event]) {
-        if self.aggregator.is_plain {
+        if self.aggregator.is_plain && self.aggregator.spans.is_none() {
             return events.iter().for_each(|event| self.event(event));
         }
         for event in events {

@@ -308,11 +308,16 @@ impl Stack {
                     _ => Outcome::Jumped,
                 };
                 let chained = self.frames[own].chained;
-                if aggregator.is_plain && own < MAX_TREE_DEPTH {
-                    self.pop_as::<true>(outcome, aggregator);
+                let is_plain = aggregator.is_plain && own < MAX_TREE_DEPTH;
+                if is_plain && aggregator.spans.is_none() {
+                    self.pop_as::<true, false>(outcome, aggregator);
                 } else {
                     self.take_second_reading(aggregator);
-                    self.pop(outcome, aggregator);
+                    if is_plain {
+                        self.pop_plain_with_span(outcome, aggregator);
+                    } else {
+                        self.pop(outcome, aggregator);
+                    }
                 }
                 for _ in 0..chained {
                     self.pop(outcome, aggregator);
@@ -406,11 +411,17 @@ impl Stack {
     /// Ends the top frame at the moment when it was last seen.
     #[inline(never)]
     fn pop(&mut self, outcome: Outcome, aggregator: &mut Aggregator) -> Times {
-        self.pop_as::<false>(outcome, aggregator)
+        self.pop_as::<false, true>(outcome, aggregator)
     }
 
+    #[inline(never)]
+    fn pop_plain_with_span(&mut self, outcome: Outcome, aggregator: &mut Aggregator) {
+        self.pop_as::<true, true>(outcome, aggregator);
+    }
+
+    /// The two promises are those of [`Aggregator::record`].
     #[inline(always)]
-    fn pop_as<const PLAIN: bool>(
+    fn pop_as<const PLAIN: bool, const SPANS: bool>(
         &mut self,
         outcome: Outcome,
         aggregator: &mut Aggregator,
@@ -419,10 +430,10 @@ impl Stack {
         let detail = self.details.last().filter(|(frames, _)| *frames > self.frames.len());
         let call = Ended {
             unknown_ns: detail.map_or(0, |(_, detail)| detail.waits.ns(Wait::Unknown)),
-            values: if PLAIN {
-                None
-            } else {
+            values: if SPANS {
                 self.values.pop_if(|(frames, _)| *frames > self.frames.len()).map(|(_, it)| it)
+            } else {
+                None
             },
             stack: self.id,
             depth: self.frames.len(),
@@ -447,7 +458,7 @@ impl Stack {
                 aggregator,
             );
         }
-        let spent = aggregator.record::<PLAIN>(&call);
+        let spent = aggregator.record::<PLAIN, SPANS>(&call);
         match (self.frames.last_mut(), &mut self.unknown_caller) {
             (Some(caller), _) => caller.in_children.add(spent),
             (None, Some(unknown_caller)) => unknown_caller.in_children.add(spent),

@@ -43,10 +43,9 @@ pub(super) struct CallLog {
 impl CallLog {
     #[inline(always)]
     fn put(&mut self, kind: usize, subject: usize, end_ns: u64, duration_ns: u64) {
-        let record = self.spool.record();
-        varint::put(record, (subject << KIND_BITS | kind) as u64);
-        varint::put(record, varint::difference(&mut self.last_ns, end_ns));
-        varint::put(record, duration_ns);
+        let (head, end) =
+            (subject << KIND_BITS | kind, varint::difference(&mut self.last_ns, end_ns));
+        varint::put_all(self.spool.record(), [head as u64, end, duration_ns]);
     }
 
     #[inline(always)]

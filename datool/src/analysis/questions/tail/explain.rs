@@ -232,12 +232,9 @@ impl Splits {
 #[inline(always)]
 fn spool_split(spool: &mut Spool, function: usize, duration_ns: u64, parts: &[Part]) {
     let record = spool.record();
-    varint::put(record, function as u64);
-    varint::put(record, duration_ns);
-    varint::put(record, parts.len() as u64);
+    varint::put_all(record, [function as u64, duration_ns, parts.len() as u64]);
     for (place, ns) in parts {
-        varint::put(record, place.0);
-        varint::put(record, *ns);
+        varint::put_all(record, [place.0, *ns]);
     }
 }
 
