@@ -61,14 +61,21 @@ fn a_new_program_is_searched_late(machine: &Machine) {
     report.assert_warns("threads was probed only after");
 }
 
+/// Any new thread can take the id first, one of datool's too. So the program runs only once it has the id.
 fn a_reused_thread_id_starts_clean(machine: &Machine) {
     let report = machine.report(
         "attach -a -u lifecycle:in_exit,step
-        for round in 1 2; do echo 20000 >/proc/sys/kernel/ns_last_pid; lifecycle again || true; done
-        kill -INT $TRACER; collect",
+        lifecycle again & export FIRST=$!; wait $FIRST || true
+        runs_under_the_same_id() {
+            echo $((FIRST - 1)) >/proc/sys/kernel/ns_last_pid
+            sh -c '[ $$ = $FIRST ] && exec lifecycle again'; [ $? = 5 ]
+        }
+        await runs_under_the_same_id; kill -INT $TRACER; collect",
     );
     report.assert_tree(&[("step", 2, 0), ("in_exit", 0, 2)]);
-    assert_eq!(report.threads.iter().filter(|thread| thread.tid == 20001).count(), 2);
+    let runs = report.threads.iter().filter(|thread| thread.comm == "lifecycle");
+    let tids = Vec::from_iter(runs.map(|thread| thread.tid));
+    assert!(matches!(tids[..], [first, second] if first == second), "{tids:?}");
 }
 
 fn the_main_thread_exits_first(machine: &Machine) {
