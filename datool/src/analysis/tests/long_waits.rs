@@ -191,3 +191,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_kernels_samples_include_those_of_its_modules() {
+    let feed = |sink: &mut dyn Sink| {
+        sink.note(&Note::Sources(Sources { sample_hz: Some(1000), ..Sources::default() }));
+        for (stack, module) in (0..).zip(["kernel", "ext4", "bpf", "/bin/app"]) {
+            let (name, is_kernel) = (format!("in {module}"), !module.starts_with('/'));
+            let symbol = Symbol { name, module: module.into(), is_kernel, ..Symbol::default() };
+            sink.note(&Note::Symbol(symbol));
+            sink.note(&Note::Stack(Stack { symbols: vec![stack], ..Stack::default() }));
+            let sample = EventKind::Sample(Sample { stack, offset_bytes: 0 });
+            sink.events(&[event(u64::from(stack) * MS, sample)]);
+        }
+        std::io::Result::Ok(())
+    };
+    for (module, samples) in [("kernel", 3), ("ext4", 1), ("/bin/app", 1)] {
+        let options = Options { sample_module: Some(module.into()), ..Options::default() };
+        assert_eq!(analyse(&options, feed).unwrap().whole.samples.len(), samples, "{module}");
+    }
+}

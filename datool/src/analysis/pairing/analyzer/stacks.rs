@@ -17,8 +17,9 @@ impl Analyzer {
         match *kind {
             EventKind::Sample(sample) => {
                 let Some(leaf) = sampling.leaf(sample) else { return };
-                let is_wanted =
-                    self.options.sample_module.as_ref().is_none_or(|path| leaf.module == *path);
+                let is_wanted = self.options.sample_module.as_deref().is_none_or(|wanted| {
+                    leaf.module == wanted || (leaf.is_kernel && wanted == "kernel")
+                });
                 if sampling.hz.is_some() {
                     thread.running_stack(side).add_sample(is_wanted.then_some(sample));
                 }
