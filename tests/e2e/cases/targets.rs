@@ -10,7 +10,10 @@ cases! {
     a_target_that_cannot_be_found_is_refused: &["6.12"],
 }
 
-const HAS_PROBES: &str = "has_probes() { ! datool doctor -p $1 >/dev/null 2>&1; }";
+/// Classic probes come one by one, and a breakpoint shows before its probe works. So `are_probed FILE N` reads
+/// the log of `-v`, which has a line once all of a file's probes are live in one more process.
+const HAS_PROBES: &str = r#"has_probes() { ! datool doctor -p $1 >/dev/null 2>&1; }
+    are_probed() { [ $(grep -c "probes in .*/$1, as" log) -ge $2 ]; }"#;
 
 fn a_tree_has_the_children_that_are_running(machine: &Machine) {
     let start = "start sh -c '(threads 1; true); true'";
@@ -18,8 +21,8 @@ fn a_tree_has_the_children_that_are_running(machine: &Machine) {
         machine.report(&format!("{start}; attach -p $PID --tree -u nap; touch go; collect"));
     report.assert_tree(&[("nap", 10, 0)]);
     let report = machine.report(&format!(
-        "{HAS_PROBES}; rm -f go; mkfifo line; sh -c 'read go <line; HOLD=1 threads 1 & echo $! >child; wait' >/dev/null &
-         attach -p $! --tree -u nap; echo >line; await test -s child; await has_probes $(cat child); touch go; collect"
+        "{HAS_PROBES}; rm -f go; mkfifo line; sh -c 'read go <line; HOLD=1 threads 1 & wait' >/dev/null &
+         attach -v -p $! --tree -u nap; echo >line; await are_probed threads 1; touch go; collect"
     ));
     report.assert_tree(&[("nap", 10, 0)]);
     let report = machine.report(&format!("{start}; attach -p $PID -f; touch go; collect"));
@@ -31,8 +34,8 @@ fn a_name_takes_processes_that_start_later(machine: &Machine) {
     let report = machine.report(&format!(
         "{HAS_PROBES}; name=$(basename $PWD | tr -d .)-with-a-long-name; cp $P/threads $name; ln $name other
          start ./other 1; OTHER=$PID; start ./$name 1; FIRST=$PID
-         attach --name $name -u nap; start ./$name 2; await has_probes $PID
-         ! has_probes $OTHER || exit 1
+         attach -v --name $name -u nap; start ./$name 2; await are_probed $name 2
+         has_probes $PID; ! has_probes $OTHER || exit 1
          touch go; wait $FIRST $PID $OTHER || true; kill -INT $TRACER; collect"
     ));
     report.assert_tree(&[("nap", 30, 0)]);
@@ -70,8 +73,8 @@ fn a_unit_takes_those_that_move_into_it(machine: &Machine) {
     let report = machine.report(&format!(
         "{HAS_PROBES}; {CGROUPS}; unit=/sys/fs/cgroup/system.slice/shop.service; mkdir -p $unit
          lacks_probes() {{ ! has_probes $1; }}
-         start threads 2; GONE=$PID; start threads 1; attach --unit shop -u nap
-         for pid in $GONE $PID; do echo $pid >$unit/cgroup.procs; await has_probes $pid; done
+         start threads 2; GONE=$PID; start threads 1; attach -v --unit shop -u nap
+         for pid in $GONE $PID; do echo $pid >$unit/cgroup.procs; await has_probes $pid; done; await are_probed threads 2
          echo $GONE >/sys/fs/cgroup/cgroup.procs; await lacks_probes $GONE
          touch go; wait $PID $GONE || true; kill -INT $TRACER; collect"
     ));
