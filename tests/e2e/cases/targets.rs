@@ -11,9 +11,11 @@ cases! {
 }
 
 /// Classic probes come one by one, and a breakpoint shows before its probe works. So `are_probed FILE N` reads
-/// the log of `-v`, which has a line once all of a file's probes are live in one more process.
+/// the log of `-v`, which has a line once all of a file's probes are live in one more process. That log
+/// is too long for the usual `has_begun`.
 const HAS_PROBES: &str = r#"has_probes() { ! datool doctor -p $1 >/dev/null 2>&1; }
-    are_probed() { [ $(grep -c "probes in .*/$1, as" log) -ge $2 ]; }"#;
+    are_probed() { [ $(grep -c "probes in .*/$1, as" log) -ge $2 ]; }
+    has_begun() { grep -q 'press Ctrl-C' log; }"#;
 
 fn a_tree_has_the_children_that_are_running(machine: &Machine) {
     let start = "start sh -c '(threads 1; true); true'";
