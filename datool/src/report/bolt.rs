@@ -11,8 +11,10 @@ use crate::analysis::Profile;
 /// The binary that `--module` has left, or else the only program.
 pub(super) fn module(profile: &Profile) -> Result<&str, String> {
     let leaves = profile.whole.samples.keys().filter_map(|sample| profile.sampling.leaf(*sample));
+    // `--module kernel` also leaves the kernel's modules, which are other binaries.
+    let named = profile.options().sample_module.as_ref();
     let wanted = leaves.filter(|leaf| {
-        leaf.linker_name.is_some() && (leaf.is_program || profile.options().sample_module.is_some())
+        leaf.linker_name.is_some() && named.map_or(leaf.is_program, |module| leaf.module == *module)
     });
     match &Vec::from_iter(wanted.map(|leaf| &*leaf.module).collect::<BTreeSet<_>>())[..] {
         [only] => Ok(only),
