@@ -1,12 +1,12 @@
 //! Turns a plan's patterns into probes.
 //!
-//! `resolution` is the way in. For each process, `user` has `search` find the functions. `selection`
-//! gives each its `probe`s, as far as an `inspection` of its code and the process's `hazards` allow, and
-//! adds the `markers` that the analysis needs. What is found or skipped goes into the `catalog`. Later,
-//! `memory` shows whether the breakpoints are really there, and `inlining` which calls they miss.
-//! `signatures` adds values and return types, and `polls` warns of coroutines. The `extras` have probes
-//! of their own: `regions`, `usdt`, `spans` and Go's `parking`. In a launched command, `jumps` can take
-//! the breakpoints' place.
+//! `resolution` is the way in. For each process, `user` has `search` find the functions, and `misses` keeps
+//! track of those that it does not find. `selection` gives each its `probe`s, as far as an `inspection` of
+//! its code and the process's `hazards` allow, and adds the `markers` that the analysis needs. What is
+//! found or skipped goes into the `catalog`. Later, `memory` shows whether the breakpoints are really
+//! there, and `inlining` which calls they miss. `signatures` adds values and return types, and `polls`
+//! warns of coroutines. The `extras` have probes of their own: `regions`, `usdt`, `spans` and Go's
+//! `parking`. In a launched command, `jumps` can take the breakpoints' place.
 
 pub(super) mod catalog;
 mod extras;
@@ -16,6 +16,7 @@ mod inspection;
 pub(super) mod jumps;
 mod markers;
 pub(super) mod memory;
+mod misses;
 mod parking;
 mod polls;
 pub(super) mod probe;

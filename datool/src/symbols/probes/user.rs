@@ -16,6 +16,7 @@ use super::{
     inlining::InliningChecks,
     jumps::{self, JumpSet, Patched},
     markers::{self, Marker},
+    misses::Misses,
     polls,
     probe::ProbeSet,
     search::{Found, Match, Miss, search},
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::{
     event::SiteId,
-    session::{Plan, Selector, Target, UserPattern},
+    session::{Plan, Target, UserPattern},
     symbols::{
         code,
         elf::{Elf, Inode},
@@ -50,14 +51,7 @@ pub(crate) struct UserResolver<'a> {
     signatures: Signatures,
     inlining: InliningChecks,
     patched: Patched,
-    /// For each pattern: whether it has matched anywhere, and else why not.
-    outcomes: Vec<Result<(), Option<Miss>>>,
-    /// Whether a process may yet load or run what the patterns name.
-    may_load: bool,
-    /// Each pattern, by index, with a process in which it matched nothing.
-    lacking: Vec<(usize, u32)>,
-    /// The patterns, by index, whose module some process does not have yet.
-    absent: HashSet<(usize, Option<u32>)>,
+    misses: Misses<'a>,
 }
 
 /// What earlier resolutions have dealt with in one scope.
@@ -77,7 +71,6 @@ struct Group {
 
 impl<'a> UserResolver<'a> {
     pub(crate) fn new(plan: &'a Plan) -> Self {
-        let outcomes = plan.user.iter().map(|_| Err(None)).collect();
         Self {
             plan,
             added: Some(Vec::new()),
@@ -88,10 +81,7 @@ impl<'a> UserResolver<'a> {
             signatures: Signatures::default(),
             inlining: InliningChecks::default(),
             patched: Patched::default(),
-            outcomes,
-            may_load: false,
-            lacking: Vec::new(),
-            absent: HashSet::new(),
+            misses: Misses::new(plan),
         }
     }
 
@@ -128,7 +118,7 @@ impl<'a> UserResolver<'a> {
     /// For a process that has lost its probes. Another may get its id.
     pub(crate) fn forget(&mut self, pid: u32) {
         self.done.retain(|(_, own, _), _| *own != Some(pid));
-        self.absent.retain(|(_, own)| *own != Some(pid));
+        self.misses.forget(pid);
         self.extras.forget(pid);
         self.patched.forget(pid);
         self.files.close_obsolete();
@@ -155,9 +145,7 @@ impl<'a> UserResolver<'a> {
         catalog.begin_process();
         self.copying.forget_processes();
         let (process, pid) = (pid, pid.filter(|_| !self.plan.is_unscoped()));
-        self.may_load |= image.modules.iter().any(|module| {
-            module.dynamic.imports.contains("dlopen") && !hazards::is_runtime_library(module)
-        });
+        self.misses.note_image(image);
         let mut groups: Vec<Group> = Vec::new();
         let mut users = image.modules.clone();
         let mut add = |wanted: &UserPattern, found: Vec<Found>| {
@@ -177,26 +165,9 @@ impl<'a> UserResolver<'a> {
             add(wanted, search(wanted, image, &mut self.files).unwrap_or_default());
         }
         let planned = self.plan.user.iter().filter(|_| self.added.is_some());
-        for (index, (wanted, outcome)) in planned.zip(&mut self.outcomes).enumerate() {
+        for (index, wanted) in planned.enumerate() {
             let searched = search_everywhere(wanted, self.plan, image, &mut self.files);
-            if searched.as_ref().is_err_and(|miss| miss.lacks_module) {
-                self.absent.insert((index, pid));
-            } else {
-                self.absent.remove(&(index, pid));
-            }
-            if searched.is_err()
-                && matches!(&self.plan.target, Target::Pids(pids) if self.lacking.len() < pids.len() * self.plan.user.len())
-            {
-                self.lacking.extend(process.map(|process| (index, process)));
-            }
-            match searched {
-                Ok(found) => {
-                    *outcome = Ok(());
-                    add(wanted, found);
-                }
-                Err(miss) if matches!(outcome, Err(None)) => *outcome = Err(Some(miss)),
-                Err(_) => {}
-            }
+            add(wanted, self.misses.note_search(index, process, searched).unwrap_or_default());
         }
         if !groups.is_empty() && !self.only_lists() {
             for (file, address, marker) in markers::find(&users, image, &mut self.files) {
@@ -242,25 +213,6 @@ impl<'a> UserResolver<'a> {
     /// A listing needs the probes themselves only to tell where jumps fit.
     fn only_lists(&self) -> bool {
         self.plan.flags.dry_run && !self.plan.wants_jumps()
-    }
-
-    /// Whether processes may yet come, and bring other programs.
-    fn may_meet_programs(&self) -> bool {
-        self.plan.flags.follow_forks
-            || match self.plan.selector {
-                // Others of that name will run the same program.
-                Some(Selector::Name(_)) => self.plan.target == Target::Pids(Vec::new()),
-                _ => self.plan.selector.is_some(),
-            }
-    }
-
-    fn markers_may_come(&self) -> bool {
-        self.may_load || self.may_meet_programs()
-    }
-
-    /// Whether the processes must be watched for the libraries that they load.
-    pub(crate) fn is_watching(&self) -> bool {
-        self.is_waiting() || (self.extras.may_be_anywhere() && self.may_load)
     }
 
     /// `None` if the group holds nothing new, or nothing that may be probed.
@@ -326,56 +278,25 @@ impl<'a> UserResolver<'a> {
         Some(ProbeSet { file, pid, executable_inode, probes })
     }
 
-    /// A warning for each process that lacks a function which another has.
+    // `Misses` explains these five.
     pub(in crate::symbols) fn partly_matched(&self) -> Vec<String> {
-        let partly = self.lacking.iter().filter(|(index, _)| self.outcomes[*index].is_ok());
-        partly
-            .map(|(index, pid)| {
-                format!("nothing matches `{}` in process {pid}", self.plan.user[*index])
-            })
-            .collect()
+        self.misses.partly_matched()
     }
 
-    fn misses(&self) -> impl Iterator<Item = (&UserPattern, &Miss)> {
-        let outcomes = self.plan.user.iter().zip(&self.outcomes);
-        outcomes.filter_map(|(wanted, outcome)| Some((wanted, outcome.as_ref().err()?.as_ref()?)))
+    pub(crate) fn is_watching(&self) -> bool {
+        self.misses.is_watching(&self.extras)
     }
 
-    fn may_come_later(&self, wanted: &UserPattern, miss: &Miss) -> bool {
-        (self.may_meet_programs() && (miss.lacks_module || wanted.module.is_none()))
-            || (miss.lacks_module && self.may_load)
-    }
-
-    /// Whether some pattern waits for code that is not loaded yet.
     pub(crate) fn is_waiting(&self) -> bool {
-        (self.may_load && !self.absent.is_empty())
-            || (self.markers_may_come() && !self.extras.missing_markers().is_empty())
-            || (self.may_meet_programs() && !self.extras.missing_ends().is_empty())
-            || self.misses().any(|(wanted, miss)| self.may_come_later(wanted, miss))
+        self.misses.is_waiting(&self.extras)
     }
 
-    /// The cause and the remedy for each pattern without a match: those that may still get one,
-    /// or the others.
     pub(crate) fn unmatched(&self, waiting: bool) -> Vec<Unmatched> {
-        let misses =
-            self.misses().filter(|(wanted, miss)| self.may_come_later(wanted, miss) == waiting);
-        let markers = self
-            .extras
-            .missing_markers()
-            .into_iter()
-            .filter(|_| self.markers_may_come() == waiting);
-        let ends =
-            self.extras.missing_ends().into_iter().filter(|_| self.may_meet_programs() == waiting);
-        misses
-            .map(|(_, miss)| (miss.cause.clone(), miss.remedy.clone()))
-            .chain(markers)
-            .chain(ends)
-            .collect()
+        self.misses.unmatched(&self.extras, waiting)
     }
 
-    /// A span with one end would only ever be incomplete.
     pub(super) fn broken_span(&self) -> Option<Unmatched> {
-        self.extras.missing_ends().into_iter().find(|_| !self.may_meet_programs())
+        self.misses.broken_span(&self.extras)
     }
 }
 
