@@ -1,6 +1,12 @@
 //! Gives each stack its frames and their names, while the processes are still there to be asked.
 
-use std::{fs::File, os::unix::fs::FileExt as _, path::Path, sync::Arc};
+use std::{
+    fmt::Display,
+    fs::File,
+    os::unix::fs::{FileExt as _, MetadataExt as _},
+    path::Path,
+    sync::Arc,
+};
 
 use rustc_hash::FxHashSet;
 
@@ -18,7 +24,7 @@ use crate::{
     event::{NO_OBJECT, Note, Sample, Symbol},
     symbols::{
         display_name,
-        elf::{Elf, Registers},
+        elf::{Elf, Inode, Registers},
         kernel::KernelCode,
     },
 };
@@ -52,13 +58,15 @@ pub(crate) struct Symbolizer {
     new_places: Vec<CodePlace>,
     /// Samples in a process that was gone before its mappings could be read.
     unknown_samples: u64,
+    own_program: Option<Inode>,
 }
 
 impl Symbolizer {
     pub(crate) fn new() -> Self {
         let (unwinder, numbers, places, new_places, unknown_samples) = Default::default();
         let (kernel, spaces) = (KernelCode::read(), Spaces::new());
-        Self { kernel, spaces, unwinder, numbers, places, new_places, unknown_samples }
+        let own_program = program_of("self");
+        Self { kernel, spaces, unwinder, numbers, places, new_places, unknown_samples, own_program }
     }
 
     pub(crate) fn see_through(&mut self, stubs: StubMap) {
@@ -127,7 +135,9 @@ impl Symbolizer {
         // Only the leaf's offset is of use in the kernel, and the others would keep stacks apart.
         frames.iter_mut().skip(1).for_each(|(_, offset_bytes)| *offset_bytes = 0);
         let (mut is_whole, kernel_frames) = (true, frames.len());
-        if stack.has_user_space() {
+        if self.is_woken_by_datool(stack) {
+            frames.push((self.nameless("[datool]".as_ref(), false), 0));
+        } else if stack.has_user_space() {
             let Unwound { addresses, end } = self.unwind(stack);
             frames.extend(
                 addresses.into_iter().filter_map(|address| self.in_process(stack, address)),
@@ -140,6 +150,16 @@ impl Symbolizer {
             frames.push((self.nameless("[unknown]".as_ref(), false), 0));
         }
         Named { stack: self.numbers.stack(&frames, is_whole), object }
+    }
+
+    /// It holds a target's memory lock while it sets probes or reads mappings, and so wakes a thread now
+    /// and then. Its own frames would tell the user nothing, and their tables take about 12 MB.
+    fn is_woken_by_datool(&self, stack: &RawStack) -> bool {
+        let (waker, waiter) = (stack.record.owner.pid, stack.record.header.pid);
+        let [_, inode] = stack.record.layout;
+        stack.occasion == Occasion::WakeUp
+            && waker != waiter
+            && self.own_program.is_some_and(|own| own.1 == inode && program_of(waker) == Some(own))
     }
 
     fn unwind(&mut self, stack: &RawStack) -> Unwound {
@@ -255,6 +275,10 @@ fn is_sending_packet(names: &[&str]) -> bool {
     has("process_backlog") && (has("dev_queue_xmit") || has("finish_output")) && !has("irq_exit")
 }
 
+fn program_of(process: impl Display) -> Option<Inode> {
+    std::fs::metadata(format!("/proc/{process}/exe")).ok().map(|it| (it.dev(), it.ino()))
+}
+
 fn word_in(memory: &File, address: u64) -> Option<u64> {
     let mut bytes = [0; 8];
     memory.read_exact_at(&mut bytes, address).ok().map(|()| u64::from_le_bytes(bytes))
@@ -265,4 +289,30 @@ fn is_still_there(stack: &RawStack) -> bool {
     let now = std::fs::read_to_string(format!("/proc/{}/syscall", stack.record.owner.tid));
     let stack_pointer = stack.registers().get(Registers::STACK_POINTER).unwrap_or(0);
     now.is_ok_and(|now| now.trim_end().ends_with(&format!("{stack_pointer:#x} {:#x}", stack.ip())))
+}
+
+#[cfg(test)]
+mod tests {
+    use datool_common::StackRecord;
+    use zerocopy::FromZeros as _;
+
+    use super::*;
+
+    /// The leaf's name for a stack that this process has while it wakes a thread of that one.
+    fn name_of_waker(waiter: u32) -> String {
+        let mut record = Box::new(StackRecord::new_zeroed());
+        (record.header.pid, record.owner.pid) = (waiter, std::process::id());
+        (record.address_space, record.layout[1]) = (1, program_of("self").unwrap().1);
+        record.registers.fill(is_still_there as *const () as u64 + 1);
+        let mut symbolizer = Symbolizer::new();
+        symbolizer.name(&RawStack { occasion: Occasion::WakeUp, record, copy: Vec::new() });
+        let Note::Symbol(leaf) = symbolizer.take_notes().remove(0) else { panic!("no symbol") };
+        leaf.name
+    }
+
+    #[test]
+    fn datools_own_frames_are_named_only_if_it_is_the_target() {
+        assert_eq!(name_of_waker(1), "[datool]");
+        assert!(name_of_waker(std::process::id()).ends_with("is_still_there"));
+    }
 }
