@@ -209,6 +209,11 @@ impl DebugInfo {
         read().inspect_err(complain).ok()
     }
 
+    /// Whether an upgrade has put that file in the place of its own.
+    pub(in crate::symbols) fn is_replaced_by(&self, other: &Elf) -> bool {
+        self.file.path == other.path && self.file.is_obsolete() && !other.is_obsolete()
+    }
+
     /// The part that a unit has left in another file. `path` is where the compiler wrote it.
     fn split_part(&self, id: DwoId, path: &Path) -> Option<Dwarf> {
         if let Some(Ok(Some(part))) = self.package.as_ref().map(|it| it.find_cu(id, &self.dwarf)) {

@@ -31,6 +31,10 @@ impl SourceFinder {
     pub(crate) fn find(&mut self, place: &CodePlace) -> Vec<Note> {
         let &CodePlace { ref file, address, symbol, offset_bytes } = place;
         let mut problems = Vec::new();
+        if !self.files.contains_key(&file.id) {
+            // A process that still runs the old version may have it read once more.
+            self.files.retain(|_, info| !info.as_ref().is_some_and(|it| it.is_replaced_by(file)));
+        }
         let info = self.files.entry(file.id).or_insert_with(|| {
             DebugInfo::find(
                 file,
@@ -43,5 +47,33 @@ impl SourceFinder {
         let functions = functions.filter(|functions| !functions.is_empty());
         let source = functions.map(|functions| Note::Source { symbol, offset_bytes, functions });
         problems.into_iter().map(|text| Note::Warning { text }).chain(source).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, process::Command};
+
+    use super::*;
+    use crate::symbols::process::files::Files;
+
+    #[test]
+    fn an_upgrade_frees_the_debug_information_of_the_old_version() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("app.c"), "int main(void) { return 0; }").unwrap();
+        let mut finder = SourceFinder::new();
+        let mut install = || {
+            let mut build = Command::new("sh");
+            build.args(["-c", "cc -g app.c -o new && mv new app"]).current_dir(&folder);
+            assert!(build.status().unwrap().success());
+            let file = Files::default().open_own(&folder.path().join("app")).unwrap();
+            let place = CodePlace { file, address: 0, symbol: 0, offset_bytes: 0 };
+            finder.find(&place);
+            Arc::downgrade(&place.file)
+        };
+        let old = install();
+        assert!(old.upgrade().is_some());
+        let new = install();
+        assert!(old.upgrade().is_none() && new.upgrade().is_some());
     }
 }
