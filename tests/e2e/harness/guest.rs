@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::mpsc::{Receiver, channel},
+    time::Duration,
 };
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
@@ -21,6 +22,8 @@ use super::{
 /// QEMU gains nothing from huge pages, and clears each at length.
 const FOR_SPEED: &str = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=112 audit=0 nowatchdog \
                          cgroup_disable=memory transparent_hugepage=never";
+
+const MAX_STATE_LINES: usize = 5000;
 
 pub(super) struct Guest {
     qemu: Child,
@@ -42,13 +45,13 @@ impl Guest {
         let mut qemu = Command::new(format!("qemu-system-{arch}"))
             .args(board.split(' '))
             // With a thread for each CPU, QEMU can run a stale copy of code that the kernel has just
-            // patched, and the guest dies of a breakpoint that is no longer there.
+            // patched. Linux 6.12 then dies in `text_poke_bp`, of a breakpoint that is no longer there.
             .args("-accel tcg,thread=single -smp 2 -m 1024 -nic none -no-reboot".split(' '))
-            .args("-display none -monitor none -serial stdio".split(' '))
+            .args("-display none -monitor none -serial mon:stdio".split(' '))
             .args([
                 "-append",
                 &format!(
-                    "console={console} loglevel=1 panic=-1 no_timer_check {clock} {FOR_SPEED}"
+                    "console={console} loglevel=1 panic=-1 no_timer_check sysrq_always_enabled {clock} {FOR_SPEED}"
                 ),
             ])
             .args(["-kernel".as_ref(), files.join("vmlinuz").as_os_str()])
@@ -72,13 +75,25 @@ impl Guest {
         let mut console = String::new();
         loop {
             let line = self.lines.recv_timeout(TIMEOUT);
-            let line = line
-                .unwrap_or_else(|error| panic!("the guest does not answer ({error}):\n{console}"));
+            let line = line.unwrap_or_else(|error| {
+                panic!("the guest does not answer ({error}):\n{console}{}", self.kernels_state())
+            });
             match line.split_once("@@ ") {
                 Some((_, answer)) => return answer.trim().into(),
                 None => console.extend([&line, "\n"]),
             }
         }
+    }
+
+    /// Where each task and each CPU is. The kernel says that from an interrupt, so even if nothing else runs.
+    fn kernels_state(&self) -> String {
+        // QEMU takes Ctrl-A B for a break, and the kernel the next key for a SysRq. `8` shows all messages.
+        for key in ['8', 't', 'l'] {
+            let _ = write!(self.qemu.stdin.as_ref().unwrap(), "\x01b{key}");
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        let lines = std::iter::from_fn(|| self.lines.recv_timeout(Duration::from_secs(5)).ok());
+        Vec::from_iter(lines.take(MAX_STATE_LINES)).join("\n")
     }
 
     pub(super) fn run(&mut self, script: &str) -> Output {
