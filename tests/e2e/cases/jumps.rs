@@ -15,6 +15,7 @@ cases! {
     an_exec_brings_breakpoints: HOST,
     a_killed_datool_leaves_stubs_that_record_nothing: X86,
     a_trace_that_began_earlier_keeps_its_later_probes_off_the_jumps: &["6.12"],
+    markers_that_keep_off_the_jumps_get_a_warning: &["6.12"],
     a_full_ring_counts_every_lost_hit: HOST,
     what_cannot_jump_keeps_breakpoints_and_says_why: HOST,
     stacks_lead_through_the_stubs: HOST,
@@ -159,6 +160,17 @@ fn a_trace_that_began_earlier_keeps_its_later_probes_off_the_jumps(machine: &Mac
         touch stop late/stop; wait $JUMPER; wait $TRACER; head -n 1 output"
     ));
     assert_eq!(output, "5\n");
+}
+
+/// `longjmp` is in libc, which the process with jumps has too.
+fn markers_that_keep_off_the_jumps_get_a_warning(machine: &Machine) {
+    let report = machine.report(&format!(
+        "datool trace -q {JUMP} -u step -- jumpy until >output & JUMPER=$!
+        await test -e ready; datool trace -f -u attempt --format json --report report -- jump >/dev/null
+        touch stop; wait $JUMPER; cat report"
+    ));
+    report.assert_warns("may be paired wrongly, as libc.so.6 gets no probes");
+    assert_eq!(report.function("attempt").calls, 30);
 }
 
 fn a_full_ring_counts_every_lost_hit(machine: &Machine) {
