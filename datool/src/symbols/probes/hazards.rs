@@ -4,7 +4,10 @@
 //! leaves the stack, then goes wrong, usually fatally. Probes on a function's own exits change no
 //! stack, so any doubt is settled in their favour.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::LazyLock,
+};
 
 use crate::{
     session::Plan,
@@ -211,9 +214,14 @@ pub(in crate::symbols) fn has_return_address_reader(image: &Image) -> bool {
 /// Whether a probe on a `call` could kill: older kernels push its return address on only one of
 /// the two stacks. `reaches_others` is for probes that also go into processes that nobody checked.
 pub(in crate::symbols) fn may_have_shadow_stack(image: &Image, reaches_others: bool) -> bool {
-    let is_offered =
-        || std::fs::read_to_string("/proc/cpuinfo").is_ok_and(|text| text.contains(" user_shstk"));
-    image.has_shadow_stack || (reaches_others && is_offered())
+    image.has_shadow_stack || (reaches_others && has_cpu_flag("user_shstk"))
+}
+
+/// By its name in `/proc/cpuinfo`, which is slow to read on a machine with many CPUs.
+pub(super) fn has_cpu_flag(flag: &str) -> bool {
+    static TEXT: LazyLock<String> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+    TEXT.split_whitespace().any(|word| word == flag)
 }
 
 /// Keeps probes out of code that its process may copy, or that has jumps written over it.

@@ -76,9 +76,9 @@ fn own_modules(image: &Image) -> impl Iterator<Item = &Elf> {
 
 /// The kernel offers it as a clock only if it ticks evenly, and alike on all CPUs.
 fn has_usable_clock() -> bool {
-    let has_word = |path: &str, word: &str| {
-        std::fs::read_to_string(path).is_ok_and(|text| text.split_whitespace().any(|it| it == word))
-    };
-    has_word("/sys/devices/system/clocksource/clocksource0/available_clocksource", "tsc")
-        && has_word("/proc/cpuinfo", "rdtscp")
+    let clocks = std::fs::read_to_string(
+        "/sys/devices/system/clocksource/clocksource0/available_clocksource",
+    );
+    clocks.is_ok_and(|text| text.split_whitespace().any(|clock| clock == "tsc"))
+        && hazards::has_cpu_flag("rdtscp")
 }
