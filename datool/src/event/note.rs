@@ -182,6 +182,11 @@ pub(crate) struct Symbol {
     pub(crate) local_number: Option<u32>,
 }
 
+impl Symbol {
+    /// The name that stands for all of datool's own frames, where it is the waker.
+    pub(crate) const DATOOL: &str = "[datool]";
+}
+
 /// A piece of probed code. Sites with the same name, module and kind are one function.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Site {

@@ -174,6 +174,12 @@ impl Sampling {
         })
     }
 
+    /// Whether a trace of the waker with this stack could say more. One of a kernel thread cannot, and
+    /// datool is not the user's to look into.
+    pub(crate) fn is_worth_tracing(&self, waker: Sample) -> bool {
+        self.stack(waker).any(|symbol| !symbol.is_kernel && symbol.name != Symbol::DATOOL)
+    }
+
     pub(crate) fn leaf(&self, sample: Sample) -> Option<&Symbol> {
         self.stack(sample).next()
     }
@@ -199,5 +205,26 @@ impl Sampling {
         let mut leaves: Vec<_> = leaves.into_values().collect();
         leaves.sort_by_key(|(_, count)| Reverse(*count));
         leaves
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_waker_in_the_users_own_code_is_worth_tracing() {
+        let is_worth_it = |(name, is_kernel): (&str, bool)| {
+            let mut sampling = Sampling::default();
+            sampling.note(&Note::Symbol(Symbol {
+                name: name.into(),
+                is_kernel,
+                ..Symbol::default()
+            }));
+            sampling.note(&Note::Stack(Stack { symbols: vec![0], ..Stack::default() }));
+            sampling.is_worth_tracing(Sample { stack: 0, offset_bytes: 0 })
+        };
+        let wakers = [("unlock", false), ("worker_thread", true), (Symbol::DATOOL, false)];
+        assert_eq!(wakers.map(is_worth_it), [true, false, false]);
     }
 }

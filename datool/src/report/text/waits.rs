@@ -135,8 +135,8 @@ fn add_waker(
         stack => format!(", in {}", path_of(sampling, stack)),
     };
     lines.push(format!("{} {name}{process}{share}{at}", stack_words::verb(state)));
-    let has_user_code = sampling.stack(waker.stack).any(|symbol| !symbol.is_kernel);
-    untraced.extend((!waker.is_traced && has_user_code).then_some(waker.pid));
+    untraced
+        .extend((!waker.is_traced && sampling.is_worth_tracing(waker.stack)).then_some(waker.pid));
     let Some(doing) = &waker.doing else { return };
     let what = match doing.state {
         Some(state) => {

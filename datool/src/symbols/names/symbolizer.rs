@@ -136,7 +136,7 @@ impl Symbolizer {
         frames.iter_mut().skip(1).for_each(|(_, offset_bytes)| *offset_bytes = 0);
         let (mut is_whole, kernel_frames) = (true, frames.len());
         if self.is_woken_by_datool(stack) {
-            frames.push((self.nameless("[datool]".as_ref(), false), 0));
+            frames.push((self.nameless(Symbol::DATOOL.as_ref(), false), 0));
         } else if stack.has_user_space() {
             let Unwound { addresses, end } = self.unwind(stack);
             frames.extend(
@@ -311,7 +311,7 @@ mod tests {
     }
 
     #[test]
-    fn datools_own_frames_are_named_only_if_it_is_the_target() {
+    fn datools_frames_are_one_where_it_wakes_another_process() {
         assert_eq!(name_of_waker(1), "[datool]");
         assert!(name_of_waker(std::process::id()).ends_with("is_still_there"));
     }

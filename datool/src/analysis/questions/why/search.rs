@@ -297,10 +297,10 @@ impl Search {
                 waker.doing.as_ref()?.waited_for.as_ref()
             });
             let Some(last) = hops.last().filter(|last| last.doing.is_none()) else { continue };
-            let has_user_code = case.sampling.stack(last.stack).any(|symbol| !symbol.is_kernel);
+            let is_wanted = !last.is_traced && case.sampling.is_worth_tracing(last.stack);
             match self.followed.iter().find(|(pid, _)| *pid == last.pid) {
                 Some((_, since_ns)) => is_following |= case.elapsed_ns < since_ns + FOLLOWING_NS,
-                None if !last.is_traced && has_user_code && self.followed.len() < MAX_FOLLOWED => {
+                None if is_wanted && self.followed.len() < MAX_FOLLOWED => {
                     self.followed.push((last.pid, case.elapsed_ns));
                     decisions.push(Decision::Follow { pid: last.pid });
                     is_following = true;
