@@ -19,7 +19,8 @@ cases! {
 }
 
 /// `watch` starts one on a free port, and sets `$TRACER` and `$URL`. `metric` adds up the series that start
-/// with its word. `$NAME` is this test's own, for a copy of the program `service`.
+/// with its word, and prints nothing if no server answers. `$NAME` is this test's own, for a copy of the
+/// program `service`.
 pub(super) const WATCH: &str = r#"
     NAME=s$(basename $PWD | tr -d .); cp $P/service $NAME
     watch() {
@@ -27,8 +28,8 @@ pub(super) const WATCH: &str = r#"
         URL=$(sed -n 's|.* at \(http://[^/]*\)/.*|\1|p' log)
     }
     fetch() { path=$1; shift; busybox wget -q -O - "$@" $URL$path; }
-    metric() { fetch /metrics | awk -v start="datool_$1" 'index($0, start) == 1 { sum += $NF } END { print sum + 0 }'; }
-    is() { [ $(metric $1) = $2 ]; }
+    metric() { fetch /metrics | awk -v start="datool_$1" 'index($0, start) == 1 { sum += $NF } END { if (NR) print sum + 0 }'; }
+    is() { [ "$(metric $1)" = $2 ]; }
     is_above() { [ $(metric $1) -gt $2 ]; }
     grows() { await is_above $1 $(metric $1); }
     check() { "$@" || { echo "failed: $*" >&2; cat log >&2; fetch /metrics | grep -v _bucket >&2; exit 1; }; }
