@@ -85,10 +85,10 @@ impl Guest {
         }
     }
 
-    /// Where each task and each CPU is. The kernel says that from an interrupt, so even if nothing else runs.
+    /// Its tasks, CPUs and timers. The kernel lists them from an interrupt, so even if nothing else runs.
     fn kernels_state(&self) -> String {
         // QEMU takes Ctrl-A B for a break, and the kernel the next key for a SysRq. `8` shows all messages.
-        for key in ['8', 't', 'l'] {
+        for key in ['8', 't', 'l', 'q'] {
             let _ = write!(self.qemu.stdin.as_ref().unwrap(), "\x01b{key}");
             std::thread::sleep(Duration::from_secs(1));
         }
