@@ -56,6 +56,9 @@ pub(crate) struct Round {
     pub(crate) suspects: Vec<String>,
     /// All that have probes.
     pub(crate) probed: Vec<String>,
+    /// In a round without subjects: those of the last ones that have turned out to serve no requests.
+    #[serde(default)]
+    pub(crate) passed: Vec<String>,
 }
 
 /// For how long a CPU limit has held the target back since the trace began.

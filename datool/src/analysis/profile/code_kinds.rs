@@ -75,6 +75,12 @@ impl Symbol {
             && !STANDARD_NAMES.iter().any(|it| self.name.starts_with(it))
     }
 
+    /// Whether it is the standard library's way to write or send. A wait in it brings no work.
+    pub(crate) fn sends(&self) -> bool {
+        let name = self.name.trim_start_matches('_');
+        !self.is_own() && ["write", "send"].iter().any(|it| name.starts_with(it))
+    }
+
     pub(crate) fn collects_garbage(&self) -> bool {
         COLLECTOR_NAMES.iter().any(|it| self.name.starts_with(it))
     }

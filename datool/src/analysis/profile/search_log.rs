@@ -30,6 +30,12 @@ impl SearchLog {
         }
     }
 
+    /// Those of the last round that had any.
+    pub(crate) fn last_subjects(&self) -> Option<&[String]> {
+        let mut subjects = self.rounds.iter().rev().map(|(round, _)| &round.subjects[..]);
+        subjects.find(|subjects| !subjects.is_empty())
+    }
+
     /// The length of the wanted rounds, up to `now_ns`.
     pub(crate) fn time_ns(&self, now_ns: u64, is_wanted: impl Fn(&Round) -> bool) -> u64 {
         let wanted = self.rounds.iter().filter(|(round, _)| is_wanted(round));

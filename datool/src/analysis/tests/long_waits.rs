@@ -10,7 +10,7 @@ use crate::{
 const MS: u64 = 1_000_000;
 
 /// Outermost first. Their numbers follow that of the one stack in [`sites`].
-const STACKS: [&str; 8] = [
+const STACKS: [&str; 9] = [
     "main next_job",
     "main serve get mutex_lock",
     "main evict sort swap",
@@ -19,6 +19,7 @@ const STACKS: [&str; 8] = [
     "main unlock",
     "main fetch read",
     "main serve parse",
+    "main write",
 ];
 
 fn stack(path: &str) -> Sample {
@@ -44,7 +45,8 @@ fn feed_with_stacks(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()
         for name in path.rsplit(' ') {
             if !names.contains(&name) {
                 names.push(name);
-                sink.note(&Note::Symbol(Symbol { name: name.into(), ..Symbol::default() }));
+                let module = if name == "write" { "/libc.so.6" } else { "" }.into();
+                sink.note(&Note::Symbol(Symbol { name: name.into(), module, ..Symbol::default() }));
             }
             symbols.extend(names.iter().position(|known| *known == name).map(|at| at as u32));
         }
@@ -122,19 +124,20 @@ fn a_chain_goes_from_waker_to_waker_and_stops_at_the_waiter() {
 }
 
 #[test]
-fn only_the_shallowest_wait_of_a_thread_is_idle_and_never_a_lock() {
+fn only_the_shallowest_wait_of_a_thread_is_idle_and_never_a_lock_or_a_write() {
     let parts = [
         wait(1, [0, 50], "next_job", None),
         wait(1, [51, 60], "read", None),
         wait(1, [61, 62], "read", None),
         wait(2, [0, 99], "mutex_lock", None),
+        wait(3, [0, 99], "write", None),
         sleep(70 * MS, 80 * MS).into(),
     ];
     let profile = profile_with(&parts.each_ref().map(Vec::as_slice), &Options::default());
     let figures = |path| (site(&profile, path).count, site(&profile, path).is_idle);
     assert_eq!(
-        ["next_job", "read", "mutex_lock"].map(figures),
-        [(1, true), (1, false), (1, false)]
+        ["next_job", "read", "mutex_lock", "write"].map(figures),
+        [(1, true), (1, false), (1, false), (1, false)]
     );
     assert_eq!(profile.waits.without_stack, 1);
 }

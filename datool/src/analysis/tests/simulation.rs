@@ -72,7 +72,7 @@ impl Server {
 
     fn symbol(&mut self, name: &'static str) -> u32 {
         let (symbol, is_new) = number(&mut self.symbols, name);
-        let is_program = !["epoll_wait", "mutex_lock", "nanosleep", "read"].contains(&name);
+        let is_program = !["epoll_wait", "mutex_lock", "nanosleep", "read", "send"].contains(&name);
         if is_new {
             self.note(Note::Symbol(Symbol {
                 name: name.into(),

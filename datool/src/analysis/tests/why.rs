@@ -63,6 +63,58 @@ fn a_loop_that_never_returns_gives_way_to_its_callee() {
     assert_eq!(causes(&searched), [("handle checksum".into(), CauseKind::Code)]);
 }
 
+/// At first its client is so quick that no wait has a stack. With the shorter requests, the probes pause.
+#[test]
+fn a_function_that_turns_out_to_wait_for_work_gives_way() {
+    use ObjectKind::*;
+    let waits = [("main next_command epoll_wait", Events), ("main next_command read", Stream)];
+    for ((wait, kind), work_us) in waits.into_iter().flat_map(|it| [(it, 400), (it, 11)]) {
+        let early_requests = 600_000 / work_us;
+        let request = |number: u64| {
+            let is_due = |every_us: u64| {
+                number > early_requests && number.is_multiple_of(every_us / work_us)
+            };
+            let idle_us = if is_due(4000) { 9000 } else { 1 };
+            let mut stretches = vec![
+                ("main next_command", Runs, work_us / 5),
+                (wait, Sleeps(kind, None), idle_us),
+                ("main handle checksum", Runs, work_us),
+            ];
+            stretches.extend(is_due(40_000).then_some(("main handle rebuild", Runs, 8000)));
+            stretches
+        };
+        let searched = search(None, USUAL, request);
+        let story = format!("{wait}, {work_us}: {:?}", searched.decisions);
+        assert!(
+            rounds(&searched).any(|it| it.subjects.contains(&"next_command".into())),
+            "{story}"
+        );
+        assert_eq!(causes(&searched), [("handle rebuild".into(), CauseKind::Code)], "{story}");
+    }
+}
+
+#[test]
+fn a_wait_in_a_send_is_not_taken_for_the_wait_for_work() {
+    let request = |number| {
+        let idle_us = if number % 10 == 0 { 9000 } else { 300 };
+        let mut stretches = vec![
+            ("main next_command", Runs, 90),
+            ("main next_command fill epoll_wait", Sleeps(ObjectKind::Events, None), idle_us),
+            ("main handle checksum", Runs, 400),
+        ];
+        stretches.extend((number == 1).then_some((
+            "main handle send",
+            Sleeps(ObjectKind::Stream, None),
+            500,
+        )));
+        stretches.extend((number % 50 == 0).then_some(("main handle rebuild", Runs, 8000)));
+        stretches
+    };
+    let searched = search(None, USUAL, request);
+    assert!(rounds(&searched).all(|it| it.subjects == ["handle"]), "{:?}", searched.decisions);
+    assert_eq!(causes(&searched), [("handle rebuild".into(), CauseKind::Code)]);
+}
+
 #[test]
 fn counting_tells_more_calls_from_slower_ones() {
     let pattern = |rare: Vec<Stretch>| {
@@ -188,7 +240,7 @@ proptest! {
     ) {
         let names = |names: &[&str]| Vec::from_iter(names.iter().map(|name| name.to_string()));
         let round = |time_ns, subjects, suspects| {
-            Note::Round(Round { time_ns, subjects: names(subjects), suspects: names(suspects), probed: names(&["a"]) })
+            Note::Round(Round { time_ns, subjects: names(subjects), suspects: names(suspects), probed: names(&["a"]), passed: names(&["b"]) })
         };
         let notes = [
             round(0, &["a", "b", "s", "none"], &[]),

@@ -128,6 +128,7 @@ impl LineFacts {
             // A stack of which only the leaf is known could be any.
             may_be_idle: frames().count() > 1
                 && !frames().any(Symbol::is_about_a_lock)
+                && !frames().next().is_some_and(Symbol::sends)
                 && !rows.iter().any(|row| row.sum.is_in_call),
             depth: if sampling.is_whole(place.stack) == Some(true) {
                 frames().count()

@@ -76,11 +76,11 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub(crate) fn of(case: Case<'_>) -> Self {
-        let mut rounds = case.log.rounds.iter().rev().map(|(round, _)| round);
-        let subjects =
-            rounds.find(|round| !round.subjects.is_empty()).map(|round| &round.subjects[..]);
-        let subjects = subjects.unwrap_or(case.log.start.function.as_slice());
-        let mut answers = Vec::from_iter(subjects.iter().map(|name| Self::about(case, name)));
+        let subjects = case.log.last_subjects().unwrap_or(case.log.start.function.as_slice());
+        let is_passed =
+            |name| case.log.rounds.last().is_some_and(|(it, _)| it.passed.contains(name));
+        let subjects = subjects.iter().filter(|name| !is_passed(name));
+        let mut answers = Vec::from_iter(subjects.map(|name| Self::about(case, name)));
         answers.retain(|answer| answer.latency.is_some() || case.log.start.function.is_some());
         let chosen = choose(case, &answers).map(|index| answers.swap_remove(index));
         let mut answer = chosen.unwrap_or_else(|| Self::without_calls(case, None));

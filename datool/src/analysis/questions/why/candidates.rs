@@ -102,6 +102,7 @@ impl<'a> Sighting<'a> {
             !matches!(kind, ObjectKind::File | ObjectKind::PageFault | ObjectKind::Other)
                 && !path.iter().any(|symbol| symbol.is_about_a_lock() || symbol.collects_garbage())
                 && !path.iter().any(|symbol| symbol.name == GO_HANDLER)
+                && !path.last().is_some_and(|leaf| leaf.sends())
         });
         // Any thread runs any goroutine, so those count as one that began in the same function.
         let threads = match &*path[0].name {
@@ -123,59 +124,74 @@ impl<'a> Sighting<'a> {
     }
 
     fn sends(&self) -> bool {
-        let is_sending = |name: &str| {
-            ["write", "send"].iter().any(|it| name.trim_start_matches('_').starts_with(it))
+        self.path.last().is_some_and(|leaf| leaf.sends())
+    }
+}
+
+/// All that the survey has seen, in the order of their paths.
+pub(super) struct Sightings<'a>(Vec<Sighting<'a>>);
+
+/// What they say of one function, on one path.
+struct Share<'a, 'b> {
+    threads: Threads,
+    /// The work in it, and all that those threads do.
+    busy: Tally,
+    all_busy: Tally,
+    /// Their home, if that is inside it.
+    home: Option<&'b Sighting<'a>>,
+    /// Whether that makes it the way to the next request, or a loop over them all.
+    only_waits: bool,
+}
+
+impl<'a> Sightings<'a> {
+    pub(super) fn of(case: Case<'a>) -> Self {
+        let places = case.evidence.survey.places();
+        let mut all =
+            Vec::from_iter(places.filter_map(|place| Sighting::new(place, case.sampling)));
+        // A stack that is cut short begins with some inner function.
+        let is_whole = |it: &Sighting<'_>| {
+            case.sampling.is_whole(Sample { stack: it.place.stack, offset_bytes: 0 }) != Some(false)
         };
-        self.path.last().is_some_and(|leaf| !leaf.is_own() && is_sending(&leaf.name))
-    }
-}
-
-struct Walk<'a, 'b> {
-    /// In the order of their paths.
-    all: &'b [Sighting<'a>],
-    passed: &'b BTreeSet<String>,
-}
-
-/// The heaviest first. `passed` are known to be too far out.
-pub(super) fn find(case: Case<'_>, passed: &BTreeSet<String>) -> Vec<Candidate> {
-    let places = case.evidence.survey.places();
-    let mut all = Vec::from_iter(places.filter_map(|place| Sighting::new(place, case.sampling)));
-    // A stack that is cut short begins with some inner function.
-    let is_whole = |it: &Sighting<'_>| {
-        case.sampling.is_whole(Sample { stack: it.place.stack, offset_bytes: 0 }) != Some(false)
-    };
-    if 2 * all.iter().filter(|it| is_whole(it)).count() >= all.len() {
-        all.retain(is_whole);
-    }
-    all.sort_by(|a, b| a.path.iter().map(|it| &it.name).cmp(b.path.iter().map(|it| &it.name)));
-    let mut found = Walk { all: &all, passed }.below(&all, 0);
-    found.sort_by_key(|candidate| Reverse(candidate.busy_ns));
-    let mut names = BTreeSet::new();
-    found.retain(|candidate| names.insert(candidate.name().to_owned()));
-    found
-}
-
-impl<'a> Walk<'a, '_> {
-    /// For sightings that have their first `depth` frames in common.
-    fn below(&self, outer: &[Sighting<'a>], depth: usize) -> Vec<Candidate> {
-        let branches = outer.chunk_by(|a, b| a.name(depth) == b.name(depth));
-        let inner = branches.filter(|branch| branch[0].path.len() > depth);
-        inner.flat_map(|branch| self.at(branch, outer, depth)).collect()
+        if 2 * all.iter().filter(|it| is_whole(it)).count() >= all.len() {
+            all.retain(is_whole);
+        }
+        all.sort_by(|a, b| a.path.iter().map(|it| &it.name).cmp(b.path.iter().map(|it| &it.name)));
+        Self(all)
     }
 
-    fn at(&self, branch: &[Sighting<'a>], outer: &[Sighting<'a>], depth: usize) -> Vec<Candidate> {
-        let (symbol, threads) =
-            (branch[0].path[depth], branch.iter().fold(0, |threads, it| threads | it.threads));
-        let of_threads = || self.all.iter().filter(|it| it.threads & threads != 0);
+    /// The heaviest first. `passed` are known to be too far out.
+    pub(super) fn candidates(&self, passed: &BTreeSet<String>) -> Vec<Candidate> {
+        let mut found = Walk { all: self, passed }.below(&self.0, 0);
+        found.sort_by_key(|candidate| Reverse(candidate.busy_ns));
+        let mut names = BTreeSet::new();
+        found.retain(|candidate| names.insert(candidate.name().to_owned()));
+        found
+    }
+
+    /// Whether an earlier candidate spends most of its time waiting for work. A busy server can go on for a
+    /// while before any such wait is long enough for a stack.
+    pub(super) fn show_it_idle(&self, candidate: &Candidate) -> bool {
+        let depth = candidate.callers.len();
+        let is_in_it = |sighting: &Sighting<'_>| {
+            let own = candidate.callers.iter().map(String::as_str).chain([candidate.name()]);
+            sighting.path.iter().take(depth + 1).map(|it| it.site_name()).eq(own)
+        };
+        let mut branches = self.0.chunk_by(|a, b| a.has_path_of(b, depth + 1));
+        let share = branches.find(|branch| is_in_it(&branch[0])).map(|it| self.share(it, depth));
+        share.is_some_and(|share| {
+            share.only_waits && share.home.is_some_and(|home| home.place.tally.ns > share.busy.ns)
+        })
+    }
+
+    /// `branch` has the sightings inside the function at `depth`.
+    fn share(&self, branch: &[Sighting<'a>], depth: usize) -> Share<'a, '_> {
+        let threads = branch.iter().fold(0, |threads, it| threads | it.threads);
+        let of_threads = || self.0.iter().filter(|it| it.threads & threads != 0);
         let home = of_threads()
             .filter(|it| it.brings_work.is_some())
             .min_by_key(|it| (it.own_depth, Reverse(it.place.tally.count)));
         let [(busy, samples), (all_busy, all_samples)] =
             [work(branch.iter(), home), work(of_threads(), home)];
-        let least_part = if symbol.is_own() { LEAST_PART } else { 4 };
-        if busy.count < 2 || busy.ns < all_busy.ns / least_part {
-            return Vec::new();
-        }
         let home = home.filter(|home| home.has_path_of(&branch[0], depth + 1));
         let only_waits = home.is_some_and(|home| {
             let asks =
@@ -187,6 +203,30 @@ impl<'a> Walk<'a, '_> {
                 || home.brings_work == Some(ObjectKind::Events)
                 || (samples < all_samples / 4 && !asks)
         });
+        Share { threads, busy, all_busy, home, only_waits }
+    }
+}
+
+struct Walk<'a, 'b> {
+    all: &'b Sightings<'a>,
+    passed: &'b BTreeSet<String>,
+}
+
+impl<'a> Walk<'a, '_> {
+    /// For sightings that have their first `depth` frames in common.
+    fn below(&self, outer: &[Sighting<'a>], depth: usize) -> Vec<Candidate> {
+        let branches = outer.chunk_by(|a, b| a.name(depth) == b.name(depth));
+        let inner = branches.filter(|branch| branch[0].path.len() > depth);
+        inner.flat_map(|branch| self.at(branch, outer, depth)).collect()
+    }
+
+    fn at(&self, branch: &[Sighting<'a>], outer: &[Sighting<'a>], depth: usize) -> Vec<Candidate> {
+        let symbol = branch[0].path[depth];
+        let Share { threads, busy, all_busy, home, only_waits } = self.all.share(branch, depth);
+        let least_part = if symbol.is_own() { LEAST_PART } else { 4 };
+        if busy.count < 2 || busy.ns < all_busy.ns / least_part {
+            return Vec::new();
+        }
         let candidate = Candidate {
             symbol: symbol.clone(),
             callers: branch[0].path[..depth].iter().map(|it| it.site_name().into()).collect(),

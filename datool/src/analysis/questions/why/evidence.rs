@@ -105,7 +105,7 @@ impl EvidenceGatherer {
             Note::Round(round) => {
                 let first = |names: &[String]| names.iter().take(MAX_NAMES).cloned().collect();
                 let (subjects, suspects) = (first(&round.subjects), first(&round.suspects));
-                Round { time_ns: round.time_ns, subjects, suspects, probed: Vec::new() }
+                Round { time_ns: round.time_ns, subjects, suspects, ..Round::default() }
             }
             Note::Detach { .. } => {
                 let detached =

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     Answer, Case, Cause, CauseKind, Verdict,
     answer::LEAST_REQUEST_RATE,
-    candidates::{self, Candidate},
+    candidates::{Candidate, Sightings},
     comparison::Comparison,
     credit::Credit,
 };
@@ -79,7 +79,7 @@ pub(crate) struct Search {
     limits: Limits,
     stage: Stage,
     candidates: Vec<Candidate>,
-    /// Those that are too far out, and those that gave way to a likelier one.
+    /// Those that are too far out or wait for work, and those that gave way to a likelier one.
     passed: BTreeSet<String>,
     dropped: BTreeSet<String>,
     /// The work that had been seen in each when it got its probes.
@@ -144,7 +144,11 @@ impl Search {
         if matches!(self.stage, Stage::Done) && !self.credit.is_overdrawn {
             return vec![Decision::Stop];
         }
-        let (round, symbols) = self.wanted_round(case);
+        let (mut round, symbols) = self.wanted_round(case);
+        // The answer is about the last subjects, and a pause can outlast the search.
+        if let Some(last) = case.log.last_subjects().filter(|_| round.subjects.is_empty()) {
+            round.passed.extend(last.iter().filter(|name| self.passed.contains(*name)).cloned());
+        }
         if self.asked.as_ref().unwrap_or(&Round::default()) != &round {
             (self.asked, self.rounds) = (Some(round.clone()), self.rounds + 1);
             decisions.push(Decision::Round(round, symbols));
@@ -204,6 +208,7 @@ impl Search {
         let rate =
             |it: &Candidate| entries(it) as f64 * 1e9 / case.compared_ns(it.name()).max(1) as f64;
         let is_any_frequent = self.candidates.iter().any(|it| rate(it) >= LEAST_REQUEST_RATE);
+        let sightings = Sightings::of(case);
         let mut may_be_batches = self.passed.clone();
         for candidate in &self.candidates {
             let (name, tried_ns) = (candidate.name(), case.compared_ns(candidate.name()));
@@ -215,6 +220,7 @@ impl Search {
                     > *self.first_busy_ns.entry(name.into()).or_insert(candidate.busy_ns);
             if calls
                 .map_or(tried_ns >= trial_ns && has_worked, |calls| candidate.waits_for_work(calls))
+                || sightings.show_it_idle(candidate)
             {
                 self.passed.insert(name.into());
                 may_be_batches.insert(name.into());
@@ -222,7 +228,7 @@ impl Search {
                 may_be_batches.insert(name.into());
             }
         }
-        let mut found = candidates::find(case, &may_be_batches);
+        let mut found = sightings.candidates(&may_be_batches);
         // One that has probes keeps them, even if the survey has lost interest in it.
         let is_sound = |it: &Candidate| {
             let is_inner =
@@ -255,7 +261,7 @@ impl Search {
         }
         let has_tried_all = case.log.start.function.is_some() || self.has_tried_all;
         let answer = Answer::of(case);
-        let Some(subject) = answer.function.clone() else {
+        let Some(subject) = answer.function.clone().filter(|it| !self.passed.contains(it)) else {
             return self.status = "looking for the function that serves requests".into();
         };
         let calls = answer.latency.map_or(0, |latency| latency.calls);
