@@ -95,7 +95,9 @@ fn a_section_that_unpacks_without_end_is_ignored(machine: &Machine) {
 
 fn peers_and_titles_can_be_looked_up(machine: &Machine) {
     let text = machine.stdout("datool trace -u compete -- waits");
-    assert!(text.contains("preempted by rival-") && !text.contains("* ×"), "{text}");
+    // A thread of the kernel can preempt them more often than they do each other.
+    let names_rival = |line: &str| line.contains("preempted by") && line.contains(" rival-1/");
+    assert!(text.lines().any(names_rival) && !text.contains("* ×"), "{text}");
     let title = machine.stdout(
         "for copy in $(seq 40); do sleep 60 & pids=\"${pids:-} $!\"; done
         datool trace -t 0.1 -p \"$pids\" | head -n 1",
