@@ -13,6 +13,7 @@ cases! {
     a_deleted_binary_with_a_space_in_its_path: X86,
     a_target_in_a_container: HOST,
     datool_in_a_pid_namespace: EVERYWHERE,
+    a_gap_just_before_an_exit_gets_its_warning: HOST,
 }
 
 const LIFECYCLE: &str = "-u step,in_fork,in_vfork,in_exec,in_exit";
@@ -38,6 +39,19 @@ fn calls_that_a_fork_exec_or_exit_cuts(machine: &Machine) {
     report.assert_tree(&[("step", 1, 0), ("in_exit", 0, 1)]);
     report.assert_incomplete("in_exit", 1, "thread exited");
     machine.trace("-u $P/threads:nap", "sh -c 'threads; true'").assert_warns("add --follow-forks");
+}
+
+/// strace holds up each look for exits, so that the whole program runs between two drains of the rings.
+fn a_gap_just_before_an_exit_gets_its_warning(machine: &Machine) {
+    let report = machine.report(&format!(
+        "strace -o /dev/null -e trace=poll -e inject=poll:delay_enter=200ms \
+            datool trace {LIFECYCLE} --format json -- $P/lifecycle || [ $? = 5 ]"
+    ));
+    report.assert_warns(if machine.uses_jumps {
+        "jump probes"
+    } else {
+        "calls in between are missing"
+    });
 }
 
 fn children_are_followed_on_request(machine: &Machine) {

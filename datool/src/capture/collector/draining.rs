@@ -44,13 +44,15 @@ impl Run<'_> {
             self.reader.ring_descriptors().map(watch).collect::<Result<_, _>>()?;
         let (start, duration) = (Instant::now(), self.plan.flags.duration.unwrap_or(Duration::MAX));
         loop {
+            // Before the drain, so that the supervisor hears what a process did before it forgets it.
+            let exited = self.exited_processes();
             // Drains for a tick at most, so that a flood cannot keep the trace from ending.
             let (round, mut has_backlog) = (Instant::now(), true);
             while has_backlog && round.elapsed() < TICK {
                 has_backlog = self.drain(observer);
             }
             self.keep_within_budget(observer);
-            self.follow_changes();
+            self.follow_changes(exited);
             let is_all_read = !has_backlog && !self.reader.is_held_up();
             let may_get_more = self.traces_all() || self.plan.awaits_strangers();
             let mut is_over = self.processes.is_empty() && !may_get_more && is_all_read;
@@ -58,7 +60,7 @@ impl Run<'_> {
                 tokio::time::sleep(GRACE).await;
                 // A process that forked and exited may have left a child to follow.
                 self.drain(observer);
-                self.follow_changes();
+                self.follow_changes(BTreeSet::new());
                 is_over = self.processes.is_empty();
             }
             let progress = Progress {
@@ -148,7 +150,18 @@ impl Run<'_> {
         }
     }
 
-    fn follow_changes(&mut self) {
+    fn exited_processes(&self) -> BTreeSet<u32> {
+        let mut polled: Vec<_> = self
+            .processes
+            .values()
+            .map(|process| PollFd::new(process.as_fd(), PollFlags::POLLIN))
+            .collect();
+        let _ = poll(&mut polled, PollTimeout::ZERO);
+        let all = self.processes.keys().zip(polled);
+        all.filter(|(_, process)| process.any() == Some(true)).map(|(pid, _)| *pid).collect()
+    }
+
+    fn follow_changes(&mut self, mut exited: BTreeSet<u32>) {
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
         let changes = self.reader.take_changes();
         if self.traces_all() {
@@ -157,21 +170,14 @@ impl Run<'_> {
         for change in changes {
             self.orders.push(Order::Follow(change));
             if let Change::NewProcess { pid } = change {
+                // If it has the id of one that has exited, it takes that one's place.
+                exited.remove(&pid);
                 self.watch_process(pid);
             }
         }
-        let mut polled: Vec<_> = self
-            .processes
-            .values()
-            .map(|process| PollFd::new(process.as_fd(), PollFlags::POLLIN))
-            .collect();
-        let _ = poll(&mut polled, PollTimeout::ZERO);
-        let mut has_exited = polled
-            .iter()
-            .map(|process| process.any() == Some(true))
-            .collect::<Vec<_>>()
-            .into_iter();
-        let exited = self.processes.extract_if(.., |_, _| has_exited.next() == Some(true));
-        self.orders.extend(exited.map(|(pid, _)| Order::Forget { pid }));
+        for pid in exited {
+            self.processes.remove(&pid);
+            self.orders.push(Order::Forget { pid });
+        }
     }
 }
