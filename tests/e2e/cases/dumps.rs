@@ -83,14 +83,18 @@ fn a_call_that_hangs_is_in_every_dump(machine: &Machine) {
         output.split_terminator("===\n").map(|json| serde_json::from_str::<Value>(json).unwrap()),
     );
     assert_eq!(reports.len(), 2);
-    for (report, seconds) in reports.iter().zip([2.0..4.0, 1.0..2.0]) {
+    // The first reaches back to the watcher's start, which can fall into a call.
+    for (report, (seconds, most_unseen)) in reports.iter().zip([(2.0..4.0, 1), (1.0..2.0, 0)]) {
         Answer::of(report).cause("lock", "serve > cache_get");
         let serve = &report["functions"][0];
         assert!(
             seconds.contains(&(serve["longest_incomplete_ns"].as_f64().unwrap() / 1e9)),
             "{serve}"
         );
-        assert_eq!(serve["incomplete_reasons"], serde_json::json!({"still running": 1}));
+        let mut reasons = serve["incomplete_reasons"].as_object().unwrap().clone();
+        let unseen = reasons.remove("entry not seen").map_or(0, |count| count.as_u64().unwrap());
+        assert!(unseen <= most_unseen, "{serve}");
+        assert_eq!(Value::Object(reasons), serde_json::json!({"still running": 1}));
     }
 }
 
