@@ -214,14 +214,15 @@ pub(in crate::symbols) fn has_return_address_reader(image: &Image) -> bool {
 /// Whether a probe on a `call` could kill: older kernels push its return address on only one of
 /// the two stacks. `reaches_others` is for probes that also go into processes that nobody checked.
 pub(in crate::symbols) fn may_have_shadow_stack(image: &Image, reaches_others: bool) -> bool {
-    image.has_shadow_stack || (reaches_others && has_cpu_flag("user_shstk"))
+    image.has_shadow_stack || (reaches_others && has_cpu_flag("user_shstk") != Some(false))
 }
 
-/// By its name in `/proc/cpuinfo`, which is slow to read on a machine with many CPUs.
-pub(super) fn has_cpu_flag(flag: &str) -> bool {
-    static TEXT: LazyLock<String> =
-        LazyLock::new(|| std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
-    TEXT.split_whitespace().any(|word| word == flag)
+/// By its name in `/proc/cpuinfo`, which is slow to read on a machine with many CPUs. `None` if that file
+/// cannot be read; the caller must then assume the worse.
+pub(super) fn has_cpu_flag(flag: &str) -> Option<bool> {
+    static TEXT: LazyLock<Option<String>> =
+        LazyLock::new(|| std::fs::read_to_string("/proc/cpuinfo").ok());
+    Some(TEXT.as_ref()?.split_whitespace().any(|word| word == flag))
 }
 
 /// Keeps probes out of code that its process may copy, or that has jumps written over it.

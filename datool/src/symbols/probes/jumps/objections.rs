@@ -80,5 +80,5 @@ fn has_usable_clock() -> bool {
         "/sys/devices/system/clocksource/clocksource0/available_clocksource",
     );
     clocks.is_ok_and(|text| text.split_whitespace().any(|clock| clock == "tsc"))
-        && hazards::has_cpu_flag("rdtscp")
+        && hazards::has_cpu_flag("rdtscp") == Some(true)
 }
