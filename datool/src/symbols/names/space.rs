@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    fmt::Display,
     fs::File,
     io::Write as _,
     os::unix::fs::{FileExt as _, MetadataExt as _},
@@ -17,7 +18,7 @@ use super::{
     raw_stack::RawStack,
 };
 use crate::symbols::{
-    elf::Elf,
+    elf::{Elf, Inode},
     process::{
         files::Files,
         mappings::{self, Mapping, strip_deleted},
@@ -114,9 +115,14 @@ fn own_vdso() -> Option<Arc<Elf>> {
     Elf::new(file, VDSO.as_ref(), "/".as_ref()).ok().map(Arc::new)
 }
 
+/// `process` is a name in `/proc`.
+pub(super) fn program_of(process: impl Display) -> Option<Inode> {
+    std::fs::metadata(format!("/proc/{process}/exe")).ok().map(|it| (it.dev(), it.ino()))
+}
+
 fn layout_of(pid: u32) -> Option<Layout> {
     let stack_start = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.startstack;
-    Some([stack_start, std::fs::metadata(format!("/proc/{pid}/exe")).ok()?.ino()])
+    Some([stack_start, program_of(pid)?.1])
 }
 
 impl Spaces {

@@ -1,12 +1,6 @@
 //! Gives each stack its frames and their names, while the processes are still there to be asked.
 
-use std::{
-    fmt::Display,
-    fs::File,
-    os::unix::fs::{FileExt as _, MetadataExt as _},
-    path::Path,
-    sync::Arc,
-};
+use std::{fs::File, os::unix::fs::FileExt as _, path::Path, sync::Arc};
 
 use rustc_hash::FxHashSet;
 
@@ -15,7 +9,7 @@ use super::{
     perf_map::PerfMap,
     raw_stack::{Occasion, RawStack},
     sources::CodePlace,
-    space::{self, Code, Spaces},
+    space::{self, Code, Spaces, program_of},
     stubs::StubMap,
     unwind::{End, Unwinder, Unwound},
     wait_object,
@@ -273,10 +267,6 @@ fn in_file(numbers: &mut Numbers, code: &Code, file: &Elf, address: u64, program
 fn is_sending_packet(names: &[&str]) -> bool {
     let has = |part: &str| names.iter().any(|name| name.contains(part));
     has("process_backlog") && (has("dev_queue_xmit") || has("finish_output")) && !has("irq_exit")
-}
-
-fn program_of(process: impl Display) -> Option<Inode> {
-    std::fs::metadata(format!("/proc/{process}/exe")).ok().map(|it| (it.dev(), it.ino()))
 }
 
 fn word_in(memory: &File, address: u64) -> Option<u64> {

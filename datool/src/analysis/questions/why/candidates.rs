@@ -81,6 +81,8 @@ struct Sighting<'a> {
     threads: Threads,
     /// The kind of its wait, if that can bring work.
     brings_work: Option<ObjectKind>,
+    /// Whether its innermost frame writes or sends.
+    sends: bool,
     /// How many of its frames are the program's own.
     own_depth: usize,
 }
@@ -98,11 +100,12 @@ impl<'a> Sighting<'a> {
             Some(Wait::Sleep) => place.object,
             Some(_) => None,
         };
+        let sends = path.last().is_some_and(|leaf| leaf.sends());
         let brings_work = kind.filter(|kind| {
             !matches!(kind, ObjectKind::File | ObjectKind::PageFault | ObjectKind::Other)
                 && !path.iter().any(|symbol| symbol.is_about_a_lock() || symbol.collects_garbage())
                 && !path.iter().any(|symbol| symbol.name == GO_HANDLER)
-                && !path.last().is_some_and(|leaf| leaf.sends())
+                && !sends
         });
         // Any thread runs any goroutine, so those count as one that began in the same function.
         let threads = match &*path[0].name {
@@ -112,7 +115,7 @@ impl<'a> Sighting<'a> {
             _ => place.threads,
         };
         let own_depth = path.iter().filter(|symbol| symbol.is_own()).count();
-        Some(Self { path, place, threads, brings_work, own_depth })
+        Some(Self { path, place, threads, brings_work, sends, own_depth })
     }
 
     fn name(&self, depth: usize) -> Option<&'a str> {
@@ -121,10 +124,6 @@ impl<'a> Sighting<'a> {
 
     fn has_path_of(&self, other: &Self, frames: usize) -> bool {
         (0..frames).all(|depth| self.name(depth) == other.name(depth))
-    }
-
-    fn sends(&self) -> bool {
-        self.path.last().is_some_and(|leaf| leaf.sends())
     }
 }
 
@@ -195,7 +194,7 @@ impl<'a> Sightings<'a> {
         let home = home.filter(|home| home.has_path_of(&branch[0], depth + 1));
         let only_waits = home.is_some_and(|home| {
             let asks =
-                branch.iter().any(Sighting::sends) && home.brings_work == Some(ObjectKind::Stream);
+                branch.iter().any(|it| it.sends) && home.brings_work == Some(ObjectKind::Stream);
             // The first function of a connection's thread lasts for all its requests.
             let is_connection = home.brings_work == Some(ObjectKind::Stream)
                 && !home.path[..depth].iter().any(|outer| outer.is_own());
@@ -284,5 +283,5 @@ fn work<'a, 'b: 'a>(
 fn is_reply(wait: &Sighting<'_>, branch: &[Sighting<'_>], depth: usize) -> bool {
     let own_below = wait.path.iter().skip(depth + 1).filter(|symbol| symbol.is_own()).count();
     wait.brings_work == Some(ObjectKind::Stream)
-        && (own_below > 2 || branch.iter().any(|it| it.sends() && it.has_path_of(wait, depth + 2)))
+        && (own_below > 2 || branch.iter().any(|it| it.sends && it.has_path_of(wait, depth + 2)))
 }
