@@ -12,6 +12,7 @@ mod reader;
 mod rings;
 mod socket_counters;
 mod stacks;
+mod timed_notes;
 mod values;
 mod young_programs;
 

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
-use super::{Change, Counters, Decoder, Naming, Rings};
+use super::{Change, Counters, Decoder, Naming, Rings, timed_notes::TimedNotes};
 use crate::{
     capture::probes::Cookies,
     event::{ANY_THREAD, Event, EventKind, Note, Sink, Site, SiteId},
@@ -20,6 +20,8 @@ pub(in crate::capture) enum News {
     /// So many sites are settled: they have their probes, or have been withdrawn.
     Sites(usize),
     Note(Note),
+    /// One that belongs between the events from before and after this moment.
+    NoteAt(u64, Note),
     /// One that no record will bring. It is told before any record that must follow it can be made.
     Event(Event),
     /// A process that no traced one has started is now traced.
@@ -51,6 +53,7 @@ pub(in crate::capture) struct Reader {
     announced: Vec<Site>,
     /// Those that the stream has not reached yet.
     told_events: Vec<Event>,
+    timed_notes: TimedNotes,
     joined: Vec<Change>,
     batch: Vec<Event>,
     settled_ns: u64,
@@ -63,7 +66,7 @@ impl Reader {
         cookies: Arc<Mutex<Cookies>>,
         news: Receiver<News>,
     ) -> Self {
-        let (sites, (announced, told_events, joined, batch)) =
+        let (sites, (announced, told_events, timed_notes, joined, batch)) =
             (decoder.sites().clone(), Default::default());
         Self {
             rings,
@@ -73,6 +76,7 @@ impl Reader {
             sites,
             announced,
             told_events,
+            timed_notes,
             joined,
             batch,
             settled_ns: 0,
@@ -128,13 +132,13 @@ impl Reader {
         if let Some(naming) = &mut self.decoder.naming {
             naming.complete(&mut self.batch, is_last).iter().for_each(|note| sink.note(note));
         }
-        sink.events(&self.batch);
         // Far more than a record takes to arrive.
         const MARGIN_NS: u64 = 20_000_000;
         let is_all_read = !has_backlog && self.decoder.naming.as_ref().is_none_or(Naming::is_done);
         let last_ns = self.batch.last().map_or(0, |event| event.time_ns);
         let reached_ns = if is_all_read { now_ns.saturating_sub(MARGIN_NS) } else { last_ns };
         self.settled_ns = self.settled_ns.max(reached_ns);
+        self.timed_notes.pass_on(&self.batch, self.settled_ns, sink);
         has_backlog
     }
 
@@ -156,6 +160,7 @@ impl Reader {
             match news {
                 News::Sites(count) => due = due.max(count),
                 News::Note(note) => notes.push(note),
+                News::NoteAt(time_ns, note) => self.timed_notes.add(time_ns, note),
                 News::Event(event) => self.told_events.push(event),
                 News::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
             }

@@ -67,7 +67,7 @@ impl Supervisor<'_> {
     fn begin_round(&mut self, round: Round, patterns: Option<Vec<UserPattern>>) -> Result<()> {
         let Attached { probes, resolver, catalog, programs, .. } = &mut self.attached;
         if resolver.replace_functions(patterns) {
-            drop(self.news.send(News::Note(Note::ProbesChange)));
+            drop(self.news.send(News::NoteAt(self.clock.now_ns(), Note::ProbesChange)));
             let is_of_functions = |set: &ProbeSet| {
                 let mut sites = set.probes.iter().flat_map(|probe| probe.meaning.sites());
                 sites.any(|site| catalog.sites.lock()[site as usize].is_user_function())
@@ -81,7 +81,7 @@ impl Supervisor<'_> {
         }
         self.tell_news();
         let round = Round { time_ns: self.clock.now_ns(), probed: self.probed_names(), ..round };
-        drop(self.news.send(News::Note(Note::Round(round))));
+        drop(self.news.send(News::NoteAt(round.time_ns, Note::Round(round))));
         Ok(())
     }
 
