@@ -72,12 +72,15 @@ impl Server {
 
     fn symbol(&mut self, name: &'static str) -> u32 {
         let (symbol, is_new) = number(&mut self.symbols, name);
-        let is_program = !["epoll_wait", "mutex_lock", "nanosleep", "read", "send"].contains(&name);
+        let is_kernel = name.starts_with("sys_");
+        let is_program = !is_kernel
+            && !["epoll_wait", "mutex_lock", "nanosleep", "read", "send"].contains(&name);
         if is_new {
             self.note(Note::Symbol(Symbol {
                 name: name.into(),
                 module: if is_program { "/app" } else { "/libc.so.6" }.into(),
                 is_program,
+                is_kernel,
                 linker_name: Some(name.into()),
                 ..Symbol::default()
             }));
@@ -203,19 +206,33 @@ pub(super) fn search(
     limits: Limits,
     request: impl Fn(u64) -> Vec<Stretch>,
 ) -> Searched {
+    search_with_hold_ups(function, limits, |_| false, request)
+}
+
+/// At the times for which `is_held_up`, the search gets no more of the stream.
+pub(super) fn search_with_hold_ups(
+    function: Option<&str>,
+    limits: Limits,
+    is_held_up: impl Fn(u64) -> bool,
+    request: impl Fn(u64) -> Vec<Stretch>,
+) -> Searched {
     let mut server = Server::default();
     first_notes(function).into_iter().for_each(|note| server.note(note));
     let mut pass = Pass::new(Analyzer::new(Options::default()));
-    let (mut search, mut decisions, mut played) = (Search::new(limits), Vec::new(), 0);
-    let mut numbers = 1..;
+    play(&server.stream, &mut pass).unwrap();
+    let (mut search, mut decisions, mut played) =
+        (Search::new(limits), Vec::new(), server.stream.len());
+    let (mut numbers, mut settled_ns) = (1.., 0);
     while server.now_ns < 30 * SECOND && decisions.last() != Some(&Decision::Stop) {
         let until_ns = server.now_ns + 20_000 * US;
         while server.now_ns < until_ns {
             request(numbers.next().unwrap()).into_iter().for_each(|it| server.go_through(it));
         }
-        play(&server.stream[played..], &mut pass).unwrap();
-        played = server.stream.len();
-        for decision in search.step(pass.case(server.now_ns, server.now_ns).unwrap()) {
+        if !is_held_up(server.now_ns) {
+            play(&server.stream[played..], &mut pass).unwrap();
+            (played, settled_ns) = (server.stream.len(), server.now_ns);
+        }
+        for decision in search.step(pass.case(server.now_ns, settled_ns).unwrap()) {
             if let Decision::Round(round, _) = &decision {
                 server.probe(round.clone());
             }

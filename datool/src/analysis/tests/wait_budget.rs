@@ -12,7 +12,7 @@ use crate::analysis::{
 };
 
 const STEP_NS: u64 = SECOND / 50;
-const STEPS: u64 = 100;
+const STEPS: u64 = 200;
 
 /// A sleep, a wait for a CPU, and the one stack that the kernel side sends for both.
 fn wait(start_ns: u64, [asleep_ns, runnable_ns]: [u64; 2]) -> [Event; 4] {
@@ -68,4 +68,14 @@ fn a_burst_before_silence_is_not_a_stream_that_is_held_up() {
         let moved = burst.map(|event| Event { time_ns: event.time_ns + start_ns, ..event });
         assert_eq!(doublings(moved, 1), 0, "{start_ns}");
     }
+}
+
+#[test]
+fn a_calm_second_pays_for_a_short_burst_but_not_for_a_lasting_one() {
+    // These take 1.5 times their share.
+    let after_calm = |length_ns| {
+        let burst = endless([255 * US, 0]).take_while(move |event| event.time_ns < length_ns);
+        doublings(burst.map(|event| Event { time_ns: event.time_ns + SECOND, ..event }), 1)
+    };
+    assert_eq!([after_calm(SECOND / 2), after_calm(3 * SECOND)], [0, 1]);
 }

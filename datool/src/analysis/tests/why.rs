@@ -150,6 +150,25 @@ fn two_causes_are_two_with_their_shares() {
     assert!((searched.answer.causes[0].share - 0.75).abs() < 0.01, "{:?}", searched.answer);
 }
 
+/// Most of the time is in waits that are too short for stacks, and most samples in the kernel are of the reply.
+#[test]
+fn short_waits_for_a_lock_are_not_laid_to_other_work_in_the_kernel() {
+    let lock =
+        |us| ("main event_loop handle get mutex_lock", Sleeps(ObjectKind::Futex, Some(1)), us);
+    let futex = |us| ("main event_loop handle get mutex_lock sys_futex", Runs, us);
+    let reply = |us| ("main event_loop handle get reply send sys_sendto", Runs, us);
+    // Beside a few samples the stacks decide. Without stacks, a third of the samples under a lock is enough.
+    for (rare, leaf, share) in
+        [([lock(2000), reply(60)], "mutex_lock", 0.95), ([futex(330), reply(570)], "get", 0.8)]
+    {
+        let searched =
+            search(Some("handle"), USUAL, now_and_then(&[&rare[..], &[lock(200); 20]].concat()));
+        let cause = &searched.answer.causes[0];
+        assert!(cause.kind == CauseKind::Lock && cause.is_place_estimated, "{cause:?}");
+        assert!(path(cause).ends_with(leaf) && cause.share > share, "{cause:?}");
+    }
+}
+
 #[test]
 fn a_wait_for_events_that_nobody_ends_is_a_timeout() {
     let nap = [("main event_loop handle ask epoll_wait", Sleeps(ObjectKind::Events, None), 9000)];
@@ -217,6 +236,17 @@ fn a_function_that_is_too_hot_is_probed_for_a_part_of_the_time() {
     let answer = &searched.answer;
     assert!(answer.overhead_percent <= 5.0 && answer.unprobed_slow_calls > 0, "{answer:?}");
     assert!(answer.compared_ns < searched.elapsed_ns / 2, "{answer:?}");
+}
+
+#[test]
+fn nothing_gets_probes_while_the_stream_is_behind_at_its_start() {
+    let rare = [("main event_loop handle route rebuild", Runs, 8000)];
+    // It gets far enough to show a candidate.
+    let is_held_up = |now_ns| now_ns < 2 * SECOND && !(50_000 * US..80_000 * US).contains(&now_ns);
+    let searched = search_with_hold_ups(None, USUAL, is_held_up, now_and_then(&rare));
+    assert_eq!(causes(&searched), [("handle route rebuild".into(), CauseKind::Code)]);
+    let Searched { answer, elapsed_ns, .. } = &searched;
+    assert!(answer.compared_ns <= elapsed_ns - 2 * SECOND, "{answer:?}");
 }
 
 #[test]

@@ -73,7 +73,8 @@ pub(crate) struct Cause {
     pub(crate) calls: u64,
     pub(crate) sightings: u64,
     pub(crate) waited_for: Option<Arc<Waker>>,
-    /// Its waits are too short for stacks, so the path is that of the samples in the kernel around them.
+    /// Most of its waits are too short for stacks, so the path is that of the samples in the kernel around
+    /// them, or of the few longer ones.
     pub(crate) is_place_estimated: bool,
 }
 
@@ -152,7 +153,7 @@ fn heaviest_stop<'a, 'b>(branch: &Branch<'a, 'b>) -> Option<&'b Stop<'a>> {
 /// Threads that queue for one lock wake each other in turn. The one to blame is the first, which did not wait.
 fn first_holder<'a>(mut waker: &'a Arc<Waker>, object: u32, sampling: &Sampling) -> &'a Arc<Waker> {
     while let Some(doing) = waker.doing.as_ref().filter(|it| it.object == object)
-        && sampling.frames(doing.stack).any(|(it, _)| !it.is_kernel && it.is_about_a_lock())
+        && sampling.frames(doing.stack).any(|(it, _)| is_lock(it))
         && let Some(next) = doing.waited_for.as_ref().filter(|_| doing.state == Some(Wait::Sleep))
     {
         waker = next;
@@ -180,6 +181,10 @@ pub(super) fn main_waker(
     };
     let (waker, _) = waits.iter().max_by_key(telling)?;
     Some((Arc::clone(waker), fraction(sum_ns(&waits) as f64, branch.ns(true))))
+}
+
+fn is_lock(symbol: &Symbol) -> bool {
+    !symbol.is_kernel && symbol.is_about_a_lock()
 }
 
 fn is_page_fault(symbol: &Symbol) -> bool {
@@ -217,6 +222,7 @@ fn kind_of(
         let shows = |stop: &&Stop<'_>| sampling.frames(stop.part.stack).any(|(it, _)| is_it(it));
         fraction(branch.of_class(true).filter(shows).map(|stop| stop.ns).sum(), branch.ns(true))
     };
+    let has_samples = branch.of_class(true).any(|stop| stop.part.wait.is_none());
     let timed_out = branch.of_class(true).filter(|stop| stop.part.is_ended_by_clock);
     let times_out = timed_out.map(|stop| stop.ns).sum::<f64>() > branch.ns(true) / 2.0;
     let object = match state {
@@ -233,9 +239,14 @@ fn kind_of(
         (_, Some(ObjectKind::PageFault)) => CauseKind::PageFaults,
         // Short waits are known only by the samples around them, which are mostly of other work.
         (Some(Wait::Blocked), None) if share(is_disk) >= 0.1 => CauseKind::Disk,
+        (Some(Wait::Sleep), None | Some(ObjectKind::Futex))
+            if has_samples && share(is_lock) >= 0.25 =>
+        {
+            CauseKind::Lock
+        }
         _ if share(is_disk) >= 0.5 => CauseKind::Disk,
         (_, Some(ObjectKind::Timer)) => CauseKind::Timer,
-        _ if share(|it| !it.is_kernel && it.is_about_a_lock()) >= 0.5 => CauseKind::Lock,
+        _ if share(is_lock) >= 0.5 => CauseKind::Lock,
         (_, Some(ObjectKind::Futex | ObjectKind::Events)) if times_out => CauseKind::Timeout,
         (_, Some(ObjectKind::File)) => CauseKind::Disk,
         (_, Some(ObjectKind::Futex)) => CauseKind::Thread,

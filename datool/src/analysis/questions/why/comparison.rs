@@ -186,6 +186,35 @@ impl<'a> Comparison<'a> {
         samples.iter().filter(is_in_kernel).map(scaled).collect()
     }
 
+    /// Makes the stops of one state account for all its `extra_ns`, also that of waits too short for stacks.
+    /// Says whether the longer waits now stand for so much more than themselves that their places are a guess.
+    fn add_short_waits(
+        &self,
+        stops: &mut Vec<Stop<'a>>,
+        extra_ns: f64,
+        notable_ns: f64,
+        samples: &[Stop<'a>],
+    ) -> bool {
+        let with_stacks_ns = Branch::root(stops).extra_ns();
+        let (short_ns, factor) = (extra_ns - with_stacks_ns, fraction(extra_ns, with_stacks_ns));
+        if short_ns < notable_ns {
+            return false;
+        }
+        let around = self.stops_around_short_waits(short_ns, samples);
+        let are_enough = |stops: &[Stop<'_>]| {
+            stops.iter().filter(|stop| stop.is_slow).map(|stop| stop.part.count).sum::<u64>()
+                >= LEAST_SAMPLES
+        };
+        // A few samples say less than many stacks.
+        let is_guess = factor >= 2.0 && are_enough(stops) && !are_enough(&around);
+        if is_guess || (1.0..2.0).contains(&factor) {
+            stops.iter_mut().for_each(|stop| stop.ns *= factor);
+        } else {
+            stops.extend(around);
+        }
+        is_guess
+    }
+
     /// Largest first.
     pub(super) fn causes(&self) -> Vec<Cause> {
         let (callers, extra_ns) = (self.callers(), self.extra_ns());
@@ -195,14 +224,8 @@ impl<'a> Comparison<'a> {
         for state in [None].into_iter().chain(Wait::EVERY.map(Some)) {
             let mut stops =
                 if state.is_none() { samples.clone() } else { self.stops(state, &callers) };
-            let short_ns = self.extra_ns_in(state) - Branch::root(&stops).extra_ns();
-            if matches!(state, Some(Wait::Sleep | Wait::Blocked)) && short_ns >= notable_ns {
-                // Where most of the time has stacks, those stand for the rest.
-                match self.extra_ns_in(state) / Branch::root(&stops).extra_ns() {
-                    factor @ 1.0..2.0 => stops.iter_mut().for_each(|stop| stop.ns *= factor),
-                    _ => stops.extend(self.stops_around_short_waits(short_ns, &samples)),
-                }
-            }
+            let is_guess = matches!(state, Some(Wait::Sleep | Wait::Blocked))
+                && self.add_short_waits(&mut stops, self.extra_ns_in(state), notable_ns, &samples);
             let (root, mut branches) = (Branch::root(&stops), Vec::new());
             match state {
                 // Where a thread was preempted says little, and where a collector was says nothing.
@@ -216,8 +239,11 @@ impl<'a> Comparison<'a> {
             }
             for branch in branches {
                 let whole = (extra_ns, self.slow.sums.calls.count);
-                let cause = Cause::of(&branch, state, whole, self.case.sampling);
-                causes.extend(cause.and_then(|cause| self.vet(cause, &branch, &root)));
+                let Some(mut cause) = Cause::of(&branch, state, whole, self.case.sampling) else {
+                    continue;
+                };
+                cause.is_place_estimated |= is_guess;
+                causes.extend(self.vet(cause, &branch, &root));
             }
         }
         largest_first(&mut causes);

@@ -2,7 +2,7 @@
 //!
 //! Time earns credit and probes spend it, and when it is used up they pause. So a function that is too hot
 //! to probe all the time is probed for a part of it. The stacks of waits have a fixed share of the budget,
-//! and when they exceed that, only longer waits get one.
+//! and when they exceed that and their own savings, only longer waits get one.
 
 use super::Case;
 
@@ -15,6 +15,8 @@ const PROBES_PART: f64 = 0.2;
 /// burst is long.
 const ADVANCE_NS: f64 = 400e6;
 const SAVINGS_NS: f64 = 10e9;
+/// The least wait never comes down again, so a short burst must not raise it. A round of probes brings one.
+const STACKS_SAVINGS_NS: f64 = 3e9;
 const STACKS_WINDOW_NS: u64 = 200_000_000;
 /// However little the stream has advanced in a window, a few stacks are no flood.
 const LEAST_STREAM_NS: u64 = STACKS_WINDOW_NS / 10;
@@ -35,6 +37,8 @@ pub(super) struct Credit {
     pub(super) is_overdrawn: bool,
     lapsed_ns: f64,
     window: Window,
+    /// What the stacks have left of their share, since the least wait last changed.
+    stacks_credit_ns: f64,
 }
 
 /// The part of the time that may be spent.
@@ -56,7 +60,7 @@ impl Credit {
         self.is_paused && !was_paused
     }
 
-    /// Whether the stacks of waits have cost too much in a window that has just ended. A flood of them
+    /// Whether the stacks of waits have used up their credit in a window that has just ended. A flood of them
     /// holds the stream up, so their cost is set against the stream's own time.
     pub(super) fn are_stacks_dear(&mut self, case: Case<'_>) -> bool {
         let start = self.window;
@@ -68,7 +72,7 @@ impl Credit {
         };
         // What the stacks cost under the previous least wait says nothing about this one.
         if now.min_wait_ns != start.min_wait_ns {
-            self.window = now;
+            (self.window, self.stacks_credit_ns) = (now, 0.0);
             return false;
         }
         if now.elapsed_ns - start.elapsed_ns < STACKS_WINDOW_NS {
@@ -76,6 +80,10 @@ impl Credit {
         }
         self.window = now;
         let stream_ns = now.stream_ns.saturating_sub(start.stream_ns).max(LEAST_STREAM_NS) as f64;
-        now.cost_ns.saturating_sub(start.cost_ns) as f64 > stream_ns * rate(case) * STACKS_PART
+        let (share, cost_ns) =
+            (rate(case) * STACKS_PART, now.cost_ns.saturating_sub(start.cost_ns));
+        let credit_ns = self.stacks_credit_ns + stream_ns * share - cost_ns as f64;
+        self.stacks_credit_ns = credit_ns.min(STACKS_SAVINGS_NS * share).max(0.0);
+        credit_ns < 0.0
     }
 }

@@ -46,17 +46,19 @@ pub(crate) struct Case<'a> {
 }
 
 impl Case<'_> {
-    fn now_ns(&self) -> u64 {
-        self.begin_ns.saturating_add(self.elapsed_ns)
+    /// How far the stream is behind the present.
+    fn lag_ns(&self) -> u64 {
+        self.begin_ns.saturating_add(self.elapsed_ns).saturating_sub(self.settled_ns)
     }
 
-    /// For how long the function's calls have been compared.
+    /// For how long the function's calls have been compared, as far as the stream has come.
     fn compared_ns(&self, function: &str) -> u64 {
         let detached_at_ns =
             self.evidence.detached_at_ns.get(function).copied().unwrap_or(u64::MAX);
-        self.log.time_ns(self.now_ns().min(self.begin_ns.saturating_add(detached_at_ns)), |round| {
-            round.suspects.is_empty() && round.subjects.iter().any(|name| name == function)
-        })
+        self.log
+            .time_ns(self.settled_ns.min(self.begin_ns.saturating_add(detached_at_ns)), |round| {
+                round.suspects.is_empty() && round.subjects.iter().any(|name| name == function)
+            })
     }
 }
 

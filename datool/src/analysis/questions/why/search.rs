@@ -25,6 +25,9 @@ const THINKING_INTERVAL_NS: u64 = 200 * MS;
 /// Looking for candidates takes CPU time for each stack of the survey, which a busy target would miss.
 const SURVEYING_PAUSE_PER_STACK_NS: u64 = MS;
 const LONGEST_SURVEYING_PAUSE_NS: u64 = 2000 * MS;
+/// At first the stream falls behind, while files are read for the stacks. Nothing gets probes meanwhile: their
+/// cost would show so late that one round could use up the credit of the whole search.
+const MAX_FIRST_LAG_NS: u64 = 100 * MS;
 /// A candidate that is not entered for this long is a loop. One that is known to return gets longer.
 const TRIAL_NS: u64 = 250 * MS;
 const LONG_TRIAL_NS: u64 = 2000 * MS;
@@ -124,14 +127,16 @@ impl Search {
     /// Call it often: a hot probe costs its target dearly until the next call.
     pub(crate) fn step(&mut self, case: Case<'_>) -> Vec<Decision> {
         let mut decisions = Vec::new();
-        if case.log.rounds.len() < self.rounds {
-            return decisions;
-        }
         if self.credit.update(case) {
             self.economise(case);
         }
         decisions.extend(self.credit.are_stacks_dear(case).then_some(Decision::DoubleMinWait));
-        if case.elapsed_ns >= self.next_thought_ns {
+        // Until the stream has come to the last round, only a pause is decided.
+        let awaits_round = case.log.rounds.len() < self.rounds;
+        if awaits_round && !self.credit.is_paused {
+            return decisions;
+        }
+        if !awaits_round && case.elapsed_ns >= self.next_thought_ns {
             // Little is learnt in a pause.
             let factor = if self.credit.is_paused { 3 } else { 1 };
             self.next_thought_ns = case.elapsed_ns + factor * THINKING_INTERVAL_NS;
@@ -251,7 +256,12 @@ impl Search {
     }
 
     fn compare(&mut self, case: Case<'_>, decisions: &mut Vec<Decision>) {
-        if case.log.start.function.is_none() && case.elapsed_ns >= self.next_survey_ns {
+        let is_catching_up =
+            case.lag_ns() > MAX_FIRST_LAG_NS && case.elapsed_ns < EARLIEST_ANSWER_NS;
+        if case.log.start.function.is_none()
+            && case.elapsed_ns >= self.next_survey_ns
+            && !is_catching_up
+        {
             self.has_tried_all = self.update_candidates(case);
             let pause_ns = case.evidence.survey.size() as u64 * SURVEYING_PAUSE_PER_STACK_NS;
             // A candidate that may be a loop must be judged soon.
