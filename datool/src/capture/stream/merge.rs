@@ -61,11 +61,13 @@ impl Lane {
 
 pub(super) struct Merge {
     lanes: Vec<Lane>,
+    /// The moment up to which the last advance has handed events on.
+    pub(super) settled_ns: u64,
 }
 
 impl Merge {
     pub(super) fn new(lanes: usize) -> Self {
-        Self { lanes: std::iter::repeat_with(Lane::default).take(lanes).collect() }
+        Self { lanes: std::iter::repeat_with(Lane::default).take(lanes).collect(), settled_ns: 0 }
     }
 
     /// Has `read` fill the lanes that need it, appends the events whose place in time is settled, and
@@ -100,6 +102,7 @@ impl Merge {
                 Fill::Empty => lane.complete_until_ns = now_ns.saturating_sub(SUBMIT_DELAY_NS),
             }
         }
+        self.settled_ns = settled_ns;
         self.hand_on(settled_ns, out);
         self.lanes.iter().any(|lane| has_backlog(&lane))
     }
@@ -158,6 +161,7 @@ mod tests {
     fn a_blocked_ring_is_waited_for_but_not_for_ever() {
         let merge = &mut Merge::new(2);
         assert_eq!(round(merge, 100, [(&[10], Blocked), (&[5, 50], Empty)]), [5]);
+        assert!(merge.settled_ns < 10_000_000);
         assert_eq!(round(merge, 600, [(&[], Blocked), (&[], Empty)]), [10, 50]);
     }
 }

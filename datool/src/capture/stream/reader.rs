@@ -136,7 +136,9 @@ impl Reader {
         const MARGIN_NS: u64 = 20_000_000;
         let is_all_read = !has_backlog && self.decoder.naming.as_ref().is_none_or(Naming::is_done);
         let last_ns = self.batch.last().map_or(0, |event| event.time_ns);
-        let reached_ns = if is_all_read { now_ns.saturating_sub(MARGIN_NS) } else { last_ns };
+        // The rings may have been left alone, or one may be blocked.
+        let read_ns = now_ns.saturating_sub(MARGIN_NS).min(self.rings.settled_ns());
+        let reached_ns = if is_all_read { read_ns } else { last_ns };
         self.settled_ns = self.settled_ns.max(reached_ns);
         self.timed_notes.pass_on(&self.batch, self.settled_ns, sink);
         has_backlog

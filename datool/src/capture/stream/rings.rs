@@ -98,4 +98,9 @@ impl Rings {
         };
         self.merge.advance(now_ns, read, out)
     }
+
+    /// The moment up to which the last drain has given all events.
+    pub(super) fn settled_ns(&self) -> u64 {
+        self.merge.settled_ns
+    }
 }
