@@ -8,7 +8,7 @@ use super::{
 use crate::{
     analysis::{
         Profile, Wait, Waker,
-        questions::why::{Answer, Cause, CauseKind, Doubt, Pattern, Verdict},
+        questions::why::{Answer, Cause, CauseKind, Doubt, EARLIEST_ANSWER_NS, Pattern, Verdict},
     },
     event::{Occasion, Sample},
     phrases::some_of,
@@ -200,8 +200,17 @@ fn steady(answer: &Answer) -> Paragraph {
     Paragraph { title, lines: where_time_goes(answer).collect() }
 }
 
+/// Whether the search may have ended before it could pick a candidate.
+fn is_too_short(profile: &Profile) -> bool {
+    let is_dump = profile.search.as_ref().is_some_and(|log| log.start.dump.is_some());
+    profile.duration_ns < EARLIEST_ANSWER_NS && !is_dump
+}
+
 fn unsure(doubt: Doubt, answer: &Answer, profile: &Profile) -> Paragraph {
     let reason = match doubt {
+        Doubt::NoFunction if is_too_short(profile) => {
+            "the search ended early, or the target was idle"
+        }
         Doubt::NoFunction => {
             "the target was idle, or does its work in one function, or in generated code"
         }
@@ -257,6 +266,9 @@ fn next(answer: &Answer, profile: &Profile) -> (&'static str, String) {
         && answer.latency.is_some_and(|it| it.calls > 1000);
     match answer.verdict {
         Verdict::Found => {}
+        Verdict::Unsure(Doubt::NoFunction) if is_too_short(profile) => {
+            return ("Search for longer, with the target under load", again(&[]));
+        }
         Verdict::Unsure(Doubt::NoFunction) => {
             return (
                 "Put it under load, or name a FUNCTION, or see where it is",

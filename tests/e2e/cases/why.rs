@@ -44,6 +44,11 @@ fn ctrl_c_and_a_time_limit_give_the_best_answer_so_far(machine: &Machine) {
     let idle = machine.json("start threads 1; datool why -p $PID -t 0.5 --format json");
     let answer = Answer::of(&idle);
     assert!(answer.verdict == "unsure" && answer.function.is_none(), "{answer:#?}");
+    // So short a search proves nothing, and the advice is a whole one.
+    assert!(
+        answer.command.contains("datool why -p") && !answer.command.contains(" -t "),
+        "{answer:#?}"
+    );
     let interrupted = machine.json(
         "start threads 1; : >log; datool why -p $PID nap -t 1h --format json >report 2>log & TRACER=$!
          await is_tracing; kill -INT $TRACER; collect; datool doctor -p $PID >&2",

@@ -170,6 +170,17 @@ fn short_waits_for_a_lock_are_not_laid_to_other_work_in_the_kernel() {
 }
 
 #[test]
+fn a_long_wait_that_every_call_has_does_not_stand_for_the_short_ones_of_slow_calls() {
+    let reply = |us| ("main event_loop handle ask read", Sleeps(ObjectKind::Stream, None), us);
+    let lock = ("main event_loop handle get mutex_lock", Sleeps(ObjectKind::Futex, Some(1)), 200);
+    let request = |number| match number % 10 {
+        0 => [&[HOT, reply(1010)][..], &[lock; 20], &[IDLE]].concat(),
+        _ => vec![HOT, reply(1000), IDLE],
+    };
+    assert_eq!(causes(&search(Some("handle"), USUAL, request)), []);
+}
+
+#[test]
 fn a_wait_for_events_that_nobody_ends_is_a_timeout() {
     let nap = [("main event_loop handle ask epoll_wait", Sleeps(ObjectKind::Events, None), 9000)];
     let searched = search(Some("handle"), USUAL, now_and_then(&nap));

@@ -25,6 +25,8 @@ const NOTABLE_SHARE: f64 = 0.08;
 /// Fewer can be chance.
 const LEAST_CALLS: u64 = 3;
 const LEAST_SAMPLES: u64 = 6;
+/// Waits with stacks never stand for more than so many times their own length.
+const MAX_GUESS_FACTOR: f64 = 10.0;
 
 pub(super) struct Comparison<'a> {
     case: Case<'a>,
@@ -195,7 +197,8 @@ impl<'a> Comparison<'a> {
         notable_ns: f64,
         samples: &[Stop<'a>],
     ) -> bool {
-        let with_stacks_ns = Branch::root(stops).extra_ns();
+        let root = Branch::root(stops);
+        let (with_stacks_ns, of_typical_ns) = (root.extra_ns(), root.ns(false));
         let (short_ns, factor) = (extra_ns - with_stacks_ns, fraction(extra_ns, with_stacks_ns));
         if short_ns < notable_ns {
             return false;
@@ -205,8 +208,13 @@ impl<'a> Comparison<'a> {
             stops.iter().filter(|stop| stop.is_slow).map(|stop| stop.part.count).sum::<u64>()
                 >= LEAST_SAMPLES
         };
-        // A few samples say less than many stacks.
-        let is_guess = factor >= 2.0 && are_enough(stops) && !are_enough(&around);
+        // A few samples say less than many stacks, unless typical calls have much the same ones. The waits
+        // of a single stall are all that there is to know, and no fair choice of others.
+        let is_guess = (2.0..MAX_GUESS_FACTOR).contains(&factor)
+            && are_enough(stops)
+            && !are_enough(&around)
+            && of_typical_ns < with_stacks_ns / 4.0
+            && self.case.log.start.limit_ns(&self.subject.name).is_none();
         if is_guess || (1.0..2.0).contains(&factor) {
             stops.iter_mut().for_each(|stop| stop.ns *= factor);
         } else {
@@ -239,11 +247,11 @@ impl<'a> Comparison<'a> {
             }
             for branch in branches {
                 let whole = (extra_ns, self.slow.sums.calls.count);
-                let Some(mut cause) = Cause::of(&branch, state, whole, self.case.sampling) else {
-                    continue;
-                };
-                cause.is_place_estimated |= is_guess;
-                causes.extend(self.vet(cause, &branch, &root));
+                let cause = Cause::of(&branch, state, whole, self.case.sampling);
+                if let Some(mut cause) = cause.and_then(|cause| self.vet(cause, &branch, &root)) {
+                    cause.is_place_estimated |= is_guess;
+                    causes.push(cause);
+                }
             }
         }
         largest_first(&mut causes);

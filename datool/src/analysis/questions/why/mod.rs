@@ -29,7 +29,7 @@ pub(crate) use answer::{Answer, Doubt, Verdict};
 pub(crate) use causes::{Cause, CauseKind};
 pub(in crate::analysis) use evidence::{Evidence, EvidenceGatherer};
 pub(crate) use pattern::Pattern;
-pub(crate) use search::{Decision, Limits, Search};
+pub(crate) use search::{Decision, EARLIEST_ANSWER_NS, Limits, Search};
 
 use crate::analysis::{Profile, Sampling, SearchLog};
 

@@ -25,14 +25,15 @@ const THINKING_INTERVAL_NS: u64 = 200 * MS;
 /// Looking for candidates takes CPU time for each stack of the survey, which a busy target would miss.
 const SURVEYING_PAUSE_PER_STACK_NS: u64 = MS;
 const LONGEST_SURVEYING_PAUSE_NS: u64 = 2000 * MS;
-/// At first the stream falls behind, while files are read for the stacks. Nothing gets probes meanwhile: their
-/// cost would show so late that one round could use up the credit of the whole search.
+/// At first the stream falls behind, while files are read for the stacks. No candidate is picked
+/// meanwhile: its cost would show so late that one round could use up the credit of the whole search.
+/// This lasts until the earliest answer at most.
 const MAX_FIRST_LAG_NS: u64 = 100 * MS;
 /// A candidate that is not entered for this long is a loop. One that is known to return gets longer.
 const TRIAL_NS: u64 = 250 * MS;
 const LONG_TRIAL_NS: u64 = 2000 * MS;
 /// A cause stands after the first if its evidence is strong, and after the second in any case.
-const EARLIEST_ANSWER_NS: u64 = 4000 * MS;
+pub(crate) const EARLIEST_ANSWER_NS: u64 = 4000 * MS;
 const PATIENCE_NS: u64 = 10_000 * MS;
 const FOLLOWING_NS: u64 = 3000 * MS;
 const CONFIRMING_NS: u64 = 3000 * MS;
