@@ -89,6 +89,28 @@ fn site<'a>(profile: &'a Profile, path: &str) -> &'a WaitSite {
 }
 
 #[test]
+fn a_park_ends_as_its_goroutine_resumes_although_its_stack_comes_later() {
+    let (goroutine, parks) =
+        (7, sites().iter().filter(|it| matches!(it, Note::Site(_))).count() as SiteId);
+    let call = |time_ms, step, site| {
+        of_thread(1, time_ms, EventKind::Call(Call { goroutine, ..Call::new(site, step, 64, 0) }))
+    };
+    let events = [
+        call(1, Step::Enter, 0),
+        call(10, Step::Enter, parks),
+        call(110, Step::Return, parks),
+        of_thread(
+            1,
+            125,
+            EventKind::Parked { stack: stack("mutex_lock"), goroutine, since_ns: 10 * MS },
+        ),
+        call(130, Step::Return, 0),
+    ];
+    let profile = profile_with(&[&events], &Options::default());
+    assert_eq!(site(&profile, "mutex_lock").total_ns, 100 * MS);
+}
+
+#[test]
 fn a_waker_did_the_deepest_thing_that_has_most_of_its_samples() {
     // Before the wait, and for longer, it did something else. The wait outlasts an unthinned history.
     let before = samples(2, 1..3000, &["parse"]);

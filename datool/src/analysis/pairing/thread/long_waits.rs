@@ -34,12 +34,14 @@ pub(in crate::analysis) struct WaitState {
     cpu_holder: Option<(u64, Arc<Waker>)>,
     /// The time, the stack and the object of a wait that was going on when the trace ended.
     ongoing: Option<(u64, Sample, u32)>,
+    /// When the thread last took up or put down a goroutine.
+    handover_ns: u64,
 }
 
 impl WaitState {
     /// The thread goes on with another goroutine.
-    pub(super) fn forget_history(&mut self) {
-        self.history = History::default();
+    pub(super) fn change_goroutine(&mut self, time_ns: u64) {
+        (self.history, self.handover_ns) = (History::default(), time_ns);
     }
 }
 
@@ -219,7 +221,11 @@ impl ThreadTracker {
     ) {
         // The collector also readies goroutines that it has stopped, and that never parked.
         let readier = side.readiers.remove(&goroutine).filter(|(its_ns, _)| *its_ns == since_ns);
-        let (end_ns, waker) = (self.clock.last_ns, readier.map(|(_, waker)| waker));
+        // Its stack is stamped later than the probe that ends the park, by as long as the thread was held up.
+        let handover_ns = self.waits.as_ref().map_or(0, |waits| waits.handover_ns);
+        let has_resumed = self.goroutine == goroutine && handover_ns >= since_ns;
+        let end_ns = if has_resumed { handover_ns } else { self.clock.last_ns };
+        let waker = readier.map(|(_, waker)| waker);
         if aggregator
             .min_wait_ns
             .is_some_and(|min_ns| end_ns.saturating_sub(since_ns) >= min_ns.max(1))

@@ -88,7 +88,7 @@ impl ThreadTracker {
     ) {
         let (time_ns, parks) = (self.clock.last_ns, call.step == Step::Enter);
         self.goroutine = if parks { 0 } else { call.goroutine };
-        self.waits.iter_mut().for_each(|waits| waits.forget_history());
+        self.waits.iter_mut().for_each(|waits| waits.change_goroutine(time_ns));
         let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) else { return };
         goroutine.holder = if parks { usize::MAX } else { self.index };
         match std::mem::replace(&mut goroutine.parked_ns, parks.then_some(time_ns)) {
