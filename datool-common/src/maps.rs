@@ -57,6 +57,7 @@ pub struct KernelOffsets {
     pub task_state: u32,
     pub task_mm: u32,
     pub task_comm: u32,
+    pub task_exit_code: u32,
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
     pub pid_level: u32,
@@ -103,6 +104,8 @@ pub struct Settings {
     pub traces_interrupts: u32,
     /// Whether ticks of the clock send samples. They always read the counters.
     pub samples: u32,
+    /// The clock runs a little fast. Of every 2^32 ticks, so many send no sample.
+    pub surplus_ticks: u32,
     pub counter_count: u32,
     pub counters: [CounterSource; MAX_COUNTERS],
     /// Non-zero for each system call to leave out.

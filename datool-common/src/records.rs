@@ -183,6 +183,8 @@ pub struct CpuHolderRecord {
 pub struct TaskRecord {
     pub header: Header,
     pub comm: [u8; 16],
+    /// At an exit, its status as `wait` has it. At a fork that is not followed, the child's pid.
+    pub number: u64,
 }
 
 const _: () = {
@@ -190,7 +192,7 @@ const _: () = {
     assert!(size_of::<ProbeRecord>() == 24 + 24);
     assert!(size_of::<GoProbeRecord>() == 48 + 8);
     assert!(size_of::<SwitchRecord>() == 24 + 8);
-    assert!(size_of::<TaskRecord>() == 24 + 16);
+    assert!(size_of::<TaskRecord>() == 24 + 24);
     assert!(size_of::<PeerRecord>() == 24 + 24);
     assert!(size_of::<InterruptRecord>() == 24 + 8);
     assert!(size_of::<CounterRecord>() == 24 + 8 + 8 * MAX_COUNTERS);

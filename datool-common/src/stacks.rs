@@ -8,6 +8,8 @@ use crate::Header;
 pub const KERNEL_FRAMES: usize = 48;
 /// The kernel's default limit for a chain of frame pointers.
 pub const CHAIN_FRAMES: usize = 127;
+/// Of a goroutine that has called C.
+pub const GO_CALLER_FRAMES: usize = 64;
 /// Enough of `pt_regs` for both architectures.
 pub const REGISTER_WORDS: usize = 36;
 /// The kernel's limit for one thread.
@@ -34,7 +36,7 @@ pub struct ReplacedReturn {
     pub address: u64,
 }
 
-/// What the first argument of a system call stands for, if it is taken for a descriptor.
+/// What an argument of a system call stands for, if it is taken for a descriptor.
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct OpenFile {
@@ -74,22 +76,42 @@ pub struct StackRecord {
     pub kernel_bytes: i32,
     pub chain_bytes: i32,
     pub replaced_count: u64,
-    /// Filled in only for the stack of a thread's wait.
-    pub file: OpenFile,
+    pub go_caller_count: u64,
+    /// These are filled in only for the stack of a thread's wait. The first argument's file, and for
+    /// `sendfile` the second's.
+    pub files: [OpenFile; 2],
+    /// One of [`hold_up`].
+    pub hold_up: u64,
+    /// With [`hold_up::STOP_SIGNAL`]: who sent it. Its pid is zero if that is not known.
+    pub stopper: Identity,
     /// Those of user space, as in `pt_regs`.
     pub registers: [u64; REGISTER_WORDS],
     pub kernel: [u64; KERNEL_FRAMES],
     /// The user's stack as its frame pointers have it, which is right for Go.
     pub chain: [u64; CHAIN_FRAMES],
+    /// If the thread runs C for a goroutine, the return addresses on that one's own stack.
+    pub go_callers: [u64; GO_CALLER_FRAMES],
     /// Innermost first.
     pub replaced: [ReplacedReturn; MAX_TRAMPOLINES],
 }
 
 const _: () = {
     assert!(size_of::<OpenFile>() == 24 + 16 + 64);
-    let arrays = 8 * (REGISTER_WORDS + KERNEL_FRAMES + CHAIN_FRAMES + 2 * MAX_TRAMPOLINES);
-    assert!(size_of::<StackRecord>() == 24 + 24 + 80 + size_of::<OpenFile>() + arrays);
+    let frames = KERNEL_FRAMES + CHAIN_FRAMES + GO_CALLER_FRAMES;
+    let arrays = 8 * (REGISTER_WORDS + frames + 2 * MAX_TRAMPOLINES);
+    assert!(size_of::<StackRecord>() == 24 + 24 + 88 + 2 * size_of::<OpenFile>() + 32 + arrays);
 };
+
+/// Values of [`StackRecord::hold_up`]: what a thread has waited for, where its system call does not tell.
+pub mod hold_up {
+    pub const UNKNOWN: u64 = 0;
+    pub const STOP_SIGNAL: u64 = 1;
+    pub const DEBUGGER: u64 = 2;
+    /// An interrupt has ended a request to a block device, and with it the wait.
+    pub const DISK: u64 = 3;
+    /// Another hard interrupt has ended the wait, and no timer.
+    pub const DEVICE: u64 = 4;
+}
 
 /// Byte offsets of the kernel fields that only stacks need. One that this kernel lacks is [`ABSENT`].
 #[derive(Clone, Copy, Default, Immutable, IntoBytes)]

@@ -20,16 +20,23 @@ pub const TEXT_SLOT_BYTES: usize = MAX_TEXT_BYTES + 8;
 /// As [`Read::register`]: the chain starts from zero.
 pub const NO_REGISTER: u16 = u16::MAX;
 
-/// One number: a register, then each load from the number so far plus an offset, then an addition.
+/// One number: a register plus a multiple of another, then each load from the number so far plus an
+/// offset, then an addition.
 #[derive(Clone, Copy, Debug, Default, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Read {
     pub offsets: [u64; MAX_LOADS],
     pub addend: u64,
+    /// What the index register is multiplied by; zero if there is none.
+    pub scale: u64,
     /// The size of each load, and zero after the last.
     pub load_bytes: [u8; MAX_LOADS],
     /// An index into the saved registers.
     pub register: u16,
+    /// 1 for a load that gives a distance, to which the number from before the previous load is added.
+    /// That is how C++ finds a virtual base.
+    pub is_distance: [u8; MAX_LOADS],
+    pub index_register: u16,
 }
 
 /// String `n` has its address in number `2n`, and its length in the next.

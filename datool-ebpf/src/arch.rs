@@ -5,8 +5,11 @@ mod layout {
     use crate::{maps::setting, task};
 
     pub const WORDS: usize = 21;
-    /// `rdi`.
-    pub const SYSCALL_ARGUMENT: usize = 14;
+    /// `rdi` and `rsi`.
+    pub const SYSCALL_ARGUMENTS: [usize; 2] = [14, 13];
+    pub const SYSCALL_NUMBER: usize = 15;
+    /// Not a place, but the number of that system call.
+    pub const SENDFILE: u32 = 40;
     /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 10;
     pub const IP: usize = 16;
@@ -30,8 +33,11 @@ mod layout {
 #[cfg(bpf_target_arch = "aarch64")]
 mod layout {
     pub const WORDS: usize = 36;
-    /// `orig_x0`.
-    pub const SYSCALL_ARGUMENT: usize = 34;
+    /// `orig_x0` and `x1`.
+    pub const SYSCALL_ARGUMENTS: [usize; 2] = [34, 1];
+    pub const SYSCALL_NUMBER: usize = 35;
+    /// Not a place, but the number of that system call.
+    pub const SENDFILE: u32 = 71;
     /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 0;
     pub const IP: usize = 32;

@@ -1,7 +1,7 @@
 //! Describes the file that a system call waits for. Later its descriptor may stand for another.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use datool_common::{ABSENT, StackRecord};
+use datool_common::{ABSENT, OpenFile, StackRecord};
 
 use crate::{
     arch,
@@ -11,10 +11,21 @@ use crate::{
 
 /// User space knows which system calls really begin with a descriptor.
 #[inline(always)]
-pub fn describe_first_argument(record: &mut StackRecord, task: u64) {
+pub fn describe_arguments(record: &mut StackRecord, task: u64) {
+    let first = record.registers[arch::SYSCALL_ARGUMENTS[0]] as u32;
+    let second = record.registers[arch::SYSCALL_ARGUMENTS[1]] as u32;
+    describe(&mut record.files[0], first, task);
+    record.files[1].mode = 0;
+    if record.registers[arch::SYSCALL_NUMBER] as u32 == arch::SENDFILE {
+        describe(&mut record.files[1], second, task);
+    }
+}
+
+#[inline(always)]
+fn describe(out: &mut OpenFile, descriptor: u32, task: u64) {
     const TYPE_BITS: u16 = 0o170_000;
     const SOCKET: u16 = 0o140_000;
-    let descriptor = record.registers[arch::SYSCALL_ARGUMENT] as u32;
+    out.mode = 0;
     let files: u64 = field(task, setting!(stack_offsets.task_files));
     let table: u64 = field(files, setting!(stack_offsets.files_table));
     if descriptor >= field(table, setting!(stack_offsets.table_size)) {
@@ -25,7 +36,6 @@ pub fn describe_first_argument(record: &mut StackRecord, task: u64) {
     let inode: u64 = field(file, setting!(offsets.file_inode));
     let dentry: u64 = field(file, setting!(stack_offsets.file_dentry));
     let name: u64 = field(dentry, setting!(stack_offsets.dentry_name));
-    let out = &mut record.file;
     out.inode = field(inode, setting!(offsets.inode_number));
     out.mode = field(inode, setting!(stack_offsets.inode_mode));
     let (text, bytes) = (out.name.as_mut_ptr().cast(), out.name.len() as u32);

@@ -4,34 +4,54 @@
 //! architecture; its interrupt tracepoints do not.
 
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
-use datool_common::{InterruptRecord, interrupt, kind, source};
+use datool_common::{InterruptRecord, hold_up, interrupt, kind, source};
 
 use crate::{
     counters,
-    maps::{IN_INTERRUPT, setting},
+    maps::{IN_INTERRUPT, Interrupt, setting},
     ring, task,
 };
 
 #[inline(always)]
 pub fn current() -> u8 {
-    IN_INTERRUPT.get(0).map_or(0, |[soft, hard, _]| soft | hard)
+    IN_INTERRUPT.get(0).map_or(0, |[soft, hard]| soft.bit | hard.bit)
 }
 
 /// Whether this CPU is receiving packets. Those of the loopback device are received in their sender.
 #[inline(always)]
 pub fn is_receiving() -> bool {
-    IN_INTERRUPT
-        .get(0)
-        .is_some_and(|[soft, hard, receives]| *soft != 0 && *hard == 0 && *receives != 0)
+    innermost().is_some_and(|interrupt| interrupt.receives_packets != 0)
+}
+
+/// What a thread has waited for, if the running interrupt wakes it.
+#[inline(always)]
+pub fn hold_up() -> u64 {
+    match innermost() {
+        Some(Interrupt { has_ended_disk_request: 1.., .. }) => hold_up::DISK,
+        Some(Interrupt { bit: interrupt::HARD, runs_timer: 0, .. }) => hold_up::DEVICE,
+        _ => hold_up::UNKNOWN,
+    }
+}
+
+#[inline(always)]
+fn both<'a>() -> Option<&'a mut [Interrupt; 2]> {
+    // SAFETY: the value belongs to this CPU, and each kind of interrupt changes only its own half.
+    IN_INTERRUPT.get_ptr_mut(0).map(|both| unsafe { &mut *both })
+}
+
+#[inline(always)]
+fn innermost<'a>() -> Option<&'a mut Interrupt> {
+    let both = both()?;
+    let interrupt = &mut both[usize::from(both[1].bit != 0)];
+    if interrupt.bit != 0 { Some(interrupt) } else { None }
 }
 
 #[inline(always)]
 fn mark(source: u32, is_inside: bool) {
     let (index, bit) =
         if source == source::SOFT { (0, interrupt::SOFT) } else { (1, interrupt::HARD) };
-    if let Some(state) = IN_INTERRUPT.get_ptr_mut(0) {
-        // SAFETY: the value belongs to this CPU, and each kind of interrupt has its own byte.
-        unsafe { (*state)[index] = if is_inside { bit } else { 0 } };
+    if let Some(both) = both() {
+        both[index] = Interrupt { bit: if is_inside { bit } else { 0 }, ..Interrupt::default() };
     }
 }
 
@@ -52,11 +72,11 @@ fn on_interrupt(context: &RawTracePointContext, source: u32, kind: u8) -> u32 {
 #[raw_tracepoint]
 pub fn soft_begin(context: RawTracePointContext) -> u32 {
     const NET_RX: u32 = 3;
-    if let Some(state) = IN_INTERRUPT.get_ptr_mut(0) {
-        // SAFETY: the value belongs to this CPU.
-        unsafe { (*state)[2] = (context.arg::<u32>(0) == NET_RX).into() };
+    on_interrupt(&context, source::SOFT, kind::INTERRUPT_BEGIN);
+    if let Some([soft, _]) = both() {
+        soft.receives_packets = (context.arg::<u32>(0) == NET_RX).into();
     }
-    on_interrupt(&context, source::SOFT, kind::INTERRUPT_BEGIN)
+    0
 }
 
 #[raw_tracepoint]
@@ -82,6 +102,23 @@ pub fn vector_begin(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 pub fn vector_end(context: RawTracePointContext) -> u32 {
     on_interrupt(&context, source::VECTOR, kind::INTERRUPT_END)
+}
+
+/// The next two run only in a trace of waits. The interrupt's end undoes them.
+#[raw_tracepoint]
+pub fn hrtimer_expire_entry(_: RawTracePointContext) -> u32 {
+    if let Some(interrupt) = innermost() {
+        interrupt.runs_timer = 1;
+    }
+    0
+}
+
+#[raw_tracepoint]
+pub fn block_rq_complete(_: RawTracePointContext) -> u32 {
+    if let Some(interrupt) = innermost() {
+        interrupt.has_ended_disk_request = 1;
+    }
+    0
 }
 
 #[raw_tracepoint]

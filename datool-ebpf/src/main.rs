@@ -10,6 +10,7 @@
 #![expect(internal_features, reason = "see above")]
 
 mod arch;
+mod cgo;
 mod counters;
 mod files;
 mod functions;

@@ -47,10 +47,20 @@ pub static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 #[map]
 pub static LOSSES: HashMap<u64, u64> = HashMap::with_max_entries(MAX_LOSING_THREADS, 0);
 
-/// Whether this CPU is in a soft (index 0) or a hard (index 1) interrupt, and whether the soft one
-/// receives packets (index 2).
+/// What one kind of interrupt, soft or hard, is doing on a CPU. All zeros is nothing.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Interrupt {
+    /// Its bit in a record's header, while it runs.
+    pub bit: u8,
+    pub receives_packets: u8,
+    pub runs_timer: u8,
+    pub has_ended_disk_request: u8,
+}
+
+/// The soft one, then the hard one.
 #[map]
-pub static IN_INTERRUPT: PerCpuArray<[u8; 3]> = PerCpuArray::with_max_entries(1, 0);
+pub static IN_INTERRUPT: PerCpuArray<[Interrupt; 2]> = PerCpuArray::with_max_entries(1, 0);
 
 // SAFETY: `Settings` holds only integers. The loader overwrites it before any program runs.
 #[unsafe(no_mangle)]

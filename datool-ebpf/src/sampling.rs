@@ -1,6 +1,9 @@
 //! Runs at each tick of a CPU clock.
 
-use aya_ebpf::{EbpfContext as _, macros::perf_event, programs::PerfEventContext};
+use aya_ebpf::{
+    EbpfContext as _, helpers::generated::bpf_get_prandom_u32, macros::perf_event,
+    programs::PerfEventContext,
+};
 use datool_common::kind;
 
 use crate::{counters, maps::setting, stacks, task};
@@ -10,7 +13,8 @@ pub fn tick(context: PerfEventContext) -> u32 {
     let Some(ids) = task::current_traced().filter(|ids| ids.tid != 0) else { return 0 };
     // A thread that neither switches nor meets a probe would otherwise never be read.
     counters::submit(ids);
-    if setting!(samples) != 0 {
+    // SAFETY: the helper has no preconditions.
+    if setting!(samples) != 0 && unsafe { bpf_get_prandom_u32() } >= setting!(surplus_ticks) {
         stacks::submit(context.as_ptr(), ids, ids, kind::SAMPLE);
     }
     0

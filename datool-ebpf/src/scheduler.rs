@@ -51,7 +51,7 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
         }
         if waits::are_wanted() {
             // Behind a closed gate there is no stamp, and the wait counts as long.
-            waits::begin(ids, time_ns.max(1), is_runnable);
+            waits::begin(ids, time_ns.max(1), if is_runnable { 0 } else { state });
         }
     }
     if let Some(pid) = task::pid_of(next)
@@ -123,13 +123,13 @@ pub fn sched_process_fork(context: RawTracePointContext) -> u32 {
     }
     if task::is_traced(child.pid) {
         debug!(&context, "new thread {} in process {}", child.tid, child.pid);
-        submit_task(child, kind::START);
+        submit_task(child, kind::START, 0);
         if waits::are_wanted() {
-            waits::begin(child, waits::now_ns(), true);
+            waits::begin(child, waits::now_ns(), 0);
         }
     } else if let Some(parent) = parent {
         debug!(&context, "process {} forked {}, which is not traced", parent.pid, child.pid);
-        submit_task(parent, kind::UNTRACED_FORK);
+        submit_task(parent, kind::UNTRACED_FORK, child.pid);
     }
     0
 }
@@ -142,13 +142,13 @@ pub fn sched_process_exec(context: RawTracePointContext) -> u32 {
     }
     if task::is_traced(ids.pid) {
         debug!(&context, "process {} runs a new program", ids.pid);
-        submit_task(ids, kind::EXEC);
+        submit_task(ids, kind::EXEC, 0);
         counters::submit(ids);
     } else if setting!(wanted_comm[0]) != 0 {
         let comm: [u64; 2] = task::field(task::current_task(), setting!(offsets.task_comm));
         // Only a hint, which must not count as a loss of a thread that is not traced.
         if comm == setting!(wanted_comm) && ring::has_room_for(ids, 0) {
-            submit_task(ids, kind::NAMESAKE);
+            submit_task(ids, kind::NAMESAKE, 0);
         }
     }
     0
@@ -159,7 +159,8 @@ pub fn sched_process_exit(context: RawTracePointContext) -> u32 {
     if let Some(ids) = task::current_traced() {
         debug!(&context, "thread {} exits", ids.tid);
         counters::submit(ids);
-        submit_task(ids, kind::EXIT);
+        let status = task::field(task::current_task(), setting!(offsets.task_exit_code));
+        submit_task(ids, kind::EXIT, status);
     }
     0
 }
@@ -172,13 +173,13 @@ pub fn task_rename(context: RawTracePointContext) -> u32 {
     {
         // Whatever follows the name's terminator is cut off by the collector.
         let comm = task::field(context.arg(1), 0);
-        ring::submit(ids, kind::RENAME, |header| TaskRecord { header, comm });
+        ring::submit(ids, kind::RENAME, |header| TaskRecord { header, comm, number: 0 });
     }
     0
 }
 
 #[inline(always)]
-fn submit_task(ids: Ids, kind: u8) {
+fn submit_task(ids: Ids, kind: u8, number: u32) {
     let comm = bpf_get_current_comm().unwrap_or_default();
-    ring::submit(ids, kind, |header| TaskRecord { header, comm });
+    ring::submit(ids, kind, |header| TaskRecord { header, comm, number: number.into() });
 }

@@ -16,10 +16,11 @@ use datool_common::{
 };
 
 use crate::{
-    arch, files, interrupts,
+    arch, cgo, interrupts,
     maps::{COUNTERS, setting},
     ring,
     task::{self, Ids, field},
+    waits,
 };
 
 pub type Context = *mut core::ffi::c_void;
@@ -112,8 +113,9 @@ pub fn submit(context: Context, subject: Ids, owner: Ids, kind: u8) {
             fill_chains(record, context);
             copy_pages(record, start, pages);
             if kind == kind::WAIT_STACK {
-                files::describe_first_argument(record, task.address);
+                waits::describe(record, task.address, owner);
             }
+            cgo::fill_callers(record, task.address);
             fill_probe_state(record, task.address);
         },
     );
@@ -166,7 +168,7 @@ pub fn submit_without_copy(task: Task, ids: Ids) {
             // SAFETY: the pointer is one of a task, and the array has that size.
             record.kernel_bytes =
                 unsafe { bpf_get_task_stack(task.pointer.cast(), frames, bytes, 0) } as i32;
-            files::describe_first_argument(record, task.address);
+            waits::describe(record, task.address, ids);
             fill_probe_state(record, task.address);
         },
     );
@@ -191,7 +193,7 @@ fn describe<'a>(slot: *mut u8, header: Header, task: Task, owner: Ids) -> &'a mu
     record.layout =
         [field(mm, setting!(stack_offsets.mm_start_stack)), task::executable_inode_of(mm)];
     (record.copy_start, record.stepped, record.replaced_count) = (0, [0; 2], 0);
-    (record.chain_bytes, record.file.mode) = (0, 0);
+    (record.chain_bytes, record.go_caller_count) = (0, 0);
     let (registers, bytes) = (record.registers.as_mut_ptr().cast(), arch::WORDS as u32 * 8);
     // SAFETY: the array is at least that large, and the helper checks the address.
     unsafe { bpf_probe_read_kernel(registers, bytes, task.registers() as *const _) };

@@ -97,12 +97,19 @@ fn follow<const MEMORY: u8>(read: &Read, registers: u64, number: &mut u64) -> u8
         NO_REGISTER => 0,
         index => task::field(registers, u32::from(index) * 8),
     };
+    let index: u64 = task::field(registers, u32::from(read.index_register) * 8);
+    *number = number.wrapping_add(index.wrapping_mul(read.scale));
+    let mut earlier = 0_u64;
     for load in 0..MAX_LOADS {
         let bytes @ 1.. = u32::from(read.load_bytes[load]) else { break };
-        let from = core::mem::take(number).wrapping_add(read.offsets[load]);
+        let base = core::mem::take(number);
+        let from = base.wrapping_add(read.offsets[load]);
         if copy::<MEMORY>(core::ptr::from_mut(number).cast(), (bytes - 1) % 8 + 1, from) < 0 {
             return 1;
         }
+        // A product, since the verifier would follow both ways of a branch.
+        *number = number.wrapping_add(earlier.wrapping_mul(read.is_distance[load].into()));
+        earlier = base;
     }
     *number = number.wrapping_add(read.addend);
     0

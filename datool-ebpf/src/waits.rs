@@ -11,10 +11,10 @@ use aya_ebpf::{
     maps::{Array, PerCpuArray},
     programs::{ProbeContext, RawTracePointContext},
 };
-use datool_common::{CpuHolderRecord, Identity, WAIT_ROWS, kind};
+use datool_common::{CpuHolderRecord, Identity, StackRecord, WAIT_ROWS, hold_up, kind};
 
 use crate::{
-    interrupts,
+    files, interrupts,
     maps::setting,
     ring,
     stacks::{self, Context, Task},
@@ -30,7 +30,21 @@ struct ThreadWait {
     since_ns: u64,
     /// Zero while it is not runnable.
     ready_ns: u64,
+    hold_up: u64,
 }
+
+/// Who last sent a stop signal to a process.
+#[repr(C)]
+struct Stop {
+    pid: u64,
+    sender: Identity,
+}
+
+/// A process's row is its id modulo this.
+const STOP_ROWS: u32 = 1024;
+
+#[map]
+static STOPS: Array<Stop> = Array::with_max_entries(STOP_ROWS, 0);
 
 /// A stretch for which one thread kept a CPU.
 #[repr(C)]
@@ -99,16 +113,55 @@ fn row_of<'a>(ids: Ids) -> Option<&'a mut ThreadWait> {
     // SAFETY: array rows live as long as the map, and a race can only misjudge one wait.
     let row = unsafe { &mut *WAITS.get_ptr_mut(ids.tid % WAIT_ROWS)? };
     if row.tid != ids.tid.into() {
-        *row = ThreadWait { tid: ids.tid.into(), since_ns: 1, ready_ns: 0 };
+        *row = ThreadWait { tid: ids.tid.into(), since_ns: 1, ready_ns: 0, hold_up: 0 };
     }
     Some(row)
 }
 
+/// `state` has the kernel's bits, and is zero for a thread that is runnable.
 #[inline(always)]
-pub fn begin(ids: Ids, time_ns: u64, is_runnable: bool) {
+pub fn begin(ids: Ids, time_ns: u64, state: u32) {
+    const STOPPED: u32 = 0x4;
+    const TRACED: u32 = 0x8;
     if let Some(row) = row_of(ids) {
-        (row.since_ns, row.ready_ns) = (time_ns, if is_runnable { time_ns } else { 0 });
+        row.since_ns = time_ns;
+        row.ready_ns = if state == 0 { time_ns } else { 0 };
+        row.hold_up = match state & (STOPPED | TRACED) {
+            0 => hold_up::UNKNOWN,
+            STOPPED => hold_up::STOP_SIGNAL,
+            _ => hold_up::DEBUGGER,
+        };
     }
+}
+
+/// Fills in what only the record of a thread's wait has.
+#[inline(always)]
+pub fn describe(record: &mut StackRecord, task: u64, ids: Ids) {
+    files::describe_arguments(record, task);
+    record.hold_up = WAITS.get(ids.tid % WAIT_ROWS).map_or(hold_up::UNKNOWN, |row| row.hold_up);
+    record.stopper.pid = 0;
+    if let Some(stop) = STOPS.get(ids.pid % STOP_ROWS).filter(|stop| stop.pid == ids.pid.into()) {
+        record.stopper = stop.sender;
+    }
+}
+
+/// Arguments: the signal, its details, and the task that gets it. It runs in the sender.
+#[raw_tracepoint]
+pub fn signal_generate(context: RawTracePointContext) -> u32 {
+    /// From SIGSTOP to SIGTTOU.
+    const STOP_SIGNALS: core::ops::RangeInclusive<u32> = 19..=22;
+    if STOP_SIGNALS.contains(&context.arg::<u32>(0))
+        && let Some(pid) = task::pid_of(context.arg(2)).filter(|pid| task::is_traced(*pid))
+        && let Some(stop) = STOPS.get_ptr_mut(pid % STOP_ROWS)
+    {
+        // SAFETY: array rows live as long as the map, and a race can only misname one sender.
+        let stop = unsafe { &mut *stop };
+        stop.pid = 0;
+        if let Some(sender) = running_thread() {
+            *stop = Stop { pid: pid.into(), sender };
+        }
+    }
+    0
 }
 
 /// Runs in the waker.
@@ -116,6 +169,9 @@ pub fn begin(ids: Ids, time_ns: u64, is_runnable: bool) {
 pub fn wake(context: Context, woken: Ids, time_ns: u64) -> Option<()> {
     let row = row_of(woken).filter(|row| row.since_ns != 0 && row.ready_ns == 0)?;
     row.ready_ns = time_ns;
+    if row.hold_up == hold_up::UNKNOWN {
+        row.hold_up = interrupts::hold_up();
+    }
     if is_long(row.since_ns, time_ns) && (interrupts::current() == 0 || interrupts::is_receiving())
     {
         let waker = task::current().filter(|waker| waker.tid != 0)?;

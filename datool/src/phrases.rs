@@ -16,6 +16,9 @@ pub(crate) mod about_tables {
 /// A part of the warning about a debugger, which cannot wait for the end of a trace.
 pub(crate) const DEBUGGER: &str = "A debugger's breakpoint";
 
+/// How the object of a wait begins if the thread was stopped, and so not asleep on anything.
+pub(crate) const STOPPED_BY: &str = "stopped by";
+
 /// Such as `a, b, c and 4 more`.
 pub(crate) fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>, named: usize) -> String {
     let mut names = names.into_iter();

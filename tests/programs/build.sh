@@ -11,9 +11,9 @@ trap '[ $? != 0 ] || mv "$stamp.new" "$stamp"' EXIT
 tools=$arch-linux-gnu
 cc="$tools-gcc -O2 -Wall -Wextra -Werror -pthread"
 
-for name in arguments as_user balance cpu_holders deep endless errors faults fibers first_bytes flood hot \
-    huge_text jump leader lifecycle loader local_fiber outlier paced results seccomp service sleepers switches \
-    tail_calls threads udp udp_server waits with_caps; do
+for name in arguments as_user balance cpu_holders deep disk endless errors faults fibers first_bytes flood \
+    hot huge_text in_pod jump leader lifecycle loader local_fiber mishaps outlier paced results seccomp self_test \
+    service sleepers switches tail_calls templates threads tight_loop udp udp_server waits with_caps; do
     $cc $name.c -o "$out/$name"
 done
 # Debian keeps the header, which is the same for all architectures, among those of x86-64.
@@ -48,6 +48,8 @@ $go -ldflags='-s -w' -o "$out/goroutines" goroutines.go
 $go -ldflags='-s -w' -o "$out/handover" handover.go
 
 $go -o "$out/arguments-go" arguments.go
+env GOARCH=$go_arch GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 CC=$tools-gcc \
+    go build -o "$out/calls_c" calls_c.go
 
 [ "$arch" = x86_64 ] || exit 0
 g++ -g -O0 arguments.cc -o "$out/arguments-g++-O0"
@@ -73,6 +75,16 @@ for name in bpf_alive crowd frameless generated int80 restless shapes; do
 done
 $cc -I../../datool/include jumpy.c -o "$out/jumpy"
 g++ -O2 -Wall -Wextra -Werror -fnon-call-exceptions faulty.cc -o "$out/faulty"
+$cc -DBRIEFLY templates.c -o "$out/templates-briefly"
+$cc -DINLINED tight_loop.c -o "$out/tight_loop-inlined"
+$cc -DTAIL tight_loop.c -o "$out/tight_loop-tail"
+$cc -mavx2 vectors.c -o "$out/vectors"
+$cc -shared -fPIC -DLIBRARY remapper.c -o "$out/private/libremapper.so"
+$cc -no-pie remapper.c -L"$out/private" -lremapper -Wl,-rpath,'$ORIGIN/private' -o "$out/remapper"
+for how in OVERFLOW ALARM EXIT FLAG; do
+    g++ -O2 -Wall -Wextra -Werror -Wno-infinite-recursion -fnon-call-exceptions -D$how interrupted.cc \
+        -o "$out/interrupted-$how"
+done
 $cc -O1 -fno-toplevel-reorder ambush.c -o "$out/ambush"
 $cc -DWRITABLE huge_text.c -o "$out/writable_text"
 $cc -fsplit-stack -fuse-ld=gold big_frames.c -o "$out/big_frames"

@@ -101,7 +101,7 @@ fn stage(sh: &Shell, binary: &Path, usr: &Path) -> Result<()> {
             cmd!(sh, "{binary} completions {shell}").read()? + "\n",
         )?;
     }
-    cmd!(sh, "cp -r README.md CONTRIBUTING.md LICENSE-MIT LICENSE-APACHE datool-ebpf/LICENSE-GPL deploy docs examples {doc}").quiet().run()?;
+    cmd!(sh, "cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE-MIT LICENSE-APACHE datool-ebpf/LICENSE-GPL deploy docs examples {doc}").quiet().run()?;
     Ok(sh.write_file(doc.join("THIRD-PARTY"), notices(sh)?)?)
 }
 

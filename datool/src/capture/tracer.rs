@@ -15,7 +15,7 @@ use super::{
     host,
     jumps::Jumps,
     kernel::{
-        clocks,
+        clocks::Clocks,
         gate::Gate,
         interrupts,
         programs::Programs,
@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     event::{Cost, Method},
-    session::{Counter, Plan, Target},
+    session::{Counter, Plan, Returns, Target},
     symbols::{
         Btf, Catalog, JumpSet, KernelProbe, ProbeSet, Reads, Resolution, Symbolizer, UserResolver,
     },
@@ -134,7 +134,8 @@ impl<'a> Tracer<'a> {
         };
         set_up.attach(&pids, &kernel, user, &types)?;
         let jumps = (!jumps.is_empty()).then(|| set_up.prepare_jumps(jumps)).transpose()?;
-        let mut hooks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
+        let clocks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
+        let mut hooks = Vec::new();
         let ongoing_waits = set_up.watch_waits(&types, &mut hooks)?;
         set_up.check_usable()?;
 
@@ -166,7 +167,7 @@ impl<'a> Tracer<'a> {
             kernel_log: plan.flags.verbose.then(|| programs.log()).transpose()?,
             supervisor: Supervisor::new(
                 plan,
-                Attached { programs, probes, resolver, catalog, hooks },
+                Attached { programs, probes, resolver, catalog, clocks, hooks },
                 to_stream,
                 &pids,
             ),
@@ -251,8 +252,10 @@ impl SetUp<'_> {
             user.extend([(Method::Exits, false), (Method::Exits, true)]);
         }
         if self.plan.is_search {
-            let methods = [Method::Trampoline, Method::Exits].into_iter();
-            user.extend(methods.flat_map(|method| [(method, false), (method, true)]));
+            user.extend([(Method::Exits, false), (Method::Exits, true)]);
+            if self.plan.flags.returns == Returns::Trampoline {
+                user.extend([(Method::Trampoline, false), (Method::Trampoline, true)]);
+            }
         }
         user.extend(
             (self.plan.flags.regions || !self.plan.usdt.is_empty())
@@ -293,15 +296,9 @@ impl SetUp<'_> {
         tracked
     }
 
-    fn start_clocks(&mut self, pids: &[u32], has_counters: bool) -> Result<Vec<OwnedFd>> {
-        let Some(hz) = self.plan.stack_hz().or(has_counters.then_some(Counter::READ_HZ)) else {
-            return Ok(Vec::new());
-        };
-        let is_for_cpus = self.plan.target == Target::All
-            || self.plan.awaits_strangers()
-            || self.plan.is_search
-            || (self.plan.flags.waits.is_some() && hz <= clocks::MAX_HARMLESS_HZ);
-        clocks::start_all(&mut self.programs, (!is_for_cpus).then_some(pids), hz)
+    fn start_clocks(&mut self, pids: &[u32], has_counters: bool) -> Result<Option<Clocks>> {
+        let hz = self.plan.stack_hz().or(has_counters.then_some(Counter::READ_HZ));
+        hz.map(|hz| Clocks::start(&mut self.programs, self.plan, pids, hz)).transpose()
     }
 
     fn watch_waits(
@@ -312,7 +309,8 @@ impl SetUp<'_> {
         if self.plan.flags.waits.is_none() {
             return Ok(None);
         }
-        let hook = stacks::watch_wait_ends(&mut self.programs, types);
+        let hook = stacks::watch_hold_ups(&mut self.programs, types)
+            .and_then(|()| stacks::watch_wait_ends(&mut self.programs, types));
         hooks.extend(hook.map_err(|error| refused("show where waits end", &error))?);
         let warn = |error: &std::io::Error| {
             self.catalog.warn(format!(

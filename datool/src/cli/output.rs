@@ -122,8 +122,22 @@ pub(super) fn create_recording(path: &Path) -> Result<File> {
     })
 }
 
-fn create_report(path: &Path) -> Result<File> {
-    create(path, 0o666, || fs::remove_file(path))
+/// Where a report goes. One that can show the values of arguments is as private as its recording.
+#[derive(Clone, Copy)]
+struct ReportFile<'a> {
+    path: &'a Path,
+    is_private: bool,
+}
+
+impl ReportFile<'_> {
+    fn create(self) -> Result<File> {
+        let mode = if self.is_private { 0o600 } else { 0o666 };
+        create(self.path, mode, || fs::remove_file(self.path))
+    }
+}
+
+fn public(path: Option<&Path>) -> Option<ReportFile<'_>> {
+    path.map(|path| ReportFile { path, is_private: false })
 }
 
 /// Runs `write` on a file, or on stdout. Colours reach only a terminal.
@@ -131,8 +145,15 @@ pub(super) fn write_to(
     path: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
-    let has_colour = path.is_none() && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
-    write_bytes_to(path, |out| {
+    write_text(public(path), write)
+}
+
+fn write_text(
+    file: Option<ReportFile<'_>>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let has_colour = file.is_none() && AutoStream::choice(&io::stdout()) != ColorChoice::Never;
+    write_bytes(file, |out| {
         if has_colour {
             return write(out);
         }
@@ -148,16 +169,23 @@ pub(super) fn write_bytes_to(
     path: Option<&Path>,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
+    write_bytes(public(path), write)
+}
+
+fn write_bytes(
+    file: Option<ReportFile<'_>>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let mut out: BufWriter<Box<dyn Write>> = BufWriter::with_capacity(
         BUFFER_BYTES,
-        match path {
-            Some(path) => Box::new(create_report(path)?),
+        match file {
+            Some(file) => Box::new(file.create()?),
             None => Box::new(io::stdout().lock()),
         },
     );
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(unwritable(path.unwrap_or(Path::new("the output")), error))
+            Err(unwritable(file.map_or(Path::new("the output"), |file| file.path), error))
         }
         _ => Ok(()),
     }
@@ -222,6 +250,11 @@ pub(super) fn write_report(
 ) -> Result<()> {
     let profile = timeline.profile;
     report::check(profile, view.format).map_err(anyhow::Error::msg)?;
+    if let Some(warning) = report::warning_of_depth(profile, view) {
+        log::warn!("{warning}");
+    }
+    let is_private = profile.has_values;
+    let create_report = |path: &Path| ReportFile { path, is_private }.create();
     if let Some(directory) = path.filter(|_| view.format == Format::Parquet) {
         create_directory(directory)?;
         let files = report::PARQUET_FILES.iter().map(|name| create_report(&directory.join(name)));
@@ -231,10 +264,11 @@ pub(super) fn write_report(
     }
     let Some(directory) = path.filter(|_| view.format.is_da_tool()) else {
         let write = |out: &mut dyn Write| report::write(timeline, view, out);
+        let file = path.map(|path| ReportFile { path, is_private });
         return if view.format == Format::Text {
-            write_to(path, write)
+            write_text(file, write)
         } else {
-            write_bytes_to(path, write)
+            write_bytes(file, write)
         };
     };
     create_directory(directory)?;

@@ -176,6 +176,10 @@ impl Sink for Recorder<'_> {
             Note::Detach { .. } if !has_report => {
                 log::warn!("a function was detached; the report names it")
             }
+            // Unless a report on the terminal opens with it.
+            Note::Death(death) if !has_report || self.plan.flags.report.is_some() => {
+                log::warn!("{}", report::fate(death))
+            }
             Note::End { lost: lost @ 1.., .. } if !has_report => {
                 log::warn!("{lost} events were lost")
             }

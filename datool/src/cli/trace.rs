@@ -24,7 +24,7 @@ pub(super) const EXAMPLES: &str = "Examples:
   sudo datool trace -p 1234 -t 10                  system calls and scheduling
   sudo datool trace -p 1234 -u 'handle_*,libc:malloc'
   sudo datool trace -u main,parse -k udp_sendmsg -- ./app --flag
-  sudo datool trace --name postgres --usdt postgresql:query --arg 'postgresql:query=arg0:str'
+  sudo datool trace --name postgres --usdt postgresql:query__execute
   sudo datool trace -c session.toml";
 
 pub(super) fn run(plan: &Plan) -> Result<u8> {

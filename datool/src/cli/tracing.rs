@@ -48,8 +48,7 @@ pub(super) fn start(plan: &Plan, captured: Option<PipeWriter>) -> Result<Collect
 
 /// Detaches, waits for a command, and returns the exit status.
 pub(super) fn finish(collector: Collector<'_>) -> u8 {
-    const TRAPPED: u8 = 128 + libc::SIGTRAP as u8;
-    let (start, has_user_probes) = (Instant::now(), collector.has_user_probes());
+    let start = Instant::now();
     let exit_status = collector.finish(|gone, total| {
         let is_slow = gone < total && start.elapsed() > PATIENCE;
         messages::set_status(&if is_slow {
@@ -58,11 +57,5 @@ pub(super) fn finish(collector: Collector<'_>) -> u8 {
             String::new()
         });
     });
-    if has_user_probes && exit_status == Some(TRAPPED) {
-        log::warn!(
-            "the command died of SIGTRAP. If it copies its own code, a probe in the copy did that; \
-             start it first, and attach with --pid"
-        );
-    }
     exit_status.unwrap_or(0)
 }

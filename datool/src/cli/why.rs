@@ -29,7 +29,7 @@ use crate::{
 pub(super) const EXAMPLES: &str = "Examples:
   sudo datool why -p 1234                        picks the function that serves requests
   sudo datool why -p 1234 handle_request -t 2m   waits for a rare stall
-  sudo datool why --unit postgresql postgresql:query --report why.html";
+  sudo datool why --unit postgresql postgresql:query__execute --report why.html";
 
 /// How many functions may have probes at once, with multi links and without.
 const FUNCTIONS: [usize; 2] = [8, 4];

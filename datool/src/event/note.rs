@@ -18,6 +18,10 @@ pub(crate) enum Note {
     Warning {
         text: String,
     },
+    /// Something that could not be checked, and most often does not matter.
+    Remark {
+        text: String,
+    },
     Cost(Cost),
     Sources(Sources),
     /// Code that samples have met. Symbols are numbered from 0 in the order of their notes.
@@ -50,6 +54,13 @@ pub(crate) enum Note {
     MinWait {
         min_ns: u64,
     },
+    /// This process makes code as it runs, so the search picks no function in it.
+    MakesCode {
+        pid: u32,
+        /// Whether all the other traced processes do so too.
+        is_last: bool,
+    },
+    Death(Death),
     SocketCount(SocketCount),
     /// The trace ended in good order. These are the kernel side's own counts.
     End {
@@ -86,6 +97,18 @@ pub(crate) struct Origin {
     /// In an MPI or Slurm job.
     #[serde(default)]
     pub(crate) rank: Option<u32>,
+}
+
+/// A traced process has come to a bad end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Death {
+    pub(crate) time_ns: u64,
+    pub(crate) pid: u32,
+    pub(crate) comm: String,
+    /// The name of the one that killed it, such as `SIGSEGV`.
+    pub(crate) signal: Option<String>,
+    /// As a shell would give it.
+    pub(crate) status: u8,
 }
 
 /// What a trace measures besides calls and switches, and what it leaves out.
@@ -149,6 +172,17 @@ pub(crate) struct SourceFunction {
 pub(crate) struct WaitObject {
     pub(crate) kind: ObjectKind,
     pub(crate) text: String,
+    /// For a wait for events that an interrupt has ended, unless that was the clock's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ended_by: Option<Device>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Device {
+    Disk,
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -163,6 +197,8 @@ pub(crate) enum ObjectKind {
     Timer,
     PageFault,
     Child,
+    /// The thread waits for nothing: a signal, a debugger or a cgroup's freezer has stopped it.
+    Stopped,
     #[serde(other)]
     Other,
 }

@@ -52,7 +52,8 @@ pub(crate) struct Round {
     pub(crate) time_ns: u64,
     /// The functions whose slow calls are set against their typical ones. A pause has none.
     pub(crate) subjects: Vec<String>,
-    /// Functions inside the one subject, which are probed to count their calls.
+    /// Only in older recordings: functions inside the one subject, whose probes slowed its calls.
+    #[serde(default)]
     pub(crate) suspects: Vec<String>,
     /// All that have probes.
     pub(crate) probed: Vec<String>,
@@ -61,7 +62,15 @@ pub(crate) struct Round {
     pub(crate) passed: Vec<String>,
 }
 
-/// For how long a CPU limit has held the target back since the trace began.
+impl Round {
+    /// The subjects whose calls in it are fit to compare.
+    pub(crate) fn compared(&self) -> &[String] {
+        if self.suspects.is_empty() { &self.subjects } else { &[] }
+    }
+}
+
+/// For how long a CPU limit has held the target back since the trace began. Older recordings have the
+/// sum over the CPUs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Throttling {
     pub(crate) cgroup: String,

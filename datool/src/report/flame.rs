@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{View, groups, heaviest::Heaviest, printable};
+use super::{View, below::Below, groups, heaviest::Heaviest, printable};
 use crate::{
     analysis::{Detail, Function, Merged, Node, Profile, Wait, add_saturating},
     event::{FunctionKind, Sample, Symbol},
@@ -63,22 +63,6 @@ pub(super) fn has_only_samples(profile: &Profile) -> bool {
     sampling.hz.is_some()
         && sampling.waits.is_none()
         && !profile.functions.iter().any(Function::is_called)
-}
-
-/// The frames of a stack, leaf first, that lie below `caller`, from the outermost. Without the caller
-/// among them, nothing says which of the user's are below it.
-pub(super) fn below<'a>(
-    stack: impl Iterator<Item = &'a Symbol>,
-    caller: Option<&str>,
-) -> impl Iterator<Item = &'a Symbol> {
-    let mut frames: Vec<&Symbol> = stack.collect();
-    if let Some(caller) = caller {
-        let in_kernel = || frames.iter().take_while(|symbol| symbol.is_kernel).count().max(1);
-        frames.truncate(
-            frames.iter().position(|symbol| symbol.name == caller).unwrap_or_else(in_kernel),
-        );
-    }
-    frames.into_iter().rev()
 }
 
 /// The unknown part of a node's self time. In Go code that is all of it, but for the time in which
@@ -147,13 +131,14 @@ impl<'a> Frame<'a> {
             let samples = outside.samples.values().sum();
             let outside_ns = period_ns.saturating_mul(samples);
             thread.samples += samples;
-            thread.add_running(profile, &outside, outside_ns, None, view.depth);
+            let whole = Below::nothing();
+            thread.add_running(profile, &outside, outside_ns, &whole, view.depth);
             for (wait, stack, ns) in outside.wait_stacks.iter() {
                 let parent = match idle.contains(&(wait, places(stack))) {
                     true => thread.child("[waiting for work]".into(), Kind::OffCpu(wait)),
                     false => &mut *thread,
                 };
-                parent.at_stack(stack, None, view.depth).add_wait(wait, ns);
+                parent.at_stack(stack, &whole, view.depth).add_wait(wait, ns);
             }
         }
         root
@@ -190,9 +175,9 @@ impl<'a> Frame<'a> {
     }
 
     /// The frame at which a wait's stack ends.
-    fn at_stack(&mut self, stack: Sample, caller: Option<&str>, depth: usize) -> &mut Self {
+    fn at_stack(&mut self, stack: Sample, below: &Below<'_>, depth: usize) -> &mut Self {
         let frames = self.profile.sampling.frames(stack).map(|(symbol, _)| symbol);
-        self.descend(below(frames, caller).take(depth), 0)
+        self.descend(below.frames(frames).take(depth), 0)
     }
 
     fn add_wait(&mut self, wait: Wait, ns: u64) {
@@ -222,12 +207,12 @@ impl<'a> Frame<'a> {
         } else {
             (node.totals.self_ns, own_unknown_ns(profile, node))
         };
-        let name = &profile.functions[node.function].name;
+        let below = Below::function(profile, node.function, &node.own);
         let known = Wait::OFF_CPU.map(|wait| (wait, waits.ns(wait)));
         for (wait, mut left_ns) in known.into_iter().chain([(Wait::Unknown, unknown_ns)]) {
             for (_, stack, ns) in node.own.wait_stacks.iter().filter(|(its, ..)| *its == wait) {
                 let ns @ 1.. = ns.min(left_ns) else { continue };
-                self.at_stack(stack, Some(name), depth.saturating_sub(1)).add_wait(wait, ns);
+                self.at_stack(stack, &below, depth.saturating_sub(1)).add_wait(wait, ns);
                 left_ns -= ns;
             }
             if left_ns > 0 {
@@ -237,7 +222,7 @@ impl<'a> Frame<'a> {
         if is_last {
             return add_saturating(&mut self.own_ns, running_ns - unknown_ns);
         }
-        self.add_running(profile, &node.own, running_ns - unknown_ns, Some(name), depth - 1);
+        self.add_running(profile, &node.own, running_ns - unknown_ns, &below, depth - 1);
         self.add_nodes(node.callees(), depth - 1);
     }
 
@@ -248,13 +233,13 @@ impl<'a> Frame<'a> {
             .fold(self.own_ns, u64::saturating_add)
     }
 
-    /// Shares out time on the CPU among the samples. Their stacks are shown from `caller` down.
+    /// Shares out time on the CPU among the samples.
     fn add_running(
         &mut self,
         profile: &Profile,
         detail: &Detail,
         mut left_ns: u64,
-        caller: Option<&str>,
+        below: &Below<'_>,
         depth: usize,
     ) {
         let mut left_samples = detail.samples.values().sum::<u64>() + detail.other_samples;
@@ -263,7 +248,7 @@ impl<'a> Frame<'a> {
                 (u128::from(left_ns) * u128::from(*count) / u128::from(left_samples)) as u64;
             (left_ns, left_samples) = (left_ns - share_ns, left_samples - count);
             let leaf = self
-                .descend(below(profile.sampling.shown_stack(*sample), caller).take(depth), *count);
+                .descend(below.frames(profile.sampling.shown_stack(*sample)).take(depth), *count);
             add_saturating(&mut leaf.own_ns, share_ns);
         }
         add_saturating(&mut self.own_ns, left_ns);

@@ -1,15 +1,17 @@
 //! Writes a [`Profile`] out, one file or folder for each format; [`write`] picks it.
 //!
 //! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
-//! `top`. The formats share `answers`, `caveats`, `flame`, `groups`, `heaviest`, `stack_words`,
+//! `top`. The formats share `answers`, `below`, `caveats`, `deaths`, `flame`, `groups`, `heaviest`, `stack_words`,
 //! `style`, `table`, `value_words`, `why_words` and `words`.
 
 mod answers;
+mod below;
 mod bolt;
 mod caveats;
 mod comparison;
 mod csv;
 mod da_tool;
+mod deaths;
 mod difference;
 mod flame;
 mod flamegraph;
@@ -35,6 +37,7 @@ use std::io::{self, Write};
 
 pub(crate) use comparison::{write_comparison_json, write_comparison_text};
 pub(crate) use da_tool::{FILE_NAMES as DA_TOOL_FILES, write_file as write_da_tool_file};
+pub(crate) use deaths::fate;
 pub(crate) use difference::{
     change_text, difference_warnings, write_difference_json, write_difference_text,
 };
@@ -84,15 +87,34 @@ impl From<&ViewFlags> for View {
 /// What the reader must know, and this format has no place for that is sure to be seen. The
 /// profile's own warnings come first.
 pub(crate) fn omitted_warnings(profile: &Profile, format: Format) -> Vec<String> {
-    match format {
-        Format::Text | Format::Json | Format::Html => Vec::new(),
+    let mut warnings = match format {
+        Format::Text | Format::Json | Format::Html => return Vec::new(),
         Format::DaTool | Format::DaToolV2 => {
             [profile.warnings.clone(), da_tool::caveats(profile)].concat()
         }
         Format::Perfetto => perfetto::warnings(profile),
         Format::Bolt | Format::Parquet => profile.warnings.clone(),
         Format::Csv | Format::Flamegraph | Format::Folded | Format::Pprof => caveats::all(profile),
+    };
+    warnings.extend(deaths::warnings(profile));
+    warnings
+}
+
+/// For a report that common tools cannot read as it is.
+pub(crate) fn warning_of_depth(profile: &Profile, view: &View) -> Option<String> {
+    let mut level = Vec::from_iter(profile.threads.iter().flat_map(|thread| &thread.tree));
+    let mut depth = 0;
+    while view.format == Format::Json && !level.is_empty() && depth < view.depth {
+        level = level.iter().flat_map(|node| &node.children).collect();
+        depth += 1;
     }
+    let most = json::MAX_READABLE_DEPTH;
+    (depth > most).then(|| {
+        format!(
+            "the call tree is {depth} calls deep, which jq and other readers of JSON refuse; \
+             give --depth {most} or less"
+        )
+    })
 }
 
 /// The cause and the remedy, if this profile cannot be shown in that format.

@@ -6,6 +6,7 @@ use super::printable;
 use crate::{
     analysis::{Located, Sampling, Wait, WaitSite, questions::tail::StackCause},
     event::Sample,
+    phrases::STOPPED_BY,
 };
 
 const SHOWN_FRAMES: usize = 8;
@@ -43,19 +44,26 @@ pub(super) fn cause_frames<'a>(sampling: &'a Sampling, cause: &StackCause) -> Ve
 
 /// The innermost line of the program's own.
 pub(super) fn source<'a>(frames: &[Located<'a>]) -> Option<&'a str> {
-    frames.iter().find(|(symbol, _)| symbol.is_own())?.1
+    frames[innermost_own(frames)?].1
+}
+
+/// A static program has the C library in its own file, where only the lack of lines tells that apart.
+fn innermost_own(frames: &[Located<'_>]) -> Option<usize> {
+    let first = frames.iter().position(|(symbol, _)| symbol.is_own())?;
+    let has_line = |(symbol, line): &Located<'_>| {
+        symbol.is_own() && line.is_some() && symbol.module == frames[first].0.module
+    };
+    Some(frames.iter().position(has_line).unwrap_or(first))
 }
 
 /// Such as `… > lookup > cache_get (cache.c:88) > pthread_mutex_lock`. Of the standard library's frames at
 /// either end, it has only the one that the program called.
 pub(super) fn path(mut frames: &[Located<'_>]) -> String {
     let is_own = |(symbol, _): &Located<'_>| symbol.is_own();
-    if let Some((inner, outer)) =
-        frames.iter().position(is_own).zip(frames.iter().rposition(is_own))
-    {
+    if let Some((inner, outer)) = innermost_own(frames).zip(frames.iter().rposition(is_own)) {
         frames = &frames[inner.saturating_sub(1)..=outer];
     }
-    let with_line = frames.iter().position(is_own);
+    let with_line = innermost_own(frames);
     let name = |(index, (symbol, line)): (usize, &Located<'_>)| {
         let mut name: String = symbol.name.chars().take(MAX_NAME_CHARS).collect();
         name += if name.len() < symbol.name.len() { "…" } else { "" };
@@ -108,7 +116,11 @@ pub(super) fn site_on<'a>(site: &'a WaitSite, sampling: &Sampling) -> Option<&'a
 
 /// Such as `asleep on futex 0x55d0`.
 pub(super) fn state_on(state: Wait, on: Option<&str>) -> String {
-    on.map_or(state.text().into(), |on| format!("{} on {}", state.text(), printable(on)))
+    match on {
+        Some(on) if on.starts_with(STOPPED_BY) => printable(on),
+        Some(on) => format!("{} on {}", state.text(), printable(on)),
+        None => state.text().into(),
+    }
 }
 
 /// What the thread that a wait was for has done to it.

@@ -37,15 +37,16 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Wording {
         (None, _) => "No function was seen to serve requests".into(),
         (_, None) => format!("{name}: no complete call"),
         (_, Some(all)) => format!(
-            "{name}: {}; typical {}, p99 {}, longest {}",
+            "{name}: {}; typical {}, p99 {}, longest {}{}",
             counted(all.calls, "call"),
             duration(all.p50_ns),
             duration(all.p99_ns),
-            duration(all.max_ns)
+            duration(all.max_ns),
+            about_probe_cost(answer, all.p50_ns, profile)
         ),
     };
     let causes = answer.causes.iter().take(SHOWN_CAUSES);
-    let mut paragraphs = Vec::from_iter(causes.map(|cause| paragraph(cause, profile)));
+    let mut paragraphs = Vec::from_iter(causes.map(|cause| paragraph(cause, answer, profile)));
     paragraphs.extend(match answer.verdict {
         Verdict::Found => None,
         Verdict::Steady => Some(steady(answer)),
@@ -56,6 +57,29 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Wording {
         paragraphs,
         next: next(answer, profile),
         footnote: footnote(answer, profile),
+    }
+}
+
+/// The mean of what the probes have added to a call of the function, with those inside it.
+pub(super) fn probe_cost_ns(answer: &Answer, profile: &Profile) -> Option<u64> {
+    let (mut cost_ns, mut calls) = (0_u64, 0);
+    for function in profile.functions.iter().filter(|it| Some(&it.name) == answer.function.as_ref())
+    {
+        cost_ns = cost_ns.saturating_add(function.cost_ns?);
+        calls += function.calls();
+    }
+    // The sum also has the cost of calls that were cut off, and those are in no duration.
+    let most_ns = answer.latency.and_then(|all| all.sum_ns.checked_div(all.calls))?;
+    Some(cost_ns.checked_div(calls)?.min(most_ns)).filter(|_| !profile.is_compensated)
+}
+
+/// The end of the headline. It is empty if the probes change the figures too little to matter.
+fn about_probe_cost(answer: &Answer, typical_ns: u64, profile: &Profile) -> String {
+    match probe_cost_ns(answer, profile) {
+        Some(cost_ns) if cost_ns > typical_ns / 20 => {
+            format!("; the probes themselves add about {} to a call", duration(cost_ns))
+        }
+        _ => String::new(),
     }
 }
 
@@ -70,6 +94,9 @@ fn what(cause: &Cause, profile: &Profile) -> String {
         |calls: f64| if calls < 10.0 { format!("{calls:.1}") } else { count(calls.round() as u64) };
     match (cause.kind, &cause.pattern) {
         (CauseKind::Code, Pattern::OnlyWhenSlow) => "running code that typical calls do not".into(),
+        (CauseKind::Code, Pattern::SlowerOrMoreCalls) => {
+            "running the same code for longer, or more often".into()
+        }
         (CauseKind::Code, Pattern::Slower) => "running the same code for longer".into(),
         (CauseKind::Code, Pattern::MoreCalls { function, slow, typical }) => {
             format!(
@@ -90,13 +117,18 @@ fn what(cause: &Cause, profile: &Profile) -> String {
         }
         (CauseKind::Thread, _) => "waiting for another thread".into(),
         (CauseKind::Disk, _) if cause.state.is_none() => "the kernel's work on files".into(),
+        (CauseKind::Disk, _) if on.is_some_and(|on| on.starts_with("the disk")) => {
+            format!("waiting for {}", printable(on.unwrap_or_default()))
+        }
         (CauseKind::Disk, _) => with_object("waiting for the disk"),
         (CauseKind::Timer, _) => "sleeping".into(),
         (CauseKind::Timeout, _) => "sleeping until a timeout".into(),
         (CauseKind::Child, _) => "waiting for a child process".into(),
         (CauseKind::Neighbour, _) => "waiting for a CPU".into(),
         (CauseKind::Throttling, _) => "throttled by a cgroup's CPU limit".into(),
-        (CauseKind::Other, _) => state_on(cause.state.unwrap_or(Wait::Unknown), on),
+        (CauseKind::Stopped | CauseKind::Other, _) => {
+            state_on(cause.state.unwrap_or(Wait::Unknown), on)
+        }
     }
 }
 
@@ -122,7 +154,7 @@ fn path_from_subject(cause: &Cause) -> String {
     }
 }
 
-fn paragraph(cause: &Cause, profile: &Profile) -> Paragraph {
+fn paragraph(cause: &Cause, answer: &Answer, profile: &Profile) -> Paragraph {
     let place = if cause.is_place_estimated { "probably in" } else { "in" };
     let mut lines = vec![format!("{place} {}", path_from_subject(cause))];
     if let Pattern::MoreCalls { function, slow, typical } = &cause.pattern
@@ -136,14 +168,15 @@ fn paragraph(cause: &Cause, profile: &Profile) -> Paragraph {
     let throttling = profile.search.as_ref().and_then(|log| log.throttling.as_ref());
     if let Some(limit) = throttling.filter(|_| cause.kind == CauseKind::Throttling) {
         lines.push(format!(
-            "{} was held back for {} in all",
+            "the limit of {} held each slow call back for {}, on average",
             printable(&limit.cgroup),
-            duration(limit.total_ns)
+            duration(cause.extra_ns.min(answer.extra_ns))
         ));
     }
     let mut verb = match cause.kind {
         CauseKind::Lock => "held by",
         CauseKind::Neighbour => "behind",
+        CauseKind::Stopped => "resumed by",
         _ => "woken by",
     };
     let first = cause.waited_for.as_ref();
@@ -214,12 +247,30 @@ fn unsure(doubt: Doubt, answer: &Answer, profile: &Profile) -> Paragraph {
         Doubt::NoFunction => {
             "the target was idle, or does its work in one function, or in generated code"
         }
+        Doubt::MakesCode => {
+            "the target makes code as it runs, and a probe in code that it copies would kill it, \
+             so datool picks no function there"
+        }
+        Doubt::HotTailCall => {
+            "it ends by jumping to a function that is called too often to probe, so datool took its \
+             probes away"
+        }
         Doubt::FewCalls => "there were too few calls to tell what is typical",
         Doubt::FewSlowCalls => "some calls were slow, but too little was seen of them",
         Doubt::UnknownState => "the slow calls' goroutines were not running, and nothing shows why",
         Doubt::ShortWaits => "the slow calls wait, each time too briefly to leave a stack",
     };
     let mut lines = Vec::from_iter(where_time_goes(answer));
+    if doubt == Doubt::MakesCode {
+        let samples = profile.whole.samples.values().sum::<u64>() as f64;
+        for (leaf, count) in profile.sampling.by_leaf(&profile.whole.samples).into_iter().take(3) {
+            let percent = 100.0 * count as f64 / samples;
+            lines.push(format!(
+                "about {percent:.0}% of its running time is in {}",
+                printable(&leaf.name)
+            ));
+        }
+    }
     let longest =
         profile.waits.sites.iter().find(|site| !site.is_idle && site.state != Wait::Runqueue);
     if let Some(site) = longest.filter(|_| lines.is_empty()) {
@@ -275,6 +326,18 @@ fn next(answer: &Answer, profile: &Profile) -> (&'static str, String) {
                 command("trace", &["--waits", "--sample", "99"], profile),
             );
         }
+        Verdict::Unsure(Doubt::MakesCode) => {
+            return (
+                "Name a FUNCTION that `datool list` shows, or see without probes where it runs and waits",
+                command("trace", &["--waits", "--sample", "99", "-t", "10"], profile),
+            );
+        }
+        Verdict::Unsure(Doubt::HotTailCall) => {
+            return (
+                "Name its caller, or let datool pick a function",
+                command("why", &[], profile),
+            );
+        }
         Verdict::Unsure(Doubt::ShortWaits) => {
             return ("Take shorter waits", again(&["--waits=20us"]));
         }
@@ -291,8 +354,10 @@ fn next(answer: &Answer, profile: &Profile) -> (&'static str, String) {
         Verdict::Steady => return ("To wait for a rarer stall", again(&["-t", &longer])),
     }
     let mut names = Vec::from_iter(function.filter(|_| answer.is_user_function));
-    for suspect in answer.causes.iter().take(SHOWN_CAUSES).filter_map(|it| it.telling.as_ref()) {
-        names.extend((!names.contains(suspect)).then(|| suspect.clone()));
+    for callee in answer.causes.iter().take(SHOWN_CAUSES).filter_map(|it| it.telling.as_ref()) {
+        if !names.contains(callee) {
+            names.push(callee.clone());
+        }
     }
     let list = names.join(",");
     let mut more = if names.is_empty() { Vec::new() } else { vec!["-u", &list] };

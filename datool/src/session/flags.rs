@@ -86,7 +86,7 @@ pub(crate) struct TraceFlags {
     #[arg(long, help_heading = "Probes")]
     pub(crate) regions: bool,
 
-    /// USDT probes. postgresql:query times query__start to query__done; a lone probe is counted
+    /// USDT probes. python:gc times gc__start to gc__done; a lone probe is counted
     #[arg(long, value_name = "PROVIDER:PATTERN", help_heading = "Probes")]
     pub(crate) usdt: Vec<String>,
 

@@ -138,7 +138,17 @@ fn demangle_cpp(symbol: &str, options: &DemangleOptions) -> Option<String> {
     if !symbol.starts_with("_Z") {
         return None;
     }
-    cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(options).ok()
+    let name = cpp_demangle::Symbol::new(symbol).ok()?.demangle_with_options(options).ok()?;
+    Some(with_literal_operator(&name).unwrap_or(name))
+}
+
+/// The demangler spells `operator""_ms` as `operator_ms::operator ""`.
+fn with_literal_operator(name: &str) -> Option<String> {
+    let (before, after) = name.split_once("::operator \"\"")?;
+    let is_start = |at: &usize| *at == 0 || before[..*at].ends_with([':', ' ']);
+    let start = before.rmatch_indices("operator").map(|(at, _)| at).find(is_start)?;
+    let (head, suffix) = before.split_at(start + "operator".len());
+    Some(format!("{head}\"\"{}{after}", suffix.trim_start()))
 }
 
 /// Whether `typed` is the name as people type it: `ns::Stack::push` for `ns::Stack<int>::push[abi:cxx11]`.
@@ -172,6 +182,8 @@ mod tests {
             ("_Z5ticksi.resume", "ticks [resume]"),
             ("_Z5ticksi.cleanup", "ticks [destroy]"),
             ("_Z5ticksPZ5ticksiE15_Z5ticksi.Frame.actor.cold", "ticks [resume]"),
+            ("_Zli3_msy", "operator\"\"_ms"),
+            ("_ZN5unitsli3_kbEy", "units::operator\"\"_kb"),
             ("calc.part.0", "calc"),
             ("main.partition", "main.partition"),
             ("_Zbroken", "_Zbroken"),

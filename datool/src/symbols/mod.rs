@@ -31,12 +31,12 @@ pub(crate) use probes::{
     catalog::{Catalog, Finding, SiteList},
     jumps::JumpSet,
     memory::{Absence, Breakpoints, Memory},
-    probe::{ExitAction, Meaning, ProbeSet},
+    probe::{ExitAction, Meaning, ProbeSet, UserProbe},
     resolution::Resolution,
     user::UserResolver,
 };
 pub(crate) use process::{
-    image::{Image, live_thread},
+    image::{Image, START_UP, live_thread},
     launch::find_program,
     mappings::JUMP_CODE_NAME,
 };

@@ -310,6 +310,7 @@ impl Sink for Watcher<'_> {
         self.recorder.note(note);
         match *note {
             Note::Site(_) => self.learn_functions(),
+            Note::Death(ref death) => log::warn!("{}: {}", self.label, crate::report::fate(death)),
             Note::Detach { .. } => self.has_new_detachment = true,
             Note::End { time_ns, lost, .. } => {
                 (self.progress.settled_ns, self.progress.lost, self.has_ended) =

@@ -6,6 +6,8 @@ use super::THREADS;
 use crate::harness::*;
 
 cases! {
+    a_tail_call_keeps_its_frames_in_a_flame_graph: HOST,
+    json_that_is_too_deep_for_jq_comes_with_its_remedy: HOST,
     perfetto_slices_are_the_call_tree: HOST,
     flame_graphs_hold_all_the_time: HOST,
     pprof_reads_the_profile: HOST,
@@ -208,4 +210,28 @@ fn every_format_says_what_its_figures_mean(machine: &Machine) {
         for format in html flamegraph; do datool report --format $format | grep -q 'Time on the CPU, estimated from samples'; done",
     );
     assert!(output.contains("--depth are ignored") && !output.contains("an estimate"), "{output}");
+}
+
+/// The recording's `handle_order` ends in a jump to `charge_card`, so no stack of that wait shows it.
+fn a_tail_call_keeps_its_frames_in_a_flame_graph(machine: &Machine) {
+    let folded =
+        machine.stdout("datool report $SOURCES/../../examples/why-shop.data --format folded");
+    let ns_in = |path: &str| -> f64 {
+        let lines = folded.lines().filter(|line| line.contains(path));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    };
+    let share = ns_in(";handle_order;charge_card;usleep;") / ns_in(";handle_order");
+    assert!((0.75..0.85).contains(&share), "{share}");
+    let mut sleeps = folded.lines().filter(|line| line.contains("do_nanosleep"));
+    assert!(sleeps.all(|line| line.contains(";usleep;")), "{folded}");
+}
+
+fn json_that_is_too_deep_for_jq_comes_with_its_remedy(machine: &Machine) {
+    let log = machine.stdout(
+        "echo 'int down(int n) { return n ? down(n - 1) + 1 : 0; } int main(void) { return down(89) - 89; }' >deep.c
+         gcc deep.c -o deep; datool trace -u down --format json -- ./deep 2>log >whole; cat log
+         datool report --format json --depth $(sed -n 's/.*--depth \\([0-9]*\\).*/\\1/p' log) 2>quiet | jq -e .threads >/dev/null
+         [ ! -s quiet ]",
+    );
+    assert!(log.contains("the call tree is 90 calls deep"), "{log}");
 }

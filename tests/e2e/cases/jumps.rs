@@ -18,6 +18,11 @@ cases! {
     markers_that_keep_off_the_jumps_get_a_warning: &["6.12"],
     a_full_ring_counts_every_lost_hit: HOST,
     what_cannot_jump_keeps_breakpoints_and_says_why: HOST,
+    a_handler_that_unwinds_finds_no_stub: HOST,
+    a_program_that_changes_its_mappings_runs_and_is_counted_or_warned_of: &["host", "6.12"],
+    no_call_moves_where_a_shadow_stack_may_come: HOST,
+    a_function_that_the_kernel_cannot_probe_gets_a_jump: HOST,
+    a_burst_of_five_million_calls_is_taken_whole: HOST => timed,
     stacks_lead_through_the_stubs: HOST,
     generated_programs_print_the_same_and_are_counted_exactly: HOST,
     most_of_redis_and_python_gets_jumps: HOST,
@@ -137,6 +142,7 @@ fn a_killed_datool_leaves_stubs_that_record_nothing(machine: &Machine) {
         if datool doctor -p $PID --repair 2>>second; then exit 1; fi
         kill -KILL $TRACER; wait $TRACER || true
         sleep 0.3; before=$(counts); sleep 0.3; if has_changed; then exit 1; fi
+        is_given_back() {{ [ $(stat -L -c %b $rings) -lt 1000 ]; }}; await is_given_back
         touch stop; await test -s output; cat output second"
     ));
     assert!(
@@ -212,6 +218,70 @@ fn what_cannot_jump_keeps_breakpoints_and_says_why(machine: &Machine) {
         listing.contains("jump  step\n") && listing.contains("may have a shadow stack"),
         "{listing}"
     );
+}
+
+fn a_handler_that_unwinds_finds_no_stub(machine: &Machine) {
+    let trace = |how: &str| {
+        machine.trace(&format!("{JUMP} -u add,descend,spin"), &format!("interrupted-{how}"))
+    };
+    for how in ["OVERFLOW", "ALARM", "EXIT"] {
+        trace(how).assert_warns("a signal handler may throw, or end its thread");
+    }
+    assert_all_jump(&trace("FLAG"));
+    // Its handler for crashes could throw on the way, but ends the process.
+    let listing =
+        machine.stdout(&format!("datool trace {JUMP} -u do_command --dry-run -- mariadbd"));
+    assert!(listing.contains("jump  do_command"), "{listing}");
+}
+
+fn a_program_that_changes_its_mappings_runs_and_is_counted_or_warned_of(machine: &Machine) {
+    let trace = |function: &str, mode: &str| {
+        machine.trace(&format!("{JUMP} -u {function}"), &format!("remapper {mode}"))
+    };
+    let low = trace("work", "low");
+    assert_all_jump(&low);
+    low.assert_tree(&[("work", 1000, 0)]);
+    trace("libremapper.so:shared_work", "twice").assert_tree(&[("shared_work", 1000, 0)]);
+    trace("work", "discard").assert_warns("calls in remapper are missing");
+}
+
+/// No CPU here has shadow stacks, so its flags are forged. A jump at the start of `relay` must cover its call.
+fn no_call_moves_where_a_shadow_stack_may_come(machine: &Machine) {
+    let listings = machine.stdout(&format!(
+        r#"cat >app.c <<'END'
+        __attribute__((noipa)) int count(int n) {{ return n * 1000 + 3; }}
+        __attribute__((noipa)) int relay(int n) {{ return count(n) * 1000 + 1; }}
+        void _start(void) {{ relay(1); }}
+END
+        for mark in return none; do gcc -Os -nostdlib -static -fcf-protection=$mark app.c -o app-$mark; done
+        sed 's/ user_shstk//' /proc/cpuinfo >without; sed '/^flags/s/$/ user_shstk/' without >with
+        list() {{
+            unshare -m sh -ec "mount --bind $1 /proc/cpuinfo; datool trace {JUMP} -u count,relay --dry-run -- ./$2"
+        }}
+        list with app-return; echo ===; list with app-none; echo ===; list without app-return"#
+    ));
+    let moves_call = Vec::from_iter(listings.split("===").map(|it| it.contains("jump  relay\n")));
+    assert_eq!(moves_call, [false, true, true], "{listings}");
+    assert!(
+        listings.contains("may get a shadow stack")
+            && listings.matches("jump  count\n").count() == 3,
+        "{listings}"
+    );
+}
+
+fn a_function_that_the_kernel_cannot_probe_gets_a_jump(machine: &Machine) {
+    machine.trace(&format!("{JUMP} -u mix"), "vectors").assert_tree(&[("mix", 100, 0)]);
+    // Its values would take a breakpoint.
+    let report = machine.trace(&format!("{JUMP} -u main --arg mix=arg0"), "vectors");
+    report.assert_warns("skipped mix: it gets no jump");
+}
+
+/// That needs a core for the collector throughout, so one of three tries must do. The rings alone never would.
+fn a_burst_of_five_million_calls_is_taken_whole(machine: &Machine) {
+    let mut tries =
+        (0..3).map(|_| machine.trace(&format!("{JUMP} -u outer,inner"), "flood 1 1 2500000"));
+    let report = tries.find(|report| report.events.lost == 0).expect("each try lost events");
+    report.assert_tree(&[("outer", 2_500_000, 0), ("outer>inner", 2_500_000, 0)]);
 }
 
 fn stacks_lead_through_the_stubs(machine: &Machine) {

@@ -3,8 +3,10 @@
 mod advice;
 mod command;
 mod compilers;
+mod copiers;
 mod counters;
 mod da_tool;
+mod debug_info;
 mod diff;
 mod dumps;
 mod exports;
@@ -15,6 +17,7 @@ mod input;
 mod install;
 mod jumps;
 mod kernel;
+mod mishaps;
 mod names;
 mod numbers;
 mod overhead;
@@ -47,8 +50,10 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("advice", advice::CASES),
     ("command", command::CASES),
     ("compilers", compilers::CASES),
+    ("copiers", copiers::CASES),
     ("counters", counters::CASES),
     ("da_tool", da_tool::CASES),
+    ("debug_info", debug_info::CASES),
     ("diff", diff::CASES),
     ("dumps", dumps::CASES),
     ("exports", exports::CASES),
@@ -59,6 +64,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("install", install::CASES),
     ("jumps", jumps::CASES),
     ("kernel", kernel::CASES),
+    ("mishaps", mishaps::CASES),
     ("names", names::CASES),
     ("numbers", numbers::CASES),
     ("overhead", overhead::CASES),

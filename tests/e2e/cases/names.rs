@@ -42,17 +42,32 @@ fn debug_information_is_found_wherever_it_is_kept(machine: &Machine) {
 }
 
 fn debug_files_come_from_debuginfod(machine: &Machine) {
-    let trace = |served: &str| {
+    let trace = |served: &str, server: &str| {
         machine.report(&format!(
             "{BUILD} -Wl,--build-id=0xabcdef -o app; {BUILD} -O1 -o other; mkdir -p buildid/abcdef
              objcopy --only-keep-debug {served} buildid/abcdef/debuginfo; strip app
-             python3 -u -m http.server --bind 127.0.0.1 0 >server 2>/dev/null & await grep -q port server
-             export DEBUGINFOD_URLS=$(grep -o 'http://[0-9.:]*' server)
+             {server}
              datool trace --waits --format json -- ./app"
         ))
     };
-    assert_has_lines(&trace("app"));
-    trace("other").assert_warns("it belongs to another build");
+    let plain = |scheme: &str| {
+        format!(
+            "python3 -u -m http.server --bind 127.0.0.1 0 >server 2>/dev/null & await grep -q port server
+             export DEBUGINFOD_URLS={scheme}$(grep -o '127.0.0.1:[0-9]*' server)"
+        )
+    };
+    assert_has_lines(&trace("app", &plain("http://")));
+    assert_has_lines(&trace("app", &plain("")));
+    trace("other", &plain("http://")).assert_warns("it belongs to another build");
+
+    let of_company = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1'
+        $new -subj /CN=company -keyout company.key -out company.pem 2>/dev/null
+        $new -subj /CN=server -keyout server.key -out server.pem -CA company.pem -CAkey company.key \\
+            -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1 2>/dev/null
+        python3 $TOOLS/serve_tls.py server.pem server.key >port 2>/dev/null & await test -s port
+        export DEBUGINFOD_URLS=https://127.0.0.1:$(cat port)";
+    assert_has_lines(&trace("app", &format!("{of_company} SSL_CERT_FILE=$PWD/company.pem")));
+    trace("app", of_company).assert_warns("no more debug files are fetched");
 }
 
 fn a_stripped_frame_is_a_module_and_an_offset(machine: &Machine) {

@@ -5,6 +5,7 @@ use crate::harness::*;
 cases! {
     a_row_lock_in_postgresql_has_its_holder: HOST,
     the_slowest_queries_of_postgresql_have_their_sql: HOST,
+    postgresql_is_timed_with_both_of_its_protocols: HOST,
     the_query_cache_of_mariadb_is_named: HOST,
     the_stacks_of_redis_postgresql_and_python_are_whole: HOST,
 }
@@ -78,6 +79,24 @@ fn the_slowest_queries_of_postgresql_have_their_sql(machine: &Machine) {
         groups.lines().any(|it| it.trim_start().starts_with(calls) && it.ends_with(sql))
     };
     assert!(has_row("20 ", "\"select 1;\"") && has_row("1 ", "(0.2);\""), "{output}");
+}
+
+/// Drivers prepare their statements, and psql does not.
+fn postgresql_is_timed_with_both_of_its_protocols(machine: &Machine) {
+    for (protocol, parses) in [("simple", 50), ("prepared", 1)] {
+        let report = machine.report(&format!(
+            "{POSTGRESQL}
+             printf '%s\\n' '\\shell sh wait.sh' 'select 7' >script
+             echo 'touch connected; until test -e go; do sleep 0.05; done' >wait.sh
+             pgbench -n -M {protocol} -f script -t 50 >/dev/null & CLIENT=$!; await test -e connected
+             attach -p $SERVER --tree --usdt postgresql:query__execute,postgresql:query__parse --arg 'PortalRun=arg0[7]:str'
+             touch go; wait $CLIENT; kill -INT $TRACER; collect
+             datool report --by 'arg0[7]' | grep -q '^ *50 .*select 7'"
+        ));
+        assert_eq!(report.function("postgresql:query__execute").calls, 50, "{protocol}");
+        let parsed = report.functions.iter().find(|it| it.name == "postgresql:query__parse");
+        assert!(parsed.unwrap().calls <= parses, "{protocol}");
+    }
 }
 
 fn the_query_cache_of_mariadb_is_named(machine: &Machine) {

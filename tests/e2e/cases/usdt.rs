@@ -29,13 +29,13 @@ fn a_pair_is_a_region_and_a_lone_probe_is_counted(machine: &Machine) {
     assert_eq!(groups(&json), [("rare", 1), ("usual", 9)]);
 }
 
-/// Also in a child that was forked while they were raised.
+/// Also in a child that was forked while they were raised. That one is not traced, so its own may fall at once.
 fn semaphores_return_to_zero(machine: &Machine) {
     machine.stdout(
-        r#"are() { [ "$(readlink parent) $(readlink child)" = "$1" ]; }
+        r#"are() { echo "$(readlink parent) $(readlink child)" | grep -qx "$1"; }
         for signal in INT KILL; do
             rm -f parent child stop; start usdt parent; attach -p $PID --usdt 'shop:*'; touch go
-            await are '3 3'; kill -$signal $TRACER; wait $TRACER || true; await are '0 0'
+            await are '3 [0-3]'; kill -$signal $TRACER; wait $TRACER || true; await are '0 0'
             touch stop; wait $PID
         done"#,
     );

@@ -7,6 +7,7 @@ use crate::harness::*;
 cases! {
     c_arguments_are_right_with_each_compiler: &["host", "5.10", "arm64"],
     registers_need_no_debug_information: &["host", "6.1", "arm64"],
+    an_assignment_is_not_taken_for_the_argument: HOST,
     cpp_strings_and_objects_are_read: HOST,
     cpp_is_read_on_arm64_too: &["arm64"],
     rust_strings_and_members_are_read: HOST,
@@ -18,6 +19,7 @@ cases! {
     return_types_come_from_dwarf: HOST,
     nothing_is_recorded_unless_asked_for: HOST,
     values_stay_text_in_every_format: HOST,
+    a_report_with_values_is_as_private_as_its_recording: HOST,
     a_wrong_expression_is_refused_with_its_remedy: HOST,
 }
 
@@ -66,7 +68,43 @@ fn c_arguments_are_right_with_each_compiler(machine: &Machine) {
             unused["third"] == 1 && (unused["second"] == 32 || unused["second"].is_null()),
             "{build}: {unused}"
         );
+        let mut expected = expected.clone();
+        // DWARF has no place for these at the entry, and only x86-64's instructions are followed to one.
+        if (machine.name, build) == ("arm64", "clang-O2") {
+            expected["plain"]["flag"] = Value::Null;
+            expected["after_structs"]["pair.low"] = Value::Null;
+            expected["after_structs"]["mixed.count"] = Value::Null;
+        }
         assert_eq!(found, expected, "{build}");
+    }
+}
+
+fn an_assignment_is_not_taken_for_the_argument(machine: &Machine) {
+    let passed = json!({"text": "/path", "count": 2, "first": 1, "second": 2});
+    for build in ["gcc -O0", "gcc -O2", "clang-14 -O0", "clang-14 -O2", "clang-22 -O2"] {
+        let report = machine.json(&format!(
+            "{build} -g $SOURCES/assigned.c -o app
+             datool trace --args -u advanced,overwritten,reset,swapped,as_on_windows --slowest 9 --format json -- ./app"
+        ));
+        let calls = report["slowest"].as_array().unwrap();
+        assert_eq!(calls.len(), 5);
+        for call in calls {
+            for (name, value) in call["args"].as_object().unwrap() {
+                let is_marked = value.is_null() && build.ends_with("-O2");
+                assert!(*value == passed[name] || is_marked, "{build}: {call}");
+            }
+        }
+    }
+}
+
+fn a_report_with_values_is_as_private_as_its_recording(machine: &Machine) {
+    for (flags, mode) in [("--args", "600\n"), ("", "644\n")] {
+        let modes = machine.stdout(&format!(
+            "umask 022; datool trace -u plain {flags} --report live.txt -- arguments-gcc-O2 >/dev/null
+             for name in later.html later.json later.pftrace; do datool report -o $name; done
+             datool report --format parquet -o tables; stat -c %a live.* later.* tables/* | sort -u"
+        ));
+        assert_eq!(modes, mode);
     }
 }
 

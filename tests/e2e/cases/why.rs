@@ -8,6 +8,8 @@ cases! {
     ctrl_c_and_a_time_limit_give_the_best_answer_so_far: HOST,
     a_launched_program_is_unharmed: HOST,
     a_wrong_function_or_a_debugger_is_refused: HOST,
+    a_callee_is_counted_only_if_it_is_named: HOST => timed,
+    the_first_line_says_what_the_probes_add: HOST,
     classic_uprobes_are_enough: &["5.10"] => timed,
     throttling_is_told_from_a_neighbour: &["6.12"] => timed,
     an_occasional_keys_in_redis_is_found: HOST => timed,
@@ -90,8 +92,26 @@ fn a_wrong_function_or_a_debugger_is_refused(machine: &Machine) {
     machine.refuses(&format!("{debugged}; datool why -p $PID"), 1, "is attached to process");
 }
 
+fn a_callee_is_counted_only_if_it_is_named(machine: &Machine) {
+    for (flags, pattern, to_count) in [
+        ("", "slower", "probe_bucket"),
+        ("-u find_item --max-overhead 50%", "more_calls", "find_item"),
+    ] {
+        let answer = Answer::of(&machine.json(&format!(
+            "start planted-c more_calls; datool why -p $PID handle_request {flags} --format json"
+        )));
+        assert_eq!(answer.cause("code", "load_items > find_item").pattern, pattern);
+        assert!(answer.command.contains(&format!("-u handle_request,{to_count}")), "{answer:#?}");
+    }
+}
+
+fn the_first_line_says_what_the_probes_add(machine: &Machine) {
+    let text = machine.stdout("start mishaps; datool why -p $PID read_id -t 1");
+    assert!(text.lines().next().unwrap().contains("the probes themselves add about"), "{text}");
+}
+
 /// An emulated kernel is so slow that stacks alone would use up the usual budget.
-const IN_A_GUEST: &str = "--sample 99 --waits=4ms --max-overhead 50% --format json";
+pub(super) const IN_A_GUEST: &str = "--sample 99 --waits=4ms --max-overhead 50% --format json";
 
 fn classic_uprobes_are_enough(machine: &Machine) {
     let report = machine.json(&format!(

@@ -21,6 +21,7 @@ pub(crate) struct Cause {
     pub(crate) pattern: String,
     pub(crate) share: f64,
     pub(crate) source: Option<String>,
+    pub(crate) on: Option<String>,
     pub(crate) waited_for: Option<Waker>,
 }
 

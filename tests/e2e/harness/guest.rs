@@ -23,6 +23,10 @@ use super::{
 const FOR_SPEED: &str = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=112 audit=0 nowatchdog \
                          cgroup_disable=memory transparent_hugepage=never";
 
+/// It has only zeros, and takes 40 ms for each request.
+const SLOW_DISK: &str = "-blockdev null-co,node-name=slow,size=1048576,latency-ns=40000000,read-zeroes=on \
+                         -device nvme,serial=slow,drive=slow";
+
 const MAX_STATE_LINES: usize = 5000;
 
 pub(super) struct Guest {
@@ -47,6 +51,7 @@ impl Guest {
             // With a thread for each CPU, QEMU can run a stale copy of code that the kernel has just
             // patched. Linux 6.12 then dies in `text_poke_bp`, of a breakpoint that is no longer there.
             .args("-accel tcg,thread=single -smp 2 -m 1024 -nic none -no-reboot".split(' '))
+            .args(SLOW_DISK.split(' ').filter(|_| name == "6.12"))
             .args("-display none -monitor none -serial mon:stdio".split(' '))
             .args([
                 "-append",

@@ -123,6 +123,7 @@ fn run_here(script: &str) -> Output {
         .env("TOOLS", concat!(env!("CARGO_MANIFEST_DIR"), "/tools"))
         .env("SOURCES", concat!(env!("CARGO_MANIFEST_DIR"), "/programs"))
         .env("PYTHONPATH", setting("DATOOL_PYTHON"))
+        .env("RUSTC", setting("DATOOL_RUSTC"))
         .env("PACKAGES", setting("DATOOL_PACKAGES"))
         .env("TOKIO_SERVER", setting("DATOOL_TOKIO_SERVER"))
         .env("PATH", format!("{}:/usr/sbin:/usr/bin:/sbin:/bin", programs.display()))

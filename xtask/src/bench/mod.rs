@@ -62,6 +62,14 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
             "generated" => {
                 end_to_end(sh, Some("host::jumps::generated"), &["DATOOL_ROUNDS=20", &release])?
             }
+            "harm" => {
+                for test in ["host::copiers::why_picks", "host::mishaps::why_does_not_stall"] {
+                    end_to_end(sh, Some(test), &["DATOOL_ROUNDS=50", &release])?;
+                }
+            }
+            "signatures" => {
+                end_to_end(sh, Some("host::debug_info::generated"), &["DATOOL_ROUNDS=1", &release])?
+            }
             "fleet" => watch::fleet(sh)?,
             _ => {}
         }

@@ -95,8 +95,10 @@ impl Sampling {
             let name = name.as_ref().filter(|_| index < last || outer.linker_name.is_none());
             (Symbol { name: name.unwrap_or(&outer.name).clone(), ..outer.clone() }, line.clone())
         };
-        self.sources
-            .insert(place, functions.iter().enumerate().take(MAX_FRAMES).map(locate).collect());
+        // An inlined function whose name is lost is left out, or it would pass for the outer one.
+        let known =
+            functions.iter().enumerate().filter(|(at, it)| *at == last || it.name.is_some());
+        self.sources.insert(place, known.take(MAX_FRAMES).map(locate).collect());
         None
     }
 

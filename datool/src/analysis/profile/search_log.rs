@@ -1,5 +1,7 @@
 //! What the notes of `datool why` have said so far.
 
+use std::collections::BTreeSet;
+
 use crate::event::{Note, Round, SearchStart, Throttling};
 
 #[derive(Debug, Default)]
@@ -8,6 +10,10 @@ pub(crate) struct SearchLog {
     /// Each with its end, unless it still goes on.
     pub(crate) rounds: Vec<(Round, Option<u64>)>,
     pub(crate) throttling: Option<Throttling>,
+    /// The processes in which the search may pick no function.
+    pub(crate) code_makers: BTreeSet<u32>,
+    /// Whether no other process was traced, when the last of them was found.
+    are_all_code_makers: bool,
 }
 
 impl SearchLog {
@@ -20,8 +26,17 @@ impl SearchLog {
                 self.rounds.push((round.clone(), None));
             }
             Note::Throttling(throttling) => self.throttling = Some(throttling.clone()),
+            Note::MakesCode { pid, is_last } => {
+                self.code_makers.insert(*pid);
+                self.are_all_code_makers = *is_last;
+            }
             _ => {}
         }
+    }
+
+    /// Whether there is no process left in which the search may pick a function.
+    pub(crate) fn has_only_code_makers(&self) -> bool {
+        self.are_all_code_makers
     }
 
     fn end_round(&mut self, time_ns: u64) {

@@ -13,7 +13,8 @@ use crate::{
         totals::series::SmallSeries,
     },
     event::{
-        Context, FunctionKind, Method, Origin, ReturnRule, Round, SocketCount, ThreadSnapshot,
+        Context, Death, FunctionKind, Method, Origin, ReturnRule, Round, SocketCount,
+        ThreadSnapshot,
     },
 };
 
@@ -30,6 +31,12 @@ pub(crate) struct Profile {
     /// Probe hits that the kernel skipped; `None` where it cannot tell.
     pub(crate) missed: Option<u64>,
     pub(crate) warnings: Vec<String>,
+    /// What could not be checked.
+    pub(crate) remarks: Vec<String>,
+    /// Of traced processes, in their order.
+    pub(crate) deaths: Vec<Death>,
+    /// Whether the trace read the values of arguments, which may be secrets.
+    pub(crate) has_values: bool,
     /// Whether the cost of tracing has been taken out of the times of calls.
     pub(crate) is_compensated: bool,
     /// Heaviest first.

@@ -108,7 +108,7 @@ pub(crate) struct LongWaitSpan {
     pub(crate) stacks: WaitStacks,
     pub(crate) waker: Option<Arc<Waker>>,
     /// By a hard interrupt, which for a wait on a futex or on events means its timeout.
-    pub(crate) is_ended_by_clock: bool,
+    pub(crate) is_ended_by_interrupt: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -38,7 +38,11 @@ fn feed_with_stacks(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()
     sink.note(&Note::Site(parks));
     let waits = Some(WaitSource { min_ns: 2 * MS, sample_hz: 1000 });
     sink.note(&Note::Sources(Sources { waits, ..Sources::default() }));
-    sink.note(&Note::WaitObject(WaitObject { kind: ObjectKind::Futex, text: "futex".into() }));
+    sink.note(&Note::WaitObject(WaitObject {
+        kind: ObjectKind::Futex,
+        text: "futex".into(),
+        ended_by: None,
+    }));
     let mut names = vec!["leaf"];
     for path in STACKS {
         let mut symbols = Vec::new();

@@ -41,6 +41,8 @@ struct Server {
     objects: Vec<ObjectKind>,
     sites: Vec<String>,
     probed: Vec<String>,
+    /// A function that the user has named beside the subject.
+    callee: Option<&'static str>,
     /// Each with its site, if its entry was seen.
     frames: Vec<(&'static str, Option<SiteId>)>,
 }
@@ -90,7 +92,8 @@ impl Server {
 
     fn probe(&mut self, round: Round) {
         self.note(Note::ProbesChange);
-        self.probed = [&round.subjects[..], &round.suspects].concat();
+        self.probed.clone_from(&round.subjects);
+        self.probed.extend(self.callee.filter(|_| !round.subjects.is_empty()).map(String::from));
         for name in self.probed.clone() {
             if number(&mut self.sites, name.clone()).1 {
                 self.note(Note::Site(Site::new(&name, "app", FunctionKind::User, Method::Exits)));
@@ -147,7 +150,8 @@ impl Server {
             let is_new;
             (object, is_new) = number(&mut self.objects, kind);
             if is_new {
-                self.note(Note::WaitObject(WaitObject { kind, text: format!("{kind:?}") }));
+                let text = format!("{kind:?}");
+                self.note(Note::WaitObject(WaitObject { kind, text, ended_by: None }));
             }
             let context = waker.map_or(Context::HardIrq, |_| Context::Task);
             self.emit(EventKind::Wake { other_tid: waker.unwrap_or(0), context });
@@ -216,7 +220,31 @@ pub(super) fn search_with_hold_ups(
     is_held_up: impl Fn(u64) -> bool,
     request: impl Fn(u64) -> Vec<Stretch>,
 ) -> Searched {
-    let mut server = Server::default();
+    search_on(Server::default(), function, limits, is_held_up, request)
+}
+
+/// The user has named `callee` with `-u`.
+pub(super) fn search_with_callee(
+    callee: &'static str,
+    limits: Limits,
+    request: impl Fn(u64) -> Vec<Stretch>,
+) -> Searched {
+    search_on(
+        Server { callee: Some(callee), ..Server::default() },
+        None,
+        limits,
+        |_| false,
+        request,
+    )
+}
+
+fn search_on(
+    mut server: Server,
+    function: Option<&str>,
+    limits: Limits,
+    is_held_up: impl Fn(u64) -> bool,
+    request: impl Fn(u64) -> Vec<Stretch>,
+) -> Searched {
     first_notes(function).into_iter().for_each(|note| server.note(note));
     let mut pass = Pass::new(Analyzer::new(Options::default()));
     play(&server.stream, &mut pass).unwrap();

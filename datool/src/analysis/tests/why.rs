@@ -116,12 +116,15 @@ fn a_wait_in_a_send_is_not_taken_for_the_wait_for_work() {
 }
 
 #[test]
-fn counting_tells_more_calls_from_slower_ones() {
+fn a_named_callee_tells_more_calls_from_slower_ones() {
     let pattern = |rare: Vec<Stretch>| {
         let usual = [("main event_loop handle load find", Runs, 150); 2];
         let request =
             |number| [if number % 50 == 0 { &rare[..] } else { &usual }, &[IDLE]].concat();
-        search(None, USUAL, request).answer.causes.remove(0).pattern
+        let unnamed = search(None, USUAL, request).answer.causes.remove(0);
+        assert_eq!(unnamed.pattern, Pattern::SlowerOrMoreCalls);
+        assert_eq!(unnamed.telling.as_deref(), Some("find"));
+        search_with_callee("find", USUAL, request).answer.causes.remove(0).pattern
     };
     assert_eq!(
         pattern(vec![("main event_loop handle load find", Runs, 150); 60]),
@@ -261,13 +264,31 @@ fn nothing_gets_probes_while_the_stream_is_behind_at_its_start() {
 }
 
 #[test]
-fn no_round_has_more_functions_than_the_kernel_takes_quickly() {
+fn no_function_on_the_path_of_a_cause_gets_a_probe() {
     let rare = [("main event_loop handle a b c d e f g h i", Runs, 8000)];
-    for functions in [4, 8] {
-        let searched = search(None, Limits { functions, ..USUAL }, now_and_then(&rare));
-        let most = rounds(&searched).map(|round| round.subjects.len() + round.suspects.len()).max();
-        assert_eq!(most, Some(functions));
-    }
+    let searched = search(None, USUAL, now_and_then(&rare));
+    assert_eq!(searched.answer.verdict, Verdict::Found);
+    assert!(rounds(&searched).all(|it| it.subjects == ["handle"]), "{:?}", searched.decisions);
+}
+
+#[test]
+fn no_round_has_more_functions_than_the_kernel_takes_quickly() {
+    let request = |_| {
+        let paths = ["main a", "main b", "main c", "main d", "main e", "main f"];
+        [&paths.map(|path| (path, Runs, 700))[..], &[IDLE]].concat()
+    };
+    let searched = search(None, Limits { functions: 4, ..USUAL }, request);
+    assert_eq!(rounds(&searched).map(|round| round.subjects.len()).max(), Some(4));
+}
+
+/// The loop over the keys is inlined, so the survey takes its body for a request.
+#[test]
+fn a_candidate_in_a_tight_loop_is_probed_only_once() {
+    let request = |_| [&[("main hash", Runs, 4); 3000][..], &[IDLE]].concat();
+    let searched = search(None, USUAL, request);
+    let probing = rounds(&searched).filter(|round| !round.subjects.is_empty());
+    assert_eq!(probing.count(), 1, "{:?}", searched.decisions);
+    assert_eq!(searched.answer.verdict, Verdict::Unsure(Doubt::NoFunction));
 }
 
 proptest! {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     analysis::{Sampling, SearchLog, add_saturating},
-    event::{ANY_THREAD, Event, EventKind, Note, Origin, SocketCount},
+    event::{ANY_THREAD, Death, Event, EventKind, Note, Origin, SocketCount},
 };
 
 #[derive(Default)]
@@ -17,6 +17,9 @@ pub(in crate::analysis) struct Overview {
     pub(in crate::analysis) lost_calls: Option<u64>,
     pub(in crate::analysis) missed: Option<u64>,
     pub(in crate::analysis) warnings: Vec<String>,
+    pub(in crate::analysis) remarks: Vec<String>,
+    pub(in crate::analysis) deaths: Vec<Death>,
+    pub(in crate::analysis) has_values: bool,
     pub(in crate::analysis) counters: Vec<String>,
     pub(in crate::analysis) counter_units: BTreeMap<String, String>,
     pub(in crate::analysis) socket_counts: Vec<SocketCount>,
@@ -61,17 +64,20 @@ impl Overview {
         self.search.iter_mut().for_each(|search| search.note(note, self.end_ns));
         match note {
             Note::Search(start) => {
-                self.search = Some(SearchLog { start: start.clone(), ..SearchLog::default() });
+                self.search.insert(SearchLog::default()).start = start.clone();
             }
             Note::Origin(origin) => self.origin = origin.clone(),
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
             Note::Sources(sources) => {
+                self.has_values = sources.has_values;
                 self.counters.clone_from(&sources.counters);
                 self.counter_units.clone_from(&sources.counter_units);
                 self.excluded_syscalls.clone_from(&sources.excluded_syscalls);
             }
             Note::SocketCount(count) => self.socket_counts.push(count.clone()),
             Note::Warning { text } => self.warnings.push(text.clone()),
+            Note::Remark { text } => self.remarks.push(text.clone()),
+            Note::Death(death) => self.deaths.push(death.clone()),
             Note::End { time_ns, lost, lost_calls, missed } => {
                 self.end_ns = self.end_ns.max(*time_ns);
                 (self.lost, self.lost_calls, self.missed) = (*lost, *lost_calls, *missed);

@@ -150,7 +150,7 @@ fn home(own: &[usize], lines: &[LineFacts]) -> Option<usize> {
         Some(Futex | Stream | Events | Child) | None => true,
         // One that sleeps only on a timer does its work periodically.
         Some(Timer) => own.len() == 1,
-        Some(File | PageFault | Other) => false,
+        Some(File | PageFault | Stopped | Other) => false,
     };
     let candidates =
         own.iter().copied().filter(|at| lines[*at].may_be_idle && brings_work(&lines[*at]));

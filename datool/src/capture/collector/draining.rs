@@ -52,7 +52,7 @@ impl Run<'_> {
                 has_backlog = self.drain(observer);
             }
             self.keep_within_budget(observer);
-            self.follow_changes(exited);
+            self.follow_changes(exited, observer);
             let is_all_read = !has_backlog && !self.reader.is_held_up();
             let may_get_more = self.traces_all() || self.plan.awaits_strangers();
             let mut is_over = self.processes.is_empty() && !may_get_more && is_all_read;
@@ -60,7 +60,7 @@ impl Run<'_> {
                 tokio::time::sleep(GRACE).await;
                 // A process that forked and exited may have left a child to follow.
                 self.drain(observer);
-                self.follow_changes(BTreeSet::new());
+                self.follow_changes(BTreeSet::new(), observer);
                 is_over = self.processes.is_empty();
             }
             let progress = Progress {
@@ -124,7 +124,8 @@ impl Run<'_> {
 
     fn keep_within_budget(&mut self, observer: &mut impl Observer) {
         let (Some(budget), time_ns) = (&mut self.budget, self.clock.now_ns()) else { return };
-        let verdict = budget.judge(self.reader.sites(), &self.costs, time_ns);
+        // By the stream's own time: after a hold-up, the calls of a long while come at once.
+        let verdict = budget.judge(self.reader.sites(), &self.costs, self.reader.settled_ns());
         verdict
             .warning
             .into_iter()
@@ -161,13 +162,20 @@ impl Run<'_> {
         all.filter(|(_, process)| process.any() == Some(true)).map(|(pid, _)| *pid).collect()
     }
 
-    fn follow_changes(&mut self, mut exited: BTreeSet<u32>) {
+    pub(super) fn follow_changes(
+        &mut self,
+        mut exited: BTreeSet<u32>,
+        observer: &mut impl Observer,
+    ) {
         self.kernel_log.iter_mut().for_each(EbpfLogger::flush);
         let changes = self.reader.take_changes();
         if self.traces_all() {
             return;
         }
         for change in changes {
+            if let Some(death) = self.deaths.follow(change) {
+                observer.note(&Note::Death(death));
+            }
             self.orders.push(Order::Follow(change));
             if let Change::NewProcess { pid } = change {
                 // If it has the id of one that has exited, it takes that one's place.

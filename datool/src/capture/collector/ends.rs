@@ -1,6 +1,9 @@
 //! The two ends of a trace: the notes that open its stream, and the counts that close it.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use aya_log::EbpfLogger;
@@ -97,6 +100,7 @@ impl Run<'_> {
         std::thread::sleep(GRACE);
         supervisor.check_at_end();
         while self.reader.drain(u64::MAX, observer) {}
+        self.follow_changes(BTreeSet::new(), observer);
         // A watcher writes no report that could use it.
         if !self.plan.is_watch {
             self.await_debug_information(supervisor, is_interrupted, observer);

@@ -1,5 +1,6 @@
 //! Runs a trace: opens the gate, drains the rings until something ends it, and counts what was lost.
 
+mod deaths;
 mod draining;
 mod ends;
 
@@ -9,6 +10,7 @@ use anyhow::{Context as _, Result};
 use aya_log::EbpfLogger;
 use tokio::runtime::Runtime;
 
+use self::deaths::Deaths;
 use super::{
     host::{self, KernelClock},
     jumps::Jumps,
@@ -80,6 +82,7 @@ struct Run<'a> {
     clock: KernelClock,
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeMap<u32, OwnedFd>,
+    deaths: Deaths,
     costs: Vec<Cost>,
     budget: Option<Budget>,
     markers: HotMarkers,
@@ -118,6 +121,7 @@ impl<'a> Collector<'a> {
             kernel_log,
             clock: KernelClock::new(),
             processes: BTreeMap::new(),
+            deaths: Deaths::new(plan, &pids),
             costs,
             budget: None,
             markers: HotMarkers::default(),
@@ -126,10 +130,6 @@ impl<'a> Collector<'a> {
         };
         pids.into_iter().for_each(|pid| run.watch_process(pid));
         Ok(Self { runtime, signals, run, supervisor })
-    }
-
-    pub(crate) fn has_user_probes(&self) -> bool {
-        self.run.plan.has_user_probes()
     }
 
     /// Without them, each probe takes long to remove.
@@ -169,8 +169,27 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
+    /// A probe that goes from under a debugger's breakpoint kills its process. Only a signal ends this wait
+    /// sooner.
+    fn outlast_debuggers(&mut self) {
+        let Some((debugger, name)) = self.supervisor.debugger_with_breakpoints() else { return };
+        log::info!(
+            "the probes stay until {name} (pid {debugger}) has left; Ctrl-C removes them now, which \
+             kills the target if it has a breakpoint in a traced function"
+        );
+        self.runtime.block_on(async {
+            while self.supervisor.debugger_with_breakpoints().is_some() {
+                let signal = self.signals.next(self.run.launch.as_ref());
+                if tokio::time::timeout(10 * TICK, signal).await.is_ok() {
+                    return;
+                }
+            }
+        });
+    }
+
     /// Detaches, then waits for the command, if there is one, and returns its exit status.
     pub(crate) fn finish(mut self, progress: impl Fn(usize, usize) + Sync) -> Option<u8> {
+        self.outlast_debuggers();
         self.supervisor.detach_all(progress);
         let mut launch = self.run.launch?;
         launch.exit_status().or_else(|| {

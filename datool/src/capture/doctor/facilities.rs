@@ -164,7 +164,7 @@ fn try_uprobe(programs: &mut Programs) -> std::io::Result<()> {
 
 fn try_clock(programs: &Programs) -> std::io::Result<()> {
     let program = programs.instance("tick", sys::Hook::Clock, None)?;
-    clocks::start(program.as_fd(), sys::ClockOf::Thread(std::process::id()), 1).map(drop)
+    clocks::start(program.as_fd(), sys::ClockOf::Family(std::process::id()), 1).map(drop)
 }
 
 fn try_kprobe(programs: &mut Programs) -> std::io::Result<()> {

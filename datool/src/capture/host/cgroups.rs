@@ -8,29 +8,38 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
+use procfs::{
+    ProcResult,
+    process::{MountInfo, Process},
+};
 
 use crate::phrases::{did_you_mean, some_of};
 
 /// Where hierarchies are mounted, that of version 2 first.
 fn roots() -> Vec<PathBuf> {
-    let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+    mounts_of(Process::myself()).into_iter().map(|mount| mount.mount_point).collect()
+}
+
+fn mounts_of(process: ProcResult<Process>) -> Vec<MountInfo> {
+    let mounts = process.and_then(|process| process.mountinfo());
     let mut mounts = Vec::from_iter(
         mounts.into_iter().flatten().filter(|it| matches!(&*it.fs_type, "cgroup" | "cgroup2")),
     );
     mounts.sort_by_key(|it| (it.fs_type != "cgroup2", !it.super_options.contains_key("name")));
-    mounts.into_iter().map(|it| it.mount_point).collect()
+    mounts
+}
+
+fn children(cgroup: &Path) -> Vec<PathBuf> {
+    let entries = cgroup.read_dir().into_iter().flatten().flatten();
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.map(|folder| folder.path()).collect()
 }
 
 /// This one and all below it, the nearest first.
 fn with_descendants(cgroup: &Path) -> Vec<PathBuf> {
     let (mut all, mut next) = (vec![cgroup.to_owned()], 0);
-    while let Some(entries) = all.get(next).map(|folder| folder.read_dir()) {
-        let folders = entries
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
-        all.extend(folders.map(|it| it.path()));
+    while let Some(below) = all.get(next).map(|folder| children(folder)) {
+        all.extend(below);
         next += 1;
     }
     all
@@ -44,14 +53,65 @@ pub(super) fn processes(cgroup: &Path) -> Vec<u32> {
     text.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid != 0).collect()
 }
 
-/// The folders that the processes' cgroups, and those above them, have in any hierarchy. Some may not exist.
+/// The folders that the processes' cgroups, and those above them, have in any hierarchy.
+///
+/// In a container, datool's own mounts show only its own part of a hierarchy. So the mounts of the
+/// machine's first process, and those of each target, serve for the rest.
 pub(super) fn around(pids: &[u32]) -> BTreeSet<PathBuf> {
-    let of_process = |pid: &u32| procfs::process::Process::new(*pid as i32).ok()?.cgroups().ok();
-    let paths =
-        BTreeSet::from_iter(pids.iter().filter_map(of_process).flatten().map(|it| it.pathname));
-    let inside =
-        || paths.iter().flat_map(|path| Path::new(path.trim_start_matches('/')).ancestors());
-    roots().iter().flat_map(|root| inside().map(|path| root.join(path))).collect()
+    let mut folders = BTreeSet::new();
+    let mut seen = BTreeSet::new();
+    for &pid in pids {
+        let cgroups = Process::new(pid as i32).and_then(|process| process.cgroups());
+        for cgroup in cgroups.into_iter().flatten() {
+            if !seen.insert((cgroup.hierarchy, cgroup.pathname.clone())) {
+                continue;
+            }
+            let through = |viewer: u32| folders_around(viewer, pid, &cgroup.pathname);
+            let viewers = [std::process::id(), 1, pid].into_iter();
+            folders
+                .extend(viewers.map(through).find(|found| !found.is_empty()).unwrap_or_default());
+        }
+    }
+    folders
+}
+
+/// Those that the mounts of the process `viewer` have, of the cgroup of `pid` and those above it.
+fn folders_around(viewer: u32, pid: u32, cgroup: &str) -> Vec<PathBuf> {
+    let root = match viewer == std::process::id() {
+        true => PathBuf::from("/"),
+        false => PathBuf::from(format!("/proc/{viewer}/root")),
+    };
+    let mut folders = Vec::new();
+    for mount in mounts_of(Process::new(viewer as i32)) {
+        let top = root.join(mount.mount_point.strip_prefix("/").unwrap_or(&mount.mount_point));
+        if let Some(own) = find_below(&top, (&mount.root, cgroup), pid) {
+            folders
+                .extend(own.ancestors().take_while(|it| it.starts_with(&top)).map(PathBuf::from));
+        }
+    }
+    folders
+}
+
+/// The folder of a process's cgroup, in a hierarchy that is mounted at `top`. The kernel gives the paths of
+/// the mount's root and of the cgroup from datool's own cgroup namespace, with a `..` for each level that
+/// they lie above it. That hides the names between the two, so all are tried.
+fn find_below(top: &Path, (mount_root, cgroup): (&str, &str), pid: u32) -> Option<PathBuf> {
+    let split = |path: &str| {
+        let names = Vec::from_iter(path.split('/').filter(|name| !name.is_empty()));
+        let levels_up = names.iter().take_while(|name| **name == "..").count();
+        (levels_up, PathBuf::from_iter(&names[levels_up..]))
+    };
+    let ((root_up, root_names), (cgroup_up, names)) = (split(mount_root), split(cgroup));
+    let inside = names.strip_prefix(&root_names).ok()?;
+    let mut starts = vec![top.to_owned()];
+    for _ in 0..root_up.checked_sub(cgroup_up)? {
+        starts = starts.iter().flat_map(|folder| children(folder)).collect();
+    }
+    let has_process = |folder: &PathBuf| {
+        let listed = std::fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        listed.lines().any(|line| line.parse() == Ok(pid))
+    };
+    starts.iter().map(|start| PathBuf::from_iter(start.join(inside).components())).find(has_process)
 }
 
 /// Takes a folder, a path as `/proc/PID/cgroup` has it, or a whole line of that file.

@@ -26,7 +26,7 @@ use datool_common::{
 };
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED};
 use nix::{
-    fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl},
+    fcntl::{FcntlArg, SealFlag, fcntl},
     sys::memfd::{MFdFlags, memfd_create},
 };
 
@@ -130,6 +130,11 @@ impl Area {
     /// What the target needs for [`Self::map`].
     pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 3] {
         [self.read_only_code.as_fd(), self.running.as_fd(), self.shared.as_fd()]
+    }
+
+    /// The file with the rings, whose pages stay for as long as the target has it mapped.
+    pub(super) fn ring_file(&self) -> BorrowedFd<'_> {
+        self.shared.as_fd()
     }
 
     /// Has `mmap` map it into a process that has these descriptors, and returns where.
@@ -249,14 +254,11 @@ impl Area {
 }
 
 impl Drop for Area {
-    /// The mapping stays, in case another thread holds the gate. The rings' pages would stay too, for as
-    /// long as the target has them mapped.
+    /// The mapping stays, in case another thread holds the gate.
     fn drop(&mut self) {
         if self.start != 0 {
             self.set_gate(false);
         }
-        let frees = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let _ = fallocate(&self.shared, frees, 0, self.bytes() as i64);
     }
 }
 

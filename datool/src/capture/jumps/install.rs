@@ -8,7 +8,7 @@ use std::{fs::File, io, os::fd::RawFd, os::unix::fs::FileExt as _};
 
 use anyhow::{Result, anyhow};
 use datool_common::process;
-use libc::{MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ};
+use libc::{MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ};
 
 use super::{
     Jumps, OWN_PROBES,
@@ -110,17 +110,23 @@ impl<'a> Installer<'a> {
             let bytes = Stubs::of(set, 0, Placement::default()).code.len() as u64;
             let bytes = bytes.next_multiple_of(PAGE_BYTES);
             let offset = area.grow_code(bytes)?;
+            let bias = set.bias_in(self.pid);
+            let before_heap = match bias {
+                Some(0) => place_before_heap(set, bytes, &mut call)?,
+                _ => None,
+            };
             let mut map_at = |address: u64, flags: i32| {
                 let [protection, flags] =
                     [PROT_READ | PROT_EXEC, MAP_PRIVATE | flags].map(|it| it as u64);
                 call(libc::SYS_mmap, &[address, bytes, protection, flags, files[0] as u64, offset])
             };
-            let address = match set.bias_in(self.pid) {
-                Some(bias) => places_near(set, bias, bytes)
+            let address = match (before_heap, bias) {
+                (Some(address), _) => map_at(address, MAP_FIXED)?,
+                (_, Some(bias)) => places_near(set, bias, bytes)
                     .find_map(|address| map_at(address, MAP_FIXED_NOREPLACE).ok())
                     .ok_or_else(too_far)?,
                 // The kernel will put the libraries right beside this.
-                None => map_at(0, 0)?,
+                _ => map_at(0, 0)?,
             };
             pending.push(Pending { set, first_probe, address, offset });
             first_probe += set.probes.len() as u32;
@@ -180,6 +186,24 @@ impl<'a> Installer<'a> {
 
 fn too_far() -> io::Error {
     io::Error::other("there is no free memory within reach of its code")
+}
+
+/// A program at a fixed address may count on all other low memory being free, and map over it, as emulators
+/// do. It cannot do that between its data and its heap. `None` if that is out of reach.
+fn place_before_heap(
+    set: &JumpSet,
+    bytes: u64,
+    call: &mut impl FnMut(libc::c_long, &[u64]) -> io::Result<u64>,
+) -> io::Result<Option<u64>> {
+    const REACH_BYTES: u64 = 1 << 30;
+    let after_data = set.end_address().next_multiple_of(PAGE_BYTES);
+    if after_data.saturating_sub(set.first_address()) > REACH_BYTES {
+        return Ok(None);
+    }
+    // The kernel leaves a random gap there, or none. Then the heap starts later by the rest.
+    let end = after_data + bytes;
+    let has_room = call(libc::SYS_brk, &[0])? >= end || call(libc::SYS_brk, &[end])? == end;
+    Ok(has_room.then_some(after_data))
 }
 
 /// Just below the file, or else far enough above it to leave room for its heap.

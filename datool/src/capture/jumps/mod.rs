@@ -4,12 +4,13 @@
 //! As the command starts, `install` holds it as a `tracee`, maps the `area` into it, and writes jumps
 //! that lead to `stubs`. A stub calls the `recorder`, which appends a hit to one of the `rings` in the
 //! area, and then runs the instructions that the jump replaced. The collector reads the rings beside the
-//! kernel's, and the `clock` gives the hits the kernel's time.
+//! kernel's, with a `backlog` for bursts, and the `clock` gives the hits the kernel's time.
 //!
 //! The jumps are never taken out, since a thread could be in a stub at any moment. Once the gate has
 //! closed, as it does however datool ends, the recorder returns at once.
 
 mod area;
+mod backlog;
 mod clock;
 mod install;
 mod recorder;
@@ -51,6 +52,10 @@ impl Jumps {
     ) -> Result<(Self, JumpRings)> {
         let running = programs.map_descriptor("RUNNING")?.try_clone_to_owned()?;
         let area = Area::create(flags, running).context("cannot make the jump probes' memory")?;
+        let holder = probes.holder().context("no user probes")?;
+        holder
+            .empty_at_end(area.ring_file())
+            .context("cannot hand the jump probes' memory over")?;
         let own = [Meaning::entry(0), Meaning::function_return(0, false)];
         let planned = sets.iter().flat_map(|set| &set.probes).map(|probe| probe.meaning.clone());
         let meanings = own.into_iter().chain(planned).collect();
@@ -58,7 +63,7 @@ impl Jumps {
         area.set_first_cookie(cookies.start);
         programs.attach_tracepoint("watch_for_clock_ban", "sys_enter")?;
         let area = Arc::new(area);
-        let rings = JumpRings::new(Arc::clone(&area), cookies);
+        let rings = JumpRings::new(Arc::clone(&area), cookies, flags.buffer_size.is_none());
         Ok((Self { area, sets, stub_map: StubMap::default() }, rings))
     }
 

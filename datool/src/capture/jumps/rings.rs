@@ -23,6 +23,7 @@ use datool_common::jumps::{ID_BITS, MAX_CPUS};
 
 use super::{
     area::{Area, HEAD_BYTES, at},
+    backlog::{Backlog, Batch},
     clock::{Clock, Stretch},
     recorder::PROBE_BITS,
 };
@@ -35,6 +36,7 @@ pub(super) mod state {
 }
 
 /// A jump probe has fired.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(in crate::capture) struct Hit {
     pub(in crate::capture) time_ns: u64,
     pub(in crate::capture) pid: u32,
@@ -61,12 +63,14 @@ pub(in crate::capture) struct JumpRings {
     cookies: Range<u32>,
     clock: Clock,
     positions: Vec<Position>,
+    backlog: Backlog,
 }
 
 impl JumpRings {
-    pub(super) fn new(area: Arc<Area>, cookies: Range<u32>) -> Self {
+    pub(super) fn new(area: Arc<Area>, cookies: Range<u32>, keeps_backlog: bool) -> Self {
         let positions = vec![Position::default(); area.rings as usize];
-        Self { area, cookies, clock: Clock::new(), positions }
+        let backlog = Backlog::new(positions.len(), keeps_backlog);
+        Self { area, cookies, clock: Clock::new(), positions, backlog }
     }
 
     pub(in crate::capture) fn count(&self) -> usize {
@@ -77,15 +81,44 @@ impl JumpRings {
         self.area.slots_per_ring
     }
 
-    /// Passes on the ring's hits from at most so many slots, and says whether more are waiting.
+    /// Passes on at most so many of the ring's hits, and says whether more are waiting.
     #[inline]
     pub(in crate::capture) fn read(
         &mut self,
         ring: usize,
         most: u32,
-        mut take: impl FnMut(Hit),
+        take: impl FnMut(Hit),
     ) -> bool {
-        let Self { area, cookies, clock, positions } = self;
+        // The merge may ask for no other ring for a long while.
+        for other in 0..self.count() {
+            self.relieve(other, most);
+        }
+        let Some(oldest) = self.backlog.take_oldest(ring) else {
+            return self.read_slots(ring, most, take);
+        };
+        oldest.for_each(take);
+        true
+    }
+
+    /// Moves hits to the backlog, in batches of this size, until the ring is nearly empty.
+    fn relieve(&mut self, ring: usize, batch_hits: u32) {
+        let head = self.area.word(at::HEADS + ring as u64 * HEAD_BYTES).load(Relaxed) as u32;
+        let waiting = head.wrapping_sub(self.positions[ring].tail).min(self.area.slots_per_ring);
+        let surplus = waiting.saturating_sub(self.area.slots_per_ring / 16);
+        for _ in 0..(surplus as usize).min(self.backlog.room_hits()) / batch_hits as usize {
+            let mut batch = Batch::with_room_for(batch_hits as usize);
+            self.read_slots(ring, batch_hits, |hit| batch.push(hit));
+            if batch.is_empty() {
+                return;
+            }
+            self.backlog.add(ring, batch);
+        }
+    }
+
+    /// Passes on the ring's hits from at most so many slots, and says whether more are waiting.
+    #[inline]
+    fn read_slots(&mut self, ring: usize, most: u32, mut take: impl FnMut(Hit)) -> bool {
+        let Self { area, cookies, clock, positions, .. } = self;
         let (position, slots) = (&mut positions[ring], area.slots(ring as u32));
         let head_at = at::HEADS + ring as u64 * HEAD_BYTES;
         let head = area.word(head_at).fetch_add(1 << 32, AcqRel) as u32;

@@ -1,9 +1,9 @@
 //! The CPU clocks that take samples and read the counters.
 //!
-//! Each traced thread has its own, which the threads and processes that it starts inherit. Where
-//! that cannot be had, each CPU gets one, which interrupts whatever runs there. So it does for a trace
-//! of waits, unless the rate is high: a thread's own clock is stopped and started at every switch. A
-//! search needs them too, since it may come to look at other processes.
+//! Each traced thread has its own, which the threads that it starts inherit. Where that cannot be had,
+//! each CPU gets one, which interrupts whatever runs there. So it does for a short trace of waits, unless
+//! the rate is high: a thread's own clock is stopped and started at every switch. A search needs them too,
+//! since it may come to look at other processes. A watcher runs for months, and only its targets may pay.
 
 use std::{
     collections::BTreeSet,
@@ -17,32 +17,121 @@ use super::{
     programs::Programs,
     sys::{self, ClockOf, Hook},
 };
-use crate::capture::host::{self, threads};
+use crate::{
+    capture::host::{self, threads},
+    session::{Plan, Target},
+};
 
 const MAX_TRIES: usize = 10;
 
 /// Up to this rate, the clocks of the CPUs take about a thousandth of their time.
-pub(in crate::capture) const MAX_HARMLESS_HZ: u32 = 200;
+const MAX_HARMLESS_HZ: u32 = 200;
 
-/// For these processes, or else for all.
-pub(in crate::capture) fn start_all(
-    programs: &mut Programs,
-    pids: Option<&[u32]>,
+/// The rate at which a clock really ticks. At a whole number of hertz it could keep step with a timer of
+/// the program's, and find the same code each time.
+fn tick_hz(hz: u32) -> f64 {
+    const GOLDEN_FRACTION: f64 = 0.618_034;
+    (f64::from(hz) * 1.01).ceil() + GOLDEN_FRACTION
+}
+
+/// How many of 2^32 ticks must be left out, at random, so that `hz` are left each second.
+pub(super) fn surplus_ticks(hz: u32) -> u32 {
+    ((1.0 - f64::from(hz) / tick_hz(hz)) * f64::from(u32::MAX)) as u32
+}
+
+/// They run until this is dropped.
+pub(in crate::capture) struct Clocks {
+    program: OwnedFd,
     hz: u32,
-) -> Result<Vec<OwnedFd>> {
-    let started = programs.instance("tick", Hook::Clock, None).and_then(|program| {
-        let clocks = match pids {
-            Some(pids) => on_threads(program.as_fd(), pids, hz),
-            None => on_cpus(program.as_fd(), hz),
-        };
-        programs.count_misses_of(program);
-        clocks
-    });
-    started.map_err(|error| {
-        let usual = "leave out --sample and --counters, or run `datool doctor`";
-        let remedy = host::remedy(&error.to_string(), usual);
-        anyhow!("cannot start the sampling clock: {error}\nhelp: {remedy}")
-    })
+    are_of_cpus: bool,
+    follows_forks: bool,
+    running: Vec<OwnedFd>,
+}
+
+impl Clocks {
+    pub(in crate::capture) fn start(
+        programs: &mut Programs,
+        plan: &Plan,
+        pids: &[u32],
+        hz: u32,
+    ) -> Result<Self> {
+        let is_cheaper_on_cpus = plan.awaits_strangers()
+            || plan.is_search
+            || (plan.flags.waits.is_some() && hz <= MAX_HARMLESS_HZ);
+        let started = programs.instance("tick", Hook::Clock, None).and_then(|program| {
+            programs.count_misses_of(program.try_clone()?);
+            let mut clocks = Self {
+                program,
+                hz,
+                are_of_cpus: plan.target == Target::All || (is_cheaper_on_cpus && !plan.is_watch),
+                follows_forks: plan.flags.follow_forks || plan.selector.is_some(),
+                running: Vec::new(),
+            };
+            clocks.running = clocks.open(pids)?;
+            Ok(clocks)
+        });
+        started.map_err(|error| {
+            let usual = "leave out --sample and --counters, or run `datool doctor`";
+            let remedy = host::remedy(&error.to_string(), usual);
+            anyhow!("cannot start the sampling clock: {error}\nhelp: {remedy}")
+        })
+    }
+
+    /// For a trace whose processes have changed other than by a fork. An inherited clock cannot be told
+    /// from its parent's, so all start anew.
+    pub(in crate::capture) fn move_to(&mut self, pids: &[u32]) -> io::Result<()> {
+        if !self.are_of_cpus {
+            self.running.clear();
+            self.running = self.open(pids)?;
+        }
+        Ok(())
+    }
+
+    fn open(&self, pids: &[u32]) -> io::Result<Vec<OwnedFd>> {
+        if self.are_of_cpus { self.on_cpus() } else { self.on_threads(pids) }
+    }
+
+    fn on_cpus(&self) -> io::Result<Vec<OwnedFd>> {
+        let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        cpus.into_iter()
+            .map(|cpu| start(self.program.as_fd(), ClockOf::Cpu(cpu), self.hz))
+            .collect()
+    }
+
+    fn on_thread(&self, tid: u32) -> io::Result<OwnedFd> {
+        let start_for = |owner| start(self.program.as_fd(), owner, self.hz);
+        if self.follows_forks {
+            return start_for(ClockOf::Family(tid));
+        }
+        match start_for(ClockOf::Thread(tid)) {
+            // Before Linux 5.13, child processes cannot be left out.
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                start_for(ClockOf::Family(tid))
+            }
+            started => started,
+        }
+    }
+
+    /// A thread that starts meanwhile may or may not have inherited a clock, so that means starting
+    /// over. Threads that start too often for that are sampled through the CPUs' clocks.
+    fn on_threads(&self, pids: &[u32]) -> io::Result<Vec<OwnedFd>> {
+        let threads = || BTreeSet::from_iter(threads::ids(pids));
+        for _ in 0..MAX_TRIES {
+            let before = threads();
+            let clocks = before.iter().map(|tid| self.on_thread(*tid));
+            let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+            let clocks = clocks
+                .filter(|clock| !clock.as_ref().is_err_and(is_gone))
+                .collect::<io::Result<_>>()?;
+            if threads().is_subset(&before) {
+                return Ok(clocks);
+            }
+        }
+        log::warn!(
+            "the target starts threads too often to give each a clock, so every CPU gets one, which interrupts other processes too"
+        );
+        self.on_cpus()
+    }
 }
 
 pub(in crate::capture) fn start(
@@ -50,32 +139,6 @@ pub(in crate::capture) fn start(
     owner: ClockOf,
     hz: u32,
 ) -> io::Result<OwnedFd> {
-    let clock = sys::open_clock(owner, 1_000_000_000 / u64::from(hz))?;
+    let clock = sys::open_clock(owner, (1e9 / tick_hz(hz)) as u64)?;
     sys::set_program(clock.as_fd(), program).map(|()| clock)
-}
-
-fn on_cpus(program: BorrowedFd<'_>, hz: u32) -> io::Result<Vec<OwnedFd>> {
-    let cpus = aya::util::online_cpus().map_err(|(_, error)| error)?;
-    cpus.into_iter().map(|cpu| start(program, ClockOf::Cpu(cpu), hz)).collect()
-}
-
-/// A thread that starts meanwhile may or may not have inherited a clock, so that means starting
-/// over. Threads that start too often for that are sampled through the CPUs' clocks.
-fn on_threads(program: BorrowedFd<'_>, pids: &[u32], hz: u32) -> io::Result<Vec<OwnedFd>> {
-    let threads = || BTreeSet::from_iter(threads::ids(pids));
-    for _ in 0..MAX_TRIES {
-        let before = threads();
-        let clocks = before.iter().map(|tid| start(program, ClockOf::Thread(*tid), hz));
-        let is_gone = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
-        let clocks = clocks
-            .filter(|clock| !clock.as_ref().is_err_and(is_gone))
-            .collect::<io::Result<_>>()?;
-        if threads().is_subset(&before) {
-            return Ok(clocks);
-        }
-    }
-    log::warn!(
-        "the target starts threads too often to give each a clock, so every CPU gets one, which interrupts other processes too"
-    );
-    on_cpus(program, hz)
 }

@@ -5,8 +5,7 @@ use std::os::unix::fs::MetadataExt as _;
 use anyhow::{Context as _, Result};
 use datool_common::{CounterSource, EXCLUDABLE_SYSCALLS, KernelOffsets, MAX_RINGS, Settings};
 
-use super::stacks;
-
+use super::{clocks, stacks};
 use crate::{
     capture::host,
     event::Comm,
@@ -71,6 +70,7 @@ pub(in crate::capture) fn settings(
                 .or_else(|_| offset("task_struct", "state"))?,
             task_mm: offset("task_struct", "mm")?,
             task_comm: offset("task_struct", "comm")?,
+            task_exit_code: offset("task_struct", "exit_code")?,
             task_group_leader: offset("task_struct", "group_leader")?,
             task_thread_pid: offset("task_struct", "thread_pid")?,
             pid_level: offset("pid", "level")?,
@@ -93,6 +93,7 @@ pub(in crate::capture) fn settings(
         wake_mark_bytes: rings.bytes / 4,
         traces_interrupts: plan.flags.irqs.into(),
         samples: plan.stack_hz().is_some().into(),
+        surplus_ticks: plan.stack_hz().map_or(0, clocks::surplus_ticks),
         counter_count: counters.len() as u32,
         counters: std::array::from_fn(|index| counters.get(index).copied().unwrap_or_default()),
         excluded_syscalls: std::array::from_fn::<_, EXCLUDABLE_SYSCALLS, _>(|number| {

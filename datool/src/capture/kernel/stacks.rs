@@ -57,6 +57,17 @@ pub(super) fn offsets(types: &Btf) -> StackOffsets {
     }
 }
 
+/// Attaches the programs that tell a disk from the clock, and who stops a thread. A kernel without such a
+/// tracepoint has no such thing.
+pub(in crate::capture) fn watch_hold_ups(programs: &mut Programs, types: &Btf) -> Result<()> {
+    for name in ["hrtimer_expire_entry", "block_rq_complete", "signal_generate"] {
+        if types.tracepoint_arguments(name).is_some() {
+            programs.attach_tracepoint(name, name)?;
+        }
+    }
+    Ok(())
+}
+
 /// Has a program run in each thread that gets the CPU. The result, if any, keeps it attached.
 pub(in crate::capture) fn watch_wait_ends(
     programs: &mut Programs,

@@ -221,8 +221,10 @@ pub(in crate::capture) fn open_counter(
 
 #[derive(Clone, Copy)]
 pub(in crate::capture) enum ClockOf {
-    /// And of all that it starts.
+    /// And of the threads that it starts.
     Thread(u32),
+    /// And of all the threads and processes that it starts.
+    Family(u32),
     Cpu(u32),
 }
 
@@ -233,10 +235,11 @@ pub(in crate::capture) fn open_clock(owner: ClockOf, period_ns: u64) -> io::Resu
     let mut attributes = perf_event_attr { type_: SOFTWARE, config: CPU_CLOCK, ..zeroed() };
     attributes.__bindgen_anon_1.sample_period = period_ns;
     let (pid, cpu) = match owner {
-        ClockOf::Thread(tid) => (tid as i32, -1),
+        ClockOf::Thread(tid) | ClockOf::Family(tid) => (tid as i32, -1),
         ClockOf::Cpu(cpu) => (-1, cpu as i32),
     };
     attributes.set_inherit((cpu < 0).into());
+    attributes.set_inherit_thread(matches!(owner, ClockOf::Thread(_)).into());
     // SAFETY: the attributes hold no addresses.
     unsafe { open_event(attributes, pid, cpu) }
 }

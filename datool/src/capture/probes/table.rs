@@ -28,7 +28,7 @@ use crate::{
     },
     event::{Method, SiteId},
     parallel::in_parallel,
-    symbols::{Catalog, FileId, Inode, KernelProbe, Meaning, ProbeSet, live_thread},
+    symbols::{Catalog, FileId, Inode, KernelProbe, Meaning, ProbeSet, UserProbe, live_thread},
 };
 
 /// Beyond this many, the user should know how long classic probes take to remove.
@@ -327,6 +327,21 @@ impl ProbeTable {
         if let Some(holder) = self.holder() {
             holder.remove(links);
         }
+    }
+
+    /// Has the kernel take these probes out of every process that they are not meant for. It does that
+    /// whenever a link at their places goes, so they get one more for a moment, in the holder alone.
+    pub(in crate::capture) fn sweep(&self, set: &ProbeSet, programs: &mut Programs) {
+        let Some(user) = &self.user else { return };
+        let live = set.probes.iter().filter(|probe| !probe.meaning.is_idle());
+        let spot = |probe: &UserProbe| {
+            (Spot { offset: probe.file_offset, semaphore_offset: probe.semaphore_offset }, 0)
+        };
+        let spots = Vec::from_iter(live.map(spot));
+        let scope = Scope { pid: user.holder.pid(), tid: user.holder.pid() };
+        let mut linked = Linked::default();
+        user.link(programs, set.file.descriptor(), Some(scope), (&spots, false), &mut linked);
+        user.holder.release(linked.links.into_iter().map(|(_, link)| link).collect());
     }
 
     /// Those that have user probes.

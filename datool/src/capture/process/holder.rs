@@ -24,6 +24,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use nix::{
+    fcntl::{FallocateFlags, fallocate},
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         prctl,
@@ -66,6 +67,8 @@ enum Request {
         uprobes: Uprobes,
         is_return: bool,
     },
+    /// Comes with the descriptor of a memory file.
+    EmptyAtEnd,
     Release(Vec<LinkId>),
     /// Is answered once all that was released is gone.
     Wait,
@@ -86,8 +89,12 @@ impl ProbeHolder {
             return Ok(Self { pid: child, socket });
         }
         shield(&theirs);
-        let mut links = BTreeMap::new();
-        while serve(&theirs, &mut links).is_ok() {}
+        let (mut links, mut memory_files) = (BTreeMap::new(), Vec::new());
+        while serve(&theirs, &mut links, &mut memory_files).is_ok() {}
+        for file in memory_files {
+            let frees = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            let _ = fallocate(file, frees, 0, i64::MAX);
+        }
         let all = links.keys().copied().map(LinkId).collect();
         release(all, &mut links);
         wait_for_children();
@@ -111,6 +118,11 @@ impl ProbeHolder {
         }
         let descriptors = [program.as_raw_fd(), file.as_raw_fd()];
         self.ask(&Request::Link { uprobes, is_return }, &descriptors).map(LinkId)
+    }
+
+    /// Has the pages of this memory file given back when the trace is over, whoever still has it mapped.
+    pub(in crate::capture) fn empty_at_end(&self, file: BorrowedFd<'_>) -> io::Result<()> {
+        self.ask(&Request::EmptyAtEnd, &[file.as_raw_fd()]).map(drop)
     }
 
     /// Starts to remove these links, and does not wait.
@@ -187,7 +199,11 @@ fn has_input(socket: &UnixStream, timeout: PollTimeout) -> bool {
 }
 
 /// Answers one request. Fails once datool is gone.
-fn serve(mut socket: &UnixStream, links: &mut BTreeMap<RawFd, OwnedFd>) -> io::Result<()> {
+fn serve(
+    mut socket: &UnixStream,
+    links: &mut BTreeMap<RawFd, OwnedFd>,
+    memory_files: &mut Vec<OwnedFd>,
+) -> io::Result<()> {
     // A kretprobe can have as few as two slots. Asleep in `recvmsg`, the holder would keep one from
     // those who trace the network's functions.
     has_input(socket, PollTimeout::NONE);
@@ -200,6 +216,10 @@ fn serve(mut socket: &UnixStream, links: &mut BTreeMap<RawFd, OwnedFd>) -> io::R
             }
         }
         (Request::Link { .. }, _) => -libc::EMFILE,
+        (Request::EmptyAtEnd, _) => {
+            memory_files.extend(descriptors);
+            0
+        }
         (Request::Release(ids), _) => {
             release(ids, links);
             0

@@ -1,6 +1,8 @@
 //! Turns ring records into events.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap, os::unix::process::ExitStatusExt as _, process::ExitStatus, sync::Arc,
+};
 
 use datool_common::{
     COMPAT_SYSCALL, CounterRecord, CpuHolderRecord, GoProbeRecord, Header, InterruptRecord,
@@ -34,10 +36,26 @@ pub(in crate::capture) enum Change {
     Exit {
         tid: u32,
     },
+    /// A thread has exited with a status other than zero, and so has its process.
+    Failure(Failure),
+    /// A traced process has a child that is not traced.
+    UntracedFork {
+        parent: u32,
+        child: u32,
+    },
     /// One that is not traced has started a program with the wanted name.
     Namesake {
         pid: u32,
     },
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::capture) struct Failure {
+    pub(in crate::capture) time_ns: u64,
+    pub(in crate::capture) pid: u32,
+    /// That of the thread.
+    pub(in crate::capture) comm: Comm,
+    pub(in crate::capture) status: ExitStatus,
 }
 
 #[derive(Default)]
@@ -293,12 +311,20 @@ impl Decoder {
     }
 
     fn task(&mut self, record: &TaskRecord) -> Option<EventKind> {
-        let (Header { pid, tid, .. }, comm) = (record.header, Comm::new(&record.comm));
+        let Header { time_ns, pid, tid, .. } = record.header;
+        let comm = Comm::new(&record.comm);
+        if record.header.kind == kind::EXIT && record.number != 0 {
+            let status = ExitStatus::from_raw(record.number as i32);
+            self.changes.push(Change::Failure(Failure { time_ns, pid, comm, status }));
+        }
         let (event, change) = match record.header.kind {
             kind::START => {
                 (EventKind::Start(comm), (pid == tid).then_some(Change::NewProcess { pid }))
             }
-            kind::UNTRACED_FORK => (EventKind::UntracedFork, None),
+            kind::UNTRACED_FORK => {
+                let child = record.number as u32;
+                (EventKind::UntracedFork, Some(Change::UntracedFork { parent: pid, child }))
+            }
             kind::EXEC => (EventKind::Exec(comm), Some(Change::Exec { pid })),
             kind::RENAME => (EventKind::Rename(comm), None),
             kind::EXIT => (EventKind::Exit, Some(Change::Exit { tid })),

@@ -17,7 +17,7 @@ mod values;
 mod young_programs;
 
 pub(super) use counters::Counters;
-pub(super) use decode::{Change, Decoder};
+pub(super) use decode::{Change, Decoder, Failure};
 pub(super) use naming::Naming;
 pub(super) use reader::{News, Reader};
 pub(super) use rings::Rings;

@@ -84,7 +84,7 @@ fn name_stacks(
                 symbolizer.note_program(pid);
                 young.add(pid, Instant::now());
             }
-            Request::Follow(Change::Exit { .. } | Change::Namesake { .. }) => {}
+            Request::Follow(_) => {}
         }
     }
     send_notes(symbolizer.finish(), outbox);

@@ -9,15 +9,15 @@ use std::{
     time::Duration,
 };
 
+use super::Attached;
 use crate::{
     capture::{
         host::threads,
         pace::{Chore, Pace},
-        probes::ProbeTable,
     },
     event::{Role, SiteId},
     phrases::{DEBUGGER, some_of},
-    symbols::{Absence, Catalog, Memory},
+    symbols::{Absence, Memory},
 };
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -30,34 +30,26 @@ pub(in crate::capture) struct Health {
     suspects: BTreeSet<(u32, SiteId)>,
     reported: BTreeSet<SiteId>,
     debugged: BTreeSet<u32>,
+    /// The names of the files whose jumps are known to be gone somewhere.
+    without_jumps: BTreeSet<String>,
 }
 
 impl Health {
     /// Checks these processes, if that is due.
-    pub(in crate::capture) fn poll(
-        &mut self,
-        probes: &ProbeTable,
-        catalog: &mut Catalog,
-        pids: &[u32],
-        pace: Pace,
-    ) {
+    pub(super) fn poll(&mut self, attached: &mut Attached<'_>, pids: &[u32], pace: Pace) {
         if let Some(start) = self.checks.start() {
-            self.check(probes, catalog, pids);
+            self.check(attached, pids);
             let pause = if self.suspects.is_empty() { INTERVAL } else { Duration::ZERO };
             self.checks.end(start, pause, pace);
         }
     }
 
-    pub(in crate::capture) fn finish(
-        &mut self,
-        probes: &ProbeTable,
-        catalog: &mut Catalog,
-        pids: &[u32],
-    ) {
-        self.check(probes, catalog, pids);
+    pub(super) fn finish(&mut self, attached: &mut Attached<'_>, pids: &[u32]) {
+        self.check(attached, pids);
         if !self.suspects.is_empty() {
-            self.check(probes, catalog, pids);
+            self.check(attached, pids);
         }
+        let Attached { probes, catalog, .. } = attached;
         if probes.holder().is_some_and(|holder| !holder.is_alive()) {
             let text =
                 "the process that held the user probes was killed, so later calls are missing";
@@ -65,9 +57,19 @@ impl Health {
         }
     }
 
-    fn check(&mut self, probes: &ProbeTable, catalog: &mut Catalog, pids: &[u32]) {
+    fn check(&mut self, attached: &mut Attached<'_>, pids: &[u32]) {
+        let Attached { probes, resolver, catalog, .. } = attached;
+        for &pid in pids {
+            for name in resolver.files_without_their_jumps(pid) {
+                if self.without_jumps.insert(name.clone()) {
+                    catalog.warn(format!(
+                        "calls in {name} are missing: process {pid} has that code without its jump \
+                         probes, as after it has discarded those pages or mapped the file again"
+                    ));
+                }
+            }
+        }
         let earlier = std::mem::take(&mut self.suspects);
-
         for &pid in pids.iter().filter(|pid| probes.sets_in(**pid).next().is_some()) {
             if let Some((debugger, name)) = threads::debugger_of(pid)
                 && self.debugged.insert(pid)
@@ -114,7 +116,7 @@ fn warning(pid: u32, absence: Absence, names: &str) -> String {
         }
         Absence::Removed => {
             "the probe has vanished, as when a debugger removes its own breakpoint from the same \
-             place; trace again without the debugger"
+             place, or the program discards its code's pages; trace again"
         }
     };
     format!("calls of {names} in process {pid} are missing: {cause}")

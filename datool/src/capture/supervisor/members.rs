@@ -31,6 +31,9 @@ pub(super) struct Members {
     latecomers: usize,
     /// How many there were when a watcher last looked for its functions in them.
     checked: usize,
+    /// Whether one has joined or left since the clocks were last started.
+    have_changed: bool,
+    clock_moves: Chore,
 }
 
 impl Supervisor<'_> {
@@ -49,10 +52,30 @@ impl Supervisor<'_> {
             self.processes
                 .difference(&picked)
                 .copied()
-                .filter(|pid| may_leave && is_eligible(*pid)),
+                // It would lose its probes, so it stays until a debugger has left.
+                .filter(|pid| {
+                    may_leave && is_eligible(*pid) && threads::debugger_of(*pid).is_none()
+                }),
         );
         moved_out.into_iter().try_for_each(|pid| self.leave(pid))?;
         picked.into_iter().try_for_each(|pid| self.join(pid))
+    }
+
+    /// Gives clocks to those that have joined, and takes them from those that have left.
+    pub(super) fn move_clocks(&mut self) {
+        let Attached { clocks: Some(clocks), catalog, .. } = &mut self.attached else { return };
+        let Some(selector) = self.plan.selector.as_ref().filter(|_| self.members.have_changed)
+        else {
+            return;
+        };
+        let Some(start) = self.members.clock_moves.start() else { return };
+        // There may be children that the stream has yet to bring.
+        let pids = Vec::from_iter(&self.processes | &picked_by(selector, &self.processes));
+        if let Err(error) = clocks.move_to(&pids) {
+            catalog.warn(format!("samples are missing, as the clock did not start again: {error}"));
+        }
+        self.members.have_changed = false;
+        self.members.clock_moves.end(start, Duration::ZERO, Pace::BRISK);
     }
 
     /// For a process that is not traced, and seems to have the wanted name.
@@ -95,6 +118,7 @@ impl Supervisor<'_> {
         self.processes.insert(pid);
         drop(self.news.send(News::Joined { pid }));
         self.members.latecomers += 1;
+        self.members.have_changed = true;
         if self.plan.may_probe_user_code() {
             self.new_code.note_exec(pid, self.clock.now_ns());
         }
@@ -107,6 +131,7 @@ impl Supervisor<'_> {
         let gone = EventKind::SwitchOut { other_tid: 0, state: TaskState::Dead, preempted: false };
         self.tell_of_threads(pid, |_| vec![EventKind::Exit, gone]);
         self.forget(pid);
+        self.members.have_changed = true;
         Ok(())
     }
 

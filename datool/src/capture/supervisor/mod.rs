@@ -4,7 +4,9 @@
 //! either. So the collector only sends [`Order`]s here, and hears through [`News`] what the stream must
 //! say about them.
 
+mod debuggers;
 mod health;
+mod heirs;
 mod members;
 mod rounds;
 
@@ -19,10 +21,10 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::rounds::Request;
-use self::{health::Health, members::Members};
+use self::{health::Health, heirs::Heirs, members::Members};
 use super::{
     host::{self, KernelClock, throttling::CpuLimits},
-    kernel::programs::Programs,
+    kernel::{clocks::Clocks, programs::Programs},
     pace::{Chore, Pace},
     policies::NewCode,
     probes::ProbeTable,
@@ -31,7 +33,7 @@ use super::{
 use crate::{
     event::{Event, Note, SiteId},
     session::{Plan, Target},
-    symbols::{Catalog, Image, ProbeSet, UserResolver, live_thread},
+    symbols::{Catalog, Image, ProbeSet, START_UP, UserResolver, live_thread},
 };
 
 pub(super) enum Order {
@@ -50,7 +52,8 @@ pub(super) struct Attached<'a> {
     pub(super) probes: ProbeTable,
     pub(super) resolver: UserResolver<'a>,
     pub(super) catalog: Catalog,
-    /// The clocks, and whatever else has a program and is no function's probe.
+    pub(super) clocks: Option<Clocks>,
+    /// Whatever else has a program and is no function's probe.
     pub(super) hooks: Vec<OwnedFd>,
 }
 
@@ -67,6 +70,9 @@ pub(super) struct Supervisor<'a> {
     searches: Chore,
     health: Health,
     members: Members,
+    heirs: Heirs,
+    /// The orders that wait for a debugger to leave.
+    held_back: Vec<Order>,
     /// The processes that a search only looks at.
     observed: BTreeSet<u32>,
     wait_doublings: u32,
@@ -92,6 +98,8 @@ impl<'a> Supervisor<'a> {
             searches: Chore::default(),
             health: Health::default(),
             members: Members::default(),
+            heirs: Heirs::default(),
+            held_back: Vec::new(),
             observed: BTreeSet::new(),
             wait_doublings: 0,
             cpu_limits: plan.is_search.then(|| CpuLimits::of(pids)),
@@ -124,11 +132,18 @@ impl<'a> Supervisor<'a> {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 received => received.ok(),
             };
-            first
-                .into_iter()
-                .chain(orders.try_iter())
-                .try_for_each(|order| self.carry_out(order))?;
+            let earlier = self.take_orders_held_back();
+            for order in earlier.into_iter().chain(first).chain(orders.try_iter()) {
+                if self.must_hold_back(&order) {
+                    self.held_back.push(order);
+                } else {
+                    self.carry_out(order)?;
+                }
+            }
             self.look_for_members()?;
+            self.move_clocks();
+            self.free_heirs();
+            self.search_postponed()?;
             let running = self.running();
             let start = self.searches.start();
             if start.is_some() || !self.plan.is_watch || self.new_code.has_new_programs() {
@@ -136,7 +151,7 @@ impl<'a> Supervisor<'a> {
             }
             start.into_iter().for_each(|start| self.searches.end(start, Duration::ZERO, pace));
             self.is_checking();
-            self.health.poll(&self.attached.probes, &mut self.attached.catalog, &running, pace);
+            self.health.poll(&mut self.attached, &running, pace);
             if self.plan.is_watch {
                 self.check_newcomers();
                 ensure!(
@@ -162,10 +177,17 @@ impl<'a> Supervisor<'a> {
     fn tell_news(&mut self) {
         let catalog = &mut self.attached.catalog;
         let sites = News::Sites(catalog.sites.lock().len());
-        let warn = |text| News::Note(Note::Warning { text });
-        for news in [sites].into_iter().chain(catalog.take_warnings().into_iter().map(warn)) {
-            // The stream outlives the supervisor.
-            drop(self.news.send(news));
+        // The stream outlives the supervisor.
+        drop(self.news.send(sites));
+        for text in catalog.take_warnings() {
+            drop(self.news.send(News::Note(Note::Warning { text })));
+        }
+        for note in catalog.notes.drain(..) {
+            drop(self.news.send(News::Note(note)));
+        }
+        for pid in self.attached.resolver.take_new_code_makers() {
+            let is_last = self.processes.iter().all(|pid| self.attached.resolver.makes_code(*pid));
+            drop(self.news.send(News::Note(Note::MakesCode { pid, is_last })));
         }
     }
 
@@ -195,6 +217,8 @@ impl<'a> Supervisor<'a> {
                 self.reattach(pid)?;
             }
             Order::Follow(Change::Exit { tid }) => self.after_thread_exit(tid)?,
+            Order::Follow(Change::Failure(_)) => {}
+            Order::Follow(Change::UntracedFork { parent, child }) => self.note_heir(parent, child),
             Order::Forget { pid } => self.forget(pid),
             Order::Grant(request) => self.grant(request)?,
             Order::Detach(sites) => {
@@ -261,14 +285,26 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
+    /// Probes the code that had to wait until its process had started up.
+    fn search_postponed(&mut self) -> Result<()> {
+        for pid in self.attached.resolver.take_started_up() {
+            if self.processes.contains(&pid) {
+                self.search(pid, true)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Probes whatever the patterns name in code that is new to the process. Says whether it could
     /// be searched. Newcomers get one warning for all of them.
     fn search(&mut self, pid: u32, is_newcomer: bool) -> Result<bool> {
         let Attached { programs, probes, resolver, catalog, .. } = &mut self.attached;
         let Ok(mut image) = resolver.process_image(pid) else { return Ok(false) };
-        image.has_started_up &= !self.new_code.is_new_program(pid);
+        if self.new_code.is_new_program(pid) {
+            image.start_up_left = START_UP;
+        }
         // A new program may not have loaded all its libraries yet.
-        image.has_unchecked_code |= self.plan.selector.is_some() && !image.has_started_up;
+        image.has_unchecked_code |= self.plan.selector.is_some() && !image.has_started_up();
         let known = catalog.findings.len();
         let sets = resolver.resolve(&image, Some(pid), catalog);
         let modules: BTreeSet<String> =
@@ -291,8 +327,8 @@ impl<'a> Supervisor<'a> {
         let (running, missed_programs) = (self.running(), self.new_code.missed_programs());
         let missed_programs = if self.plan.selector.is_some() { 0 } else { missed_programs };
         let warning = self.warning_of_members();
-        let Attached { probes, resolver, catalog, .. } = &mut self.attached;
-        self.health.finish(probes, catalog, &running);
+        self.health.finish(&mut self.attached, &running);
+        let Attached { resolver, catalog, .. } = &mut self.attached;
         warning.into_iter().for_each(|text| catalog.warn(text));
 
         for (cause, remedy) in resolver.unmatched(true) {
@@ -335,7 +371,8 @@ impl<'a> Supervisor<'a> {
 
     /// Calls `progress` with how many probes are gone and how many there were.
     pub(super) fn detach_all(self, progress: impl Fn(usize, usize) + Sync) {
-        let Attached { mut programs, probes, hooks, .. } = self.attached;
+        let Attached { mut programs, probes, clocks, hooks, .. } = self.attached;
+        drop(clocks);
         let hooks = hooks.into_iter().map(|hook| Box::new(hook) as Box<dyn Send>);
         let tracepoints =
             programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _);

@@ -8,10 +8,7 @@ use datool_common::process;
 use super::{Attached, Supervisor};
 use crate::{
     capture::{
-        host::{
-            selection::{is_eligible, parent_of},
-            threads::debugger_of,
-        },
+        host::selection::{is_eligible, parent_of},
         stream::News,
     },
     event::{EventKind, Note, Role, Round},
@@ -33,10 +30,6 @@ pub(crate) enum Request {
 impl Supervisor<'_> {
     pub(super) fn grant(&mut self, request: Request) -> Result<()> {
         match request {
-            // To remove a probe from under a debugger's breakpoint would kill the target.
-            Request::Round(..) if self.processes.iter().any(|pid| debugger_of(*pid).is_some()) => {
-                Ok(())
-            }
             Request::Round(round, patterns) => self.begin_round(round, patterns),
             Request::Observe { pid } if !self.processes.contains(&pid) && is_eligible(pid) => {
                 self.observed.insert(pid);

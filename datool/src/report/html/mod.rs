@@ -16,7 +16,7 @@ use std::{
 use serde_json::{Value, json};
 
 use self::charts::{CHARTED_FUNCTIONS, CHARTED_THREADS, Charts};
-use super::{View, caveats, flame, printable, words};
+use super::{View, caveats, deaths, flame, printable, words};
 use crate::{
     analysis::{
         Function, Latency, Profile, Wait,
@@ -120,7 +120,9 @@ fn summary(profile: &Profile) -> Value {
         "lost": profile.lost,
         "incomplete": profile.functions.iter().map(Function::incomplete_calls).sum::<u64>(),
         "threads": profile.threads.len(),
+        "deaths": deaths::sentences(profile),
         "warnings": warnings,
+        "notes": Vec::from_iter(profile.remarks.iter().take(MAX_WARNINGS).map(|it| shortened(it, 1000))),
     })
 }
 

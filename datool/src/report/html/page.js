@@ -17,7 +17,8 @@
  *     thread: string, values: string, steps: StepRow[], waits: Paragraph[], omitted: number}} SlowCall
  * @typedef {{label: string, totals_ns: number[], percents: number[][]}} ThreadRow
  * @typedef {{target: string, system: string, duration_ns: number, events: number, lost: number,
- *     incomplete: number, threads: number, warnings: string[]}} Summary
+ *     incomplete: number, threads: number, deaths: string[], warnings: string[],
+ *     notes: string[]}} Summary
  * @typedef {{function: ?number, headline: string, paragraphs: Paragraph[], advice: string, command: string,
  *     footnote: string}} Answer
  * @typedef {Node | string} Child

@@ -7,10 +7,12 @@ function showSummary(summary) {
   const figures = [[duration(summary.duration_ns), "traced"], [count(summary.events), "events"],
     [count(summary.lost), "lost", summary.lost ? "alert" : ""], [count(summary.incomplete), "incomplete calls"],
     [count(summary.threads), "threads"]];
-  addTo("title", make("h1", {}, summary.target), remark(summary.system));
+  addTo("title", make("h1", {}, summary.target), remark(summary.system),
+    ...summary.deaths.map((text) => make("p", {class: "warning"}, make("b", {}, text))));
   addTo("summary", make("div", {class: "figures"}, ...figures.map(([value, what, style = ""]) =>
       make("div", {class: style}, make("b", {}, value), make("span", {class: "faint"}, what)))),
-    ...summary.warnings.map((text) => make("p", {class: "warning"}, make("b", {}, "Warning: "), text)));
+    ...summary.warnings.map((text) => make("p", {class: "warning"}, make("b", {}, "Warning: "), text)),
+    ...summary.notes.map((text) => remark(`Note: ${text}`)));
 }
 
 /** @param {?Answer} answer */

@@ -10,7 +10,7 @@ use crate::{
     },
     event::{Sample, Symbol},
     report::{
-        flame::below,
+        below::Below,
         groups,
         stack_words::path_of,
         value_words,
@@ -56,7 +56,8 @@ impl<'a> Axis<'a> {
             _ => None,
         });
         let (depth, function) = open.max().unwrap_or((0, self.slow.call.entry.function));
-        (below(stack, Some(&self.profile.functions[function].name)).collect(), depth + 1)
+        let below = Below::function(self.profile, function, &self.profile.functions[function].own);
+        (below.frames(stack).collect(), depth + 1)
     }
 
     fn add_step(&mut self, step: &Step) {

@@ -14,13 +14,16 @@ use serde::Serialize as _;
 use serde_json::{Map, Value, json, ser::Formatter};
 
 use super::{
-    Answers,
+    Answers, deaths,
     words::{error_name, is_unprintable},
 };
 use crate::{
     analysis::{Counts, Detail, Function, Latency, Node, Peer, Profile, Thread, Wait, Waits},
-    event::Context,
+    event::{Context, Death},
 };
+
+/// jq 1.6 reads 256 levels, of which a call takes three, and the rest of a report some more.
+pub(super) const MAX_READABLE_DEPTH: usize = 80;
 
 /// Escapes what JSON allows raw but a terminal would act on.
 struct TerminalSafe;
@@ -51,6 +54,16 @@ fn put_open(object: &Value, last_key: &str, out: &mut dyn Write) -> io::Result<(
     write!(out, ",\"{last_key}\":")
 }
 
+fn death(profile: &Profile, death: &Death) -> Value {
+    json!({
+        "pid": death.pid,
+        "comm": death.comm,
+        "signal": death.signal,
+        "status": death.status,
+        "at_ns": death.time_ns.saturating_sub(profile.begin_ns),
+    })
+}
+
 /// Trees are written node by node, since one can be larger than the memory as JSON values.
 pub(super) fn write(
     profile: &Profile,
@@ -62,6 +75,7 @@ pub(super) fn write(
         profile.whole.samples.iter().filter(|(sample, _)| profile.sampling.is_probe_cost(**sample));
     let mut fields = vec![
         ("schema", json!(1)),
+        ("deaths", profile.deaths.iter().map(|it| death(profile, it)).collect()),
         ("origin", json!(profile.origin)),
         ("duration_ns", json!(profile.duration_ns)),
         (
@@ -69,7 +83,8 @@ pub(super) fn write(
             json!({"received": profile.received, "lost": profile.lost, "lost_calls": profile.lost_calls, "missed": profile.missed}),
         ),
         ("compensated", json!(profile.is_compensated)),
-        ("warnings", json!(profile.warnings)),
+        ("warnings", json!([deaths::warnings(profile), profile.warnings.clone()].concat())),
+        ("notes", json!(profile.remarks)),
         ("counters", counters(profile, &profile.whole.counts)),
         ("counter_units", json!(profile.counter_units)),
         ("socket_counters", json!(profile.socket_counts)),

@@ -22,6 +22,7 @@ pub(super) fn answer(profile: &Profile, answer: &Answer) -> Value {
         "heaviest": causes(&answer.heaviest),
         "calls": Latency::calls_of(answer.latency),
         "latency_ns": latency(answer.latency),
+        "probe_cost_ns": why_words::probe_cost_ns(answer, profile),
         "compared_ns": answer.compared_ns,
         "slow": {"calls": answer.slow_calls, "estimated_calls": answer.unprobed_slow_calls, "from_ns": answer.slow_from_ns, "extra_ns": answer.extra_ns},
         "advice": advice,
@@ -35,7 +36,7 @@ fn cause(profile: &Profile, cause: &Cause) -> Value {
         Pattern::MoreCalls { function, slow, typical } => {
             json!({"function": function, "slow": slow, "typical": typical})
         }
-        Pattern::Slower | Pattern::OnlyWhenSlow => Value::Null,
+        Pattern::SlowerOrMoreCalls | Pattern::Slower | Pattern::OnlyWhenSlow => Value::Null,
     };
     json!({
         "path": stacks::names(&frames),

@@ -14,8 +14,8 @@ mod why;
 use std::io::{self, Write};
 
 use super::{
-    Answers, View, groups,
-    style::{BOLD, KERNEL, write_warnings},
+    Answers, View, deaths, groups,
+    style::{BOLD, DIM, KERNEL, write_warnings},
     words::{count, counted, duration, printable, subject, system},
 };
 use crate::{
@@ -30,6 +30,9 @@ pub(super) fn write(
     answers: &Answers,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    for sentence in deaths::sentences(profile) {
+        writeln!(out, "{BOLD}{sentence}{BOLD:#}\n")?;
+    }
     let questions = &profile.options().questions;
     let is_asked = !questions.is_empty() && !questions.are_defaults;
     if let Some(answer) = answers.why.as_ref().filter(|_| view.is_only_answer || !is_asked) {
@@ -69,7 +72,11 @@ fn header(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         count(profile.lost),
         counted(profile.functions.iter().map(Function::incomplete_calls).sum(), "incomplete call"),
     )?;
-    write_warnings(&profile.warnings, out)
+    write_warnings(&profile.warnings, out)?;
+    profile
+        .remarks
+        .iter()
+        .try_for_each(|text| writeln!(out, "{DIM}note: {}{DIM:#}", printable(text)))
 }
 
 /// Each function's name, with what it takes to tell it from the others.

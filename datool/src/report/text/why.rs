@@ -33,7 +33,7 @@ pub(super) fn write_own_warnings(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let rounds = || profile.search.iter().flat_map(|log| &log.rounds).map(|(round, _)| round);
-    let tried = || rounds().flat_map(|round| round.subjects.iter().chain(&round.suspects));
+    let tried = || rounds().flat_map(|round| round.subjects.iter().chain(&round.probed));
     let is_unsure = matches!(answer.verdict, Verdict::Unsure(_));
     let is_relevant = |text: &&String| {
         let has = |name: &String| {

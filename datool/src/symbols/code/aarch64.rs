@@ -101,7 +101,8 @@ pub(super) fn constant_calls(bytes: &[u8], start: u64, visit: &mut dyn FnMut(Con
         let (word, address) = (u32::from_le_bytes(*word), start.wrapping_add(index as u64 * 4));
         match flow(word, address) {
             Flow::Call(Some(target)) | Flow::Jump(target) if arguments != [None; 2] => {
-                visit(ConstantCall { address, target, arguments: std::mem::take(&mut arguments) });
+                let arguments = std::mem::take(&mut arguments);
+                visit(ConstantCall { address, target, first_argument: None, arguments });
             }
             Flow::Call(_) | Flow::Return => arguments = [None; 2],
             // Nearly every instruction has its destination in the lowest bits.

@@ -4,11 +4,19 @@
 //! decoded with confidence gives a reason instead of an address.
 
 mod aarch64;
+pub(super) mod arguments;
 mod body;
 mod call_graph;
+mod copies;
 pub(super) mod detours;
 mod exits;
+mod handlers;
+mod loops;
 mod placement;
+mod pointers;
+pub(super) mod prologue;
+mod readers;
+mod references;
 mod remapping;
 mod x86;
 
@@ -17,7 +25,10 @@ use std::ops::Range;
 pub(super) use self::{
     body::Body,
     call_graph::CallGraph,
+    copies::CopiedCode,
     exits::{Destination, Exit, When},
+    handlers::Unwinding,
+    loops::called_in_loops,
     remapping::Remapping,
 };
 use super::elf::{Arch, Elf, span};

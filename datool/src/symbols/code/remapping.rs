@@ -17,11 +17,14 @@ pub(super) const ARGUMENTS_WITHIN_BYTES: usize = 1024;
 
 const FUNCTIONS: [&str; 6] = ["mmap", "mmap64", "mprotect", "pkey_mprotect", "mremap", "madvise"];
 
-/// A call or a jump, with its third and fourth arguments where those are constants.
+const MAPPERS: [&str; 6] = ["mmap", "mmap64", "mprotect", "pkey_mprotect", "shmat", "syscall"];
+
+/// A call or a jump, with its first, third and fourth arguments where those are constants.
 pub(super) struct ConstantCall {
     pub(super) address: u64,
     /// A function, a stub, or the slot that holds the function's address.
     pub(super) target: u64,
+    pub(super) first_argument: Option<u64>,
     pub(super) arguments: [Option<u64>; 2],
 }
 
@@ -36,40 +39,28 @@ pub(in crate::symbols) struct Remapping {
 
 impl Remapping {
     pub(in crate::symbols) fn of(elf: &Elf) -> Self {
-        let (mut signs, names) = (Self::default(), targets(elf));
+        let (mut signs, names) = (Self::default(), targets(elf, &FUNCTIONS));
+        signs.makes_code = elf.has_writable_code();
         let has = |wanted: &str| names.values().any(|name| name.starts_with(wanted));
         let can_protect = has("mprotect") || has("pkey_mprotect");
-        if !has("mmap") && !has("mremap") {
+        if !has("mmap") && !has("mremap") && !can_protect {
             return signs;
         }
-        let sweep = |start: u64| {
-            let end =
-                elf.text.end.min(start.saturating_add(PIECE_BYTES + ARGUMENTS_WITHIN_BYTES as u64));
-            let (bytes, mut calls) = (elf.read(start..end).unwrap_or_default(), Vec::new());
-            let mut visit = |call: ConstantCall| {
-                calls.extend(names.get(&call.target).map(|name| (*name, call)))
-            };
-            match elf.arch {
-                Arch::X86_64 => {
-                    x86::constant_calls(&bytes, start, |to| names.contains_key(&to), &mut visit)
-                }
-                Arch::Aarch64 => aarch64::constant_calls(&bytes, start, &mut visit),
-            }
-            calls
-        };
-        // A damaged header can claim any amount of code.
-        let starts = elf
-            .text
-            .clone()
-            .step_by(PIECE_BYTES as usize)
-            .map_while(|start| elf.read(start..start + 1).map(|_| start));
-        for (name, call) in on_cores(starts.collect(), sweep).into_iter().flatten() {
+        for (name, call) in calls_of(elf, &names) {
             if !is_in_libc(elf, call.address) {
                 signs.add(name, call.arguments.map(|constant| constant.unwrap_or(0) as i32));
             }
         }
         signs.swaps_pages &= can_protect || signs.makes_code;
         signs
+    }
+
+    /// Whether the file could make executable memory at all. That takes no sweep.
+    pub(in crate::symbols) fn is_possible_in(elf: &Elf) -> bool {
+        let imports = |name: &&str| elf.dynamic.imports.contains(*name);
+        (elf.is_program && elf.dynamic.needed.is_empty())
+            || elf.has_writable_code()
+            || MAPPERS.iter().any(imports)
     }
 
     fn add(&mut self, function: &str, [third, fourth]: [i32; 2]) {
@@ -85,6 +76,10 @@ impl Remapping {
         }
     }
 
+    pub(in crate::symbols) fn makes_code(self) -> bool {
+        self.makes_code
+    }
+
     pub(in crate::symbols) fn may_move_own_code(self) -> bool {
         self.swaps_pages || (self.makes_code && (self.replaces_pages || self.wants_huge_pages))
     }
@@ -95,13 +90,41 @@ impl Remapping {
     }
 }
 
+/// The calls and jumps that go to these addresses, or through them, each with the value that it has there.
+pub(super) fn calls_of<T: Copy + Send + Sync>(
+    elf: &Elf,
+    targets: &FxHashMap<u64, T>,
+) -> Vec<(T, ConstantCall)> {
+    let sweep = |start: u64| {
+        let end =
+            elf.text.end.min(start.saturating_add(PIECE_BYTES + ARGUMENTS_WITHIN_BYTES as u64));
+        let (bytes, mut calls) = (elf.read(start..end).unwrap_or_default(), Vec::new());
+        let mut visit =
+            |call: ConstantCall| calls.extend(targets.get(&call.target).map(|it| (*it, call)));
+        match elf.arch {
+            Arch::X86_64 => {
+                x86::constant_calls(&bytes, start, |to| targets.contains_key(&to), &mut visit)
+            }
+            Arch::Aarch64 => aarch64::constant_calls(&bytes, start, &mut visit),
+        }
+        calls
+    };
+    // A damaged header can claim any amount of code.
+    let starts = elf
+        .text
+        .clone()
+        .step_by(PIECE_BYTES as usize)
+        .map_while(|start| elf.read(start..start + 1).map(|_| start));
+    on_cores(starts.collect(), sweep).into_iter().flatten().collect()
+}
+
 /// Every address through which the file can call one of the functions.
-fn targets(elf: &Elf) -> FxHashMap<u64, &'static str> {
+pub(super) fn targets<'a>(elf: &Elf, functions: &[&'a str]) -> FxHashMap<u64, &'a str> {
     let is_static = elf.dynamic.needed.is_empty();
-    if !is_static && !FUNCTIONS.iter().any(|name| elf.dynamic.imports.contains(*name)) {
+    if !is_static && !functions.iter().any(|name| elf.dynamic.imports.contains(*name)) {
         return FxHashMap::default();
     }
-    let mut targets: FxHashMap<u64, &str> = elf.slots_of(&FUNCTIONS).into_iter().collect();
+    let mut targets: FxHashMap<u64, &str> = elf.slots_of(functions).into_iter().collect();
     for stubs in &elf.stubs {
         // A stub is the instructions after the last use of another slot, up to the use of its own.
         let mut starts = Vec::new();
@@ -115,14 +138,14 @@ fn targets(elf: &Elf) -> FxHashMap<u64, &'static str> {
     }
     if is_static {
         targets.extend(elf.table().symbols.iter().filter_map(|symbol| {
-            Some((symbol.address, *FUNCTIONS.iter().find(|name| **name == symbol.symbol)?))
+            Some((symbol.address, *functions.iter().find(|name| **name == symbol.symbol)?))
         }));
     }
     targets
 }
 
 /// In a static program the C library maps stacks and libraries, in functions with reserved names.
-fn is_in_libc(elf: &Elf, address: u64) -> bool {
+pub(super) fn is_in_libc(elf: &Elf, address: u64) -> bool {
     let function = elf.dynamic.needed.is_empty().then(|| elf.table().function_at(address));
     function.flatten().is_some_and(|function| function.name().starts_with('_'))
 }

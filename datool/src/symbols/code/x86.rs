@@ -13,7 +13,7 @@ use super::{
 use crate::symbols::elf::Arch;
 
 /// The general registers in the order of `pt_regs`.
-const SAVED_REGISTERS: [Register; 15] = {
+pub(super) const SAVED_REGISTERS: [Register; 15] = {
     use Register::*;
     [R15, R14, R13, R12, RBP, RBX, R11, R10, R9, R8, RAX, RCX, RDX, RSI, RDI]
 };
@@ -198,19 +198,17 @@ pub(super) fn constant_calls(
 
 /// It may begin inside an instruction: decoding finds its way back after a few.
 fn sweep_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(ConstantCall)) {
-    const ARGUMENTS: [Register; 2] = [Register::RDX, Register::RCX];
+    const ARGUMENTS: [Register; 3] = [Register::RDI, Register::RDX, Register::RCX];
     // At -Oz, a constant is pushed and popped.
-    let (mut arguments, mut pushed) = ([None; 2], None);
+    let (mut arguments, mut pushed) = ([None; 3], None);
     let mut decoder = Decoder::with_ip(64, bytes, address, DecoderOptions::NONE);
     let mut raw = iced_x86::Instruction::new();
     while decoder.can_decode() {
         decoder.decode_out(&mut raw);
         if matches!(raw.mnemonic(), Mnemonic::Call | Mnemonic::Jmp | Mnemonic::Ret) {
-            let arguments = std::mem::take(&mut arguments);
+            let [first_argument, arguments @ ..] = std::mem::take(&mut arguments);
             let target = reference(&raw).unwrap_or(raw.near_branch_target());
-            if arguments != [None; 2] {
-                visit(ConstantCall { address: raw.ip(), target, arguments });
-            }
+            visit(ConstantCall { address: raw.ip(), target, first_argument, arguments });
         } else if let Some(index) =
             ARGUMENTS.iter().position(|register| *register == raw.op0_register().full_register())
         {

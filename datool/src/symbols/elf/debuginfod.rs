@@ -3,7 +3,10 @@
 use std::{fs::File, io, time::Duration};
 
 use anyhow::Result;
-use ureq::Agent;
+use ureq::{
+    Agent,
+    tls::{Certificate, RootCerts, TlsConfig},
+};
 
 use super::debug_file::{has_build_id, hexadecimal};
 
@@ -23,8 +26,12 @@ impl Debuginfod {
     pub(in crate::symbols) fn of_environment() -> Self {
         let words = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
         // Other clients' settings, such as `ima:enforcing`, stand among the addresses.
-        let servers = words.split_whitespace().filter(|word| word.contains("://"));
-        Self { servers: servers.map(|url| url.trim_end_matches('/').into()).collect() }
+        let servers = words.split_whitespace().filter(|word| !word.starts_with("ima:"));
+        let url = |server: &str| {
+            let scheme = if server.contains("://") { "" } else { "http://" };
+            format!("{scheme}{}", server.trim_end_matches('/'))
+        };
+        Self { servers: servers.map(url).collect() }
     }
 
     /// `name` is that of the file with this build id.
@@ -60,7 +67,11 @@ fn download(url: &str, name: &str) -> Result<Option<File>> {
     // It fails only if that has been done before.
     #[allow(deprecated, reason = "the other provider takes minutes to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    // The machine's own list has the authorities of its owner too.
+    let trusted = rustls_native_certs::load_native_certs().certs;
+    let roots = RootCerts::from(trusted.iter().map(|it| Certificate::from_der(it).to_owned()));
     let settings = Agent::config_builder()
+        .tls_config(TlsConfig::builder().root_certs(roots).build())
         .timeout_connect(Some(CONNECT_TIME))
         .timeout_recv_response(Some(ANSWER_TIME))
         .timeout_global(Some(DOWNLOAD_TIME));

@@ -20,11 +20,13 @@ use object::{CompressionFormat, Object as _, ObjectSection as _};
 use super::{
     Debuginfod, Elf, Parsed, debug_file,
     entries::{Entry, Units},
-    open_regular, under, with_parsed,
+    open_regular,
+    scopes::Scopes,
+    shared_part, under, with_parsed,
 };
 use crate::{event::SourceFunction, symbols::display_name};
 
-pub(super) type Bytes = EndianArcSlice<LittleEndian>;
+pub(in crate::symbols) type Bytes = EndianArcSlice<LittleEndian>;
 pub(super) type Dwarf = gimli::Dwarf<Bytes>;
 
 /// For all sections of a file, unpacked.
@@ -140,24 +142,16 @@ fn holder(
     Some((holder, path.parent()?.into()))
 }
 
-/// The file to which `dwz` has moved what several files have in common.
-fn shared_part(
-    file: &Elf,
-    (holder, folder): &(File, PathBuf),
-    servers: &mut Debuginfod,
-    problems: &mut Vec<String>,
-) -> Option<File> {
-    let find = |elf: &Parsed<'_>| {
-        let (name, id) = elf.gnu_debugaltlink().ok()??;
-        let name = Path::new(OsStr::from_bytes(name));
-        let mut paths = vec![under(&file.root, name), folder.join(name)];
-        paths.extend(debug_file::candidates(file, Some(id), None));
-        let mut local = paths.iter().filter_map(|path| open_regular(path).ok());
-        local
-            .find(|it| debug_file::has_build_id(it, id))
-            .or_else(|| servers.fetch(id, &file.name, problems))
+/// The content of `.debug_frame`. No server is asked, since stacks cannot wait for one.
+pub(super) fn frame_section(file: &Elf) -> Option<Vec<u8>> {
+    let read = |holder: &File| {
+        let mut bytes_left = MAX_BYTES;
+        let read = |elf: &Parsed<'_>| {
+            section(elf, SectionId::DebugFrame, (Purpose::Names, false), &mut bytes_left)
+        };
+        Some(with_parsed(holder, read).ok()?.ok()?.to_vec()).filter(|data| !data.is_empty())
     };
-    with_parsed(holder, find).ok()?
+    read(&file.file).or_else(|| read(&holder(file, &mut Debuginfod::default(), &mut Vec::new())?.0))
 }
 
 pub(in crate::symbols) struct DebugInfo {
@@ -167,6 +161,7 @@ pub(in crate::symbols) struct DebugInfo {
     context: Context<Bytes>,
     package: Option<DwarfPackage<Bytes>>,
     lacks_split_part: bool,
+    scopes: Scopes,
 }
 
 impl DebugInfo {
@@ -177,7 +172,7 @@ impl DebugInfo {
         problems: &mut Vec<String>,
     ) -> Option<Self> {
         let holder = holder(file, servers, problems)?;
-        let shared = shared_part(file, &holder, servers, problems);
+        let shared = shared_part::find(file, &holder, servers, problems);
         let read = || {
             let mut dwarf = load(&holder.0, purpose, false)?;
             if let Some(shared) = shared {
@@ -201,6 +196,7 @@ impl DebugInfo {
                 context,
                 package,
                 lacks_split_part: false,
+                scopes: Scopes::default(),
             })
         };
         let complain = |error: &anyhow::Error| {
@@ -255,8 +251,15 @@ impl DebugInfo {
         };
         let Ok(mut frames) = frames else { return Vec::new() };
         let short = |text: &str| text.chars().take(MAX_NAME_CHARS).collect::<String>();
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads();
+        let mut name_of = |frame: &addr2line::Frame<'_, Bytes>| {
+            let raw = frame.function.as_ref()?.raw_name().ok()?;
+            let place = unit.zip(frame.dw_die_offset);
+            let whole = place.and_then(|(unit, offset)| self.scopes.whole_name(unit, offset));
+            Some(whole.map_or_else(|| display_name(&short(&raw)), |name| short(&name)))
+        };
         let function = |frame: addr2line::Frame<'_, Bytes>| SourceFunction {
-            name: frame.function.and_then(|it| Some(display_name(&short(&it.raw_name().ok()?)))),
+            name: name_of(&frame),
             line: frame.location.and_then(|it| {
                 Some(format!("{}:{}", short(it.file?.rsplit('/').next()?), it.line?))
             }),
@@ -269,10 +272,10 @@ impl DebugInfo {
 
     /// Those of these symbols that are inlined into another function.
     pub(in crate::symbols) fn inlined_among(&self, symbols: &HashSet<String>) -> BTreeSet<String> {
-        let mut found = BTreeSet::new();
+        let (mut found, wanted) = (BTreeSet::new(), super::inlined::Wanted::new(symbols));
         self.each_unit(
             |_, _| true,
-            |units, unit| super::inlined::sweep(units, unit, symbols, &mut found),
+            |units, unit| super::inlined::sweep(units, unit, &wanted, &mut found),
         );
         found
     }

@@ -72,26 +72,25 @@ pub(super) fn self_imports(elf: &Parsed<'_>) -> HashSet<u64> {
 }
 
 /// The addresses in which the dynamic linker stores those of these functions.
-pub(super) fn slots_of(
-    elf: &Parsed<'_>,
-    names: &[&'static str],
-) -> Option<Vec<(u64, &'static str)>> {
+pub(super) fn slots_of<'a>(elf: &Parsed<'_>, names: &[&'a str]) -> Option<Vec<(u64, &'a str)>> {
+    let names: HashSet<&str> = names.iter().copied().collect();
     let symbols = elf.dynamic_symbol_table()?;
     let strings = names_in(elf, elf.elf_dynamic_symbol_table().string_section());
     let slots = elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
         let RelocationTarget::Symbol(index) = relocation.target() else { return None };
         let symbol = symbols.symbol_by_index(index).ok()?;
         let name = symbol.elf_symbol().name(LittleEndian, strings).ok()?;
-        Some((slot, *names.iter().find(|wanted| wanted.as_bytes() == name)?))
+        Some((slot, *names.get(str::from_utf8(name).ok()?)?))
     });
     Some(slots.collect())
 }
 
-/// The addresses in which the dynamic linker stores those of these functions of the file's own.
-pub(super) fn slots_holding(elf: &Parsed<'_>, functions: &[u64]) -> Vec<u64> {
+/// The slots in which the dynamic linker stores these functions of the file's own, each with its function.
+pub(super) fn slots_holding(elf: &Parsed<'_>, functions: &[u64]) -> Vec<(u64, u64)> {
+    let functions: HashSet<u64> = functions.iter().copied().collect();
     let relocations = elf.dynamic_relocations().into_iter().flatten();
     relocations
-        .filter(|(_, it)| functions.contains(&it.addend().cast_unsigned()))
-        .map(|(slot, _)| slot)
+        .map(|(slot, relocation)| (slot, relocation.addend().cast_unsigned()))
+        .filter(|(_, function)| functions.contains(function))
         .collect()
 }

@@ -5,8 +5,8 @@
 use std::{cell::OnceCell, collections::BTreeSet};
 
 use gimli::{
-    AttributeValue, DwAt, DwTag, Expression, RawLocListEntry, Reader as _, Unit, UnitOffset,
-    constants::*,
+    AttributeValue, DebugTypeSignature, DwAt, DwTag, Expression, RawLocListEntry, Reader as _,
+    Unit, UnitOffset, UnitType, constants::*,
 };
 use rustc_hash::FxHashMap;
 
@@ -21,7 +21,8 @@ pub(super) struct Units<'a> {
     pub(super) own: Vec<Unit<Bytes>>,
     /// Those that `dwz` has moved to a shared file.
     shared: Option<Box<Units<'a>>>,
-    /// Of structs and classes, by their full names: a unit's index, and an offset in it.
+    type_units: OnceCell<Vec<Unit<Bytes>>>,
+    /// Of structs and classes, by their full names: a unit's place in `with_type_units`, and an offset in it.
     definitions: OnceCell<FxHashMap<String, (usize, UnitOffset)>>,
 }
 
@@ -43,7 +44,28 @@ impl<'a> Units<'a> {
         let mut headers = dwarf.units();
         let own = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok()).collect();
         let shared = dwarf.sup().map(|shared| Box::new(Self::of(shared)));
-        Self { dwarf, own, shared, definitions: OnceCell::new() }
+        Self { dwarf, own, shared, type_units: OnceCell::new(), definitions: OnceCell::new() }
+    }
+
+    /// All that may hold a type. DWARF 4 keeps the units of single types in a section of their own.
+    fn with_type_units(&self) -> impl Iterator<Item = &Unit<Bytes>> {
+        let read = || {
+            let mut headers = self.dwarf.type_units();
+            std::iter::from_fn(|| self.dwarf.unit(headers.next().ok()??).ok()).collect()
+        };
+        self.own.iter().chain(self.type_units.get_or_init(read))
+    }
+
+    fn type_with(&'a self, signature: DebugTypeSignature) -> Option<Entry<'a>> {
+        self.with_type_units().find_map(|unit| match unit.header.type_() {
+            UnitType::Type { type_signature, type_offset }
+            | UnitType::SplitType { type_signature, type_offset }
+                if type_signature == signature =>
+            {
+                Some(self.entry(unit, type_offset))
+            }
+            _ => None,
+        })
     }
 
     pub(super) fn entry(&'a self, unit: &'a Unit<Bytes>, offset: UnitOffset) -> Entry<'a> {
@@ -108,7 +130,7 @@ impl<'a> Units<'a> {
     fn definition(&'a self, name: &str) -> Option<Entry<'a>> {
         let definitions = self.definitions.get_or_init(|| {
             let mut all = FxHashMap::default();
-            for (index, unit) in self.own.iter().enumerate() {
+            for (index, unit) in self.with_type_units().enumerate() {
                 self.each_struct(unit, |scope, entry| {
                     if let Some(own) =
                         entry.text(DW_AT_name).filter(|_| !entry.has_flag(DW_AT_declaration))
@@ -119,8 +141,10 @@ impl<'a> Units<'a> {
             }
             all
         });
-        let own =
-            definitions.get(name).map(|(index, offset)| self.entry(&self.own[*index], *offset));
+        let entry = |(index, offset): &(usize, UnitOffset)| {
+            Some(self.entry(self.with_type_units().nth(*index)?, *offset))
+        };
+        let own = definitions.get(name).and_then(entry);
         own.or_else(|| self.shared.as_ref()?.definition(name))
     }
 }
@@ -158,8 +182,14 @@ impl<'a> Entry<'a> {
             AttributeValue::UnitRef(offset) => Some(Self { offset, ..self }),
             AttributeValue::DebugInfoRef(offset) => self.units.find(offset),
             AttributeValue::DebugInfoRefSup(offset) => self.units.shared.as_ref()?.find(offset),
+            AttributeValue::DebugTypesRef(signature) => self.units.type_with(signature),
             _ => None,
         }
+    }
+
+    /// Another entry of the same unit.
+    pub(in crate::symbols) fn sibling(self, offset: UnitOffset) -> Self {
+        Self { offset, ..self }
     }
 
     /// The entry that has this attribute: this one, or one that it is an instance or the definition of.
@@ -196,6 +226,13 @@ impl<'a> Entry<'a> {
     /// For a struct that this unit only declares.
     pub(in crate::symbols) fn definition(self) -> Option<Self> {
         self.units.definition(&(self.scope() + &self.text(DW_AT_name)?))
+    }
+
+    /// The first address at which a variable with a list of places has one.
+    pub(in crate::symbols) fn first_located_address(self) -> Option<u64> {
+        let location = self.attribute(DW_AT_location)?;
+        let mut list = self.units.dwarf.attr_locations(self.unit, location).ok()??;
+        std::iter::from_fn(|| list.next().ok()?).map(|found| found.range.begin).min()
     }
 
     /// Where a variable is before the instruction at this address has done anything.

@@ -3,22 +3,24 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, FrameDescriptionEntry,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindSection as _,
-    UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameOffset, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, Register, RegisterRule, UnwindContext,
+    UnwindContextStorage, UnwindSection, UnwindTableRow, Vendor,
 };
 use object::{Object as _, ObjectSection as _};
 
 use super::{Arch, Parsed, Rules, span};
 
-type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
-type Description<'a> = FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+type Description<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
 #[derive(Default)]
 pub(in crate::symbols) struct Frames {
     data: Vec<u8>,
     bases: BaseAddresses,
     is_arm: bool,
+    /// The data is a `.debug_frame`, and not an `.eh_frame`. Only [`Self::rules_at`] reads such a one.
+    is_of_debuggers: bool,
     /// By address, each with the offset of its description.
     extents: Vec<(Range<u64>, usize)>,
 }
@@ -61,11 +63,40 @@ impl FrameRows {
         self.row(address) == Some(Some((register, offset.wrapping_add(8))))
     }
 
+    /// How far `register + offset` is from the stack pointer as it was at the entry, if the tables tell.
+    pub(in crate::symbols) fn offset_from_entry(
+        &self,
+        address: u64,
+        register: u16,
+        offset: i64,
+    ) -> Option<i64> {
+        let (_, base_offset) = self.row(address)?.filter(|(base, _)| *base == register)?;
+        Some(offset.wrapping_sub(base_offset).wrapping_add(self.at_entry.1))
+    }
+
     fn row(&self, address: u64) -> Option<Option<FrameBase>> {
         let after = self.rows.partition_point(|(addresses, _)| addresses.start <= address);
         let (addresses, rule) = self.rows[..after].last()?;
         addresses.contains(&address).then_some(*rule)
     }
+}
+
+/// By address, each with the offset of its description.
+fn extents_in<'a, S: UnwindSection<Bytes<'a>>>(
+    frames: &S,
+    bases: &BaseAddresses,
+) -> Vec<(Range<u64>, usize)> {
+    let mut extents = Vec::new();
+    let mut entries = frames.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(fde) = partial.parse(S::cie_from_offset)
+        {
+            extents.push((span(fde.initial_address(), fde.len()), fde.offset()));
+        }
+    }
+    extents.sort_by_key(|(addresses, _)| addresses.start);
+    extents
 }
 
 impl Frames {
@@ -77,18 +108,20 @@ impl Frames {
     /// `address` is that of the section.
     pub(in crate::symbols) fn new(data: Vec<u8>, address: u64, arch: Arch) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);
-        let frames = EhFrame::new(&data, LittleEndian);
-        let mut extents = Vec::new();
-        let mut entries = frames.entries(&bases);
-        while let Ok(Some(entry)) = entries.next() {
-            if let CieOrFde::Fde(partial) = entry
-                && let Ok(fde) = partial.parse(EhFrame::cie_from_offset)
-            {
-                extents.push((span(fde.initial_address(), fde.len()), fde.offset()));
-            }
-        }
-        extents.sort_by_key(|(addresses, _)| addresses.start);
-        Self { data, bases, is_arm: arch == Arch::Aarch64, extents }
+        let extents = extents_in(&EhFrame::new(&data, LittleEndian), &bases);
+        Self { data, bases, is_arm: arch == Arch::Aarch64, is_of_debuggers: false, extents }
+    }
+
+    pub(super) fn of_debuggers(data: Vec<u8>, arch: Arch) -> Self {
+        let bases = BaseAddresses::default();
+        let mut extents = extents_in(&DebugFrame::new(&data, LittleEndian), &bases);
+        // The linker leaves the descriptions of the functions that it has dropped at zero.
+        extents.retain(|(addresses, _)| addresses.start != 0);
+        Self { data, bases, is_arm: arch == Arch::Aarch64, is_of_debuggers: true, extents }
+    }
+
+    fn vendor(&self) -> Vendor {
+        if self.is_arm { Vendor::AArch64 } else { Vendor::Default }
     }
 
     fn find(&self, address: u64) -> Option<&(Range<u64>, usize)> {
@@ -128,9 +161,19 @@ impl Frames {
 
     /// How to find the caller of the code at this address.
     pub(in crate::symbols) fn rules_at(&self, address: u64) -> Option<Rules> {
-        let (frames, fde) = self.description_of(address)?;
+        if self.is_of_debuggers {
+            let mut frames = DebugFrame::new(&self.data, LittleEndian);
+            frames.set_vendor(self.vendor());
+            return self.rules_in(&frames, address);
+        }
+        self.rules_in(&self.eh_frame(), address)
+    }
+
+    fn rules_in<'a, S: UnwindSection<Bytes<'a>>>(&self, frames: &S, address: u64) -> Option<Rules> {
+        let offset = self.find(address)?.1.into();
+        let fde = frames.fde_from_offset(&self.bases, offset, S::cie_from_offset).ok()?;
         let mut context = UnwindContext::<usize, OnStack>::new_in();
-        let row = fde.unwind_info_for_address(&frames, &self.bases, &mut context, address).ok()?;
+        let row = fde.unwind_info_for_address(frames, &self.bases, &mut context, address).ok()?;
         Some(Rules {
             base: row.cfa().clone(),
             registers: row.registers().cloned().collect(),
@@ -140,11 +183,14 @@ impl Frames {
         })
     }
 
-    fn description_of(&self, address: u64) -> Option<(Section<'_>, Description<'_>)> {
+    fn eh_frame(&self) -> EhFrame<Bytes<'_>> {
         let mut frames = EhFrame::new(&self.data, LittleEndian);
-        if self.is_arm {
-            frames.set_vendor(gimli::Vendor::AArch64);
-        }
+        frames.set_vendor(self.vendor());
+        frames
+    }
+
+    fn description_of(&self, address: u64) -> Option<(EhFrame<Bytes<'_>>, Description<'_>)> {
+        let frames = self.eh_frame();
         let offset = EhFrameOffset(self.find(address)?.1);
         let fde = frames.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
         Some((frames, fde))

@@ -8,15 +8,43 @@ use rustc_hash::FxHashMap;
 use super::{
     dwarf::Bytes,
     entries::{Entry, Units},
+    scopes::Scopes,
 };
+use crate::symbols::display_name;
+
+/// The symbols that are looked for.
+pub(super) struct Wanted<'a> {
+    symbols: &'a HashSet<String>,
+    /// Those of C++, by their shown names.
+    by_name: FxHashMap<String, &'a str>,
+}
+
+impl<'a> Wanted<'a> {
+    pub(super) fn new(symbols: &'a HashSet<String>) -> Self {
+        let mangled = symbols.iter().filter(|symbol| symbol.starts_with("_Z"));
+        Self { symbols, by_name: mangled.map(|it| (display_name(it), it.as_str())).collect() }
+    }
+}
 
 /// Adds those of the symbols that this unit has inlined into another function.
 pub(super) fn sweep(
     units: &Units<'_>,
     unit: &Unit<Bytes>,
-    symbols: &HashSet<String>,
+    Wanted { symbols, by_name }: &Wanted<'_>,
     found: &mut BTreeSet<String>,
 ) {
+    let mut scopes = Scopes::default();
+    let mut symbol = |offset: UnitOffset| {
+        let name = if by_name.is_empty() {
+            None
+        } else {
+            scopes.whole_name(unit.unit_ref(units.dwarf), offset)
+        };
+        match name.and_then(|name| by_name.get(&name)) {
+            Some(symbol) => Some(symbol.to_string()),
+            None => symbol(units.entry(unit, offset)),
+        }
+    };
     let (mut entries, mut outer) = (unit.entries(), None);
     let mut wanted: FxHashMap<UnitOffset, Option<String>> = FxHashMap::default();
     while let Ok(Some(entry)) = entries.next_dfs() {
@@ -26,7 +54,7 @@ pub(super) fn sweep(
         if entry.tag() != DW_TAG_inlined_subroutine {
             continue;
         }
-        let name = || symbol(units.entry(unit, entry.offset())).filter(|it| symbols.contains(it));
+        let mut name = || symbol(entry.offset()).filter(|it| symbols.contains(it));
         let name = match entry.attr_value(DW_AT_abstract_origin) {
             Some(AttributeValue::UnitRef(origin)) => {
                 wanted.entry(origin).or_insert_with(name).clone()
@@ -34,7 +62,7 @@ pub(super) fn sweep(
             _ => name(),
         };
         // A compiler splits a function and inlines the part again, and that loses no call.
-        let outer = || symbol(units.entry(unit, outer?));
+        let mut outer = || symbol(outer?);
         found.extend(name.filter(|name| outer().as_ref() != Some(name)));
     }
 }
@@ -59,7 +87,7 @@ pub(in crate::symbols) fn is_f_inlined(input: &[u8]) -> Option<bool> {
     let dwarf = Dwarf::load(section).and_then(checked).ok()?;
     let (units, mut found) = (Units::of(&dwarf), BTreeSet::new());
     for unit in &units.own {
-        sweep(&units, unit, &["f".into()].into(), &mut found);
+        sweep(&units, unit, &Wanted::new(&["f".into()].into()), &mut found);
         // The same bytes serve to try the reader of parameters.
         let mut entries = unit.entries();
         for _ in 0..100 {

@@ -12,6 +12,9 @@ mod landing_pads;
 mod markers;
 mod parsed;
 mod rules;
+mod scopes;
+mod shared_part;
+mod start_up;
 mod symbol;
 mod table;
 
@@ -29,7 +32,7 @@ use std::{
 
 use anyhow::{Context as _, Result, bail, ensure};
 use object::{
-    Architecture, LittleEndian, Object as _, ObjectSection as _,
+    Architecture, LittleEndian, Object as _, ObjectSection as _, SectionKind,
     elf::{PF_W, PF_X, PT_INTERP, PT_LOAD},
     read::elf::ProgramHeader as _,
 };
@@ -37,12 +40,13 @@ use object::{
 use self::parsed::{Parsed, with_parsed};
 pub(super) use self::{
     debuginfod::Debuginfod,
-    dwarf::{DebugInfo, Purpose},
+    dwarf::{Bytes as DwarfBytes, DebugInfo, Purpose},
     dynamic::Dynamic,
     entries::Entry,
     frames::{FrameRows, Frames},
     markers::Marker,
     rules::{ReadWord, Registers, Rules},
+    start_up::StartUpWork,
     symbol::{Origin, Symbol},
     table::Table,
 };
@@ -72,6 +76,7 @@ pub(crate) struct FileId {
 
 struct Segment {
     addresses: Range<u64>,
+    end_in_memory: u64,
     file_offset: u64,
     is_code: bool,
     is_writable: bool,
@@ -92,13 +97,18 @@ pub(crate) struct Elf {
     pub(super) has_exception_tables: bool,
     /// The kernel restarts some of its code, which it knows by address, when a thread is preempted.
     pub(super) has_restartable_sequences: bool,
+    /// Its code is marked as fit for a shadow stack.
+    pub(super) allows_shadow_stack: bool,
     pub(super) entry_point: u64,
     pub(super) text: Range<u64>,
+    /// The sections of code whose names let the program ask the linker for their bounds.
+    pub(super) delimited_code: Vec<Range<u64>>,
     segments: Vec<Segment>,
     /// The stubs through which it calls other modules.
     pub(super) stubs: Vec<Range<u64>>,
     table: OnceLock<Table>,
     frames: OnceLock<Frames>,
+    debug_frames: OnceLock<Frames>,
     self_imports: OnceLock<HashSet<u64>>,
     frameless_go_code: OnceLock<Vec<Range<u64>>>,
 }
@@ -165,6 +175,13 @@ impl Elf {
                 is_go: has_section(".go.buildinfo") || has_section(".gopclntab"),
                 has_exception_tables: has_section(".gcc_except_table"),
                 has_restartable_sequences: has_section("__rseq_cs"),
+                allows_shadow_stack: start_up::allows_shadow_stack(elf).unwrap_or(false),
+                delimited_code: elf
+                    .sections()
+                    .filter(|section| section.kind() == SectionKind::Text)
+                    .filter(|section| section.name().is_ok_and(|name| !name.contains('.')))
+                    .map(|section| span(section.address(), section.size()))
+                    .collect(),
                 entry_point: elf.entry(),
                 text: elf
                     .section_by_name(".text")
@@ -177,6 +194,9 @@ impl Elf {
                             header.p_vaddr(LittleEndian),
                             header.p_filesz(LittleEndian),
                         ),
+                        end_in_memory: header
+                            .p_vaddr(LittleEndian)
+                            .saturating_add(header.p_memsz(LittleEndian)),
                         file_offset: header.p_offset(LittleEndian),
                         is_code: header.p_flags(LittleEndian) & PF_X != 0,
                         is_writable: header.p_flags(LittleEndian) & PF_W != 0,
@@ -189,6 +209,7 @@ impl Elf {
                     .collect(),
                 table: OnceLock::new(),
                 frames: OnceLock::new(),
+                debug_frames: OnceLock::new(),
                 self_imports: OnceLock::new(),
                 frameless_go_code: OnceLock::new(),
             })
@@ -212,12 +233,12 @@ impl Elf {
         self.file.as_fd()
     }
 
-    pub(super) fn slots_of(&self, names: &[&'static str]) -> Vec<(u64, &'static str)> {
+    pub(super) fn slots_of<'a>(&self, names: &[&'a str]) -> Vec<(u64, &'a str)> {
         let slots = with_parsed(&self.file, |elf| dynamic::slots_of(elf, names));
         slots.ok().flatten().unwrap_or_default()
     }
 
-    pub(super) fn slots_holding(&self, functions: &[u64]) -> Vec<u64> {
+    pub(super) fn slots_holding(&self, functions: &[u64]) -> Vec<(u64, u64)> {
         with_parsed(&self.file, |elf| dynamic::slots_holding(elf, functions)).unwrap_or_default()
     }
 
@@ -263,6 +284,12 @@ impl Elf {
         })
     }
 
+    /// The unwind tables that only debuggers need, wherever they are kept. Go's frame pointers serve better.
+    pub(super) fn debug_frames(&self) -> &Frames {
+        let read = || Frames::of_debuggers(dwarf::frame_section(self)?, self.arch).into();
+        self.debug_frames.get_or_init(|| if self.is_go { None } else { read() }.unwrap_or_default())
+    }
+
     /// Reads its symbols and its unwind tables side by side, for a search that will need both.
     pub(super) fn read_tables(&self) {
         if self.frames.get().is_some() || self.table.get().is_some() {
@@ -275,6 +302,11 @@ impl Elf {
     pub(super) fn self_imports(&self) -> &HashSet<u64> {
         let read = || with_parsed(&self.file, dynamic::self_imports).unwrap_or_default();
         self.self_imports.get_or_init(read)
+    }
+
+    /// What it does with its own code as it starts. `options` are its arguments and its settings.
+    pub(super) fn start_up_work(&self, options: &str) -> Option<StartUpWork> {
+        with_parsed(&self.file, |elf| start_up::work(elf, options)).ok()?
     }
 
     pub(super) fn markers(&self) -> Vec<Marker> {
@@ -313,8 +345,21 @@ impl Elf {
         self.segments.iter().find(|segment| segment.addresses.contains(&address))
     }
 
+    pub(super) fn end_in_memory(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.end_in_memory).max().unwrap_or(0)
+    }
+
+    /// Whether it lies in the file's code or data, or in the zeros that follow those.
+    pub(super) fn is_loaded(&self, address: u64) -> bool {
+        self.segments.iter().any(|it| (it.addresses.start..it.end_in_memory).contains(&address))
+    }
+
     pub(super) fn is_code(&self, address: u64) -> bool {
         self.segment_of(address).is_some_and(|segment| segment.is_code)
+    }
+
+    pub(super) fn has_writable_code(&self) -> bool {
+        self.segments.iter().any(|segment| segment.is_code && segment.is_writable)
     }
 
     pub(super) fn is_writable(&self, address: u64) -> bool {

@@ -210,6 +210,8 @@ impl Typed for BtfType<'_> {
             offset_bits: (bits & 0xff_ffff).into(),
             bits: Some((bits >> 24).into()).filter(|size| *size > 0),
             kind: Self(all, id),
+            is_embedded: false,
+            virtual_slot_bytes: None,
         };
         let size_bytes = size_or_type.into();
         let (bytes, shape) = match (kind, rest) {

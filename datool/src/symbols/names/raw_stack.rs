@@ -94,6 +94,11 @@ impl RawStack {
         filled(&self.record.chain, self.record.chain_bytes)
     }
 
+    /// If the thread runs C for a goroutine: the return addresses on that one's stack, innermost first.
+    pub(super) fn go_callers(&self) -> &[u64] {
+        self.record.go_callers.get(..self.record.go_caller_count as usize).unwrap_or_default()
+    }
+
     pub(super) fn replaced_returns(&self) -> &[ReplacedReturn] {
         self.record.replaced.get(..self.record.replaced_count as usize).unwrap_or_default()
     }

@@ -17,7 +17,7 @@ use super::{
     space::{Code, Space},
     stubs::StubMap,
 };
-use crate::symbols::elf::{Elf, FileId, ReadWord, Registers, Rules, span};
+use crate::symbols::elf::{Elf, FileId, Frames, ReadWord, Registers, Rules, span};
 
 const MAX_FRAMES: usize = 960;
 const MAX_CACHED_RULES: usize = 100_000;
@@ -109,6 +109,19 @@ fn is_signal_return(code: &Code, ip: u64) -> bool {
     IS_ARM && code.is_vdso() && bytes().is_some_and(|bytes| bytes == INSTRUCTIONS)
 }
 
+/// Code that is built without tables for exceptions may still have those for debuggers.
+fn tables_of(file: &Elf, address: u64) -> &Frames {
+    if file.frames().extent_of(address).is_some() { file.frames() } else { file.debug_frames() }
+}
+
+/// Whether it is where Go leaves a goroutine's stack for its thread's, to call C.
+fn is_call_of_c(code: &Code, address: u64) -> bool {
+    code.in_file(address).is_some_and(|(file, address)| {
+        let function = || file.table().function_at(address);
+        file.is_go && function().is_some_and(|it| it.name() == "runtime.asmcgocall")
+    })
+}
+
 fn is_go_root(file: &Elf, address: u64) -> bool {
     file.is_go && file.table().function_at(address).is_some_and(|it| GO_ROOTS.contains(&it.name()))
 }
@@ -143,6 +156,10 @@ impl Unwinder {
         }
         let end = loop {
             let Some(code) = space.find(cursor.address()) else { break End::UnknownCode };
+            if is_call_of_c(code, cursor.address()) {
+                addresses.push(cursor.address());
+                return along_go_returns(space, stack.go_callers().iter().copied(), addresses);
+            }
             let (caller, is_frame) = if code.mapping.is_of_jump_probes() {
                 self.out_of_stub(&cursor, read)
                     .map_or((Err(End::Cut), true), |(it, is_probe)| (Ok(it), is_probe))
@@ -175,7 +192,7 @@ impl Unwinder {
         }
         self.rules
             .entry((file.id, address))
-            .or_insert_with(|| file.frames().rules_at(address))
+            .or_insert_with(|| tables_of(file, address).rules_at(address))
             .as_ref()
     }
 
@@ -185,7 +202,7 @@ impl Unwinder {
         }
         if let Some((file, address)) = code.in_file(cursor.address()) {
             if let Some(rules) = self.rules_at(file, address) {
-                return by_rules(rules, file.frames().bytes(), cursor, read);
+                return by_rules(rules, tables_of(file, address).bytes(), cursor, read);
             }
 
             let is_entry = address.wrapping_sub(file.entry_point) < ENTRY_CODE_BYTES;
@@ -260,8 +277,20 @@ fn along_go_chain(
     // Code that has switched stacks finds no return address on the new one.
     let skipped =
         skipped.filter(|ip| is_frameless && chain.get(1) != Some(ip) && in_go(*ip).is_some());
-    let returns = skipped.into_iter().chain(chain[1..].iter().copied());
-    for address in [leaf.address()].into_iter().chain(returns.map(|ip| ip.wrapping_sub(1))) {
+    addresses.push(leaf.address());
+    if in_go(leaf.address()).is_some_and(|(file, address)| is_go_root(file, address)) {
+        return Unwound { addresses, end: End::Whole };
+    }
+    along_go_returns(space, skipped.into_iter().chain(chain[1..].iter().copied()), addresses)
+}
+
+/// Adds the frames with these return addresses.
+fn along_go_returns(
+    space: &Space,
+    returns: impl Iterator<Item = u64>,
+    mut addresses: Vec<u64>,
+) -> Unwound {
+    for address in returns.map(|ip| ip.wrapping_sub(1)) {
         let Some(code) = space.find(address) else { return Unwound { addresses, end: End::Cut } };
         addresses.push(address);
         if code.in_file(address).is_some_and(|(file, address)| is_go_root(file, address)) {

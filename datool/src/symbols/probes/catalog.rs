@@ -6,7 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    event::{Role, Site, SiteId},
+    event::{Note, Role, Site, SiteId},
     phrases,
     symbols::values::requests::ValueLog,
 };
@@ -48,6 +48,8 @@ pub(crate) struct Catalog {
     pub(crate) sites: SiteList,
     pub(crate) findings: Vec<Finding>,
     pub(in crate::symbols) values: ValueLog,
+    /// For the stream, from checks that run beside the trace.
+    pub(crate) notes: Vec<Note>,
     warnings: Vec<String>,
     skipped: BTreeMap<String, Vec<String>>,
     split: Vec<String>,

@@ -7,7 +7,8 @@ use std::{
 
 use super::{
     catalog::{Catalog, Unmatched},
-    hazards::{self, Copying},
+    copying::Copying,
+    hazards,
     inlining::InliningChecks,
     parking,
     probe::{ProbeSet, UserProbe},
@@ -82,6 +83,13 @@ impl<'a> Extras<'a> {
         self.searched.remove(&Some(pid));
     }
 
+    /// For a file that has got no probes in this process, and is to be searched again.
+    pub(super) fn forget_file(&mut self, pid: u32, file: Inode) {
+        if let Some(searched) = self.searched.get_mut(&Some(pid)) {
+            searched.retain(|(inode, _)| *inode != file);
+        }
+    }
+
     fn is_new(&mut self, job: &Job<'_>, file: &Elf, search: Search) -> bool {
         self.searched.entry(job.pid).or_default().insert((file.id.inode, search))
     }
@@ -115,6 +123,9 @@ impl<'a> Extras<'a> {
             for span in 0..flags.span.len() {
                 sets.extend(self.span(job, End { span, is_start }));
             }
+        }
+        for set in &mut sets {
+            job.copying.leave_out_copied(self.plan, job.image, set, job.catalog);
         }
         sets
     }

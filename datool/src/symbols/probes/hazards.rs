@@ -1,25 +1,15 @@
-//! Decides where a return trampoline, or any probe at all, could harm the target.
+//! Decides where a return trampoline, or a probe on some instruction, could harm the target.
 //!
 //! A uretprobe replaces the return address on the stack. Whatever reads that address, or moves or
 //! leaves the stack, then goes wrong, usually fatally. Probes on a function's own exits change no
 //! stack, so any doubt is settled in their favour.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::LazyLock,
-};
+use std::sync::LazyLock;
 
-use crate::{
-    session::Plan,
-    symbols::{
-        code::{self, Refusal, Remapping},
-        elf::{Elf, FileId},
-        process::{
-            image::{Image, START_UP_S},
-            libraries::is_named,
-            mappings,
-        },
-    },
+use crate::symbols::{
+    code::{self, Refusal},
+    elf::Elf,
+    process::{image::Image, libraries::is_named},
 };
 
 /// What a module can do if it imports or contains one of these.
@@ -94,8 +84,12 @@ const RUNTIME_LIBRARIES: [&str; 17] = [
     "libmvec",
 ];
 
-/// Functions that have no ordinary pair of entry and exit, with either method.
-const UNPAIRED: [(Refusal, &[&str]); 5] = [
+/// Functions that get no probe with either method. Most have no ordinary pair of entry and exit.
+const UNTOUCHABLE: [(Refusal, &[&str]); 6] = [
+    (
+        "it is one of V8's builtins, which V8 copies, and a breakpoint in the copy would kill it",
+        &["Builtins_*", "v8_Default_embedded_blob_*"],
+    ),
     (
         "it is not entered by a call",
         &[
@@ -152,11 +146,11 @@ pub(in crate::symbols) fn is_runtime_library(file: &Elf) -> bool {
     !file.is_program && RUNTIME_LIBRARIES.iter().any(|name| is_named(&file.name, name))
 }
 
-pub(in crate::symbols) fn why_unpaired(symbol: &str) -> Option<Refusal> {
+pub(in crate::symbols) fn why_untouchable(symbol: &str) -> Option<Refusal> {
     let matches = |name: &&str| {
         name.strip_suffix('*').map_or(symbol == *name, |prefix| symbol.starts_with(prefix))
     };
-    UNPAIRED.iter().find(|(_, names)| names.iter().any(matches)).map(|(reason, _)| *reason)
+    UNTOUCHABLE.iter().find(|(_, names)| names.iter().any(matches)).map(|(reason, _)| *reason)
 }
 
 /// Why functions in `file` must get no trampoline in this process, if there is a reason.
@@ -167,7 +161,7 @@ pub(in crate::symbols) fn of_process(image: &Image, file: &Elf) -> Option<String
     if image.has_seccomp_filter {
         return Some("the process has a seccomp filter".into());
     }
-    if image.has_shadow_stack {
+    if image.has_shadow_stack || may_get_shadow_stack(image) {
         return Some("the process has a shadow stack".into());
     }
     let own_code =
@@ -214,7 +208,18 @@ pub(in crate::symbols) fn has_return_address_reader(image: &Image) -> bool {
 /// Whether a probe on a `call` could kill: older kernels push its return address on only one of
 /// the two stacks. `reaches_others` is for probes that also go into processes that nobody checked.
 pub(in crate::symbols) fn may_have_shadow_stack(image: &Image, reaches_others: bool) -> bool {
-    image.has_shadow_stack || (reaches_others && has_cpu_flag("user_shstk") != Some(false))
+    image.has_shadow_stack
+        || may_get_shadow_stack(image)
+        || (reaches_others && has_cpu_flag("user_shstk") != Some(false))
+}
+
+/// Whether a program that is yet to start could be given one. The C library decides that as it starts, by
+/// settings that may be anywhere, but only if the CPU and all modules allow it.
+pub(super) fn may_get_shadow_stack(image: &Image) -> bool {
+    !image.is_running()
+        && image.program().is_some()
+        && image.modules.iter().all(|module| module.allows_shadow_stack)
+        && has_cpu_flag("user_shstk") != Some(false)
 }
 
 /// By its name in `/proc/cpuinfo`, which is slow to read on a machine with many CPUs. `None` if that file
@@ -223,79 +228,4 @@ pub(super) fn has_cpu_flag(flag: &str) -> Option<bool> {
     static TEXT: LazyLock<Option<String>> =
         LazyLock::new(|| std::fs::read_to_string("/proc/cpuinfo").ok());
     Some(TEXT.as_ref()?.split_whitespace().any(|word| word == flag))
-}
-
-/// Keeps probes out of code that its process may copy, or that has jumps written over it.
-#[derive(Default)]
-pub(super) struct Copying {
-    /// Each takes a sweep over all of a file's code.
-    known: HashMap<FileId, Remapping>,
-    /// The inodes of the code of the processes with another trace's jump probes; `None` until needed.
-    beside_jumps: Option<HashSet<u64>>,
-    /// Whether some code is left without probes for that.
-    pub(super) has_spared_code: bool,
-}
-
-impl Copying {
-    /// Call it before each search for probes: a command with jumps may have started since the last.
-    pub(super) fn forget_processes(&mut self) {
-        self.beside_jumps = None;
-    }
-
-    pub(super) fn why_spared(&mut self, plan: &Plan, image: &Image, file: &Elf) -> Option<String> {
-        let reaches_jumps = plan.is_unscoped()
-            && self
-                .beside_jumps
-                .get_or_insert_with(mappings::beside_jump_probes)
-                .contains(&file.id.inode.1);
-        if reaches_jumps || (image.has_jumps && !plan.wants_jumps()) {
-            self.has_spared_code = true;
-            let reason = "a process with that code has jump probes from an earlier trace, which a \
-                          breakpoint would corrupt; end that process first, or use --sample";
-            return Some(reason.into());
-        }
-        let reason = (!plan.flags.force)
-            .then(|| of_copying(image, file, plan.is_unscoped(), &mut self.known))?;
-        self.has_spared_code |= reason.is_some();
-        reason
-    }
-}
-
-/// Why `file` must get no probe at all, if there is a reason.
-///
-/// Servers that want huge pages for their code copy it as they start, breakpoints and all. The
-/// kernel does not know the copy, and delivers its first breakpoint as SIGTRAP.
-fn of_copying(
-    image: &Image,
-    file: &Elf,
-    reaches_others: bool,
-    known: &mut HashMap<FileId, Remapping>,
-) -> Option<String> {
-    // A file that the process has not mapped may be its next program.
-    let is_mapped = image.modules.iter().any(|module| module.id == file.id);
-    if image.has_started_up && is_mapped && !reaches_others {
-        return None;
-    }
-    let copies_it = |module: &&Elf| {
-        // Node.js can, but only when it is told to.
-        let is_node = module.name == "node" || is_named(&module.name, "libnode");
-        if is_node && !reaches_others && !image.options.contains("largepages") {
-            return false;
-        }
-        let signs = *known.entry(module.id).or_insert_with(|| Remapping::of(module));
-        if module.id == file.id {
-            return signs.may_move_own_code();
-        }
-        // A program can find its libraries' code only by asking for it.
-        signs.may_move_others_code()
-            && (!module.is_program || module.dynamic.imports.contains("dl_iterate_phdr"))
-    };
-    let modules = image.modules.iter().map(|module| &**module).chain([file]);
-    let copier = modules.filter(|module| !is_runtime_library(module)).find(copies_it)?;
-    Some(format!(
-        "{} may copy that code to other pages as it starts, as for huge pages, and a breakpoint in \
-         the copy would kill it; attach with --pid alone once it has run for {START_UP_S} s, or give \
-         --force if it makes no copy",
-        copier.name
-    ))
 }

@@ -11,6 +11,7 @@ use std::{
 
 use super::{catalog::Catalog, search::Match};
 use crate::{
+    event::Note,
     phrases::some_of,
     symbols::{
         demangle,
@@ -26,20 +27,31 @@ pub(crate) struct InliningChecks {
     /// Many processes can have the same file.
     seen: HashSet<(FileId, String)>,
     waiting: Vec<Check>,
-    running: Option<JoinHandle<Vec<String>>>,
+    told: Vec<Note>,
+    running: Option<JoinHandle<Vec<Note>>>,
 }
 
-fn warning((file, names): Check) -> Option<String> {
-    let info = DebugInfo::find(&file, Purpose::Names, &mut Debuginfod::default(), &mut Vec::new())?;
-    let inlined = info.inlined_among(&HashSet::from_iter(names.keys().cloned()));
-    (!inlined.is_empty()).then(|| {
-        format!(
-            "the compiler also inlined {} into other functions of {}, and those calls are missing; \
-             trace a caller, or use --sample",
-            some_of(inlined.iter().map(|symbol| &names[symbol]), 6),
+fn check((file, names): Check) -> Option<Note> {
+    let info = DebugInfo::find(&file, Purpose::Names, &mut Debuginfod::default(), &mut Vec::new());
+    let Some(info) = info else {
+        let text = format!(
+            "{} has no debug information, so it could not be checked for inlined calls, which no \
+             probe counts; install its debug symbols, or build it with -g",
             file.name
-        )
-    })
+        );
+        return Some(Note::Remark { text });
+    };
+    let inlined = info.inlined_among(&HashSet::from_iter(names.keys().cloned()));
+    if inlined.is_empty() {
+        return None;
+    }
+    let text = format!(
+        "the compiler also inlined {} into other functions of {}, and those calls are missing; \
+         trace a caller, or use --sample",
+        some_of(inlined.iter().map(|symbol| &names[symbol]), 6),
+        file.name
+    );
+    Some(Note::Warning { text })
 }
 
 impl InliningChecks {
@@ -59,7 +71,7 @@ impl InliningChecks {
         }
         if self.running.is_none() && !self.waiting.is_empty() {
             let checks = std::mem::take(&mut self.waiting);
-            let started = Builder::new().spawn(|| checks.into_iter().filter_map(warning).collect());
+            let started = Builder::new().spawn(|| checks.into_iter().filter_map(check).collect());
             let warn =
                 |error: &_| catalog.warn(format!("inlined calls were not looked for: {error}"));
             self.running = started.inspect_err(warn).ok();
@@ -69,7 +81,11 @@ impl InliningChecks {
 
     fn join(&mut self, catalog: &mut Catalog) {
         let Some(running) = self.running.take() else { return };
-        let warnings = running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        warnings.into_iter().for_each(|text| catalog.warn(text));
+        for note in running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+            if !self.told.contains(&note) {
+                self.told.push(note.clone());
+                catalog.notes.push(note);
+            }
+        }
     }
 }

@@ -14,6 +14,8 @@ pub(super) struct Inspection {
     /// The instruction that gets the entry's probe.
     pub(super) entry: u64,
     pub(super) is_entry_stepped: bool,
+    /// Why no breakpoint can go on its entry, where a jump still may.
+    pub(super) against_breakpoint: Option<Refusal>,
     /// For a probe that has no exits to tell a new call from one that starts again.
     pub(super) entry_passed_once: u64,
     pub(super) is_go: bool,
@@ -29,12 +31,28 @@ impl Inspection {
         spares_calls: bool,
         kept: u32,
     ) -> Result<Self, Refusal> {
+        Self::for_any_probe(file, address, spares_calls, kept)?.for_breakpoint()
+    }
+
+    pub(super) fn for_breakpoint(self) -> Result<Self, Refusal> {
+        match self.against_breakpoint {
+            Some(refusal) => Err(refusal),
+            None => Ok(self),
+        }
+    }
+
+    pub(super) fn for_any_probe(
+        file: &Elf,
+        address: u64,
+        spares_calls: bool,
+        kept: u32,
+    ) -> Result<Self, Refusal> {
         if (file.arch == Arch::Aarch64) != cfg!(target_arch = "aarch64") {
             return Err("it is built for another architecture");
         }
         let symbols = file.table().at(address);
         if let Some(refusal) =
-            symbols.iter().find_map(|symbol| hazards::why_unpaired(&symbol.symbol))
+            symbols.iter().find_map(|symbol| hazards::why_untouchable(&symbol.symbol))
         {
             return Err(refusal);
         }
@@ -48,8 +66,10 @@ impl Inspection {
         if body.has_split_stack(file) {
             return Err("it is built with -fsplit-stack, so it may return on another stack");
         }
-        let entry = body.entry_probe(file, spares_calls, kept)?;
+        let for_breakpoint = body.entry_probe(file, spares_calls, kept);
+        let entry = for_breakpoint.unwrap_or(address);
         Ok(Self {
+            against_breakpoint: for_breakpoint.err(),
             entry,
             is_entry_stepped: body.is_stepped(entry),
             entry_passed_once: body.after_stack_check().unwrap_or(entry),

@@ -70,10 +70,7 @@ impl Memory {
 
     /// Nothing for a file that the process has not loaded.
     pub(crate) fn absent_probes<'a>(&self, set: &'a ProbeSet) -> Vec<(&'a UserProbe, Absence)> {
-        let is_of_file = |mapping: &&Mapping| {
-            mapping.inode == set.file.id.inode.1 && mapping.path == set.file.path
-        };
-        let mappings: Vec<&Mapping> = self.mappings.iter().filter(is_of_file).collect();
+        let mappings = Vec::from_iter(self.mappings.iter().filter(|it| it.is_of(&set.file)));
         let mut probes: Vec<&UserProbe> =
             set.probes.iter().filter(|probe| !probe.meaning.is_idle()).collect();
         probes.sort_by_key(|probe| probe.file_offset);
@@ -90,8 +87,26 @@ impl Memory {
         probes.into_iter().filter_map(absence).collect()
     }
 
+    /// Whether any of these probes has its breakpoint in the process.
+    pub(crate) fn has_probe_of(&self, set: &ProbeSet) -> bool {
+        let is_loaded = self.mappings.iter().any(|mapping| mapping.is_of(&set.file));
+        let live = set.probes.iter().filter(|probe| !probe.meaning.is_idle());
+        is_loaded && self.absent_probes(set).len() < live.count()
+    }
+
     pub(crate) fn has_jumps(&self) -> bool {
         self.mappings.iter().any(Mapping::is_of_jump_probes)
+    }
+
+    /// Whether any mapping of the file has something other than a jump at one of these offsets.
+    pub(super) fn lacks_jump(&self, file: &Elf, offsets: &[u64]) -> bool {
+        const JUMP: u8 = 0xe9;
+        let code = self.mappings.iter().filter(|mapping| mapping.is_code && mapping.is_of(file));
+        let mut addresses = code.flat_map(|it| offsets.iter().filter_map(|at| it.address_of(*at)));
+        addresses.any(|address| {
+            let mut byte = [0];
+            self.bytes.read_exact_at(&mut byte, address).is_ok() && byte != [JUMP]
+        })
     }
 
     /// Every breakpoint that is in the process's code and not in its files.

@@ -9,6 +9,7 @@
 //! `parking`. In a launched command, `jumps` can take the breakpoints' place.
 
 pub(super) mod catalog;
+mod copying;
 mod extras;
 mod hazards;
 mod inlining;

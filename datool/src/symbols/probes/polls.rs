@@ -24,7 +24,7 @@ fn async_bodies<'a>(file: &'a Elf, names: &HashSet<&str>) -> HashSet<&'a str> {
     if targets.is_empty() {
         return HashSet::new();
     }
-    targets.extend(file.slots_holding(&targets));
+    targets.extend(file.slots_holding(&targets).into_iter().map(|(slot, _)| slot));
     let mut found = HashSet::new();
     for symbol in symbols {
         if let Some(owner) = owner_of_closure(symbol.name())

@@ -36,6 +36,12 @@ impl ProbeSet {
         Ok(Self { file, pid: Some(pid), executable_inode: None, probes })
     }
 
+    /// The sites that cannot be had with breakpoints.
+    pub(super) fn sites_of_jump_only(probes: &[UserProbe]) -> FxHashSet<SiteId> {
+        let jump_only = probes.iter().filter(|probe| probe.is_only_for_jump);
+        jump_only.flat_map(|probe| probe.meaning.sites()).collect()
+    }
+
     /// The same probes, in order, in sets of at most this many.
     pub(crate) fn in_parts(&self, most_probes: usize) -> impl Iterator<Item = Self> {
         let part = |probes: &[UserProbe]| Self {
@@ -53,12 +59,14 @@ pub(crate) struct UserProbe {
     pub(crate) is_go: bool,
     /// Of a USDT probe's counter, which the kernel raises while the probe is there. Zero if it has none.
     pub(crate) semaphore_offset: u64,
+    /// The kernel cannot probe its instruction, so it must become a jump or go.
+    pub(super) is_only_for_jump: bool,
     pub(crate) meaning: Meaning,
 }
 
 impl UserProbe {
     pub(super) fn new(file_offset: u64, meaning: Meaning) -> Self {
-        Self { file_offset, is_go: false, semaphore_offset: 0, meaning }
+        Self { file_offset, is_go: false, semaphore_offset: 0, is_only_for_jump: false, meaning }
     }
 }
 

@@ -1,11 +1,15 @@
 //! Gives each chosen function of one file its method and its probes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     catalog::{Catalog, Finding},
+    copying::CopyCheck,
     inspection::{Inspection, MAX_HELPER_DEPTH},
     markers::Marker,
     probe::{ExitAction, Meaning, UserProbe},
@@ -17,7 +21,7 @@ use crate::{
     parallel::{map_on_cores, sort_on_cores},
     session::Returns,
     symbols::{
-        code::{self, Body, CallGraph, Destination, Refusal, When},
+        code::{self, Body, CallGraph, CopiedCode, Destination, Refusal, When},
         demangle,
         elf::Elf,
     },
@@ -33,6 +37,8 @@ pub(in crate::symbols) struct Limits {
     pub(in crate::symbols) returns: Returns,
     /// Why no function here may have a trampoline.
     pub(in crate::symbols) hazard: Option<String>,
+    /// Whether a trampoline is the last resort. It cuts the backtrace short if the target crashes.
+    pub(in crate::symbols) spares_backtraces: bool,
     /// Whether some function of the process reads its return address.
     pub(in crate::symbols) may_read_return_address: bool,
     /// Whether no `call` instruction may have a probe.
@@ -48,10 +54,15 @@ pub(in crate::symbols) struct Selection<'a> {
     /// By address.
     signatures: &'a HashMap<u64, Signature>,
     call_graph: CallGraph,
+    called_in_loops: OnceCell<BTreeSet<u64>>,
+    /// `None` if the process runs no copies of its code.
+    copied: Option<CopyCheck<'a>>,
     /// Also those of earlier selections for the same processes.
     sites: &'a mut Sites,
     /// By address, with trampolines apart from plain probes at the same one.
     probes: BTreeMap<(u64, bool), (Meaning, bool)>,
+    /// The addresses of the probes that cannot be breakpoints.
+    only_for_jumps: BTreeSet<u64>,
     /// Exits that jump to a function, whose step is settled once all functions are known.
     tail_calls: Vec<(u64, u64)>,
 }
@@ -62,10 +73,23 @@ impl<'a> Selection<'a> {
         limits: Limits,
         signatures: &'a HashMap<u64, Signature>,
         sites: &'a mut Sites,
+        copied: Option<CopyCheck<'a>>,
         catalog: &'a mut Catalog,
     ) -> Self {
-        let (call_graph, probes, tail_calls) = Default::default();
-        Self { file, catalog, limits, signatures, call_graph, sites, probes, tail_calls }
+        let (call_graph, probes, only_for_jumps, tail_calls) = Default::default();
+        Self {
+            file,
+            catalog,
+            limits,
+            signatures,
+            call_graph,
+            called_in_loops: OnceCell::new(),
+            copied,
+            sites,
+            probes,
+            only_for_jumps,
+            tail_calls,
+        }
     }
 
     /// One probe for each address, under the plainest of its names.
@@ -101,15 +125,24 @@ impl<'a> Selection<'a> {
         }
     }
 
-    fn inspect(&self, addresses: BTreeSet<u64>) -> FxHashMap<u64, Result<Inspection, Refusal>> {
+    fn inspect(&mut self, addresses: BTreeSet<u64>) -> FxHashMap<u64, Result<Inspection, Refusal>> {
         let (file, spares_calls) = (self.file, self.limits.spares_calls);
         let signatures = self.signatures;
         let kept = |address: &u64| {
             signatures.get(address).and_then(|it| it.reads.as_ref()).map_or(0, |it| it.registers())
         };
-        let inspect =
-            |address: &u64| (*address, Inspection::of(file, *address, spares_calls, kept(address)));
-        map_on_cores(&Vec::from_iter(addresses), inspect).into_iter().collect()
+        let inspect = |address: &u64| {
+            (*address, Inspection::for_any_probe(file, *address, spares_calls, kept(address)))
+        };
+        let mut inspections =
+            FxHashMap::from_iter(map_on_cores(&Vec::from_iter(addresses), inspect));
+        if let Some(copied) = &mut self.copied {
+            let sound = inspections.iter().filter(|(_, code)| code.is_ok());
+            for address in copied.among(file, sound.map(|(address, _)| *address).collect()) {
+                inspections.insert(address, Err(CopiedCode::REFUSAL));
+            }
+        }
+        inspections
     }
 
     /// Chooses its method, and gives it its probes and its line in the listing.
@@ -119,6 +152,11 @@ impl<'a> Selection<'a> {
         code: Inspection,
         found: &Match,
     ) -> Result<(), Refusal> {
+        let may_jump = self.limits.may_jump && code.exits.is_ok();
+        let code = if may_jump { code } else { code.for_breakpoint()? };
+        if code.against_breakpoint.is_some() {
+            self.only_for_jumps.insert(code.entry);
+        }
         let objection = self.objection_to_trampoline(address, &code);
         let method = if objection.is_some() { Method::Exits } else { Method::Trampoline };
         if demangle::is_part(&found.symbol) {
@@ -176,6 +214,9 @@ impl<'a> Selection<'a> {
             Returns::Trampoline => None,
             Returns::Sites => Some("--returns sites".into()),
             Returns::Auto if self.limits.hazard.is_some() => self.limits.hazard.clone(),
+            Returns::Auto if self.limits.spares_backtraces && self.do_exits_serve(code) => {
+                Some("why and watch leave return addresses alone".into())
+            }
             // The kernel drops returns in silence beyond 64 nested trampolines.
             Returns::Auto if self.call_graph.is_recursive(self.file, address) => {
                 Some("it may be recursive".into())
@@ -184,6 +225,20 @@ impl<'a> Selection<'a> {
                 .exposes_return_address(self.file, self.limits.may_read_return_address)
                 .then(|| "its return address may be read".into()),
         }
+    }
+
+    /// Whether probes on exits see the end of each call, and follow no tail call into a function that one
+    /// request may call a million times.
+    fn do_exits_serve(&self, code: &Inspection) -> bool {
+        let serves = |exit: &code::Exit| match exit.destination {
+            Destination::Caller => true,
+            Destination::Function(callee) => !self
+                .called_in_loops
+                .get_or_init(|| code::called_in_loops(self.file))
+                .contains(&callee),
+            Destination::Unknown => false,
+        };
+        code.exits.as_ref().is_ok_and(|exits| exits.iter().all(serves))
     }
 
     fn add_entry(&mut self, address: u64, code: &Inspection, site: Site) -> SiteId {
@@ -269,7 +324,7 @@ impl<'a> Selection<'a> {
                 if let Some(code) = helpers.remove(&callee) {
                     self.sites.insert(callee, None);
                     // A callee that cannot be probed leaves the jump a plain one.
-                    let _ = code.and_then(|code| {
+                    let _ = code.and_then(Inspection::for_breakpoint).and_then(|code| {
                         self.add_with_exits(callee, code, self.helper_site(callee))
                     });
                 }
@@ -285,7 +340,9 @@ impl<'a> Selection<'a> {
     /// Exits and trampolines come first: when probes go live one by one, no entry may precede its exits.
     pub(in crate::symbols) fn into_probes(self) -> Vec<UserProbe> {
         let probe = |((address, _), (meaning, is_go))| {
-            Some(UserProbe { is_go, ..UserProbe::new(self.file.file_offset(address)?, meaning) })
+            let is_only_for_jump = self.only_for_jumps.contains(&address);
+            let plain = UserProbe::new(self.file.file_offset(address)?, meaning);
+            Some(UserProbe { is_go, is_only_for_jump, ..plain })
         };
         let mut probes: Vec<UserProbe> = self.probes.into_iter().filter_map(probe).collect();
         probes.sort_by_key(|probe| probe.meaning.entry.is_some());

@@ -13,7 +13,9 @@ use crate::{
     event::ReturnRule,
     session::{Plan, UserPattern},
     symbols::{
-        Reads, demangle,
+        Reads,
+        code::prologue::Prologues,
+        demangle,
         elf::{DebugInfo, Debuginfod, Elf, Entry, FileId, Purpose},
         process::{files::Files, image::Image},
         values::{
@@ -50,13 +52,14 @@ impl Wish<'_> {
         file: &Elf,
         address: u64,
         entry: Option<Entry<'_>>,
+        prologues: Option<&Prologues<'_>>,
         catalog: &mut Catalog,
     ) -> Signature {
         let Match { name, symbol, .. } = self.function;
         let is_clone = demangle::is_rewritten(symbol);
         let reads = match entry
             .filter(|_| self.wants_values())
-            .and_then(|it| dwarf::function(it, address, is_clone))
+            .and_then(|it| dwarf::function(it, address, is_clone, prologues))
         {
             Some(function) => catalog.values.reads(name, &function, &self.asked, self.takes_usual),
             None => {
@@ -93,19 +96,20 @@ pub(super) fn read(
     };
     problems.into_iter().for_each(|problem| catalog.warn(problem));
     if let Some(info) = info {
+        let prologues = wishes.values().any(Wish::wants_values).then(|| Prologues::new(file));
         info.functions_starting_at(
             &BTreeSet::from_iter(wishes.keys().copied()),
             |address, entry| {
-                found.extend(
-                    wishes
-                        .remove(&address)
-                        .map(|it| (address, it.grant(file, address, Some(entry), catalog))),
-                );
+                found.extend(wishes.remove(&address).map(|it| {
+                    (address, it.grant(file, address, Some(entry), prologues.as_ref(), catalog))
+                }));
             },
         );
     }
     let rest = wishes.into_iter().filter(|(_, wish)| wish.wants_values());
-    found.extend(rest.map(|(address, wish)| (address, wish.grant(file, address, None, catalog))));
+    found.extend(
+        rest.map(|(address, wish)| (address, wish.grant(file, address, None, None, catalog))),
+    );
     found
 }
 

@@ -11,8 +11,9 @@ use rustc_hash::FxHashSet;
 
 use super::{
     catalog::{Catalog, Unmatched},
+    copying::Copying,
     extras::{Extras, Job},
-    hazards::{self, Copying},
+    hazards,
     inlining::InliningChecks,
     jumps::{self, JumpSet, Patched},
     markers::{self, Marker},
@@ -47,6 +48,8 @@ pub(crate) struct UserResolver<'a> {
     files: Files,
     done: HashMap<Scope, Done>,
     copying: Copying,
+    code_makers: BTreeSet<u32>,
+    new_code_makers: Vec<u32>,
     extras: Extras<'a>,
     signatures: Signatures,
     inlining: InliningChecks,
@@ -77,6 +80,8 @@ impl<'a> UserResolver<'a> {
             files: Files::default(),
             done: HashMap::new(),
             copying: Copying::default(),
+            code_makers: BTreeSet::new(),
+            new_code_makers: Vec::new(),
             extras: Extras::new(plan),
             signatures: Signatures::default(),
             inlining: InliningChecks::default(),
@@ -103,7 +108,8 @@ impl<'a> UserResolver<'a> {
         }
         let mut image = Image::of_launch(file, libraries, &mut self.files);
         image.options = self.plan.flags.command.join(" ".as_ref()).to_string_lossy().into_owned()
-            + &std::env::var("NODE_OPTIONS").unwrap_or_default();
+            + &std::env::var("NODE_OPTIONS").unwrap_or_default()
+            + &std::env::var("GODEBUG").unwrap_or_default();
         Ok(image)
     }
 
@@ -115,9 +121,33 @@ impl<'a> UserResolver<'a> {
         self.copying.has_spared_code
     }
 
+    /// The processes with code that had to wait until they had started up, which they now have. The caller
+    /// resolves each again.
+    pub(crate) fn take_started_up(&mut self) -> BTreeSet<u32> {
+        let mut pids = BTreeSet::new();
+        for (pid, file) in self.copying.take_started_up() {
+            self.done.retain(|(inode, own, _), _| (*inode, *own) != (file, Some(pid)));
+            self.extras.forget_file(pid, file);
+            pids.insert(pid);
+        }
+        pids
+    }
+
+    /// Whether a search has found that it may pick no function in this process.
+    pub(crate) fn makes_code(&self, pid: u32) -> bool {
+        self.code_makers.contains(&pid)
+    }
+
+    /// Those of such processes that have been found since the last call.
+    pub(crate) fn take_new_code_makers(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.new_code_makers)
+    }
+
     /// For a process that has lost its probes. Another may get its id.
     pub(crate) fn forget(&mut self, pid: u32) {
         self.done.retain(|(_, own, _), _| *own != Some(pid));
+        self.code_makers.remove(&pid);
+        self.copying.forget(pid);
         self.misses.forget(pid);
         self.extras.forget(pid);
         self.patched.forget(pid);
@@ -143,8 +173,9 @@ impl<'a> UserResolver<'a> {
         catalog: &mut Catalog,
     ) -> Vec<ProbeSet> {
         catalog.begin_process();
-        self.copying.forget_processes();
         let (process, pid) = (pid, pid.filter(|_| !self.plan.is_unscoped()));
+        self.copying.begin_process(pid);
+        let picks = self.search_picks(image, process);
         self.misses.note_image(image);
         let mut groups: Vec<Group> = Vec::new();
         let mut users = image.modules.clone();
@@ -160,9 +191,8 @@ impl<'a> UserResolver<'a> {
                     .extend(matches);
             }
         };
-        // These come from the stacks of one process, and the others need not have them.
-        for wanted in self.added.iter().flatten() {
-            add(wanted, search(wanted, image, &mut self.files).unwrap_or_default());
+        for (wanted, found) in picks {
+            add(&wanted, found);
         }
         let planned = self.plan.user.iter().filter(|_| self.added.is_some());
         for (index, wanted) in planned.enumerate() {
@@ -188,6 +218,33 @@ impl<'a> UserResolver<'a> {
         sets
     }
 
+    /// The functions that a search has picked by itself. None is in code that may be copied: nothing shows
+    /// for certain which code that is, and nobody has asked for the risk.
+    fn search_picks(&mut self, image: &Image, pid: Option<u32>) -> Vec<(UserPattern, Vec<Found>)> {
+        if !self.plan.is_search {
+            return Vec::new();
+        }
+        if let Some(pid) = pid
+            && self.copying.makes_code(image)
+            && self.code_makers.insert(pid)
+        {
+            self.new_code_makers.push(pid);
+        }
+        // A probe for all processes would reach the one that makes code.
+        let is_reached = |maker: &u32| self.plan.is_unscoped() || Some(*maker) == pid;
+        if self.code_makers.iter().any(is_reached) {
+            return Vec::new();
+        }
+        let mut picks = Vec::new();
+        for wanted in self.added.iter().flatten() {
+            // These come from the stacks of one process, and the others need not have them.
+            let mut found = search(wanted, image, &mut self.files).unwrap_or_default();
+            found.retain(|found| !self.copying.can_make_code(&found.file));
+            picks.push((wanted.clone(), found));
+        }
+        picks
+    }
+
     /// Takes those of a command's first probes out of `sets` that become jumps.
     pub(super) fn take_jumps(
         &mut self,
@@ -198,6 +255,11 @@ impl<'a> UserResolver<'a> {
         let jumps = jumps::divide(sets, (self.plan, image), catalog);
         self.patched = Patched::new(&jumps);
         jumps
+    }
+
+    /// The names of the files that got jumps, and that this process has without them somewhere.
+    pub(crate) fn files_without_their_jumps(&self, pid: u32) -> Vec<String> {
+        self.patched.files_without_jumps(pid)
     }
 
     /// These sites are not to come back as breakpoints.
@@ -262,13 +324,15 @@ impl<'a> UserResolver<'a> {
             returns: self.plan.flags.returns,
             may_read_return_address: hazard.is_none() && hazards::has_return_address_reader(image),
             hazard,
+            spares_backtraces: self.plan.is_search || self.plan.is_watch,
             spares_calls: hazards::may_have_shadow_stack(image, self.plan.is_unscoped()),
             may_jump: self.plan.wants_jumps()
                 && !image.is_running()
                 && jumps::against_jumps(self.plan, image, &file).is_none(),
         };
         let sites = &mut self.done.entry(scope).or_default().sites;
-        let mut selection = Selection::new(&file, limits, signatures, sites, catalog);
+        let copied = self.copying.copy_check(self.plan, image, &file);
+        let mut selection = Selection::new(&file, limits, signatures, sites, copied, catalog);
         selection.add_functions(&matches);
         selection.follow_tail_calls();
         for (address, marker) in markers {

@@ -4,6 +4,7 @@ use std::{
     os::unix::ffi::OsStrExt as _,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context as _, Result};
@@ -18,7 +19,7 @@ use super::{
 use crate::symbols::elf::{Elf, under};
 
 /// A process of this age is taken to have done all that programs do only as they start.
-pub(in crate::symbols) const START_UP_S: u64 = 10;
+pub(crate) const START_UP: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Image {
@@ -30,8 +31,11 @@ pub(crate) struct Image {
     pub(in crate::symbols) has_seccomp_filter: bool,
     /// The CPU checks each return address against a second stack.
     pub(in crate::symbols) has_shadow_stack: bool,
-    pub(crate) has_started_up: bool,
-    /// Its arguments, and the variable that adds to those of Node.js.
+    /// For how long it may still do what programs do only as they start.
+    pub(crate) start_up_left: Duration,
+    /// It has executable memory that holds no module, and so code of its own making.
+    pub(in crate::symbols) has_made_code: bool,
+    /// Its arguments, and the variables that add to those of Node.js and of Go's runtime.
     pub(in crate::symbols) options: String,
     /// A module that could not be read, or code made at run time.
     pub(crate) has_unchecked_code: bool,
@@ -63,8 +67,9 @@ impl Image {
                 &std::fs::read(proc.join("cmdline")).unwrap_or_default(),
             )
             .into_owned()
-                + &variable("NODE_OPTIONS="),
-            has_started_up: age_s(pid).is_some_and(|age_s| age_s >= START_UP_S),
+                + &variable("NODE_OPTIONS=")
+                + &variable("GODEBUG="),
+            start_up_left: START_UP.saturating_sub(Duration::from_secs(age_s(pid).unwrap_or(0))),
             has_jumps: mappings.iter().any(Mapping::is_of_jump_probes),
             ..Self::default()
         };
@@ -72,7 +77,10 @@ impl Image {
         for mapping in mappings {
             match mapping.open(&proc, files) {
                 Ok(module) => mapped.push(module),
-                Err(_) => image.has_unchecked_code |= !mapping.is_the_kernels(),
+                Err(_) => {
+                    image.has_unchecked_code |= !mapping.is_the_kernels();
+                    image.has_made_code |= mapping.may_hold_made_code();
+                }
             }
         }
         if let Ok(path) = proc.join("exe").read_link() {
@@ -80,7 +88,9 @@ impl Image {
             let program = files.open(&proc.join("exe"), &path, &root);
             let program = program.with_context(|| format!("cannot probe {}", path.display()))?;
             // If its code has been moved already, it will not be copied again.
-            image.has_started_up |= !mapped.iter().any(|module| module.id == program.id);
+            if !mapped.iter().any(|module| module.id == program.id) {
+                image.start_up_left = Duration::ZERO;
+            }
             let run_by_linker =
                 mapped.iter().find(|it| it.is_program && is_dynamic_linker(&program));
             image.add(run_by_linker.cloned().unwrap_or(program));
@@ -117,6 +127,7 @@ impl Image {
             library_path: libraries.search_path,
             has_seccomp_filter: any_thread(Path::new("/proc/self"), has_seccomp_filter),
             has_shadow_stack: asks_for_shadow_stack(&tunables),
+            start_up_left: START_UP,
             ..Self::default()
         };
         image.add_libraries(&libraries.preloads, |image, asker, name| {
@@ -153,6 +164,10 @@ impl Image {
             }
             next += 1;
         }
+    }
+
+    pub(crate) fn has_started_up(&self) -> bool {
+        self.is_running() && self.start_up_left.is_zero()
     }
 
     /// Whether it is that of a process, and not of a command that is yet to start.

@@ -82,6 +82,19 @@ impl Mapping {
         address.filter(|address| self.addresses.contains(address))
     }
 
+    pub(in crate::symbols) fn is_of(&self, file: &Elf) -> bool {
+        self.inode == file.id.inode.1 && self.path == file.path
+    }
+
+    /// Whether the process can have put code there itself: it is writable, shared, or no file's.
+    pub(in crate::symbols) fn may_hold_made_code(&self) -> bool {
+        let is_in_memory = self.inode == 0 || self.is_deleted;
+        self.is_code
+            && (is_in_memory || !self.takes_probes)
+            && !self.is_the_kernels()
+            && !self.is_of_jump_probes()
+    }
+
     /// The vDSO and its like, and the pages in which probes keep their own code.
     pub(in crate::symbols) fn is_the_kernels(&self) -> bool {
         [&b"[v"[..], b"[uprobes"]

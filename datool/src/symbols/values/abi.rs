@@ -20,6 +20,7 @@ pub(in crate::symbols) enum Convention {
 }
 
 /// What is still free.
+#[derive(Clone)]
 pub(super) struct Dealer {
     registers: &'static [Register],
     float_registers: usize,
@@ -50,6 +51,9 @@ pub(super) fn places<T: Typed>(
         match convention {
             Convention::C if flat.stays_in_memory => Some(dealer.pointed_to()),
             _ if flat.has_unknown_part => None,
+            // Before LLVM 18, clang splits such a number between the last register and the stack, and does
+            // not align it there.
+            Convention::C if IS_X86 && is_wide_integer(&flat) && dealer.registers.len() < 2 => None,
             Convention::C if IS_X86 => Some(dealer.system_v(&flat)),
             Convention::C => Some(dealer.aapcs(&flat)),
             Convention::Rust => dealer.rust(&flat),
@@ -72,6 +76,10 @@ fn is_returned_in_memory<T: Typed>(convention: Convention, flat: &Flat<T>) -> Op
         }
         _ => Some(flat.bytes > 16 || flat.leaves.iter().any(is_misaligned)),
     }
+}
+
+fn is_wide_integer<T>(flat: &Flat<T>) -> bool {
+    matches!(&flat.leaves[..], [only] if only.kind.bytes == 16 && matches!(only.kind.shape, Shape::Integer { .. }))
 }
 
 fn is_misaligned<T>(leaf: &Leaf<T>) -> bool {
@@ -106,6 +114,11 @@ impl Dealer {
             Convention::Go => Self { registers: GO_ARGUMENTS, float_registers: 16, stack_bytes: 8 },
             _ => Self { registers: C_ARGUMENTS, float_registers: 8, stack_bytes: 0 },
         }
+    }
+
+    /// How many general registers are left.
+    pub(super) fn free_registers(&self) -> usize {
+        self.registers.len()
     }
 
     /// All of them or none.
@@ -205,7 +218,7 @@ impl Dealer {
     }
 
     /// Each member gets a register, if all fit and none is in an array.
-    fn go<T: Typed>(&mut self, flat: &Flat<T>) -> Place {
+    pub(super) fn go<T: Typed>(&mut self, flat: &Flat<T>) -> Place {
         let is_plain =
             |leaf: &Leaf<T>| !leaf.is_in_array && !matches!(leaf.kind.shape, Shape::Unknown);
         let place = if flat.leaves.iter().all(is_plain) {

@@ -1,5 +1,7 @@
 //! Walks an expression from its root, through members and pointers, to a number or a string.
 
+use std::collections::VecDeque;
+
 use datool_common::MAX_TEXT_BYTES;
 
 use super::{
@@ -13,8 +15,10 @@ use crate::{
     session::{Access, Cast, Expression},
 };
 
-/// Of pointers to pointers, and of nameless members inside each other.
+/// Of pointers to pointers.
 const MAX_DEPTH: usize = 8;
+/// Of base classes and their like, in one type.
+const MAX_PARTS: usize = 256;
 
 /// Something in the target that an expression has reached.
 pub(super) struct Object<T> {
@@ -111,36 +115,53 @@ impl<T: Typed> Object<T> {
         }
     }
 
-    fn member(mut self, name: &str) -> Result<Self, Failure> {
+    fn behind_pointers(mut self) -> Result<Self, Failure> {
         for _ in 0..MAX_DEPTH {
             let (Shape::Pointer(Some(target)) | Shape::Reference(target)) = self.kind.shape else {
                 break;
             };
             self = self.pointed_to(target.describe(), 0)?;
         }
-        let Shape::Struct(_) = self.kind.shape else {
+        Ok(self)
+    }
+
+    fn member(self, name: &str) -> Result<Self, Failure> {
+        let mut object = self.behind_pointers()?;
+        let Shape::Struct(_) = object.kind.shape else {
             return Err(Failure::wrong(
                 format!("no debug information describes what has the member `{name}`"),
                 "install the program's debug symbols, or take the word N at that address with [N]",
             ));
         };
-        let members = members_of(&self.kind);
-        let Some(found) = members.into_iter().find(|member| member.name == name) else {
-            let names = self.member_names();
+        let Some((_, steps)) = members_of(&object.kind).into_iter().find(|(own, _)| own == name)
+        else {
+            let names = object.member_names();
             let remedy = did_you_mean(name, names.iter().map(String::as_str));
             let remedy =
                 remedy.unwrap_or_else(|| format!("its members are {}", some_of(&names, 20)));
             return Err(Failure::wrong(
-                format!("{} has no member `{name}`", self.kind.name),
+                format!("{} has no member `{name}`", object.kind.name),
                 remedy,
             ));
         };
-        let offset_bits = self.offset_bits.saturating_add(found.offset_bits);
-        Ok(Self { place: self.place, offset_bits, bits: found.bits, kind: found.kind.describe() })
+        for step in steps {
+            object = object.behind_pointers()?.part(step)?;
+        }
+        Ok(object)
+    }
+
+    fn part(self, step: Step<T>) -> Result<Self, Failure> {
+        let kind = step.kind.describe();
+        if let Some(slot_bytes) = step.virtual_slot_bytes {
+            let base = self.place.address(self.offset_bits / 8)?.virtual_base(slot_bytes);
+            return Ok(Self::new(Place::whole(At::Memory(base)), kind));
+        }
+        let offset_bits = self.offset_bits.saturating_add(step.offset_bits);
+        Ok(Self { place: self.place, offset_bits, bits: step.bits, kind })
     }
 
     fn member_names(&self) -> Vec<String> {
-        members_of(&self.kind).into_iter().map(|member| member.name).collect()
+        members_of(&self.kind).into_iter().map(|(name, _)| name).collect()
     }
 
     /// `None` if it is no string. With `is_told`, any bytes will do.
@@ -195,6 +216,13 @@ impl<T: Typed> Object<T> {
             Shape::Pointer(_) | Shape::Reference(_) => NumberKind::Pointer,
             _ => return Err(self.is_no("number or string")),
         };
+        if let (Shape::Integer { is_signed }, 16, None) =
+            (&self.kind.shape, self.kind.bytes, self.bits)
+        {
+            let half = |first_bit| self.place.bits(self.offset_bits.saturating_add(first_bit), 64);
+            let is_signed = *is_signed && cast != Some(Cast::Unsigned);
+            return Ok(Source::Wide { low: half(0)?, high: half(64)?, is_signed });
+        }
         let mut bits = self.own_bits()?;
         if cast == Some(Cast::Int) {
             bits.count = bits.count.min(32);
@@ -211,23 +239,40 @@ impl<T: Typed> Object<T> {
     }
 }
 
-/// With those of its base classes and of its nameless members, after its own.
-fn members_of<T: Typed>(kind: &Type<T>) -> Vec<Member<T>> {
-    const MAX_NAMELESS: usize = 256;
-    let shifted = |kind: &Type<T>, by_bits: u64| {
-        let members = if let Shape::Struct(it) = &kind.shape { &it.members[..] } else { &[] };
-        let shift = |it: &Member<T>| Member {
-            name: it.name.clone(),
-            offset_bits: it.offset_bits.saturating_add(by_bits),
-            ..*it
-        };
-        Vec::from_iter(members.iter().map(shift))
+/// From an object to one of its direct members.
+#[derive(Clone, Copy)]
+struct Step<T> {
+    offset_bits: u64,
+    bits: Option<u64>,
+    virtual_slot_bytes: Option<i64>,
+    kind: T,
+}
+
+/// Each by its name, with the steps that lead to it. Those of base classes, of nameless members and of
+/// embedded fields come after the type's own.
+fn members_of<T: Typed>(kind: &Type<T>) -> Vec<(String, Vec<Step<T>>)> {
+    let (mut members, mut parts) = (Vec::new(), VecDeque::new());
+    let mut add = |kind: &Type<T>, way: &[Step<T>], parts: &mut VecDeque<Vec<Step<T>>>| {
+        let Shape::Struct(found) = &kind.shape else { return };
+        for member in &found.members {
+            let Member { offset_bits, bits, virtual_slot_bytes, kind, .. } = *member;
+            let steps = [way, &[Step { offset_bits, bits, virtual_slot_bytes, kind }]].concat();
+            if member.name.is_empty() || member.is_embedded {
+                parts.push_back(steps.clone());
+            }
+            if !member.name.is_empty() {
+                members.push((member.name.clone(), steps));
+            }
+        }
     };
-    let mut members = shifted(kind, 0);
-    for _ in 0..MAX_NAMELESS {
-        let Some(index) = members.iter().position(|member| member.name.is_empty()) else { break };
-        let nameless = members.remove(index);
-        members.extend(shifted(&nameless.kind.describe(), nameless.offset_bits));
+    add(kind, &[], &mut parts);
+    for _ in 0..MAX_PARTS {
+        let Some(way) = parts.pop_front() else { break };
+        let part = way[way.len() - 1].kind.describe();
+        match part.shape {
+            Shape::Pointer(Some(target)) => add(&target.describe(), &way, &mut parts),
+            _ => add(&part, &way, &mut parts),
+        }
     }
     members
 }

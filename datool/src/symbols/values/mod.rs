@@ -1,14 +1,18 @@
 //! Turns expressions such as `request->url` into the table of reads that a probe follows.
 //!
-//! A root is found first: a parameter's `place` at its function's entry, which comes from `dwarf` or
-//! from the rules of an `abi`, or an argument of a `usdt` probe or of one of the `syscalls`. Then
+//! A root is found first: a parameter's `place` at its function's entry, which comes from the `locations` in
+//! `dwarf` and from the rules of an `abi` or of `go`; or an argument of a `usdt` probe or of one of the `syscalls`. Then
 //! `follow` walks the expression through the `types`, and `reads` packs the results of one probe.
 //! Whatever is in doubt gives a reason in place of a value.
 
 pub(super) mod abi;
 pub(super) mod dwarf;
+pub(super) mod dwarf_types;
 pub(super) mod follow;
 pub(super) mod function;
+mod go;
+mod locations;
+mod pieces;
 pub(super) mod place;
 pub(super) mod reads;
 pub(super) mod registers;

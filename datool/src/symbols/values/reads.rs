@@ -27,6 +27,12 @@ pub(in crate::symbols) enum Source {
         bits: Bits,
         kind: NumberKind,
     },
+    /// An integer of 128 bits.
+    Wide {
+        low: Bits,
+        high: Bits,
+        is_signed: bool,
+    },
     /// Unless it `is_counted`, it ends at a zero byte, and `length` is only a limit.
     Text {
         address: Chain,
@@ -46,6 +52,8 @@ struct Field {
 #[derive(Clone, Copy, Debug)]
 enum Format {
     Number(Field, NumberKind),
+    /// The low half, the high half, and whether it is signed.
+    Wide(Field, Field, bool),
     /// With its place among the strings, and its length.
     Text(usize, Field),
     Unavailable,
@@ -95,10 +103,9 @@ impl Reads {
 
     fn add(&mut self, source: &Source) -> Option<Format> {
         match source {
-            Source::Number { bits, kind } => {
-                let index = Some(usize::from(self.list.numbers)).filter(|it| *it < MAX_NUMBERS)?;
-                self.list.numbers += 1;
-                Some(Format::Number(self.set(index, bits), *kind))
+            Source::Number { bits, kind } => Some(Format::Number(self.add_number(bits)?, *kind)),
+            Source::Wide { low, high, is_signed } => {
+                Some(Format::Wide(self.add_number(low)?, self.add_number(high)?, *is_signed))
             }
             Source::Text { address, length, is_counted } => {
                 let text = Some(usize::from(self.list.texts)).filter(|it| *it < MAX_TEXTS)?;
@@ -110,12 +117,21 @@ impl Reads {
         }
     }
 
+    fn add_number(&mut self, bits: &Bits) -> Option<Field> {
+        let index = Some(usize::from(self.list.numbers)).filter(|it| *it < MAX_NUMBERS)?;
+        self.list.numbers += 1;
+        Some(self.set(index, bits))
+    }
+
     fn set(&mut self, index: usize, Bits { chain, first, count }: &Bits) -> Field {
         let load = |number: usize| chain.loads.get(number).copied().unwrap_or_default();
         self.list.reads[index] = Read {
-            offsets: std::array::from_fn(|number| load(number).0.cast_unsigned()),
+            offsets: std::array::from_fn(|number| load(number).offset.cast_unsigned()),
             addend: chain.addend.cast_unsigned(),
-            load_bytes: std::array::from_fn(|number| load(number).1),
+            load_bytes: std::array::from_fn(|number| load(number).bytes),
+            is_distance: std::array::from_fn(|number| load(number).is_distance.into()),
+            index_register: chain.index.map_or(0, |(register, _)| register),
+            scale: chain.index.map_or(0, |(_, scale)| scale),
             register: chain.register.unwrap_or(NO_REGISTER),
         };
         Field { index, first_bit: *first, bits: *count }
@@ -144,8 +160,12 @@ impl Reads {
 
     /// `slots` are the bytes after the record.
     pub(crate) fn pack(&self, record: &ValueRecord, slots: &[u8], out: &mut Vec<u8>) {
+        let mut digits = String::new();
         for format in &self.formats {
             let value = match *format {
+                Format::Wide(low, high, is_signed) => {
+                    wide([low, high], is_signed, record, &mut digits)
+                }
                 Format::Number(field, kind) => number(field, kind, record),
                 Format::Text(text, length) => self.text(text, length, record, slots),
                 Format::Unavailable => Some(Value::Unavailable),
@@ -177,6 +197,22 @@ impl Reads {
         let bytes = slots.get(text * TEXT_SLOT_BYTES..)?.get(..kept)?;
         Some(Value::Text { bytes, is_cut: length > kept as u64 })
     }
+}
+
+/// One that does not fit into 64 bits becomes a text, which is kept in `digits`.
+fn wide<'a>(
+    [low, high]: [Field; 2],
+    is_signed: bool,
+    record: &ValueRecord,
+    digits: &'a mut String,
+) -> Option<Value<'a>> {
+    let number = u128::from(high.read(record, false)?) << 64 | u128::from(low.read(record, false)?);
+    let narrow = match is_signed {
+        true => i64::try_from(number.cast_signed()).map(Value::Signed),
+        false => u64::try_from(number).map(Value::Unsigned),
+    };
+    *digits = if is_signed { number.cast_signed().to_string() } else { number.to_string() };
+    Some(narrow.unwrap_or(Value::Text { bytes: digits.as_bytes(), is_cut: false }))
 }
 
 fn number(field: Field, kind: NumberKind, record: &ValueRecord) -> Option<Value<'static>> {

@@ -49,6 +49,10 @@ pub(in crate::symbols) struct Member<T> {
     /// For a bit field.
     pub(in crate::symbols) bits: Option<u64>,
     pub(in crate::symbols) kind: T,
+    /// Its own members count as its owner's although it has a name, as in Go.
+    pub(in crate::symbols) is_embedded: bool,
+    /// For a virtual base class, in place of an offset: see `Chain::virtual_base`.
+    pub(in crate::symbols) virtual_slot_bytes: Option<i64>,
 }
 
 /// A part of a type that has no parts.
@@ -131,7 +135,7 @@ impl<T: Typed> Flat<T> {
             Shape::Struct(Struct { members, stays_in_memory, has_variants }) => {
                 self.stays_in_memory |= stays_in_memory;
                 self.has_variants |= has_variants;
-                for Member { name, offset_bits, bits, kind } in
+                for Member { name, offset_bits, bits, kind, .. } in
                     members.iter().take(self.steps_left as usize)
                 {
                     let (name, is_bit_field) = (name.clone(), bits.is_some());

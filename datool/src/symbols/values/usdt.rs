@@ -58,14 +58,35 @@ impl<'a> Arguments<'a> {
         if let Some(name) = operand.strip_prefix('%') {
             return in_register(name);
         }
-        let (terms, base) = operand.strip_suffix(')')?.split_once("(%")?;
+        // Such as `8+Stats(%rip)` or `16(%rdi,%rsi,4)`. Each part may be left out.
+        let (terms, inside) = match operand.strip_suffix(')') {
+            Some(open) => open.rsplit_once('(')?,
+            None => (operand, ""),
+        };
+        let mut parts = inside.split(',').map(|part| part.trim().trim_start_matches('%'));
+        let (base, index, scale) = (parts.next()?, parts.next(), parts.next());
         let terms = terms.split('+').filter(|term| !term.is_empty());
         let (constants, variables): (Vec<_>, Vec<_>) =
             terms.partition(|term| number(term).is_some());
         let start = match (base, &variables[..]) {
-            ("rip", [variable]) => Chain::of(PROGRAM_COUNTER).plus((self.distance_to)(variable)?),
+            ("rip" | "", [variable]) => {
+                Chain::of(PROGRAM_COUNTER).plus((self.distance_to)(variable)?)
+            }
+            ("", []) if index.is_some() => Chain::constant(0),
             (_, []) => Chain::of(registers::of_name(base)?.0),
+            // Code at a fixed address indexes an array of bytes like this.
+            (_, [variable]) if index.is_none() => Chain {
+                index: Some((registers::of_name(base)?.0, 1)),
+                ..Chain::of(PROGRAM_COUNTER).plus((self.distance_to)(variable)?)
+            },
             _ => return None,
+        };
+        let start = match index {
+            Some(index) => {
+                let scale = scale.map_or(Some(1), |scale| scale.parse().ok())?;
+                Chain { index: Some((registers::of_name(index)?.0, scale)), ..start }
+            }
+            None => start,
         };
         Some((At::Memory(constants.into_iter().filter_map(number).fold(start, Chain::plus)), 0))
     }
@@ -94,8 +115,18 @@ fn arm64(operand: &str) -> Option<(At, u64)> {
             .or_else(|| in_register(operand));
     };
     let address = address.strip_suffix(']')?;
-    let (base, offset) = address.split_once(',').unwrap_or((address, "0"));
-    Some((At::Memory(Chain::of(registers::of_name(base)?.0).plus(number(offset)?)), 0))
+    // Such as `[x0, 8]` or `[x0, x1, lsl 2]`.
+    let mut parts = address.split(',').map(str::trim);
+    let base = Chain::of(registers::of_name(parts.next()?)?.0);
+    let second = parts.next().unwrap_or("0");
+    if let Some(offset) = number(second) {
+        return Some((At::Memory(base.plus(offset)), 0));
+    }
+    // The upper half of a 32-bit index may hold anything.
+    let (index, _) = registers::of_name(second).filter(|_| second.starts_with('x'))?;
+    let shift = parts.next().map_or(Some(0), |shift| number(shift.strip_prefix("lsl")?))?;
+    let scale = 1_u64.checked_shl(shift.try_into().ok()?)?;
+    Some((At::Memory(Chain { index: Some((index, scale)), ..base }), 0))
 }
 
 impl Subject for Arguments<'_> {
@@ -113,7 +144,7 @@ impl Subject for Arguments<'_> {
         let object = self.object(operand);
         object
             .ok_or(Failure::Unavailable(
-                "its place needs two registers, or a symbol that the file lacks",
+                "its place has a 32-bit index, or a symbol that the file lacks",
             ))?
             .follow(expression)
     }
@@ -150,7 +181,12 @@ mod tests {
             number(Chain::of(4).plus(-24).load(8), 0, 64, NumberKind::Unsigned),
             number(Chain::constant(-5), 0, 32, NumberKind::Signed),
             number(Chain::of(PROGRAM_COUNTER).plus(1040).load(4), 0, 32, NumberKind::Signed),
-            None,
+            number(
+                Chain { index: Some((12, 8)), ..Chain::of(10) }.load(8),
+                0,
+                64,
+                NumberKind::Unsigned,
+            ),
             None,
         ];
         assert_eq!(

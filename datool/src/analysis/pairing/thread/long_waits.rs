@@ -51,7 +51,7 @@ struct LongWait {
     times_ns: [u64; 2],
     waker: Option<Arc<Waker>>,
     is_ongoing: bool,
-    is_ended_by_clock: bool,
+    is_ended_by_interrupt: bool,
 }
 
 fn long_parts(gap: &Gap, end_ns: u64, aggregator: &Aggregator) -> [Option<(Wait, [u64; 2])>; 2] {
@@ -163,7 +163,7 @@ impl ThreadTracker {
                 times_ns,
                 waker: waker.filter(|(time_ns, _)| *time_ns > gap.since_ns).map(|(_, waker)| waker),
                 is_ongoing: is_ongoing && times_ns[1] == end_ns,
-                is_ended_by_clock: gap.waker == Some(Peer::Interrupt(Context::HardIrq)),
+                is_ended_by_interrupt: gap.waker == Some(Peer::Interrupt(Context::HardIrq)),
             };
             self.record_long_wait(wait, side, aggregator);
         }
@@ -236,7 +236,7 @@ impl ThreadTracker {
                 times_ns: [since_ns, end_ns],
                 waker,
                 is_ongoing: false,
-                is_ended_by_clock: false,
+                is_ended_by_interrupt: false,
             };
             self.record_long_wait(wait, side, aggregator);
         }
@@ -248,8 +248,13 @@ impl ThreadTracker {
         side: &mut SideStacks,
         aggregator: &mut Aggregator,
     ) {
-        let LongWait { place, times_ns: [start_ns, end_ns], waker, is_ongoing, is_ended_by_clock } =
-            wait;
+        let LongWait {
+            place,
+            times_ns: [start_ns, end_ns],
+            waker,
+            is_ongoing,
+            is_ended_by_interrupt,
+        } = wait;
         let stacks = WaitStacks {
             own: place.stack,
             object: place.object,
@@ -268,7 +273,7 @@ impl ThreadTracker {
                 end_ns,
                 stacks,
                 waker,
-                is_ended_by_clock,
+                is_ended_by_interrupt,
             };
             spans.push(Span::LongWait(span));
         }

@@ -1,13 +1,6 @@
 //! Judges each function that was compared, and chooses the one that the answer is about.
 
-use super::{
-    Case,
-    calls::Calls,
-    causes::{Cause, largest_first},
-    comparison::Comparison,
-    fraction,
-    pattern::Pattern,
-};
+use super::{Case, calls::Calls, causes::Cause, comparison::Comparison, fraction, pattern};
 use crate::{
     analysis::{Latency, Wait},
     event::{FunctionKind, Symbol},
@@ -42,6 +35,10 @@ impl Verdict {
 pub(crate) enum Doubt {
     /// Nothing was seen to be called again and again.
     NoFunction,
+    /// The target makes code as it runs, so the search picks no function in it.
+    MakesCode,
+    /// The given function ends in a jump to one that is too hot to probe, so its probes are gone.
+    HotTailCall,
     FewCalls,
     /// There are slow calls, with too few samples and waits in them.
     FewSlowCalls,
@@ -84,6 +81,10 @@ impl Answer {
         answers.retain(|answer| answer.latency.is_some() || case.log.start.function.is_some());
         let chosen = choose(case, &answers).map(|index| answers.swap_remove(index));
         let mut answer = chosen.unwrap_or_else(|| Self::without_calls(case, None));
+        let given = case.log.start.function.as_deref();
+        if answer.causes.is_empty() && given.is_some_and(|it| case.evidence.has_flooding_tail(it)) {
+            answer.verdict = Verdict::Unsure(Doubt::HotTailCall);
+        }
         let other = |other: Self| Some((other.function?, other.latency?));
         answer.others = answers.into_iter().filter_map(other).collect();
         answer
@@ -96,7 +97,11 @@ impl Answer {
             function: function.map(String::from),
             is_user_function: functions
                 .any(|(name, kind)| Some(&**name) == function && *kind == FunctionKind::User),
-            verdict: Verdict::Unsure(function.map_or(Doubt::NoFunction, |_| Doubt::FewCalls)),
+            verdict: Verdict::Unsure(match function {
+                Some(_) => Doubt::FewCalls,
+                None if case.log.code_makers.is_empty() => Doubt::NoFunction,
+                None => Doubt::MakesCode,
+            }),
             latency: None,
             compared_ns: function.map_or(0, |name| case.compared_ns(name)),
             slow_calls: 0,
@@ -123,8 +128,9 @@ impl Answer {
             answer.slow_from_ns = comparison.slow_from_ns;
             answer.extra_ns = fraction(comparison.extra_ns(), answer.slow_calls as f64) as u64;
             answer.causes = comparison.causes();
-            answer.causes.iter_mut().for_each(|cause| Pattern::confirm(case, &subject, cause));
-            largest_first(&mut answer.causes);
+            for cause in &mut answer.causes {
+                pattern::add_counts(case, &comparison, cause);
+            }
             answer.verdict = verdict(&comparison, calls, &answer.causes, is_of_stall);
         }
         if answer.causes.is_empty() {

@@ -28,7 +28,7 @@ pub(super) struct Part {
     pub(super) wait: Option<Wait>,
     pub(super) object: u32,
     pub(super) waker: Option<Arc<Waker>>,
-    pub(super) is_ended_by_clock: bool,
+    pub(super) is_ended_by_interrupt: bool,
     pub(super) count: u64,
     pub(super) ns: u64,
     /// Of the first.
@@ -55,8 +55,8 @@ pub(super) struct Sums {
     pub(super) waits: Waits,
     /// By the numbers of the states.
     pub(super) wait_counts: [u64; Wait::EVERY.len()],
-    /// The calls inside, in the order of the round's suspects.
-    pub(super) suspects: Vec<Tally>,
+    /// The calls inside of the functions that the user has named, by the pairing's numbers.
+    pub(super) callees: BTreeMap<usize, Tally>,
 }
 
 impl Sums {
@@ -64,8 +64,9 @@ impl Sums {
         self.calls.add(other.calls);
         self.waits.add(&other.waits);
         self.wait_counts.iter_mut().zip(other.wait_counts).for_each(|(own, more)| *own += more);
-        self.suspects.resize(self.suspects.len().max(other.suspects.len()), Tally::default());
-        self.suspects.iter_mut().zip(&other.suspects).for_each(|(own, more)| own.add(*more));
+        for (callee, tally) in &other.callees {
+            self.callees.entry(*callee).or_default().add(*tally);
+        }
     }
 
     /// `None` is all the time that is not known to be off the CPU.
@@ -105,8 +106,10 @@ struct Bucket {
 }
 
 impl Bucket {
-    fn add(&mut self, call: Call) {
+    fn add(&mut self, mut call: Call) {
         self.sums.add(&call.sums);
+        // Only their sums are compared, and there can be thousands.
+        call.sums.callees.clear();
         if call.parts.is_empty() {
             return;
         }

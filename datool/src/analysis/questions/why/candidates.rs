@@ -102,7 +102,8 @@ impl<'a> Sighting<'a> {
         };
         let sends = path.last().is_some_and(|leaf| leaf.sends());
         let brings_work = kind.filter(|kind| {
-            !matches!(kind, ObjectKind::File | ObjectKind::PageFault | ObjectKind::Other)
+            use ObjectKind::*;
+            !matches!(kind, File | PageFault | Stopped | Other)
                 && !path.iter().any(|symbol| symbol.is_about_a_lock() || symbol.collects_garbage())
                 && !path.iter().any(|symbol| symbol.name == GO_HANDLER)
                 && !sends

@@ -1,15 +1,16 @@
 //! What a branch of stacks with extra time means.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    calls::Part,
     fraction,
     paths::{Branch, Stop},
     pattern::Pattern,
 };
 use crate::{
     analysis::{Located, Sampling, Wait, Waker},
-    event::{ObjectKind, Sample, Symbol},
+    event::{Device, ObjectKind, Sample, Symbol},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(crate) enum CauseKind {
     /// A wait for something else that lasts until its time is up.
     Timeout,
     Child,
+    /// By a signal, a debugger or a cgroup's freezer.
+    Stopped,
     /// A wait for a CPU that another thread has, or that a cgroup's limit withholds.
     Neighbour,
     Throttling,
@@ -46,6 +49,7 @@ impl CauseKind {
             Self::Timer => "sleep",
             Self::Timeout => "timeout",
             Self::Child => "child",
+            Self::Stopped => "stopped",
             Self::Neighbour => "neighbour",
             Self::Throttling => "throttling",
             Self::Other => "other",
@@ -64,7 +68,7 @@ pub(crate) struct Cause {
     pub(crate) state: Option<Wait>,
     pub(crate) kind: CauseKind,
     pub(crate) pattern: Pattern,
-    /// The function on the path whose calls show that pattern best.
+    /// The function on the path whose calls are most worth counting.
     pub(crate) telling: Option<String>,
     /// The mean for one slow call, and its part of that call's extra time.
     pub(crate) extra_ns: u64,
@@ -99,7 +103,7 @@ impl Cause {
             pattern: if branch.is_only_when_slow() {
                 Pattern::OnlyWhenSlow
             } else {
-                Pattern::Slower
+                Pattern::SlowerOrMoreCalls
             },
             extra_ns: fraction(branch.extra_ns(), slow_calls as f64) as u64,
             share: fraction(branch.extra_ns(), extra_ns).min(1.0),
@@ -108,12 +112,18 @@ impl Cause {
             waited_for: main_waker(branch, sampling).map(|(waker, _)| waker),
             is_place_estimated,
         };
-        if state.is_none() {
-            let rare = cause.path.iter().skip(branch.typical_depth);
-            let suspects = cause.suspects(sampling);
-            let mut names = rare.map(|(symbol, _)| &symbol.name);
-            cause.telling = names.find(|name| suspects.iter().any(|it| it.name == **name)).cloned();
-        }
+        let callees = cause.callees(sampling);
+        let is_rare = |callee: &&&Symbol| {
+            let mut rare = cause.path.iter().skip(branch.typical_depth);
+            state.is_none() && rare.any(|(symbol, _)| symbol.name == callee.name)
+        };
+        // Where a thread was held up from outside says nothing.
+        let is_in_code = !matches!(
+            cause.kind,
+            CauseKind::Neighbour | CauseKind::Collection | CauseKind::Stopped
+        );
+        let telling = callees.iter().find(is_rare).or(callees.last()).filter(|_| is_in_code);
+        cause.telling = telling.map(|callee| callee.name.clone());
         Some(cause)
     }
 
@@ -123,7 +133,7 @@ impl Cause {
     }
 
     /// The functions below the subject that could get a probe, outermost first.
-    pub(super) fn suspects<'a>(&self, sampling: &'a Sampling) -> Vec<&'a Symbol> {
+    pub(super) fn callees<'a>(&self, sampling: &'a Sampling) -> Vec<&'a Symbol> {
         let real = |(located, _): &(Symbol, _)| {
             let mut symbols = sampling.stack(self.stack);
             symbols.find(|it| it.name == located.name && it.is_own() && it.linker_name.is_some())
@@ -134,10 +144,10 @@ impl Cause {
 
     /// Whether nothing of the program's own lies beyond them, such as an inlined function that is
     /// called only in slow calls.
-    pub(super) fn ends_in_a_suspect(&self, sampling: &Sampling) -> bool {
+    pub(super) fn ends_in_a_callee(&self, sampling: &Sampling) -> bool {
         let innermost = self.path.iter().rfind(|(symbol, _)| symbol.is_own());
         innermost.map(|(symbol, _)| &symbol.name)
-            == self.suspects(sampling).last().map(|it| &it.name)
+            == self.callees(sampling).last().map(|it| &it.name)
     }
 }
 
@@ -196,6 +206,19 @@ fn is_disk(symbol: &Symbol) -> bool {
     symbol.is_kernel && parts.iter().any(|part| symbol.name.contains(part))
 }
 
+/// Whether it is a thread of the kernel's that ends an asynchronous read or write of a file, or that
+/// has waited for the disk on the waiter's behalf.
+fn works_for_the_disk(waker: &Waker, sampling: &Sampling) -> bool {
+    const ENDS: [&str; 5] =
+        ["iomap_dio_", "dio_aio_complete", "aio_fsync_work", "bio_endio", "blk_update_request"];
+    let ends_io = |symbol: &Symbol| ENDS.iter().any(|start| symbol.name.starts_with(start));
+    let is_of_io_uring = sampling.stack(waker.stack).any(|it| it.name.starts_with("io_wq"));
+    let has_waited =
+        waker.doing.as_ref().is_some_and(|doing| sampling.stack(doing.stack).any(is_file_work));
+    sampling.stack(waker.stack).any(|symbol| symbol.is_kernel && ends_io(symbol))
+        || (is_of_io_uring && has_waited)
+}
+
 /// The file systems' own code, which runs around their waits for the disk.
 fn is_file_work(symbol: &Symbol) -> bool {
     let starts = ["ext4_", "xfs_", "btrfs_", "f2fs_", "iomap_", "generic_perform_write"];
@@ -223,14 +246,23 @@ fn kind_of(
         fraction(branch.of_class(true).filter(shows).map(|stop| stop.ns).sum(), branch.ns(true))
     };
     let has_samples = branch.of_class(true).any(|stop| stop.part.wait.is_none());
-    let timed_out = branch.of_class(true).filter(|stop| stop.part.is_ended_by_clock);
-    let times_out = timed_out.map(|stop| stop.ns).sum::<f64>() > branch.ns(true) / 2.0;
+    let is_mostly = |is_it: &dyn Fn(&Part) -> bool| {
+        let stops = branch.of_class(true).filter(|stop| is_it(stop.part));
+        stops.map(|stop| stop.ns).sum::<f64>() > branch.ns(true) / 2.0
+    };
+    let device = |part: &Part| sampling.object(part.object)?.ended_by;
+    let times_out = is_mostly(&|part| part.is_ended_by_interrupt && device(part).is_none());
+    let is_ended_for_the_disk = is_mostly(&|part| {
+        device(part) == Some(Device::Disk)
+            || part.waker.as_ref().is_some_and(|waker| works_for_the_disk(waker, sampling))
+    });
     let object = match state {
         Some(Wait::Parked) => Some(park_object(heaviest.part.stack, sampling)),
         _ => sampling.object(heaviest.part.object).map(|object| object.kind),
     };
     match (state, object) {
         (Some(Wait::Runqueue), _) => CauseKind::Neighbour,
+        (_, Some(ObjectKind::Stopped)) => CauseKind::Stopped,
         _ if share(Symbol::collects_garbage) >= 0.5 => CauseKind::Collection,
         // A fault's cost goes on after it: fresh pages are cold, and must be freed.
         (None, _) if share(is_page_fault) >= 0.3 => CauseKind::PageFaults,
@@ -244,7 +276,7 @@ fn kind_of(
         {
             CauseKind::Lock
         }
-        _ if share(is_disk) >= 0.5 => CauseKind::Disk,
+        _ if share(is_disk) >= 0.5 || is_ended_for_the_disk => CauseKind::Disk,
         (_, Some(ObjectKind::Timer)) => CauseKind::Timer,
         _ if share(is_lock) >= 0.5 => CauseKind::Lock,
         (_, Some(ObjectKind::Futex | ObjectKind::Events)) if times_out => CauseKind::Timeout,
@@ -254,8 +286,4 @@ fn kind_of(
         (_, Some(ObjectKind::Child)) => CauseKind::Child,
         (_, Some(ObjectKind::Other) | None) => CauseKind::Other,
     }
-}
-
-pub(super) fn largest_first(causes: &mut [Cause]) {
-    causes.sort_by_key(|cause| Reverse(cause.extra_ns));
 }

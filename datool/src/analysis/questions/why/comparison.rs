@@ -5,10 +5,12 @@
 //! a wait for a CPU, and running time that looks just like that of typical calls, count only if they
 //! take a notable part of all the function's time.
 
+use std::cmp::Reverse;
+
 use super::{
     Case,
     calls::{Calls, Class, Part},
-    causes::{Cause, CauseKind, largest_first, main_waker},
+    causes::{Cause, CauseKind, main_waker},
     fraction,
     paths::{Branch, Stop},
 };
@@ -254,7 +256,7 @@ impl<'a> Comparison<'a> {
                 }
             }
         }
-        largest_first(&mut causes);
+        causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         causes
     }
 
@@ -277,7 +279,8 @@ impl<'a> Comparison<'a> {
         let is_repeated = cause.calls >= LEAST_CALLS || of_all_time >= 0.2;
         let is_real = match cause.state {
             Some(Wait::Runqueue) if self.is_throttled(branch) => {
-                (cause.kind, cause.waited_for) = (CauseKind::Throttling, None);
+                cause.kind = CauseKind::Throttling;
+                cause.waited_for = None;
                 is_repeated
             }
             Some(Wait::Runqueue) => {

@@ -11,10 +11,9 @@ const USED_PART: f64 = 0.7;
 /// Of that: the most for the stacks of waits, and the least for the probes.
 const STACKS_PART: f64 = 0.6;
 const PROBES_PART: f64 = 0.2;
-/// The probes may run this far ahead of their credit. What they save lapses beyond the second, so that no
-/// burst is long.
+/// The probes may run ahead of their credit by what this much time earns. They can save half as much, and
+/// no more: one request may have to pay for it all.
 const ADVANCE_NS: f64 = 400e6;
-const SAVINGS_NS: f64 = 10e9;
 /// The least wait never comes down again, so a short burst must not raise it. A round of probes brings one.
 const STACKS_SAVINGS_NS: f64 = 3e9;
 const STACKS_WINDOW_NS: u64 = 200_000_000;
@@ -53,10 +52,15 @@ impl Credit {
         let probes_ns = overhead.on_user_functions_ns() as f64;
         let rest_ns = (overhead.spent_ns() as f64 - probes_ns).min(earned_ns * (1.0 - PROBES_PART));
         let credit_ns = earned_ns - rest_ns - probes_ns - self.lapsed_ns;
-        self.lapsed_ns += (credit_ns - rate(case) * SAVINGS_NS).max(0.0);
         let (advance_ns, was_paused) = (rate(case) * ADVANCE_NS, self.is_paused);
+        self.lapsed_ns += (credit_ns - advance_ns / 2.0).max(0.0);
         self.is_overdrawn = credit_ns < -advance_ns;
-        self.is_paused = self.is_overdrawn || (was_paused && credit_ns < advance_ns / 2.0);
+        // The given function cannot do without the probes that follow its tail calls. If those have stalled
+        // one request, they would stall the next of its kind too.
+        let given = case.log.start.function.as_deref();
+        self.is_paused = self.is_overdrawn
+            || (was_paused && credit_ns < advance_ns / 2.0)
+            || given.is_some_and(|function| case.evidence.has_flooding_tail(function));
         self.is_paused && !was_paused
     }
 

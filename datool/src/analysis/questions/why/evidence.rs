@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     calls::{Call, Calls, Part, Tally},
+    floods::Floods,
     overhead::Overhead,
     stalls::Stalls,
     survey::Survey,
@@ -20,16 +21,16 @@ use crate::{
 
 /// So many of a thread's latest samples and waits are kept for the requests of a `--span`.
 const RECENT_PARTS: usize = 1000;
-/// No round has more subjects or suspects, and a forged one must not take memory for each pair.
+/// No round has more subjects, and a forged one must not take memory for each.
 const MAX_NAMES: usize = 64;
 
 #[derive(Debug, Default)]
 pub(in crate::analysis) struct Evidence {
     pub(super) survey: Survey,
     pub(super) overhead: Overhead,
-    /// By subject, and by the suspects that were probed inside it. Those slow it, so only the calls
-    /// without any are compared.
-    pub(super) calls: BTreeMap<(String, Vec<String>), Calls>,
+    floods: Floods,
+    /// By subject.
+    calls: BTreeMap<String, Calls>,
     /// By the pairing's numbers.
     pub(super) functions: Vec<(String, FunctionKind)>,
     /// Only user functions can pause. Others that are too hot go for good, so long after the beginning.
@@ -38,7 +39,23 @@ pub(in crate::analysis) struct Evidence {
 
 impl Evidence {
     pub(super) fn compared(&self, subject: &str) -> Option<&Calls> {
-        self.calls.get(&(subject.into(), Vec::new()))
+        self.calls.get(subject)
+    }
+
+    /// The pairing's numbers of the functions with this name.
+    pub(super) fn numbers_of(&self, function: &str) -> impl Iterator<Item = usize> {
+        (0..self.functions.len()).filter(move |number| self.functions[*number].0 == function)
+    }
+
+    /// Whether its probes, or those that follow its tail calls, have been hit in a tight loop.
+    pub(super) fn is_flooding(&self, function: &str) -> bool {
+        !self.floods.is_empty() && self.numbers_of(function).any(|it| self.floods.comes_from(it))
+    }
+
+    /// The same for the probes that follow its tail calls alone. Nobody has named their functions.
+    pub(super) fn has_flooding_tail(&self, function: &str) -> bool {
+        !self.floods.is_empty()
+            && self.numbers_of(function).any(|number| self.floods.comes_from_tail_of(number))
     }
 
     /// What the probes of this function have cost so far.
@@ -62,10 +79,11 @@ struct OpenCall {
 pub(in crate::analysis) struct EvidenceGatherer {
     evidence: Evidence,
     start: SearchStart,
-    round: Round,
-    /// For each of the round's subjects, its place among the evidence's calls. A pause keeps those of the
-    /// round before it.
-    keys: Vec<(String, Vec<String>)>,
+    /// When the present round began, and the functions that it compares.
+    round_ns: u64,
+    subjects: Vec<String>,
+    /// In a pause, those of the round before it.
+    paused: Vec<String>,
     open: FxHashMap<StackId, Vec<OpenCall>>,
     /// By thread, if the subject is a span.
     recent: Option<FxHashMap<usize, VecDeque<Part>>>,
@@ -79,8 +97,18 @@ pub(in crate::analysis) struct EvidenceGatherer {
 impl EvidenceGatherer {
     pub(in crate::analysis) fn new(start: SearchStart, cpus: u32) -> Self {
         let evidence = Evidence { overhead: Overhead::new(cpus), ..Evidence::default() };
-        let (round, keys, open, recent, collection, stalls, followed) = Default::default();
-        Self { evidence, start, round, keys, open, recent, collection, stalls, followed }
+        Self {
+            evidence,
+            start,
+            round_ns: 0,
+            subjects: Vec::new(),
+            paused: Vec::new(),
+            open: FxHashMap::default(),
+            recent: None,
+            collection: None,
+            stalls: Stalls::default(),
+            followed: Vec::new(),
+        }
     }
 
     pub(in crate::analysis) fn evidence(&self) -> &Evidence {
@@ -100,25 +128,28 @@ impl EvidenceGatherer {
                 self.recent.get_or_insert_default();
             }
         }
-        self.round = match note {
-            Note::ProbesChange => Round::default(),
-            Note::Round(round) => {
-                let first = |names: &[String]| names.iter().take(MAX_NAMES).cloned().collect();
-                let (subjects, suspects) = (first(&round.subjects), first(&round.suspects));
-                Round { time_ns: round.time_ns, subjects, suspects, ..Round::default() }
-            }
+        match note {
+            Note::ProbesChange => self.begin_round(&Round::default()),
+            Note::Round(round) => self.begin_round(round),
             Note::Detach { .. } => {
                 let detached =
                     functions.iter().filter_map(|it| Some((it.name.clone(), it.detached_at_ns?)));
-                return self.evidence.detached_at_ns.extend(detached);
+                self.evidence.detached_at_ns.extend(detached);
             }
-            Note::Followed { pid } => return self.followed.push(*pid),
-            _ => return,
-        };
-        if !self.round.subjects.is_empty() {
-            let key = |subject: &String| (subject.clone(), self.round.suspects.clone());
-            self.keys = self.round.subjects.iter().map(key).collect();
+            Note::Followed { pid } => self.followed.push(*pid),
+            _ => {}
         }
+    }
+
+    fn begin_round(&mut self, round: &Round) {
+        let subjects = round.compared().iter().take(MAX_NAMES).cloned().collect();
+        let earlier = std::mem::replace(&mut self.subjects, subjects);
+        if !round.subjects.is_empty() {
+            self.paused.clear();
+        } else if !earlier.is_empty() {
+            self.paused = earlier;
+        }
+        self.round_ns = round.time_ns;
         self.open.clear();
     }
 
@@ -129,7 +160,10 @@ impl EvidenceGatherer {
         sampling: &Sampling,
     ) {
         let min_wait_ns = sampling.waits.map_or(0, |waits| waits.min_ns);
-        events.iter().for_each(|event| self.evidence.overhead.count(event, functions, min_wait_ns));
+        for event in events {
+            self.evidence.overhead.count(event, functions, min_wait_ns);
+            self.evidence.floods.count(event, functions);
+        }
     }
 
     pub(in crate::analysis) fn take(&mut self, span: &Span, sampling: &Sampling) {
@@ -148,7 +182,7 @@ impl EvidenceGatherer {
                     wait: None,
                     object: NO_OBJECT,
                     waker: None,
-                    is_ended_by_clock: false,
+                    is_ended_by_interrupt: false,
                     count: 1,
                     ns: sampling.period_ns(),
                     start_ns: span.time_ns,
@@ -164,7 +198,7 @@ impl EvidenceGatherer {
                     wait: Some(span.wait),
                     object: span.stacks.object,
                     waker: span.waker.clone(),
-                    is_ended_by_clock: span.is_ended_by_clock,
+                    is_ended_by_interrupt: span.is_ended_by_interrupt,
                     count: 1,
                     ns: span.end_ns - span.start_ns,
                     start_ns: span.start_ns,
@@ -211,14 +245,10 @@ impl EvidenceGatherer {
 
     fn watch_for_stalls(&mut self, part: &Part, thread: usize, sampling: &Sampling) {
         let stalls = self.stalls.take(part, thread, sampling);
-        let paused = self
-            .keys
-            .iter()
-            .filter(|(_, suspects)| self.round.subjects.is_empty() && suspects.is_empty());
-        for key in paused {
-            let Some(calls) = self.evidence.calls.get_mut(key) else { continue };
+        for subject in &self.paused {
+            let Some(calls) = self.evidence.calls.get_mut(subject) else { continue };
             let is_inside =
-                |part: &Part| sampling.stack(part.stack).any(|it| it.site_name() == key.0);
+                |part: &Part| sampling.stack(part.stack).any(|it| it.site_name() == subject);
             add_saturating(&mut calls.unprobed_ns, if is_inside(part) { part.ns } else { 0 });
             for stall in stalls.iter().filter(|stall| stall.parts.iter().all(is_inside)) {
                 calls.add_stall(stall.clone());
@@ -238,31 +268,29 @@ impl EvidenceGatherer {
             return None;
         }
         let shows = |open: &&OpenCall| {
-            let subject = &self.round.subjects[open.subject];
+            let subject = &self.subjects[open.subject];
             sampling.stack(part.stack).any(|symbol| symbol.name == *subject)
         };
         let of_goroutines = self.open.values().flatten().filter(|open| !open.entry.stack.is_own());
         of_goroutines.filter(shows).map(|open| open.entry).min().map(|entry| entry.stack)
     }
 
-    fn place_among(&self, names: &[String], function: usize) -> Option<usize> {
+    fn place_among_subjects(&self, function: usize) -> Option<usize> {
         let (name, _) = self.evidence.functions.get(function)?;
-        names.iter().position(|it| it == name)
+        self.subjects.iter().position(|subject| subject == name)
     }
 
     fn calls_of(&mut self, subject: usize) -> &mut Calls {
-        let (calls, key) = (&mut self.evidence.calls, &self.keys[subject]);
-        if !calls.contains_key(key) {
-            calls.insert(key.clone(), Calls::default());
+        let (calls, name) = (&mut self.evidence.calls, &self.subjects[subject]);
+        if !calls.contains_key(name) {
+            calls.insert(name.clone(), Calls::default());
         }
-        calls.get_mut(key).expect("it has just been added")
+        calls.get_mut(name).expect("it has just been added")
     }
 
     fn enter(&mut self, entry: Entry) {
-        let subject = self.place_among(&self.round.subjects, entry.function);
-        let Some(subject) = subject.filter(|_| entry.start_ns >= self.round.time_ns) else {
-            return;
-        };
+        let subject = self.place_among_subjects(entry.function);
+        let Some(subject) = subject.filter(|_| entry.start_ns >= self.round_ns) else { return };
         let open = self.open.entry(entry.stack).or_default();
         if open.iter().any(|outer| outer.subject == subject) {
             return;
@@ -275,13 +303,13 @@ impl EvidenceGatherer {
     }
 
     fn leave(&mut self, span: &CallSpan) {
-        let suspect = self.place_among(&self.round.suspects, span.entry.function);
+        let is_subject = self.place_among_subjects(span.entry.function).is_some();
         let Some(open) = self.open.get_mut(&span.entry.stack) else { return };
         let Some(ended) = open.pop_if(|open| open.entry == span.entry) else {
-            if let Some((suspect, outer)) = suspect.zip(open.last_mut()) {
-                let tallies = &mut outer.call.sums.suspects;
-                tallies.resize(self.round.suspects.len(), Tally::default());
-                tallies[suspect].add(Tally { count: 1, ns: span.duration_ns });
+            // Whatever else has probes, the user has named.
+            for outer in open.iter_mut().filter(|_| !is_subject) {
+                let tally = outer.call.sums.callees.entry(span.entry.function).or_default();
+                tally.add(Tally { count: 1, ns: span.duration_ns });
             }
             return;
         };

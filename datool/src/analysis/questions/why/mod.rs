@@ -1,7 +1,8 @@
 //! From a running program to the cause of its slow calls.
 //!
 //! One pass gathers the `evidence`: a `survey` of where the threads are, the `calls` of each probed
-//! function by their durations, their `stalls` while the probes pause, and the `overhead`. From that,
+//! function by their durations, their `stalls` while the probes pause, the `overhead`, and the `floods` of
+//! calls that no request would survive. From that,
 //!
 //! - `candidates` picks the functions that may serve requests;
 //! - a `comparison` sets one function's slow calls against its typical ones, and finds the `causes`
@@ -18,6 +19,7 @@ mod causes;
 mod comparison;
 mod credit;
 mod evidence;
+mod floods;
 mod overhead;
 mod paths;
 mod pattern;
@@ -55,10 +57,8 @@ impl Case<'_> {
     fn compared_ns(&self, function: &str) -> u64 {
         let detached_at_ns =
             self.evidence.detached_at_ns.get(function).copied().unwrap_or(u64::MAX);
-        self.log
-            .time_ns(self.settled_ns.min(self.begin_ns.saturating_add(detached_at_ns)), |round| {
-                round.suspects.is_empty() && round.subjects.iter().any(|name| name == function)
-            })
+        let until_ns = self.settled_ns.min(self.begin_ns.saturating_add(detached_at_ns));
+        self.log.time_ns(until_ns, |round| round.compared().iter().any(|name| name == function))
     }
 }
 

@@ -3,12 +3,14 @@
 //! 1. *Compare.* Probe the given function, or the candidates as the survey brings them, until the slow
 //!    calls of one have a cause that more of them would not change.
 //! 2. *Follow* a wait for another process, by taking that one's stacks too.
-//! 3. *Confirm.* Probe the functions on the causes' paths for a moment, to count their calls.
+//!
+//! The functions on a cause's path get no probes. One request can call them a million times, and no budget
+//! can stop a trap that is already planted.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Answer, Case, Cause, CauseKind, Verdict,
+    Answer, Case, Cause, CauseKind, Doubt, Verdict,
     answer::LEAST_REQUEST_RATE,
     candidates::{Candidate, Sightings},
     comparison::Comparison,
@@ -36,7 +38,6 @@ const LONG_TRIAL_NS: u64 = 2000 * MS;
 pub(crate) const EARLIEST_ANSWER_NS: u64 = 4000 * MS;
 const PATIENCE_NS: u64 = 10_000 * MS;
 const FOLLOWING_NS: u64 = 3000 * MS;
-const CONFIRMING_NS: u64 = 3000 * MS;
 const MAX_FOLLOWED: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -63,9 +64,7 @@ impl std::fmt::Display for Decision {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Round(_, None) => write!(out, "pause"),
-            Self::Round(Round { subjects, suspects, .. }, _) => {
-                write!(out, "probe {subjects:?}, count {suspects:?}")
-            }
+            Self::Round(round, _) => write!(out, "probe {:?}", round.subjects),
             Self::Follow { pid } => write!(out, "follow process {pid}"),
             Self::DoubleMinWait => write!(out, "take fewer stacks"),
             Self::Stop => write!(out, "stop"),
@@ -73,19 +72,16 @@ impl std::fmt::Display for Decision {
     }
 }
 
-enum Stage {
-    Comparing,
-    Confirming { subject: String, suspects: Vec<Symbol>, since_ns: u64 },
-    Done,
-}
-
 pub(crate) struct Search {
     limits: Limits,
-    stage: Stage,
+    is_done: bool,
     candidates: Vec<Candidate>,
-    /// Those that are too far out or wait for work, and those that gave way to a likelier one.
+    /// Those that are too far out or wait for work. Their callees take their place.
     passed: BTreeSet<String>,
+    /// Those that are too hot, or gave way to a likelier one. Nothing takes their place.
     dropped: BTreeSet<String>,
+    /// Those of them that are called in a tight loop, and so serve no request.
+    flooding: BTreeSet<String>,
     /// The work that had been seen in each when it got its probes.
     first_busy_ns: BTreeMap<String, u64>,
     followed: Vec<(u32, u64)>,
@@ -104,10 +100,11 @@ impl Search {
     pub(crate) fn new(limits: Limits) -> Self {
         Self {
             limits,
-            stage: Stage::Comparing,
+            is_done: false,
             candidates: Vec::new(),
             passed: BTreeSet::new(),
             dropped: BTreeSet::new(),
+            flooding: BTreeSet::new(),
             first_busy_ns: BTreeMap::new(),
             followed: Vec::new(),
             asked: None,
@@ -131,29 +128,31 @@ impl Search {
         if self.credit.update(case) {
             self.economise(case);
         }
-        decisions.extend(self.credit.are_stacks_dear(case).then_some(Decision::DoubleMinWait));
-        // Until the stream has come to the last round, only a pause is decided.
+        if self.credit.are_stacks_dear(case) {
+            decisions.push(Decision::DoubleMinWait);
+        }
+        let has_dropped_any = self.drop_floods(case);
+        // Until the stream has come to the last round, probes are only taken away.
         let awaits_round = case.log.rounds.len() < self.rounds;
-        if awaits_round && !self.credit.is_paused {
+        if awaits_round && !self.credit.is_paused && !has_dropped_any {
             return decisions;
         }
-        if !awaits_round && case.elapsed_ns >= self.next_thought_ns {
+        let is_time_to_think = case.elapsed_ns >= self.next_thought_ns && !has_dropped_any;
+        if is_time_to_think && !awaits_round && !self.is_done {
             // Little is learnt in a pause.
             let factor = if self.credit.is_paused { 3 } else { 1 };
             self.next_thought_ns = case.elapsed_ns + factor * THINKING_INTERVAL_NS;
-            match self.stage {
-                Stage::Comparing => self.compare(case, &mut decisions),
-                Stage::Confirming { .. } => self.confirm(case),
-                Stage::Done => {}
-            }
+            self.compare(case, &mut decisions);
         }
-        if matches!(self.stage, Stage::Done) && !self.credit.is_overdrawn {
+        if self.is_done && !self.credit.is_overdrawn {
             return vec![Decision::Stop];
         }
         let (mut round, symbols) = self.wanted_round(case);
         // The answer is about the last subjects, and a pause can outlast the search.
         if let Some(last) = case.log.last_subjects().filter(|_| round.subjects.is_empty()) {
-            round.passed.extend(last.iter().filter(|name| self.passed.contains(*name)).cloned());
+            let serves_none =
+                |name: &&String| self.passed.contains(*name) || self.flooding.contains(*name);
+            round.passed.extend(last.iter().filter(serves_none).cloned());
         }
         if self.asked.as_ref().unwrap_or(&Round::default()) != &round {
             (self.asked, self.rounds) = (Some(round.clone()), self.rounds + 1);
@@ -163,35 +162,30 @@ impl Search {
     }
 
     fn wanted_round(&self, case: Case<'_>) -> (Round, Option<Vec<Symbol>>) {
-        let (mut round, mut symbols) = (Round::default(), Vec::new());
-        let mut candidates = Vec::from_iter(&self.candidates);
-        match &self.stage {
-            _ if self.credit.is_paused => return (round, None),
-            Stage::Done => return (round, None),
-            Stage::Comparing => {}
-            Stage::Confirming { subject, suspects, .. } => {
-                candidates.retain(|candidate| candidate.name() == subject);
-                round.suspects = suspects.iter().map(|suspect| suspect.name.clone()).collect();
-                symbols.extend(suspects.iter().cloned());
-            }
+        let mut round = Round::default();
+        if self.credit.is_paused || self.is_done {
+            return (round, None);
         }
         round.subjects.extend(case.log.start.function.clone());
-        round.subjects.extend(candidates.iter().map(|candidate| candidate.name().into()));
-        symbols.extend(candidates.iter().map(|candidate| candidate.symbol.clone()));
-        (round, Some(symbols))
+        round.subjects.extend(self.candidates.iter().map(|candidate| candidate.name().into()));
+        let symbols = self.candidates.iter().map(|candidate| candidate.symbol.clone());
+        (round, Some(symbols.collect()))
     }
 
-    /// Gives up the dearest suspect, or the candidates that cost much and promise little.
+    /// Gives up the candidates that turn out to be called in a tight loop, and says whether there were any.
+    fn drop_floods(&mut self, case: Case<'_>) -> bool {
+        let floods = |candidate: &mut Candidate| case.evidence.is_flooding(candidate.name());
+        let flooding = Vec::from_iter(self.candidates.extract_if(.., floods));
+        for candidate in &flooding {
+            self.dropped.insert(candidate.name().into());
+            self.flooding.insert(candidate.name().into());
+        }
+        !flooding.is_empty()
+    }
+
+    /// Gives up the candidates that cost much and promise little.
     fn economise(&mut self, case: Case<'_>) {
         let cost_ns = |name: &str| case.evidence.cost_ns(name);
-        if let Stage::Confirming { subject, suspects, .. } = &mut self.stage {
-            let dearest_ns = suspects.iter().map(|it| cost_ns(&it.name)).max().unwrap_or(0);
-            suspects.retain(|it| cost_ns(&it.name) < dearest_ns.max(cost_ns(subject)));
-            if suspects.is_empty() {
-                self.stage = Stage::Done;
-            }
-            return;
-        }
         let tail_ns = |candidate: &Candidate| {
             let calls = case.evidence.compared(candidate.name());
             let comparison = calls.map(|calls| Comparison::new(case, &candidate.symbol, calls));
@@ -259,10 +253,8 @@ impl Search {
     fn compare(&mut self, case: Case<'_>, decisions: &mut Vec<Decision>) {
         let is_catching_up =
             case.lag_ns() > MAX_FIRST_LAG_NS && case.elapsed_ns < EARLIEST_ANSWER_NS;
-        if case.log.start.function.is_none()
-            && case.elapsed_ns >= self.next_survey_ns
-            && !is_catching_up
-        {
+        let may_pick = case.log.start.function.is_none() && !case.log.has_only_code_makers();
+        if may_pick && case.elapsed_ns >= self.next_survey_ns && !is_catching_up {
             self.has_tried_all = self.update_candidates(case);
             let pause_ns = case.evidence.survey.size() as u64 * SURVEYING_PAUSE_PER_STACK_NS;
             // A candidate that may be a loop must be judged soon.
@@ -273,7 +265,12 @@ impl Search {
         let has_tried_all = case.log.start.function.is_some() || self.has_tried_all;
         let answer = Answer::of(case);
         let Some(subject) = answer.function.clone().filter(|it| !self.passed.contains(it)) else {
-            return self.status = "looking for the function that serves requests".into();
+            // The samples so far are all that such a target will show.
+            self.is_done = case.log.start.function.is_none()
+                && case.log.has_only_code_makers()
+                && case.elapsed_ns >= EARLIEST_ANSWER_NS;
+            self.status = "looking for the function that serves requests".into();
+            return;
         };
         let calls = answer.latency.map_or(0, |latency| latency.calls);
         self.status = format!("{subject}: {calls} calls, {} slow", answer.slow_calls);
@@ -284,32 +281,26 @@ impl Search {
             && case.elapsed_ns >= EARLIEST_ANSWER_NS
             && explained >= 0.6
             && answer.causes.first().is_some_and(is_strong);
-        match answer.verdict {
-            Verdict::Found if (is_clear || is_out_of_patience) && !is_following => {
-                let suspects = self.suspects(case, &answer.causes);
-                // A function that is too hot for the budget leaves none for counting.
-                self.stage = match suspects.is_empty() || self.credit.is_paused {
-                    true => Stage::Done,
-                    false => Stage::Confirming { subject, suspects, since_ns: case.elapsed_ns },
-                };
-            }
-            _ if case.evidence.detached_at_ns.contains_key(&subject) => self.stage = Stage::Done,
+        self.is_done = match answer.verdict {
+            Verdict::Found if (is_clear || is_out_of_patience) && !is_following => true,
+            _ if case.evidence.detached_at_ns.contains_key(&subject) => true,
+            Verdict::Unsure(Doubt::HotTailCall) => is_out_of_patience,
             // Pauses must not have hidden most of the time.
-            Verdict::Steady
-                if is_out_of_patience
+            Verdict::Steady => {
+                is_out_of_patience
                     && answer.compared_ns >= PATIENCE_NS / 2
-                    && !self.limits.uses_all_time =>
-            {
-                self.stage = Stage::Done
+                    && !self.limits.uses_all_time
             }
-            _ => {}
-        }
+            _ => false,
+        };
     }
 
     /// Returns whether a process that a cause waits for has yet to show what it does.
     fn follow(&mut self, case: Case<'_>, causes: &[Cause], decisions: &mut Vec<Decision>) -> bool {
         let mut is_following = false;
-        for cause in causes.iter().filter(|cause| cause.state == Some(Wait::Sleep)) {
+        let is_for_another =
+            |cause: &&Cause| cause.state == Some(Wait::Sleep) && cause.kind != CauseKind::Stopped;
+        for cause in causes.iter().filter(is_for_another) {
             let hops = std::iter::successors(cause.waited_for.as_ref(), |waker| {
                 waker.doing.as_ref()?.waited_for.as_ref()
             });
@@ -326,46 +317,6 @@ impl Search {
             }
         }
         is_following
-    }
-
-    /// The innermost ones of each path, since that is where the paths differ from the typical.
-    fn suspects(&self, case: Case<'_>, causes: &[Cause]) -> Vec<Symbol> {
-        let is_in_code = |cause: &&Cause| {
-            !matches!(
-                cause.kind,
-                CauseKind::Neighbour | CauseKind::Throttling | CauseKind::Collection
-            )
-        };
-        let mut paths =
-            Vec::from_iter(causes.iter().filter(is_in_code).map(|it| it.suspects(case.sampling)));
-        let mut suspects: Vec<Symbol> = Vec::new();
-        while suspects.len() + 1 < self.limits.functions
-            && paths.iter().any(|path| !path.is_empty())
-        {
-            for symbol in paths.iter_mut().filter_map(Vec::pop) {
-                suspects.extend((!suspects.contains(symbol)).then(|| symbol.clone()));
-            }
-        }
-        suspects.truncate(self.limits.functions - 1);
-        suspects
-    }
-
-    fn confirm(&mut self, case: Case<'_>) {
-        const ENOUGH_CALLS: u64 = 6;
-        let Stage::Confirming { subject, suspects, since_ns } = &self.stage else { return };
-        self.status = format!("{subject}: counting the calls inside it");
-        let has_shown_all = |((name, names), calls): (&(String, Vec<String>), _)| {
-            let slow = Comparison::new(case, &suspects[0], calls).slow.sums;
-            name == subject
-                && slow.calls.count >= ENOUGH_CALLS
-                && slow.suspects.len() == names.len().max(1)
-                && slow.suspects.iter().all(|tally| tally.count >= 2)
-        };
-        if case.evidence.calls.iter().any(has_shown_all)
-            || case.elapsed_ns >= since_ns + CONFIRMING_NS
-        {
-            self.stage = Stage::Done;
-        }
     }
 }
 

@@ -97,6 +97,13 @@ impl Listing {
         }
     }
 
+    pub(super) fn keep_calls(&mut self) {
+        for line in &mut self.lines {
+            line.form =
+                line.form.filter(|form| !matches!(form, Form::Call(_) | Form::IndirectCall(_)));
+        }
+    }
+
     pub(super) fn keep_what_may_fault(&mut self) {
         self.lines.iter_mut().filter(|line| line.may_fault).for_each(|line| line.form = None);
     }

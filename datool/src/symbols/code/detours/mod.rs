@@ -11,12 +11,14 @@
 
 mod layout;
 mod listing;
-mod references;
 
 use std::ops::Range;
 
-use self::{listing::Listing, references::References};
-use super::Refusal;
+use self::listing::Listing;
+use super::{
+    Refusal,
+    references::{References, within},
+};
 use crate::symbols::elf::{Elf, span};
 
 pub(crate) const JUMP_BYTES: u64 = 5;
@@ -65,25 +67,33 @@ pub(crate) struct Relative {
     pub(crate) target: u64,
 }
 
+/// The instructions that must stay where they are.
+#[derive(Clone, Copy)]
+pub(in crate::symbols) struct Spared {
+    /// Those that might fault: an unwinder must know them.
+    pub(in crate::symbols) faults: bool,
+    /// A moved call pushes its return address on only one of two stacks.
+    pub(in crate::symbols) calls: bool,
+}
+
 /// Makes the detours of one file.
 pub(in crate::symbols) struct Planner<'a> {
     file: &'a Elf,
     references: References,
-    spares_faults: bool,
+    spared: Spared,
 }
 
 impl<'a> Planner<'a> {
-    /// `extents` are the functions that may get detours, by address. With `spares_faults`, no
-    /// instruction moves that might fault.
+    /// `extents` are the functions that may get detours, by address.
     pub(in crate::symbols) fn new(
         file: &'a Elf,
         extents: &[Range<u64>],
-        spares_faults: bool,
+        spared: Spared,
     ) -> Option<Self> {
         let padded =
             |extent: &Range<u64>| extent.start..extent.end.saturating_add(MAX_PADDING_BYTES);
         let references = References::sweep(file, &Vec::from_iter(extents.iter().map(padded)))?;
-        Some(Self { file, references, spares_faults })
+        Some(Self { file, references, spared })
     }
 
     /// `probes` are addresses with their numbers, in the order in which they fire. `breakpoints` are
@@ -94,7 +104,7 @@ impl<'a> Planner<'a> {
         probes: &[(u64, u32)],
         breakpoints: &[u64],
     ) -> Result<Detour, Refusal> {
-        let Self { file, references, spares_faults } = self;
+        let Self { file, references, spared } = self;
         if file.table().has_symbol_in(extent.start + 1..extent.end) {
             return Err("its code overlaps another function's");
         }
@@ -117,8 +127,14 @@ impl<'a> Planner<'a> {
         }
         within(breakpoints, &own).iter().for_each(|at| listing.pin(*at));
         listing.settle()?;
-        let detour = layout::detour(&listing, &bytes, probes)?;
-        if !spares_faults {
+        let mut detour = layout::detour(&listing, &bytes, probes)?;
+        if spared.calls {
+            listing.keep_calls();
+            detour = layout::detour(&listing, &bytes, probes).map_err(
+                |_| "a jump would replace a call, and the process may get a shadow stack",
+            )?;
+        }
+        if !spared.faults {
             return Ok(detour);
         }
         listing.keep_what_may_fault();
@@ -134,9 +150,4 @@ impl<'a> Planner<'a> {
         let most = span(end, MAX_PADDING_BYTES);
         most.clone().find(|at| is_taken(at) || is_named(at)).unwrap_or(most.end)
     }
-}
-
-fn within<'a>(sorted: &'a [u64], range: &Range<u64>) -> &'a [u64] {
-    let from = &sorted[sorted.partition_point(|address| *address < range.start)..];
-    &from[..from.partition_point(|address| *address < range.end)]
 }

@@ -12,7 +12,7 @@ use crate::{
     symbols::{
         code::{
             Refusal,
-            detours::{Detour, Planner},
+            detours::{Detour, Planner, Spared},
         },
         elf::{Elf, span},
         probes::probe::UserProbe,
@@ -35,10 +35,10 @@ type Piece = (Range<u64>, Vec<(u64, u32)>);
 impl Division<'_> {
     /// A site that gets no jumps leaves breakpoints, which others must then keep clear of. So this goes
     /// round until nothing changes.
-    pub(super) fn settle(mut self, spares_faults: bool) -> Option<JumpSet> {
+    pub(super) fn settle(mut self, spared: Spared) -> Option<JumpSet> {
         let extents = Vec::from_iter(self.pieces().into_iter().map(|(extent, _)| extent));
         extents.first()?;
-        let planner = Planner::new(self.file, &extents, spares_faults);
+        let planner = Planner::new(self.file, &extents, spared);
         loop {
             let pieces = self.pieces();
             let stay = self.probes.iter().filter(|probe| !becomes_jump(probe, self.verdicts));

@@ -18,12 +18,16 @@ use self::{
 pub(super) use self::{objections::against_jumps, patched::Patched};
 use super::{
     catalog::Catalog,
+    hazards,
     probe::{ProbeSet, UserProbe},
 };
 use crate::{
     session::Plan,
     symbols::{
-        code::detours::Detour,
+        code::{
+            Unwinding,
+            detours::{Detour, Spared},
+        },
         elf::Elf,
         process::{files::Files, image::Image, mappings},
     },
@@ -41,6 +45,11 @@ impl JumpSet {
     /// The lowest of the file's own addresses.
     pub(crate) fn first_address(&self) -> u64 {
         self.file.segments().map(|segment| segment.start).min().unwrap_or(0)
+    }
+
+    /// The address after the file's code and data.
+    pub(crate) fn end_address(&self) -> u64 {
+        self.file.end_in_memory()
     }
 
     /// What the process adds to the file's addresses; `None` if it has not mapped that code.
@@ -70,17 +79,34 @@ pub(super) fn divide(
             files.push(Arc::clone(&set.file));
         }
     }
+    let unwinding = objections::unwinding_from_handlers(image);
     for file in files {
         let mut own: Vec<&mut ProbeSet> =
             sets.iter_mut().filter(|it| it.file.id == file.id).collect();
         // Of two probes on one instruction, that of the later set fires first.
         let probes: Vec<&UserProbe> = own.iter().rev().flat_map(|set| &set.probes).collect();
-        judge_sites(&probes, &sites, against_jumps(plan, image, &file), &mut verdicts);
+        let objection = against_jumps(plan, image, &file).or(objections::against_stubs(unwinding));
+        judge_sites(&probes, &sites, objection, &mut verdicts);
         let division =
             Division { file: &file, sites: &sites, probes: &probes, verdicts: &mut verdicts };
-        let set = division.settle(objections::may_throw_at_faults(image));
+        let set = division.settle(Spared {
+            faults: unwinding != Unwinding::Never,
+            calls: hazards::may_get_shadow_stack(image),
+        });
         jumps.extend(set.filter(|set| !set.probes.is_empty()));
         own.iter_mut().for_each(|set| set.probes.retain(|probe| !becomes_jump(probe, &verdicts)));
+    }
+    for set in &mut *sets {
+        let impossible = ProbeSet::sites_of_jump_only(&set.probes);
+        set.probes.iter_mut().for_each(|probe| probe.meaning.forget(&impossible));
+        set.probes.retain(|probe| !probe.meaning.is_idle());
+        for site in impossible {
+            verdicts.remove(&site);
+            catalog.withdraw(
+                site,
+                "it gets no jump, and starts with instructions that the kernel cannot probe",
+            );
+        }
     }
     sets.retain(|set| !set.probes.is_empty());
     announce(&sites, &verdicts, catalog);

@@ -3,7 +3,7 @@
 use crate::{
     session::Plan,
     symbols::{
-        code::Refusal,
+        code::{Refusal, Unwinding},
         elf::Elf,
         probes::hazards,
         process::{image::Image, libraries::is_named},
@@ -20,10 +20,10 @@ pub(in crate::symbols::probes) fn against_jumps(
     let is_linker = |module: &Elf| is_named(&module.name, "ld-linux-x86-64");
     let is_loaded = image.modules.iter().any(|module| module.id == file.id);
     let has_linker = |module: &Elf| module.dynamic.needed.iter().any(|name| name == "libc.so.6");
-    let may_have_shadow_stack = hazards::may_have_shadow_stack(
-        image,
-        own_modules(image).any(|module| module.dynamic.imports.contains("arch_prctl")),
-    );
+    // One that it may merely get is no objection: then no call moves.
+    let may_have_shadow_stack = image.has_shadow_stack
+        || (own_modules(image).any(|module| module.dynamic.imports.contains("arch_prctl"))
+            && hazards::has_cpu_flag("user_shstk") != Some(false));
     let objections = [
         (!has_usable_clock(), "the kernel does not trust this machine's time-stamp counter"),
         (!plan.flags.counters.is_empty(), "only the kernel can read --counters"),
@@ -32,6 +32,10 @@ pub(in crate::symbols::probes) fn against_jumps(
         (image.program().is_some_and(|it| it.is_set_id()), "the program is set-uid or set-gid"),
         (!is_loaded, "its file is not loaded as the command starts"),
         (!is_program && plan.is_unscoped(), "under -f, other programs may share its library"),
+        (
+            !is_program && uses(image, &["dlmopen"]),
+            "the program may load a second copy of its library",
+        ),
         (is_linker(file), "the dynamic linker runs before any jump can be written"),
         (
             !is_program && !image.modules.iter().any(|module| has_linker(module)),
@@ -54,11 +58,29 @@ fn may_be_cancelled_in(image: &Image, file: &Elf) -> bool {
         && (has_libc || (has_destructors && uses(image, &["pthread_setcanceltype"])))
 }
 
-/// Ada, gccgo and code built with `-fnon-call-exceptions` throw from the handler of a fault. The unwinder
-/// must then know the instruction, and it does not know a copy.
-pub(super) fn may_throw_at_faults(image: &Image) -> bool {
-    uses(image, &["__gnat_personality_v0", "__gnat_initialize", "__gccgo_personality_v0"])
-        || (uses(image, &["__cxa_throw"]) && uses(image, &["sigaction", "signal"]))
+/// Ada, gccgo and some C++ throw from a signal handler, and a handler can end its thread. The unwinder must
+/// then know the instruction that was interrupted, and it knows none in a stub.
+pub(super) fn unwinding_from_handlers(image: &Image) -> Unwinding {
+    if uses(image, &["__gnat_personality_v0", "__gnat_initialize", "__gccgo_personality_v0"]) {
+        return Unwinding::Anywhere;
+    }
+    // With nothing to catch an exception and no destructor, it does no harm if the unwinder stops early.
+    if !own_modules(image).any(|module| module.has_exception_tables) {
+        return Unwinding::Never;
+    }
+    // The handler that is found may only be a part of one that lies in another module.
+    let can_throw = uses(image, &["__cxa_throw"]) && uses(image, &["sigaction", "signal"]);
+    let least = if can_throw { Unwinding::AtFaults } else { Unwinding::Never };
+    match own_modules(image).map(Unwinding::of).max().unwrap_or(Unwinding::Never) {
+        // With a stack of its own, a handler survives an overflow, which any probe may be the one to cause.
+        Unwinding::AtFaults if uses(image, &["sigaltstack"]) => Unwinding::Anywhere,
+        found => found.max(least),
+    }
+}
+
+pub(super) fn against_stubs(unwinding: Unwinding) -> Option<Refusal> {
+    (unwinding == Unwinding::Anywhere)
+        .then_some("a signal handler may throw, or end its thread, at any instruction")
 }
 
 /// Whether the program or a library of its own imports one of these, or has it linked in.

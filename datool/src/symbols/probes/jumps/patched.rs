@@ -12,7 +12,7 @@ use crate::{
     event::{FunctionKind, Method, Site, SiteId},
     symbols::{
         elf::FileId,
-        probes::{catalog::Catalog, probe::ProbeSet},
+        probes::{catalog::Catalog, memory::Memory, probe::ProbeSet},
         process::image::Image,
     },
 };
@@ -21,6 +21,8 @@ use crate::{
 pub(in crate::symbols::probes) struct Patched {
     /// The jump probes as breakpoints, for no process yet.
     sets: Vec<ProbeSet>,
+    /// For each set, the file offset of one jump in each page that has any.
+    landmarks: Vec<Vec<u64>>,
     /// Breakpoints cost more, so a site gets a twin for them.
     twins: HashMap<SiteId, SiteId>,
     /// The processes that have got those breakpoints.
@@ -31,11 +33,36 @@ impl Patched {
     pub(in crate::symbols::probes) fn new(jumps: &[JumpSet]) -> Self {
         let as_breakpoints = |set: &JumpSet| {
             let mut probes = set.probes.clone();
+            let without_breakpoint = ProbeSet::sites_of_jump_only(&probes);
+            probes.iter_mut().for_each(|probe| probe.meaning.forget(&without_breakpoint));
+            probes.retain(|probe| !probe.is_only_for_jump);
             // When probes go live one by one, no entry may precede its exits.
             probes.sort_by_key(|probe| probe.meaning.entry.is_some());
             ProbeSet { file: Arc::clone(&set.file), pid: None, executable_inode: None, probes }
         };
-        Self { sets: jumps.iter().map(as_breakpoints).collect(), ..Self::default() }
+        let landmarks = |set: &JumpSet| {
+            let entrances = set.detours.iter().flat_map(|it| &it.0).filter(|moved| moved.has_jump);
+            let mut offsets =
+                Vec::from_iter(entrances.filter_map(|it| set.file.file_offset(it.address)));
+            offsets.dedup_by_key(|offset| *offset / procfs::page_size());
+            offsets
+        };
+        Self {
+            sets: jumps.iter().map(as_breakpoints).collect(),
+            landmarks: jumps.iter().map(landmarks).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// By their names. A process that has left the jumps behind, by an `exec`, has none.
+    pub(in crate::symbols::probes) fn files_without_jumps(&self, pid: u32) -> Vec<String> {
+        if self.sets.is_empty() {
+            return Vec::new();
+        }
+        let Some(memory) = Memory::open(pid).filter(Memory::has_jumps) else { return Vec::new() };
+        let files = self.sets.iter().map(|set| &set.file).zip(&self.landmarks);
+        let lacking = files.filter(|(file, landmarks)| memory.lacks_jump(file, landmarks));
+        lacking.map(|(file, _)| file.name.clone()).collect()
     }
 
     /// Whether some process runs such a file without its jumps.
@@ -72,7 +99,7 @@ impl Patched {
         (image, pid): (&Image, u32),
         catalog: &mut Catalog,
     ) -> Vec<ProbeSet> {
-        let Self { sets, twins, restored } = self;
+        let Self { sets, twins, restored, .. } = self;
         let is_due = |set: &&ProbeSet| {
             !image.has_jumps
                 && image.modules.iter().any(|module| module.id == set.file.id)
@@ -85,7 +112,8 @@ impl Patched {
             }
             catalog.warn(format!(
                 "an exec ended the jump probes in {}; it got breakpoints a moment later, so its \
-                 first calls after that may be missing",
+                 first calls after that may be missing, and all of those functions that no \
+                 breakpoint fits",
                 set.file.name
             ));
             ProbeSet { file: Arc::clone(&set.file), pid: Some(pid), executable_inode: None, probes }

@@ -24,6 +24,9 @@ pub(super) struct References {
     pub(super) computed: Vec<u64>,
     /// Addresses of code that an instruction reads as data.
     pub(super) read: Vec<u64>,
+    /// The addresses of code that an instruction takes, and those of data from which it loads a word. Each
+    /// has that instruction's own address. This list alone is not sorted.
+    pub(super) takers: Vec<(u64, u64)>,
     /// What may be the start of a jump table, with the code that uses it.
     tables: Vec<(u64, Range<u64>)>,
 }
@@ -31,14 +34,21 @@ pub(super) struct References {
 impl References {
     /// `wanted` is sorted. `None` if the file cannot be read.
     pub(super) fn sweep(file: &Elf, wanted: &[Range<u64>]) -> Option<Self> {
+        // Nearly all numbers are far from any code, and need no search.
+        let bounds =
+            wanted.first().zip(wanted.last()).map_or(0..0, |(first, last)| first.start..last.end);
         let is_wanted = |address: u64| {
+            if !bounds.contains(&address) {
+                return false;
+            }
             let next = wanted.partition_point(|range| range.end <= address);
             wanted.get(next).is_some_and(|range| range.contains(&address))
         };
         let mut all = Self::default();
         let sweep = |stretch: &Range<u64>| Self::in_code(file, stretch, &is_wanted);
         for found in map_on_cores(&stretches(file), sweep) {
-            let Self { branches, computed, read, tables, .. } = found?;
+            let Self { branches, computed, read, takers, tables, .. } = found?;
+            all.takers.extend(takers);
             all.branches.extend(branches);
             all.computed.extend(computed);
             all.read.extend(read);
@@ -84,6 +94,9 @@ impl References {
                 let through = held.used_by(&instruction);
                 found.read.extend(operand.into_iter().chain(through).filter(|at| is_wanted(*at)));
             }
+            if instruction.op1_kind() == OpKind::MemorySegRSI {
+                found.read.extend(held.in_rsi());
+            }
             let constant = (0..instruction.op_count())
                 .find_map(|index| instruction.try_immediate(index).ok())
                 .filter(|_| has_fixed_place);
@@ -91,6 +104,12 @@ impl References {
             found.tables.extend(computed.filter(|_| is_lea).map(|table| (table, stretch.clone())));
             let computed = computed.filter(|address| is_wanted(*address));
             found.computed.extend(computed);
+            let is_load =
+                instruction.mnemonic() == Mnemonic::Mov && instruction.op1_kind() == OpKind::Memory;
+            let slot = operand.filter(|slot| is_load && is_wanted(*slot) && !file.is_code(*slot));
+            if let Some(taken) = computed.filter(|address| file.is_code(*address)).or(slot) {
+                found.takers.push((taken, instruction.ip()));
+            }
             held.note(&instruction, computed);
         }
         Some(found)
@@ -129,6 +148,12 @@ impl References {
     }
 }
 
+/// The part of a sorted list that lies in this range.
+pub(super) fn within<'a>(sorted: &'a [u64], range: &Range<u64>) -> &'a [u64] {
+    let from = &sorted[sorted.partition_point(|address| *address < range.start)..];
+    &from[..from.partition_point(|address| *address < range.end)]
+}
+
 /// All code, cut wherever a function is known to start or to end, so that decoding is in step there.
 fn stretches(file: &Elf) -> Vec<Range<u64>> {
     let code = || file.segments().filter(|segment| file.is_code(segment.start));
@@ -156,6 +181,11 @@ impl HeldAddresses {
         register.is_gpr().then(|| register.full_register().number())
     }
 
+    /// That is the source of a string instruction.
+    fn in_rsi(&self) -> Option<u64> {
+        self.0[Register::RSI.number()]
+    }
+
     fn used_by(&self, instruction: &Instruction) -> Option<u64> {
         let registers = [instruction.memory_base(), instruction.memory_index()];
         registers.into_iter().find_map(|register| self.0[Self::index(register)?])
@@ -167,8 +197,11 @@ impl HeldAddresses {
             FlowControl::Next
                 if matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test) => {}
             FlowControl::Next => {
+                let moved = Self::index(instruction.op1_register())
+                    .filter(|_| instruction.mnemonic() == Mnemonic::Mov)
+                    .and_then(|source| self.0[source]);
                 if let Some(index) = Self::index(instruction.op0_register()) {
-                    self.0[index] = computed;
+                    self.0[index] = computed.or(moved);
                 }
             }
             FlowControl::ConditionalBranch => {}
