@@ -253,7 +253,8 @@ impl SetUp<'_> {
         }
         if self.plan.is_search {
             user.extend([(Method::Exits, false), (Method::Exits, true)]);
-            if self.plan.flags.returns == Returns::Trampoline {
+            // A function that the search picks later may need one, and the budget must know its cost.
+            if self.plan.flags.returns != Returns::Sites {
                 user.extend([(Method::Trampoline, false), (Method::Trampoline, true)]);
             }
         }

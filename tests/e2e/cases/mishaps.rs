@@ -108,6 +108,7 @@ fn why_does_not_stall_a_request_with_a_tight_loop(machine: &Machine) {
     // A tail call leads into the function in the loop, and only a trampoline need not follow it.
     let (_, report) = search("tight_loop-tail");
     Answer::of(&report).cause("code", "handle > rebuild > scramble");
+    assert!(report["why"]["probe_cost_ns"].as_u64() > Some(0), "{}", report["why"]);
     // Without one, the probes stall a request. Then they go, and do not come back.
     let log = machine.stdout(
         "start tight_loop-tail; datool why -v -p $PID handle --returns sites -t 5 2>&1 | grep ': p[ar]'",

@@ -235,7 +235,8 @@ impl<'a> Locations<'a> {
             At::Memory(chain)
                 if chain.register == Some(STACK_POINTER) && chain.loads.is_empty() =>
             {
-                let address = Address::CALLERS_FRAME.plus(chain.addend - CALLERS_FRAME_BYTES);
+                let address =
+                    Address::CALLERS_FRAME.plus(chain.addend.wrapping_sub(CALLERS_FRAME_BYTES));
                 !matches!(prologue.first_origin(address), Origin::Memory(..) | Origin::Unknown)
             }
             _ if self.compiler.is_gcc => false,
