@@ -1,5 +1,7 @@
 //! What the recorder of the jump probes, which runs inside the target, shares with the eBPF programs.
 
+use zerocopy::{FromBytes, IntoBytes};
+
 /// The `RUNNING` map has a row for each CPU that `rdtscp` can name, and [`TRAPS_ONLY_ROW`].
 pub const MAX_CPUS: u32 = 4096;
 
@@ -18,6 +20,19 @@ pub const UNKNOWN_THREAD: u64 = 0;
 
 /// In place of the two ids: a thread of a forked process that is not followed.
 pub const UNTRACED_THREAD: u64 = 1;
+
+/// The `PATCHED` map has a row for each of this many files with jumps.
+pub const MAX_PATCHED_FILES: u32 = 256;
+
+/// The pages from a file's first jump to its last, in the target. An unused row is all zeros.
+#[derive(Clone, Copy, FromBytes, IntoBytes)]
+#[repr(C)]
+pub struct PatchedRow {
+    pub start: u64,
+    pub end: u64,
+    /// A process that has discarded some of those pages or mapped over them, or zero.
+    pub discarding_pid: u64,
+}
 
 /// What the recorder can want of its breakpoint. Any other value is the cookie of a hit to record.
 pub mod request {

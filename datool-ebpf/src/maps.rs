@@ -8,7 +8,8 @@ use aya_ebpf::{
 };
 use datool_common::{
     MAX_LOSING_THREADS, MAX_PROBES, MAX_READ_LISTS, MAX_RINGS, PIDS_PER_ROW, PROCESS_ROWS,
-    ProbeSpec, ReadList, Settings, counter, jumps::RunningRow,
+    ProbeSpec, ReadList, Settings, counter,
+    jumps::{MAX_PATCHED_FILES, PatchedRow, RunningRow},
 };
 
 /// Only a template: user space creates the real rings, in the size that it wants.
@@ -33,6 +34,10 @@ pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> =
 /// Who is on each CPU. User space sets its size.
 #[map]
 pub static RUNNING: Array<RunningRow> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// Where the jumps are.
+#[map]
+pub static PATCHED: Array<PatchedRow> = Array::with_max_entries(MAX_PATCHED_FILES, 0);
 
 #[map]
 pub static PROBES: Array<ProbeSpec> = Array::with_max_entries(MAX_PROBES, 0);

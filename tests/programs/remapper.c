@@ -1,4 +1,4 @@
-/* Changes its own mappings between two rounds of calls. Its argument says how:
+/* Changes its own mappings between two rounds of calls, and ends at once. Its argument says how:
      low      it maps over all memory below itself, as emulators do; build it without PIE
      discard  it gives its clean pages of code back
      twice    it loads a second copy of its library */
@@ -28,7 +28,7 @@ int main(int count, char **words) {
     if (strcmp(mode, "twice") == 0)
         second = dlsym(dlmopen(LM_ID_NEWLM, "libremapper.so", RTLD_NOW), "shared_work");
     for (int round = 0; round < 500; round++)
-        work(round), second(round), usleep(1000);
+        work(round), second(round);
     printf("%d\n", malloc(100000) != NULL);
 }
 #endif

@@ -58,8 +58,7 @@ impl Run<'_> {
         self.set_gates(true)?;
         match (&mut self.launch, &self.jumps) {
             (Some(launch), Some(jumps)) => {
-                let warnings =
-                    jumps.start(launch, |pid, state| supervisor.set_process_state(pid, state))?;
+                let warnings = jumps.start(launch, supervisor.programs())?;
                 warnings.into_iter().for_each(|text| observer.note(&Note::Warning { text }));
             }
             (Some(launch), None) => launch.release(),

@@ -18,7 +18,7 @@ use super::{
     tracee::Tracee,
 };
 use crate::{
-    capture::process::Launch,
+    capture::{kernel::programs::Programs, process::Launch},
     symbols::{JumpSet, StubPlace},
 };
 
@@ -34,6 +34,7 @@ struct Pending<'a> {
 struct Installer<'a> {
     jumps: &'a Jumps,
     tracee: Tracee<'a>,
+    programs: &'a mut Programs,
     pid: u32,
     places: Vec<StubPlace>,
     /// For each set: `None` while it waits.
@@ -41,12 +42,12 @@ struct Installer<'a> {
 }
 
 impl Jumps {
-    /// Releases the command, and returns when it runs free. `set_state` changes its state in the kernel's
-    /// table of processes. The result has a warning for each file that got no jumps.
+    /// Releases the command, and returns when it runs free. The result has a warning for each file that got
+    /// no jumps.
     pub(in crate::capture) fn start(
         &self,
         launch: &mut Launch,
-        set_state: impl FnMut(u32, u8) -> Result<()>,
+        programs: &mut Programs,
     ) -> Result<Vec<String>> {
         let pid = launch.pid();
         let tracee = Tracee::seize(launch).map_err(|error| {
@@ -56,8 +57,9 @@ impl Jumps {
             )
         })?;
         let outcomes = self.sets.iter().map(|_| None).collect();
-        let mut installer = Installer { jumps: self, tracee, pid, places: Vec::new(), outcomes };
-        let cause = match installer.run(set_state) {
+        let mut installer =
+            Installer { jumps: self, tracee, programs, pid, places: Vec::new(), outcomes };
+        let cause = match installer.run() {
             Ok(()) => "the command did not load it as it started".into(),
             Err(error) => error.to_string(),
         };
@@ -78,17 +80,17 @@ impl Jumps {
 }
 
 impl<'a> Installer<'a> {
-    fn run(&mut self, mut set_state: impl FnMut(u32, u8) -> Result<()>) -> Result<()> {
+    fn run(&mut self) -> Result<()> {
         let descriptors = self.tracee.launch().release_with(self.jumps.area.descriptors());
         let memory = self.tracee.await_exec()?;
         let descriptors = descriptors?;
         // The system calls that we have it make are not its own.
-        set_state(self.pid, process::UNLISTED)?;
+        self.programs.set_process_state(self.pid, process::UNLISTED)?;
         let mapped = self.map(&memory, descriptors);
         let close =
             |it: RawFd| self.tracee.system_call(&memory, libc::SYS_close, &[it as u64]).map(drop);
         let closed = descriptors.into_iter().try_for_each(close);
-        set_state(self.pid, process::TRACED)?;
+        self.programs.set_process_state(self.pid, process::TRACED)?;
         closed?;
         let (area, pending) = mapped?;
         let patched = self.patch_all(&memory, area, &pending);
@@ -141,7 +143,7 @@ impl<'a> Installer<'a> {
                     && let Some(bias) = file.set.bias_in(self.pid)
                 {
                     let placement = Placement { stubs: file.address, recorder: area, bias };
-                    self.outcomes[index] = Some(self.patch(memory, file, placement));
+                    self.outcomes[index] = Some(self.patch(memory, index, file, placement));
                 }
             }
             if self.outcomes.iter().all(Option::is_some) || !self.load_next_file()? {
@@ -164,7 +166,14 @@ impl<'a> Installer<'a> {
         Ok(false)
     }
 
-    fn patch(&mut self, memory: &File, file: &Pending<'_>, placement: Placement) -> io::Result<()> {
+    /// `index` is that of the file's set.
+    fn patch(
+        &mut self,
+        memory: &File,
+        index: usize,
+        file: &Pending<'_>,
+        placement: Placement,
+    ) -> io::Result<()> {
         let stubs = Stubs::of(file.set, file.first_probe, placement);
         if !stubs.is_in_reach {
             return Err(too_far());
@@ -180,6 +189,11 @@ impl<'a> Installer<'a> {
         }
         self.jumps.area.write_code(&stubs.code, file.offset)?;
         self.places.extend(stubs.places);
+        let pages = stubs.jumps.iter().map(|(address, _)| address / PAGE_BYTES * PAGE_BYTES);
+        if let (Some(first), Some(last)) = (pages.clone().min(), pages.max()) {
+            let addresses = first..last + PAGE_BYTES;
+            self.programs.watch_patched_code(index, addresses).map_err(io::Error::other)?;
+        }
         stubs.jumps.iter().try_for_each(|(address, jump)| memory.write_all_at(jump, *address))
     }
 }

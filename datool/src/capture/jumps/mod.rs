@@ -61,7 +61,7 @@ impl Jumps {
         let meanings = own.into_iter().chain(planned).collect();
         let cookies = probes.attach_recorder(meanings, area.breakpoint(), programs)?;
         area.set_first_cookie(cookies.start);
-        programs.attach_tracepoint("watch_for_clock_ban", "sys_enter")?;
+        programs.attach_tracepoint("guard_jumps", "sys_enter")?;
         let area = Arc::new(area);
         let rings = JumpRings::new(Arc::clone(&area), cookies, flags.buffer_size.is_none());
         Ok((Self { area, sets, stub_map: StubMap::default() }, rings))

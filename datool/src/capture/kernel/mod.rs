@@ -4,6 +4,7 @@
 pub(super) mod clocks;
 pub(super) mod gate;
 pub(super) mod interrupts;
+mod patched_code;
 pub(super) mod programs;
 pub(super) mod reads;
 pub(super) mod settings;

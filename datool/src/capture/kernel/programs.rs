@@ -226,7 +226,7 @@ impl Programs {
         self.ebpf.map(name).with_context(|| format!("the eBPF object has no map {name}"))
     }
 
-    fn array<V: aya::Pod>(&mut self, name: &str) -> Result<Array<&mut MapData, V>> {
+    pub(super) fn array<V: aya::Pod>(&mut self, name: &str) -> Result<Array<&mut MapData, V>> {
         Ok(self
             .ebpf
             .map_mut(name)

@@ -57,18 +57,33 @@ impl Health {
         }
     }
 
-    fn check(&mut self, attached: &mut Attached<'_>, pids: &[u32]) {
-        let Attached { probes, resolver, catalog, .. } = attached;
-        for &pid in pids {
-            for name in resolver.files_without_their_jumps(pid) {
-                if self.without_jumps.insert(name.clone()) {
-                    catalog.warn(format!(
-                        "calls in {name} are missing: process {pid} has that code without its jump \
-                         probes, as after it has discarded those pages or mapped the file again"
-                    ));
-                }
+    /// The kernel's marks cover the processes that have ended too.
+    fn check_jumps(&mut self, attached: &mut Attached<'_>, pids: &[u32]) {
+        let Attached { programs, resolver, catalog, .. } = attached;
+        let mut losses = Vec::new();
+        for (set, name) in resolver.files_with_jumps().enumerate() {
+            if let Some(pid) = programs.discarding_pid(set) {
+                losses.push((pid, name.to_owned()));
             }
         }
+        for &pid in pids {
+            losses.extend(
+                resolver.files_without_their_jumps(pid).into_iter().map(|name| (pid, name)),
+            );
+        }
+        for (pid, name) in losses {
+            if self.without_jumps.insert(name.clone()) {
+                catalog.warn(format!(
+                    "calls in {name} are missing: process {pid} has that code without its jump \
+                     probes, as after it has discarded those pages or mapped the file again"
+                ));
+            }
+        }
+    }
+
+    fn check(&mut self, attached: &mut Attached<'_>, pids: &[u32]) {
+        self.check_jumps(attached, pids);
+        let Attached { probes, catalog, .. } = attached;
         let earlier = std::mem::take(&mut self.suspects);
         for &pid in pids.iter().filter(|pid| probes.sets_in(**pid).next().is_some()) {
             if let Some((debugger, name)) = threads::debugger_of(pid)

@@ -166,8 +166,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    pub(super) fn set_process_state(&mut self, pid: u32, state: u8) -> Result<()> {
-        self.attached.programs.set_process_state(pid, state)
+    pub(super) fn programs(&mut self) -> &mut Programs {
+        &mut self.attached.programs
     }
 
     pub(super) fn has_multi_links(&self) -> bool {

@@ -262,6 +262,11 @@ impl<'a> UserResolver<'a> {
         self.patched.files_without_jumps(pid)
     }
 
+    /// The names of the files that got jumps, in the order of their sets.
+    pub(crate) fn files_with_jumps(&self) -> impl Iterator<Item = &str> {
+        self.patched.file_names()
+    }
+
     /// These sites are not to come back as breakpoints.
     pub(crate) fn detach_jumps(&mut self, sites: &FxHashSet<SiteId>) {
         self.patched.detach(sites);

@@ -54,6 +54,11 @@ impl Patched {
         }
     }
 
+    /// The names of the files, in the order of their sets.
+    pub(in crate::symbols::probes) fn file_names(&self) -> impl Iterator<Item = &str> {
+        self.sets.iter().map(|set| set.file.name.as_str())
+    }
+
     /// By their names. A process that has left the jumps behind, by an `exec`, has none.
     pub(in crate::symbols::probes) fn files_without_jumps(&self, pid: u32) -> Vec<String> {
         if self.sets.is_empty() {
