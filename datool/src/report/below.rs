@@ -20,7 +20,8 @@ pub(super) struct Below<'a> {
 struct Surroundings<'a> {
     /// Those that were seen to call it.
     callers: BTreeSet<&'a str>,
-    /// How many outer frames lie above the innermost of the program's that all stacks without it share.
+    /// The stacks that lack the function all begin with the same outer frames. The innermost of those that
+    /// belongs to the program is taken for the callee of the tail call. This many frames lie above it.
     shared_frames: usize,
 }
 

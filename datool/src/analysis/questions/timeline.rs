@@ -107,7 +107,8 @@ pub(crate) struct LongWaitSpan {
     pub(crate) end_ns: u64,
     pub(crate) stacks: WaitStacks,
     pub(crate) waker: Option<Arc<Waker>>,
-    /// By a hard interrupt, which for a wait on a futex or on events means its timeout.
+    /// Whether a hard interrupt woke the thread. For a wait on a futex or on events that means a timeout,
+    /// unless the wait's object names the device.
     pub(crate) is_ended_by_interrupt: bool,
 }
 

@@ -1,9 +1,12 @@
 //! The CPU clocks that take samples and read the counters.
 //!
-//! Each traced thread has its own, which the threads that it starts inherit. Where that cannot be had,
-//! each CPU gets one, which interrupts whatever runs there. So it does for a short trace of waits, unless
-//! the rate is high: a thread's own clock is stopped and started at every switch. A search needs them too,
-//! since it may come to look at other processes. A watcher runs for months, and only its targets may pay.
+//! As a rule each traced thread has its own clock, which the threads that it starts inherit. The other way
+//! is one clock on each CPU, which interrupts whatever runs there. That is used:
+//!
+//! - when all processes are traced, or more may join, as they do in a search;
+//! - for a trace of waits at a low rate, since a thread's own clock is stopped and started at every switch.
+//!
+//! A watcher runs for months, so it gives threads their own clocks unless it traces all processes.
 
 use std::{
     collections::BTreeSet,

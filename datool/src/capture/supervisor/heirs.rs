@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Heirs {
-    /// Each after its parent.
+    /// The pids of a parent and of its child, for each fork that has not been looked at yet.
     unchecked: BTreeSet<(u32, u32)>,
     checks: Chore,
 }

@@ -7,12 +7,11 @@ use std::{collections::BTreeSet, ops::Range};
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::x86::KEPT_BY_CALLS;
 use crate::symbols::elf::{Arch, Elf, span};
 
 const ARGUMENTS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
-const KEPT_BY_CALLS: [Register; 6] =
-    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
 /// A stub has no symbol, and no more than this many bytes.
 const STUB_BYTES: u64 = 16;

@@ -12,7 +12,10 @@ use iced_x86::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{remapping::targets, x86::SAVED_REGISTERS};
+use super::{
+    remapping::targets,
+    x86::{KEPT_BY_CALLS, SAVED_REGISTERS},
+};
 use crate::symbols::elf::{Arch, Elf};
 
 const MAX_INSTRUCTIONS: usize = 1000;
@@ -159,7 +162,8 @@ pub(in crate::symbols) struct Prologue {
     registers: FxHashMap<Register, Content>,
     /// The bytes that have been written: what each first held, and what it holds now.
     written: BTreeMap<Address, [Origin; 2]>,
-    /// Once it has, the frame is complete, and whatever moves the stack pointer belongs to the body.
+    /// After the first such store the frame is complete, so whatever moves the stack pointer then belongs
+    /// to the function's body.
     has_stored_argument: bool,
 }
 
@@ -311,10 +315,9 @@ impl Prologue {
 
     /// A prologue pushes only registers that it has not changed, and none with an argument.
     fn push(&mut self, instruction: &Instruction) -> Option<()> {
-        use Register::{R12, R13, R14, R15, RAX, RBP, RBX};
         let register = instruction.op0_register();
         let own = whole_register(&self.content(register).bytes(8))?;
-        let is_saved = [RAX, RBX, RBP, R12, R13, R14, R15].contains(&register)
+        let is_saved = (register == Register::RAX || KEPT_BY_CALLS.contains(&register))
             && SAVED_REGISTERS[usize::from(own)] == register;
         let top = self
             .content(Register::RSP)
@@ -371,12 +374,12 @@ impl Prologue {
     }
 
     fn call_memcpy(&mut self) -> Option<()> {
-        use Register::{R12, R13, R14, R15, RBP, RBX, RDI, RDX, RSI, RSP};
+        use Register::{RDI, RDX, RSI, RSP};
         let Content::Constant(count @ ..=MAX_COPIED_BYTES) = self.content(RDX) else { return None };
         let (to, from) = (self.content(RDI).address()?, self.content(RSI).address()?);
         self.store(to, self.load(from, count));
         self.has_stored_argument = true;
-        self.registers.retain(|register, _| [RBX, RBP, RSP, R12, R13, R14, R15].contains(register));
+        self.registers.retain(|register, _| *register == RSP || KEPT_BY_CALLS.contains(register));
         Some(())
     }
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::x86::KEPT_BY_CALLS;
 use crate::{parallel::map_on_cores, symbols::elf::Elf};
 
 /// A stretch without symbols is decoded in parts of this size.
@@ -181,7 +182,7 @@ impl HeldAddresses {
         register.is_gpr().then(|| register.full_register().number())
     }
 
-    /// That is the source of a string instruction.
+    /// A string instruction such as `movsb` reads from the address in `rsi`.
     fn in_rsi(&self) -> Option<u64> {
         self.0[Register::RSI.number()]
     }
@@ -192,7 +193,6 @@ impl HeldAddresses {
     }
 
     fn note(&mut self, instruction: &Instruction, computed: Option<u64>) {
-        const KEPT_BY_CALLS: [usize; 6] = [3, 5, 12, 13, 14, 15];
         match instruction.flow_control() {
             FlowControl::Next
                 if matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Test) => {}
@@ -206,8 +206,10 @@ impl HeldAddresses {
             }
             FlowControl::ConditionalBranch => {}
             FlowControl::Call | FlowControl::IndirectCall => {
-                let kept = |index: usize| self.0[index].filter(|_| KEPT_BY_CALLS.contains(&index));
-                self.0 = std::array::from_fn(kept);
+                let before = std::mem::take(self);
+                for register in KEPT_BY_CALLS {
+                    self.0[register.number()] = before.0[register.number()];
+                }
             }
             _ => *self = Self::default(),
         }

@@ -12,6 +12,10 @@ use super::{
 };
 use crate::symbols::elf::Arch;
 
+/// The general registers that hold the same after a call, apart from the stack pointer.
+pub(super) const KEPT_BY_CALLS: [Register; 6] =
+    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
+
 /// The general registers in the order of `pt_regs`.
 pub(super) const SAVED_REGISTERS: [Register; 15] = {
     use Register::*;

@@ -81,8 +81,7 @@ impl Answer {
         answers.retain(|answer| answer.latency.is_some() || case.log.start.function.is_some());
         let chosen = choose(case, &answers).map(|index| answers.swap_remove(index));
         let mut answer = chosen.unwrap_or_else(|| Self::without_calls(case, None));
-        let given = case.log.start.function.as_deref();
-        if answer.causes.is_empty() && given.is_some_and(|it| case.evidence.has_flooding_tail(it)) {
+        if answer.causes.is_empty() && case.has_hot_tail_call() {
             answer.verdict = Verdict::Unsure(Doubt::HotTailCall);
         }
         let other = |other: Self| Some((other.function?, other.latency?));

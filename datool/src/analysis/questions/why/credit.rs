@@ -57,10 +57,9 @@ impl Credit {
         self.is_overdrawn = credit_ns < -advance_ns;
         // The given function cannot do without the probes that follow its tail calls. If those have stalled
         // one request, they would stall the next of its kind too.
-        let given = case.log.start.function.as_deref();
         self.is_paused = self.is_overdrawn
             || (was_paused && credit_ns < advance_ns / 2.0)
-            || given.is_some_and(|function| case.evidence.has_flooding_tail(function));
+            || case.has_hot_tail_call();
         self.is_paused && !was_paused
     }
 

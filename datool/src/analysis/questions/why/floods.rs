@@ -35,8 +35,10 @@ pub(super) struct Floods {
     /// By thread.
     runs: FxHashMap<u32, Run>,
     flooding: BTreeSet<usize>,
-    /// Whether some function floods that has probes only to follow tail calls, and those that make any.
+    /// Whether a helper floods. A helper is a function that has probes only because a traced one ends by
+    /// jumping to it.
     has_flooding_helper: bool,
+    /// The functions that were seen to end in such a jump.
     tail_callers: BTreeSet<usize>,
 }
 

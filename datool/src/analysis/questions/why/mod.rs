@@ -48,6 +48,12 @@ pub(crate) struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// Whether the function that the user has given ends in a jump to one that is called in a tight loop.
+    fn has_hot_tail_call(&self) -> bool {
+        let given = self.log.start.function.as_deref();
+        given.is_some_and(|function| self.evidence.has_flooding_tail(function))
+    }
+
     /// How far the stream is behind the present.
     fn lag_ns(&self) -> u64 {
         self.begin_ns.saturating_add(self.elapsed_ns).saturating_sub(self.settled_ns)
