@@ -21,7 +21,7 @@ pub const UNKNOWN_THREAD: u64 = 0;
 /// In place of the two ids: a thread of a forked process that is not followed.
 pub const UNTRACED_THREAD: u64 = 1;
 
-/// The `PATCHED` map has a row for each of this many files with jumps.
+/// The `PATCHED` map has a row for each file with jumps, up to this many.
 pub const MAX_PATCHED_FILES: u32 = 256;
 
 /// The pages from a file's first jump to its last, in the target. An unused row is all zeros.

@@ -79,15 +79,19 @@ pub(super) fn load(
     types: &Btf,
     counters: &Counters,
     syscall_reads: &BTreeMap<u32, Arc<Reads>>,
+    patched_files: usize,
 ) -> Result<(Programs, Rings)> {
     let (mut table, mut rows) = (ReadTable::default(), [0; EXCLUDABLE_SYSCALLS]);
     for (number, reads) in syscall_reads {
         rows[*number as usize] = table.row_of(reads.list())?;
     }
     let layout = RingLayout::new(&plan.flags);
-    let mut programs =
-        Programs::load(&settings(plan, types, layout, &counters.sources(), rows)?, table)
-            .map_err(|error| refused("load the eBPF programs", &error))?;
+    let mut programs = Programs::load(
+        &settings(plan, types, layout, &counters.sources(), rows)?,
+        table,
+        patched_files,
+    )
+    .map_err(|error| refused("load the eBPF programs", &error))?;
     // Such a thread would wait for itself, if a probe asked for the page that it is about to serve.
     let serves_faults = || matches!(&plan.target, Target::Pids(pids) if pids.iter().any(|pid| host::threads::serves_page_faults(*pid)));
     if plan.reads_values() && counters.sources().is_empty() && !serves_faults() {
@@ -118,7 +122,7 @@ impl<'a> Tracer<'a> {
         host::raise_limits();
         let (counters, socket_counters) =
             Counters::open(&plan.flags.counters, &types, &mut catalog);
-        let (mut programs, rings) = load(plan, &types, &counters, &syscall_reads)?;
+        let (mut programs, rings) = load(plan, &types, &counters, &syscall_reads, jumps.len())?;
         let holder_pid = holder.as_ref().map(ProbeHolder::pid);
         for own in holder_pid.into_iter().chain([std::process::id()]) {
             programs.set_process_state(own, process::NEVER)?;
@@ -253,7 +257,7 @@ impl SetUp<'_> {
         }
         if self.plan.is_search {
             user.extend([(Method::Exits, false), (Method::Exits, true)]);
-            // A function that the search picks later may need one, and the budget must know its cost.
+            // A function that the search picks later may need a trampoline, and the budget must know its cost.
             if self.plan.flags.returns != Returns::Sites {
                 user.extend([(Method::Trampoline, false), (Method::Trampoline, true)]);
             }

@@ -166,7 +166,8 @@ impl<'a> Installer<'a> {
         Ok(false)
     }
 
-    /// `index` is that of the file's set.
+    /// Writes one file's stubs and jumps. `index` is its place among the sets, and so its row in the
+    /// kernel's table of patched code.
     fn patch(
         &mut self,
         memory: &File,

@@ -19,7 +19,7 @@ use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
 use datool_common::{
     MAX_PARKED_GOROUTINES, MAX_READ_LISTS, ProbeSpec, ReadList, Settings, WAIT_ROWS, counter,
-    jumps::TRAPS_ONLY_ROW,
+    jumps::{MAX_PATCHED_FILES, TRAPS_ONLY_ROW},
 };
 use zerocopy::IntoBytes as _;
 
@@ -62,8 +62,12 @@ fn map_data(map: &Map) -> Result<&MapData> {
 }
 
 impl Programs {
-    /// `reads` has the rows that the settings refer to.
-    pub(in crate::capture) fn load(settings: &Settings, reads: ReadTable) -> Result<Self> {
+    /// `reads` has the rows that the settings refer to, and `patched_files` is how many files get jumps.
+    pub(in crate::capture) fn load(
+        settings: &Settings,
+        reads: ReadTable,
+        patched_files: usize,
+    ) -> Result<Self> {
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let for_waits = |entries: u32| if settings.min_wait_ns == 0 { 1 } else { entries };
         let ebpf = EbpfLoader::new()
@@ -74,6 +78,8 @@ impl Programs {
                 "RUNNING",
                 if settings.has_jumps == 0 { 1 } else { TRAPS_ONLY_ROW + 1 },
             )
+            // Each `madvise` of the target goes through all its rows, so it has no more than are needed.
+            .map_max_entries("PATCHED", patched_files.clamp(1, MAX_PATCHED_FILES as usize) as u32)
             .override_global("SETTINGS", settings.as_bytes(), true)
             .override_global("AYA_LOG_LEVEL", &log_level, true)
             .load(OBJECT)?;

@@ -57,7 +57,9 @@ impl Health {
         }
     }
 
-    /// The kernel's marks cover the processes that have ended too.
+    /// Warns of each file that some process runs without its jumps. The kernel side marks discarded code
+    /// at once, so that is known even of a process that has ended. A second mapping of a file shows only
+    /// in the memory of a process that still runs.
     fn check_jumps(&mut self, attached: &mut Attached<'_>, pids: &[u32]) {
         let Attached { programs, resolver, catalog, .. } = attached;
         let mut losses = Vec::new();
