@@ -136,12 +136,14 @@ impl<'a> Tracer<'a> {
             Target::Pids(pids) => pids.clone(),
             _ => launched.into_iter().collect(),
         };
-        set_up.attach(&pids, &kernel, user, &types)?;
+        set_up.attach_in_kernel(&pids, &kernel, &types)?;
         let jumps = (!jumps.is_empty()).then(|| set_up.prepare_jumps(jumps)).transpose()?;
         let clocks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
         let mut hooks = Vec::new();
         let ongoing_waits = set_up.watch_waits(&types, &mut hooks)?;
-        set_up.check_usable()?;
+        // A probe slows its target at once, but no budget can take it away until the trace has begun.
+        // So all that takes time comes before this.
+        set_up.attach_user(user)?;
 
         let SetUp { mut programs, rings, probes, resolver, catalog, costs, .. } = set_up;
         // Last, so that it knows the names of our own programs.
@@ -181,11 +183,10 @@ impl<'a> Tracer<'a> {
 }
 
 impl SetUp<'_> {
-    fn attach(
+    fn attach_in_kernel(
         &mut self,
         pids: &[u32],
         kernel: &[KernelProbe],
-        user: Vec<ProbeSet>,
         types: &Btf,
     ) -> Result<()> {
         self.check_usable()?;
@@ -201,12 +202,16 @@ impl SetUp<'_> {
         for (attacher, probe) in attacher.into_iter().cycle().zip(kernel) {
             self.probes.attach_kernel(attacher, probe, &mut self.programs, &mut self.catalog)?;
         }
-        self.probes.attach_user(user, &mut self.programs, &mut self.catalog)?;
+        Ok(())
+    }
+
+    fn attach_user(&mut self, sets: Vec<ProbeSet>) -> Result<()> {
+        self.probes.attach_user(sets, &mut self.programs, &mut self.catalog)?;
         ensure!(
             !is_stop_pending(),
             "a signal came before the trace began\nhelp: nothing was traced, and no probe is left"
         );
-        Ok(())
+        self.check_usable()
     }
 
     fn prepare_jumps(&mut self, sets: Vec<JumpSet>) -> Result<Jumps> {

@@ -234,6 +234,9 @@ pub(crate) struct Site {
     pub(crate) role: Role,
     /// It may jump to another function with no probe on the jump.
     pub(crate) unseen_tail_calls: bool,
+    /// The functions of its own file that it may end by jumping to. Probes follow these jumps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tail_callees: Vec<String>,
     /// A second entry without a stack position means that the first call's return was lost.
     pub(crate) never_recurses: bool,
     /// The kernel single-steps the instruction under its entry probe, which costs more.
@@ -270,6 +273,7 @@ impl Site {
             },
             role: Role::Function,
             unseen_tail_calls: kind == FunctionKind::Kernel,
+            tail_callees: Vec::new(),
             never_recurses: false,
             is_entry_stepped: false,
             abandons_calls: false,

@@ -13,6 +13,7 @@ cases! {
     classic_uprobes_are_enough: &["5.10"] => timed,
     throttling_is_told_from_a_neighbour: &["6.12"] => timed,
     an_occasional_keys_in_redis_is_found: HOST => timed,
+    a_saturated_redis_keeps_its_function: HOST => timed,
     a_row_lock_in_postgresql_is_found_with_its_holder: HOST => timed,
     a_slow_file_in_nginx_is_found: HOST => timed,
     the_query_cache_of_mariadb_is_found: HOST => timed,
@@ -143,6 +144,19 @@ fn an_occasional_keys_in_redis_is_found(machine: &Machine) {
          redis-cli -s socket -r -1 -i 0.4 keys 'none*' >/dev/null &"
     );
     answer_for(machine, &setup).cause("code", "keysCommand");
+}
+
+/// The thread then serves hundreds of quick requests without a wait, which must not pass for a tight loop.
+fn a_saturated_redis_keeps_its_function(machine: &Machine) {
+    let rounds = machine.stdout(&format!(
+        r#"{REDIS}; redis-benchmark -s socket -q -l -t get >/dev/null &
+        datool why -v -p $SERVER -t 10 2>&1 | grep ': probe \['"#
+    ));
+    let has_it = |round: &&str| round.contains("readQueryFromClient");
+    let mut from_its_first = rounds.lines().skip_while(|round| !has_it(round));
+    assert!(from_its_first.next().is_some(), "{rounds}");
+    // On a slow machine, the pause after that round can last until the end.
+    assert!(from_its_first.next().is_none_or(|round| has_it(&round)), "{rounds}");
 }
 
 fn a_row_lock_in_postgresql_is_found_with_its_holder(machine: &Machine) {

@@ -81,6 +81,12 @@ impl Symbol {
         !self.is_own() && ["write", "send"].iter().any(|it| name.starts_with(it))
     }
 
+    /// Whether it is the standard library's way to read or receive.
+    pub(crate) fn receives(&self) -> bool {
+        let name = self.name.trim_start_matches('_');
+        !self.is_own() && ["read", "recv"].iter().any(|it| name.starts_with(it))
+    }
+
     pub(crate) fn collects_garbage(&self) -> bool {
         COLLECTOR_NAMES.iter().any(|it| self.name.starts_with(it))
     }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     analysis::{
         Questions, Timeline,
-        questions::why::{Cause, CauseKind, Decision, Doubt, Limits, Pattern, Verdict},
+        questions::why::{self, Cause, CauseKind, Decision, Doubt, Limits, Pattern, Verdict},
     },
     report::{self, View},
     session::Format,
@@ -289,6 +289,60 @@ fn a_candidate_in_a_tight_loop_is_probed_only_once() {
     let probing = rounds(&searched).filter(|round| !round.subjects.is_empty());
     assert_eq!(probing.count(), 1, "{:?}", searched.decisions);
     assert_eq!(searched.answer.verdict, Verdict::Unsure(Doubt::NoFunction));
+}
+
+/// The probes are measured to cost 4 µs a call, and then take longer.
+#[test]
+fn a_tight_loop_is_known_on_a_machine_that_has_become_slower() {
+    let request = |_| [&[("main hash", Runs, 7); 3000][..], &[IDLE]].concat();
+    let searched = search(None, USUAL, request);
+    let probing = rounds(&searched).filter(|round| !round.subjects.is_empty());
+    assert_eq!(probing.count(), 1, "{:?}", searched.decisions);
+}
+
+#[test]
+fn a_backlog_of_quick_requests_is_no_tight_loop() {
+    let request = |_| {
+        vec![("main handle read", Runs, 2), ("main handle get", Runs, 2), ("main next", Runs, 0)]
+    };
+    let searched = search(None, USUAL, request);
+    assert_eq!(searched.answer.function.as_deref(), Some("handle"), "{:?}", searched.decisions);
+    assert!(rounds(&searched).filter(|round| round.subjects == ["handle"]).count() > 2);
+}
+
+/// The verdict on `function`, after the sites with these numbers have been called in turn, with no wait.
+/// Site 0 is `hash`, a helper. Site 1 is `handle`, whose tail calls lead to it; those of `tidy` do not.
+fn verdict_after_a_run_of(sites: &[SiteId], function: &str) -> Verdict {
+    let site = |name: &str, role: Role, tail_callees: &[&str]| {
+        let tail_callees = tail_callees.iter().map(|callee| callee.to_string()).collect();
+        let plain = Site::new(name, "app", FunctionKind::User, Method::Exits);
+        Note::Site(Site { role, tail_callees, ..plain })
+    };
+    let profile = analyse(&Options::default(), |sink| {
+        first_notes(Some(function)).iter().for_each(|note| sink.note(note));
+        sink.note(&site("hash", Role::Helper, &[]));
+        sink.note(&site("handle", Role::Function, &["reply"]));
+        sink.note(&site("reply", Role::Helper, &["hash", "reply"]));
+        sink.note(&site("tidy", Role::Function, &["release"]));
+        sink.note(&site("release", Role::Helper, &[]));
+        for (number, site) in (0..1000).zip(sites.iter().cycle()) {
+            sink.events(&call(*site, 3, number * 4 * US, (number * 4 + 2) * US));
+        }
+        std::io::Result::Ok(())
+    });
+    why::answer(&profile.unwrap()).unwrap().verdict
+}
+
+/// The probes go live while a request is in its loop, so no call of `handle` shows its jump.
+#[test]
+fn a_flood_is_laid_to_the_function_whose_tail_calls_lead_to_it() {
+    assert_eq!(verdict_after_a_run_of(&[0], "handle"), Verdict::Unsure(Doubt::HotTailCall));
+    assert_eq!(verdict_after_a_run_of(&[0], "tidy"), Verdict::Unsure(Doubt::FewCalls));
+}
+
+#[test]
+fn a_helper_that_is_called_once_for_each_request_is_no_flood() {
+    assert_eq!(verdict_after_a_run_of(&[1, 0], "handle"), Verdict::Unsure(Doubt::FewCalls));
 }
 
 proptest! {

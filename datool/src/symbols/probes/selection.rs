@@ -255,7 +255,8 @@ impl<'a> Selection<'a> {
         site: Site,
     ) -> Result<(), Refusal> {
         let exits = std::mem::replace(&mut code.exits, Ok(Vec::new()))?;
-        let site = self.add_entry(address, &code, site);
+        let tail_callees = self.tail_callees(&exits);
+        let site = self.add_entry(address, &code, Site { tail_callees, ..site });
         for exit in exits {
             let step =
                 if exit.destination == Destination::Caller { Step::Return } else { Step::Jump };
@@ -270,12 +271,26 @@ impl<'a> Selection<'a> {
         Ok(())
     }
 
+    fn tail_callees(&self, exits: &[code::Exit]) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for exit in exits {
+            if let Destination::Function(callee) = exit.destination {
+                names.insert(self.helper_name(callee).to_string());
+            }
+        }
+        names.into_iter().collect()
+    }
+
     fn meaning(&mut self, address: u64, is_go: bool) -> &mut Meaning {
         &mut self.probes.entry((address, false)).or_insert((Meaning::default(), is_go)).0
     }
 
+    fn helper_name(&self, address: u64) -> &str {
+        self.file.table().at(address).first().map_or("", |symbol| symbol.name())
+    }
+
     fn helper_site(&self, address: u64) -> Site {
-        let name = self.file.table().at(address).first().map_or("", |symbol| symbol.name());
+        let name = self.helper_name(address);
         Site {
             role: Role::Helper,
             ..Site::new(name, &self.file.name, FunctionKind::User, Method::Exits)

@@ -38,6 +38,9 @@ pub(super) struct Candidate {
     pub(super) busy_ns: u64,
     /// Its threads have also been seen beside it, so it does return.
     pub(super) is_known_to_return: bool,
+    /// It has been seen to read or write. If such a function is called again and again with no wait in
+    /// between, the server has a backlog of requests, and not one request with a tight loop.
+    pub(super) does_io: bool,
     /// Its threads' home, if that is inside it: the kind of wait, and its stack.
     home: Option<(ObjectKind, u32)>,
 }
@@ -121,6 +124,10 @@ impl<'a> Sighting<'a> {
 
     fn name(&self, depth: usize) -> Option<&'a str> {
         self.path.get(depth).map(|symbol| &*symbol.name)
+    }
+
+    fn does_io(&self) -> bool {
+        self.sends || self.path.last().is_some_and(|leaf| leaf.receives())
     }
 
     fn has_path_of(&self, other: &Self, frames: usize) -> bool {
@@ -236,6 +243,7 @@ impl<'a> Walk<'a, '_> {
                 && outer
                     .iter()
                     .any(|it| it.threads & threads != 0 && it.name(depth) != Some(&symbol.name)),
+            does_io: branch.iter().any(Sighting::does_io),
             home: home
                 .filter(|home| !is_reply(home, branch, depth))
                 .and_then(|home| Some((home.brings_work?, home.place.stack))),

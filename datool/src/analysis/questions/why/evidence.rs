@@ -28,7 +28,7 @@ const MAX_NAMES: usize = 64;
 pub(in crate::analysis) struct Evidence {
     pub(super) survey: Survey,
     pub(super) overhead: Overhead,
-    floods: Floods,
+    pub(super) floods: Floods,
     /// By subject.
     calls: BTreeMap<String, Calls>,
     /// By the pairing's numbers.
@@ -45,17 +45,6 @@ impl Evidence {
     /// The pairing's numbers of the functions with this name.
     pub(super) fn numbers_of(&self, function: &str) -> impl Iterator<Item = usize> {
         (0..self.functions.len()).filter(move |number| self.functions[*number].0 == function)
-    }
-
-    /// Whether its probes, or those that follow its tail calls, have been hit in a tight loop.
-    pub(super) fn is_flooding(&self, function: &str) -> bool {
-        !self.floods.is_empty() && self.numbers_of(function).any(|it| self.floods.comes_from(it))
-    }
-
-    /// The same for the probes that follow its tail calls alone. Nobody has named their functions.
-    pub(super) fn has_flooding_tail(&self, function: &str) -> bool {
-        !self.floods.is_empty()
-            && self.numbers_of(function).any(|number| self.floods.comes_from_tail_of(number))
     }
 
     /// What the probes of this function have cost so far.
@@ -129,6 +118,7 @@ impl EvidenceGatherer {
             }
         }
         match note {
+            Note::Site(site) => self.evidence.floods.add_site(site),
             Note::ProbesChange => self.begin_round(&Round::default()),
             Note::Round(round) => self.begin_round(round),
             Note::Detach { .. } => {

@@ -9,13 +9,16 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     analysis::totals::functions::Functions,
-    event::{Event, EventKind, FunctionKind, Role, Step, TaskState},
+    event::{Event, EventKind, FunctionKind, Role, Site, Step, TaskState},
 };
 
 /// So many calls in a row, without a wait, are judged together.
 const RUN_CALLS: u32 = 200;
-/// They are a flood if their probes take this part of the time.
-const LEAST_PROBE_SHARE: f64 = 0.75;
+/// They are a flood if their probes take this part of the time. In a tight loop the probes take nearly all of
+/// it, but their cost is measured only once, and a shared machine can become half as slow again.
+const LEAST_PROBE_SHARE: f64 = 0.5;
+/// A helper floods if it has so many times the calls of all traced functions. With fewer, it is those that call it.
+const LEAST_HELPER_FACTOR: u32 = 10;
 /// A longer gap between two calls counts as this long, so that one preemption cannot hide a flood.
 const LONGEST_GAP_NS: u64 = 100_000;
 
@@ -34,26 +37,43 @@ struct Run {
 pub(super) struct Floods {
     /// By thread.
     runs: FxHashMap<u32, Run>,
-    flooding: BTreeSet<usize>,
-    /// Whether a helper floods. A helper is a function that has probes only because a traced one ends by
-    /// jumping to it.
-    has_flooding_helper: bool,
-    /// The functions that were seen to end in such a jump.
-    tail_callers: BTreeSet<usize>,
+    /// The traced functions that have been called in a tight loop.
+    flooding: BTreeSet<String>,
+    /// The same for helpers, which have probes only because a traced function ends by jumping to them.
+    flooding_helpers: BTreeSet<String>,
+    /// The functions that each may end by jumping to. This comes from its code and not from its calls,
+    /// since probes that go live in the middle of a flood see no call of the function that they serve.
+    tail_callees: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Floods {
-    pub(super) fn is_empty(&self) -> bool {
-        self.flooding.is_empty()
+    pub(super) fn add_site(&mut self, site: &Site) {
+        if !site.tail_callees.is_empty() {
+            let callees = self.tail_callees.entry(site.name.clone()).or_default();
+            callees.extend(site.tail_callees.iter().cloned());
+        }
     }
 
-    pub(super) fn comes_from(&self, function: usize) -> bool {
-        self.flooding.contains(&function) || self.comes_from_tail_of(function)
+    /// Whether this function's own probes have been hit in a tight loop.
+    pub(super) fn comes_from(&self, function: &str) -> bool {
+        self.flooding.contains(function)
     }
 
-    /// Whether it may be the probes that follow this function's tail calls which flood.
-    pub(super) fn comes_from_tail_of(&self, function: usize) -> bool {
-        self.has_flooding_helper && self.tail_callers.contains(&function)
+    /// The same for the probes that follow its tail calls. Nobody has named their functions.
+    pub(super) fn comes_from_tail_of(&self, function: &str) -> bool {
+        if self.flooding_helpers.is_empty() {
+            return false;
+        }
+        let mut reached = BTreeSet::new();
+        let mut callers = vec![function];
+        while let Some(caller) = callers.pop() {
+            for callee in self.tail_callees.get(caller).into_iter().flatten() {
+                if reached.insert(callee) {
+                    callers.push(callee);
+                }
+            }
+        }
+        reached.iter().any(|callee| self.flooding_helpers.contains(*callee))
     }
 
     pub(super) fn count(&mut self, event: &Event, functions: &Functions) {
@@ -66,10 +86,6 @@ impl Floods {
             _ => return,
         };
         let Some(site) = functions.site(call.site) else { return };
-        let function = site.function as usize;
-        if call.step == Step::Continue {
-            self.tail_callers.insert(function);
-        }
         if call.step != Step::Enter || site.kind != FunctionKind::User || site.parks {
             return;
         }
@@ -78,18 +94,30 @@ impl Floods {
         run.last_call_ns = event.time_ns;
         run.cost_ns += site.cost_ns.map(u64::from).iter().sum::<u64>();
         run.calls += 1;
+        let function = site.function as usize;
         *run.by_function.entry((function, site.role == Role::Helper)).or_default() += 1;
         if run.calls < RUN_CALLS {
             return;
         }
         let run = std::mem::take(run);
         if run.cost_ns as f64 > LEAST_PROBE_SHARE * run.length_ns as f64 {
+            self.blame(&run, functions);
+        }
+    }
+
+    fn blame(&mut self, flood: &Run, functions: &Functions) {
+        let of_traced = flood.by_function.iter().filter(|((_, is_helper), _)| !is_helper);
+        let traced_calls: u32 = of_traced.map(|(_, calls)| calls).sum();
+        for (&(function, is_helper), &calls) in &flood.by_function {
             // The functions around the loop have a call or two in the run, and are not to blame.
-            for ((function, is_helper), calls) in run.by_function {
-                if calls >= RUN_CALLS / 10 {
-                    self.flooding.insert(function);
-                    self.has_flooding_helper |= is_helper;
-                }
+            if calls < RUN_CALLS / 10 {
+                continue;
+            }
+            let name = functions.totals[function].name.clone();
+            if !is_helper {
+                self.flooding.insert(name);
+            } else if calls >= LEAST_HELPER_FACTOR * traced_calls {
+                self.flooding_helpers.insert(name);
             }
         }
     }

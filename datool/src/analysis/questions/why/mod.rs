@@ -51,7 +51,7 @@ impl Case<'_> {
     /// Whether the function that the user has given ends in a jump to one that is called in a tight loop.
     fn has_hot_tail_call(&self) -> bool {
         let given = self.log.start.function.as_deref();
-        given.is_some_and(|function| self.evidence.has_flooding_tail(function))
+        given.is_some_and(|function| self.evidence.floods.comes_from_tail_of(function))
     }
 
     /// How far the stream is behind the present.

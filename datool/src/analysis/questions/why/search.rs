@@ -174,7 +174,11 @@ impl Search {
 
     /// Gives up the candidates that turn out to be called in a tight loop, and says whether there were any.
     fn drop_floods(&mut self, case: Case<'_>) -> bool {
-        let floods = |candidate: &mut Candidate| case.evidence.is_flooding(candidate.name());
+        let floods = |candidate: &mut Candidate| {
+            let floods = &case.evidence.floods;
+            (floods.comes_from(candidate.name()) && !candidate.does_io)
+                || floods.comes_from_tail_of(candidate.name())
+        };
         let flooding = Vec::from_iter(self.candidates.extract_if(.., floods));
         for candidate in &flooding {
             self.dropped.insert(candidate.name().into());
