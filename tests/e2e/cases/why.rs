@@ -121,12 +121,13 @@ fn classic_uprobes_are_enough(machine: &Machine) {
     Answer::of(&report).cause("lock", "handle_request > cache_get");
 }
 
+/// datool shares the target's CPU, and so has it whenever the target is held back.
 fn throttling_is_told_from_a_neighbour(machine: &Machine) {
     let report = machine.json(&format!(
         "{CGROUPS}; echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; limited=/sys/fs/cgroup/limited
          mkdir $limited; echo '30000 200000' >$limited/cpu.max
-         start planted-c throttled; echo $PID >$limited/cgroup.procs
-         datool why -p $PID handle_request {IN_A_GUEST}
+         start planted-c throttled; echo $PID >$limited/cgroup.procs; taskset -p 1 $PID >/dev/null
+         taskset 1 datool why -p $PID handle_request {IN_A_GUEST}
          kill $PID; wait $PID || true; rmdir $limited"
     ));
     Answer::of(&report).cause("throttling", "handle_request");

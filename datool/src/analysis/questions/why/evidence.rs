@@ -81,6 +81,8 @@ pub(in crate::analysis) struct EvidenceGatherer {
     stalls: Stalls,
     /// The processes that are traced only because a cause waits for them.
     followed: Vec<u32>,
+    /// For how long a cgroup's CPU limit has held the target back so far.
+    throttled_ns: u64,
 }
 
 impl EvidenceGatherer {
@@ -97,6 +99,7 @@ impl EvidenceGatherer {
             collection: None,
             stalls: Stalls::default(),
             followed: Vec::new(),
+            throttled_ns: 0,
         }
     }
 
@@ -126,6 +129,7 @@ impl EvidenceGatherer {
                     functions.iter().filter_map(|it| Some((it.name.clone(), it.detached_at_ns?)));
                 self.evidence.detached_at_ns.extend(detached);
             }
+            Note::Throttling(throttling) => self.throttled_ns = throttling.total_ns,
             Note::Followed { pid } => self.followed.push(*pid),
             _ => {}
         }
@@ -199,8 +203,11 @@ impl EvidenceGatherer {
         }
     }
 
+    /// Whether this is a wait for a CPU that datool had. A throttled thread leaves its CPU to whoever wants
+    /// it, so a wait that throttling can account for is not laid to datool.
     fn is_behind_datool(&self, part: &Part) -> bool {
         part.wait == Some(Wait::Runqueue)
+            && part.ns > self.throttled_ns
             && part.waker.as_ref().is_some_and(|holder| holder.pid == self.start.datool_pid)
     }
 
