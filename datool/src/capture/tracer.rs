@@ -142,7 +142,7 @@ impl<'a> Tracer<'a> {
         let mut hooks = Vec::new();
         let ongoing_waits = set_up.watch_waits(&types, &mut hooks)?;
         // A probe slows its target at once, but no budget can take it away until the trace has begun.
-        // So all that takes time comes before this.
+        // So the other programs, which are slow to load, come before this.
         set_up.attach_user(user)?;
 
         let SetUp { mut programs, rings, probes, resolver, catalog, costs, .. } = set_up;

@@ -147,7 +147,7 @@ fn an_occasional_keys_in_redis_is_found(machine: &Machine) {
     answer_for(machine, &setup).cause("code", "keysCommand");
 }
 
-/// The thread then serves hundreds of quick requests without a wait, which must not pass for a tight loop.
+/// A saturated Redis serves hundreds of quick requests without a wait, which must not pass for a tight loop.
 fn a_saturated_redis_keeps_its_function(machine: &Machine) {
     let rounds = machine.stdout(&format!(
         r#"{REDIS}; redis-benchmark -s socket -q -l -t get >/dev/null &

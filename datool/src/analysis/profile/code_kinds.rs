@@ -77,14 +77,18 @@ impl Symbol {
 
     /// Whether it is the standard library's way to write or send. A wait in it brings no work.
     pub(crate) fn sends(&self) -> bool {
-        let name = self.name.trim_start_matches('_');
-        !self.is_own() && ["write", "send"].iter().any(|it| name.starts_with(it))
+        self.is_standard_call(&["write", "send"])
     }
 
     /// Whether it is the standard library's way to read or receive.
     pub(crate) fn receives(&self) -> bool {
+        self.is_standard_call(&["read", "recv"])
+    }
+
+    /// Whether it is in the standard library, under a name that begins with one of these.
+    fn is_standard_call(&self, prefixes: &[&str]) -> bool {
         let name = self.name.trim_start_matches('_');
-        !self.is_own() && ["read", "recv"].iter().any(|it| name.starts_with(it))
+        !self.is_own() && prefixes.iter().any(|prefix| name.starts_with(prefix))
     }
 
     pub(crate) fn collects_garbage(&self) -> bool {

@@ -284,20 +284,14 @@ fn no_round_has_more_functions_than_the_kernel_takes_quickly() {
 /// The loop over the keys is inlined, so the survey takes its body for a request.
 #[test]
 fn a_candidate_in_a_tight_loop_is_probed_only_once() {
-    let request = |_| [&[("main hash", Runs, 4); 3000][..], &[IDLE]].concat();
-    let searched = search(None, USUAL, request);
-    let probing = rounds(&searched).filter(|round| !round.subjects.is_empty());
-    assert_eq!(probing.count(), 1, "{:?}", searched.decisions);
-    assert_eq!(searched.answer.verdict, Verdict::Unsure(Doubt::NoFunction));
-}
-
-/// The probes are measured to cost 4 µs a call, and then take longer.
-#[test]
-fn a_tight_loop_is_known_on_a_machine_that_has_become_slower() {
-    let request = |_| [&[("main hash", Runs, 7); 3000][..], &[IDLE]].concat();
-    let searched = search(None, USUAL, request);
-    let probing = rounds(&searched).filter(|round| !round.subjects.is_empty());
-    assert_eq!(probing.count(), 1, "{:?}", searched.decisions);
+    // The probes are measured to cost 4 µs a call. They take 7 µs on a machine that has become slower since.
+    for call_us in [4, 7] {
+        let request = |_| [&[("main hash", Runs, call_us); 3000][..], &[IDLE]].concat();
+        let searched = search(None, USUAL, request);
+        let probing = rounds(&searched).filter(|round| !round.subjects.is_empty());
+        assert_eq!(probing.count(), 1, "{call_us} µs: {:?}", searched.decisions);
+        assert_eq!(searched.answer.verdict, Verdict::Unsure(Doubt::NoFunction));
+    }
 }
 
 #[test]

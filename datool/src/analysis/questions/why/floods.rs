@@ -15,9 +15,10 @@ use crate::{
 /// So many calls in a row, without a wait, are judged together.
 const RUN_CALLS: u32 = 200;
 /// They are a flood if their probes take this part of the time. In a tight loop the probes take nearly all of
-/// it, but their cost is measured only once, and a shared machine can become half as slow again.
+/// it. But their cost is measured only once, and on a shared machine they can later take 1.5 times as long.
 const LEAST_PROBE_SHARE: f64 = 0.5;
-/// A helper floods if it has so many times the calls of all traced functions. With fewer, it is those that call it.
+/// A helper, which is the target of a traced function's tail call, is blamed for a flood only if it has this many
+/// times the calls of all traced functions. One that is called once for each request is in no tight loop.
 const LEAST_HELPER_FACTOR: u32 = 10;
 /// A longer gap between two calls counts as this long, so that one preemption cannot hide a flood.
 const LONGEST_GAP_NS: u64 = 100_000;
@@ -39,10 +40,10 @@ pub(super) struct Floods {
     runs: FxHashMap<u32, Run>,
     /// The traced functions that have been called in a tight loop.
     flooding: BTreeSet<String>,
-    /// The same for helpers, which have probes only because a traced function ends by jumping to them.
+    /// The helpers that have been called in a tight loop.
     flooding_helpers: BTreeSet<String>,
-    /// The functions that each may end by jumping to. This comes from its code and not from its calls,
-    /// since probes that go live in the middle of a flood see no call of the function that they serve.
+    /// For each function, those that it may end by jumping to. This comes from its code and not from its
+    /// calls: if the probes go live in the middle of a flood, they see only the helper, and never the jump.
     tail_callees: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -59,7 +60,7 @@ impl Floods {
         self.flooding.contains(function)
     }
 
-    /// The same for the probes that follow its tail calls. Nobody has named their functions.
+    /// Whether its tail calls lead, in one jump or several, to a helper that has been called in a tight loop.
     pub(super) fn comes_from_tail_of(&self, function: &str) -> bool {
         if self.flooding_helpers.is_empty() {
             return false;
