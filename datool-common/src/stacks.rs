@@ -159,6 +159,13 @@ pub mod parking {
     pub const READIES: u8 = 3;
 }
 
+/// Whether a clock that ticks at each multiple of `period_ns` does so between these moments. The kernel side
+/// and the analysis must agree on that, since it picks the short waits that get a stack.
+#[inline(always)]
+pub fn has_tick(from_ns: u64, until_ns: u64, period_ns: u64) -> bool {
+    period_ns != 0 && from_ns / period_ns < until_ns / period_ns
+}
+
 /// With waits, the size of the table of threads' waits. A thread's row is its id modulo this.
 pub const WAIT_ROWS: u32 = 1 << 16;
 /// With waits, how many goroutines can be parked at once.

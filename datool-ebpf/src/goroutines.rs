@@ -1,4 +1,4 @@
-//! Picks the parks of goroutines that are long enough for a stack, as `waits` does for threads.
+//! Picks the parks of goroutines that get a stack, as `waits` does for threads.
 
 use aya_ebpf::{macros::map, maps::HashMap};
 use datool_common::{counter, kind, parking};
@@ -38,7 +38,7 @@ pub fn on_probe(context: Context, ids: Ids, step: u8, running: u64, argument: u6
         let _ = PARKED.remove(key);
         kind = kind::PARKED_STACK;
     }
-    if waits::is_long(since_ns, now_ns) {
+    if waits::gets_stack(since_ns, now_ns) {
         stacks::submit_for_goroutine(context, ids, kind, goroutine, since_ns);
     }
     None

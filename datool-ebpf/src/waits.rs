@@ -1,6 +1,6 @@
-//! Picks the waits that are long enough for a stack.
+//! Picks the waits that get a stack: all long ones, and the short ones into which a clock's tick falls.
 //!
-//! A copy at every switch would be too dear for a server. So a switch only notes the time, and stacks
+//! A copy at every switch would cost a server too much. So a switch only notes the time, and stacks
 //! are copied where a wait ends and its length is known: the waker's at the wake-up, and the thread's
 //! own as soon as it runs again.
 
@@ -11,7 +11,7 @@ use aya_ebpf::{
     maps::{Array, PerCpuArray},
     programs::{ProbeContext, RawTracePointContext},
 };
-use datool_common::{CpuHolderRecord, Identity, StackRecord, WAIT_ROWS, hold_up, kind};
+use datool_common::{CpuHolderRecord, Identity, StackRecord, WAIT_ROWS, has_tick, hold_up, kind};
 
 use crate::{
     files, interrupts,
@@ -83,9 +83,10 @@ impl CpuHistory {
 #[map]
 static WAITS: Array<ThreadWait> = Array::with_max_entries(1, 0);
 
-/// How often the least length of a long wait has been doubled, because stacks cost too much.
+/// The least length of a long wait, and the period of the clock that picks short ones. User space raises
+/// them when stacks cost too much.
 #[map]
-static WAIT_DOUBLINGS: Array<u32> = Array::with_max_entries(1, 0);
+static WAIT_RULE: Array<[u64; 2]> = Array::with_max_entries(1, 0);
 
 #[map]
 static CPU_HISTORY: PerCpuArray<CpuHistory> = PerCpuArray::with_max_entries(1, 0);
@@ -102,9 +103,9 @@ pub fn now_ns() -> u64 {
 }
 
 #[inline(always)]
-pub fn is_long(since_ns: u64, until_ns: u64) -> bool {
-    let doublings = WAIT_DOUBLINGS.get(0).map_or(0, |doublings| doublings % 64);
-    until_ns.wrapping_sub(since_ns) >> doublings >= setting!(min_wait_ns)
+pub fn gets_stack(since_ns: u64, until_ns: u64) -> bool {
+    let Some(&[min_ns, period_ns]) = WAIT_RULE.get(0) else { return false };
+    until_ns.wrapping_sub(since_ns) >= min_ns || has_tick(since_ns, until_ns, period_ns)
 }
 
 /// The thread's row. One that was another's says that it has waited since long ago.
@@ -172,7 +173,8 @@ pub fn wake(context: Context, woken: Ids, time_ns: u64) -> Option<()> {
     if row.hold_up == hold_up::UNKNOWN {
         row.hold_up = interrupts::hold_up();
     }
-    if is_long(row.since_ns, time_ns) && (interrupts::current() == 0 || interrupts::is_receiving())
+    if gets_stack(row.since_ns, time_ns)
+        && (interrupts::current() == 0 || interrupts::is_receiving())
     {
         let waker = task::current().filter(|waker| waker.tid != 0)?;
         stacks::submit(context, woken, waker, kind::WAKER_STACK);
@@ -204,9 +206,9 @@ pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
     }
     let next = next?;
     let row = row_of(next)?;
-    if !is_long(row.since_ns, time_ns) {
+    if !gets_stack(row.since_ns, time_ns) {
         row.since_ns = 0;
-    } else if row.ready_ns != 0 && is_long(row.ready_ns, time_ns) {
+    } else if row.ready_ns != 0 && gets_stack(row.ready_ns, time_ns) {
         let holder = cpu.main_holder(row.ready_ns).filter(|holder| holder.tid != next.tid);
         let holder = if let Some(holder) = holder { holder } else { running_thread()? };
         ring::submit(next, kind::CPU_HOLDER, |header| CpuHolderRecord { header, holder });
@@ -218,7 +220,7 @@ pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
 fn resume(context: Context) -> Option<()> {
     let ids = task::current_traced().filter(|ids| ids.tid != 0)?;
     let since_ns = core::mem::take(&mut row_of(ids)?.since_ns);
-    if since_ns != 0 && is_long(since_ns, now_ns()) {
+    if since_ns != 0 && gets_stack(since_ns, now_ns()) {
         stacks::submit(context, ids, ids, kind::WAIT_STACK);
     }
     None
@@ -247,7 +249,7 @@ pub fn ongoing_waits(context: *const Context) -> u32 {
     let address = task::field(context as u64, 8);
     if !pointer.is_null()
         && let Some(ids) = task::ids_of(address).filter(|ids| task::is_traced(ids.pid))
-        && row_of(ids).is_some_and(|row| row.since_ns != 0 && is_long(row.since_ns, now_ns()))
+        && row_of(ids).is_some_and(|row| row.since_ns != 0 && gets_stack(row.since_ns, now_ns()))
     {
         stacks::submit_without_copy(Task { address, pointer }, ids);
     }

@@ -1,7 +1,7 @@
 //! datool, a function-latency tracer for Linux.
 //!
 //! The command line is the interface; this library exists so that the program can be tested.
-//! Data flows one way: `session` makes a plan, `symbols` finds its sites, `capture` or
+//! Data flows one way: `session` makes a spec, `symbols` finds its sites, `capture` or
 //! `recording` yields events, `analysis` makes a profile, and `report` writes it out.
 
 mod analysis;
@@ -11,6 +11,7 @@ mod event;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod governor;
 mod parallel;
 mod phrases;
 mod recording;

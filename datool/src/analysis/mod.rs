@@ -4,12 +4,15 @@
 //!
 //! `pairing` turns events into calls and waits, `totals` adds those up into a `profile`, and
 //! `questions` builds on that. A `pass` takes a stream through them, and `shards` runs a pass on
-//! each core.
+//! each core. An `inquiry` is the part of a pass that gathers evidence of why calls were slow, and
+//! `runtimes` says what the frames of a stack mean.
 
+mod inquiry;
 mod pairing;
 mod pass;
 mod profile;
 pub(crate) mod questions;
+pub(crate) mod runtimes;
 mod shards;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -18,6 +21,7 @@ mod totals;
 pub(crate) use pairing::analyzer::Analyzer;
 pub(crate) use profile::*;
 pub(crate) use questions::{tail::Questions, timeline::*};
+pub(crate) use runtimes::FrameRole;
 
 pub(crate) use self::pass::Pass;
 use crate::{
@@ -57,12 +61,20 @@ impl Options {
         if questions.is_empty() {
             return Ok(());
         }
+        let only_explains =
+            questions == Questions { explain: questions.explain.clone(), ..Questions::default() };
+        if format == Format::Html && only_explains {
+            self.questions.explain = questions.explain;
+            return Ok(());
+        }
         if !matches!(format, Format::Text | Format::Json) {
             return Err(UsageError("this format has no place for --slowest, --explain, --histogram or --by\nhelp: use text or json".into()));
         }
-        (self.questions, self.folds_threads) = (questions, false);
+        self.questions = questions;
+        self.folds_threads = false;
         Ok(())
     }
+
     #[inline]
     fn wants_thread(&self, pid: u32, tid: u32) -> bool {
         let allows = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    Analyzer, Profile,
+    Analyzer, Profile, Questions,
+    inquiry::{self, Inquiry},
     questions::{
+        search::Situation,
         tail::Gatherer,
-        why::{Case, EvidenceGatherer},
+        why::{Case, TUNING},
     },
     totals::{
         summary,
@@ -22,15 +24,22 @@ pub(crate) struct Pass {
     pub(super) analyzer: Analyzer,
     /// `None` if nothing is asked.
     gatherer: Option<Gatherer>,
-    /// Only for a trace of `why`.
-    evidence: Option<Box<EvidenceGatherer>>,
+    /// `None` unless the pass is to say why calls were slow.
+    inquiry: Option<Box<Inquiry>>,
+    /// Whether a search is to steer the trace by this pass.
+    is_for_search: bool,
 }
 
 impl Pass {
     pub(crate) fn new(analyzer: Analyzer) -> Self {
-        let mut pass = Self { analyzer, gatherer: None, evidence: None };
+        let mut pass = Self { analyzer, gatherer: None, inquiry: None, is_for_search: false };
         pass.start_gathering();
         pass
+    }
+
+    /// A pass that can give a [`Situation`].
+    pub(crate) fn for_search(analyzer: Analyzer) -> Self {
+        Self { is_for_search: true, ..Self::new(analyzer) }
     }
 
     fn start_gathering(&mut self) {
@@ -47,78 +56,95 @@ impl Pass {
     }
 
     /// What a search knows at this moment, which the events need not have reached.
-    pub(crate) fn case(&self, elapsed_ns: u64, settled_ns: u64) -> Option<Case<'_>> {
-        let overview = &self.analyzer.overview;
-        Some(Case {
-            evidence: self.evidence.as_ref()?.evidence(),
-            log: overview.search.as_ref()?,
+    pub(crate) fn situation(&self, elapsed_ns: u64, settled_ns: u64) -> Option<Situation<'_>> {
+        let (overview, inquiry) = (&self.analyzer.overview, self.inquiry.as_ref()?);
+        let case = Case {
+            evidence: inquiry.evidence(),
+            coverage: &overview.coverage,
+            purpose: &overview.purpose,
             sampling: &overview.sampling,
+            throttling: overview.throttling.as_ref(),
+            asked: None,
+            tuning: &TUNING,
             begin_ns: overview.begin_ns?,
             elapsed_ns,
             settled_ns,
-        })
+            received: overview.received,
+            lost: overview.lost,
+        };
+        Some(Situation { case, survey: inquiry.survey()? })
     }
 
     fn gather(&mut self) {
-        if let Some(evidence) = &mut self.evidence {
-            let Analyzer { aggregator, overview, .. } = &mut self.analyzer;
-            for span in aggregator.spans.iter_mut().flat_map(|spans| spans.drain(..)) {
-                evidence.take(&span, &overview.sampling);
-                self.gatherer.iter_mut().for_each(|gatherer| gatherer.take(&span));
+        let Some(inquiry) = &mut self.inquiry else {
+            if let Some(gatherer) = &mut self.gatherer {
+                self.analyzer.take_spans(|span| gatherer.take(span));
             }
-        } else if let Some(gatherer) = &mut self.gatherer {
-            self.analyzer.take_spans(|span| gatherer.take(span));
+            return;
+        };
+        let Analyzer { aggregator, overview, .. } = &mut self.analyzer;
+        for span in aggregator.spans.iter_mut().flat_map(|spans| spans.drain(..)) {
+            inquiry.take(&span, overview);
+            if let Some(gatherer) = &mut self.gatherer {
+                gatherer.take(&span);
+            }
         }
     }
 
     pub(super) fn finish(mut self) -> (TraceFacts, Sums) {
         self.analyzer.finish_threads();
         self.gather();
-        let (facts, sums) = self.analyzer.into_sums();
-        (
-            facts,
-            Sums {
-                single_calls: self.gatherer.into_iter().map(Gatherer::finish).collect(),
-                evidence: self.evidence.map(|gatherer| Arc::new(gatherer.finish())),
-                ..sums
-            },
-        )
+        let (facts, mut sums) = self.analyzer.into_sums();
+        sums.single_calls = self.gatherer.into_iter().map(Gatherer::finish).collect();
+        sums.evidence = self.inquiry.map(|inquiry| Arc::new(inquiry.into_evidence()));
+        (facts, sums)
+    }
+
+    /// A trace with values shows them unasked.
+    fn ask_about_values(&mut self, note: &Note) {
+        let options = &mut self.analyzer.options;
+        let has_values = matches!(note, Note::Sources(sources) if sources.has_values);
+        if has_values && options.questions.are_defaults && self.gatherer.is_none() {
+            options.questions = Questions::of_values();
+            options.folds_threads = false;
+            self.start_gathering();
+        }
+    }
+
+    fn begin_inquiry_if_wanted(&mut self) {
+        let Analyzer { options, overview, aggregator, .. } = &self.analyzer;
+        if self.inquiry.is_none() && inquiry::is_wanted(&options.questions, overview) {
+            self.inquiry =
+                Some(Box::new(Inquiry::new(overview, &aggregator.functions, self.is_for_search)));
+            self.analyzer.keep_spans();
+        }
     }
 }
 
 impl Sink for Pass {
     fn note(&mut self, note: &Note) {
-        let options = &mut self.analyzer.options;
-        let is_first = self.gatherer.is_none() && self.analyzer.overview.begin_ns.is_none();
-        if is_first
-            && options.questions.are_defaults
-            && matches!(note, Note::Sources(it) if it.has_values)
-        {
-            (options.questions, options.folds_threads) = (super::Questions::of_values(), false);
-            self.start_gathering();
+        let has_begun = self.analyzer.overview.begin_ns.is_some();
+        if !has_begun {
+            self.ask_about_values(note);
         }
         self.analyzer.note(note);
-        if let Note::Search(start) = note
-            && self.analyzer.overview.begin_ns.is_none()
-        {
-            let cpus = self.analyzer.overview.origin.cpus;
-            self.evidence = Some(Box::new(EvidenceGatherer::new(start.clone(), cpus)));
-            self.analyzer.keep_spans();
+        if !has_begun {
+            self.begin_inquiry_if_wanted();
         }
-        if let Some(evidence) = &mut self.evidence {
-            evidence.note(note, &self.analyzer.aggregator.functions.totals);
+        let Analyzer { options, overview, aggregator, .. } = &self.analyzer;
+        if let Some(inquiry) = &mut self.inquiry {
+            inquiry.note(note, &options.questions, overview, &aggregator.functions);
         }
         if let Some(gatherer) = &mut self.gatherer {
-            gatherer.learn(&self.analyzer.aggregator.functions.totals);
+            gatherer.learn(&aggregator.functions.totals);
         }
     }
 
     fn events(&mut self, events: &[Event]) {
         for batch in events.chunks(BATCH_EVENTS) {
             self.analyzer.events(batch);
-            if let Some(evidence) = &mut self.evidence {
-                let Analyzer { aggregator, overview, .. } = &self.analyzer;
-                evidence.count_costs(batch, &aggregator.functions, &overview.sampling);
+            if let Some(inquiry) = &mut self.inquiry {
+                inquiry.count_cost(batch);
             }
             self.gather();
         }

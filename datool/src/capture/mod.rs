@@ -8,7 +8,6 @@
 //!
 //! - `probes`: the table of links and cookies, which can change at any time;
 //! - `jumps`: the probes that a launched command can get in place of breakpoints;
-//! - `policies`: what should change, decided from plain values;
 //! - `stream`: from the rings to events in order;
 //! - `calibration`: what each kind of probe costs; `pace`: how often things are looked at;
 //! - `kernel`, `process` and `host`: the programs and system calls, the processes that datool starts,
@@ -26,7 +25,6 @@ mod host;
 mod jumps;
 mod kernel;
 mod pace;
-mod policies;
 mod probes;
 mod process;
 mod stream;
@@ -39,7 +37,7 @@ pub(crate) use host::{
     check_access,
     load::CpuTimes,
     origin,
-    selection::{find_target, has_workers},
+    selection::{find_members, has_workers},
     threads::{check_process, debugger_of, ticks_since_boot, was_running_at},
 };
 pub(crate) use process::{

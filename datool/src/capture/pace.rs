@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::session::Plan;
+use crate::session::{CaptureSpec, PaceKind};
 
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
@@ -36,8 +36,11 @@ impl Pace {
         time_share: 2000,
     };
 
-    pub(super) fn of(plan: &Plan) -> Self {
-        if plan.is_watch { Self::THRIFTY } else { Self::BRISK }
+    pub(super) fn of(spec: &CaptureSpec) -> Self {
+        match spec.conduct.pace {
+            PaceKind::Brisk => Self::BRISK,
+            PaceKind::Thrifty => Self::THRIFTY,
+        }
     }
 }
 

@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     event::{Cost, Method},
-    session::{Counter, Plan, Returns, Target},
+    session::{CaptureSpec, Counter, Returns, Target},
     symbols::{
         Btf, Catalog, JumpSet, KernelProbe, ProbeSet, Reads, Resolution, Symbolizer, UserResolver,
     },
@@ -47,7 +47,7 @@ const ALWAYS: [&str; 6] = [
 
 /// A trace that is ready to begin.
 pub(crate) struct Tracer<'a> {
-    pub(super) plan: &'a Plan,
+    pub(super) spec: &'a CaptureSpec,
     /// The processes that it begins with, unless it has all.
     pub(super) pids: Vec<u32>,
     /// The process of ours that a trace of all processes must leave out.
@@ -64,7 +64,7 @@ pub(crate) struct Tracer<'a> {
 
 /// What the steps of setting up work on.
 struct SetUp<'a> {
-    plan: &'a Plan,
+    spec: &'a CaptureSpec,
     programs: Programs,
     rings: Rings,
     probes: ProbeTable,
@@ -75,7 +75,7 @@ struct SetUp<'a> {
 
 /// Loads the programs, with their rings and counters. Nothing is attached yet.
 pub(super) fn load(
-    plan: &Plan,
+    spec: &CaptureSpec,
     types: &Btf,
     counters: &Counters,
     syscall_reads: &BTreeMap<u32, Arc<Reads>>,
@@ -85,17 +85,17 @@ pub(super) fn load(
     for (number, reads) in syscall_reads {
         rows[*number as usize] = table.row_of(reads.list())?;
     }
-    let layout = RingLayout::new(&plan.flags);
-    let mut programs = Programs::load(
-        &settings(plan, types, layout, &counters.sources(), rows)?,
-        table,
-        patched_files,
-    )
-    .map_err(|error| refused("load the eBPF programs", &error))?;
+    let layout = RingLayout::new(spec.buffers);
+    let settings = settings(spec, types, layout, &counters.sources(), rows)?;
+    let mut programs = Programs::load(&settings, table, patched_files)
+        .map_err(|error| refused("load the eBPF programs", &error))?;
     // Such a thread would wait for itself, if a probe asked for the page that it is about to serve.
-    let serves_faults = || matches!(&plan.target, Target::Pids(pids) if pids.iter().any(|pid| host::threads::serves_page_faults(*pid)));
-    if plan.reads_values() && counters.sources().is_empty() && !serves_faults() {
+    let serves_faults = || matches!(&spec.members.target, Target::Pids(pids) if pids.iter().any(|pid| host::threads::serves_page_faults(*pid)));
+    if spec.reads_values() && counters.sources().is_empty() && !serves_faults() {
         programs.prefer_sleepable_probes();
+    }
+    if let Some(waits) = spec.waits() {
+        programs.set_wait_rule(waits)?;
     }
     let rings = Rings::create(layout, &programs)?;
     counters.install(&programs)?;
@@ -103,15 +103,15 @@ pub(super) fn load(
 }
 
 impl<'a> Tracer<'a> {
-    /// `launched` is the process that is about to run the plan's command. User probes need a `holder`.
+    /// `launched` is the process that is about to run the spec's command. User probes need a `holder`.
     pub(crate) fn attach(
-        plan: &'a Plan,
+        spec: &'a CaptureSpec,
         resolution: Resolution<'a>,
         launched: Option<u32>,
         holder: Option<ProbeHolder>,
     ) -> Result<Self> {
         let Resolution { mut catalog, user, jumps, kernel, syscall_reads, resolver } = resolution;
-        let limit = plan.flags.max_kernel_probes;
+        let limit = spec.probes.max_kernel_probes;
         ensure!(
             kernel.len() <= limit,
             "{} kernel functions match, and the limit is {limit}: each slows down the whole system\n\
@@ -120,19 +120,18 @@ impl<'a> Tracer<'a> {
         );
         let types = host::kernel_types()?;
         host::raise_limits();
-        let (counters, socket_counters) =
-            Counters::open(&plan.flags.counters, &types, &mut catalog);
-        let (mut programs, rings) = load(plan, &types, &counters, &syscall_reads, jumps.len())?;
+        let (counters, socket_counters) = Counters::open(&spec.counters, &types, &mut catalog);
+        let (mut programs, rings) = load(spec, &types, &counters, &syscall_reads, jumps.len())?;
         let holder_pid = holder.as_ref().map(ProbeHolder::pid);
         for own in holder_pid.into_iter().chain([std::process::id()]) {
             programs.set_process_state(own, process::NEVER)?;
         }
         let attacher =
-            holder.map(|holder| UserAttacher::new(plan.flags.user_probes, &programs, holder));
+            holder.map(|holder| UserAttacher::new(spec.probes.user_method, &programs, holder));
         let probes = ProbeTable::new(attacher.transpose()?);
         let mut set_up =
-            SetUp { plan, programs, rings, probes, resolver, catalog, costs: Vec::new() };
-        let pids = match &plan.target {
+            SetUp { spec, programs, rings, probes, resolver, catalog, costs: Vec::new() };
+        let pids = match &spec.members.target {
             Target::Pids(pids) => pids.clone(),
             _ => launched.into_iter().collect(),
         };
@@ -147,7 +146,7 @@ impl<'a> Tracer<'a> {
 
         let SetUp { mut programs, rings, probes, resolver, catalog, costs, .. } = set_up;
         // Last, so that it knows the names of our own programs.
-        let naming = plan.stack_hz().map(|_| {
+        let naming = spec.stack_hz().map(|_| {
             let mut symbolizer = Symbolizer::new();
             jumps.iter().for_each(|jumps| symbolizer.see_through(jumps.stub_map()));
             pids.iter()
@@ -162,7 +161,7 @@ impl<'a> Tracer<'a> {
             channel(),
         );
         Ok(Self {
-            plan,
+            spec,
             holder_pid,
             costs,
             gate: Gate::of(&programs)?,
@@ -170,9 +169,9 @@ impl<'a> Tracer<'a> {
             ongoing_waits,
             socket_counters,
             reader: Reader::new(rings, decoder, probes.cookies(), news),
-            kernel_log: plan.flags.verbose.then(|| programs.log()).transpose()?,
+            kernel_log: spec.logs_kernel_side.then(|| programs.log()).transpose()?,
             supervisor: Supervisor::new(
-                plan,
+                spec,
                 Attached { programs, probes, resolver, catalog, clocks, hooks },
                 to_stream,
                 &pids,
@@ -191,11 +190,11 @@ impl SetUp<'_> {
     ) -> Result<()> {
         self.check_usable()?;
         let attacher = (!kernel.is_empty())
-            .then(|| KernelAttacher::new(self.plan.flags.kernel_probes, &self.programs, types))
+            .then(|| KernelAttacher::new(self.spec.probes.kernel_method, &self.programs, types))
             .transpose()?;
         self.calibrate(attacher, kernel, types)?;
         self.attach_tracepoints(&ALWAYS)?;
-        let is_command = matches!(self.plan.target, Target::Command(_));
+        let is_command = matches!(self.spec.members.target, Target::Command(_));
         let state = if is_command { process::AWAITING_EXEC } else { process::TRACED };
         pids.iter().try_for_each(|pid| self.programs.set_process_state(*pid, state))?;
         self.track_interrupts(types, attacher.is_some())?;
@@ -215,8 +214,8 @@ impl SetUp<'_> {
     }
 
     fn prepare_jumps(&mut self, sets: Vec<JumpSet>) -> Result<Jumps> {
-        let Self { plan, programs, rings, probes, costs, .. } = self;
-        let (jumps, jump_rings) = Jumps::prepare(sets, &plan.flags, programs, probes)?;
+        let Self { spec, programs, rings, probes, costs, .. } = self;
+        let (jumps, jump_rings) = Jumps::prepare(sets, spec.buffers, programs, probes)?;
         rings.add_jumps(jump_rings);
         let mut calibration = Calibration::begin(programs, rings, probes, Some(&jumps))?;
         calibration.jumps()?;
@@ -226,10 +225,10 @@ impl SetUp<'_> {
 
     fn check_usable(&mut self) -> Result<()> {
         if self.catalog.has_functions()
-            || self.plan.can_do_without_functions()
+            || self.spec.can_do_without_functions()
             || self.resolver.is_waiting()
             || self.resolver.has_spared_code()
-            || self.plan.target == Target::Pids(Vec::new())
+            || self.spec.members.target == Target::Pids(Vec::new())
         {
             return Ok(());
         }
@@ -256,19 +255,19 @@ impl SetUp<'_> {
             })
             .collect();
         if self.resolver.is_waiting()
-            || (self.plan.selector.is_some() && !self.plan.user.is_empty())
+            || (self.spec.members.selector.is_some() && !self.spec.probes.user.is_empty())
         {
             user.extend([(Method::Exits, false), (Method::Exits, true)]);
         }
-        if self.plan.is_search {
+        if self.spec.conduct.picks_functions {
             user.extend([(Method::Exits, false), (Method::Exits, true)]);
             // A function that the search picks later may need a trampoline, and the budget must know its cost.
-            if self.plan.flags.returns != Returns::Sites {
+            if self.spec.probes.returns != Returns::Sites {
                 user.extend([(Method::Trampoline, false), (Method::Trampoline, true)]);
             }
         }
         user.extend(
-            (self.plan.flags.regions || !self.plan.usdt.is_empty())
+            (self.spec.probes.regions || !self.spec.probes.usdt.is_empty())
                 .then_some((Method::Marker, false)),
         );
         if !user.is_empty() || attacher.is_some() {
@@ -278,7 +277,7 @@ impl SetUp<'_> {
             attacher.map(|attacher| calibration.kernel(attacher, kernel, types)).transpose()?;
             self.costs = calibration.end()?;
         }
-        if self.plan.syscalls {
+        if self.spec.probes.syscalls {
             self.attach_tracepoints(&["sys_exit", "sys_enter"])?;
             let mut calibration =
                 Calibration::begin(&mut self.programs, &mut self.rings, &mut self.probes, None)?;
@@ -298,7 +297,7 @@ impl SetUp<'_> {
 
     fn track_interrupts(&mut self, types: &Btf, has_kernel_probes: bool) -> Result<()> {
         let tracked = interrupts::track(&mut self.programs, types);
-        if tracked.is_err() && !has_kernel_probes && !self.plan.flags.irqs {
+        if tracked.is_err() && !has_kernel_probes && !self.spec.probes.interrupts {
             let text = "interrupts cannot be seen, so their wake-ups count as those of the thread that they interrupted";
             self.catalog.warn(text.into());
             return Ok(());
@@ -307,8 +306,8 @@ impl SetUp<'_> {
     }
 
     fn start_clocks(&mut self, pids: &[u32], has_counters: bool) -> Result<Option<Clocks>> {
-        let hz = self.plan.stack_hz().or(has_counters.then_some(Counter::READ_HZ));
-        hz.map(|hz| Clocks::start(&mut self.programs, self.plan, pids, hz)).transpose()
+        let hz = self.spec.stack_hz().or(has_counters.then_some(Counter::READ_HZ));
+        hz.map(|hz| Clocks::start(&mut self.programs, self.spec, pids, hz)).transpose()
     }
 
     fn watch_waits(
@@ -316,7 +315,7 @@ impl SetUp<'_> {
         types: &Btf,
         hooks: &mut Vec<OwnedFd>,
     ) -> Result<Option<OngoingWaits>> {
-        if self.plan.flags.waits.is_none() {
+        if self.spec.min_wait.is_none() {
             return Ok(None);
         }
         let hook = stacks::watch_hold_ups(&mut self.programs, types)

@@ -5,10 +5,10 @@ use std::{ffi::OsString, path::Path};
 use anyhow::Result;
 use clap::Args;
 
-use super::{output, tracing::check_target};
+use super::{output, tracing::spec_of};
 use crate::{
     report::write_listing,
-    session::{Pattern, Plan, Target, UsageError, UsdtPattern, UserPattern},
+    session::{CaptureSpec, Pattern, Plan, Target, UsageError, UsdtPattern, UserPattern},
     symbols::{Resolution, find_program},
 };
 
@@ -41,12 +41,13 @@ pub(super) fn run(flags: &Flags) -> Result<()> {
     ]);
     let target = flags.pid.as_ref().map_or("--all".into(), |pid| format!("--pid={pid}").into());
     let Some(binary) = binary else {
-        let plan = check_target(Plan::from_words(&["--dry-run".into(), probes, target])?)?;
-        return show(&if flags.kernel { plan } else { with_usdt(plan, None) }, None);
+        let plan = Plan::from_words(&["--dry-run".into(), probes, target])?;
+        let plan = if flags.kernel { plan } else { with_usdt(plan, None) };
+        return show(&spec_of(&plan)?, None);
     };
     let file = if Path::new(binary).exists() { binary.into() } else { find_program(binary)? };
     let plan = Plan::from_words(&["--dry-run".into(), probes, "--".into(), binary.clone()])?;
-    show(&with_usdt(plan, Some(&file)), Some(&file))
+    show(&spec_of(&with_usdt(plan, Some(&file)))?, Some(&file))
 }
 
 /// A pattern for functions also lists the USDT probes of that name: in this file, or else in all.
@@ -61,21 +62,21 @@ fn with_usdt(mut plan: Plan, file: Option<&Path>) -> Plan {
     plan
 }
 
-pub(super) fn dry_run(plan: &Plan) -> Result<()> {
-    match &plan.target {
-        Target::Command(words) => show(plan, Some(&find_program(&words[0])?))?,
-        _ => show(plan, None)?,
+pub(super) fn dry_run(spec: &CaptureSpec) -> Result<()> {
+    match &spec.members.target {
+        Target::Command(words) => show(spec, Some(&find_program(&words[0])?))?,
+        _ => show(spec, None)?,
     }
     log::info!(
         "the scheduler{} would be traced",
-        if plan.syscalls { " and system calls" } else { "" }
+        if spec.probes.syscalls { " and system calls" } else { "" }
     );
     Ok(())
 }
 
-fn show(plan: &Plan, file: Option<&Path>) -> Result<()> {
+fn show(spec: &CaptureSpec, file: Option<&Path>) -> Result<()> {
     let Resolution { mut catalog, resolver, .. } =
-        Resolution::new(plan, file.map(|file| (file, 0)))?;
+        Resolution::new(spec, file.map(|file| (file, 0)))?;
     output::write_to(None, |out| write_listing(&catalog.findings, out))?;
     for (cause, _) in resolver.unmatched(true) {
         log::warn!("{cause}; a trace would wait for it to be loaded");

@@ -91,7 +91,7 @@ fn run() -> Result<u8> {
     let own = matches.subcommand().map_or(&matches, |(_, flags)| flags);
     match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Cli::Why(flags) => why::run(&flags, own),
-        Cli::Trace(_) => trace::run(&tracing::check_target(Plan::new(own)?)?),
+        Cli::Trace(_) => trace::run(&Plan::new(own)?),
         Cli::Report(flags) => report::run(&flags).map(|()| 0),
         Cli::Top(flags) => top::run(&flags, own),
         Cli::Watch(flags) => watch::run(&flags, own),

@@ -12,11 +12,11 @@ use super::{input::Input, messages, output};
 use crate::{
     analysis::{Options, Pass, Timeline},
     capture::{self, Progress},
-    event::{Event, Note, Sink},
+    event::{CoverageChange, Event, Note, Sink},
     phrases::DEBUGGER,
     recording::Writer,
     report::{self, View},
-    session::{Plan, UsageError},
+    session::{Members, Plan, UsageError, search},
 };
 
 /// How often the recording is brought up to date, and the progress line redrawn.
@@ -72,6 +72,7 @@ impl<'a> Recorder<'a> {
     /// `stdout` is given if the recording goes there.
     pub(super) fn new(
         plan: &'a Plan,
+        members: &Members,
         options: Options,
         stdout: Option<File>,
         pass: Option<Pass>,
@@ -87,7 +88,8 @@ impl<'a> Recorder<'a> {
         })?;
         let mut recorder =
             Self { plan, writer, options, pass, shown_warnings: 0, flushed_at: None };
-        recorder.note(&Note::Origin(capture::origin(plan)));
+        recorder.note(&Note::Origin(capture::origin(members)));
+        recorder.note(&Note::Tracer(search::tracer(plan)));
         Ok(recorder)
     }
 
@@ -163,7 +165,7 @@ impl Sink for Recorder<'_> {
         let (mut note, has_report) = (note.clone(), wants_report(self.plan));
         match &mut note {
             // Most of a search's are about functions that it only tries; its answer has the others.
-            Note::Warning { text } if !self.plan.is_search => {
+            Note::Warning { text } if !self.plan.conduct.picks_functions => {
                 log::warn!("{text}");
                 self.shown_warnings += 1;
             }
@@ -173,7 +175,7 @@ impl Sink for Recorder<'_> {
                     self.plan.flags.return_type.iter().find(|(name, _)| *name == site.name);
                 site.return_rule = stated.map_or(site.return_rule, |(_, rule)| *rule);
             }
-            Note::Detach { .. } if !has_report => {
+            Note::Coverage { change: CoverageChange::Detached { .. }, .. } if !has_report => {
                 log::warn!("a function was detached; the report names it")
             }
             // Unless a report on the terminal opens with it.

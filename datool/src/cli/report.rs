@@ -55,7 +55,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "FUNCTION", requires = "slowest", help_heading = "Slow calls")]
     function: Option<String>,
 
-    /// Rank where this function's calls at or above p99 spend their extra time
+    /// Say why this function's slow calls were slow. With stacks, that is the answer of `datool why`
     #[arg(long, value_name = "FUNCTION", help_heading = "Slow calls")]
     explain: Option<String>,
 

@@ -28,15 +28,16 @@ pub(super) const EXAMPLES: &str = "Examples:
   sudo datool trace -c session.toml";
 
 pub(super) fn run(plan: &Plan) -> Result<u8> {
+    let spec = tracing::spec_of(plan)?;
     tracing::announce(plan);
-    if plan.flags.dry_run {
-        return list::dry_run(plan).map(|()| 0);
+    if spec.is_dry_run {
+        return list::dry_run(&spec).map(|()| 0);
     }
     let (options, stdout) = (options_of(plan)?, recorder::prepare(plan)?);
-    let mut collector = tracing::start(plan, None)?;
+    let mut collector = tracing::start(&spec, None)?;
     let pass = (recorder::wants_report(plan) && !recorder::reports_from_recording(plan))
         .then(|| Pass::new(Analyzer::new(options.clone())));
-    let recorder = Recorder::new(plan, options, stdout, pass)?;
+    let recorder = Recorder::new(plan, &spec.members, options, stdout, pass)?;
     let is_command = matches!(plan.target, Target::Command(_));
     let mut session = Session { recorder, is_command, shown: None };
     collector.collect(&mut session)?;

@@ -10,16 +10,16 @@ use anyhow::Result;
 use super::messages;
 use crate::{
     capture::{self, Collector, DeferredSignals, Launch, ProbeHolder, Tracer},
-    session::{Plan, Target},
+    session::{CaptureSpec, Plan, Target},
     symbols::Resolution,
 };
 
 /// After this long, the removal of the probes shows its progress.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-/// Looks for the processes of a plan's target.
-pub(super) fn check_target(mut plan: Plan) -> Result<Plan> {
-    capture::find_target(&mut plan).map(|()| plan)
+/// Looks for the processes of a plan's target, and settles what is to be captured.
+pub(super) fn spec_of(plan: &Plan) -> Result<CaptureSpec> {
+    Ok(plan.spec(capture::find_members(plan.members())?))
 }
 
 pub(super) fn announce(plan: &Plan) {
@@ -32,17 +32,19 @@ pub(super) fn announce(plan: &Plan) {
 }
 
 /// Attaches everything, with the gate closed. `captured` takes a command's output.
-pub(super) fn start(plan: &Plan, captured: Option<PipeWriter>) -> Result<Collector<'_>> {
-    let launch = match &plan.target {
+pub(super) fn start(spec: &CaptureSpec, captured: Option<PipeWriter>) -> Result<Collector<'_>> {
+    let launch = match &spec.members.target {
         Target::Pids(_) => None,
-        Target::Command(words) => Some(Launch::prepare(words, plan.flags.as_root, captured)?),
+        Target::Command(words) => {
+            Some(Launch::prepare(words, spec.members.runs_command_as_root, captured)?)
+        }
         Target::All => None,
     };
-    let holder = plan.may_probe_user_code().then(ProbeHolder::start).transpose()?;
+    let holder = spec.may_probe_user_code().then(ProbeHolder::start).transpose()?;
     let resolution =
-        Resolution::new(plan, launch.as_ref().map(|launch| (&*launch.program, launch.pid())))?;
+        Resolution::new(spec, launch.as_ref().map(|launch| (&*launch.program, launch.pid())))?;
     let _until_the_collector_listens = DeferredSignals::begin()?;
-    let tracer = Tracer::attach(plan, resolution, launch.as_ref().map(Launch::pid), holder)?;
+    let tracer = Tracer::attach(spec, resolution, launch.as_ref().map(Launch::pid), holder)?;
     Collector::new(tracer, launch)
 }
 

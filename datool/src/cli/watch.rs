@@ -9,7 +9,7 @@ use super::{list, tracing};
 use crate::{
     capture,
     session::{
-        Plan, Target, UsageError,
+        CaptureSpec, Plan, Target, UsageError,
         watch_config::Settings,
         watch_flags::{NOT_FOR_WATCH, WatchFlags},
     },
@@ -41,7 +41,7 @@ pub(super) fn run(flags: &WatchFlags, matches: &ArgMatches) -> Result<u8> {
     if is_dry_run(&settings) {
         let mut targets = settings.targets.values();
         return targets
-            .try_for_each(|it| list::dry_run(&tracing::check_target(it.plan.clone())?))
+            .try_for_each(|target| list::dry_run(&tracing::spec_of(&target.plan)?))
             .map(|()| 0);
     }
     capture::check_access()?;
@@ -87,34 +87,34 @@ fn work(
             return Ok(0);
         }
     }
-    let (plan, may_begin) = match tracing::check_target(plan.clone()) {
+    let (spec, may_begin) = match tracing::spec_of(&plan) {
         Err(error) if flags.is_lasting() && flags.trace.pod.is_none() => {
             log::warn!("{}: waiting for it, as {error:#}", assignment.label);
-            let Some(plan) = await_target(&plan, link) else { return Ok(0) };
-            (plan, true)
+            let Some(spec) = await_target(&plan, link) else { return Ok(0) };
+            (spec, true)
         }
         found => (found?, false),
     };
-    let mut collector = tracing::start(&plan, None)?;
+    let mut collector = tracing::start(&spec, None)?;
     if !may_begin && !link.await_go() {
         return Ok(0);
     }
-    let mut watcher = Watcher::new(&plan, flags, assignment, link, dumps);
+    let mut watcher = Watcher::new(&plan, &spec.members, flags, assignment, link, dumps);
     let collected = collector.collect(&mut watcher);
     watcher.finish();
     collected.map(|()| tracing::finish(collector))
 }
 
 /// For a unit, a cgroup or a container that is not there yet. `None` if the worker is stopped first.
-fn await_target(plan: &Plan, link: &Link) -> Option<Plan> {
+fn await_target(plan: &Plan, link: &Link) -> Option<CaptureSpec> {
     link.await_go().then_some(())?;
     loop {
         link.send(&Update::Figures(Default::default()));
         if link.order(Some(Duration::from_secs(1))) == Some(Order::Stop) {
             return None;
         }
-        if let Ok(plan) = tracing::check_target(plan.clone()) {
-            return Some(plan);
+        if let Ok(spec) = tracing::spec_of(plan) {
+            return Some(spec);
         }
     }
 }

@@ -16,13 +16,16 @@ use super::{
 use crate::{
     analysis::{
         Analyzer, Pass,
-        questions::why::{Decision, Limits, Search},
+        questions::search::{Decision, Limits, Search},
     },
     capture::{self, Observer, Progress, Request},
     event::{Event, FunctionKind, Note, Role, SearchStart, Sink, Symbol},
+    governor::Governor,
     phrases::some_of,
     report::View,
-    session::{Pattern, Plan, Target, TraceFlags, UsageError, UserPattern, search},
+    session::{
+        CaptureSpec, Members, Pattern, Plan, Target, TraceFlags, UsageError, UserPattern, search,
+    },
     symbols::{Resolution, find_program},
 };
 
@@ -33,6 +36,38 @@ pub(super) const EXAMPLES: &str = "Examples:
 
 /// How many functions may have probes at once, with multi links and without.
 const FUNCTIONS: [usize; 2] = [8, 4];
+
+/// The flags of `trace` that `why --help` lists. The others work too, but only fill the tables behind the
+/// answer, or tune the capture.
+const SHOWN_FLAGS: [&str; 27] = [
+    "words",
+    "pid",
+    "tree",
+    "name",
+    "cgroup",
+    "unit",
+    "container",
+    "pod",
+    "all",
+    "command",
+    "follow_forks",
+    "as_root",
+    "user",
+    "kernel",
+    "span",
+    "sample",
+    "waits",
+    "returns",
+    "force",
+    "config",
+    "duration",
+    "output",
+    "no_record",
+    "max_overhead",
+    "verbose",
+    "report",
+    "format",
+];
 
 #[derive(Args)]
 pub(super) struct Flags {
@@ -48,6 +83,17 @@ pub(super) fn adapt_flags(why: Command) -> Command {
     let shown_default = |help: &'static str| move |flag: clap::Arg| flag.help(help);
     // Further words must be left for FUNCTION.
     why.mut_arg("pid", |flag| flag.num_args(1))
+        .mut_args(|flag| {
+            let is_shown = SHOWN_FLAGS.contains(&flag.get_id().as_str());
+            flag.hide(!is_shown)
+        })
+        .mut_arg(
+            "user",
+            shown_default(
+                "Also count the calls of these functions, to tell more calls from slower ones",
+            ),
+        )
+        .mut_arg("kernel", shown_default("A kernel function that FUNCTION names"))
         // Any probe keeps da-tool's config from being read unasked.
         .mut_arg("waits", |flag| flag.default_value(search::MIN_WAIT))
         .mut_arg("duration", shown_default("Answer after this long at the latest [default: 30s]"))
@@ -56,7 +102,12 @@ pub(super) fn adapt_flags(why: Command) -> Command {
             shown_default("Slow no thread by more than this, on average [default: 5%]"),
         )
         .mut_arg("sample", shown_default("Sample the CPU this many times a second [default: 499]"))
-        .mut_arg("waits", shown_default("Take the stack of each wait of MIN or more"))
+        .mut_arg(
+            "waits",
+            shown_default(
+                "Take the stack of each wait of MIN or more, and sample the shorter ones",
+            ),
+        )
 }
 
 pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
@@ -65,31 +116,34 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     let function = search::settle(&mut plan, &flags.words)?;
     let named = if let Target::Pids(pids) = &plan.target { pids.clone() } else { Vec::new() };
     plan.flags.tree |= capture::has_workers(&named);
-    let mut plan = tracing::check_target(plan)?;
+    let members = capture::find_members(plan.members())?;
     tracing::announce(&plan);
-    let function = function.map(|text| find_function(&mut plan, &text)).transpose()?;
-    if plan.flags.dry_run {
-        return list::dry_run(&plan).map(|()| 0);
+    let function = function.map(|text| find_function(&mut plan, &members, &text)).transpose()?;
+    let spec = plan.spec(members);
+    if spec.is_dry_run {
+        return list::dry_run(&spec).map(|()| 0);
     }
-    check_no_debugger(&plan)?;
+    check_no_debugger(&spec.members.target)?;
     let (mut options, stdout) = (trace::options_of(&plan)?, recorder::prepare(&plan)?);
     options.folds_threads = false;
-    let mut collector = tracing::start(&plan, None)?;
-    let pass = Pass::new(Analyzer::new(options.clone()));
-    let mut recorder = Recorder::new(&plan, options, stdout, Some(pass))?;
+    let mut collector = tracing::start(&spec, None)?;
+    let pass = Pass::for_search(Analyzer::new(options.clone()));
+    let mut recorder = Recorder::new(&plan, &spec.members, options, stdout, Some(pass))?;
     recorder.note(&Note::Search(SearchStart {
         function,
         pids: named,
-        datool_pid: std::process::id(),
         budget_percent: plan.flags.max_overhead.unwrap_or_default(),
-        trace_words: search::trace_words(&plan),
-        dump: None,
     }));
     let functions = FUNCTIONS[usize::from(!collector.has_multi_links())];
     let search = Search::new(Limits { functions, uses_all_time: limits_time });
-    let (requests, warnings) = Default::default();
-    let mut session =
-        Session { plan: &plan, recorder, search, requests, warnings, has_begun: false };
+    let mut session = Session {
+        spec: &spec,
+        recorder,
+        search,
+        warnings: BTreeSet::new(),
+        has_begun: false,
+        is_done: false,
+    };
     let times = capture::CpuTimes::now();
     collector.collect(&mut session)?;
     if let Some(percent) = times.and_then(|it| it.taken_percent()).filter(|it| *it >= 1.0) {
@@ -105,8 +159,8 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
 }
 
 /// The search removes probes all the time, and one that goes from under a debugger's breakpoint kills its process.
-fn check_no_debugger(plan: &Plan) -> Result<()> {
-    let pids = if let Target::Pids(pids) = &plan.target { &pids[..] } else { &[] };
+fn check_no_debugger(target: &Target) -> Result<()> {
+    let pids = if let Target::Pids(pids) = target { &pids[..] } else { &[] };
     match pids.iter().find_map(|pid| Some((pid, capture::debugger_of(*pid)?))) {
         Some((pid, (debugger, name))) => bail!(
             "{name} (pid {debugger}) is attached to process {pid}, and its breakpoints may be where the search probes\n\
@@ -117,10 +171,10 @@ fn check_no_debugger(plan: &Plan) -> Result<()> {
 }
 
 /// Gives the plan its probes, and returns its name as reports have it.
-fn find_function(plan: &mut Plan, text: &str) -> Result<String> {
+fn find_function(plan: &mut Plan, members: &Members, text: &str) -> Result<String> {
     let mut refusal = None;
     for (kinds, alone) in search::readings(plan, text) {
-        match names_in(&alone, kinds) {
+        match names_in(&alone.spec(members.clone()), kinds) {
             Ok(names) if names.len() > 1 && !names.contains(text) => bail!(UsageError(format!(
                 "`{text}` names several functions: {}\nhelp: give one of them, or none",
                 some_of(names, 6)
@@ -138,14 +192,14 @@ fn find_function(plan: &mut Plan, text: &str) -> Result<String> {
     }))
 }
 
-/// Those of these kinds that the plan would probe.
-fn names_in(plan: &Plan, kinds: &[FunctionKind]) -> Result<BTreeSet<String>> {
-    let program = match &plan.target {
+/// The functions of these kinds that would get probes.
+fn names_in(spec: &CaptureSpec, kinds: &[FunctionKind]) -> Result<BTreeSet<String>> {
+    let program = match &spec.members.target {
         Target::Command(words) => Some(find_program(&words[0])?),
         _ => None,
     };
     let Resolution { catalog, resolver, .. } =
-        Resolution::new(plan, program.as_deref().map(|file| (file, 0)))?;
+        Resolution::new(spec, program.as_deref().map(|file| (file, 0)))?;
     let sites = catalog.sites.lock();
     let wanted =
         sites.iter().filter(|site| kinds.contains(&site.kind) && site.role != Role::Helper);
@@ -168,13 +222,13 @@ fn names_in(plan: &Plan, kinds: &[FunctionKind]) -> Result<BTreeSet<String>> {
 }
 
 struct Session<'a> {
-    plan: &'a Plan,
+    spec: &'a CaptureSpec,
     recorder: Recorder<'a>,
     search: Search,
-    requests: Vec<Request>,
     /// Each round brings those of its functions again.
     warnings: BTreeSet<String>,
     has_begun: bool,
+    is_done: bool,
 }
 
 fn pattern_of(symbol: &Symbol) -> UserPattern {
@@ -199,27 +253,12 @@ impl Observer for Session<'_> {
         if !std::mem::replace(&mut self.has_begun, true) {
             log::info!("searching; press Ctrl-C for the best answer so far");
         }
-        let elapsed_ns = progress.elapsed.as_nanos() as u64;
-        let case = self.recorder.pass().and_then(|pass| pass.case(elapsed_ns, progress.settled_ns));
-        for decision in case.map(|case| self.search.step(case)).unwrap_or_default() {
-            log::debug!("{:.2?}: {decision}", progress.elapsed);
-            self.requests.push(match decision {
-                Decision::Round(round, symbols) => {
-                    // Probes for all processes in a library would slow programs that nobody has named.
-                    let is_allowed = |it: &&Symbol| it.is_program || !self.plan.is_unscoped();
-                    Request::Round(
-                        round,
-                        symbols.map(|it| it.iter().filter(is_allowed).map(pattern_of).collect()),
-                    )
-                }
-                Decision::Follow { pid } => Request::Observe { pid },
-                Decision::DoubleMinWait => Request::DoubleMinWait,
-                Decision::Stop => return false,
-            });
+        if self.is_done {
+            return false;
         }
         // A command that writes to the terminal has it to itself.
         let is_shared =
-            matches!(self.plan.target, Target::Command(_)) && io::stdout().is_terminal();
+            matches!(self.spec.members.target, Target::Command(_)) && io::stdout().is_terminal();
         if self.recorder.flush_if_due(progress) && !is_shared {
             let status = crate::report::printable(self.search.status());
             messages::set_status(&format!("{:.1} s, {status:.70}", progress.elapsed.as_secs_f64()));
@@ -227,7 +266,26 @@ impl Observer for Session<'_> {
         self.recorder.has_room()
     }
 
-    fn take_requests(&mut self) -> Vec<Request> {
-        std::mem::take(&mut self.requests)
+    fn steer(&mut self, progress: &Progress, governor: &Governor) -> Vec<Request> {
+        let elapsed_ns = progress.elapsed.as_nanos() as u64;
+        let situation =
+            self.recorder.pass().and_then(|pass| pass.situation(elapsed_ns, progress.settled_ns));
+        let Some(situation) = situation else { return Vec::new() };
+        // Probes for all processes in a library would slow programs that nobody has named.
+        let is_allowed = |symbol: &&Symbol| symbol.is_program || !self.spec.is_unscoped();
+        let mut requests = Vec::new();
+        for decision in self.search.step(situation, governor) {
+            log::debug!("{:.2?}: {decision}", progress.elapsed);
+            match decision {
+                Decision::Round(round, symbols) => {
+                    let patterns = symbols
+                        .map(|symbols| symbols.iter().filter(is_allowed).map(pattern_of).collect());
+                    requests.push(Request::Round(round, patterns));
+                }
+                Decision::Follow { pid } => requests.push(Request::Observe { pid }),
+                Decision::Stop => self.is_done = true,
+            }
+        }
+        requests
     }
 }

@@ -3,13 +3,15 @@
 //! Events are the many small things that threads do; notes are the few that describe them.
 //! Recordings keep this model for good: add to it, and change nothing.
 
+mod coverage;
 mod note;
-mod search;
+mod purpose;
 mod values;
 
+pub(crate) use coverage::*;
 pub(crate) use datool_common::{IDLE_TID, MAX_COUNTERS};
 pub(crate) use note::*;
-pub(crate) use search::*;
+pub(crate) use purpose::*;
 pub(crate) use values::*;
 
 /// Takes a stream. A site's note always comes before the first event that names it.
@@ -99,7 +101,8 @@ pub(crate) enum EventKind {
     /// For the thread's next call event.
     Values(Piece),
     Sample(Sample),
-    /// Where the thread was during the long wait that has just ended, or that outlasts the trace.
+    /// Where the thread was during the wait that has just ended, or that outlasts the trace. The
+    /// [`WaitSource`] says which waits get one.
     WaitStack {
         stack: Sample,
         /// The position of a [`Note::WaitObject`] among such notes, or [`NO_OBJECT`].

@@ -35,25 +35,17 @@ pub(crate) enum Note {
         functions: Vec<SourceFunction>,
     },
     WaitObject(WaitObject),
-    /// The site's probes were removed at this moment, to keep within a budget.
-    Detach {
-        site: super::SiteId,
+    /// What the trace observes changes at this moment.
+    Coverage {
         time_ns: u64,
+        change: super::CoverageChange,
     },
+    Tracer(super::Tracer),
     /// The trace is one of `datool why`.
     Search(super::SearchStart),
-    /// The user functions' probes are being replaced, until the next round.
-    ProbesChange,
-    Round(super::Round),
+    /// The stream is a dump of `datool watch`.
+    Dump(super::Dump),
     Throttling(super::Throttling),
-    /// From now on this process is traced, since a cause waits for it.
-    Followed {
-        pid: u32,
-    },
-    /// From now on only waits of this length get a stack.
-    MinWait {
-        min_ns: u64,
-    },
     /// This process makes code as it runs, so the search picks no function in it.
     MakesCode {
         pid: u32,
@@ -140,12 +132,34 @@ pub(crate) struct SocketCount {
     pub(crate) unit: Option<String>,
 }
 
-/// How a trace takes the stacks of waits.
+/// Which waits get a stack.
+///
+/// Every long wait does. A short one does if a tick of a steady clock falls into it. Its chance of that is
+/// its length over the clock's period, so each such stack stands for one period, and the sum has no bias.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct WaitSource {
+    /// A wait of this length is long.
     pub(crate) min_ns: u64,
+    /// The time between the clock's ticks; zero if short waits get no stacks.
+    #[serde(default)]
+    pub(crate) period_ns: u64,
     /// Samples tell what a waker did, so they are taken even if no report is to show them.
     pub(crate) sample_hz: u32,
+}
+
+impl WaitSource {
+    pub(crate) fn is_long(&self, length_ns: u64) -> bool {
+        length_ns >= self.min_ns.max(1)
+    }
+
+    /// The time that the stack of a wait between these moments stands for; `None` if it gets no stack.
+    pub(crate) fn weight_ns(&self, from_ns: u64, until_ns: u64) -> Option<u64> {
+        let length_ns = until_ns.saturating_sub(from_ns);
+        if self.is_long(length_ns) {
+            return Some(length_ns);
+        }
+        datool_common::has_tick(from_ns, until_ns, self.period_ns).then_some(self.period_ns)
+    }
 }
 
 /// Leaf first.
@@ -221,6 +235,21 @@ pub(crate) struct Symbol {
 impl Symbol {
     /// The name that stands for all of datool's own frames, where it is the waker.
     pub(crate) const DATOOL: &str = "[datool]";
+
+    pub(crate) fn file_name(&self) -> &str {
+        self.module.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The name that a probe on it would have.
+    pub(crate) fn site_name(&self) -> &str {
+        self.bare_offset().unwrap_or(&self.name)
+    }
+
+    /// For a function without a name: where it starts in its file, such as `0x1a40`.
+    pub(crate) fn bare_offset(&self) -> Option<&str> {
+        let (_, offset) = self.name.rsplit_once('+').filter(|_| self.linker_name.is_none())?;
+        Some(offset).filter(|offset| offset.starts_with("0x"))
+    }
 }
 
 /// A piece of probed code. Sites with the same name, module and kind are one function.

@@ -3,6 +3,7 @@
 mod chunk;
 mod codec;
 mod flight;
+mod migration;
 mod reader;
 #[cfg(any(test, feature = "fuzzing"))]
 mod sealed;
@@ -27,8 +28,8 @@ pub(crate) use {sealed::sealed, tracefs::import as import_text};
 /// The line ends catch a transfer in text mode.
 const MAGIC: &[u8; 8] = b"DATOOL\r\n";
 
-/// Each version only adds to the one before, so one reader serves them all.
-const VERSION: u32 = 3;
+/// One reader serves all versions. Only the notes of earlier ones need a `migration`.
+const VERSION: u32 = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReadError {

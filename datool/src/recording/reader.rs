@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek};
 use super::{
     MAGIC, ReadError, Unpacker, VERSION,
     chunk::{self, Chain, Header},
+    migration::{LAST_OLD_VERSION, Migration},
 };
 use crate::event::{Event, Note, PackedEvents, Sink};
 
@@ -17,14 +18,15 @@ pub(crate) fn replay(mut input: impl Read, sink: &mut dyn Sink) -> Result<(), Re
     if !read_fully(&mut input, MAGIC.len() + 4, &mut bytes)? || !bytes.starts_with(MAGIC) {
         return Err(ReadError::Foreign);
     }
-    match u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]) {
+    let migration = match u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]) {
         0 => return Err(ReadError::Foreign),
-        1..=VERSION => {}
+        1..=LAST_OLD_VERSION => Some(Migration::default()),
+        VERSION => None,
         newer => return Err(ReadError::Newer(newer)),
-    }
+    };
     let mut offset = bytes.len() as u64;
     let (unpacker, batch) = Default::default();
-    let mut player = Player { sink, site_count: 0, has_ended: false, unpacker, batch };
+    let mut player = Player { sink, migration, site_count: 0, has_ended: false, unpacker, batch };
     let mut chain = Chain::default();
     while read_fully(&mut input, chunk::HEADER_BYTES, &mut bytes)? {
         let damaged = |problem| ReadError::Damaged { offset, problem };
@@ -96,6 +98,7 @@ fn read_fully(input: &mut impl Read, count: usize, bytes: &mut Vec<u8>) -> io::R
 
 struct Player<'a> {
     sink: &'a mut dyn Sink,
+    migration: Option<Migration>,
     site_count: usize,
     has_ended: bool,
     unpacker: Unpacker,
@@ -105,7 +108,11 @@ struct Player<'a> {
 impl Player<'_> {
     fn notes(&mut self, stored: &[u8], raw_bytes: usize) -> Option<()> {
         let json = self.unpacker.bytes(stored, raw_bytes)?;
-        for note in serde_json::from_slice::<Vec<Note>>(json).ok()? {
+        let notes = match &mut self.migration {
+            Some(migration) => migration.notes(json),
+            None => serde_json::from_slice(json),
+        };
+        for note in notes.ok()? {
             self.site_count += usize::from(matches!(note, Note::Site(_)));
             self.has_ended |= matches!(note, Note::End { .. });
             self.sink.note(&note);

@@ -21,12 +21,13 @@ pub(super) struct Answers {
 
 impl Answers {
     pub(super) fn find(profile: &Profile) -> io::Result<Self> {
+        let why = why::answer(profile, &why::TUNING);
         Ok(Self {
-            why: why::answer(profile),
             slowest: tail::slowest(profile),
             groups: tail::groups(profile),
-            explanations: tail::explain(profile)?,
+            explanations: tail::explain(profile, why.as_ref())?,
             histograms: tail::histograms(profile)?,
+            why,
         })
     }
 }

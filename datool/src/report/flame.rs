@@ -11,6 +11,9 @@ use crate::{
     event::{FunctionKind, Sample, Symbol},
 };
 
+/// The frame under a thread that has all its waits for work.
+pub(super) const IDLE: &str = "[waiting for work]";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Kind {
     Thread,
@@ -87,7 +90,7 @@ pub(super) struct Figures {
     /// Outside its children.
     pub(super) own_ns: u64,
     pub(super) total_ns: u64,
-    /// Those from which its time is estimated; none if that is measured.
+    /// The samples from which its time is estimated; none if any of that time is measured.
     pub(super) samples: u64,
 }
 
@@ -96,7 +99,9 @@ pub(super) struct Frame<'a> {
     profile: &'a Profile,
     calls: u64,
     own_ns: u64,
+    /// How many samples were at or below it, and the time that they stand for.
     samples: u64,
+    sampled_ns: u64,
     children: BTreeMap<Label, Self>,
     /// The paths that it stands for and has not taken in yet, each with the levels left to show.
     unread: Vec<(Merged<'a>, usize)>,
@@ -109,6 +114,7 @@ impl<'a> Frame<'a> {
             calls: 0,
             own_ns: 0,
             samples: 0,
+            sampled_ns: 0,
             children: BTreeMap::new(),
             unread: Vec::new(),
         }
@@ -131,17 +137,35 @@ impl<'a> Frame<'a> {
             let samples = outside.samples.values().sum();
             let outside_ns = period_ns.saturating_mul(samples);
             thread.samples += samples;
+            add_saturating(&mut thread.sampled_ns, outside_ns);
             let whole = Below::nothing();
             thread.add_running(profile, &outside, outside_ns, &whole, view.depth);
             for (wait, stack, ns) in outside.wait_stacks.iter() {
                 let parent = match idle.contains(&(wait, places(stack))) {
-                    true => thread.child("[waiting for work]".into(), Kind::OffCpu(wait)),
+                    true => thread.child(IDLE.into(), Kind::OffCpu(wait)),
                     false => &mut *thread,
                 };
                 parent.at_stack(stack, &whole, view.depth).add_wait(wait, ns);
             }
         }
         root
+    }
+
+    /// Takes out the waits for work, which would dwarf all else, and returns their time. It leaves them in if
+    /// there is nothing else.
+    pub(super) fn remove_idle(&mut self) -> u64 {
+        let is_idle = |(name, kind): &Label| name == IDLE && matches!(kind, Kind::OffCpu(_));
+        let frames = self.children.values().flat_map(|thread| &thread.children);
+        let idle = frames.filter(|(label, _)| is_idle(label));
+        let idle_ns =
+            idle.fold(0_u64, |sum_ns, (_, frame)| sum_ns.saturating_add(frame.total_ns()));
+        if idle_ns == self.total_ns() {
+            return 0;
+        }
+        for thread in self.children.values_mut() {
+            thread.children.retain(|label, _| !is_idle(label));
+        }
+        idle_ns
     }
 
     /// The same without the level of threads, whose names may differ from run to run.
@@ -154,6 +178,7 @@ impl<'a> Frame<'a> {
     fn absorb(&mut self, other: Self) {
         self.calls += other.calls;
         self.samples += other.samples;
+        add_saturating(&mut self.sampled_ns, other.sampled_ns);
         add_saturating(&mut self.own_ns, other.own_ns);
         self.unread.extend(other.unread);
         for ((name, kind), child) in other.children {
@@ -165,11 +190,17 @@ impl<'a> Frame<'a> {
         self.children.entry((name, kind)).or_insert_with(|| Self::new(self.profile))
     }
 
-    fn descend<'s>(&mut self, frames: impl Iterator<Item = &'s Symbol>, samples: u64) -> &mut Self {
+    fn descend<'s>(
+        &mut self,
+        frames: impl Iterator<Item = &'s Symbol>,
+        samples: u64,
+        sampled_ns: u64,
+    ) -> &mut Self {
         frames.fold(self, |frame, symbol| {
             let kind = if symbol.is_kernel { Kind::Kernel } else { Kind::User };
             let child = frame.child(printable(&symbol.name), kind);
             child.samples += samples;
+            add_saturating(&mut child.sampled_ns, sampled_ns);
             child
         })
     }
@@ -177,7 +208,7 @@ impl<'a> Frame<'a> {
     /// The frame at which a wait's stack ends.
     fn at_stack(&mut self, stack: Sample, below: &Below<'_>, depth: usize) -> &mut Self {
         let frames = self.profile.sampling.frames(stack).map(|(symbol, _)| symbol);
-        self.descend(below.frames(frames).take(depth), 0)
+        self.descend(below.frames(frames).take(depth), 0, 0)
     }
 
     fn add_wait(&mut self, wait: Wait, ns: u64) {
@@ -247,8 +278,11 @@ impl<'a> Frame<'a> {
             let share_ns =
                 (u128::from(left_ns) * u128::from(*count) / u128::from(left_samples)) as u64;
             (left_ns, left_samples) = (left_ns - share_ns, left_samples - count);
-            let leaf = self
-                .descend(below.frames(profile.sampling.shown_stack(*sample)).take(depth), *count);
+            let leaf = self.descend(
+                below.frames(profile.sampling.shown_stack(*sample)).take(depth),
+                *count,
+                share_ns,
+            );
             add_saturating(&mut leaf.own_ns, share_ns);
         }
         add_saturating(&mut self.own_ns, left_ns);
@@ -277,7 +311,8 @@ impl<'a> Frame<'a> {
                 child.read(&node, depth);
             }
             path.push(label);
-            let Self { calls, own_ns, samples, .. } = child;
+            let Self { calls, own_ns, .. } = child;
+            let samples = if child.sampled_ns == total_ns { child.samples } else { 0 };
             if visit(path, &Figures { calls, own_ns, total_ns, samples }) {
                 child.walk_from(path, visit);
             }

@@ -14,7 +14,7 @@ use super::{
     View, caveats,
     flame::{self, Frame, Kind},
     folded, printable,
-    words::{counted, subject},
+    words::{counted, duration, subject},
 };
 use crate::{
     analysis::{Profile, Wait, add_saturating},
@@ -80,12 +80,18 @@ fn draw(
 }
 
 pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::Result<()> {
-    let mut heaviest = Frame::of(profile, view).heaviest(MAX_FRAMES);
+    let busy_root = || {
+        let mut root = Frame::of(profile, view);
+        let idle_ns = root.remove_idle();
+        (root, idle_ns)
+    };
+    let mut heaviest = busy_root().0.heaviest(MAX_FRAMES);
+    let (root, idle_ns) = busy_root();
     // Each frame that is drawn, with its time outside those above it; and which of them are open.
     let (mut stacks, mut open): (Vec<(String, u64)>, Vec<usize>) = Default::default();
     let mut palette = PaletteMap::default();
     palette.insert("", colour("", Kind::Thread));
-    Frame::of(profile, view).walk(&mut |path, figures| {
+    root.walk(&mut |path, figures| {
         open.truncate(path.len() - 1);
         if figures.total_ns == 0 || !heaviest.keeps(figures.total_ns) {
             open.last()
@@ -106,6 +112,9 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
         "{} Orange: user. Purple: regions. Green: kernel. Blue: off the CPU.",
         flame::caption(profile)
     );
+    if idle_ns > 0 {
+        key += &format!(" Not shown: {} of waiting for work.", duration(idle_ns));
+    }
     if heaviest.omitted > 0 {
         key += &format!(" Left out: {}.", counted(heaviest.omitted as u64, "narrower frame"));
     }

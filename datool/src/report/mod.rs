@@ -2,8 +2,9 @@
 //!
 //! `comparison`, `difference`, `listing` and `live` are the output of `compare`, `diff`, `list` and
 //! `top`. The formats share `answers`, `below`, `caveats`, `deaths`, `flame`, `groups`, `heaviest`, `stack_words`,
-//! `style`, `table`, `value_words`, `why_words` and `words`.
+//! `style`, `table`, `value_words`, `answer_words` and `words`.
 
+mod answer_words;
 mod answers;
 mod below;
 mod bolt;
@@ -30,11 +31,12 @@ mod style;
 mod table;
 mod text;
 mod value_words;
-mod why_words;
+mod wait_words;
 mod words;
 
 use std::io::{self, Write};
 
+pub(crate) use answer_words::occasion_of_dump;
 pub(crate) use comparison::{write_comparison_json, write_comparison_text};
 pub(crate) use da_tool::{FILE_NAMES as DA_TOOL_FILES, write_file as write_da_tool_file};
 pub(crate) use deaths::fate;
@@ -45,7 +47,6 @@ pub(crate) use flamegraph::write_differential;
 pub(crate) use listing::write_listing;
 pub(crate) use parquet::{FILE_NAMES as PARQUET_FILES, write as write_parquet};
 pub(crate) use stack_words::brief_wait;
-pub(crate) use why_words::occasion_of_dump;
 pub(crate) use words::{count, printable};
 
 use self::answers::Answers;

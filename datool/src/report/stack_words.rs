@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::printable;
 use crate::{
-    analysis::{Located, Sampling, Wait, WaitSite, questions::tail::StackCause},
+    analysis::{Located, Sampling, Wait, WaitSite, runtimes},
     event::Sample,
     phrases::STOPPED_BY,
 };
@@ -12,34 +12,11 @@ use crate::{
 const SHOWN_FRAMES: usize = 8;
 const MAX_NAME_CHARS: usize = 80;
 
-/// Why a goroutine is parked, by the function of Go's runtime or library through which it parks.
-const PARK_REASONS: [(&str, &str); 13] = [
-    ("sync.(*RWMutex).", "a sync.RWMutex"),
-    ("sync.(*Mutex).", "a sync.Mutex"),
-    ("internal/sync.(*Mutex).", "a sync.Mutex"),
-    ("sync.(*WaitGroup).", "a sync.WaitGroup"),
-    ("sync.(*Cond).", "a sync.Cond"),
-    ("runtime.chanrecv", "a channel, to receive"),
-    ("runtime.chansend", "a channel, to send"),
-    ("runtime.selectgo", "a select"),
-    ("time.Sleep", "a timer"),
-    ("runtime.netpollblock", "the network, or a pipe"),
-    ("runtime.gc", "the garbage collector"),
-    ("runtime.bg", "the garbage collector"),
-    ("runtime.semacquire", "a semaphore"),
-];
-
 /// The user's frames, or the kernel's if there are no others. Leaf first.
 pub(super) fn user_frames(sampling: &Sampling, stack: Sample, skipped: usize) -> Vec<Located<'_>> {
     let mut frames: Vec<_> = sampling.frames_above(stack, skipped).collect();
     frames.drain(..frames.iter().position(|(symbol, _)| !symbol.is_kernel).unwrap_or(0));
     frames
-}
-
-/// Leaf first.
-pub(super) fn cause_frames<'a>(sampling: &'a Sampling, cause: &StackCause) -> Vec<Located<'a>> {
-    let mut frames = user_frames(sampling, cause.stack, 0);
-    frames.split_off(frames.len().saturating_sub(cause.depth))
 }
 
 /// The innermost line of the program's own.
@@ -91,12 +68,7 @@ pub(super) fn whole_path(sampling: &Sampling, stack: Sample) -> String {
 }
 
 fn park_reason(sampling: &Sampling, stack: Sample) -> Option<&'static str> {
-    let names: Vec<&str> =
-        sampling.frames(stack).take(SHOWN_FRAMES).map(|(it, _)| &*it.name).collect();
-    let mut reasons = PARK_REASONS.iter();
-    reasons
-        .find(|(start, _)| names.iter().any(|name| name.starts_with(start)))
-        .map(|(_, reason)| *reason)
+    runtimes::park(stack, sampling).map(|park| park.text)
 }
 
 /// What a wait was on.

@@ -7,6 +7,12 @@ use crate::{
     phrases::some_of,
 };
 
+/// A statement, and the lines that bear it out.
+pub(super) struct Paragraph {
+    pub(super) title: String,
+    pub(super) lines: Vec<String>,
+}
+
 /// Characters that a terminal would act on, that would reorder the text around them, or that XML
 /// forbids.
 pub(super) fn is_unprintable(character: char) -> bool {

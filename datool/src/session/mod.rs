@@ -1,4 +1,4 @@
-//! Flags, TOML and da-tool's config become one [`Plan`].
+//! Flags, TOML and da-tool's config become one [`Plan`], and that becomes a [`CaptureSpec`].
 
 mod config;
 mod counter;
@@ -10,6 +10,7 @@ mod pattern;
 mod plan;
 mod problem;
 pub(crate) mod search;
+mod spec;
 mod target;
 mod toml_config;
 mod view;
@@ -23,7 +24,8 @@ pub(crate) use flags::*;
 pub(crate) use legacy_config::LegacyConfig;
 pub(crate) use pattern::{Pattern, UsdtPattern, UserPattern};
 pub(crate) use plan::{Plan, SYSTEM_CONFIG};
-pub(crate) use target::{Selector, Target};
+pub(crate) use spec::{Budget, Buffers, CaptureSpec, Conduct, PaceKind, Probes};
+pub(crate) use target::{Members, Selection, Selector, Target};
 pub(crate) use view::{CutCalls, Format, ViewFlags};
 
 /// A mistake in the command line or a config file, which gets exit status 2.

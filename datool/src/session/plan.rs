@@ -9,8 +9,9 @@ use std::{
 use clap::{ArgMatches, FromArgMatches as _};
 
 use super::{
-    Counter, CutCalls, Format, Pattern, Returns, Selector, Target, TraceFlags, UsageError,
-    UsdtPattern, UserPattern, UserProbes,
+    Budget, Buffers, CaptureSpec, Conduct, Counter, CutCalls, Format, Ids, Members, Pattern,
+    Probes, Returns, Selection, Selector, Target, TraceFlags, UsageError, UsdtPattern, UserPattern,
+    UserProbes,
     config::Config,
     job,
     legacy_config::LegacyConfig,
@@ -18,16 +19,13 @@ use super::{
     watch_flags::Limit,
 };
 
-use crate::event::{MAX_COUNTERS, WaitSource};
+use crate::event::MAX_COUNTERS;
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Plan {
     pub(crate) target: Target,
-    /// These two are filled in once the target has been looked for.
-    pub(crate) selector: Option<Selector>,
-    pub(crate) target_warnings: Vec<String>,
     pub(crate) user: Vec<UserPattern>,
     pub(crate) usdt: Vec<UsdtPattern>,
     /// For a listing, in which a file without such probes is no news.
@@ -37,10 +35,7 @@ pub(crate) struct Plan {
     pub(crate) exclude: Vec<Pattern>,
     /// The config that was read although nobody named it.
     pub(crate) implicit_config: Option<PathBuf>,
-    /// It is one of `datool why`, which chooses user functions while it runs.
-    pub(crate) is_search: bool,
-    /// It is one of `datool watch`, which may run for months.
-    pub(crate) is_watch: bool,
+    pub(crate) conduct: Conduct,
     /// For all that needs no settling.
     pub(crate) flags: TraceFlags,
 }
@@ -118,8 +113,6 @@ impl Plan {
             names_probes(&flags) || !user.is_empty() || !kernel.is_empty() || legacy.has_scheduler;
         let mut plan = Self {
             target,
-            selector: None,
-            target_warnings: Vec::new(),
             syscalls: flags.syscalls,
             user,
             usdt,
@@ -127,8 +120,7 @@ impl Plan {
             kernel,
             exclude: Pattern::parse_all(&flags.exclude),
             implicit_config,
-            is_search: false,
-            is_watch: false,
+            conduct: Conduct::default(),
             flags,
         };
         for request in plan.flags.arg.clone() {
@@ -167,18 +159,59 @@ impl Plan {
         Self::new(&matches.map_err(|error| UsageError(complaint(&error)))?)
     }
 
-    /// Whether anything is traced even if no function can be. A watcher's stacks only explain its calls.
-    pub(crate) fn can_do_without_functions(&self) -> bool {
-        self.syscalls
-            || (self.stack_hz().is_some() && !self.is_watch)
-            || (!self.has_user_probes() && self.kernel.is_empty())
+    /// The target as the user has named it. The running system has yet to say who that is.
+    pub(crate) fn members(&self) -> Members {
+        let flags = &self.flags;
+        let gives_children_their_own_probes =
+            self.conduct.outlives_restarts && flags.follow_forks && !flags.all;
+        Members {
+            target: self.target.clone(),
+            selection: Selection::of(flags),
+            selector: (flags.tree || gives_children_their_own_probes).then_some(Selector::Tree),
+            named_pids: Ids::join(&flags.pid),
+            follows_forks: flags.follow_forks,
+            runs_command_as_root: flags.as_root,
+            warnings: Vec::new(),
+        }
     }
 
-    pub(crate) fn has_user_probes(&self) -> bool {
-        !self.user.is_empty()
-            || self.flags.regions
-            || !self.usdt.is_empty()
-            || !self.flags.span.is_empty()
+    pub(crate) fn spec(&self, members: Members) -> CaptureSpec {
+        let flags = &self.flags;
+        let probes = Probes {
+            user: self.user.clone(),
+            usdt: self.usdt.clone(),
+            is_usdt_optional: self.is_usdt_optional,
+            kernel: self.kernel.clone(),
+            spans: flags.span.clone(),
+            syscalls: self.syscalls,
+            regions: flags.regions,
+            interrupts: flags.irqs,
+            exclude: self.exclude.clone(),
+            values: flags.arg.clone(),
+            reads_all_parameters: flags.args,
+            returns: flags.returns,
+            user_method: flags.user_probes,
+            kernel_method: flags.kernel_probes,
+            max_kernel_probes: flags.max_kernel_probes,
+            is_forced: flags.force,
+        };
+        CaptureSpec {
+            members,
+            probes,
+            counters: flags.counters.clone(),
+            sample_hz: flags.sample,
+            min_wait: flags.waits,
+            buffers: Buffers { count: flags.rings, bytes_each: flags.buffer_size },
+            budget: Budget {
+                percent: flags.max_overhead,
+                pauses_functions: self.conduct.picks_functions,
+                may_raise_min_wait: self.conduct.picks_functions,
+            },
+            conduct: self.conduct,
+            duration: flags.duration,
+            is_dry_run: flags.dry_run,
+            logs_kernel_side: flags.verbose,
+        }
     }
 
     pub(crate) fn wants_jumps(&self) -> bool {
@@ -191,42 +224,6 @@ impl Plan {
             "{subcommand} must be able to remove its probes, and jumps stay\nhelp: leave out --user-probes jump"
         );
         if self.wants_jumps() { Err(UsageError(text)) } else { Ok(()) }
-    }
-
-    pub(crate) fn reads_values(&self) -> bool {
-        self.flags.args || !self.flags.arg.is_empty() || !self.flags.span.is_empty()
-    }
-
-    /// Whether processes can join the trace that none of its own has started.
-    pub(crate) fn awaits_strangers(&self) -> bool {
-        matches!(self.selector, Some(Selector::Name(_) | Selector::Cgroup(_) | Selector::Pods(_)))
-    }
-
-    /// The waits of a Go program need probes in its runtime.
-    pub(crate) fn may_probe_user_code(&self) -> bool {
-        self.has_user_probes() || (self.flags.waits.is_some() && self.target != Target::All)
-    }
-
-    /// The rate of samples, if the trace takes stacks of any kind.
-    pub(crate) fn stack_hz(&self) -> Option<u32> {
-        const FOR_WAITS_HZ: u32 = 99;
-        let for_counters = if self.flags.counters.is_empty() { 0 } else { Counter::READ_HZ };
-        self.flags.sample.or(self.flags.waits.map(|_| FOR_WAITS_HZ.max(for_counters)))
-    }
-
-    pub(crate) fn waits(&self) -> Option<WaitSource> {
-        let min_ns = self.flags.waits?.as_nanos().try_into().unwrap_or(u64::MAX);
-        Some(WaitSource { min_ns, sample_hz: self.stack_hz()? })
-    }
-
-    pub(crate) fn is_excluded(&self, name: &str) -> bool {
-        self.exclude.iter().any(|pattern| pattern.matches(name))
-    }
-
-    /// Whether user probes must reach processes that are not known in advance.
-    /// Those would outlast an upgrade of their file, so a watcher gives each child its own.
-    pub(crate) fn is_unscoped(&self) -> bool {
-        self.target == Target::All || (self.flags.follow_forks && !self.is_watch)
     }
 }
 

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Ids, Plan, Target, UsageError, UsdtPattern, UserPattern, parse_duration};
-use crate::event::FunctionKind;
+use super::{
+    Conduct, DEFAULT_MIN_WAIT, Ids, Plan, Target, UsageError, UsdtPattern, UserPattern,
+    parse_duration,
+};
+use crate::event::{FunctionKind, Tracer};
 
-pub(crate) const MIN_WAIT: &str = "250us";
+pub(crate) const MIN_WAIT: &str = DEFAULT_MIN_WAIT;
 const SAMPLE_HZ: u32 = 499;
 const BUDGET_PERCENT: f64 = 5.0;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -43,7 +46,7 @@ pub(crate) fn settle(plan: &mut Plan, words: &[String]) -> Result<Option<String>
     flags.duration.get_or_insert(TIME_LIMIT);
     // A config without probes means system calls only to `trace`.
     plan.syscalls &= flags.syscalls || !flags.arg.is_empty();
-    plan.is_search = true;
+    plan.conduct = Conduct { picks_functions: true, spares_backtraces: true, ..Conduct::default() };
     Ok(functions.pop())
 }
 
@@ -90,8 +93,13 @@ pub(crate) fn adopt(plan: &mut Plan, reading: Plan) {
     plan.flags.regions |= reading.flags.regions;
 }
 
-/// Those of `datool trace` for the same target, and for the same probes beside user functions.
-pub(crate) fn trace_words(plan: &Plan) -> Vec<String> {
+/// Describes this process, for the stream of the plan's trace.
+pub(crate) fn tracer(plan: &Plan) -> Tracer {
+    Tracer { pid: std::process::id(), trace_words: trace_words(plan) }
+}
+
+/// The words of `datool trace` for the same target, and for the same probes beside user functions.
+fn trace_words(plan: &Plan) -> Vec<String> {
     let (flags, mut words) = (&plan.flags, Vec::<String>::new());
     let mut add = |flag: &str, value: String| words.extend([flag.into(), value]);
     let selections = [

@@ -1,8 +1,33 @@
 //! Which processes a trace is of.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, fmt, path::PathBuf};
 
 use super::{Ids, Pattern, TraceFlags, UsageError};
+
+/// The processes of a trace.
+#[derive(Clone, Debug)]
+pub(crate) struct Members {
+    pub(crate) target: Target,
+    pub(crate) selection: Option<Selection>,
+    /// A selection gets its selector once the running system has been asked.
+    pub(crate) selector: Option<Selector>,
+    /// The pids that the user has typed.
+    pub(crate) named_pids: Vec<u32>,
+    pub(crate) follows_forks: bool,
+    pub(crate) runs_command_as_root: bool,
+    /// What went amiss when the processes were looked for.
+    pub(crate) warnings: Vec<String>,
+}
+
+/// A target that is chosen by more than ids, as the user has written it.
+#[derive(Clone, Debug)]
+pub(crate) enum Selection {
+    Name(String),
+    Cgroup(String),
+    Unit(String),
+    Container(String),
+    Pods(String),
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Target {
@@ -30,7 +55,7 @@ impl Target {
         if flags.tree && flags.pid.is_empty() {
             return Err(UsageError("--tree adds the descendants of --pid\nhelp: give --pid PID; for a command's children, use -f".into()));
         }
-        if !flags.pid.is_empty() || flags.describe_selection().is_some() {
+        if !flags.pid.is_empty() || Selection::of(flags).is_some() {
             let mut pids = Ids::join(&flags.pid);
             pids.sort_unstable();
             pids.dedup();
@@ -48,16 +73,26 @@ impl Target {
     }
 }
 
-impl TraceFlags {
-    /// Such as `unit nginx`, if the target is chosen by more than ids.
-    pub(crate) fn describe_selection(&self) -> Option<String> {
-        let flags = [
-            ("processes named", &self.name),
-            ("cgroup", &self.cgroup),
-            ("unit", &self.unit),
-            ("container", &self.container),
-            ("pods named", &self.pod),
-        ];
-        flags.into_iter().find_map(|(kind, given)| Some(format!("{kind} {}", given.as_ref()?)))
+impl Selection {
+    pub(super) fn of(flags: &TraceFlags) -> Option<Self> {
+        let TraceFlags { name, cgroup, unit, container, pod, .. } = flags;
+        (name.clone().map(Self::Name))
+            .or(cgroup.clone().map(Self::Cgroup))
+            .or(unit.clone().map(Self::Unit))
+            .or(container.clone().map(Self::Container))
+            .or(pod.clone().map(Self::Pods))
+    }
+}
+
+/// Such as `unit nginx`.
+impl fmt::Display for Selection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(out, "processes named {name}"),
+            Self::Cgroup(path) => write!(out, "cgroup {path}"),
+            Self::Unit(unit) => write!(out, "unit {unit}"),
+            Self::Container(id) => write!(out, "container {id}"),
+            Self::Pods(pattern) => write!(out, "pods named {pattern}"),
+        }
     }
 }

@@ -8,7 +8,9 @@ use std::{
 
 use clap::{ArgMatches, Args};
 
-use super::{Counter, Plan, Selector, TraceFlags, UsageError, UserPattern, parse_duration};
+use super::{
+    Conduct, Counter, PaceKind, Plan, TraceFlags, UsageError, UserPattern, parse_duration,
+};
 
 /// The flags of `trace` that are about its recording and its report.
 pub(crate) const NOT_FOR_WATCH: [&str; 11] = [
@@ -24,6 +26,18 @@ pub(crate) const NOT_FOR_WATCH: [&str; 11] = [
     "depth",
     "compensate",
 ];
+
+/// A watcher runs for months. Its stacks only explain its calls, it writes no report, and SIGHUP is for
+/// its service process to act on.
+const CONDUCT: Conduct = Conduct {
+    pace: PaceKind::Thrifty,
+    picks_functions: false,
+    spares_backtraces: true,
+    outlives_restarts: true,
+    needs_functions: true,
+    awaits_source_lines: false,
+    ends_on_hang_up: false,
+};
 
 const DEFAULT_DUMPS: &str = "datool-dumps";
 const BUDGET_PERCENT: f64 = 5.0;
@@ -114,8 +128,7 @@ impl WatchFlags {
         );
         flags.waits.get_or_insert(step.clamp(Duration::from_millis(1), Duration::from_millis(10)));
         flags.max_overhead.get_or_insert(BUDGET_PERCENT);
-        plan.selector = flags.follow_forks.then_some(Selector::Tree).filter(|_| !flags.all);
-        plan.is_watch = true;
+        plan.conduct = CONDUCT;
         Ok(plan)
     }
 

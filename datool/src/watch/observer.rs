@@ -18,10 +18,10 @@ use super::{
 use crate::{
     analysis::questions::meter::Meter,
     capture::{self, Observer, Progress},
-    event::{Event, FunctionKind, Note, Occasion, Origin, Round, SearchStart, Sink},
+    event::{CoverageChange, Dump, Event, FunctionKind, Note, Occasion, Origin, Sink},
     phrases::some_of,
     recording::{Excerpt, FlightRecorder},
-    session::{Plan, search, watch_flags::WatchFlags},
+    session::{Members, Plan, search, watch_flags::WatchFlags},
 };
 
 /// How often new calls are sent to the service.
@@ -35,6 +35,7 @@ const REMEMBERED_WARNINGS: usize = 200;
 
 pub(crate) struct Watcher<'a> {
     plan: &'a Plan,
+    members: &'a Members,
     flags: &'a WatchFlags,
     label: &'a str,
     link: &'a Link,
@@ -65,6 +66,7 @@ fn anonymous_bytes() -> u64 {
 impl<'a> Watcher<'a> {
     pub(crate) fn new(
         plan: &'a Plan,
+        members: &'a Members,
         flags: &'a WatchFlags,
         assignment: &'a Assignment,
         link: &'a Link,
@@ -72,6 +74,7 @@ impl<'a> Watcher<'a> {
     ) -> Self {
         Self {
             plan,
+            members,
             flags,
             label: &assignment.label,
             link,
@@ -225,7 +228,7 @@ impl<'a> Watcher<'a> {
         let excerpt = self.recorder.excerpt((settled_ns, lost), Self::open_since_ns(&self.meter));
         let function = stall.map(|it| self.meter.function(it.entry.function).name.to_owned());
         let occasion = stall.map_or(Occasion::Signal, |it| it.occasion(settled_ns));
-        let (lead, round) = self.introduction(&excerpt, function.clone(), occasion);
+        let lead = self.introduction(&excerpt, function.clone(), occasion);
         let (dumps, uncounted_ns) = (self.dumps.clone(), stall.and_then(|it| it.complete_ns()));
         let function = function.unwrap_or_default();
         let outcome = move |file: std::io::Result<std::path::PathBuf>| {
@@ -235,9 +238,7 @@ impl<'a> Watcher<'a> {
         };
         let in_thread = outcome.clone();
         let write = move || {
-            in_thread(
-                excerpt.recording(&lead, round).and_then(|it| dumps.store(&it, SystemTime::now())),
-            )
+            in_thread(excerpt.recording(&lead).and_then(|it| dumps.store(&it, SystemTime::now())))
         };
         match Builder::new().spawn(write) {
             Ok(writer) => self.writing = Some(writer),
@@ -245,43 +246,36 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// The notes with which a dump passes for a search of `why`.
+    /// The notes with which a dump begins. `stalled` is the function whose call has brought it about.
     fn introduction(
         &self,
         excerpt: &Excerpt,
-        function: Option<String>,
+        stalled: Option<String>,
         occasion: Occasion,
-    ) -> ([Note; 2], Round) {
-        const MAX_SUBJECTS: usize = 64;
+    ) -> [Note; 3] {
         let age = Duration::from_nanos(self.progress.now_ns.saturating_sub(excerpt.begin_ns));
         let started_at = humantime::format_rfc3339_seconds(SystemTime::now() - age).to_string();
-        let origin = Origin { started_at, command_line: Vec::new(), ..capture::origin(self.plan) };
-        let names = |is_wanted: &dyn Fn(usize) -> bool| {
-            let wanted = self
-                .meter
-                .functions()
-                .enumerate()
-                .filter(|(index, it)| it.is_reported && is_wanted(*index));
-            Vec::from_iter(BTreeSet::from_iter(wanted.map(|(_, it)| it.name.to_owned())))
-        };
-        let is_subject = |index: usize| match self.functions[index] {
-            (FunctionKind::Event, _) => false,
-            (_, limit_ns) => limit_ns.is_some() || self.flags.slower_than.is_empty(),
-        };
-        let mut subjects = function.clone().map_or_else(|| names(&is_subject), |name| vec![name]);
-        subjects.truncate(MAX_SUBJECTS);
-        let start = SearchStart {
-            function,
-            pids: Vec::new(),
-            datool_pid: std::process::id(),
-            budget_percent: self.plan.flags.max_overhead.unwrap_or_default(),
-            trace_words: search::trace_words(self.plan),
-            dump: Some(occasion),
-        };
-        (
-            [Note::Origin(origin), Note::Search(start)],
-            Round { subjects, probed: names(&|_| true), ..Round::default() },
-        )
+        let origin =
+            Origin { started_at, command_line: Vec::new(), ..capture::origin(self.members) };
+        let functions = stalled.map_or_else(|| self.watched_functions(), |name| vec![name]);
+        [
+            Note::Origin(origin),
+            Note::Tracer(search::tracer(self.plan)),
+            Note::Dump(Dump { occasion, functions }),
+        ]
+    }
+
+    /// The functions that have a limit, or all if none has.
+    fn watched_functions(&self) -> Vec<String> {
+        const MAX_FUNCTIONS: usize = 64;
+        let mut names = BTreeSet::new();
+        for (function, (kind, limit_ns)) in self.meter.functions().zip(&self.functions) {
+            let is_watched = limit_ns.is_some() || self.flags.slower_than.is_empty();
+            if is_watched && function.is_reported && *kind != FunctionKind::Event {
+                names.insert(function.name);
+            }
+        }
+        names.into_iter().take(MAX_FUNCTIONS).map(String::from).collect()
     }
 
     fn finish_writing(&mut self) {
@@ -311,7 +305,9 @@ impl Sink for Watcher<'_> {
         match *note {
             Note::Site(_) => self.learn_functions(),
             Note::Death(ref death) => log::warn!("{}: {}", self.label, crate::report::fate(death)),
-            Note::Detach { .. } => self.has_new_detachment = true,
+            Note::Coverage { change: CoverageChange::Detached { .. }, .. } => {
+                self.has_new_detachment = true
+            }
             Note::End { time_ns, lost, .. } => {
                 (self.progress.settled_ns, self.progress.lost, self.has_ended) =
                     (time_ns, lost, true);

@@ -34,7 +34,7 @@ fn it_works_by_mouse(machine: &Machine) {
         "all_slowest": 25,
         "failed": "12?",
         "tree_rows": [7, 4],
-        "zoom": ["Zoomed to worker-* > round_trip > descend. Reset zoom", ""],
+        "zoom": ["Reset zoom Zoomed to worker-* > round_trip > descend.", ""],
         "filtered": [["round_trip"], ["nap"], "No function matches."],
         "filter_agrees_with_its_box": true,
         "threads": 5,
@@ -48,7 +48,7 @@ fn it_works_by_keyboard_alone(machine: &Machine) {
         "frames_that_are_stops": {"slowest": 1, "flames": 1},
         "hidden_stops": [],
         "chosen": "Latency of descend",
-        "zoom": ["Zoomed to worker-* > round_trip. Reset zoom", ""],
+        "zoom": ["Reset zoom Zoomed to worker-* > round_trip.", ""],
         "folding": [["true", 7], ["false", 1], ["true", 7]],
     });
     assert_eq!(read(machine, &of_threads(), "keyboard"), expected);

@@ -8,7 +8,9 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Note, Sample, SourceFunction, Stack, Symbol, WaitObject, WaitSource};
+use crate::event::{
+    CoverageChange, Note, Sample, SourceFunction, Stack, Symbol, WaitObject, WaitSource,
+};
 
 /// No trace takes more; a forged stack must not make a tree of any depth.
 const MAX_FRAMES: usize = 1024;
@@ -72,7 +74,9 @@ impl Sampling {
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
         match note {
             Note::Sources(sources) => (self.hz, self.waits) = (sources.sample_hz, sources.waits),
-            Note::MinWait { min_ns } => self.waits.iter_mut().for_each(|it| it.min_ns = *min_ns),
+            Note::Coverage { change: CoverageChange::Waits(waits), .. } if self.waits.is_some() => {
+                self.waits = Some(*waits);
+            }
             Note::Symbol(symbol) => self.symbols.push(symbol.clone()),
             Note::Stack(stack) => {
                 let mut known =
@@ -100,6 +104,10 @@ impl Sampling {
             functions.iter().enumerate().filter(|(at, it)| *at == last || it.name.is_some());
         self.sources.insert(place, known.take(MAX_FRAMES).map(locate).collect());
         None
+    }
+
+    pub(crate) fn has_stacks(&self) -> bool {
+        self.hz.is_some() || self.waits.is_some()
     }
 
     /// The time that one sample stands for; zero if there are none.

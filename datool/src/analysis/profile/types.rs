@@ -7,14 +7,14 @@ use std::{
 
 use crate::{
     analysis::{
-        Counts, Detail, LongWaits, Node, Options, Rerun, Sampling, SearchLog, Totals, Waits,
-        add_saturating,
+        Counts, Coverage, Detail, LongWaits, Node, Options, Purpose, Rerun, Sampling, Totals,
+        Waits, add_saturating,
         questions::{tail::SingleCalls, why::Evidence},
         totals::series::SmallSeries,
     },
     event::{
         Context, Death, FunctionKind, Method, Origin, ReturnRule, Round, SocketCount,
-        ThreadSnapshot,
+        ThreadSnapshot, Throttling,
     },
 };
 
@@ -57,8 +57,10 @@ pub(crate) struct Profile {
     pub(crate) peer_names: BTreeMap<u32, String>,
     /// What was kept for the questions in its options.
     pub(in crate::analysis) single_calls: Vec<SingleCalls>,
-    /// These two are of a trace that `why` made.
-    pub(crate) search: Option<SearchLog>,
+    pub(crate) coverage: Coverage,
+    pub(crate) purpose: Purpose,
+    pub(crate) throttling: Option<Throttling>,
+    /// What was kept to say why calls were slow, if anything has asked that.
     pub(in crate::analysis) evidence: Option<Arc<Evidence>>,
     pub(in crate::analysis) rerun: Rerun,
 }
@@ -92,13 +94,13 @@ impl Profile {
         }
     }
 
-    /// For how long it had probes; `None` unless `why` made the trace.
+    /// For how long a function had probes; `None` unless a search changed them as it went.
     pub(crate) fn observed_ns(&self, function: &Function) -> Option<u64> {
         let is_probed =
             |round: &Round| function.kind.is_in_kernel() || round.probed.contains(&function.name);
         let until_ns = function.detached_at_ns.unwrap_or(u64::MAX);
         let end_ns = self.begin_ns.saturating_add(self.duration_ns);
-        Some(self.search.as_ref()?.time_ns(end_ns, is_probed).min(until_ns))
+        self.coverage.has_rounds().then(|| self.coverage.length_ns(end_ns, is_probed).min(until_ns))
     }
 
     /// Of all threads.

@@ -43,17 +43,12 @@ impl Meter {
 
     /// Passes on each call that ends, whole or not.
     pub(crate) fn events(&mut self, events: &[Event], mut visit: impl FnMut(&CallSpan)) {
+        // A change of coverage can have ended calls since the last events.
+        self.take_spans(&mut visit);
         // The spans of so many stay in the CPU's cache.
         for batch in events.chunks(128) {
             self.analyzer.events(batch);
-            self.analyzer.take_spans(|span| match span {
-                Span::Entry(entry) => drop(self.open.insert(*entry)),
-                Span::Call(call) => {
-                    self.open.remove(&call.entry);
-                    visit(call);
-                }
-                _ => {}
-            });
+            self.take_spans(&mut visit);
             for event in batch {
                 if let EventKind::Call(call) = event.kind
                     && let Some(site) = self.analyzer.aggregator.functions.site(call.site)
@@ -67,6 +62,17 @@ impl Meter {
             }
         }
         self.analyzer.overview.peer_names.clear();
+    }
+
+    fn take_spans(&mut self, visit: &mut impl FnMut(&CallSpan)) {
+        self.analyzer.take_spans(|span| match span {
+            Span::Entry(entry) => drop(self.open.insert(*entry)),
+            Span::Call(call) => {
+                self.open.remove(&call.entry);
+                visit(call);
+            }
+            _ => {}
+        });
     }
 
     /// In the order of their numbers.

@@ -95,9 +95,9 @@ pub(crate) struct WaitSpan {
     pub(crate) stacks: Option<WaitStacks>,
 }
 
-/// A long wait, inside a call or not.
+/// A wait that has got a stack, inside a call or not.
 #[derive(Clone, Debug)]
-pub(crate) struct LongWaitSpan {
+pub(crate) struct WaitWithStack {
     /// The stack of calls that waited, and its thread and process.
     pub(crate) calls: StackId,
     pub(crate) thread: usize,
@@ -105,6 +105,8 @@ pub(crate) struct LongWaitSpan {
     pub(crate) wait: Wait,
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
+    /// The time that its stack stands for. That of a long wait is its length.
+    pub(crate) weight_ns: u64,
     pub(crate) stacks: WaitStacks,
     pub(crate) waker: Option<Arc<Waker>>,
     /// Whether a hard interrupt woke the thread. For a wait on a futex or on events that means a timeout,
@@ -151,7 +153,9 @@ pub(crate) enum Span {
     Call(CallSpan),
     Wait(WaitSpan),
     State(StateSpan),
-    LongWait(LongWaitSpan),
+    LongWait(WaitWithStack),
+    /// One of the short waits that are sampled. It stands for others too.
+    ShortWait(WaitWithStack),
     Sample(SampleSpan),
 }
 
@@ -219,7 +223,8 @@ impl Rerun {
                 *thread = *self.thread_indexes.get(*thread)?;
             }
             Span::Sample(SampleSpan { calls, thread, .. })
-            | Span::LongWait(LongWaitSpan { calls, thread, .. }) => {
+            | Span::LongWait(WaitWithStack { calls, thread, .. })
+            | Span::ShortWait(WaitWithStack { calls, thread, .. }) => {
                 calls.thread = *self.thread_indexes.get(calls.thread)?;
                 *thread = *self.thread_indexes.get(*thread)?;
             }

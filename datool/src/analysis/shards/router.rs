@@ -5,6 +5,8 @@
 //!
 //! - a goroutine or a fiber moves between threads;
 //! - the stacks of waits ask what a waker did;
+//! - the evidence of why calls were slow is a fair choice among those of all threads;
+//! - a process joins or leaves the trace with all its threads;
 //! - values match requests across threads, and share one bounded table of groups;
 //! - an `exec` ends the other threads of its process;
 //! - folding adds threads to each other, once enough of them have exited.
@@ -20,11 +22,11 @@ use super::{
 };
 use crate::{
     analysis::{
-        Options,
+        Options, inquiry,
         pairing::analyzer::{SkippedLoss, UNFOLDED_THREADS, may_follow_exit},
         totals::overview::Overview,
     },
-    event::{Event, EventKind, Note, TaskState},
+    event::{CoverageChange, Event, EventKind, Note, TaskState},
 };
 
 pub(super) struct Router<'a> {
@@ -77,7 +79,11 @@ impl<'a> Router<'a> {
         self.overview.note(&note);
         self.has_ended |= matches!(note, Note::End { .. });
         self.are_threads_tied |= self.overview.sampling.waits.is_some()
-            || matches!(&note, Note::Sources(it) if it.has_values);
+            || inquiry::is_wanted(&self.options.questions, &self.overview)
+            || matches!(&note, Note::Sources(sources) if sources.has_values);
+        if let Note::Coverage { change, .. } = &note {
+            self.change_members(change);
+        }
         let shared = Arc::new(note);
         if let Note::Thread(thread) = &*shared {
             let is_new = !self.pid_by_tid.contains_key(&thread.tid);
@@ -88,6 +94,22 @@ impl<'a> Router<'a> {
         } else {
             batches.iter_mut().for_each(|batch| batch.notes.push(Arc::clone(&shared)));
         }
+    }
+
+    fn change_members(&mut self, change: &CoverageChange) {
+        match change {
+            CoverageChange::Joined(newcomer) => {
+                for (tid, _) in &newcomer.threads {
+                    self.add_thread(newcomer.pid, *tid);
+                }
+            }
+            CoverageChange::Left { pid } => {
+                self.pid_by_tid.retain(|_, own_pid| own_pid != pid);
+                self.live_threads_by_pid.entry(*pid).and_modify(|threads| *threads = 0);
+            }
+            _ => return,
+        }
+        self.are_threads_tied = true;
     }
 
     fn decide(&mut self, event: &Event, position: usize, batch: &mut Batch) {

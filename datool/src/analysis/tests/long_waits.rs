@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    analysis::{Questions, Timeline, Wait, WaitSite, questions::tail},
+    analysis::{Questions, Timeline, Wait, WaitSite, questions::why},
     report::{self, View},
     session::Format,
 };
@@ -36,7 +36,7 @@ fn feed_with_stacks(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()
         ..Site::new("park", "app", FunctionKind::User, Method::Exits)
     };
     sink.note(&Note::Site(parks));
-    let waits = Some(WaitSource { min_ns: 2 * MS, sample_hz: 1000 });
+    let waits = Some(WaitSource { min_ns: 2 * MS, period_ns: 0, sample_hz: 1000 });
     sink.note(&Note::Sources(Sources { waits, ..Sources::default() }));
     sink.note(&Note::WaitObject(WaitObject {
         kind: ObjectKind::Futex,
@@ -172,25 +172,26 @@ fn only_the_shallowest_wait_of_a_thread_is_idle_and_never_a_lock_or_a_write() {
 fn what_is_hot_in_every_call_is_no_cause() {
     let mut events = Vec::new();
     for round in 0..100 {
-        let (start_ms, is_slow) = (round * 100, round == 40);
-        events.extend(call(A, 0, start_ms * MS, (start_ms + if is_slow { 90 } else { 50 }) * MS));
+        let (start_ms, is_slow) = (round * 200, round == 20);
+        events.extend(call(A, 0, start_ms * MS, (start_ms + if is_slow { 190 } else { 50 }) * MS));
         events.extend(samples(1, start_ms + 1..start_ms + 50, &["parse"]));
     }
     let extra =
-        [samples(1, 4050..4080, &["swap", "compare"]), wait(1, [4080, 4089], "mutex_lock", None)];
+        [samples(1, 4050..4160, &["swap", "compare"]), wait(1, [4160, 4189], "mutex_lock", None)];
     let questions = Questions { explain: Some("a".into()), ..Questions::default() };
     events.extend(call(A, 0, 20_000 * MS, 20_050 * MS));
     events.extend(samples(1, 20_001..20_050, &["parse"]));
     let profile =
         profile_with(&[&events, &extra.concat()], &Options { questions, ..Options::default() });
-    let causes = tail::explain(&profile).unwrap().remove(0).stack_causes;
-    let found: Vec<_> = causes.iter().map(|it| (it.stack, it.wait, it.extra_ns() / MS)).collect();
+    let causes = why::answer(&profile, &why::TUNING).unwrap().causes;
+    let found: Vec<_> =
+        causes.iter().map(|cause| (cause.stack, cause.state, cause.extra_ns / MS)).collect();
     assert_eq!(
         found,
         [
-            (stack("compare"), None, 15),
-            (stack("swap"), None, 15),
-            (stack("mutex_lock"), Some(Wait::Sleep), 9)
+            (stack("compare"), None, 55),
+            (stack("swap"), None, 55),
+            (stack("mutex_lock"), Some(Wait::Sleep), 29)
         ]
     );
 }

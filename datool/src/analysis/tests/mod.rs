@@ -6,9 +6,9 @@ mod merging;
 mod properties;
 mod simulation;
 mod spans;
+mod sweep;
 mod timelines;
 mod values;
-mod wait_budget;
 mod waits;
 mod why;
 

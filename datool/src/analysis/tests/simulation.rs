@@ -1,23 +1,40 @@
-//! A make-believe server and kernel, on which the search of `why` runs as on real ones.
+//! A make-believe server and kernel, on which the search of `why` and the governor run as on real ones.
+
+use rustc_hash::FxHashMap;
 
 use super::*;
-use crate::analysis::{
-    Analyzer, Pass,
-    questions::why::{self, Answer, Decision, Limits, Search},
+use crate::{
+    analysis::{
+        Analyzer, Pass,
+        questions::{
+            search::{Decision, Limits, Search},
+            why::{self, Answer, TUNING},
+        },
+    },
+    governor::{Action, Governor, Moment},
+    session::Budget,
 };
 
 pub(super) const US: u64 = 1000;
 pub(super) const SECOND: u64 = 1_000_000_000;
 pub(super) const DATOOL_PID: u32 = 99;
 const SAMPLE_HZ: u32 = 499;
-pub(super) const MIN_WAIT_NS: u64 = 250 * US;
+const PERIOD_NS: u64 = SECOND / SAMPLE_HZ as u64;
+const WAITS: WaitSource =
+    WaitSource { min_ns: 1000 * US, period_ns: PERIOD_NS, sample_hz: SAMPLE_HZ };
+const COST: Cost =
+    Cost { method: Method::Exits, is_entry_stepped: false, inside_ns: 2000, outside_ns: 2000 };
+/// How often the search gets the stream's news.
+const STEP_NS: u64 = 20_000 * US;
 
 #[derive(Clone, Copy)]
 pub(super) enum State {
     Runs,
-    /// On this, until that process or else the clock wakes it.
+    /// The whole machine stands still, as when a hypervisor runs another. One sample comes at most.
+    Freezes,
+    /// It waits on this, until that process or else the clock wakes it.
     Sleeps(ObjectKind, Option<u32>),
-    /// For a CPU that this process has.
+    /// It waits for a CPU that this process has.
     Queues(u32),
 }
 
@@ -30,78 +47,153 @@ enum Item {
     Events(Vec<Event>),
 }
 
-#[derive(Default)]
+fn play(items: &[Item], sink: &mut dyn Sink) -> std::io::Result<()> {
+    for item in items {
+        match item {
+            Item::Note(note) => sink.note(note),
+            Item::Events(events) => sink.events(events),
+        }
+    }
+    Ok(())
+}
+
+/// How a search is run.
+#[derive(Clone, Copy)]
+pub(super) struct Setup {
+    pub(super) function: Option<&'static str>,
+    /// A function that the user has named with `-u`, beside the subject.
+    pub(super) callee: Option<&'static str>,
+    pub(super) limits: Limits,
+    pub(super) time_limit_ns: u64,
+    /// For how long a sample interrupts the thread.
+    pub(super) sample_cost_ns: u64,
+    /// At the times for which this holds, the search gets no more of the stream.
+    pub(super) is_held_up: fn(u64) -> bool,
+}
+
+pub(super) const FROM_PID: Setup = Setup {
+    function: None,
+    callee: None,
+    limits: Limits { functions: 8, uses_all_time: false },
+    time_limit_ns: 30 * SECOND,
+    sample_cost_ns: 0,
+    is_held_up: |_| false,
+};
+pub(super) const OF_HANDLE: Setup = Setup { function: Some("handle"), ..FROM_PID };
+
 struct Server {
+    setup: Setup,
     stream: Vec<Item>,
+    /// The events since the last item.
+    events: Vec<Event>,
     now_ns: u64,
-    /// Until the next sample.
-    running_ns: u64,
+    until_sample_ns: u64,
+    waits: WaitSource,
     symbols: Vec<&'static str>,
-    stacks: Vec<&'static str>,
+    /// By path: its stack, and its frames.
+    stacks: FxHashMap<&'static str, (Sample, std::rc::Rc<[&'static str]>)>,
     objects: Vec<ObjectKind>,
-    sites: Vec<String>,
-    probed: Vec<String>,
-    /// A function that the user has named beside the subject.
-    callee: Option<&'static str>,
+    sites: Vec<Site>,
+    probed: Vec<(String, SiteId)>,
     /// Each with its site, if its entry was seen.
     frames: Vec<(&'static str, Option<SiteId>)>,
 }
 
-/// The item's number, and whether it is new.
-fn number<T: PartialEq>(known: &mut Vec<T>, item: T) -> (u32, bool) {
-    let at = known.iter().position(|it| *it == item);
-    known.extend(at.is_none().then_some(item));
-    (at.unwrap_or(known.len() - 1) as u32, at.is_none())
-}
-
 impl Server {
+    fn new(setup: Setup) -> Self {
+        Self {
+            setup,
+            stream: first_notes(setup.function).map(Item::Note).into(),
+            events: Vec::new(),
+            now_ns: 0,
+            until_sample_ns: 0,
+            waits: WAITS,
+            symbols: Vec::new(),
+            stacks: FxHashMap::default(),
+            objects: Vec::new(),
+            sites: Vec::new(),
+            probed: Vec::new(),
+            frames: Vec::new(),
+        }
+    }
+
+    fn flush(&mut self) {
+        self.stream.push(Item::Events(std::mem::take(&mut self.events)));
+    }
+
     fn note(&mut self, note: Note) {
+        self.flush();
         self.stream.push(Item::Note(note));
     }
 
-    fn emit(&mut self, kind: EventKind) {
-        self.stream.push(Item::Events(vec![event(self.now_ns, kind)]));
+    fn change(&mut self, change: CoverageChange) {
+        self.note(Note::Coverage { time_ns: self.now_ns, change });
     }
 
-    fn stack(&mut self, path: &'static str) -> Sample {
-        let (stack, is_new) = number(&mut self.stacks, path);
-        if is_new {
-            let symbols = path.rsplit(' ').map(|name| self.symbol(name)).collect();
-            self.note(Note::Stack(Stack { symbols, is_whole: Some(true), ..Stack::default() }));
+    fn emit(&mut self, kind: EventKind) {
+        self.events.push(event(self.now_ns, kind));
+    }
+
+    fn stack(&mut self, path: &'static str) -> (Sample, std::rc::Rc<[&'static str]>) {
+        if let Some(known) = self.stacks.get(path) {
+            return known.clone();
         }
-        Sample { stack, offset_bytes: 0 }
+        let symbols = path.rsplit(' ').map(|name| self.symbol(name)).collect();
+        self.note(Note::Stack(Stack { symbols, is_whole: Some(true), ..Stack::default() }));
+        let new = (
+            Sample { stack: self.stacks.len() as u32, offset_bytes: 0 },
+            path.split(' ').collect(),
+        );
+        self.stacks.entry(path).or_insert(new).clone()
     }
 
     fn symbol(&mut self, name: &'static str) -> u32 {
-        let (symbol, is_new) = number(&mut self.symbols, name);
+        if let Some(number) = self.symbols.iter().position(|known| *known == name) {
+            return number as u32;
+        }
         let is_kernel = name.starts_with("sys_");
         let is_program = !is_kernel
             && !["epoll_wait", "mutex_lock", "nanosleep", "read", "send"].contains(&name);
-        if is_new {
-            self.note(Note::Symbol(Symbol {
-                name: name.into(),
-                module: if is_program { "/app" } else { "/libc.so.6" }.into(),
-                is_program,
-                is_kernel,
-                linker_name: Some(name.into()),
-                ..Symbol::default()
-            }));
+        self.note(Note::Symbol(Symbol {
+            name: name.into(),
+            module: if is_program { "/app" } else { "/libc.so.6" }.into(),
+            is_program,
+            is_kernel,
+            linker_name: Some(name.into()),
+            ..Symbol::default()
+        }));
+        self.symbols.push(name);
+        self.symbols.len() as u32 - 1
+    }
+
+    fn object(&mut self, kind: ObjectKind) -> u32 {
+        if let Some(number) = self.objects.iter().position(|known| *known == kind) {
+            return number as u32;
         }
-        symbol
+        self.note(Note::WaitObject(WaitObject { kind, text: format!("{kind:?}"), ended_by: None }));
+        self.objects.push(kind);
+        self.objects.len() as u32 - 1
+    }
+
+    fn site(&mut self, name: &str) -> SiteId {
+        if let Some(id) = self.sites.iter().position(|site| site.name == name) {
+            return id as SiteId;
+        }
+        let site = Site::new(name, "app", FunctionKind::User, Method::Exits);
+        self.note(Note::Site(site.clone()));
+        self.sites.push(site);
+        self.sites.len() as SiteId - 1
     }
 
     fn probe(&mut self, round: Round) {
-        self.note(Note::ProbesChange);
-        self.probed.clone_from(&round.subjects);
-        self.probed.extend(self.callee.filter(|_| !round.subjects.is_empty()).map(String::from));
-        for name in self.probed.clone() {
-            if number(&mut self.sites, name.clone()).1 {
-                self.note(Note::Site(Site::new(&name, "app", FunctionKind::User, Method::Exits)));
-            }
+        self.change(CoverageChange::ProbesChanging);
+        let mut probed = round.subjects.clone();
+        probed.extend(self.setup.callee.filter(|_| !round.subjects.is_empty()).map(String::from));
+        self.probed = probed.iter().map(|name| (name.clone(), self.site(name))).collect();
+        for (_, site) in &mut self.frames {
+            *site = None;
         }
-        self.frames.iter_mut().for_each(|(_, site)| *site = None);
-        let probed = self.probed.clone();
-        self.note(Note::Round(Round { time_ns: self.now_ns, probed, ..round }));
+        self.change(CoverageChange::Round(Round { probed, ..round }));
     }
 
     fn return_to(&mut self, depth: usize) {
@@ -113,160 +205,170 @@ impl Server {
     }
 
     fn go_through(&mut self, (path, state, length_us): Stretch) {
-        let common = self.frames.iter().zip(path.split(' ')).take_while(|(old, new)| old.0 == *new);
+        let (stack, names) = self.stack(path);
+        let common = self.frames.iter().zip(names.iter()).take_while(|(old, new)| old.0 == **new);
         self.return_to(common.count());
-        for name in path.split(' ').skip(self.frames.len()) {
-            let is_probed = self.probed.iter().any(|it| it == name);
-            let site = is_probed.then(|| number(&mut self.sites, name.into()).0);
+        for name in &names[self.frames.len()..] {
+            let site = self.probed.iter().find(|(probed, _)| probed == name).map(|(_, site)| *site);
             if let Some(site) = site {
                 self.emit(step(0, Step::Enter, site, self.frames.len() as u64).kind);
             }
             self.frames.push((name, site));
         }
-        let stack = self.stack(path);
+        let length_ns = length_us * US;
         match state {
-            State::Runs => self.run(stack, length_us * US),
-            _ => self.wait(stack, state, length_us * US),
+            State::Runs => self.run(stack, length_ns),
+            State::Freezes => {
+                let seen_ns = length_ns.min(self.until_sample_ns);
+                self.now_ns += length_ns - seen_ns;
+                self.run(stack, seen_ns);
+            }
+            State::Sleeps(kind, waker) => self.sleep(stack, kind, waker, length_ns),
+            State::Queues(holder) => self.queue(stack, holder, length_ns),
         }
         self.return_to(self.frames.len() - 1);
     }
 
     fn run(&mut self, stack: Sample, mut left_ns: u64) {
-        while left_ns >= self.running_ns {
-            (self.now_ns, left_ns) = (self.now_ns + self.running_ns, left_ns - self.running_ns);
-            self.running_ns = SECOND / u64::from(SAMPLE_HZ);
+        while left_ns >= self.until_sample_ns {
+            self.now_ns += self.until_sample_ns;
+            left_ns -= self.until_sample_ns;
             self.emit(EventKind::Sample(stack));
+            self.now_ns += self.setup.sample_cost_ns;
+            self.until_sample_ns = PERIOD_NS - self.setup.sample_cost_ns;
         }
-        (self.now_ns, self.running_ns) = (self.now_ns + left_ns, self.running_ns - left_ns);
+        self.now_ns += left_ns;
+        self.until_sample_ns -= left_ns;
     }
 
-    fn wait(&mut self, stack: Sample, state: State, length_ns: u64) {
-        let preempted = matches!(state, State::Queues(_));
-        let left_as = if preempted { TaskState::Runnable } else { TaskState::Sleeping };
-        self.emit(EventKind::SwitchOut { other_tid: 0, state: left_as, preempted });
+    /// Lets the time of a wait pass, and says whether the kernel side takes a stack for it.
+    fn leave_cpu(&mut self, state: TaskState, length_ns: u64) -> bool {
+        self.emit(EventKind::SwitchOut {
+            other_tid: 0,
+            state,
+            preempted: state == TaskState::Runnable,
+        });
         self.now_ns += length_ns;
-        let mut object = NO_OBJECT;
-        if let State::Sleeps(kind, waker) = state {
-            let is_new;
-            (object, is_new) = number(&mut self.objects, kind);
-            if is_new {
-                let text = format!("{kind:?}");
-                self.note(Note::WaitObject(WaitObject { kind, text, ended_by: None }));
-            }
-            let context = waker.map_or(Context::HardIrq, |_| Context::Task);
-            self.emit(EventKind::Wake { other_tid: waker.unwrap_or(0), context });
-            if let Some(pid) = waker {
-                let stack = self.stack("main answer");
-                self.emit(EventKind::Waker { other_pid: pid, other_tid: pid, stack });
-            }
+        self.waits.weight_ns(self.now_ns - length_ns, self.now_ns).is_some()
+    }
+
+    fn sleep(&mut self, stack: Sample, kind: ObjectKind, waker: Option<u32>, length_ns: u64) {
+        let object = self.object(kind);
+        let gets_stack = self.leave_cpu(TaskState::Sleeping, length_ns);
+        let context = waker.map_or(Context::HardIrq, |_| Context::Task);
+        self.emit(EventKind::Wake { other_tid: waker.unwrap_or(0), context });
+        if let Some(pid) = waker.filter(|_| gets_stack) {
+            let (stack, _) = self.stack("main answer");
+            self.emit(EventKind::Waker { other_pid: pid, other_tid: pid, stack });
         }
         self.emit(EventKind::SwitchIn { other_tid: 0 });
-        if let State::Queues(pid) = state {
-            self.emit(EventKind::CpuHolder { other_pid: pid, other_tid: pid });
-        }
-        if length_ns >= MIN_WAIT_NS {
+        if gets_stack {
             self.emit(EventKind::WaitStack { stack, object, is_ongoing: false });
         }
     }
+
+    fn queue(&mut self, stack: Sample, holder: u32, length_ns: u64) {
+        let gets_stack = self.leave_cpu(TaskState::Runnable, length_ns);
+        self.emit(EventKind::SwitchIn { other_tid: 0 });
+        if gets_stack {
+            self.emit(EventKind::CpuHolder { other_pid: holder, other_tid: holder });
+            self.emit(EventKind::WaitStack { stack, object: NO_OBJECT, is_ongoing: false });
+        }
+    }
+
+    /// Serves requests for one step of the search.
+    fn serve(&mut self, served: &mut u64, request: &mut impl FnMut(u64) -> Vec<Stretch>) {
+        let until_ns = self.now_ns + STEP_NS;
+        while self.now_ns < until_ns {
+            *served += 1;
+            for stretch in request(*served) {
+                self.go_through(stretch);
+            }
+        }
+        self.flush();
+    }
 }
 
-/// Those with which a trace of `why` begins, at time 0.
-pub(super) fn first_notes(function: Option<&str>) -> [Note; 4] {
-    let (method, sample_hz) = (Method::Exits, SAMPLE_HZ);
-    let waits = Some(WaitSource { min_ns: MIN_WAIT_NS, sample_hz });
+/// The notes with which a trace of `why` begins, at time 0.
+pub(super) fn first_notes(function: Option<&str>) -> [Note; 5] {
     [
+        Note::Tracer(Tracer { pid: DATOOL_PID, trace_words: vec!["-p".into(), "1".into()] }),
         Note::Search(SearchStart {
             function: function.map(String::from),
             pids: vec![1],
-            datool_pid: DATOOL_PID,
             budget_percent: 5.0,
-            trace_words: vec!["-p".into(), "1".into()],
-            dump: None,
         }),
-        Note::Sources(Sources { waits, sample_hz: Some(sample_hz), ..Sources::default() }),
-        Note::Cost(Cost { method, is_entry_stepped: false, inside_ns: 2000, outside_ns: 2000 }),
+        Note::Cost(COST),
+        Note::Sources(Sources {
+            waits: Some(WAITS),
+            sample_hz: Some(SAMPLE_HZ),
+            ..Sources::default()
+        }),
         Note::Begin { time_ns: 0 },
     ]
 }
 
 pub(super) struct Searched {
-    /// From the stream alone, as that of a recording is.
+    /// These two come from the stream alone, as those of a recording do.
+    pub(super) profile: Profile,
     pub(super) answer: Answer,
     pub(super) decisions: Vec<Decision>,
     pub(super) elapsed_ns: u64,
+    stream: Vec<Item>,
 }
 
-fn play(items: &[Item], sink: &mut dyn Sink) -> std::io::Result<()> {
-    items.iter().for_each(|item| match item {
-        Item::Note(note) => sink.note(note),
-        Item::Events(events) => sink.events(events),
-    });
-    Ok(())
+impl Searched {
+    /// Plays the stream as `trace` would have recorded it, had it probed the same functions all the time.
+    pub(super) fn play_as_trace(&self, sink: &mut dyn Sink) -> std::io::Result<()> {
+        for item in &self.stream {
+            if !matches!(item, Item::Note(Note::Search(_) | Note::Coverage { .. })) {
+                play(std::slice::from_ref(item), sink)?;
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Serves the request of each number from 1 on, until the search stops or 30 s are over.
-pub(super) fn search(
-    function: Option<&str>,
-    limits: Limits,
-    request: impl Fn(u64) -> Vec<Stretch>,
-) -> Searched {
-    search_with_hold_ups(function, limits, |_| false, request)
-}
-
-/// At the times for which `is_held_up`, the search gets no more of the stream.
-pub(super) fn search_with_hold_ups(
-    function: Option<&str>,
-    limits: Limits,
-    is_held_up: impl Fn(u64) -> bool,
-    request: impl Fn(u64) -> Vec<Stretch>,
-) -> Searched {
-    search_on(Server::default(), function, limits, is_held_up, request)
-}
-
-/// The user has named `callee` with `-u`.
-pub(super) fn search_with_callee(
-    callee: &'static str,
-    limits: Limits,
-    request: impl Fn(u64) -> Vec<Stretch>,
-) -> Searched {
-    search_on(
-        Server { callee: Some(callee), ..Server::default() },
-        None,
-        limits,
-        |_| false,
-        request,
-    )
-}
-
-fn search_on(
-    mut server: Server,
-    function: Option<&str>,
-    limits: Limits,
-    is_held_up: impl Fn(u64) -> bool,
-    request: impl Fn(u64) -> Vec<Stretch>,
-) -> Searched {
-    first_notes(function).into_iter().for_each(|note| server.note(note));
-    let mut pass = Pass::new(Analyzer::new(Options::default()));
+/// Serves the request of each number from 1 on, until the search stops or its time is over.
+pub(super) fn search(setup: Setup, mut request: impl FnMut(u64) -> Vec<Stretch>) -> Searched {
+    let budget = Budget { percent: Some(5.0), pauses_functions: true, may_raise_min_wait: true };
+    let mut governor = Governor::new(budget, Some(WAITS), &[COST], 1);
+    let mut server = Server::new(setup);
+    let mut pass = Pass::for_search(Analyzer::new(Options::default()));
     play(&server.stream, &mut pass).unwrap();
-    let (mut search, mut decisions, mut played) =
-        (Search::new(limits), Vec::new(), server.stream.len());
-    let (mut numbers, mut settled_ns) = (1.., 0);
-    while server.now_ns < 30 * SECOND && decisions.last() != Some(&Decision::Stop) {
-        let until_ns = server.now_ns + 20_000 * US;
-        while server.now_ns < until_ns {
-            request(numbers.next().unwrap()).into_iter().for_each(|it| server.go_through(it));
-        }
-        if !is_held_up(server.now_ns) {
+    let mut search = Search::new(setup.limits);
+    let mut decisions = Vec::new();
+    let (mut played, mut served, mut settled_ns) = (server.stream.len(), 0, 0);
+    loop {
+        let elapsed_ns = server.now_ns;
+        if !(setup.is_held_up)(elapsed_ns) {
             play(&server.stream[played..], &mut pass).unwrap();
-            (played, settled_ns) = (server.stream.len(), server.now_ns);
+            for item in &server.stream[played..] {
+                if let Item::Events(events) = item {
+                    governor.count(&server.sites, events);
+                }
+            }
+            played = server.stream.len();
+            settled_ns = elapsed_ns;
         }
-        for decision in search.step(pass.case(server.now_ns, settled_ns).unwrap()) {
+        for action in governor.step(Moment { elapsed_ns, settled_ns }) {
+            let Action::ThinWaits(waits) = action else { panic!("{action:?}") };
+            server.waits = waits;
+            server.change(CoverageChange::Waits(waits));
+        }
+        for decision in search.step(pass.situation(elapsed_ns, settled_ns).unwrap(), &governor) {
             if let Decision::Round(round, _) = &decision {
                 server.probe(round.clone());
             }
             decisions.push(decision);
         }
+        if elapsed_ns >= setup.time_limit_ns || decisions.last() == Some(&Decision::Stop) {
+            break;
+        }
+        server.serve(&mut served, &mut request);
     }
-    let profile = analyse(&Options::default(), |sink| play(&server.stream, sink)).unwrap();
-    Searched { answer: why::answer(&profile).unwrap(), decisions, elapsed_ns: server.now_ns }
+    let options = Options::default();
+    let profile = analyse(&options, |sink| play(&server.stream, sink)).unwrap();
+    let answer = why::answer(&profile, &TUNING).unwrap();
+    Searched { profile, answer, decisions, elapsed_ns: server.now_ns, stream: server.stream }
 }

@@ -20,7 +20,7 @@ fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {
     let questions =
         Questions { slowest: Some(2), slowest_of: a.clone(), explain: a, ..Questions::default() };
     let profile = profile_of(&events, &Options { questions, ..Options::default() });
-    let found = &tail::explain(&profile).unwrap()[0];
+    let found = &tail::explain(&profile, None).unwrap()[0];
     assert_eq!((found.slow.calls, found.typical.calls, found.slow.mean_ns()), (2, 198, 750));
     let causes = found.causes.iter().map(|cause| {
         (&*profile.functions[cause.function].name, cause.wait, cause.extra_ns(), cause.calls)
@@ -84,7 +84,7 @@ proptest! {
                 }
             }
             Span::State(state) => drawn_ns[state.thread] += state.end_ns - state.start_ns,
-            Span::Wait(_) | Span::LongWait(_) | Span::Sample(_) => {}
+            Span::Wait(_) | Span::LongWait(_) | Span::ShortWait(_) | Span::Sample(_) => {}
         }).unwrap();
         prop_assert!(open.is_empty());
         for ((function, histogram), hits) in profile.functions.iter().zip(histograms).zip(hits) {

@@ -94,7 +94,7 @@ fn a_value_that_all_calls_have_is_not_the_slow_ones() {
     let calls = (0..1000)
         .map(|n| if n % 50 == 0 { (900, "/report".into()) } else { (10, format!("/{n}")) });
     let profile = answer(calls, Questions { explain: Some("d".into()), ..Questions::default() });
-    let explanations = tail::explain(&profile).unwrap();
+    let explanations = tail::explain(&profile, None).unwrap();
     let [shared] = &explanations[0].shared_values[..] else { panic!("{explanations:?}") };
     assert_eq!(shared.value.get(), Value::Text { bytes: b"/report", is_cut: false });
     assert_eq!((shared.slow_calls, shared.typical_calls), (20, 0));

@@ -11,6 +11,7 @@ use super::{
 use crate::analysis::{
     CallSpan, Entry, Outcome, Reason, Span, StackId, Totals, Values, add_saturating,
 };
+use crate::event::WaitSource;
 
 /// The part of a thread's life that no cut call touches, both ends excluded.
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,8 +87,8 @@ pub(in crate::analysis) struct Aggregator {
     pub(in crate::analysis) functions: Functions,
     pub(in crate::analysis) tree: Tree,
     pub(in crate::analysis) long_waits: WaitSums,
-    /// From this length on a wait is long, if the trace has the stacks of waits.
-    pub(in crate::analysis) min_wait_ns: Option<u64>,
+    /// Which waits get a stack, if any do.
+    pub(in crate::analysis) wait_source: Option<WaitSource>,
     /// What this pass finds, by thread, if a later one will drop cut calls.
     pub(in crate::analysis) windows: Vec<Window>,
     pub(in crate::analysis) focus_adoptions: FocusAdoptions,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    analysis::{Sampling, SearchLog, add_saturating},
-    event::{ANY_THREAD, Death, Event, EventKind, Note, Origin, SocketCount},
+    analysis::{Coverage, Purpose, Sampling, add_saturating},
+    event::{ANY_THREAD, Death, Event, EventKind, Note, Origin, SocketCount, Throttling},
 };
 
 #[derive(Default)]
@@ -26,7 +26,9 @@ pub(in crate::analysis) struct Overview {
     pub(in crate::analysis) excluded_syscalls: Vec<String>,
     pub(in crate::analysis) sampling: Sampling,
     pub(in crate::analysis) peer_names: BTreeMap<u32, String>,
-    pub(in crate::analysis) search: Option<SearchLog>,
+    pub(in crate::analysis) coverage: Coverage,
+    pub(in crate::analysis) purpose: Purpose,
+    pub(in crate::analysis) throttling: Option<Throttling>,
 }
 
 impl Overview {
@@ -61,11 +63,10 @@ impl Overview {
 
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
         self.sampling.note(note);
-        self.search.iter_mut().for_each(|search| search.note(note, self.end_ns));
+        self.coverage.note(note, self.end_ns);
+        self.purpose.note(note);
         match note {
-            Note::Search(start) => {
-                self.search.insert(SearchLog::default()).start = start.clone();
-            }
+            Note::Throttling(throttling) => self.throttling = Some(throttling.clone()),
             Note::Origin(origin) => self.origin = origin.clone(),
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
             Note::Sources(sources) => {

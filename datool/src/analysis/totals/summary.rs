@@ -92,7 +92,9 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         whole,
         peer_names,
         single_calls: sums.single_calls,
-        search: overview.search,
+        coverage: overview.coverage,
+        purpose: overview.purpose,
+        throttling: overview.throttling,
         evidence: sums.evidence,
         rerun: Rerun { options, first_pass, function_indexes: new_index, thread_indexes },
     };

@@ -13,7 +13,7 @@ use std::{
 
 use super::wait_sums::{WaitPlace, WaitSum, WaitSums};
 use crate::{
-    analysis::{LongWaits, Sampling, Wait, WaitSite},
+    analysis::{FrameRole, LongWaits, Sampling, Wait, WaitSite, runtimes},
     event::{ObjectKind, Symbol},
 };
 
@@ -122,13 +122,17 @@ impl LineFacts {
         let sum = |amount: fn(&WaitSum) -> u64| {
             rows.iter().fold(0_u64, |sum, row| sum.saturating_add(amount(&row.sum)))
         };
+        let kind = sampling.object(place.object).map(|object| object.kind);
         Self {
             state: place.state,
-            kind: sampling.object(place.object).map(|object| object.kind),
+            kind,
             // A stack of which only the leaf is known could be any.
             may_be_idle: frames().count() > 1
-                && !frames().any(Symbol::is_about_a_lock)
-                && !frames().next().is_some_and(Symbol::sends)
+                && runtimes::may_bring_work(
+                    kind.unwrap_or(ObjectKind::Futex),
+                    place.stack,
+                    sampling,
+                )
                 && !rows.iter().any(|row| row.sum.is_in_call),
             depth: if sampling.is_whole(place.stack) == Some(true) {
                 frames().count()
@@ -142,18 +146,14 @@ impl LineFacts {
 }
 
 /// The line at which a thread waits for work, among those at which it sleeps.
-fn home(own: &[usize], lines: &[LineFacts]) -> Option<usize> {
-    use ObjectKind::*;
+fn idle_line(own: &[usize], lines: &[LineFacts]) -> Option<usize> {
     /// It has one part in this many of the thread's waits, or of their time.
     const LEAST_PART: u64 = 4;
-    let brings_work = |line: &LineFacts| match line.kind {
-        Some(Futex | Stream | Events | Child) | None => true,
-        // One that sleeps only on a timer does its work periodically.
-        Some(Timer) => own.len() == 1,
-        Some(File | PageFault | Stopped | Other) => false,
+    // A thread that sleeps only on a timer does its work periodically.
+    let brings_work = |line: &LineFacts| {
+        line.may_be_idle && (line.kind != Some(ObjectKind::Timer) || own.len() == 1)
     };
-    let candidates =
-        own.iter().copied().filter(|at| lines[*at].may_be_idle && brings_work(&lines[*at]));
+    let candidates = own.iter().copied().filter(|at| brings_work(&lines[*at]));
     let all = |which: usize| {
         own.iter().fold(0_u64, |sum, at| sum.saturating_add(lines[*at].amounts[which]))
     };
@@ -171,10 +171,13 @@ fn idle_lines(rows: &[Vec<Row>], sampling: &Sampling) -> Vec<bool> {
         line.tids.iter().for_each(|tid| by_thread.entry(*tid).or_default().push(index));
     }
     let mut residents = vec![0; lines.len()];
-    by_thread.values().filter_map(|own| home(own, &lines)).for_each(|index| residents[index] += 1);
+    by_thread
+        .values()
+        .filter_map(|own| idle_line(own, &lines))
+        .for_each(|index| residents[index] += 1);
     let is_idle = |(index, line): (usize, &LineFacts)| match line.state {
         Wait::Parked => {
-            line.may_be_idle && is_goroutine_idle(user_frames(&rows[index][0], sampling))
+            line.may_be_idle && runtimes::is_idle_task(rows[index][0].place.stack, sampling)
         }
         _ => 2 * residents[index] > line.tids.len(),
     };
@@ -186,16 +189,9 @@ fn unmark_lock_holders(sites: &mut [WaitSite], sampling: &Sampling) {
     let places = |stack| Vec::from_iter(sampling.user_places(stack));
     let locks = sites
         .iter()
-        .filter(|site| sampling.stack(site.stack).any(|it| !it.is_kernel && it.is_about_a_lock()));
+        .filter(|site| sampling.stack(site.stack).any(|frame| frame.has_role(FrameRole::Lock)));
     let held =
         locks.filter_map(|site| Some(places(site.waited_for.as_ref()?.0.doing.as_ref()?.stack)));
     let held: BTreeSet<_> = held.collect();
     sites.iter_mut().for_each(|site| site.is_idle &= !held.contains(&places(site.stack)));
-}
-
-/// Goroutines have no ids to go by, so these are only the runtime's own, and those that accept connections.
-fn is_goroutine_idle<'a>(frames: impl Iterator<Item = &'a Symbol>) -> bool {
-    let names: Vec<&str> = frames.map(|symbol| &*symbol.name).collect();
-    names.iter().all(|name| name.starts_with("runtime."))
-        || names.iter().any(|name| name.ends_with(".Accept"))
 }

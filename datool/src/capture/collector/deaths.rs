@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use crate::{
     capture::stream::{Change, Failure},
     event::Death,
-    session::{Ids, Plan, Target},
+    session::{CaptureSpec, Target},
 };
 
 /// No process asks for these, whoever started it.
@@ -38,11 +38,11 @@ pub(super) struct Deaths {
 }
 
 impl Deaths {
-    pub(super) fn new(plan: &Plan, pids: &[u32]) -> Self {
+    pub(super) fn new(spec: &CaptureSpec, pids: &[u32]) -> Self {
         Self {
             first: pids.iter().copied().collect(),
-            named: Ids::join(&plan.flags.pid).into_iter().collect(),
-            is_command: matches!(plan.target, Target::Command(_)),
+            named: spec.members.named_pids.iter().copied().collect(),
+            is_command: matches!(spec.members.target, Target::Command(_)),
             told: VecDeque::new(),
         }
     }

@@ -17,11 +17,9 @@ use tokio::io::{Interest, unix::AsyncFd};
 
 use super::{GRACE, Observer, Progress, Run, TICK};
 use crate::{
-    capture::{
-        kernel::sys, pace::Pace, policies::HotMarkers, process::Signals, stream::Change,
-        supervisor::Order,
-    },
-    event::{EventKind, Note, SiteId},
+    capture::{kernel::sys, pace::Pace, process::Signals, stream::Change, supervisor::Order},
+    event::{CoverageChange, EventKind, Note, SiteId},
+    governor::{Action, Moment},
 };
 
 impl Run<'_> {
@@ -42,7 +40,7 @@ impl Run<'_> {
         };
         let rings: Vec<AsyncFd<OwnedFd>> =
             self.reader.ring_descriptors().map(watch).collect::<Result<_, _>>()?;
-        let (start, duration) = (Instant::now(), self.plan.flags.duration.unwrap_or(Duration::MAX));
+        let (start, duration) = (Instant::now(), self.spec.duration.unwrap_or(Duration::MAX));
         loop {
             // Before the drain, so that the supervisor hears what a process did before it forgets it.
             let exited = self.exited_processes();
@@ -51,10 +49,10 @@ impl Run<'_> {
             while has_backlog && round.elapsed() < TICK {
                 has_backlog = self.drain(observer);
             }
-            self.keep_within_budget(observer);
+            self.keep_within_budget(start.elapsed(), observer);
             self.follow_changes(exited, observer);
             let is_all_read = !has_backlog && !self.reader.is_held_up();
-            let may_get_more = self.traces_all() || self.plan.awaits_strangers();
+            let may_get_more = self.traces_all() || self.spec.awaits_strangers();
             let mut is_over = self.processes.is_empty() && !may_get_more && is_all_read;
             if is_over {
                 tokio::time::sleep(GRACE).await;
@@ -72,18 +70,20 @@ impl Run<'_> {
                 processes: self.processes.len(),
             };
             is_over |= progress.elapsed >= duration || has_supervisor_failed();
+            let requests = observer.steer(&progress, &self.governor);
             is_over |= !observer.progress(&progress);
             if observer.wants_ongoing_waits() {
                 self.send_ongoing_waits(observer);
             }
-            let requests = observer.take_requests().into_iter().filter(|_| !is_over);
-            self.orders.extend(requests.map(Order::Grant));
+            if !is_over {
+                self.orders.extend(requests.into_iter().map(Order::Grant));
+            }
             // Only a supervisor that has failed is gone, and joining it says why.
             self.orders.drain(..).for_each(|order| drop(to_supervisor.send(order)));
             if is_over {
                 return Ok(());
             }
-            let pace = Pace::of(self.plan);
+            let pace = Pace::of(self.spec);
             let has_calls =
                 self.reader.events().iter().any(|it| matches!(it.kind, EventKind::Call(_)));
             let tick = if has_calls { pace.tick } else { pace.idle_tick };
@@ -113,28 +113,30 @@ impl Run<'_> {
         let has_backlog = self.reader.drain(self.clock.now_ns(), observer);
         let events = self.reader.events();
         self.received += events.len() as u64;
-        self.budget.iter_mut().for_each(|budget| budget.count(events));
-        let hot = self.markers.count(self.reader.sites(), events);
-        if !hot.is_empty() {
-            observer.note(&Note::Warning { text: HotMarkers::WARNING.into() });
-            self.detach(hot);
-        }
+        self.governor.count(self.reader.sites(), events);
         has_backlog
     }
 
-    fn keep_within_budget(&mut self, observer: &mut impl Observer) {
-        let (Some(budget), time_ns) = (&mut self.budget, self.clock.now_ns()) else { return };
-        // By the stream's own time: after a hold-up, the calls of a long while come at once.
-        let verdict = budget.judge(self.reader.sites(), &self.costs, self.reader.settled_ns());
-        verdict
-            .warning
-            .into_iter()
-            .for_each(|text| observer.note(&Note::Warning { text: text.into() }));
-        for site in BTreeSet::from_iter(verdict.detach.iter().copied()) {
-            observer.note(&Note::Detach { site, time_ns });
-        }
-        if !verdict.detach.is_empty() {
-            self.detach(verdict.detach);
+    fn keep_within_budget(&mut self, elapsed: Duration, observer: &mut impl Observer) {
+        let reached_ns = self.reader.settled_ns().max(self.begin_ns);
+        let moment = Moment {
+            elapsed_ns: elapsed.as_nanos() as u64,
+            settled_ns: reached_ns - self.begin_ns,
+        };
+        for action in self.governor.step(moment) {
+            match action {
+                Action::Detach(sites) => {
+                    // Their later events are dropped, so their coverage ends where the stream is now.
+                    for site in BTreeSet::from_iter(sites.iter().copied()) {
+                        let change = CoverageChange::Detached { site };
+                        observer.note(&Note::Coverage { time_ns: reached_ns, change });
+                    }
+                    self.detach(sites);
+                }
+                Action::DropHelpers(sites) => self.detach(sites),
+                Action::ThinWaits(waits) => self.orders.push(Order::ThinWaits(waits)),
+                Action::Warn(text) => observer.note(&Note::Warning { text: text.into() }),
+            }
         }
     }
 

@@ -11,8 +11,8 @@ use aya_log::EbpfLogger;
 use super::{GRACE, Observer, Run};
 use crate::{
     capture::{
-        host::threads, jumps::Jumps, kernel::settings::excluded_syscalls, policies::Budget,
-        process::Launch, supervisor::Supervisor,
+        host::threads, jumps::Jumps, kernel::settings::excluded_syscalls, process::Launch,
+        supervisor::Supervisor,
     },
     event::{Note, Sources},
 };
@@ -33,11 +33,11 @@ impl Run<'_> {
         observer.note(&Note::Sources(Sources {
             counters: self.reader.counters().names(),
             counter_units: self.reader.counters().units(),
-            sample_hz: self.plan.flags.sample,
-            excluded_syscalls: excluded_syscalls(self.plan),
+            sample_hz: self.spec.sample_hz,
+            excluded_syscalls: excluded_syscalls(self.spec),
             lacks_switches: false,
-            waits: self.plan.waits(),
-            has_values: self.plan.reads_values(),
+            waits: self.spec.waits(),
+            has_values: self.spec.reads_values(),
         }));
         self.reader.announce(observer);
     }
@@ -48,11 +48,7 @@ impl Run<'_> {
         observer: &mut impl Observer,
     ) -> Result<()> {
         let time_ns = self.clock.now_ns();
-        self.budget = match self.plan.flags.max_overhead {
-            Some(percent) if self.plan.is_search => Some(Budget::beside_search(percent, time_ns)),
-            Some(percent) => Some(Budget::new(percent, time_ns)),
-            None => self.plan.flags.waits.map(|_| Budget::for_parks(time_ns)),
-        };
+        self.begin_ns = time_ns;
         observer.note(&Note::Begin { time_ns });
         self.socket_counters.begin();
         self.set_gates(true)?;
@@ -100,8 +96,7 @@ impl Run<'_> {
         supervisor.check_at_end();
         while self.reader.drain(u64::MAX, observer) {}
         self.follow_changes(BTreeSet::new(), observer);
-        // A watcher writes no report that could use it.
-        if !self.plan.is_watch {
+        if self.spec.conduct.awaits_source_lines {
             self.await_debug_information(supervisor, is_interrupted, observer);
         }
         let losses = supervisor.finish_stream(&mut self.reader, time_ns)?;

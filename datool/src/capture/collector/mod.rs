@@ -15,7 +15,6 @@ use super::{
     host::{self, KernelClock},
     jumps::Jumps,
     kernel::{gate::Gate, stacks::OngoingWaits},
-    policies::{Budget, HotMarkers},
     process::{Launch, Signals},
     stream::{Reader, SocketCounters},
     supervisor::{Order, Request, Supervisor},
@@ -23,7 +22,8 @@ use super::{
 };
 use crate::{
     event::{Cost, Note, Sink},
-    session::{Plan, Target},
+    governor::Governor,
+    session::{CaptureSpec, Target},
 };
 
 /// For how long the rings are drained at a time, and how often a command's end is looked for.
@@ -48,12 +48,12 @@ pub(crate) trait Observer: Sink {
     /// Called about every tick. Returns whether the trace should go on.
     fn progress(&mut self, progress: &Progress) -> bool;
 
-    /// Called after that.
-    fn take_requests(&mut self) -> Vec<Request> {
+    /// Called just before that, for an observer that changes the probes.
+    fn steer(&mut self, _: &Progress, _: &Governor) -> Vec<Request> {
         Vec::new()
     }
 
-    /// Likewise. If so, the threads that are in a long wait send their stacks, as at the trace's end.
+    /// Called after that. If so, the threads that are in a long wait send their stacks, as at the trace's end.
     fn wants_ongoing_waits(&mut self) -> bool {
         false
     }
@@ -70,7 +70,7 @@ pub(crate) struct Collector<'a> {
 }
 
 struct Run<'a> {
-    plan: &'a Plan,
+    spec: &'a CaptureSpec,
     launch: Option<Launch>,
     holder_pid: Option<u32>,
     gate: Gate,
@@ -84,8 +84,9 @@ struct Run<'a> {
     processes: BTreeMap<u32, OwnedFd>,
     deaths: Deaths,
     costs: Vec<Cost>,
-    budget: Option<Budget>,
-    markers: HotMarkers,
+    governor: Governor,
+    /// When the gate opened.
+    begin_ns: u64,
     /// Those that the supervisor has not been sent yet.
     orders: Vec<Order>,
     received: u64,
@@ -95,9 +96,9 @@ impl<'a> Collector<'a> {
     pub(crate) fn new(tracer: Tracer<'a>, launch: Option<Launch>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
-        let signals = Signals::catch(tracer.plan.is_watch)?;
+        let signals = Signals::catch(tracer.spec.conduct.ends_on_hang_up)?;
         let Tracer {
-            plan,
+            spec,
             pids,
             holder_pid,
             costs,
@@ -110,7 +111,7 @@ impl<'a> Collector<'a> {
             supervisor,
         } = tracer;
         let mut run = Run {
-            plan,
+            spec,
             launch,
             holder_pid,
             gate,
@@ -121,10 +122,10 @@ impl<'a> Collector<'a> {
             kernel_log,
             clock: KernelClock::new(),
             processes: BTreeMap::new(),
-            deaths: Deaths::new(plan, &pids),
+            deaths: Deaths::new(spec, &pids),
+            governor: Governor::new(spec.budget, spec.waits(), &costs, host::cpu_count()),
             costs,
-            budget: None,
-            markers: HotMarkers::default(),
+            begin_ns: 0,
             orders: Vec::new(),
             received: 0,
         };
@@ -206,7 +207,7 @@ impl<'a> Collector<'a> {
 
 impl Run<'_> {
     fn traces_all(&self) -> bool {
-        self.plan.target == Target::All
+        self.spec.members.target == Target::All
     }
 
     fn set_gates(&mut self, is_open: bool) -> Result<()> {

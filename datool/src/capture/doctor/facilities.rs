@@ -40,7 +40,7 @@ pub(super) fn load_idle(types: &Btf) -> Result<(Programs, Rings)> {
     let plan =
         Plan::from_words(&["--pid=1", "--syscalls", "--waits", "--rings=1", "--buffer-size=64K"])?;
     host::raise_limits();
-    tracer::load(&plan, types, &Counters::default(), &Default::default(), 0)
+    tracer::load(&plan.spec(plan.members()), types, &Counters::default(), &Default::default(), 0)
 }
 
 /// Stops at the first essential facility that fails, since the rest stand on it.

@@ -19,7 +19,7 @@ pub(crate) use self::access::check_access;
 pub(super) use self::access::{raise_limits, raise_priority, remedy};
 use crate::{
     event::Origin,
-    session::{Plan, Target, job},
+    session::{Members, Target, job},
     symbols::Btf,
 };
 
@@ -78,13 +78,13 @@ pub(super) fn cpu_count() -> u32 {
     aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32)
 }
 
-pub(crate) fn origin(plan: &Plan) -> Origin {
+pub(crate) fn origin(members: &Members) -> Origin {
     let read = |path: &str| {
         std::fs::read(path)
             .map(|text| String::from_utf8_lossy(text.trim_ascii()).into())
             .unwrap_or_default()
     };
-    let target = match &plan.target {
+    let target = match &members.target {
         Target::Pids(pids) => {
             let named =
                 |pid| format!("pid {pid} ({})", read(&format!("/proc/{pid}/comm")) as String);
@@ -94,7 +94,7 @@ pub(crate) fn origin(plan: &Plan) -> Origin {
         Target::Command(words) => words.join(" ".as_ref()).display().to_string(),
     };
     Origin {
-        target: plan.flags.describe_selection().unwrap_or(target),
+        target: members.selection.as_ref().map_or(target, ToString::to_string),
         command_line: std::env::args_os().map(|word| word.display().to_string()).collect(),
         datool_version: env!("CARGO_PKG_VERSION").into(),
         started_at: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),

@@ -12,7 +12,7 @@ use super::{cgroups, pods, threads};
 use crate::{
     event::Comm,
     phrases::{did_you_mean, some_of},
-    session::{Pattern, Plan, Selector, Target},
+    session::{Members, Pattern, Selection, Selector, Target},
     symbols::live_thread,
 };
 
@@ -96,59 +96,64 @@ pub(in crate::capture) fn picked_by(selector: &Selector, traced: &BTreeSet<u32>)
     }
 }
 
-/// Gives a plan its selector and the processes that it begins with. Fails if none can ever be found.
-pub(crate) fn find_target(plan: &mut Plan) -> Result<()> {
-    let (Target::Pids(pids), flags) = (&mut plan.target, &plan.flags) else { return Ok(()) };
+fn selector_of(selection: &Selection) -> Result<Selector> {
+    Ok(match selection {
+        Selection::Name(name) => {
+            let real = name.contains('/').then(|| std::fs::canonicalize(name).ok()).flatten();
+            Selector::Name(real.map_or(name.trim().into(), |path| path.to_string_lossy().into()))
+        }
+        Selection::Cgroup(path) => Selector::Cgroup(cgroups::of_path(path)?),
+        Selection::Unit(unit) => Selector::Cgroup(cgroups::of_unit(unit.trim())?),
+        Selection::Container(id) => Selector::Cgroup(cgroups::of_container(id)?),
+        Selection::Pods(pattern) => {
+            pods::check_node()?;
+            Selector::Pods(Pattern::new(pattern.trim()))
+        }
+    })
+}
+
+/// Fills in the selector, and the processes that a trace begins with. Fails if none can ever be found.
+pub(crate) fn find_members(mut members: Members) -> Result<Members> {
+    let Target::Pids(pids) = &mut members.target else { return Ok(members) };
     let gone = threads::keep_running(pids)?;
     if !gone.is_empty() {
         let gone = some_of(gone.iter().map(u32::to_string), 6);
-        plan.target_warnings
+        members
+            .warnings
             .push(format!("pid {gone} is not traced: there is no such process, or it has exited"));
     }
-    plan.selector = match (&flags.name, &flags.cgroup, &flags.unit, &flags.container) {
-        (Some(name), ..) => {
-            let real = name.contains('/').then(|| std::fs::canonicalize(name).ok()).flatten();
-            Some(Selector::Name(
-                real.map_or(name.trim().into(), |path| path.to_string_lossy().into()),
-            ))
-        }
-        (_, Some(path), ..) => Some(Selector::Cgroup(cgroups::of_path(path)?)),
-        (_, _, Some(unit), _) => Some(Selector::Cgroup(cgroups::of_unit(unit.trim())?)),
-        (.., Some(id)) => Some(Selector::Cgroup(cgroups::of_container(id)?)),
-        _ => match &flags.pod {
-            Some(text) => {
-                pods::check_node().map(|()| Some(Selector::Pods(Pattern::new(text.trim()))))?
-            }
-            None => plan.selector.take().or(flags.tree.then_some(Selector::Tree)),
-        },
-    };
+    if let Some(selection) = &members.selection {
+        members.selector = Some(selector_of(selection)?);
+    }
     let given = BTreeSet::from_iter(pids.iter().copied());
     let more = |selector| {
         Vec::from_iter(
             picked_by(selector, &given).difference(&given).copied().filter(|pid| is_eligible(*pid)),
         )
     };
-    match &plan.selector {
-        Some(selector) => pids.extend(more(selector)),
-        None if flags.follow_forks => {
-            let children = more(&Selector::Tree);
-            plan.target_warnings.extend((!children.is_empty()).then(|| {
-                let children = some_of(children.iter().map(u32::to_string), 6);
-                format!("-f follows only new children; add --tree to trace those that are running (pid {children})")
-            }));
-        }
-        None => {}
+    if let Some(selector) = &members.selector {
+        pids.extend(more(selector));
+    } else if members.follows_forks
+        && let children @ [_, ..] = &more(&Selector::Tree)[..]
+    {
+        let children = some_of(children.iter().map(u32::to_string), 6);
+        members.warnings.push(format!(
+            "-f follows only new children; add --tree to trace those that are running (pid {children})"
+        ));
     }
-    if let Some(what) = flags.describe_selection().filter(|_| pids.is_empty()) {
+    if let Some(selection) = members.selection.as_ref().filter(|_| pids.is_empty()) {
+        say_what_is_awaited(selection);
+    }
+    Ok(members)
+}
+
+fn say_what_is_awaited(selection: &Selection) {
+    let mut text = format!("waiting for {selection}, as no such process is running");
+    if let Selection::Name(name) = selection {
         let names = Vec::from_iter(all_pids().map(|pid| comm_of(pid).text()));
-        let near = flags
-            .name
-            .as_ref()
-            .and_then(|name| did_you_mean(name, names.iter().map(String::as_str)));
-        log::info!(
-            "waiting for {what}, as no such process is running{}",
-            near.map(|it| format!("; {it}")).unwrap_or_default()
-        );
+        if let Some(near) = did_you_mean(name, names.iter().map(String::as_str)) {
+            text += &format!("; {near}");
+        }
     }
-    Ok(())
+    log::info!("{text}");
 }

@@ -31,7 +31,7 @@ use nix::{
 };
 
 use super::{recorder, stubs};
-use crate::{capture::host, session::TraceFlags, symbols::JUMP_CODE_NAME};
+use crate::{capture::host, session::Buffers, symbols::JUMP_CODE_NAME};
 
 pub(super) const PAGE_BYTES: u64 = 4096;
 
@@ -86,15 +86,15 @@ pub(super) struct Area {
 }
 
 impl Area {
-    pub(super) fn create(flags: &TraceFlags, running: OwnedFd) -> io::Result<Self> {
+    pub(super) fn create(buffers: Buffers, running: OwnedFd) -> io::Result<Self> {
         /// No wake-up tells the collector to hurry, so a ring must outlast its being kept from the CPU.
         const USUAL_SLOTS: u32 = 1 << 20;
         const ALL_SLOTS: u32 = 4 * USUAL_SLOTS;
         // A CPU always writes to the same ring, so more rings than CPUs would only waste the memory.
-        let wanted = flags.rings.unwrap_or(host::cpu_count()).next_power_of_two().min(MAX_RINGS);
+        let wanted = buffers.count.unwrap_or(host::cpu_count()).next_power_of_two().min(MAX_RINGS);
         let rings = wanted.min(host::cpu_count().next_power_of_two()).min(16);
-        let slots = flags
-            .buffer_size
+        let slots = buffers
+            .bytes_each
             .map(|bytes| u64::from(bytes) * u64::from(wanted / rings) / SLOT_BYTES);
         let slots_per_ring =
             slots.map_or(USUAL_SLOTS.min(ALL_SLOTS / rings), |slots| 1 << slots.ilog2().min(25));

@@ -28,7 +28,7 @@ pub(super) use self::rings::{Hit, JumpRings};
 use super::{kernel::programs::Programs, probes::ProbeTable};
 use crate::{
     event::SiteId,
-    session::TraceFlags,
+    session::Buffers,
     symbols::{JumpSet, Meaning, StubMap},
 };
 
@@ -46,12 +46,12 @@ impl Jumps {
     /// Makes all that needs no target. Call it once `sched_switch` is attached.
     pub(super) fn prepare(
         sets: Vec<JumpSet>,
-        flags: &TraceFlags,
+        buffers: Buffers,
         programs: &mut Programs,
         probes: &mut ProbeTable,
     ) -> Result<(Self, JumpRings)> {
         let running = programs.map_descriptor("RUNNING")?.try_clone_to_owned()?;
-        let area = Area::create(flags, running).context("cannot make the jump probes' memory")?;
+        let area = Area::create(buffers, running).context("cannot make the jump probes' memory")?;
         let holder = probes.holder().context("no user probes")?;
         holder
             .empty_at_end(area.ring_file())
@@ -63,7 +63,7 @@ impl Jumps {
         area.set_first_cookie(cookies.start);
         programs.attach_tracepoint("guard_jumps", "sys_enter")?;
         let area = Arc::new(area);
-        let rings = JumpRings::new(Arc::clone(&area), cookies, flags.buffer_size.is_none());
+        let rings = JumpRings::new(Arc::clone(&area), cookies, buffers.bytes_each.is_none());
         Ok((Self { area, sets, stub_map: StubMap::default() }, rings))
     }
 

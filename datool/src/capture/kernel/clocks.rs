@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     capture::host::{self, threads},
-    session::{Plan, Target},
+    session::{CaptureSpec, PaceKind, Target},
 };
 
 const MAX_TRIES: usize = 10;
@@ -54,20 +54,21 @@ pub(in crate::capture) struct Clocks {
 impl Clocks {
     pub(in crate::capture) fn start(
         programs: &mut Programs,
-        plan: &Plan,
+        spec: &CaptureSpec,
         pids: &[u32],
         hz: u32,
     ) -> Result<Self> {
-        let is_cheaper_on_cpus = plan.awaits_strangers()
-            || plan.is_search
-            || (plan.flags.waits.is_some() && hz <= MAX_HARMLESS_HZ);
+        let is_cheaper_on_cpus = spec.awaits_strangers()
+            || spec.conduct.picks_functions
+            || (spec.min_wait.is_some() && hz <= MAX_HARMLESS_HZ);
         let started = programs.instance("tick", Hook::Clock, None).and_then(|program| {
             programs.count_misses_of(program.try_clone()?);
             let mut clocks = Self {
                 program,
                 hz,
-                are_of_cpus: plan.target == Target::All || (is_cheaper_on_cpus && !plan.is_watch),
-                follows_forks: plan.flags.follow_forks || plan.selector.is_some(),
+                are_of_cpus: spec.members.target == Target::All
+                    || (is_cheaper_on_cpus && spec.conduct.pace == PaceKind::Brisk),
+                follows_forks: spec.members.follows_forks || spec.members.selector.is_some(),
                 running: Vec::new(),
             };
             clocks.running = clocks.open(pids)?;

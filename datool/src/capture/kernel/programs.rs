@@ -27,6 +27,7 @@ use super::{
     reads::{ReadTable, Row},
     sys::{self, Hook},
 };
+use crate::event::WaitSource;
 
 const USER_PROBE: &str = "user_probe";
 const SLEEPABLE_USER_PROBE: &str = "sleepable_user_probe";
@@ -245,9 +246,9 @@ impl Programs {
         Ok(sys::set_array_byte(self.map_descriptor("PROCESSES")?, pid.into(), state)?)
     }
 
-    /// From now on a wait is long if it lasts the least length times two to the `doublings`.
-    pub(in crate::capture) fn set_wait_doublings(&mut self, doublings: u32) -> Result<()> {
-        Ok(self.array::<u32>("WAIT_DOUBLINGS")?.set(0, doublings, 0)?)
+    /// Says which waits get a stack from now on.
+    pub(in crate::capture) fn set_wait_rule(&mut self, waits: WaitSource) -> Result<()> {
+        Ok(self.array::<[u64; 2]>("WAIT_RULE")?.set(0, [waits.min_ns, waits.period_ns], 0)?)
     }
 
     /// For [`ProbeSpec::reads`].

@@ -9,7 +9,7 @@ use super::{clocks, stacks};
 use crate::{
     capture::host,
     event::Comm,
-    session::{Plan, Selector, Target, TraceFlags},
+    session::{Buffers, CaptureSpec, Selector, Target},
     symbols::{Btf, syscall_name},
 };
 
@@ -20,17 +20,19 @@ pub(in crate::capture) struct RingLayout {
 }
 
 impl RingLayout {
-    pub(in crate::capture) fn new(flags: &TraceFlags) -> Self {
+    pub(in crate::capture) fn new(buffers: Buffers) -> Self {
         const ALL_RINGS_BYTES: u32 = 128 << 20;
-        let count = flags.rings.unwrap_or_else(host::cpu_count).next_power_of_two().min(MAX_RINGS);
+        let count =
+            buffers.count.unwrap_or_else(host::cpu_count).next_power_of_two().min(MAX_RINGS);
         let page_bytes = procfs::page_size() as u32;
-        let bytes = flags.buffer_size.unwrap_or((ALL_RINGS_BYTES / count).clamp(4 << 20, 16 << 20));
+        let bytes =
+            buffers.bytes_each.unwrap_or((ALL_RINGS_BYTES / count).clamp(4 << 20, 16 << 20));
         Self { count, bytes: bytes.max(page_bytes) }
     }
 }
 
 pub(in crate::capture) fn settings(
-    plan: &Plan,
+    spec: &CaptureSpec,
     types: &Btf,
     rings: RingLayout,
     counters: &[CounterSource],
@@ -47,15 +49,15 @@ pub(in crate::capture) fn settings(
     // Probes make these two themselves.
     let is_own = |number| cfg!(target_arch = "x86_64") && matches!(number, 335 | 336);
     let is_excluded =
-        |number: usize| is_own(number) || plan.is_excluded(&syscall_name(number as u32));
+        |number: usize| is_own(number) || spec.is_excluded(&syscall_name(number as u32));
     Ok(Settings {
-        min_wait_ns: plan.waits().map_or(0, |waits| waits.min_ns),
-        stack_offsets: plan.stack_hz().map(|_| stacks::offsets(types)).unwrap_or_default(),
-        reads_values: plan.reads_values().into(),
+        min_wait_ns: spec.waits().map_or(0, |waits| waits.min_ns),
+        stack_offsets: spec.stack_hz().map(|_| stacks::offsets(types)).unwrap_or_default(),
+        reads_values: spec.reads_values().into(),
         syscall_reads,
-        hurries_new_processes: plan.selector.is_some().into(),
-        has_jumps: plan.wants_jumps().into(),
-        wanted_comm: match &plan.selector {
+        hurries_new_processes: spec.members.selector.is_some().into(),
+        has_jumps: spec.wants_jumps().into(),
+        wanted_comm: match &spec.members.selector {
             Some(Selector::Name(name)) => {
                 zerocopy::transmute!(
                     Comm::new(name.rsplit('/').next().unwrap_or(name).as_bytes()).0
@@ -86,14 +88,14 @@ pub(in crate::capture) fn settings(
             },
         },
         pid_namespace: if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 },
-        all_processes: (plan.target == Target::All).into(),
-        follow_forks: (plan.flags.follow_forks || plan.selector.is_some()).into(),
+        all_processes: (spec.members.target == Target::All).into(),
+        follow_forks: (spec.members.follows_forks || spec.members.selector.is_some()).into(),
         switch_has_state: (types.tracepoint_arguments("sched_switch") == Some(4)).into(),
         ring_mask: rings.count - 1,
         wake_mark_bytes: rings.bytes / 4,
-        traces_interrupts: plan.flags.irqs.into(),
-        samples: plan.stack_hz().is_some().into(),
-        surplus_ticks: plan.stack_hz().map_or(0, clocks::surplus_ticks),
+        traces_interrupts: spec.probes.interrupts.into(),
+        samples: spec.stack_hz().is_some().into(),
+        surplus_ticks: spec.stack_hz().map_or(0, clocks::surplus_ticks),
         counter_count: counters.len() as u32,
         counters: std::array::from_fn(|index| counters.get(index).copied().unwrap_or_default()),
         excluded_syscalls: std::array::from_fn::<_, EXCLUDABLE_SYSCALLS, _>(|number| {
@@ -102,7 +104,7 @@ pub(in crate::capture) fn settings(
     })
 }
 
-pub(in crate::capture) fn excluded_syscalls(plan: &Plan) -> Vec<String> {
-    let names = (0..EXCLUDABLE_SYSCALLS as u32).filter(|_| plan.syscalls).map(syscall_name);
-    names.filter(|name| plan.is_excluded(name)).collect()
+pub(in crate::capture) fn excluded_syscalls(spec: &CaptureSpec) -> Vec<String> {
+    let names = (0..EXCLUDABLE_SYSCALLS as u32).filter(|_| spec.probes.syscalls).map(syscall_name);
+    names.filter(|name| spec.is_excluded(name)).collect()
 }

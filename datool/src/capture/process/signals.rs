@@ -51,12 +51,12 @@ pub(in crate::capture) struct Signals {
 }
 
 impl Signals {
-    /// Call it inside the runtime. A watcher's SIGHUP is for its parent to act on.
-    pub(in crate::capture) fn catch(is_watch: bool) -> io::Result<Self> {
+    /// Call it inside the runtime.
+    pub(in crate::capture) fn catch(ends_on_hang_up: bool) -> io::Result<Self> {
         Ok(Self {
             interrupt: unix::signal(SignalKind::interrupt())?,
             terminate: unix::signal(SignalKind::terminate())?,
-            hang_up: (!ignores_hang_up() && !is_watch)
+            hang_up: (!ignores_hang_up() && ends_on_hang_up)
                 .then(|| unix::signal(SignalKind::hangup()))
                 .transpose()?,
             _file_too_large: unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use super::{Change, Counters, Decoder, Naming, Rings, timed_notes::TimedNotes};
 use crate::{
     capture::probes::Cookies,
-    event::{ANY_THREAD, Event, EventKind, Note, Sink, Site, SiteId},
+    event::{CoverageChange, Event, EventKind, Note, Sink, Site, SiteId},
     symbols::{Catalog, SiteList},
 };
 
@@ -20,27 +20,12 @@ pub(in crate::capture) enum News {
     /// So many sites are settled: they have their probes, or have been withdrawn.
     Sites(usize),
     Note(Note),
-    /// One that belongs between the events from before and after this moment.
-    NoteAt(u64, Note),
-    /// One that no record will bring. It is told before any record that must follow it can be made.
-    Event(Event),
+    /// A change that belongs between the events from before and after this moment.
+    Coverage(u64, CoverageChange),
     /// A process that no traced one has started is now traced.
     Joined {
         pid: u32,
     },
-}
-
-impl News {
-    /// Probes were missing at this moment, so no call may pair across it.
-    pub(in crate::capture) fn gap(time_ns: u64) -> Self {
-        Self::Event(Event {
-            time_ns,
-            pid: 0,
-            tid: ANY_THREAD,
-            cpu: 0,
-            kind: EventKind::Loss { count: 0 },
-        })
-    }
 }
 
 pub(in crate::capture) struct Reader {
@@ -51,8 +36,6 @@ pub(in crate::capture) struct Reader {
     sites: SiteList,
     /// Those that the stream has been told of.
     announced: Vec<Site>,
-    /// Those that the stream has not reached yet.
-    told_events: Vec<Event>,
     timed_notes: TimedNotes,
     joined: Vec<Change>,
     batch: Vec<Event>,
@@ -66,19 +49,16 @@ impl Reader {
         cookies: Arc<Mutex<Cookies>>,
         news: Receiver<News>,
     ) -> Self {
-        let (sites, (announced, told_events, timed_notes, joined, batch)) =
-            (decoder.sites().clone(), Default::default());
         Self {
+            sites: decoder.sites().clone(),
             rings,
             decoder,
             cookies,
             news,
-            sites,
-            announced,
-            told_events,
-            timed_notes,
-            joined,
-            batch,
+            announced: Vec::new(),
+            timed_notes: TimedNotes::default(),
+            joined: Vec::new(),
+            batch: Vec::new(),
             settled_ns: 0,
         }
     }
@@ -128,7 +108,6 @@ impl Reader {
         let has_backlog = (is_last || !self.is_held_up()) && self.read_rings(now_ns);
         // After the rings, so that no event overtakes the news from before it.
         self.announce(sink);
-        self.add_told_events(is_last && !has_backlog);
         if let Some(naming) = &mut self.decoder.naming {
             naming.complete(&mut self.batch, is_last).iter().for_each(|note| sink.note(note));
         }
@@ -140,7 +119,8 @@ impl Reader {
         let read_ns = now_ns.saturating_sub(MARGIN_NS).min(self.rings.settled_ns());
         let reached_ns = if is_all_read { read_ns } else { last_ns };
         self.settled_ns = self.settled_ns.max(reached_ns);
-        self.timed_notes.pass_on(&self.batch, self.settled_ns, sink);
+        let due_ns = if is_last && !has_backlog { u64::MAX } else { self.settled_ns };
+        self.timed_notes.pass_on(&self.batch, due_ns, sink);
         has_backlog
     }
 
@@ -162,8 +142,9 @@ impl Reader {
             match news {
                 News::Sites(count) => due = due.max(count),
                 News::Note(note) => notes.push(note),
-                News::NoteAt(time_ns, note) => self.timed_notes.add(time_ns, note),
-                News::Event(event) => self.told_events.push(event),
+                News::Coverage(time_ns, change) => {
+                    self.timed_notes.add(time_ns, Note::Coverage { time_ns, change });
+                }
                 News::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
             }
         }
@@ -177,15 +158,6 @@ impl Reader {
         drop(sites);
         let new_sites = self.announced[known..].iter().cloned().map(Note::Site);
         new_sites.chain(notes).for_each(|note| sink.note(&note));
-    }
-
-    /// Puts in those that the stream has passed, or all.
-    fn add_told_events(&mut self, adds_all: bool) {
-        let reached_ns = self.batch.last().map_or(0, |event| event.time_ns);
-        for told in self.told_events.extract_if(.., |told| adds_all || told.time_ns <= reached_ns) {
-            let index = self.batch.partition_point(|event| event.time_ns <= told.time_ns);
-            self.batch.insert(index, told);
-        }
     }
 
     /// After the last drain. Passes on the latest notes about stacks, and says whether more may follow.

@@ -53,7 +53,7 @@ mod tests {
     #[test]
     fn a_note_waits_until_the_stream_has_come_to_its_time() {
         let mut notes = TimedNotes::default();
-        [30, 35, 60].into_iter().for_each(|time_ns| notes.add(time_ns, Note::ProbesChange));
+        [30, 35, 60].into_iter().for_each(|time_ns| notes.add(time_ns, Note::Unknown));
         let mut pass_on = |times_ns: &[u64], settled_ns| {
             let event = |&time_ns| Event { time_ns, pid: 1, tid: 1, cpu: 0, kind: EventKind::Exit };
             let mut order = Order::default();

@@ -9,7 +9,7 @@ use crate::capture::host::threads::debugger_of;
 impl Supervisor<'_> {
     /// The pid and the name of each that is attached to a traced process.
     pub(super) fn debuggers(&self) -> impl Iterator<Item = (u32, String)> {
-        let may_have_probes = self.plan.may_probe_user_code();
+        let may_have_probes = self.spec.may_probe_user_code();
         self.processes.iter().filter(move |_| may_have_probes).filter_map(|pid| debugger_of(*pid))
     }
 

@@ -26,7 +26,7 @@ pub(super) struct Heirs {
 impl Supervisor<'_> {
     pub(super) fn note_heir(&mut self, parent: u32, child: u32) {
         // Probes for all processes are meant to be in it, and classic ones leave it at their first hit.
-        if !self.plan.is_unscoped() && self.attached.probes.has_multi_links() {
+        if !self.spec.is_unscoped() && self.attached.probes.has_multi_links() {
             self.heirs.unchecked.insert((parent, child));
         }
     }
@@ -52,6 +52,6 @@ impl Supervisor<'_> {
             }
             self.heirs.unchecked.clear();
         }
-        self.heirs.checks.end(start, INTERVAL, Pace::of(self.plan));
+        self.heirs.checks.end(start, INTERVAL, Pace::of(self.spec));
     }
 }

@@ -19,7 +19,7 @@ use crate::{
         pace::{Chore, Pace},
         stream::News,
     },
-    event::{Comm, Event, EventKind, SiteId, TaskState},
+    event::{CoverageChange, Newcomer, SiteId},
     phrases::about_tables::LATECOMERS,
     session::{Selector, Target},
 };
@@ -38,7 +38,8 @@ pub(super) struct Members {
 
 impl Supervisor<'_> {
     pub(super) fn look_for_members(&mut self) -> Result<()> {
-        let Some((selector, start)) = self.plan.selector.as_ref().zip(self.members.looks.start())
+        let Some((selector, start)) =
+            self.spec.members.selector.as_ref().zip(self.members.looks.start())
         else {
             return Ok(());
         };
@@ -46,8 +47,8 @@ impl Supervisor<'_> {
         // Nothing announces a move into a cgroup. For the others this is only a safety net.
         let is_cgroup = matches!(selector, Selector::Cgroup(_) | Selector::Pods(_));
         let pause = if is_cgroup { Duration::ZERO } else { Duration::from_millis(250) };
-        self.members.looks.end(start, pause, Pace::of(self.plan));
-        let may_leave = is_cgroup && !self.plan.flags.follow_forks;
+        self.members.looks.end(start, pause, Pace::of(self.spec));
+        let may_leave = is_cgroup && !self.spec.members.follows_forks;
         let moved_out = Vec::from_iter(
             self.processes
                 .difference(&picked)
@@ -64,7 +65,8 @@ impl Supervisor<'_> {
     /// Gives clocks to those that have joined, and takes them from those that have left.
     pub(super) fn move_clocks(&mut self) {
         let Attached { clocks: Some(clocks), catalog, .. } = &mut self.attached else { return };
-        let Some(selector) = self.plan.selector.as_ref().filter(|_| self.members.have_changed)
+        let Some(selector) =
+            self.spec.members.selector.as_ref().filter(|_| self.members.have_changed)
         else {
             return;
         };
@@ -84,12 +86,12 @@ impl Supervisor<'_> {
     }
 
     fn lacks_name(&self, pid: u32) -> bool {
-        matches!(&self.plan.selector, Some(Selector::Name(name)) if !has_name(pid, name))
+        matches!(&self.spec.members.selector, Some(Selector::Name(name)) if !has_name(pid, name))
     }
 
     /// Lets a process go that now runs some other program, and says whether it has.
     pub(super) fn dismiss_if_renamed(&mut self, pid: u32) -> Result<bool> {
-        let leaves = !self.plan.flags.follow_forks && self.lacks_name(pid) && is_eligible(pid);
+        let leaves = !self.spec.members.follows_forks && self.lacks_name(pid) && is_eligible(pid);
         if leaves { self.leave(pid).map(|()| true) } else { Ok(false) }
     }
 
@@ -98,14 +100,14 @@ impl Supervisor<'_> {
         if self.attached.resolver.has_replaced_jumps() {
             return self.search(pid, true).map(drop);
         }
-        if self.plan.selector.is_none()
+        if self.spec.members.selector.is_none()
             || self.dismiss_if_renamed(pid)?
-            || !self.plan.may_probe_user_code()
-            || self.plan.is_unscoped()
+            || !self.spec.may_probe_user_code()
+            || self.spec.is_unscoped()
         {
             return Ok(());
         }
-        self.members.latecomers += usize::from(self.plan.has_user_probes());
+        self.members.latecomers += usize::from(self.spec.has_user_probes());
         self.search(pid, true).map(drop)
     }
 
@@ -113,41 +115,31 @@ impl Supervisor<'_> {
         if self.processes.contains(&pid) || !is_eligible(pid) {
             return Ok(());
         }
-        self.tell_of_threads(pid, |comm| vec![EventKind::Rename(comm)]);
+        self.announce_newcomer(pid, false);
         self.attached.programs.set_process_state(pid, process::TRACED)?;
         self.processes.insert(pid);
         drop(self.news.send(News::Joined { pid }));
         self.members.latecomers += 1;
         self.members.have_changed = true;
-        if self.plan.may_probe_user_code() {
+        if self.spec.may_probe_user_code() {
             self.new_code.note_exec(pid, self.clock.now_ns());
         }
         Ok(())
     }
 
-    /// To the analysis, its threads end here.
     fn leave(&mut self, pid: u32) -> Result<()> {
         self.attached.programs.set_process_state(pid, process::UNLISTED)?;
-        let gone = EventKind::SwitchOut { other_tid: 0, state: TaskState::Dead, preempted: false };
-        self.tell_of_threads(pid, |_| vec![EventKind::Exit, gone]);
+        self.announce(CoverageChange::Left { pid });
         self.forget(pid);
         self.members.have_changed = true;
         Ok(())
     }
 
-    pub(super) fn tell_of_threads(&self, pid: u32, kinds: impl Fn(Comm) -> Vec<EventKind>) {
-        let (threads, time_ns) = (threads::snapshots(Some(&[pid])), self.clock.now_ns());
-        for thread in threads {
-            for kind in kinds(Comm::new(thread.comm.as_bytes())) {
-                drop(self.news.send(News::Event(Event {
-                    time_ns,
-                    pid,
-                    tid: thread.tid,
-                    cpu: thread.cpu,
-                    kind,
-                })));
-            }
-        }
+    /// Call it before the process is traced, so that the stream knows its threads' names in time.
+    pub(super) fn announce_newcomer(&self, pid: u32, is_bystander: bool) {
+        let snapshots = threads::snapshots(Some(&[pid]));
+        let threads = snapshots.into_iter().map(|thread| (thread.tid, thread.comm)).collect();
+        self.announce(CoverageChange::Joined(Newcomer { pid, is_bystander, threads }));
     }
 
     /// A watcher has no end at which to say that its target has come without its functions.
@@ -163,7 +155,7 @@ impl Supervisor<'_> {
         let unmatched = [resolver.unmatched(true), resolver.unmatched(false)].concat();
         let is_wanted = |site: SiteId| !catalog.sites.lock()[site as usize].parks;
         if unmatched.is_empty()
-            && self.plan.has_user_probes()
+            && self.spec.has_user_probes()
             && !probes.has_detached()
             && !probes.user_sites().into_iter().any(is_wanted)
         {
@@ -176,18 +168,17 @@ impl Supervisor<'_> {
 
     /// When the trace has ended.
     pub(super) fn warning_of_members(&self) -> Option<String> {
-        let remedy = if self.plan.has_user_probes() && !self.plan.is_unscoped() {
+        let remedy = if self.spec.has_user_probes() && !self.spec.is_unscoped() {
             "; with -f, a new child has probes from its start, and so has every other process of that program"
         } else {
             ""
         };
         match self.members.latecomers {
-            0 if self.plan.target == Target::Pids(Vec::new()) => {
+            0 if self.spec.members.target == Target::Pids(Vec::new()) => {
                 Some("no process matched during the trace".into())
             }
             0 => None,
-            // Restarts are what a watcher is for.
-            _ if self.plan.is_watch => None,
+            _ if self.spec.conduct.outlives_restarts => None,
             1 => Some(format!(
                 "1 process {LATECOMERS}, and the calls of its first moments are missing{remedy}"
             )),

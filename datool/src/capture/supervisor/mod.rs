@@ -8,6 +8,7 @@ mod debuggers;
 mod health;
 mod heirs;
 mod members;
+mod new_code;
 mod rounds;
 
 use std::{
@@ -21,18 +22,17 @@ use anyhow::{Result, ensure};
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::rounds::Request;
-use self::{health::Health, heirs::Heirs, members::Members};
+use self::{health::Health, heirs::Heirs, members::Members, new_code::NewCode};
 use super::{
     host::{self, KernelClock, throttling::CpuLimits},
     kernel::{clocks::Clocks, programs::Programs},
     pace::{Chore, Pace},
-    policies::NewCode,
     probes::ProbeTable,
     stream::{Change, News, Reader},
 };
 use crate::{
-    event::{Event, Note, SiteId},
-    session::{Plan, Target},
+    event::{CoverageChange, Event, Newcomer, Note, SiteId, WaitSource},
+    session::{CaptureSpec, PaceKind, Target},
     symbols::{Catalog, Image, ProbeSet, START_UP, UserResolver, live_thread},
 };
 
@@ -43,6 +43,8 @@ pub(super) enum Order {
         pid: u32,
     },
     Detach(FxHashSet<SiteId>),
+    /// Take the stacks of fewer waits.
+    ThinWaits(WaitSource),
     Grant(Request),
 }
 
@@ -58,7 +60,7 @@ pub(super) struct Attached<'a> {
 }
 
 pub(super) struct Supervisor<'a> {
-    plan: &'a Plan,
+    spec: &'a CaptureSpec,
     attached: Attached<'a>,
     news: Sender<News>,
     clock: KernelClock,
@@ -75,25 +77,23 @@ pub(super) struct Supervisor<'a> {
     held_back: Vec<Order>,
     /// The processes that a search only looks at.
     observed: BTreeSet<u32>,
-    wait_doublings: u32,
-    /// Only for a search.
     cpu_limits: Option<CpuLimits>,
 }
 
 impl<'a> Supervisor<'a> {
     pub(super) fn new(
-        plan: &'a Plan,
+        spec: &'a CaptureSpec,
         attached: Attached<'a>,
         news: Sender<News>,
         pids: &[u32],
     ) -> Self {
         let mut supervisor = Self {
-            plan,
+            spec,
             attached,
             news,
             clock: KernelClock::new(),
             processes: pids.iter().copied().collect(),
-            awaits_first_exec: matches!(plan.target, Target::Command(_)),
+            awaits_first_exec: matches!(spec.members.target, Target::Command(_)),
             new_code: NewCode::default(),
             searches: Chore::default(),
             health: Health::default(),
@@ -101,8 +101,7 @@ impl<'a> Supervisor<'a> {
             heirs: Heirs::default(),
             held_back: Vec::new(),
             observed: BTreeSet::new(),
-            wait_doublings: 0,
-            cpu_limits: plan.is_search.then(|| CpuLimits::of(pids)),
+            cpu_limits: spec.watches_cpu_limits().then(|| CpuLimits::of(pids)),
         };
         supervisor.tell_news();
         supervisor
@@ -111,12 +110,12 @@ impl<'a> Supervisor<'a> {
     /// Tells the user if some pattern waits for code that is not loaded yet.
     pub(super) fn say_what_is_awaited(&self) {
         let resolver = &self.attached.resolver;
-        if !resolver.is_waiting() || self.plan.target == Target::Pids(Vec::new()) {
+        if !resolver.is_waiting() || self.spec.members.target == Target::Pids(Vec::new()) {
             return;
         }
         // It may as well be a typing mistake.
         for (cause, remedy) in
-            resolver.unmatched(true).iter().filter(|_| self.plan.selector.is_some())
+            resolver.unmatched(true).iter().filter(|_| self.spec.members.selector.is_some())
         {
             log::info!("so far {cause}; {remedy}");
         }
@@ -125,7 +124,7 @@ impl<'a> Supervisor<'a> {
 
     /// Returns when the orders have ended, and all have been carried out.
     pub(super) fn run(&mut self, orders: &Receiver<Order>) -> Result<()> {
-        let pace = Pace::of(self.plan);
+        let pace = Pace::of(self.spec);
         loop {
             let present = if self.new_code.has_new_programs() { Pace::BRISK } else { pace };
             let first = match orders.recv_timeout(present.interval) {
@@ -146,13 +145,16 @@ impl<'a> Supervisor<'a> {
             self.search_postponed()?;
             let running = self.running();
             let start = self.searches.start();
-            if start.is_some() || !self.plan.is_watch || self.new_code.has_new_programs() {
+            if start.is_some()
+                || self.spec.conduct.pace == PaceKind::Brisk
+                || self.new_code.has_new_programs()
+            {
                 self.search_new_code(&running)?;
             }
             start.into_iter().for_each(|start| self.searches.end(start, Duration::ZERO, pace));
             self.is_checking();
             self.health.poll(&mut self.attached, &running, pace);
-            if self.plan.is_watch {
+            if self.spec.conduct.outlives_restarts {
                 self.check_newcomers();
                 ensure!(
                     self.attached.probes.holder().is_none_or(|holder| holder.is_alive()),
@@ -172,6 +174,11 @@ impl<'a> Supervisor<'a> {
 
     pub(super) fn has_multi_links(&self) -> bool {
         self.attached.probes.has_multi_links()
+    }
+
+    fn announce(&self, change: CoverageChange) {
+        // The stream outlives the supervisor.
+        drop(self.news.send(News::Coverage(self.clock.now_ns(), change)));
     }
 
     fn tell_news(&mut self) {
@@ -200,7 +207,9 @@ impl<'a> Supervisor<'a> {
         match order {
             Order::Follow(Change::NewProcess { pid }) if self.is_child_of_observed(pid) => {
                 self.observed.insert(pid);
-                drop(self.news.send(News::Note(Note::Followed { pid })));
+                // Its own events have named its thread already.
+                let child = Newcomer { pid, is_bystander: true, threads: Vec::new() };
+                self.announce(CoverageChange::Joined(child));
             }
             Order::Follow(Change::NewProcess { pid }) if self.processes.insert(pid) => {
                 self.welcome(pid)?
@@ -211,7 +220,7 @@ impl<'a> Supervisor<'a> {
             Order::Follow(Change::Exec { pid }) if self.dismiss_if_renamed(pid)? => {}
             Order::Follow(Change::Exec { .. }) if std::mem::take(&mut self.awaits_first_exec) => {}
             Order::Follow(Change::Exec { pid }) => {
-                if self.plan.may_probe_user_code() {
+                if self.spec.may_probe_user_code() {
                     self.new_code.note_exec(pid, self.clock.now_ns());
                 }
                 self.reattach(pid)?;
@@ -221,6 +230,11 @@ impl<'a> Supervisor<'a> {
             Order::Follow(Change::UntracedFork { parent, child }) => self.note_heir(parent, child),
             Order::Forget { pid } => self.forget(pid),
             Order::Grant(request) => self.grant(request)?,
+            Order::ThinWaits(waits) => {
+                // In this order, every wait that the analysis expects a stack for has one.
+                self.announce(CoverageChange::Waits(waits));
+                self.attached.programs.set_wait_rule(waits)?;
+            }
             Order::Detach(sites) => {
                 let Attached { programs, probes, catalog, resolver, .. } = &mut self.attached;
                 resolver.detach_jumps(&sites);
@@ -253,7 +267,8 @@ impl<'a> Supervisor<'a> {
 
     fn reattach(&mut self, pid: u32) -> Result<()> {
         let Attached { programs, probes, catalog, .. } = &mut self.attached;
-        let note_gap = || drop(self.news.send(News::gap(self.clock.now_ns())));
+        let note_gap =
+            || drop(self.news.send(News::Coverage(self.clock.now_ns(), CoverageChange::Gap)));
         probes.reattach(pid, programs, catalog, note_gap)
     }
 
@@ -265,11 +280,11 @@ impl<'a> Supervisor<'a> {
         for &pid in &due {
             // One that has left is alive, and must get no probes.
             if let Some(files) = Image::fingerprint(pid)
-                .filter(|_| self.plan.selector.is_none() || self.processes.contains(&pid))
+                .filter(|_| self.spec.members.selector.is_none() || self.processes.contains(&pid))
                 && (!self.new_code.has_changed(pid, &files)
                     || self.search(
                         pid,
-                        self.plan.selector.is_some() && self.new_code.is_new_program(pid),
+                        self.spec.members.selector.is_some() && self.new_code.is_new_program(pid),
                     )?)
             {
                 self.new_code.note_searched(pid, files);
@@ -304,7 +319,7 @@ impl<'a> Supervisor<'a> {
             image.start_up_left = START_UP;
         }
         // A new program may not have loaded all its libraries yet.
-        image.has_unchecked_code |= self.plan.selector.is_some() && !image.has_started_up();
+        image.has_unchecked_code |= self.spec.members.selector.is_some() && !image.has_started_up();
         let known = catalog.findings.len();
         let sets = resolver.resolve(&image, Some(pid), catalog);
         let modules: BTreeSet<String> =
@@ -325,7 +340,8 @@ impl<'a> Supervisor<'a> {
     /// Warns of all that was never probed. The trace has ended.
     pub(super) fn check_at_end(&mut self) {
         let (running, missed_programs) = (self.running(), self.new_code.missed_programs());
-        let missed_programs = if self.plan.selector.is_some() { 0 } else { missed_programs };
+        let missed_programs =
+            if self.spec.members.selector.is_some() { 0 } else { missed_programs };
         let warning = self.warning_of_members();
         self.health.finish(&mut self.attached, &running);
         let Attached { resolver, catalog, .. } = &mut self.attached;
@@ -335,14 +351,15 @@ impl<'a> Supervisor<'a> {
             catalog.warn(format!("{cause}, and none was loaded during the trace; {remedy}"));
         }
         let missed = format!("{missed_programs} programs ended before they could be searched for");
-        if missed_programs > 0 && self.plan.flags.regions {
+        if missed_programs > 0 && self.spec.probes.regions {
             catalog.warn(format!("{missed} regions; trace one by itself"));
         }
-        if missed_programs > 0 && self.plan.wants_jumps() {
+        if missed_programs > 0 && self.spec.wants_jumps() {
             catalog.warn(format!(
                 "{missed} functions, and an exec ends jump probes; leave out --user-probes jump"
             ));
-        } else if missed_programs > 0 && self.plan.user.iter().any(|wanted| wanted.module.is_none())
+        } else if missed_programs > 0
+            && self.spec.probes.user.iter().any(|wanted| wanted.module.is_none())
         {
             catalog.warn(format!(
                 "{missed} functions; to probe one from its start, name it: -u PATH:FUNCTION"

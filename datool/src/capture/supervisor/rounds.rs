@@ -1,4 +1,4 @@
-//! Carries out what the search of `datool why` wants: other probes, and a look at other processes.
+//! Carries out what a trace's observer asks for: other probes, and a look at other processes.
 
 use std::collections::BTreeSet;
 
@@ -11,20 +11,16 @@ use crate::{
         host::selection::{is_eligible, parent_of},
         stream::News,
     },
-    event::{EventKind, Note, Role, Round},
+    event::{CoverageChange, Role, Round},
     session::{Target, UserPattern},
     symbols::{Image, ProbeSet},
 };
 
-const MAX_WAIT_DOUBLINGS: u32 = 20;
-
 pub(crate) enum Request {
-    /// Begins a round with probes on the plan's user functions and on these, or on no user function.
+    /// Begins a round with probes on the spec's user functions and on these, or on no user function.
     Round(Round, Option<Vec<UserPattern>>),
     /// Takes this process's samples and waits from now on. It gets no probes.
     Observe { pid: u32 },
-    /// Takes the stacks only of waits that are twice as long as before.
-    DoubleMinWait,
 }
 
 impl Supervisor<'_> {
@@ -33,20 +29,10 @@ impl Supervisor<'_> {
             Request::Round(round, patterns) => self.begin_round(round, patterns),
             Request::Observe { pid } if !self.processes.contains(&pid) && is_eligible(pid) => {
                 self.observed.insert(pid);
-                drop(self.news.send(News::Note(Note::Followed { pid })));
-                self.tell_of_threads(pid, |comm| vec![EventKind::Rename(comm)]);
+                self.announce_newcomer(pid, true);
                 self.attached.programs.set_process_state(pid, process::TRACED)
             }
             Request::Observe { .. } => Ok(()),
-            Request::DoubleMinWait => {
-                self.wait_doublings = (self.wait_doublings + 1).min(MAX_WAIT_DOUBLINGS);
-                let min_ns = self
-                    .plan
-                    .waits()
-                    .map_or(0, |it| it.min_ns.saturating_mul(1 << self.wait_doublings));
-                drop(self.news.send(News::Note(Note::MinWait { min_ns })));
-                self.attached.programs.set_wait_doublings(self.wait_doublings)
-            }
         }
     }
 
@@ -60,21 +46,22 @@ impl Supervisor<'_> {
     fn begin_round(&mut self, round: Round, patterns: Option<Vec<UserPattern>>) -> Result<()> {
         let Attached { probes, resolver, catalog, programs, .. } = &mut self.attached;
         if resolver.replace_functions(patterns) {
-            drop(self.news.send(News::NoteAt(self.clock.now_ns(), Note::ProbesChange)));
+            drop(
+                self.news.send(News::Coverage(self.clock.now_ns(), CoverageChange::ProbesChanging)),
+            );
             let is_of_functions = |set: &ProbeSet| {
                 let mut sites = set.probes.iter().flat_map(|probe| probe.meaning.sites());
                 sites.any(|site| catalog.sites.lock()[site as usize].is_user_function())
             };
             probes.remove_user(is_of_functions, self.clock.now_ns());
-            if self.plan.target == Target::All {
+            if self.spec.members.target == Target::All {
                 let sets = resolver.resolve(&Image::default(), None, catalog);
                 probes.attach_user(sets, programs, catalog)?;
             }
             self.running().into_iter().try_for_each(|pid| self.search(pid, true).map(drop))?;
         }
         self.tell_news();
-        let round = Round { time_ns: self.clock.now_ns(), probed: self.probed_names(), ..round };
-        drop(self.news.send(News::NoteAt(round.time_ns, Note::Round(round))));
+        self.announce(CoverageChange::Round(Round { probed: self.probed_names(), ..round }));
         Ok(())
     }
 

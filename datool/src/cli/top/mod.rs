@@ -19,9 +19,9 @@ use super::{list, tracing};
 use crate::{
     analysis::{Options, questions::recent::Recent},
     capture::{self, Observer, Progress, TerminalKeeper},
-    event::{Event, Note, Sink},
+    event::{CoverageChange, Event, Note, Sink},
     report::live::Screen,
-    session::{Plan, Target, TraceFlags, UsageError, parse_duration},
+    session::{Members, Plan, Target, TraceFlags, UsageError, parse_duration},
 };
 
 /// The flags of `trace` that are about its recording and its report. A config's are ignored.
@@ -71,10 +71,11 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
             id.replace('_', "-")
         )));
     }
-    let plan = &tracing::check_target(Plan::without_outputs(matches)?)?;
+    let plan = &Plan::without_outputs(matches)?;
+    let spec = tracing::spec_of(plan)?;
     tracing::announce(plan);
     if plan.flags.dry_run {
-        return list::dry_run(plan).map(|()| 0);
+        return list::dry_run(&spec).map(|()| 0);
     }
     if !io::stdout().is_terminal() {
         bail!(UsageError(
@@ -85,8 +86,9 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     let keeper = TerminalKeeper::start()?;
     let (captured, pipe) =
         matches!(plan.target, Target::Command(_)).then(CapturedOutput::create).transpose()?.unzip();
-    let mut collector = tracing::start(plan, pipe)?;
-    let mut top = Top::new(plan, flags, &keeper).context("cannot take over the terminal")?;
+    let mut collector = tracing::start(&spec, pipe)?;
+    let mut top =
+        Top::new(plan, &spec.members, flags, &keeper).context("cannot take over the terminal")?;
     let collected = collector.collect(&mut top);
     let is_interrupted = top.leave();
     let finish = || tracing::finish(collector);
@@ -116,7 +118,12 @@ struct Top<'a> {
 }
 
 impl<'a> Top<'a> {
-    fn new(plan: &Plan, flags: &'a Flags, keeper: &'a TerminalKeeper) -> io::Result<Self> {
+    fn new(
+        plan: &Plan,
+        members: &Members,
+        flags: &'a Flags,
+        keeper: &'a TerminalKeeper,
+    ) -> io::Result<Self> {
         let options = Options {
             compensate: plan.flags.view.compensate,
             return_rules: plan.flags.return_type.clone(),
@@ -124,7 +131,7 @@ impl<'a> Top<'a> {
             ..Options::default()
         };
         let mut screen = Screen::default();
-        screen.status.target = capture::origin(plan).target;
+        screen.status.target = capture::origin(members).target;
         Ok(Self {
             flags,
             full_screen: FullScreen::enter(keeper)?,
@@ -185,7 +192,7 @@ impl Sink for Top<'_> {
                 None
             }
             Note::Warning { text } => Some(text.clone()),
-            Note::Detach { site, .. } => self
+            Note::Coverage { change: CoverageChange::Detached { site }, .. } => self
                 .site_names
                 .get(*site as usize)
                 .map(|name| format!("{name} was detached, to keep within --max-overhead")),

@@ -19,7 +19,7 @@ use super::{
     Writer,
     codec::{Decoder, Encoder},
 };
-use crate::event::{Event, Note, Round, Sink};
+use crate::event::{Event, Note, Sink};
 
 /// Of compressed events. A busier target has a shorter past.
 const MAX_BYTES: usize = 32 << 20;
@@ -200,8 +200,8 @@ pub(crate) struct Excerpt {
 }
 
 impl Excerpt {
-    /// A whole recording, which starts with the `lead` and has one round.
-    pub(crate) fn recording(mut self, lead: &[Note], round: Round) -> io::Result<Vec<u8>> {
+    /// A whole recording, which starts with the `lead`.
+    pub(crate) fn recording(mut self, lead: &[Note]) -> io::Result<Vec<u8>> {
         let mut writer = Writer::new(Vec::new())?;
         lead.iter().for_each(|note| writer.note(note));
         for block in &self.definitions {
@@ -209,7 +209,6 @@ impl Excerpt {
             notes.iter().for_each(|note| writer.note(note));
         }
         writer.note(&Note::Begin { time_ns: self.begin_ns });
-        writer.note(&Note::Round(Round { time_ns: self.begin_ns, ..round }));
         if self.is_crowded {
             let text = format!(
                 "the dump is shorter than --keep, since that is more than {} MB of events",

@@ -7,7 +7,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::event::{
-    Comm, Event, EventKind, LASTING_PEER_NAMES, Note, Sink, Step, TaskState, ThreadSnapshot,
+    Comm, CoverageChange, Event, EventKind, LASTING_PEER_NAMES, Note, Sink, Step, TaskState,
+    ThreadSnapshot,
 };
 
 const MAX_WARNINGS: usize = 50;
@@ -27,7 +28,8 @@ pub(super) struct Past {
     threads: BTreeMap<u32, Thread>,
     peer_names: VecDeque<Event>,
     warnings: VecDeque<Note>,
-    detachments: Vec<Note>,
+    /// The changes of coverage that still hold.
+    coverage: Vec<Note>,
     entries: Vec<Event>,
     /// The starts of the calls that are open at the stream's end, in order.
     pub(super) open_since_ns: Vec<u64>,
@@ -65,7 +67,7 @@ impl Past {
 
     /// Tells a stream that begins at this moment all that it knows.
     pub(super) fn introduce(&self, time_ns: u64, sink: &mut impl Sink) {
-        self.warnings.iter().chain(&self.detachments).for_each(|note| sink.note(note));
+        self.warnings.iter().chain(&self.coverage).for_each(|note| sink.note(note));
         self.snapshots().for_each(|note| sink.note(&note));
         // An entry shows that its thread runs, so one that does not must leave the CPU again.
         let latest = BTreeMap::from_iter(self.entries.iter().map(|entry| (entry.tid, *entry)));
@@ -137,7 +139,20 @@ impl Sink for Past {
                     .insert(tid, Thread { pid, comm: Comm::new(comm.as_bytes()), cpu, off_cpu });
             }
             Note::Warning { .. } => push_bounded(&mut self.warnings, note.clone(), MAX_WARNINGS),
-            Note::Detach { .. } => self.detachments.push(note.clone()),
+            Note::Coverage { change, .. } => match change {
+                CoverageChange::Detached { .. } | CoverageChange::Waits(_) => {
+                    self.coverage.push(note.clone());
+                }
+                CoverageChange::Joined(newcomer) => {
+                    for (tid, name) in &newcomer.threads {
+                        let comm = Comm::new(name.as_bytes());
+                        self.threads
+                            .insert(*tid, Thread { pid: newcomer.pid, comm, ..Thread::default() });
+                    }
+                }
+                CoverageChange::Left { pid } => self.threads.retain(|_, thread| thread.pid != *pid),
+                _ => {}
+            },
             _ => {}
         }
     }

@@ -41,8 +41,7 @@ fn dump(keep_ms: u64) -> Profile {
             vec![5 * MS, 6 * MS]
         });
     }
-    let file =
-        recorder.excerpt((1000 * MS, 10), vec![5 * MS]).recording(&[], Round::default()).unwrap();
+    let file = recorder.excerpt((1000 * MS, 10), vec![5 * MS]).recording(&[]).unwrap();
     analyse(&Options::default(), |sink| replay(&file[..], sink)).unwrap()
 }
 

@@ -1,4 +1,4 @@
-//! What the page says in sentences: the answer of `why`, and where each function's slow calls differ.
+//! What the page says in sentences: the answer, where each function's slow calls differ, and the long waits.
 
 use serde_json::{Value, json};
 
@@ -7,70 +7,120 @@ use crate::{
     analysis::{
         Profile, Wait,
         questions::{
-            tail::{Cause, Explanation, MAX_CHARTED_SPLITS, StackCause},
-            why,
+            tail::{Explanation, MAX_CHARTED_SPLITS},
+            why::Answer,
         },
     },
     report::{
-        stack_words::{cause_frames, path},
-        why_words::{self, Paragraph, Wording},
-        words::{count, counted, duration},
+        answer_words::{self, Wording},
+        wait_words,
+        words::{Paragraph, count, counted, duration},
     },
 };
 
 const SHOWN_CAUSES: usize = 4;
+const MAX_WAIT_SITES: usize = 50;
 
 fn paragraphs(all: impl IntoIterator<Item = Paragraph>) -> Value {
-    all.into_iter().map(|it| json!({"title": it.title, "lines": it.lines})).collect()
+    all.into_iter()
+        .map(|Paragraph { title, lines }| json!({"title": title, "lines": lines}))
+        .collect()
 }
 
-pub(super) fn answer(profile: &Profile) -> Option<Value> {
-    let answer = why::answer(profile)?;
-    let Wording { headline, paragraphs: own, next: (advice, command), footnote } =
-        why_words::of(&answer, profile);
+/// The page's one answer. It is the engine's if the trace has stacks, and otherwise the breakdown of the
+/// function whose slow calls have the most extra time.
+pub(super) fn answer(
+    profile: &Profile,
+    answer: Option<&Answer>,
+    explanations: &[Explanation],
+) -> Option<Value> {
+    let Some(answer) = answer else { return largest_breakdown(profile, explanations) };
+    let Wording { headline, paragraphs: own, advice, footnote } = answer_words::of(answer, profile);
+    let function = profile
+        .functions
+        .iter()
+        .position(|function| Some(&function.name) == answer.function.as_ref());
     Some(json!({
-        "function": profile.functions.iter().position(|it| Some(&it.name) == answer.function.as_ref()),
+        "function": function,
         "headline": headline,
         "paragraphs": paragraphs(own),
-        "advice": advice,
-        "command": command,
+        "advice": advice.purpose,
+        "command": advice.command,
         "footnote": footnote,
     }))
 }
 
+fn largest_breakdown(profile: &Profile, explanations: &[Explanation]) -> Option<Value> {
+    let asked = profile.options().questions.explain.as_ref();
+    let is_wanted = |found: &&Explanation| {
+        let function = &profile.functions[found.function];
+        // A system call is slow whenever it waits for work.
+        asked.map_or(!function.kind.is_in_kernel(), |name| *name == function.name)
+            && found.slow.calls > 0
+    };
+    let extra_ns = |found: &&Explanation| {
+        found
+            .slow
+            .mean_ns()
+            .saturating_sub(found.typical.mean_ns())
+            .saturating_mul(found.slow.calls)
+    };
+    let largest = explanations.iter().filter(is_wanted).max_by_key(extra_ns)?;
+    let name = shortened(&profile.functions[largest.function].name, MAX_NAME_CHARS);
+    Some(json!({
+        "function": largest.function,
+        "headline": format!("Why {name} is slow"),
+        "paragraphs": explanation(profile, largest),
+        "advice": "To see the code inside these functions, trace again with",
+        "command": "--waits --sample 499",
+        "footnote": "",
+    }))
+}
+
 pub(super) fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
-    let Explanation { function, slow, typical, causes, stack_causes, .. } = explanation;
-    let state = |wait: Option<Wait>| wait.map_or("on the CPU", Wait::text);
-    let by_call = |cause: &Cause| {
-        let name = shortened(&profile.functions[cause.function].name, MAX_NAME_CHARS);
-        let (extra, calls) = (duration(cause.extra_ns()), count(cause.calls));
-        format!("{extra} more {} in {name}, in {calls} of them", state(cause.wait))
-    };
-    let by_stack = |cause: &StackCause| {
-        let (mark, place) = (
-            if cause.wait.is_none() { "≈ " } else { "" },
-            path(&cause_frames(&profile.sampling, cause)),
-        );
-        format!("{mark}{} more {} in {place}", duration(cause.extra_ns()), state(cause.wait))
-    };
+    let Explanation { function, slow, typical, causes, .. } = explanation;
+    let bound = duration(slow.bound_ns);
     let title = match slow.calls {
-        0 => "No call is slower than the median".into(),
+        0 => format!("No call took {bound} or more"),
         calls => format!(
-            "Why it is slow: {} at or above p99 took {} on average, and typical ones {}",
-            counted(calls, "call"),
+            "{} of {bound} or more took {} on average, and typical ones {}",
+            counted(calls, "slow call"),
             duration(slow.mean_ns()),
             duration(typical.mean_ns())
         ),
     };
-    let mut lines =
-        Vec::from_iter(causes.iter().filter(|it| it.calls > 0).take(SHOWN_CAUSES).map(by_call));
-    lines.extend(
-        (profile.functions[*function].calls() > MAX_CHARTED_SPLITS).then(|| {
-            "This is of its earlier calls only; datool report --explain takes all.".into()
-        }),
-    );
-    let stacks = Vec::from_iter(stack_causes.iter().take(SHOWN_CAUSES).map(by_stack));
-    let stacks =
-        (!stacks.is_empty()).then(|| Paragraph { title: "By stack".into(), lines: stacks });
-    paragraphs([Paragraph { title, lines }].into_iter().chain(stacks))
+    let mut lines = Vec::new();
+    for cause in causes.iter().filter(|cause| cause.calls > 0).take(SHOWN_CAUSES) {
+        let name = shortened(&profile.functions[cause.function].name, MAX_NAME_CHARS);
+        let state = cause.wait.map_or("on the CPU", Wait::text);
+        lines.push(format!(
+            "{} more {state} in {name}, in {} of them",
+            duration(cause.extra_ns()),
+            count(cause.calls)
+        ));
+    }
+    let function = &profile.functions[*function];
+    if function.calls() > MAX_CHARTED_SPLITS
+        && profile.options().questions.explain.as_ref() != Some(&function.name)
+    {
+        lines.push("This is of its earlier calls only; datool report --explain takes all.".into());
+    }
+    paragraphs([Paragraph { title, lines }])
+}
+
+/// The table of waits, with those for work apart. `None` for a trace that has none.
+pub(super) fn waits(profile: &Profile) -> Option<Value> {
+    let sites = &profile.waits.sites;
+    let source = profile.sampling.waits.filter(|_| !sites.is_empty())?;
+    let list = |is_idle: bool| {
+        let own = || sites.iter().filter(|site| site.is_idle == is_idle);
+        let shown = own().take(MAX_WAIT_SITES).map(|site| {
+            let Paragraph { title, lines } = wait_words::of(profile, site, &mut Vec::new());
+            let (total, waits, longest) =
+                (duration(site.total_ns), counted(site.count, "wait"), duration(site.max_ns));
+            Paragraph { title: format!("{total} in {waits}, longest {longest}: {title}"), lines }
+        });
+        json!({"rows": paragraphs(shown), "omitted": own().count().saturating_sub(MAX_WAIT_SITES)})
+    };
+    Some(json!({"min_ns": source.min_ns, "busy": list(false), "idle": list(true)}))
 }

@@ -49,8 +49,9 @@ function showBoxes(stage, boxes) {
   setTabStop(stage);
 }
 
-/** @param {FlameRow[]} rows @param {(name: number) => boolean} matches @param {number} allNs @returns {string} */
-function describeMatches(rows, matches, allNs) {
+/** @param {FlameRow[]} rows @param {(name: number) => boolean} matches @param {number} allNs
+ * @param {string} whole what `allNs` is the time of @returns {string} */
+function describeMatches(rows, matches, allNs, whole) {
   let [frames, matchedNs, insideBelow] = [0, 0, Infinity];
   for (const [depth, name, , totalNs] of rows) {
     if (depth <= insideBelow) insideBelow = Infinity;
@@ -60,12 +61,12 @@ function describeMatches(rows, matches, allNs) {
     if (insideBelow === Infinity) [matchedNs, insideBelow] = [matchedNs + totalNs, depth];
   }
   const percent = (100 * matchedNs / allNs).toLocaleString("en-US", {maximumSignificantDigits: 3});
-  return frames ? `${counted(frames, "frame")} found, with ${percent}% of all the time.` : "No frame matches.";
+  return frames ? `${counted(frames, "frame")} found, with ${percent}% of ${whole}.` : "No frame matches.";
 }
 
-/** @param {List<FlameRow>} flames */
-function showFlames({rows, omitted}) {
-  if (!rows.length) return addTo("flames", remark("No time was spent in a traced call."));
+/** Where each frame starts, and which is its parent.
+ * @param {FlameRow[]} rows @returns {{places: {startNs: number, parent: number}[], allNs: number}} */
+function layOut(rows) {
   // Where the next frame of each depth starts, and the latest frame of each.
   const [nextNs, latest] = [[0], [-1]];
   const places = rows.map(([depth, , , totalNs], index) => {
@@ -73,9 +74,22 @@ function showFlames({rows, omitted}) {
     nextNs[depth] += totalNs;
     return {startNs: nextNs[depth + 1], parent: latest[depth]};
   });
-  const [found, caption, where] = [statusLine(), remark(""), make("span", {role: "status"})];
+  return {places, allNs: nextNs[0]};
+}
+
+/** A frame and all those inside it. @param {FlameRow[]} rows @param {number} index @returns {FlameRow[]} */
+function subtree(rows, index) {
+  const end = rows.findIndex(([depth], other) => other > index && depth <= rows[index][0]);
+  return rows.slice(index, end < 0 ? undefined : end);
+}
+
+/** @param {List<FlameRow>[]} graphs the one without the waits for work, and then the one with them, if there are any */
+function showFlames(graphs) {
+  if (!graphs[0].rows.length) return removeSections("flames");
+  const [found, caption, where, omitted] =
+    [fill(statusLine(), {class: "faint matches"}, []), remark(""), make("span", {role: "status"}), make("div")];
   const stage = makeStage("Flame graph", caption);
-  let [zoomed, wanted] = [-1, ""];
+  let [graph, zoomed, wanted] = [graphs[0], -1, ""];
   /** @param {number} index -1 for the whole */
   const zoom = (index) => {
     const focused = Math.max(0, index < 0 ? zoomed : index);
@@ -85,10 +99,12 @@ function showFlames({rows, omitted}) {
   };
   const reset = button("Reset zoom", () => zoom(-1), {class: "link"});
   stage.addEventListener("keydown", ({key}) => { if (key === "Escape") zoom(-1); });
-  /** @type {(index: number) => string[]} */
-  const pathTo = (index) => index < 0 ? [] : [...pathTo(places[index].parent), data.names[rows[index][1]]];
   const redraw = () => {
-    const [fromNs, widthNs] = zoomed < 0 ? [0, nextNs[0]] : [places[zoomed].startNs, rows[zoomed][3]];
+    const {rows} = graph;
+    const {places, allNs} = layOut(rows);
+    /** @type {(index: number) => string[]} */
+    const pathTo = (index) => index < 0 ? [] : [...pathTo(places[index].parent), data.names[rows[index][1]]];
+    const [fromNs, widthNs] = zoomed < 0 ? [0, allNs] : [places[zoomed].startNs, rows[zoomed][3]];
     const matches = matcher(wanted);
     showBoxes(stage, rows.flatMap((frame, index) => {
       const left = Math.max(0, (places[index].startNs - fromNs) / widthNs);
@@ -97,28 +113,53 @@ function showFlames({rows, omitted}) {
       if (width <= (isMatch ? 0 : 0.001)) return [];
       const box = fill(frameBox(frame, left, width), {"data-index": index}, []);
       box.classList.toggle("found", isMatch);
-      box.onclick = () => zoom(zoomed === index ? -1 : index);
+      // The second click of a double click must not undo the first.
+      box.onclick = ({detail}) => { if (detail < 2) zoom(zoomed === index ? -1 : index); };
       return [box];
     }));
-    found.textContent = wanted && describeMatches(rows, matches, nextNs[0]);
-    where.textContent = zoomed < 0 ? "" : `Zoomed to ${pathTo(zoomed).join(" > ")}. `;
+    // A zoom into a shallow part keeps the height of the whole, or the page would scroll.
+    stage.style.minHeight = zoomed < 0 ? stage.style.height : stage.style.minHeight;
+    found.textContent = wanted && (zoomed < 0 ? describeMatches(rows, matches, allNs, "all the time")
+      : describeMatches(subtree(rows, zoomed), matches, widthNs, "the time in this zoom"));
+    where.textContent = zoomed < 0 ? "" : ` Zoomed to ${pathTo(zoomed).join(" > ")}.`;
     reset.hidden = zoomed < 0;
+    omitted.replaceChildren(omission(graph.omitted, "narrower frames"));
   };
   redraw();
-  addTo("flames", searchBox((text) => { wanted = text; redraw(); }), found, make("p", {class: "zoom"}, where, reset),
-    make("div", {class: "scroller"}, stage), caption,
+  const idleBox = /** @type {HTMLInputElement} */ (make("input", {type: "checkbox", autocomplete: "off"}));
+  idleBox.onchange = () => {
+    [graph, zoomed] = [graphs[Number(idleBox.checked)], -1];
+    redraw();
+  };
+  addTo("flames", searchBox((text) => { wanted = text; redraw(); }),
+    graphs.length > 1 ? make("label", {}, idleBox, "Show waits for work") : "",
+    found, make("p", {class: "zoom"}, reset, where), make("div", {class: "scroller"}, stage), caption,
     legend([["user", "user"], ["region", "region"], ["kernel", "kernel"], ...WAITS]),
     remark(`${data.flame_caption} Click a frame to zoom in; with the keyboard, use the arrows, Enter and Escape.`),
-    omission(omitted, "narrower frames"));
+    omitted);
+}
+
+/** Round times for an axis of this length, from zero on, with room for the last one's label.
+ * @param {number} spanNs @returns {number[]} */
+function ticksFor(spanNs) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(1, spanNs / 5)));
+  const stepNs = [1, 2, 5, 10].map((factor) => factor * power).find((step) => spanNs / step <= 5);
+  return Array.from({length: Math.floor(0.85 * spanNs / stepNs) + 1}, (_, index) => index * stepNs);
 }
 
 /** What happened inside a call, from its entry to its return. @param {SlowCall} call @returns {Child[]} */
-function timeAxis({span_ns, steps, waits, omitted}) {
+function timeAxis({span_ns, at_ns, steps, waits, omitted}) {
   const caption = remark("");
   const stage = makeStage("The chosen call", caption);
-  showBoxes(stage, steps.map((step) => frameBox(step, step[5] / (span_ns || 1), step[3] / (span_ns || 1))));
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((at) => make("span", {}, duration(at * span_ns)));
-  return [make("div", {class: "axis faint"}, ...ticks), make("div", {class: "scroller"}, stage), caption,
+  const widthNs = span_ns || 1;
+  showBoxes(stage, steps.map((step) => {
+    const box = frameBox(step, step[5] / widthNs, step[3] / widthNs);
+    const text = `${box.title}, from +${duration(step[5])}`;
+    return fill(box, {title: text, "aria-label": text}, []);
+  }));
+  const ticks = ticksFor(widthNs).map((ns) => make("span", {style: `left: ${100 * ns / widthNs}%`}, `+${duration(ns)}`));
+  return [remark(`This call began ${(at_ns / 1e9).toFixed(6)} s into the trace, and the axis counts from there.`),
+    make("div", {class: "axis faint"}, ...ticks), make("div", {class: "scroller"}, stage), caption,
     steps.some((step) => step[4]) ? remark("≈ and stripes mark an estimate from samples.") : "",
     omission(omitted, "shorter steps"), ...waits.map(paragraph)];
 }

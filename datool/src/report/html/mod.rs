@@ -20,7 +20,10 @@ use super::{View, caveats, deaths, flame, printable, words};
 use crate::{
     analysis::{
         Function, Latency, Profile, Wait,
-        questions::tail::{self, Explanation},
+        questions::{
+            tail::{self, Explanation},
+            why,
+        },
     },
     event::ReturnRule,
 };
@@ -67,8 +70,12 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
         (tail::slowest(profile).unwrap_or_default(), profile.options().questions.slowest);
     let mut rank = 0..;
     slowest.retain(|slow| rank.next() < of_all || slow.call.entry.function < CHARTED_FUNCTIONS);
-    let explanations =
-        tail::explain_each(profile, 0..CHARTED_FUNCTIONS.min(profile.functions.len()))?;
+    let answer = why::answer(profile, &why::TUNING);
+    let explanations = tail::explain_each(
+        profile,
+        0..CHARTED_FUNCTIONS.min(profile.functions.len()),
+        answer.as_ref(),
+    )?;
     let called =
         || profile.functions.iter().enumerate().filter(|(_, function)| function.is_called());
     let functions: Value = called()
@@ -79,7 +86,8 @@ pub(super) fn write(profile: &Profile, view: &View, out: &mut dyn Write) -> io::
         .collect();
     let data = json!({
         "summary": summary(profile),
-        "why": findings::answer(profile),
+        "why": findings::answer(profile, answer.as_ref(), &explanations),
+        "waits": findings::waits(profile),
         "slowest_of_all": of_all,
         "functions": {"rows": functions, "omitted": called().count().saturating_sub(MAX_FUNCTIONS)},
         "slowest": slowest.iter().map(|slow| timeline::slow_call(profile, slow, &mut names)).collect::<Value>(),
@@ -169,7 +177,7 @@ fn function(
         "histogram": histogram,
         "over_time": over_time,
         "cost_ns": function.cost_ns,
-        "explanation": explanation.map(|it| findings::explanation(profile, it)),
+        "explanation": explanation.map(|found| findings::explanation(profile, found)),
     })
 }
 

@@ -21,13 +21,14 @@
  *     notes: string[]}} Summary
  * @typedef {{function: ?number, headline: string, paragraphs: Paragraph[], advice: string, command: string,
  *     footnote: string}} Answer
+ * @typedef {{min_ns: number, busy: List<Paragraph>, idle: List<Paragraph>}} Waits
  * @typedef {Node | string} Child
  */
 /** @template T @typedef {{rows: T[], omitted: number}} List */
 
 /** @type {{summary: Summary, why: ?Answer, names: string[], functions: List<Traced>, slowest: SlowCall[],
- *     slowest_of_all: number, tree: List<TreeRow>, flames: List<FlameRow>, flame_caption: string,
- *     threads: List<ThreadRow>}} */
+ *     slowest_of_all: number, tree: List<TreeRow>, flames: List<FlameRow>[], flame_caption: string,
+ *     waits: ?Waits, threads: List<ThreadRow>}} */
 const data = JSON.parse(document.getElementById("data").textContent);
 
 /** Each kind's class, and what it is called. @type {[string, string][]} */
@@ -54,6 +55,11 @@ const addTo = (id, ...children) => document.getElementById(id).append(...childre
 /** @type {(id: string, title: string, ...children: Child[]) => void} */
 const replaceSection = (id, title, ...children) =>
   document.getElementById(id).replaceChildren(make("h2", {}, title), ...children);
+
+/** A section that has nothing to show goes, with its link. @param {...string} ids */
+function removeSections(...ids) {
+  for (const id of ids) document.querySelectorAll(`#${id}, [href="#${id}"]`).forEach((element) => element.remove());
+}
 
 /** @type {(number: number) => string} */
 const count = (number) => number.toLocaleString("en-US");

@@ -17,18 +17,19 @@ function showSummary(summary) {
 
 /** @param {?Answer} answer */
 function showAnswer(answer) {
-  if (!answer) return document.querySelectorAll("#why, [href='#why']").forEach((element) => element.remove());
+  if (!answer) return removeSections("why");
   replaceSection("why", answer.headline, ...answer.paragraphs.map(paragraph),
     make("p", {}, `${answer.advice}: `, make("code", {}, answer.command)), remark(answer.footnote));
 }
 
-/** @param {Traced} [traced] */
+/** @param {Traced} traced */
 function showLatency(traced) {
-  const charts = !traced?.calls ? remark("No call is complete.")
+  const charts = !traced.calls ? remark("No call is complete.")
     : !traced.histogram ? remark("Only the heaviest functions have charts here; try datool report --histogram and --explain.")
     : make("div", {class: "pair"}, histogramChart(traced.histogram), overTimeChart(traced.over_time));
-  replaceSection("latency", traced ? `Latency of ${data.names[traced.name]}` : "Latency", charts,
-    ...(traced?.explanation ?? []).map(paragraph));
+  // The answer at the top has said it already.
+  const explanation = traced.id === data.why?.function ? [] : traced.explanation ?? [];
+  replaceSection("latency", `Latency of ${data.names[traced.name]}`, charts, ...explanation.map(paragraph));
 }
 
 /** @param {Traced} [traced] all functions if there is none */
@@ -76,6 +77,7 @@ function figure(traced, key) {
 
 /** @param {List<Traced>} functions */
 function showFunctions({rows, omitted}) {
+  if (!rows.length) return removeSections("functions", "latency", "slowest");
   const columns = [["Function", "name"], ["Calls", "calls"], ["Failed", "failed"], ["Incomplete", "incomplete"],
     ["Total", "total_ns"], ["Self", "self_ns"], ["Off CPU", "off_cpu_ns"], ["p50", "p50_ns"], ["p95", "p95_ns"],
     ["p99", "p99_ns"], ["Max", "max_ns"], ["Tracing cost", "cost_ns"]];
@@ -113,18 +115,31 @@ function showFunctions({rows, omitted}) {
   /** @type {HTMLElement[]} */
   const buttons = columns.map(([text, key], index) => button(text, () => sortBy(key, buttons[index].parentElement)));
   const search = searchBox((text) => { wanted = text; redraw(); });
-  addTo("functions", ...rows.length ? [search, found, table("Functions", buttons, body), omission(omitted, "lighter functions")]
-    : [remark("No traced function was called.")]);
+  addTo("functions", search, found, table("Functions", buttons, body), omission(omitted, "lighter functions"));
   if (rows.some((traced) => traced.failed && traced.is_type_guessed)) addTo("functions", remark(GUESSED_TYPE));
   if (rows.some((traced) => traced.is_uncertain)) addTo("functions", remark(UNCERTAIN));
   showLatency(chosen);
   showSlowest(answered);
-  if (rows.length) buttons[columns.findIndex(([, key]) => key === "total_ns")].click();
+  buttons[columns.findIndex(([, key]) => key === "total_ns")].click();
+}
+
+/** @param {?Waits} waits */
+function showWaits(waits) {
+  if (!waits) return removeSections("waits");
+  const {min_ns, busy, idle} = waits;
+  const FIRST_ROWS = 5;
+  /** @type {(title: string, rows: Paragraph[], omitted: number) => Child} */
+  const folded = (title, rows, omitted) => rows.length
+    ? make("details", {}, make("summary", {}, title), ...rows.map(paragraph), omission(omitted, "lighter places")) : "";
+  replaceSection("waits", `Waits of ${duration(min_ns)} or more`,
+    busy.rows.length ? "" : remark("There were none but those for work."), ...busy.rows.slice(0, FIRST_ROWS).map(paragraph),
+    folded("Shorter waits", busy.rows.slice(FIRST_ROWS), busy.omitted),
+    folded("Waits that look like waiting for work", idle.rows, idle.omitted));
 }
 
 /** @param {List<ThreadRow>} threads */
 function showThreads({rows, omitted}) {
-  if (!rows.length) return addTo("threads", remark("Nothing is known about any thread's time."));
+  if (!rows.length) return removeSections("threads");
   const states = [["running", "running"], ...WAITS];
   const body = make("tbody", {}, ...rows.map(({label, totals_ns, percents}) =>
     row([make("span", {title: label}, label), statesChart(percents, states.map(([kind]) => kind)), ...totals_ns.map(duration)])));
@@ -135,6 +150,7 @@ function showThreads({rows, omitted}) {
 showSummary(data.summary);
 showAnswer(data.why);
 showFunctions(data.functions);
+showWaits(data.waits);
 showFlames(data.flames);
 showTree(data.tree);
 showThreads(data.threads);

@@ -47,7 +47,7 @@ function showRows(body, items, rowOf) {
 
 /** @param {List<TreeRow>} tree */
 function showTree({rows, omitted}) {
-  if (!rows.length) return addTo("tree", remark("No traced function was called."));
+  if (!rows.length) return removeSections("tree");
   const [OPEN_ROWS, MAX_OPEN_DEPTH] = [300, 30];
   let openDepth = 1;
   while (openDepth < MAX_OPEN_DEPTH && rows.filter(([depth]) => depth <= openDepth + 1).length <= OPEN_ROWS) openDepth++;

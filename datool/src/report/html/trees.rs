@@ -65,9 +65,24 @@ pub(super) fn calls(profile: &Profile, view: &View, names: &mut Names) -> Value 
     json!({"rows": tree.rows, "omitted": tree.heaviest.omitted})
 }
 
-pub(super) fn flames(profile: &Profile, view: &View, names: &mut Names) -> Value {
-    let (mut rows, mut heaviest) = (Vec::new(), Frame::of(profile, view).heaviest(MAX_ROWS));
-    Frame::of(profile, view).walk(&mut |path, figures| {
+/// The page shows the first of these, and the second, with the waits for work, on request.
+pub(super) fn flames(profile: &Profile, view: &View, names: &mut Names) -> Vec<Value> {
+    let busy_root = || {
+        let mut root = Frame::of(profile, view);
+        root.remove_idle();
+        root
+    };
+    let mut graphs = vec![flame_rows(busy_root, names)];
+    if profile.waits.sites.iter().any(|site| site.is_idle) {
+        graphs.push(flame_rows(|| Frame::of(profile, view), names));
+    }
+    graphs
+}
+
+fn flame_rows<'a>(root: impl Fn() -> Frame<'a>, names: &mut Names) -> Value {
+    let mut rows = Vec::new();
+    let mut heaviest = root().heaviest(MAX_ROWS);
+    root().walk(&mut |path, figures| {
         let is_kept = figures.total_ns > 0 && heaviest.keeps(figures.total_ns);
         if let Some((name, kind)) = path.last().filter(|_| is_kept) {
             rows.push(json!([

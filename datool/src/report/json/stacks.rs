@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::{
-        Located, Profile, Sampling, Wait, WaitSite, WaitSpan, Waker, questions::tail::StackCause,
+        Located, Profile, Sampling, Wait, WaitSite, WaitSpan, Waker, questions::why::Cause,
     },
     event::Sample,
-    report::stack_words::{self, cause_frames, source, user_frames},
+    report::stack_words::{self, source, user_frames},
 };
 
 /// Takes them leaf first.
@@ -114,15 +114,17 @@ pub(super) fn with_wait_stacks(mut fields: Value, profile: &Profile, span: &Wait
     with_stack(fields, sampling, stacks.own)
 }
 
-pub(super) fn cause(sampling: &Sampling, cause: &StackCause) -> Value {
-    let frames = cause_frames(sampling, cause);
+/// A cause of the engine's answer, with its whole stack, as `explanations` has it.
+pub(super) fn cause(sampling: &Sampling, cause: &Cause) -> Value {
+    let mut frames = user_frames(sampling, cause.stack, 0);
+    frames.drain(..frames.len().saturating_sub(cause.stack_depth));
     json!({
         "stack": names(&frames),
         "source": source(&frames),
-        "state": cause.wait.map_or("on_cpu", Wait::key),
-        "estimated": cause.wait.is_none(),
-        "extra_ns": cause.extra_ns(),
-        "slow_ns": cause.slow_ns,
+        "state": cause.state.map_or("on_cpu", Wait::key),
+        "estimated": cause.is_estimated,
+        "extra_ns": cause.extra_ns,
+        "slow_ns": cause.typical_ns.saturating_add(cause.extra_ns),
         "typical_ns": cause.typical_ns,
     })
 }

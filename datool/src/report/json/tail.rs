@@ -6,7 +6,10 @@ use super::stacks;
 use crate::{
     analysis::{
         CallSpan, Outcome, Profile, Wait,
-        questions::tail::{Explanation, Group, Histogram, SlowCall, Step},
+        questions::{
+            tail::{Explanation, Group, Histogram, SlowCall, Step},
+            why::Answer,
+        },
     },
     report::{Answers, value_words},
 };
@@ -23,7 +26,10 @@ pub(super) fn fields(profile: &Profile, answers: &Answers) -> Vec<(&'static str,
     if !explanations.is_empty() {
         fields.push((
             "explanations",
-            explanations.iter().map(|found| explanation(profile, found)).collect(),
+            explanations
+                .iter()
+                .map(|found| explanation(profile, found, answers.why.as_ref()))
+                .collect(),
         ));
     }
     if !histograms.is_empty() {
@@ -116,8 +122,9 @@ fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
     fields
 }
 
-fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
-    let Explanation { function, slow, typical, causes, stack_causes, shared_values } = explanation;
+fn explanation(profile: &Profile, explanation: &Explanation, answer: Option<&Answer>) -> Value {
+    let Explanation { function, slow, typical, causes, shared_values } = explanation;
+    let stack_causes = answer.map_or(&[][..], |answer| &answer.causes);
     let shared_values = shared_values.iter().map(|shared| {
         json!({
             "expression": shared.expression,
@@ -141,7 +148,7 @@ fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
         "typical": {"calls": typical.calls, "to_ns": typical.bound_ns, "mean_ns": typical.mean_ns()},
         "causes": causes.collect::<Value>(),
         "shared_values": shared_values.collect::<Value>(),
-        "stack_causes": stack_causes.iter().map(|it| stacks::cause(&profile.sampling, it)).collect::<Value>(),
+        "stack_causes": stack_causes.iter().map(|cause| stacks::cause(&profile.sampling, cause)).collect::<Value>(),
     });
     of_function(profile, *function, fields)
 }

@@ -8,13 +8,15 @@ use crate::{
         Latency, Profile, Wait,
         questions::why::{Answer, Cause, Pattern},
     },
-    report::{stack_words, why_words},
+    report::{answer_words, stack_words},
 };
 
 pub(super) fn answer(profile: &Profile, answer: &Answer) -> Value {
-    let causes = |causes: &[Cause]| Value::from_iter(causes.iter().map(|it| cause(profile, it)));
-    let (advice, command) = why_words::of(answer, profile).next;
+    let causes =
+        |causes: &[Cause]| Value::from_iter(causes.iter().map(|found| cause(profile, found)));
+    let advice = answer_words::of(answer, profile).advice;
     json!({
+        "subject": "function",
         "function": answer.function,
         "verdict": answer.verdict.key(),
         "overhead_percent": answer.overhead_percent,
@@ -22,11 +24,13 @@ pub(super) fn answer(profile: &Profile, answer: &Answer) -> Value {
         "heaviest": causes(&answer.heaviest),
         "calls": Latency::calls_of(answer.latency),
         "latency_ns": latency(answer.latency),
-        "probe_cost_ns": why_words::probe_cost_ns(answer, profile),
+        "probe_cost_ns": answer_words::probe_cost_ns(answer, profile),
         "compared_ns": answer.compared_ns,
-        "slow": {"calls": answer.slow_calls, "estimated_calls": answer.unprobed_slow_calls, "from_ns": answer.slow_from_ns, "extra_ns": answer.extra_ns},
-        "advice": advice,
-        "command": command,
+        "slow": {"calls": answer.slow_calls, "estimated_calls": 0, "from_ns": answer.slow_from_ns(), "extra_ns": answer.extra_ns},
+        "observed_percent": answer.covered_share * 100.0,
+        "unexplained_share": answer.unexplained_share(),
+        "advice": advice.purpose,
+        "command": advice.command,
     })
 }
 
@@ -46,7 +50,7 @@ fn cause(profile: &Profile, cause: &Cause) -> Value {
         "more_calls": counts,
         "extra_ns": cause.extra_ns,
         "share": cause.share,
-        "estimated": matches!(cause.state, None | Some(Wait::Unknown)) || cause.is_place_estimated,
+        "estimated": cause.is_estimated,
         "calls": cause.calls,
         "source": stack_words::source(&frames),
         "on": cause.state.and_then(|state| stack_words::on(sampling, state, cause.stack, cause.object)),

@@ -22,8 +22,8 @@ use self::table::{
 use super::{stack_words, value_words};
 use crate::{
     analysis::{
-        CallSpan, Entry, LongWaitSpan, Outcome, Peer, Profile, SampleSpan, Span, StackId, State,
-        StateSpan, Thread, Timeline, Wait,
+        CallSpan, Entry, Outcome, Peer, Profile, SampleSpan, Span, StackId, State, StateSpan,
+        Thread, Timeline, Wait, WaitWithStack,
     },
     event::{FunctionKind, Sample},
 };
@@ -173,6 +173,7 @@ impl<W: Write + Send> Tables<'_, W> {
             Span::Call(call) => return self.leave(call),
             Span::State(state) => return self.state(state),
             Span::LongWait(wait) => return self.long_wait(wait),
+            Span::ShortWait(_) => return Ok(()),
             // Without `--sample`, they are only there to tell what a waker did.
             Span::Sample(sample) if self.profile.sampling.hz.is_some() => {
                 return self.sample(sample);
@@ -301,7 +302,7 @@ impl<W: Write + Send> Tables<'_, W> {
     }
 
     /// A goroutine's park is no state of a thread, and so comes only in this way.
-    fn long_wait(&mut self, span: &LongWaitSpan) -> Result<()> {
+    fn long_wait(&mut self, span: &WaitWithStack) -> Result<()> {
         let is_it = |it: &mut PendingWait| (it.wait, it.times_ns[1]) == (span.wait, span.end_ns);
         let state =
             self.pending.get_mut(&span.thread).and_then(|waits| waits.extract_if(.., is_it).next());

@@ -109,6 +109,7 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
         Span::Call(call) => writer.end(call),
         Span::State(state) => writer.state(state),
         Span::LongWait(wait) => writer.long_wait(wait),
+        Span::ShortWait(_) => {}
         Span::Sample(sample) => writer.sample(sample),
         Span::Wait(_) => {}
     })?;

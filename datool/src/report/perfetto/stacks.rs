@@ -2,7 +2,7 @@
 
 use super::{Track, Writer, annotation, named, schema::*};
 use crate::{
-    analysis::{LongWaitSpan, SampleSpan, Wait},
+    analysis::{SampleSpan, Wait, WaitWithStack},
     report::{
         printable,
         stack_words::{on, path_of, state_on, thread, verb, whole_path},
@@ -11,8 +11,8 @@ use crate::{
 };
 
 impl Writer<'_> {
-    pub(super) fn long_wait(&mut self, span: &LongWaitSpan) {
-        let &LongWaitSpan { wait, start_ns, end_ns, stacks, .. } = span;
+    pub(super) fn long_wait(&mut self, span: &WaitWithStack) {
+        let &WaitWithStack { wait, start_ns, end_ns, stacks, .. } = span;
         let (sampling, track) = (&self.profile.sampling, Track::Stacks(span.thread));
         let state = state_on(wait, on(sampling, wait, stacks.own, stacks.object));
         let mut debug_annotations = annotation("stack", whole_path(sampling, stacks.own));

@@ -9,14 +9,14 @@ use std::{
 use crate::{
     analysis::{
         Outcome, Profile, Wait, WaitSpan,
-        questions::tail::{Explanation, Histogram, SlowCall, StackCause, Step},
+        questions::tail::{Explanation, Histogram, SlowCall, Step},
     },
     event::{FunctionKind, ReturnRule},
     report::{
         Answers,
         caveats::why_unknown,
         groups::label,
-        stack_words::{self, path, path_of, user_frames},
+        stack_words::{path, path_of, user_frames},
         style::BOLD,
         table::Table,
         value_words,
@@ -37,7 +37,7 @@ pub(super) fn write(
         super::values::groups(profile, groups, names, out)?;
     }
     for explanation in &answers.explanations {
-        explain(profile, explanation, names, out)?;
+        explain(profile, explanation, answers, names, out)?;
     }
     for (function, found) in &answers.histograms {
         histogram(found).write(&format!("Latency of {}", names[*function]), out)?;
@@ -169,20 +169,37 @@ fn add_samples(profile: &Profile, slow: &SlowCall, table: &mut Table) {
 fn explain(
     profile: &Profile,
     explanation: &Explanation,
+    answers: &Answers,
     names: &[String],
     out: &mut dyn Write,
 ) -> io::Result<()> {
     const SHOWN: usize = 10;
-    let Explanation { function, slow, typical, causes, stack_causes, .. } = explanation;
+    let Explanation { function, slow, typical, causes, .. } = explanation;
     let name = &names[*function];
-    writeln!(out, "\n{BOLD}Why {name} is slow{BOLD:#}")?;
-    if slow.calls == 0 {
-        return writeln!(out, "No call of it is slower than the median");
+    if let Some(answer) = &answers.why {
+        writeln!(out)?;
+        super::why::write(profile, answer, out)?;
+        // Without traced callees, the table would only say the same with less.
+        if causes.iter().all(|cause| cause.function == *function) {
+            return super::values::shared(profile, explanation, out);
+        }
+        writeln!(out, "\n{BOLD}The same extra time, by traced function{BOLD:#}")?;
+    } else {
+        writeln!(out, "\n{BOLD}Why {name} is slow{BOLD:#}")?;
     }
-    for (class, which) in [(slow, "at or above p99"), (typical, "at or below the median")] {
+    if slow.calls == 0 {
+        return writeln!(
+            out,
+            "No call of it is slow: none took {} or more",
+            duration(slow.bound_ns)
+        );
+    }
+    for (class, noun, side) in
+        [(slow, "slow call", "or more"), (typical, "typical call", "or less")]
+    {
         let (calls, bound, mean) =
-            (counted(class.calls, "call"), duration(class.bound_ns), duration(class.mean_ns()));
-        writeln!(out, "{calls} {which} ({bound}): {mean} on average")?;
+            (counted(class.calls, noun), duration(class.bound_ns), duration(class.mean_ns()));
+        writeln!(out, "{calls} took {bound} {side}: {mean} on average")?;
     }
     let all_ns = causes.iter().fold(0_u64, |sum, cause| sum.saturating_add(cause.extra_ns()));
     let mut table = Table::new(&["SLOW", "TYPICAL", "SHARE"], "EXTRA TIME IN A SLOW CALL");
@@ -213,27 +230,13 @@ fn explain(
             "A span is on no single thread, so its time is not split up; for that, time its stages as spans too"
         )?;
     }
-    by_stack(profile, &stack_causes[..stack_causes.len().min(SHOWN)], out)?;
+    if answers.why.is_none() {
+        writeln!(
+            out,
+            "To see the code inside these functions, trace again with --waits --sample 499"
+        )?;
+    }
     super::values::shared(profile, explanation, out)
-}
-
-fn by_stack(profile: &Profile, causes: &[StackCause], out: &mut dyn Write) -> io::Result<()> {
-    let mut table = Table::new(&["SLOW", "TYPICAL"], "EXTRA TIME IN A SLOW CALL");
-    for cause in causes {
-        let mark = if cause.wait.is_none() { "≈ " } else { "" };
-        let [slow, typical, extra] = [cause.slow_ns, cause.typical_ns, cause.extra_ns()]
-            .map(|ns| format!("{mark}{}", duration(ns)));
-        let (state, frames) = (
-            cause.wait.map_or("on the CPU", Wait::text),
-            stack_words::cause_frames(&profile.sampling, cause),
-        );
-        table.row([slow, typical], format!("{extra} more {state} in {}", path(&frames)));
-    }
-    table.write("By stack", out)?;
-    if causes.iter().any(|cause| cause.wait.is_none()) {
-        writeln!(out, "≈ is an estimate from samples")?;
-    }
-    Ok(())
 }
 
 fn histogram(histogram: &Histogram) -> Table {

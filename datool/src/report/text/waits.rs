@@ -3,14 +3,12 @@
 use std::io::{self, Write};
 
 use crate::{
-    analysis::{LongWaits, Profile, Wait, WaitSite, Waker},
-    event::Sample,
+    analysis::{LongWaits, Profile, Wait, WaitSite},
     report::{
-        printable,
-        stack_words::{self, path, path_of, state_on, user_frames},
         style::BOLD,
         table::Table,
-        words::{count, counted, duration},
+        wait_words,
+        words::{Paragraph, count, counted, duration},
     },
 };
 
@@ -33,24 +31,12 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         )?;
     }
     let mut untraced = Vec::new();
-    let mut rows = table(profile, &busy, SHOWN_SITES, |site| {
-        let mut lines = vec![format!("in {}", place(profile, site))];
-        if let Some((waker, waker_ns)) = &site.waited_for {
-            let share = (u128::from(*waker_ns) * 100 / u128::from(site.total_ns.max(1))) as u64;
-            let share =
-                if share < 95 { format!(" for {share}% of this time") } else { String::new() };
-            add_waker(profile, (site.state, waker), &share, &mut lines, &mut untraced);
-        }
-        lines
-    });
-    rows.write("", out)?;
+    table(profile, &busy, SHOWN_SITES, &mut untraced).write("", out)?;
     if let Some(pid) = untraced.first() {
         writeln!(out, "To see what process {pid} did meanwhile, trace it too: add -p {pid}")?;
     }
-    rows = table(profile, &idle, SHOWN_IDLE_SITES, |site| {
-        vec![format!("in {}", place(profile, site))]
-    });
-    rows.write("Waits that look like waiting for work", out)?;
+    table(profile, &idle, SHOWN_IDLE_SITES, &mut untraced)
+        .write("Waits that look like waiting for work", out)?;
     if *cut_short > 0 {
         let all = count(whole + cut_short);
         writeln!(
@@ -65,13 +51,8 @@ pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-/// `details` gives the lines under a site's first.
-fn table(
-    profile: &Profile,
-    sites: &[&WaitSite],
-    most: usize,
-    mut details: impl FnMut(&WaitSite) -> Vec<String>,
-) -> Table {
+/// `untraced` gets the processes that were waited for, and that the trace knows nothing of.
+fn table(profile: &Profile, sites: &[&WaitSite], most: usize, untraced: &mut Vec<u32>) -> Table {
     let mut table = Table::new(&["TOTAL", "WAITS", "MAX"], "THREAD, STATE AND PLACE");
     let (mut shown, mut in_runqueue, mut others) = (0, 0, (0, 0_u64, 0));
     for site in sites {
@@ -81,20 +62,11 @@ fn table(
             continue;
         }
         shown += 1;
-        let who = match site.tids[..] {
-            _ if site.state == Wait::Parked => format!("{}'s goroutines", printable(&site.comm)),
-            [tid] => format!("{}/{tid}", printable(&site.comm)),
-            _ => format!(
-                "{} and {}",
-                printable(&site.comm),
-                counted(site.tids.len() as u64 - 1, "other thread")
-            ),
-        };
-        let state = state_on(site.state, stack_words::site_on(site, &profile.sampling));
-        let ongoing = if site.ongoing > 0 { ", still waiting at the end" } else { "" };
-        let figures = [duration(site.total_ns), count(site.count), duration(site.max_ns)];
-        table.row(figures, format!("{who}: {state}{ongoing}"));
-        details(site).into_iter().for_each(|line| table.row([], format!("  {line}")));
+        let Paragraph { title, lines } = wait_words::of(profile, site, untraced);
+        table.row([duration(site.total_ns), count(site.count), duration(site.max_ns)], title);
+        for line in lines {
+            table.row([], format!("  {line}"));
+        }
     }
     if let (places @ 1.., total_ns, waits) = others {
         table.row(
@@ -103,54 +75,4 @@ fn table(
         );
     }
     table
-}
-
-/// Where a thread is blocked, only the kernel's frames say why.
-fn place(profile: &Profile, site: &WaitSite) -> String {
-    const SHOWN_KERNEL_FRAMES: usize = 3;
-    let user = path_of(&profile.sampling, site.stack);
-    let kernel = profile.sampling.stack(site.stack).take_while(|symbol| symbol.is_kernel);
-    let kernel =
-        kernel.filter(|symbol| site.state == Wait::Blocked && !symbol.name.contains("schedule"));
-    let mut names: Vec<String> =
-        kernel.take(SHOWN_KERNEL_FRAMES).map(|it| printable(&it.name)).collect();
-    names.reverse();
-    if names.is_empty() { user } else { format!("{user}; the kernel in {}", names.join(" > ")) }
-}
-
-/// Follows the chain from a wait in this state. `untraced` gets the process at which it ends unseen.
-fn add_waker(
-    profile: &Profile,
-    (state, waker): (Wait, &Waker),
-    share: &str,
-    lines: &mut Vec<String>,
-    untraced: &mut Vec<u32>,
-) {
-    let sampling = &profile.sampling;
-    let name = stack_words::thread(waker.tid, &profile.peer_names);
-    let process =
-        if waker.pid == waker.tid { String::new() } else { format!(" of pid {}", waker.pid) };
-    let at = match waker.stack {
-        Sample::NONE => String::new(),
-        stack => format!(", in {}", path_of(sampling, stack)),
-    };
-    lines.push(format!("{} {name}{process}{share}{at}", stack_words::verb(state)));
-    untraced
-        .extend((!waker.is_traced && sampling.is_worth_tracing(waker.stack)).then_some(waker.pid));
-    let Some(doing) = &waker.doing else { return };
-    let what = match doing.state {
-        Some(state) => {
-            let state =
-                state_on(state, stack_words::on(sampling, state, doing.stack, doing.object));
-            format!("was {state} for {}%", doing.share_percent)
-        }
-        None => format!("ran for about {}%", doing.share_percent),
-    };
-    let at = path(&user_frames(sampling, doing.stack, doing.skipped_frames));
-    lines.push(format!("  which {what} of the wait, in {at}"));
-    if let Some(next) = doing.state.zip(doing.waited_for.as_deref()) {
-        let first = lines.len();
-        add_waker(profile, next, "", lines, untraced);
-        lines[first..].iter_mut().for_each(|line| line.insert_str(0, "  "));
-    }
 }

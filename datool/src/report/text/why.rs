@@ -9,20 +9,23 @@ use crate::{
     },
     phrases::{DEBUGGER, about_tables},
     report::{
+        answer_words::{self, Advice, Wording},
         style::{BOLD, DIM, write_warnings},
-        why_words::{self, Paragraph, Wording},
+        words::Paragraph,
     },
 };
 
 pub(super) fn write(profile: &Profile, answer: &Answer, out: &mut dyn Write) -> io::Result<()> {
-    let Wording { headline, paragraphs, next: (advice, command), footnote } =
-        why_words::of(answer, profile);
+    let Wording { headline, paragraphs, advice: Advice { purpose, command }, footnote } =
+        answer_words::of(answer, profile);
     writeln!(out, "{BOLD}{headline}{BOLD:#}")?;
     for Paragraph { title, lines } in paragraphs {
         writeln!(out, "\n{BOLD}{title}{BOLD:#}")?;
-        lines.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+        for line in lines {
+            writeln!(out, "  {line}")?;
+        }
     }
-    writeln!(out, "\n{advice}: {command}\n\n{DIM}{footnote}{DIM:#}")
+    writeln!(out, "\n{purpose}: {command}\n\n{DIM}{footnote}{DIM:#}")
 }
 
 /// Leaves out those that are about the functions which the search only tried, and those that the
@@ -32,8 +35,8 @@ pub(super) fn write_own_warnings(
     answer: &Answer,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let rounds = || profile.search.iter().flat_map(|log| &log.rounds).map(|(round, _)| round);
-    let tried = || rounds().flat_map(|round| round.subjects.iter().chain(&round.probed));
+    let tried =
+        || profile.coverage.rounds().flat_map(|round| round.subjects.iter().chain(&round.probed));
     let is_unsure = matches!(answer.verdict, Verdict::Unsure(_));
     let is_relevant = |text: &&String| {
         let has = |name: &String| {

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     event::{FunctionKind, Method, ReturnRule, Role, Site, SiteId},
     phrases::did_you_mean,
-    session::{Plan, ValueRequest},
+    session::{CaptureSpec, ValueRequest},
 };
 
 const KERNEL: &str = "kernel";
@@ -47,10 +47,10 @@ struct KernelSymbol<'a> {
 
 /// The probes, and the cause and remedy for each pattern that matches nothing.
 pub(crate) fn resolve(
-    plan: &Plan,
+    spec: &CaptureSpec,
     catalog: &mut Catalog,
 ) -> Result<(Vec<KernelProbe>, Vec<Unmatched>)> {
-    if plan.kernel.is_empty() {
+    if spec.probes.kernel.is_empty() {
         return Ok(Default::default());
     }
     let text = std::fs::read_to_string("/proc/kallsyms").context(
@@ -59,7 +59,7 @@ pub(crate) fn resolve(
     let symbols: Vec<KernelSymbol<'_>> = text.lines().filter_map(parse_function).collect();
     let mut chosen: BTreeMap<&str, Vec<&KernelSymbol<'_>>> = BTreeMap::new();
     let (mut unmatched, mut seen) = (Vec::new(), HashSet::new());
-    for pattern in &plan.kernel {
+    for pattern in &spec.probes.kernel {
         let names_module = pattern.text().contains(':');
         let is_match = |found: &&KernelSymbol<'_>| {
             pattern.matches(found.name)
@@ -73,7 +73,7 @@ pub(crate) fn resolve(
         for found in matches {
             // Aliases share an address, but without root all addresses read as zero.
             let identity = (found.address, if found.address == 0 { found.symbol } else { "" });
-            if !plan.is_excluded(found.name) && seen.insert(identity) {
+            if !spec.is_excluded(found.name) && seen.insert(identity) {
                 chosen.entry(found.module).or_default().push(found);
             }
         }
@@ -98,9 +98,9 @@ pub(crate) fn resolve(
             else {
                 continue;
             };
-            let reads = plan
+            let reads = spec
                 .reads_values()
-                .then(|| reads_of(found, id.and_then(|id| types.function(id)), plan, catalog))
+                .then(|| reads_of(found, id.and_then(|id| types.function(id)), spec, catalog))
                 .flatten();
             catalog.sites.lock()[site as usize]
                 .values
@@ -120,17 +120,17 @@ pub(crate) fn resolve(
 fn reads_of(
     found: &KernelSymbol<'_>,
     function: Option<Function<btf::BtfType<'_>>>,
-    plan: &Plan,
+    spec: &CaptureSpec,
     catalog: &mut Catalog,
 ) -> Option<Arc<Reads>> {
     let name = found.name;
     let function = function
         .unwrap_or(Function::without_types(Convention::C, demangle::is_rewritten(found.symbol)));
-    let asked = asked(plan, |ValueRequest { function, .. }| {
+    let asked = asked(spec, |ValueRequest { function, .. }| {
         function.pattern.matches(name)
             && function.module.as_ref().is_none_or(|module| module == found.module)
     });
-    catalog.values.reads(name, &function, &asked, plan.flags.args)
+    catalog.values.reads(name, &function, &asked, spec.probes.reads_all_parameters)
 }
 
 /// The symbol of a kernel function, which the compiler may have given a suffix.

@@ -125,10 +125,28 @@ impl Location {
     }
 }
 
+/// The advice depends on the runtime, which shows in the process's files.
+fn remedy_for(pid: u32) -> &'static str {
+    let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    let has_file = |start: &str| {
+        maps.lines().any(|line| line.rsplit('/').next().is_some_and(|name| name.starts_with(start)))
+    };
+    if has_file("libjvm.") {
+        "run the JVM with -XX:+PreserveFramePointer, and then `jcmd PID Compiler.perfmap`"
+    } else if has_file("libnode.") || has_file("node") {
+        "run Node with --perf-basic-prof"
+    } else {
+        "the frames around it still show who called it"
+    }
+}
+
 #[derive(Default)]
 pub(super) struct PerfMap {
     pid: u32,
     location: Option<Location>,
+    /// What would make the process write a map.
+    remedy: &'static str,
     names: Names,
     /// How far the file has been read, and the line before that.
     progress: (u64, Vec<u8>),
@@ -142,7 +160,12 @@ pub(super) struct PerfMap {
 
 impl PerfMap {
     pub(super) fn of_process(pid: u32) -> Self {
-        Self { pid, location: Location::of_process(pid), ..Self::default() }
+        Self {
+            pid,
+            location: Location::of_process(pid),
+            remedy: remedy_for(pid),
+            ..Self::default()
+        }
     }
 
     pub(super) fn name_at(&mut self, address: u64, time_ns: u64) -> Option<&str> {
@@ -195,7 +218,9 @@ impl PerfMap {
         }
         match self.problem.zip(self.location) {
             Some((error, _)) if error.kind() == io::ErrorKind::NotFound => {
-                late.without_map.extend(self.names.0.is_empty().then_some(self.pid));
+                if self.names.0.is_empty() {
+                    late.without_map.entry(self.remedy).or_default().insert(self.pid);
+                }
             }
             Some((error, Location { path, .. })) => late.notes.push(Note::Warning {
                 text: format!("{path} of process {} is not used: {error}", self.pid),
@@ -209,18 +234,20 @@ impl PerfMap {
 pub(super) struct LateNames {
     /// The names that came after their stacks, and warnings of the maps that were refused.
     pub(super) notes: Vec<Note>,
-    without_map: BTreeSet<u32>,
+    /// The processes that have no map, by what would give them one.
+    without_map: BTreeMap<&'static str, BTreeSet<u32>>,
 }
 
 impl LateNames {
     pub(super) fn warning(&self) -> Option<String> {
-        (!self.without_map.is_empty()).then(|| {
-            format!(
-                "the generated code of process {} has no names, for want of a perf map; run Node with \
-                 --perf-basic-prof, or a JVM with -XX:+PreserveFramePointer and `jcmd PID Compiler.perfmap`",
-                some_of(self.without_map.iter().map(u32::to_string), 6)
-            )
-        })
+        let mut sentences = Vec::new();
+        for (remedy, pids) in &self.without_map {
+            let pids = some_of(pids.iter().map(u32::to_string), 6);
+            sentences.push(format!(
+                "the generated code of process {pids} has no names, for want of a perf map; {remedy}"
+            ));
+        }
+        Some(sentences.join(". ")).filter(|text| !text.is_empty())
     }
 }
 

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::{catalog::Catalog, hazards::is_runtime_library, probe::ProbeSet};
 use crate::{
-    session::Plan,
+    session::CaptureSpec,
     symbols::{
         code::{CopiedCode, Remapping},
         elf::{Elf, FileId, Inode, StartUpWork},
@@ -71,13 +71,18 @@ impl Copying {
     }
 
     /// Why `file` must get no probe at all now, if there is a reason.
-    pub(super) fn why_spared(&mut self, plan: &Plan, image: &Image, file: &Elf) -> Option<String> {
-        let reaches_jumps = plan.is_unscoped()
+    pub(super) fn why_spared(
+        &mut self,
+        spec: &CaptureSpec,
+        image: &Image,
+        file: &Elf,
+    ) -> Option<String> {
+        let reaches_jumps = spec.is_unscoped()
             && self
                 .beside_jumps
                 .get_or_insert_with(mappings::beside_jump_probes)
                 .contains(&file.id.inode.1);
-        if reaches_jumps || (image.has_jumps && !plan.wants_jumps()) {
+        if reaches_jumps || (image.has_jumps && !spec.wants_jumps()) {
             self.has_spared_code = true;
             let reason = "a process with that code has jump probes from an earlier trace, which a \
                           breakpoint would corrupt; end that process first, or use --sample";
@@ -85,10 +90,10 @@ impl Copying {
         }
         // A file that the process has not mapped may be its next program.
         let is_mapped = image.modules.iter().any(|module| module.id == file.id);
-        if plan.flags.force || (image.has_started_up() && is_mapped && !plan.is_unscoped()) {
+        if spec.probes.is_forced || (image.has_started_up() && is_mapped && !spec.is_unscoped()) {
             return None;
         }
-        let danger = self.danger_at_start(image, file, plan.is_unscoped())?;
+        let danger = self.danger_at_start(image, file, spec.is_unscoped())?;
         self.has_spared_code = true;
         let seconds = START_UP.as_secs();
         let remedy = match self.pid.filter(|_| is_mapped) {
@@ -168,11 +173,11 @@ impl Copying {
     /// `None` if no function of this file needs a check.
     pub(super) fn copy_check<'a>(
         &'a mut self,
-        plan: &Plan,
+        spec: &CaptureSpec,
         image: &'a Image,
         file: &Elf,
     ) -> Option<CopyCheck<'a>> {
-        if plan.flags.force || file.is_go || is_runtime_library(file) {
+        if spec.probes.is_forced || file.is_go || is_runtime_library(file) {
             return None;
         }
         let can_map = |module: &&Elf| {
@@ -192,7 +197,7 @@ impl Copying {
     /// Withdraws each region, USDT probe or span that has a probe in a function which may be copied.
     pub(super) fn leave_out_copied(
         &mut self,
-        plan: &Plan,
+        spec: &CaptureSpec,
         image: &Image,
         set: &mut ProbeSet,
         catalog: &mut Catalog,
@@ -201,7 +206,7 @@ impl Copying {
         if probes.is_empty() {
             return;
         }
-        let Some(mut check) = self.copy_check(plan, image, file) else { return };
+        let Some(mut check) = self.copy_check(spec, image, file) else { return };
         let function_at = |offset| Some(file.extent_of(file.code_address(offset)?)?.start);
         let functions = probes.iter().filter_map(|probe| function_at(probe.file_offset));
         let copied = BTreeSet::from_iter(check.among(file, functions.collect()));

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     phrases::{did_you_mean, some_of},
-    session::{Plan, UsdtPattern},
+    session::{CaptureSpec, UsdtPattern},
     symbols::{
         elf::{Elf, Inode},
         process::{files::Files, image::Image},
@@ -36,7 +36,7 @@ enum Search {
 }
 
 pub(super) struct Extras<'a> {
-    plan: &'a Plan,
+    spec: &'a CaptureSpec,
     /// By the process that the probes are limited to.
     searched: HashMap<Option<u32>, HashSet<(Inode, Search)>>,
     has_regions: bool,
@@ -66,13 +66,13 @@ impl Job<'_> {
 }
 
 impl<'a> Extras<'a> {
-    pub(super) fn new(plan: &'a Plan) -> Self {
+    pub(super) fn new(spec: &'a CaptureSpec) -> Self {
         let (searched, has_regions, usdt_names, spans, span_misses) = Default::default();
         Self {
-            plan,
+            spec,
             searched,
             has_regions,
-            has_usdt: vec![false; plan.usdt.len()],
+            has_usdt: vec![false; spec.probes.usdt.len()],
             usdt_names,
             spans,
             span_misses,
@@ -96,21 +96,25 @@ impl<'a> Extras<'a> {
 
     /// Those that this image needs and does not have yet.
     pub(super) fn sets(&mut self, job: &mut Job<'_>) -> Vec<ProbeSet> {
-        let (flags, mut sets) = (&self.plan.flags, Vec::new());
+        let mut sets = Vec::new();
         for file in &job.image.modules {
-            if flags.regions && self.is_new(job, file, Search::Regions) {
+            if self.spec.probes.regions && self.is_new(job, file, Search::Regions) {
                 sets.extend(self.regions(job, file));
             }
-            if !self.plan.usdt.is_empty() && self.is_new(job, file, Search::Usdt) {
+            if !self.spec.probes.usdt.is_empty() && self.is_new(job, file, Search::Usdt) {
                 sets.push(self.usdt(job, file));
             }
-            if flags.waits.is_some() && file.is_go && self.is_new(job, file, Search::Parks) {
+            if self.spec.min_wait.is_some() && file.is_go && self.is_new(job, file, Search::Parks) {
                 sets.extend(self.parks(job, file));
             }
         }
         // A pattern can name a file that is not loaded yet, or that no process in particular has.
-        for path in
-            self.plan.usdt.iter().filter_map(|it| it.module.as_ref().filter(|it| it.contains('/')))
+        for path in self
+            .spec
+            .probes
+            .usdt
+            .iter()
+            .filter_map(|it| it.module.as_ref().filter(|it| it.contains('/')))
         {
             if let Ok(file) = job.image.open(path.as_ref(), job.files)
                 && self.is_new(job, &file, Search::Usdt)
@@ -120,12 +124,12 @@ impl<'a> Extras<'a> {
         }
         // Of two probes on one instruction the later runs first, and a request ends before the next starts.
         for is_start in [true, false] {
-            for span in 0..flags.span.len() {
+            for span in 0..self.spec.probes.spans.len() {
                 sets.extend(self.span(job, End { span, is_start }));
             }
         }
         for set in &mut sets {
-            job.copying.leave_out_copied(self.plan, job.image, set, job.catalog);
+            job.copying.leave_out_copied(self.spec, job.image, set, job.catalog);
         }
         sets
     }
@@ -133,10 +137,10 @@ impl<'a> Extras<'a> {
     fn regions(&mut self, job: &mut Job<'_>, file: &Arc<Elf>) -> Option<ProbeSet> {
         file.markers().iter().find_map(|marker| marker.begins_region())?;
         let known = job.catalog.findings.len();
-        let reason = job.copying.why_spared(self.plan, job.image, file);
+        let reason = job.copying.why_spared(self.spec, job.image, file);
         reason.iter().for_each(|reason| job.catalog.skip("the regions", &file.name, reason));
         let set =
-            reason.is_none().then(|| regions::probe_set(file, job.pid, self.plan, job.catalog));
+            reason.is_none().then(|| regions::probe_set(file, job.pid, self.spec, job.catalog));
         self.has_regions |= job.catalog.findings.len() > known;
         set
     }
@@ -144,22 +148,22 @@ impl<'a> Extras<'a> {
     fn usdt(&mut self, job: &mut Job<'_>, file: &Arc<Elf>) -> ProbeSet {
         let every = UsdtPattern::parse_all(&["*".into()]);
         self.usdt_names.extend(usdt::find(file, &[&every[0]]).iter().map(usdt::Usdt::full_name));
-        for (pattern, has_matched) in self.plan.usdt.iter().zip(&mut self.has_usdt) {
+        for (pattern, has_matched) in self.spec.probes.usdt.iter().zip(&mut self.has_usdt) {
             *has_matched |= !usdt::find(file, &[pattern]).is_empty();
         }
         let mut probes = Vec::new();
-        for found in usdt::find(file, &Vec::from_iter(&self.plan.usdt)) {
-            match job.copying.why_spared(self.plan, job.image, file) {
-                _ if self.plan.is_excluded(&found.full_name()) => {}
+        for found in usdt::find(file, &Vec::from_iter(&self.spec.probes.usdt)) {
+            match job.copying.why_spared(self.spec, job.image, file) {
+                _ if self.spec.is_excluded(&found.full_name()) => {}
                 Some(reason) => job.catalog.skip(&found.full_name(), &file.name, &reason),
-                None => probes.extend(found.probes(file, self.plan, job.catalog)),
+                None => probes.extend(found.probes(file, self.spec, job.catalog)),
             }
         }
         job.set(file, probes)
     }
 
     fn parks(&self, job: &mut Job<'_>, file: &Arc<Elf>) -> Option<ProbeSet> {
-        let set = match job.copying.why_spared(self.plan, job.image, file) {
+        let set = match job.copying.why_spared(self.spec, job.image, file) {
             Some(reason) => Err(reason),
             None => parking::probe_set(file, job.pid, job.catalog).map_err(String::from),
         };
@@ -171,7 +175,7 @@ impl<'a> Extras<'a> {
     }
 
     fn span(&mut self, job: &mut Job<'_>, end: End) -> Vec<ProbeSet> {
-        let (function, _) = &self.plan.flags.span[end.span].ends[usize::from(!end.is_start)];
+        let (function, _) = &self.spec.probes.spans[end.span].ends[usize::from(!end.is_start)];
         let found = match search(function, job.image, job.files) {
             Ok(found) => found,
             Err(miss) => {
@@ -180,23 +184,23 @@ impl<'a> Extras<'a> {
             }
         };
         self.span_misses.insert(end, None);
-        let spares_calls = hazards::may_have_shadow_stack(job.image, self.plan.is_unscoped());
+        let spares_calls = hazards::may_have_shadow_stack(job.image, self.spec.is_unscoped());
         let mut sets = Vec::new();
         for Found { file, matches, .. } in found {
             if !self.is_new(job, &file, Search::Span(end)) {
                 continue;
             }
-            match job.copying.why_spared(self.plan, job.image, &file) {
+            match job.copying.why_spared(self.spec, job.image, &file) {
                 Some(reason) => job.catalog.skip(&function.to_string(), &file.name, &reason),
                 None => {
                     let probes = self.spans.probes(
                         end,
                         (&file, &matches),
                         spares_calls,
-                        self.plan,
+                        self.spec,
                         job.catalog,
                     );
-                    if !self.plan.flags.dry_run {
+                    if !self.spec.is_dry_run {
                         job.inlining.add(&file, &matches);
                     }
                     sets.push(job.set(&file, probes));
@@ -208,12 +212,12 @@ impl<'a> Extras<'a> {
 
     /// Whether a library that is loaded later could have more of them.
     pub(super) fn may_be_anywhere(&self) -> bool {
-        self.plan.flags.regions || !self.plan.usdt.is_empty()
+        self.spec.probes.regions || !self.spec.probes.usdt.is_empty()
     }
 
     /// The cause and the remedy for the markers that no file has had so far.
     pub(super) fn missing_markers(&self) -> Vec<Unmatched> {
-        let regions = (self.plan.flags.regions && !self.has_regions).then(|| {
+        let regions = (self.spec.probes.regions && !self.has_regions).then(|| {
             let remedy = "mark them with DATOOL_BEGIN and DATOOL_END from datool.h, which `datool header` prints";
             ("the target has no regions".into(), remedy.into())
         });
@@ -229,11 +233,12 @@ impl<'a> Extras<'a> {
             (format!("the target has no USDT probe `{pattern}`"), remedy)
         };
         let missing = self
-            .plan
+            .spec
+            .probes
             .usdt
             .iter()
             .zip(&self.has_usdt)
-            .filter(|(_, has_matched)| !**has_matched && !self.plan.is_usdt_optional);
+            .filter(|(_, has_matched)| !**has_matched && !self.spec.probes.is_usdt_optional);
         missing.map(complaint).chain(regions).collect()
     }
 

@@ -7,12 +7,12 @@ use std::collections::HashSet;
 
 use super::{catalog::Unmatched, extras::Extras, hazards, search::Miss};
 use crate::{
-    session::{Plan, Selector, Target, UserPattern},
+    session::{CaptureSpec, Selector, Target, UserPattern},
     symbols::process::image::Image,
 };
 
 pub(super) struct Misses<'a> {
-    plan: &'a Plan,
+    spec: &'a CaptureSpec,
     /// For each pattern: whether it has matched anywhere, and else why not.
     outcomes: Vec<Result<(), Option<Miss>>>,
     /// Whether a process may yet load what the patterns name.
@@ -24,9 +24,9 @@ pub(super) struct Misses<'a> {
 }
 
 impl<'a> Misses<'a> {
-    pub(super) fn new(plan: &'a Plan) -> Self {
-        let outcomes = plan.user.iter().map(|_| Err(None)).collect();
-        Self { plan, outcomes, may_load: false, lacking: Vec::new(), absent: HashSet::new() }
+    pub(super) fn new(spec: &'a CaptureSpec) -> Self {
+        let outcomes = spec.probes.user.iter().map(|_| Err(None)).collect();
+        Self { spec, outcomes, may_load: false, lacking: Vec::new(), absent: HashSet::new() }
     }
 
     pub(super) fn note_image(&mut self, image: &Image) {
@@ -35,14 +35,14 @@ impl<'a> Misses<'a> {
         });
     }
 
-    /// Takes the result of a search for the plan's pattern with this index, and returns what was found.
+    /// Takes the result of a search for the spec's pattern with this index, and returns what was found.
     pub(super) fn note_search<T>(
         &mut self,
         index: usize,
         pid: Option<u32>,
         searched: Result<T, Miss>,
     ) -> Option<T> {
-        let scope = (index, pid.filter(|_| !self.plan.is_unscoped()));
+        let scope = (index, pid.filter(|_| !self.spec.is_unscoped()));
         if searched.as_ref().is_err_and(|miss| miss.lacks_module) {
             self.absent.insert(scope);
         } else {
@@ -54,8 +54,8 @@ impl<'a> Misses<'a> {
                 Some(found)
             }
             Err(miss) => {
-                if let Target::Pids(pids) = &self.plan.target
-                    && self.lacking.len() < pids.len() * self.plan.user.len()
+                if let Target::Pids(pids) = &self.spec.members.target
+                    && self.lacking.len() < pids.len() * self.spec.probes.user.len()
                 {
                     self.lacking.extend(pid.map(|pid| (index, pid)));
                 }
@@ -76,7 +76,7 @@ impl<'a> Misses<'a> {
         let partly = self.lacking.iter().filter(|(index, _)| self.outcomes[*index].is_ok());
         partly
             .map(|(index, pid)| {
-                format!("nothing matches `{}` in process {pid}", self.plan.user[*index])
+                format!("nothing matches `{}` in process {pid}", self.spec.probes.user[*index])
             })
             .collect()
     }
@@ -94,7 +94,7 @@ impl<'a> Misses<'a> {
     /// The cause and the remedy for each pattern without a match: those that may still get one,
     /// or the others.
     pub(super) fn unmatched(&self, extras: &Extras<'_>, waiting: bool) -> Vec<Unmatched> {
-        let outcomes = self.plan.user.iter().zip(&self.outcomes);
+        let outcomes = self.spec.probes.user.iter().zip(&self.outcomes);
         let functions = outcomes
             .filter_map(|(wanted, outcome)| Some((wanted, outcome.as_ref().err()?.as_ref()?)))
             .filter(|(wanted, miss)| self.may_come_later(wanted, miss) == waiting)
@@ -118,11 +118,11 @@ impl<'a> Misses<'a> {
 
     /// Whether processes may yet come, and bring other programs.
     fn may_meet_programs(&self) -> bool {
-        self.plan.flags.follow_forks
-            || match self.plan.selector {
+        self.spec.members.follows_forks
+            || match self.spec.members.selector {
                 // Others of that name will run the same program.
-                Some(Selector::Name(_)) => self.plan.target == Target::Pids(Vec::new()),
-                _ => self.plan.selector.is_some(),
+                Some(Selector::Name(_)) => self.spec.members.target == Target::Pids(Vec::new()),
+                _ => self.spec.members.selector.is_some(),
             }
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a plan's patterns into probes.
+//! Turns a spec's patterns into probes.
 //!
 //! `resolution` is the way in. For each process, `user` has `search` find the functions, and `misses` keeps
 //! track of those that it does not find. `selection` gives each its `probe`s, as far as an `inspection` of

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     event::{FunctionKind, Method, Site},
-    session::Plan,
+    session::CaptureSpec,
     symbols::elf::{Arch, Elf, Marker},
 };
 
@@ -31,7 +31,7 @@ pub(super) fn live_markers(file: &Elf) -> impl Iterator<Item = Marker> {
 pub(in crate::symbols) fn probe_set(
     file: &Arc<Elf>,
     pid: Option<u32>,
-    plan: &Plan,
+    spec: &CaptureSpec,
     catalog: &mut Catalog,
 ) -> ProbeSet {
     let mut by_tag: BTreeMap<String, Vec<Marker>> = BTreeMap::new();
@@ -39,7 +39,7 @@ pub(in crate::symbols) fn probe_set(
         by_tag.entry(marker.name.clone()).or_default().push(marker);
     }
     let mut probes = BTreeMap::new();
-    for (tag, markers) in by_tag.into_iter().filter(|(tag, _)| !plan.is_excluded(tag)) {
+    for (tag, markers) in by_tag.into_iter().filter(|(tag, _)| !spec.is_excluded(tag)) {
         let has = |is_begin| markers.iter().any(|marker| marker.begins_region() == Some(is_begin));
         if !markers.iter().all(|marker| is_at_nop(file, marker.address)) {
             catalog.skip(&tag, &file.name, "a marker of the region is not at a `nop`");

@@ -1,11 +1,11 @@
-//! Everything that a plan probes from the start, or the one reason why it cannot.
+//! Everything that a spec probes from the start, or the one reason why it cannot.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Result, anyhow, bail};
 
 use crate::{
-    session::{Plan, Target},
+    session::{CaptureSpec, Target},
     symbols::{
         Catalog, Image, JumpSet, KernelProbe, ProbeSet, Reads, UserResolver, kernel, live_thread,
     },
@@ -24,25 +24,31 @@ pub(crate) struct Resolution<'a> {
 
 impl<'a> Resolution<'a> {
     /// For a command, `launch` is its file and the process that is about to run it.
-    pub(crate) fn new(plan: &'a Plan, launch: Option<(&std::path::Path, u32)>) -> Result<Self> {
-        let mut catalog =
-            if plan.is_watch { Catalog::with_shared_sites() } else { Catalog::default() };
-        let mut resolver = UserResolver::new(plan);
-        plan.target_warnings.iter().for_each(|text| catalog.warn(text.clone()));
+    pub(crate) fn new(
+        spec: &'a CaptureSpec,
+        launch: Option<(&std::path::Path, u32)>,
+    ) -> Result<Self> {
+        let mut catalog = if spec.conduct.outlives_restarts {
+            Catalog::with_shared_sites()
+        } else {
+            Catalog::default()
+        };
+        let mut resolver = UserResolver::new(spec);
+        spec.members.warnings.iter().for_each(|text| catalog.warn(text.clone()));
         let (mut user, mut launched) = (Vec::new(), None);
         let explain = |error| anyhow!("{error:#}\nhelp: run as root, and name a 64-bit program");
-        match (&plan.target, launch) {
-            _ if !plan.may_probe_user_code() => {}
+        match (&spec.members.target, launch) {
+            _ if !spec.may_probe_user_code() => {}
             (Target::Pids(pids), _) => {
                 for pid in pids {
                     let image = match resolver.process_image(*pid) {
                         // Waits need probes only in Go code.
-                        Err(_) if !plan.has_user_probes() => continue,
+                        Err(_) if !spec.has_user_probes() => continue,
                         Err(_) if pids.len() > 1 && live_thread(*pid).is_none() => {
                             catalog.warn(format!("process {pid} exited before the trace began"));
                             continue;
                         }
-                        Err(error) if plan.selector.is_some() && pids.len() > 1 => {
+                        Err(error) if spec.members.selector.is_some() && pids.len() > 1 => {
                             catalog.warn(format!("process {pid} gets no probes: {error:#}"));
                             continue;
                         }
@@ -51,12 +57,14 @@ impl<'a> Resolution<'a> {
                     user.extend(resolver.resolve(&image, Some(*pid), &mut catalog));
                 }
                 // A service's helpers are not expected to have its functions.
-                let partly =
-                    resolver.partly_matched().into_iter().filter(|_| plan.selector.is_none());
+                let partly = resolver
+                    .partly_matched()
+                    .into_iter()
+                    .filter(|_| spec.members.selector.is_none());
                 partly.for_each(|text| catalog.warn(text));
             }
             (_, Some((program, pid))) => match resolver.program_image(program) {
-                Err(_) if !plan.has_user_probes() => {}
+                Err(_) if !spec.has_user_probes() => {}
                 image => {
                     let image = launched.insert(image.map_err(explain)?);
                     user = resolver.resolve(image, Some(pid), &mut catalog);
@@ -64,17 +72,17 @@ impl<'a> Resolution<'a> {
             },
             (_, None) => user = resolver.resolve(&Image::default(), None, &mut catalog),
         }
-        let (kernel, mut unmatched) = kernel::resolve(plan, &mut catalog)?;
-        let syscall_reads = catalog.values.syscalls(plan);
+        let (kernel, mut unmatched) = kernel::resolve(spec, &mut catalog)?;
+        let syscall_reads = catalog.values.syscalls(spec);
         if let Some((cause, remedy)) = resolver.broken_span().as_ref().or(catalog.values.mistake())
         {
             bail!("{cause}\nhelp: {remedy}");
         }
-        let is_waiting = resolver.is_waiting() || plan.target == Target::Pids(Vec::new());
+        let is_waiting = resolver.is_waiting() || spec.members.target == Target::Pids(Vec::new());
         unmatched.extend(resolver.unmatched(false));
-        unmatched.extend(catalog.values.unused(plan).into_iter().filter(|_| !is_waiting));
+        unmatched.extend(catalog.values.unused(spec).into_iter().filter(|_| !is_waiting));
         let has_nothing =
-            catalog.findings.is_empty() && !plan.can_do_without_functions() && !is_waiting;
+            catalog.findings.is_empty() && !spec.can_do_without_functions() && !is_waiting;
         match unmatched.first() {
             Some((cause, remedy)) if has_nothing => bail!("{cause}\nhelp: {remedy}"),
             None if has_nothing => bail!("every matching function is excluded\nhelp: narrow -x"),
@@ -83,7 +91,7 @@ impl<'a> Resolution<'a> {
         for (cause, remedy) in unmatched {
             catalog.warn(format!("{cause}; {remedy}"));
         }
-        let jumps = (launched.filter(|_| plan.wants_jumps()))
+        let jumps = (launched.filter(|_| spec.wants_jumps()))
             .map_or(Vec::new(), |image| resolver.take_jumps(&mut user, &image, &mut catalog));
         Ok(Self { catalog, user, jumps, kernel, syscall_reads, resolver })
     }

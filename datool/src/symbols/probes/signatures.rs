@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     event::ReturnRule,
-    session::{Plan, UserPattern},
+    session::{CaptureSpec, UserPattern},
     symbols::{
         Reads,
         code::prologue::Prologues,
@@ -123,7 +123,7 @@ impl Signatures {
         &mut self,
         (file, matches): (&Arc<Elf>, &[Match]),
         (image, files): (&Image, &mut Files),
-        plan: &Plan,
+        spec: &CaptureSpec,
         catalog: &mut Catalog,
     ) -> &HashMap<u64, Signature> {
         let known = self.0.entry(file.id).or_default();
@@ -131,7 +131,7 @@ impl Signatures {
             Vec::from_iter(matches.iter().filter_map(|it| {
                 Some((it.address.ok().filter(|at| !known.contains_key(at))?, it))
             }));
-        if new.is_empty() || (plan.flags.dry_run && !plan.reads_values()) {
+        if new.is_empty() || (spec.is_dry_run && !spec.reads_values()) {
             return known;
         }
         let mut addresses_of = |function: &UserPattern| {
@@ -141,11 +141,15 @@ impl Signatures {
             let matches = matches_in(file, function, false).into_iter().filter(|_| is_here);
             HashSet::from_iter(matches.flat_map(|it| it.address))
         };
-        let named: HashMap<&str, HashSet<u64>> =
-            plan.flags.arg.iter().map(|it| (&*it.subject, addresses_of(&it.function))).collect();
+        let named: HashMap<&str, HashSet<u64>> = spec
+            .probes
+            .values
+            .iter()
+            .map(|it| (&*it.subject, addresses_of(&it.function)))
+            .collect();
         let wish = |&(address, function): &(u64, _)| {
-            let asked = asked(plan, |request| named[&*request.subject].contains(&address));
-            (address, Wish { function, asked, takes_usual: plan.flags.args })
+            let asked = asked(spec, |request| named[&*request.subject].contains(&address));
+            (address, Wish { function, asked, takes_usual: spec.probes.reads_all_parameters })
         };
         let mut found = read(file, new.iter().map(wish).collect(), true, catalog);
         for (address, _) in new {

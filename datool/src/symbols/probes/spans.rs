@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     event::{FunctionKind, Method, Site, SiteId},
-    session::Plan,
+    session::CaptureSpec,
     symbols::{
         Reads, demangle,
         elf::{Elf, FileId},
@@ -22,7 +22,7 @@ use crate::{
     },
 };
 
-/// One end of one of the plan's spans.
+/// One end of one of the spec's spans.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct End {
     pub(super) span: usize,
@@ -43,11 +43,11 @@ impl SpanProbes {
         end: End,
         (file, matches): (&Arc<Elf>, &[Match]),
         spares_calls: bool,
-        plan: &Plan,
+        spec: &CaptureSpec,
         catalog: &mut Catalog,
     ) -> Vec<UserProbe> {
-        self.find_reads(end, file, matches, plan, catalog);
-        let (name, mut probes) = (&plan.flags.span[end.span].name, Vec::<UserProbe>::new());
+        self.find_reads(end, file, matches, spec, catalog);
+        let (name, mut probes) = (&spec.probes.spans[end.span].name, Vec::<UserProbe>::new());
         for found in matches {
             if demangle::is_part(&found.symbol) {
                 catalog.warn(format!(
@@ -103,13 +103,13 @@ impl SpanProbes {
         end: End,
         file: &Arc<Elf>,
         matches: &[Match],
-        plan: &Plan,
+        spec: &CaptureSpec,
         catalog: &mut Catalog,
     ) {
-        let span = &plan.flags.span[end.span];
+        let span = &spec.probes.spans[end.span];
         let (function, key) = &span.ends[usize::from(!end.is_start)];
         let mut all = vec![(function.pattern.text(), key)];
-        all.extend(asked(plan, |request| end.is_start && request.subject == span.name));
+        all.extend(asked(spec, |request| end.is_start && request.subject == span.name));
         let wish = |function| {
             let address = Match::address_of(function)
                 .filter(|at| !self.reads.contains_key(&(end, file.id, *at)))?;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     event::{FunctionKind, Method, Site},
-    session::{Plan, UsdtPattern, ValueRequest},
+    session::{CaptureSpec, UsdtPattern, ValueRequest},
     symbols::{
         Reads,
         elf::{Elf, Marker},
@@ -106,7 +106,7 @@ impl Usdt {
         &self,
         start: &Marker,
         file: &Elf,
-        plan: &Plan,
+        spec: &CaptureSpec,
         catalog: &mut Catalog,
     ) -> Option<Arc<Reads>> {
         let distance_to = |name: &str| {
@@ -114,9 +114,14 @@ impl Usdt {
         };
         let (arguments, asked) = (
             Arguments::new(&start.arguments, &distance_to),
-            asked(plan, |it| self.is_subject_of(it)),
+            asked(spec, |it| self.is_subject_of(it)),
         );
-        catalog.values.reads(&self.full_name(), &arguments, &asked, plan.flags.args)
+        catalog.values.reads(
+            &self.full_name(),
+            &arguments,
+            &asked,
+            spec.probes.reads_all_parameters,
+        )
     }
 
     fn finding(&self, file: &Elf) -> Finding {
@@ -137,13 +142,18 @@ impl Usdt {
     }
 
     /// Ends come first: when probes go live one by one, no start may precede its ends.
-    pub(super) fn probes(&self, file: &Elf, plan: &Plan, catalog: &mut Catalog) -> Vec<UserProbe> {
+    pub(super) fn probes(
+        &self,
+        file: &Elf,
+        spec: &CaptureSpec,
+        catalog: &mut Catalog,
+    ) -> Vec<UserProbe> {
         if let Some(reason) = self.refusal(file) {
             catalog.skip(&self.full_name(), &file.name, reason);
             return Vec::new();
         }
         let reads =
-            Vec::from_iter(self.starts.iter().map(|start| self.reads(start, file, plan, catalog)));
+            Vec::from_iter(self.starts.iter().map(|start| self.reads(start, file, spec, catalog)));
         let kind = if self.ends.is_empty() { FunctionKind::Event } else { FunctionKind::Region };
         let values = reads[0].iter().flat_map(|it| it.names.clone()).collect();
         let site = catalog.add_site(Site {

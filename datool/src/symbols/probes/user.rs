@@ -1,4 +1,4 @@
-//! Resolves a plan's user patterns: once before the trace, and again as processes load code.
+//! Resolves a spec's user patterns: once before the trace, and again as processes load code.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     event::SiteId,
-    session::{Plan, Target, UserPattern},
+    session::{CaptureSpec, Target, UserPattern},
     symbols::{
         code,
         elf::{Elf, Inode},
@@ -42,8 +42,8 @@ use crate::{
 type Scope = (Inode, Option<u32>, Option<u64>);
 
 pub(crate) struct UserResolver<'a> {
-    plan: &'a Plan,
-    /// The functions to probe beside the plan's; `None` while not even those are wanted.
+    spec: &'a CaptureSpec,
+    /// The functions to probe beside the spec's; `None` while not even those are wanted.
     added: Option<Vec<UserPattern>>,
     files: Files,
     done: HashMap<Scope, Done>,
@@ -73,20 +73,20 @@ struct Group {
 }
 
 impl<'a> UserResolver<'a> {
-    pub(crate) fn new(plan: &'a Plan) -> Self {
+    pub(crate) fn new(spec: &'a CaptureSpec) -> Self {
         Self {
-            plan,
+            spec,
             added: Some(Vec::new()),
             files: Files::default(),
             done: HashMap::new(),
             copying: Copying::default(),
             code_makers: BTreeSet::new(),
             new_code_makers: Vec::new(),
-            extras: Extras::new(plan),
+            extras: Extras::new(spec),
             signatures: Signatures::default(),
             inlining: InliningChecks::default(),
             patched: Patched::default(),
-            misses: Misses::new(plan),
+            misses: Misses::new(spec),
         }
     }
 
@@ -101,13 +101,17 @@ impl<'a> UserResolver<'a> {
         let mut file = open(&launch::interpreter_of(program))?;
         let mut libraries = Libraries::of_environment();
         if launch::is_dynamic_linker(&file)
-            && let Target::Command(words) = &self.plan.target
+            && let Target::Command(words) = &self.spec.members.target
             && let Some(program) = launch::linkers_program(&words[1..], &mut libraries)
         {
             file = open(program)?;
         }
         let mut image = Image::of_launch(file, libraries, &mut self.files);
-        image.options = self.plan.flags.command.join(" ".as_ref()).to_string_lossy().into_owned()
+        let words = match &self.spec.members.target {
+            Target::Command(words) => &words[..],
+            _ => &[],
+        };
+        image.options = words.join(" ".as_ref()).to_string_lossy().into_owned()
             + &std::env::var("NODE_OPTIONS").unwrap_or_default()
             + &std::env::var("GODEBUG").unwrap_or_default();
         Ok(image)
@@ -173,7 +177,7 @@ impl<'a> UserResolver<'a> {
         catalog: &mut Catalog,
     ) -> Vec<ProbeSet> {
         catalog.begin_process();
-        let (process, pid) = (pid, pid.filter(|_| !self.plan.is_unscoped()));
+        let (process, pid) = (pid, pid.filter(|_| !self.spec.is_unscoped()));
         self.copying.begin_process(pid);
         let picks = self.search_picks(image, process);
         self.misses.note_image(image);
@@ -184,7 +188,7 @@ impl<'a> UserResolver<'a> {
                 users.extend(importer.clone().into_iter().chain([Arc::clone(&file)]));
                 let importer = importer.filter(|_| pid.is_none() && wanted.module.is_some());
                 matches.retain(|found| {
-                    !self.plan.is_excluded(&found.name) && !self.plan.is_excluded(&found.symbol)
+                    !self.spec.is_excluded(&found.name) && !self.spec.is_excluded(&found.symbol)
                 });
                 group_of(&mut groups, &file, importer.map(|program| program.id.inode.1))
                     .matches
@@ -194,9 +198,9 @@ impl<'a> UserResolver<'a> {
         for (wanted, found) in picks {
             add(&wanted, found);
         }
-        let planned = self.plan.user.iter().filter(|_| self.added.is_some());
+        let planned = self.spec.probes.user.iter().filter(|_| self.added.is_some());
         for (index, wanted) in planned.enumerate() {
-            let searched = search_everywhere(wanted, self.plan, image, &mut self.files);
+            let searched = search_everywhere(wanted, self.spec, image, &mut self.files);
             add(wanted, self.misses.note_search(index, process, searched).unwrap_or_default());
         }
         if !groups.is_empty() && !self.only_lists() {
@@ -221,7 +225,7 @@ impl<'a> UserResolver<'a> {
     /// The functions that a search has picked by itself. None is in code that may be copied: nothing shows
     /// for certain which code that is, and nobody has asked for the risk.
     fn search_picks(&mut self, image: &Image, pid: Option<u32>) -> Vec<(UserPattern, Vec<Found>)> {
-        if !self.plan.is_search {
+        if !self.spec.conduct.picks_functions {
             return Vec::new();
         }
         if let Some(pid) = pid
@@ -231,7 +235,7 @@ impl<'a> UserResolver<'a> {
             self.new_code_makers.push(pid);
         }
         // A probe for all processes would reach the one that makes code.
-        let is_reached = |maker: &u32| self.plan.is_unscoped() || Some(*maker) == pid;
+        let is_reached = |maker: &u32| self.spec.is_unscoped() || Some(*maker) == pid;
         if self.code_makers.iter().any(is_reached) {
             return Vec::new();
         }
@@ -252,7 +256,7 @@ impl<'a> UserResolver<'a> {
         image: &Image,
         catalog: &mut Catalog,
     ) -> Vec<JumpSet> {
-        let jumps = jumps::divide(sets, (self.plan, image), catalog);
+        let jumps = jumps::divide(sets, (self.spec, image), catalog);
         self.patched = Patched::new(&jumps);
         jumps
     }
@@ -279,7 +283,7 @@ impl<'a> UserResolver<'a> {
 
     /// A listing needs the probes themselves only to tell where jumps fit.
     fn only_lists(&self) -> bool {
-        self.plan.flags.dry_run && !self.plan.wants_jumps()
+        self.spec.is_dry_run && !self.spec.wants_jumps()
     }
 
     /// `None` if the group holds nothing new, or nothing that may be probed.
@@ -301,7 +305,7 @@ impl<'a> UserResolver<'a> {
         if matches.is_empty() && markers.is_empty() {
             return None;
         }
-        if let Some(reason) = self.copying.why_spared(self.plan, image, &file) {
+        if let Some(reason) = self.copying.why_spared(self.spec, image, &file) {
             matches.iter().for_each(|found| catalog.skip(&found.name, &file.name, &reason));
             if matches.is_empty() && catalog.has_functions() {
                 catalog.warn(format!(
@@ -314,29 +318,29 @@ impl<'a> UserResolver<'a> {
         file.table().problems.iter().for_each(|problem| catalog.warn(problem.clone()));
         warn_of_shared_code(&file, &matches, catalog);
         let signatures =
-            self.signatures.of((&file, &matches), (image, &mut self.files), self.plan, catalog);
-        if !self.plan.flags.dry_run {
+            self.signatures.of((&file, &matches), (image, &mut self.files), self.spec, catalog);
+        if !self.spec.is_dry_run {
             self.inlining.add(&file, &matches);
             polls::warn(&file, &matches, signatures, catalog);
         }
-        let hazard = if self.plan.is_unscoped() {
+        let hazard = if self.spec.is_unscoped() {
             Some("its probes reach processes that were not checked".into())
         } else {
             hazards::of_process(image, &file)
         };
         let limits = Limits {
             only_lists,
-            returns: self.plan.flags.returns,
+            returns: self.spec.probes.returns,
             may_read_return_address: hazard.is_none() && hazards::has_return_address_reader(image),
             hazard,
-            spares_backtraces: self.plan.is_search || self.plan.is_watch,
-            spares_calls: hazards::may_have_shadow_stack(image, self.plan.is_unscoped()),
-            may_jump: self.plan.wants_jumps()
+            spares_backtraces: self.spec.conduct.spares_backtraces,
+            spares_calls: hazards::may_have_shadow_stack(image, self.spec.is_unscoped()),
+            may_jump: self.spec.wants_jumps()
                 && !image.is_running()
-                && jumps::against_jumps(self.plan, image, &file).is_none(),
+                && jumps::against_jumps(self.spec, image, &file).is_none(),
         };
         let sites = &mut self.done.entry(scope).or_default().sites;
-        let copied = self.copying.copy_check(self.plan, image, &file);
+        let copied = self.copying.copy_check(self.spec, image, &file);
         let mut selection = Selection::new(&file, limits, signatures, sites, copied, catalog);
         selection.add_functions(&matches);
         selection.follow_tail_calls();
@@ -373,14 +377,14 @@ impl<'a> UserResolver<'a> {
 /// run. Those that other patterns name are known already, and so get their probes in time.
 fn search_everywhere(
     wanted: &UserPattern,
-    plan: &Plan,
+    spec: &CaptureSpec,
     image: &Image,
     files: &mut Files,
 ) -> Result<Vec<Found>, Miss> {
     let here = search(wanted, image, files);
-    let modules = plan.user.iter().filter_map(|other| other.module.clone());
+    let modules = spec.probes.user.iter().filter_map(|other| other.module.clone());
     let modules: BTreeSet<String> =
-        modules.filter(|_| plan.flags.follow_forks && wanted.module.is_none()).collect();
+        modules.filter(|_| spec.members.follows_forks && wanted.module.is_none()).collect();
     let mut elsewhere: Vec<Found> = modules
         .into_iter()
         .map(|module| UserPattern { module: Some(module), ..wanted.clone() })

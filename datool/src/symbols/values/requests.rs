@@ -1,4 +1,4 @@
-//! Gives each probe the reads that the plan asks for, and keeps track of the requests that lead nowhere.
+//! Gives each probe the reads that the spec asks for, and keeps track of the requests that lead nowhere.
 //!
 //! One `--arg` can reach many functions. It is an error only if it makes sense in none.
 
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     phrases::some_of,
-    session::{Expression, Plan, ValueRequest},
+    session::{CaptureSpec, Expression, ValueRequest},
     symbols::syscall_name,
 };
 
@@ -43,10 +43,10 @@ pub(in crate::symbols) type Asked<'a> = (&'a str, &'a Expression);
 
 /// The expressions of the `--arg` flags that are about something.
 pub(in crate::symbols) fn asked<'a>(
-    plan: &'a Plan,
+    spec: &'a CaptureSpec,
     is_about: impl Fn(&ValueRequest) -> bool,
 ) -> Vec<Asked<'a>> {
-    let requests = plan.flags.arg.iter().filter(|request| is_about(request));
+    let requests = spec.probes.values.iter().filter(|request| is_about(request));
     requests
         .flat_map(|it| it.expressions.iter().map(|expression| (&*it.subject, expression)))
         .collect()
@@ -111,15 +111,23 @@ impl ValueLog {
     }
 
     /// By their numbers.
-    pub(in crate::symbols) fn syscalls(&mut self, plan: &Plan) -> BTreeMap<u32, Arc<Reads>> {
+    pub(in crate::symbols) fn syscalls(&mut self, spec: &CaptureSpec) -> BTreeMap<u32, Arc<Reads>> {
         let numbers = (0..datool_common::EXCLUDABLE_SYSCALLS as u32)
-            .filter(|_| plan.syscalls && plan.reads_values());
+            .filter(|_| spec.probes.syscalls && spec.reads_values());
         let reads = |number| {
             let name = syscall_name(number);
-            let asked = asked(plan, |it| {
+            let asked = asked(spec, |it| {
                 it.function.module.is_none() && it.function.pattern.matches(&name)
             });
-            Some((number, self.reads(&name, &Syscall::named(&name), &asked, plan.flags.args)?))
+            Some((
+                number,
+                self.reads(
+                    &name,
+                    &Syscall::named(&name),
+                    &asked,
+                    spec.probes.reads_all_parameters,
+                )?,
+            ))
         };
         numbers.filter_map(reads).collect()
     }
@@ -130,7 +138,7 @@ impl ValueLog {
     }
 
     /// The same for each `--arg` that has met no probe.
-    pub(in crate::symbols) fn unused(&self, plan: &Plan) -> Vec<(String, String)> {
+    pub(in crate::symbols) fn unused(&self, spec: &CaptureSpec) -> Vec<(String, String)> {
         let is_unused = |request: &&ValueRequest| {
             self.outcomes.keys().all(|(typed, _)| *typed != request.subject)
         };
@@ -142,7 +150,7 @@ impl ValueLog {
                 "trace it with -u, -k, --usdt or --syscalls; `datool list` shows the names".into(),
             )
         };
-        plan.flags.arg.iter().filter(is_unused).map(complaint).collect()
+        spec.probes.values.iter().filter(is_unused).map(complaint).collect()
     }
 
     /// Those since the last call.

@@ -44,7 +44,7 @@ impl SkippedLoss {
 }
 
 impl Analyzer {
-    fn add_thread(&mut self, pid: u32, tid: u32, time_ns: u64, is_new: bool) -> Place {
+    pub(super) fn add_thread(&mut self, pid: u32, tid: u32, time_ns: u64, is_new: bool) -> Place {
         // The id is in use again, and its last owner's exit was lost.
         if let Some(previous) = self.live_by_tid.get(&tid) {
             self.remove_thread(*previous);

@@ -1,7 +1,7 @@
 //! Takes the stream, and hands each event to its thread. `lifecycle` says which thread that is.
 
+mod coverage;
 mod lifecycle;
-mod rounds;
 mod stacks;
 mod values;
 
@@ -305,7 +305,7 @@ impl Analyzer {
 impl Sink for Analyzer {
     fn note(&mut self, note: &Note) {
         self.overview.note(note);
-        self.aggregator.min_wait_ns = self.overview.sampling.waits.map(|waits| waits.min_ns);
+        self.aggregator.wait_source = self.overview.sampling.waits;
         if self.options.is_for_da_tool {
             self.overview.begin_ns = self.overview.begin_ns.map(whole_microseconds);
             self.overview.end_ns = whole_microseconds(self.overview.end_ns);
@@ -318,24 +318,8 @@ impl Sink for Analyzer {
             Note::Sources(sources) if sources.lacks_switches && !self.options.is_for_da_tool => {
                 (self.lacks_switches, self.aggregator.is_plain) = (true, false);
             }
-            Note::ProbesChange => self.begin_change(),
-            Note::Round(round) => self.end_change(round.time_ns),
             Note::Cost(cost) => self.aggregator.functions.costs.push(*cost),
-            Note::Detach { site, time_ns } => {
-                if let Some(site) = self.aggregator.functions.site(*site) {
-                    self.are_parks_detached |= site.parks;
-                    // The stream may not have come that far, and the rest of these probes' events is dropped.
-                    for process in self.processes.iter_mut().filter(|_| site.parks) {
-                        process
-                            .side
-                            .lose_sight_of_parks(self.overview.end_ns, &mut self.aggregator);
-                    }
-                    let after_ns = time_ns.saturating_sub(self.overview.begin_ns.unwrap_or(0));
-                    self.aggregator.functions.totals[site.function as usize]
-                        .detached_at_ns
-                        .get_or_insert(after_ns);
-                }
-            }
+            Note::Coverage { time_ns, change } => self.change_coverage(change, *time_ns),
             _ => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Joins a thread's long waits with their stacks and their wakers.
+//! Joins a thread's waits with their stacks and their wakers.
 //!
 //! These arrive around the switch-in that ends a wait:
 //!
@@ -7,27 +7,29 @@
 //! ```
 //!
 //! So the waker and the gap are kept until the stack has come. A gap has two parts, the wait itself and
-//! the wait for a CPU after it, and each that is long enough counts on its own.
+//! the wait for a CPU after it, and each counts on its own. A long one goes into the table of waits.
+//! A short one into which a tick fell is only a sample, for the question why a call was slow.
 
 use std::sync::Arc;
 
 use super::{SideStacks, ThreadTracker};
 use crate::{
     analysis::{
-        LongWaitSpan, Peer, SampleSpan, Sampling, Span, Wait, WaitStacks, Waker,
+        Peer, SampleSpan, Sampling, Span, Wait, WaitStacks, WaitWithStack, Waker,
         pairing::{history::History, sched::Gap},
+        runtimes,
         totals::{
             aggregator::Aggregator,
             wait_sums::{OneWait, WaitPlace},
         },
     },
-    event::{Context, NO_OBJECT, Sample},
+    event::{Context, NO_OBJECT, Sample, WaitSource},
 };
 
 #[derive(Default)]
 pub(in crate::analysis) struct WaitState {
     history: History,
-    /// The latest gap with a long part, and its end, until its stack has come.
+    /// The latest gap with a part that gets a stack, and its end, until its stack has come.
     gap: Option<(Gap, u64)>,
     /// Each with the time at which it was named.
     waker: Option<(u64, Arc<Waker>)>,
@@ -45,22 +47,45 @@ impl WaitState {
     }
 }
 
-/// A part of a gap, or a goroutine's park.
-struct LongWait {
-    place: WaitPlace,
+/// A stretch of time in one state that gets a stack: a part of a gap, or a goroutine's park.
+#[derive(Clone, Copy)]
+struct Stretch {
+    state: Wait,
     times_ns: [u64; 2],
+    /// The time that its stack stands for.
+    weight_ns: u64,
+    is_long: bool,
+}
+
+impl Stretch {
+    fn of(state: Wait, [from_ns, to_ns]: [u64; 2], source: WaitSource) -> Option<Self> {
+        let weight_ns = source.weight_ns(from_ns, to_ns)?;
+        Some(Self {
+            state,
+            times_ns: [from_ns, to_ns],
+            weight_ns,
+            is_long: source.is_long(to_ns - from_ns),
+        })
+    }
+}
+
+struct JoinedWait {
+    stretch: Stretch,
+    stack: Sample,
+    object: u32,
     waker: Option<Arc<Waker>>,
     is_ongoing: bool,
     is_ended_by_interrupt: bool,
 }
 
-fn long_parts(gap: &Gap, end_ns: u64, aggregator: &Aggregator) -> [Option<(Wait, [u64; 2])>; 2] {
+/// The wait itself, and the wait for a CPU after it.
+fn stretches(gap: &Gap, end_ns: u64, aggregator: &Aggregator) -> [Option<Stretch>; 2] {
+    let Some(source) = aggregator.wait_source else { return [None; 2] };
     let rest = if gap.is_whole { Wait::Runqueue } else { Wait::Unknown };
-    let is_long = |(_, [from_ns, to_ns]): &(Wait, [u64; 2])| {
-        aggregator.min_wait_ns.is_some_and(|min_ns| to_ns - from_ns >= min_ns.max(1))
-    };
-    [(gap.wait, [gap.since_ns, gap.ready_ns]), (rest, [gap.ready_ns, end_ns])]
-        .map(|part| Some(part).filter(is_long))
+    [
+        Stretch::of(gap.wait, [gap.since_ns, gap.ready_ns], source),
+        Stretch::of(rest, [gap.ready_ns, end_ns], source),
+    ]
 }
 
 impl ThreadTracker {
@@ -71,14 +96,17 @@ impl ThreadTracker {
     #[inline]
     pub(super) fn note_gap(&mut self, gap: Gap, aggregator: &mut Aggregator) {
         let end_ns = self.clock.last_ns;
-        let parts = long_parts(&gap, end_ns, aggregator).into_iter().flatten();
-        // Unknown time may have been no wait at all.
-        aggregator.long_waits.due +=
-            parts.clone().filter(|(wait, _)| *wait != Wait::Unknown).count() as u64;
-        match (parts.count(), &mut self.waits) {
-            (0, None) => {}
-            (0, Some(waits)) => waits.gap = None,
-            _ => self.wait_state().gap = Some((gap, end_ns)),
+        let mut gets_stack = false;
+        for stretch in stretches(&gap, end_ns, aggregator).into_iter().flatten() {
+            gets_stack = true;
+            // Unknown time may have been no wait at all.
+            aggregator.long_waits.due +=
+                u64::from(stretch.is_long && stretch.state != Wait::Unknown);
+        }
+        if gets_stack {
+            self.wait_state().gap = Some((gap, end_ns));
+        } else if let Some(waits) = &mut self.waits {
+            waits.gap = None;
         }
     }
 
@@ -151,21 +179,19 @@ impl ThreadTracker {
         let WaitState { gap, waker, cpu_holder, .. } = self.wait_state();
         let Some((gap, end_ns)) = gap.take() else { return };
         let wakers = [waker.take(), cpu_holder.take()];
-        for (part, waker) in long_parts(&gap, end_ns, aggregator).into_iter().zip(wakers) {
-            let Some((state, times_ns)) = part else { continue };
-            aggregator.long_waits.described += u64::from(state != Wait::Unknown);
-            let wait = LongWait {
-                place: WaitPlace {
-                    stack,
-                    state,
-                    object: if state == Wait::Runqueue { NO_OBJECT } else { object },
-                },
-                times_ns,
+        for (stretch, waker) in stretches(&gap, end_ns, aggregator).into_iter().zip(wakers) {
+            let Some(stretch) = stretch else { continue };
+            aggregator.long_waits.described +=
+                u64::from(stretch.is_long && stretch.state != Wait::Unknown);
+            let wait = JoinedWait {
+                stretch,
+                stack,
+                object: if stretch.state == Wait::Runqueue { NO_OBJECT } else { object },
                 waker: waker.filter(|(time_ns, _)| *time_ns > gap.since_ns).map(|(_, waker)| waker),
-                is_ongoing: is_ongoing && times_ns[1] == end_ns,
+                is_ongoing: is_ongoing && stretch.times_ns[1] == end_ns,
                 is_ended_by_interrupt: gap.waker == Some(Peer::Interrupt(Context::HardIrq)),
             };
-            self.record_long_wait(wait, side, aggregator);
+            self.record_wait(wait, side, aggregator);
         }
     }
 
@@ -189,14 +215,7 @@ impl ThreadTracker {
         sampling: &Sampling,
         side: &mut SideStacks,
     ) {
-        let first_function = |stack| {
-            let names = Vec::from_iter(sampling.stack(stack).map(|symbol| &*symbol.name));
-            if let [.., first, "runtime.goexit" | "runtime.main"] = names[..] {
-                Some(first)
-            } else {
-                None
-            }
-        };
+        let first_function = |stack| runtimes::first_function_of_task(stack, sampling);
         // Timers fire in the scheduler, and not in any goroutine.
         let own = first_function(stack);
         if own.is_some() || sampling.is_whole(stack) == Some(false) {
@@ -225,64 +244,77 @@ impl ThreadTracker {
         let handover_ns = self.waits.as_ref().map_or(0, |waits| waits.handover_ns);
         let has_resumed = self.goroutine == goroutine && handover_ns >= since_ns;
         let end_ns = if has_resumed { handover_ns } else { self.clock.last_ns };
-        let waker = readier.map(|(_, waker)| waker);
-        if aggregator
-            .min_wait_ns
-            .is_some_and(|min_ns| end_ns.saturating_sub(since_ns) >= min_ns.max(1))
-        {
-            let place = WaitPlace { stack, state: Wait::Parked, object: NO_OBJECT };
-            let wait = LongWait {
-                place,
-                times_ns: [since_ns, end_ns],
-                waker,
-                is_ongoing: false,
-                is_ended_by_interrupt: false,
-            };
-            self.record_long_wait(wait, side, aggregator);
+        let Some(source) = aggregator.wait_source else { return };
+        let length_ns = end_ns.saturating_sub(since_ns);
+        let is_long = source.is_long(length_ns);
+        // The probes read the clock a moment after their events' stamps, so only they can say that a tick
+        // fell into the park. They have, since the stack has come.
+        let weight_ns = if is_long { length_ns } else { source.period_ns };
+        if length_ns == 0 || weight_ns == 0 {
+            return;
         }
+        let wait = JoinedWait {
+            stretch: Stretch {
+                state: Wait::Parked,
+                times_ns: [since_ns, end_ns],
+                weight_ns,
+                is_long,
+            },
+            stack,
+            object: NO_OBJECT,
+            waker: readier.map(|(_, waker)| waker),
+            is_ongoing: false,
+            is_ended_by_interrupt: false,
+        };
+        self.record_wait(wait, side, aggregator);
     }
 
-    fn record_long_wait(
+    fn record_wait(
         &mut self,
-        wait: LongWait,
+        wait: JoinedWait,
         side: &mut SideStacks,
         aggregator: &mut Aggregator,
     ) {
-        let LongWait {
-            place,
-            times_ns: [start_ns, end_ns],
-            waker,
-            is_ongoing,
-            is_ended_by_interrupt,
-        } = wait;
+        let JoinedWait { stretch, stack, object, waker, is_ongoing, is_ended_by_interrupt } = wait;
+        let Stretch { state, times_ns: [start_ns, end_ns], weight_ns, is_long } = stretch;
         let stacks = WaitStacks {
-            own: place.stack,
-            object: place.object,
-            waker: waker.as_ref().map(|it| (it.tid, it.stack)),
+            own: stack,
+            object,
+            waker: waker.as_ref().map(|waker| (waker.tid, waker.stack)),
         };
-        self.wait_state().history.add_wait([start_ns, end_ns], place, waker.clone());
         if let Some(spans) = &mut aggregator.spans {
-            let (calls, thread, pid) = (self.running_stack(side).id, self.index, self.pid);
-            let (wait, waker) = (place.state, waker.clone());
-            let span = LongWaitSpan {
-                calls,
-                thread,
-                pid,
-                wait,
+            let span = WaitWithStack {
+                calls: self.running_stack(side).id,
+                thread: self.index,
+                pid: self.pid,
+                wait: state,
                 start_ns,
                 end_ns,
+                weight_ns,
                 stacks,
-                waker,
+                waker: waker.clone(),
                 is_ended_by_interrupt,
             };
-            spans.push(Span::LongWait(span));
+            spans.push(if is_long { Span::LongWait(span) } else { Span::ShortWait(span) });
         }
+        if !is_long {
+            return;
+        }
+        let place = WaitPlace { stack, state, object };
+        self.wait_state().history.add_wait([start_ns, end_ns], place, waker.clone());
         let calls = self.running_stack(side);
-        calls.add_wait_stacks(place.state, [start_ns, end_ns], stacks);
+        calls.add_wait_stacks(state, [start_ns, end_ns], stacks);
         let is_in_call = calls.is_in_function();
         if calls.is_selected(aggregator) {
-            let (duration_ns, tid, comm) = (end_ns - start_ns, self.tid, &*self.comm);
-            let wait = OneWait { duration_ns, is_ongoing, is_in_call, tid, comm, waker };
+            let duration_ns = end_ns - start_ns;
+            let wait = OneWait {
+                duration_ns,
+                is_ongoing,
+                is_in_call,
+                tid: self.tid,
+                comm: &self.comm,
+                waker,
+            };
             aggregator.long_waits.record(place, &wait.into());
         }
     }

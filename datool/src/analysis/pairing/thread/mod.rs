@@ -142,7 +142,7 @@ impl ThreadTracker {
         let Some(gap) = gap else { return };
         self.draw(gap, aggregator);
         let now_ns = self.clock.last_ns;
-        if aggregator.min_wait_ns.is_some() {
+        if aggregator.wait_source.is_some() {
             self.note_gap(gap, aggregator);
         }
         let mut goroutine = self.held_goroutine(side);

@@ -1,10 +1,8 @@
-//! Sets a function's slow calls beside its typical ones, and ranks where the extra time went.
+//! Breaks the extra time of a function's slow calls down by the traced functions inside them.
 //!
 //! A call's time is split, exactly, by the innermost traced function and by what the thread was
 //! doing there. The differences of the means therefore add up to the difference of the durations.
-//!
-//! Its long waits and its samples are kept as parts too, by their stacks. They are no share of that
-//! split, and `stack_causes` compares them.
+//! This needs no stacks. Which calls are slow is the engine's to say, as everywhere.
 //!
 //! Each call's split is spooled as it ends: its function, its duration, the number of its parts, and
 //! each part's place and time.
@@ -17,11 +15,12 @@ use super::{
     gather::SingleCalls,
     per_stack::PerStack,
     shared_values::{self, SharedValue},
-    stack_causes::{self, StackCause, StackTime},
 };
 use crate::{
-    analysis::{CallSpan, Entry, Latency, Profile, SampleSpan, Wait, WaitSpan, add_saturating},
-    event::Sample,
+    analysis::{
+        CallSpan, Entry, Function, Profile, Wait, WaitSpan, add_saturating,
+        questions::why::{Answer, Bounds, TUNING},
+    },
     parallel::on_cores,
     recording::{Spool, varint},
 };
@@ -32,29 +31,16 @@ const NOTABLE_PART: u64 = 10;
 /// An open call adds up its parts when it has this many more than after the last time.
 const MAX_LOOSE_PARTS: usize = 64;
 
-/// A function, by the pairing's number, or else a stack; and what the thread did there.
+/// A function, by the pairing's number, and what the thread did there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Place(u64);
 
 impl Place {
     const STATES: u64 = 1 + Wait::EVERY.len() as u64;
-    /// Functions have the numbers below this. A stack's has its offset above its own 32 bits.
-    const FIRST_STACK: u64 = 1 << 60;
-    const MAX_OFFSET_BYTES: u32 = (1 << 28) - 1;
 
     /// `None` is on the CPU.
     fn new(function: usize, wait: Option<Wait>) -> Self {
         Self(function as u64 * Self::STATES + wait.map_or(0, |wait| 1 + wait as u64))
-    }
-
-    fn of_stack(Sample { stack, offset_bytes }: Sample, wait: Option<Wait>) -> Self {
-        let number = u64::from(offset_bytes.min(Self::MAX_OFFSET_BYTES)) << 32 | u64::from(stack);
-        Self::new((Self::FIRST_STACK | number) as usize, wait)
-    }
-
-    fn stack(self) -> Option<Sample> {
-        let number = (self.function() as u64).checked_sub(Self::FIRST_STACK)?;
-        Some(Sample { stack: number as u32, offset_bytes: (number >> 32) as u32 })
     }
 
     fn function(self) -> usize {
@@ -66,7 +52,7 @@ impl Place {
     }
 }
 
-/// Time at a place, or the number of samples there.
+/// Time at a place.
 type Part = (Place, u64);
 
 #[derive(Debug)]
@@ -118,14 +104,10 @@ impl Class {
 #[derive(Debug)]
 pub(crate) struct Explanation {
     pub(crate) function: usize,
-    /// At or above p99, and above the median.
     pub(crate) slow: Class,
-    /// At or below the median.
     pub(crate) typical: Class,
     /// Those that take longer in the slow calls, the greatest difference first.
     pub(crate) causes: Vec<Cause>,
-    /// Likewise, by the stacks of the long waits and of the samples.
-    pub(crate) stack_causes: Vec<StackCause>,
     pub(crate) shared_values: Vec<SharedValue>,
 }
 
@@ -187,20 +169,10 @@ impl Splits {
     }
 
     /// Unknown time comes with the call, as a part of its self time.
-    pub(super) fn wait(&mut self, &WaitSpan { inside, wait, duration_ns, stacks, .. }: &WaitSpan) {
+    pub(super) fn wait(&mut self, &WaitSpan { inside, wait, duration_ns, .. }: &WaitSpan) {
         if let Some(open) = self.open.get(inside.stack).filter(|_| wait != Wait::Unknown) {
             open.add(Place::new(inside.function, Some(wait)), duration_ns);
-            stacks
-                .into_iter()
-                .for_each(|it| open.add(Place::of_stack(it.own, Some(wait)), duration_ns));
         }
-    }
-
-    pub(super) fn sample(&mut self, span: &SampleSpan) {
-        self.open
-            .get(span.calls)
-            .into_iter()
-            .for_each(|open| open.add(Place::of_stack(span.sample, None), 1));
     }
 
     #[inline(always)]
@@ -253,25 +225,35 @@ fn read_splits(spool: &Spool, mut visit: impl FnMut(usize, u64, &[Part])) -> io:
 }
 
 /// One for each function that the profile was asked about.
-pub(crate) fn explain(profile: &Profile) -> io::Result<Vec<Explanation>> {
+pub(crate) fn explain(profile: &Profile, answer: Option<&Answer>) -> io::Result<Vec<Explanation>> {
     let wanted = profile.called_namesakes(profile.options().questions.explain.as_deref());
-    explain_each(profile, wanted)
+    explain_each(profile, wanted, answer)
+}
+
+/// The bounds of the engine's answer, if that is about this function. Otherwise the lowest that it would take.
+fn bounds_of(function: &Function, profile: &Profile, answer: Option<&Answer>) -> Bounds {
+    let own_answer = answer.filter(|answer| answer.function.as_ref() == Some(&function.name));
+    own_answer.and_then(|answer| answer.bounds).unwrap_or_else(|| {
+        let median_ns = function.all.map_or(0, |latency| latency.p50_ns);
+        Bounds::lowest(median_ns as f64, profile.sampling.has_stacks(), &TUNING)
+    })
 }
 
 /// One for each of these functions, whose calls must have been split.
 pub(crate) fn explain_each(
     profile: &Profile,
     functions: impl Iterator<Item = usize>,
+    answer: Option<&Answer>,
 ) -> io::Result<Vec<Explanation>> {
     let functions = Vec::from_iter(functions);
     let places: FxHashMap<usize, usize> = functions.iter().copied().zip(0..).collect();
-    let place_of =
-        Vec::from_iter(profile.rerun.function_indexes.iter().map(|it| places.get(it).copied()));
+    let place_of = Vec::from_iter(
+        profile.rerun.function_indexes.iter().map(|index| places.get(index).copied()),
+    );
     let empty = || {
         Vec::from_iter(functions.iter().map(|function| {
-            let Latency { p50_ns, p99_ns, .. } =
-                profile.functions[*function].all.unwrap_or_default();
-            [p99_ns.max(p50_ns.saturating_add(1)), p50_ns]
+            let bounds = bounds_of(&profile.functions[*function], profile, answer);
+            [bounds.slow_from_ns(), bounds.typical_to_ns()]
                 .map(|bound_ns| Class { bound_ns, ..Class::default() })
         }))
     };
@@ -330,21 +312,13 @@ fn explanation(
     present: &FxHashMap<Place, u64>,
 ) -> io::Result<Explanation> {
     let causes = causes(profile, present, &slow, &typical);
-    let times = [&slow, &typical].map(|class| {
-        let time = |(place, amount): (&Place, &u64)| {
-            Some(StackTime { stack: place.stack()?, wait: place.wait(), amount: *amount })
-        };
-        (class.split.iter().filter_map(time).collect(), class.calls)
-    });
-    let extra_ns = slow.mean_ns().saturating_sub(typical.mean_ns());
-    let stack_causes = stack_causes::find(times, extra_ns, &profile.sampling);
     let shared_values = shared_values::find(
         profile,
         function,
         (slow.bound_ns, slow.calls),
         (typical.bound_ns, typical.calls),
     )?;
-    Ok(Explanation { function, slow, typical, causes, stack_causes, shared_values })
+    Ok(Explanation { function, slow, typical, causes, shared_values })
 }
 
 fn causes(
@@ -360,13 +334,8 @@ fn causes(
         typical_ns: typical.mean_at(place),
         calls: present.get(place).copied().unwrap_or(0),
     };
-    let mut causes: Vec<Cause> = slow
-        .split
-        .keys()
-        .filter(|place| place.stack().is_none())
-        .map(cause)
-        .filter(|cause| cause.extra_ns() > 0)
-        .collect();
+    let mut causes: Vec<Cause> =
+        slow.split.keys().map(cause).filter(|cause| cause.extra_ns() > 0).collect();
     causes.sort_by_key(|cause| (Reverse(cause.extra_ns()), cause.function, cause.wait));
     causes
 }

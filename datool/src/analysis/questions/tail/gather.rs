@@ -134,7 +134,8 @@ impl Gatherer {
                 is_explained: is(explain),
                 splits_left: match (is(explain), *charts) {
                     (true, _) => u64::MAX,
-                    (false, has_charts) => u64::from(has_charts) * MAX_CHARTED_SPLITS,
+                    (false, true) => MAX_CHARTED_SPLITS,
+                    (false, false) => 0,
                 },
                 is_logged: *charts || is(histogram),
             }
@@ -179,10 +180,9 @@ impl Gatherer {
             }
             Span::Sample(sample) => {
                 self.slowest.iter_mut().for_each(|slowest| slowest.sample(sample));
-                self.splits.iter_mut().for_each(|splits| splits.sample(sample));
             }
             Span::State(state) if self.questions.charts => self.log.state(state),
-            Span::State(_) | Span::LongWait(_) => {}
+            Span::State(_) | Span::LongWait(_) | Span::ShortWait(_) => {}
         }
     }
 

@@ -14,13 +14,11 @@ mod histogram;
 mod per_stack;
 mod shared_values;
 mod slowest;
-mod stack_causes;
 
 pub(crate) use call_log::{Logged, fold_log};
-pub(crate) use explain::{Cause, Explanation, explain, explain_each};
+pub(crate) use explain::{Explanation, explain, explain_each};
 pub(in crate::analysis) use gather::{Gatherer, SingleCalls};
 pub(crate) use gather::{MAX_CHARTED_SPLITS, Questions};
 pub(crate) use groups::{Group, Grouping, groups};
 pub(crate) use histogram::{Histogram, histograms};
 pub(crate) use slowest::{SlowCall, Step, slowest};
-pub(crate) use stack_causes::StackCause;

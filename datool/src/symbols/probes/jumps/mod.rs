@@ -22,7 +22,7 @@ use super::{
     probe::{ProbeSet, UserProbe},
 };
 use crate::{
-    session::Plan,
+    session::CaptureSpec,
     symbols::{
         code::{
             Unwinding,
@@ -68,7 +68,7 @@ impl JumpSet {
 /// Takes the probes that become jumps out of `sets`, and says which sites keep breakpoints.
 pub(super) fn divide(
     sets: &mut Vec<ProbeSet>,
-    (plan, image): (&Plan, &Image),
+    (spec, image): (&CaptureSpec, &Image),
     catalog: &mut Catalog,
 ) -> Vec<JumpSet> {
     let sites = catalog.sites.lock().clone();
@@ -85,7 +85,7 @@ pub(super) fn divide(
             sets.iter_mut().filter(|it| it.file.id == file.id).collect();
         // Of two probes on one instruction, that of the later set fires first.
         let probes: Vec<&UserProbe> = own.iter().rev().flat_map(|set| &set.probes).collect();
-        let objection = against_jumps(plan, image, &file).or(objections::against_stubs(unwinding));
+        let objection = against_jumps(spec, image, &file).or(objections::against_stubs(unwinding));
         judge_sites(&probes, &sites, objection, &mut verdicts);
         let division =
             Division { file: &file, sites: &sites, probes: &probes, verdicts: &mut verdicts };

@@ -1,7 +1,7 @@
 //! The reasons for which all of a file keeps breakpoints.
 
 use crate::{
-    session::Plan,
+    session::CaptureSpec,
     symbols::{
         code::{Refusal, Unwinding},
         elf::Elf,
@@ -12,7 +12,7 @@ use crate::{
 
 /// `image` is that of a command which is about to start.
 pub(in crate::symbols::probes) fn against_jumps(
-    plan: &Plan,
+    spec: &CaptureSpec,
     image: &Image,
     file: &Elf,
 ) -> Option<Refusal> {
@@ -26,12 +26,12 @@ pub(in crate::symbols::probes) fn against_jumps(
             && hazards::has_cpu_flag("user_shstk") != Some(false));
     let objections = [
         (!has_usable_clock(), "the kernel does not trust this machine's time-stamp counter"),
-        (!plan.flags.counters.is_empty(), "only the kernel can read --counters"),
+        (!spec.counters.is_empty(), "only the kernel can read --counters"),
         (file.is_go, "Go's runtime must know every instruction that it interrupts"),
         (may_have_shadow_stack, "the process may have a shadow stack"),
         (image.program().is_some_and(|it| it.is_set_id()), "the program is set-uid or set-gid"),
         (!is_loaded, "its file is not loaded as the command starts"),
-        (!is_program && plan.is_unscoped(), "under -f, other programs may share its library"),
+        (!is_program && spec.is_unscoped(), "under -f, other programs may share its library"),
         (
             !is_program && uses(image, &["dlmopen"]),
             "the program may load a second copy of its library",

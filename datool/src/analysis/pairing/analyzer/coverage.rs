@@ -1,0 +1,87 @@
+//! Follows the changes in what the trace observes, so that no call pairs across a time that it did not.
+//!
+//! Probes come and go one at a time, so meanwhile an entry may lack its return, or a return its entry.
+//! The calls that are open when a change begins end as incomplete, and no call counts until it is done.
+
+use super::{Analyzer, Place};
+use crate::{
+    analysis::Reason,
+    event::{CoverageChange, Event, EventKind, Newcomer, SiteId},
+};
+
+impl Analyzer {
+    pub(super) fn change_coverage(&mut self, change: &CoverageChange, time_ns: u64) {
+        match change {
+            CoverageChange::ProbesChanging => self.begin_changing_probes(),
+            CoverageChange::Round(_) => {
+                self.changing_until_ns = self.changing_until_ns.min(time_ns)
+            }
+            CoverageChange::Detached { site } => self.detach(*site, time_ns),
+            CoverageChange::Joined(newcomer) => self.admit(newcomer, time_ns),
+            CoverageChange::Left { pid } => self.dismiss(*pid),
+            CoverageChange::Gap => {
+                self.requests.give_up_all(Reason::EventsLost, None, &mut self.aggregator);
+                self.lose_everywhere(time_ns);
+            }
+            CoverageChange::Waits(_) | CoverageChange::Unknown => {}
+        }
+    }
+
+    fn begin_changing_probes(&mut self) {
+        self.changing_until_ns = u64::MAX;
+        self.aggregator.is_plain = false;
+        self.requests.give_up_all(Reason::Detached, None, &mut self.aggregator);
+        for process in &mut self.processes {
+            for thread in &process.threads {
+                self.threads[*thread].close_calls(Reason::Detached, &mut self.aggregator);
+            }
+            process.side.close(Reason::Detached, None, &mut self.aggregator);
+        }
+    }
+
+    fn detach(&mut self, id: SiteId, time_ns: u64) {
+        let Some(site) = self.aggregator.functions.site(id) else { return };
+        if site.parks {
+            self.are_parks_detached = true;
+            for process in &mut self.processes {
+                process.side.lose_sight_of_parks(self.overview.end_ns, &mut self.aggregator);
+            }
+        }
+        let after_ns = time_ns.saturating_sub(self.overview.begin_ns.unwrap_or(0));
+        self.aggregator.functions.totals[site.function as usize]
+            .detached_at_ns
+            .get_or_insert(after_ns);
+    }
+
+    fn admit(&mut self, Newcomer { pid, threads, .. }: &Newcomer, time_ns: u64) {
+        for (tid, name) in threads {
+            if !self.options.wants_thread(*pid, *tid) {
+                continue;
+            }
+            let known = self.live_by_tid.get(tid).copied();
+            let place = known.unwrap_or_else(|| self.add_thread(*pid, *tid, time_ns, false));
+            self.threads[place.thread].comm.clone_from(name);
+        }
+    }
+
+    /// The process's threads are known up to their last events.
+    fn dismiss(&mut self, pid: u32) {
+        let Some(&process) = self.process_by_pid.get(&pid) else { return };
+        for thread in self.processes[process].threads.clone() {
+            self.threads[thread].close_calls(Reason::Detached, &mut self.aggregator);
+            self.remove_thread(Place { thread, process });
+        }
+    }
+
+    /// The probes on a runtime's parks stay through a change.
+    #[inline]
+    pub(super) fn falls_in_change(&self, event: &Event) -> bool {
+        event.time_ns < self.changing_until_ns
+            && match &event.kind {
+                EventKind::Call(call) => {
+                    !self.aggregator.functions.site(call.site).is_some_and(|site| site.parks)
+                }
+                kind => matches!(kind, EventKind::Values(_)),
+            }
+    }
+}

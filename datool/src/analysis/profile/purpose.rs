@@ -1,0 +1,37 @@
+//! What the stream says of who made the trace, and what for.
+
+use std::collections::BTreeSet;
+
+use crate::event::{Dump, Note, SearchStart, Tracer};
+
+#[derive(Debug, Default)]
+pub(crate) struct Purpose {
+    /// `None` in recordings that do not say.
+    pub(crate) tracer: Option<Tracer>,
+    pub(crate) search: Option<SearchStart>,
+    pub(crate) dump: Option<Dump>,
+    /// The processes in which a search may pick no function.
+    pub(crate) code_makers: BTreeSet<u32>,
+    /// Whether no other process was traced, when the last of those was found.
+    pub(crate) has_only_code_makers: bool,
+}
+
+impl Purpose {
+    pub(in crate::analysis) fn note(&mut self, note: &Note) {
+        match note {
+            Note::Tracer(tracer) => self.tracer = Some(tracer.clone()),
+            Note::Search(search) => self.search = Some(search.clone()),
+            Note::Dump(dump) => self.dump = Some(dump.clone()),
+            Note::MakesCode { pid, is_last } => {
+                self.code_makers.insert(*pid);
+                self.has_only_code_makers = *is_last;
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the trace was made to find the cause of slow calls.
+    pub(crate) fn asks_why(&self) -> bool {
+        self.search.is_some() || self.dump.is_some()
+    }
+}

@@ -1,0 +1,98 @@
+//! All that is known at one moment of a trace, and what of it is covered.
+
+use super::{collector::Evidence, record::fraction, slow_rule::SlowRule, tuning::Tuning};
+use crate::{
+    analysis::{Coverage, Profile, Purpose, Sampling},
+    event::{Occasion, Round, Throttling},
+};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Case<'a> {
+    pub(in crate::analysis) evidence: &'a Evidence,
+    pub(in crate::analysis) coverage: &'a Coverage,
+    pub(in crate::analysis) purpose: &'a Purpose,
+    pub(in crate::analysis) sampling: &'a Sampling,
+    pub(in crate::analysis) throttling: Option<&'a Throttling>,
+    /// The function that a report was asked to explain.
+    pub(in crate::analysis) asked: Option<&'a str>,
+    pub(in crate::analysis) tuning: &'a Tuning,
+    pub(in crate::analysis) begin_ns: u64,
+    pub(in crate::analysis) elapsed_ns: u64,
+    /// The moment up to which all events have come, on their clock.
+    pub(in crate::analysis) settled_ns: u64,
+    /// How many events have come, and how many were lost.
+    pub(in crate::analysis) received: u64,
+    pub(in crate::analysis) lost: u64,
+}
+
+impl<'a> Case<'a> {
+    /// `None` if the profile was made without evidence.
+    pub(crate) fn of(profile: &'a Profile, tuning: &'a Tuning) -> Option<Self> {
+        Some(Self {
+            evidence: profile.evidence.as_ref()?,
+            coverage: &profile.coverage,
+            purpose: &profile.purpose,
+            sampling: &profile.sampling,
+            throttling: profile.throttling.as_ref(),
+            asked: profile.options().questions.explain.as_deref(),
+            tuning,
+            begin_ns: profile.begin_ns,
+            elapsed_ns: profile.duration_ns,
+            settled_ns: profile.begin_ns.saturating_add(profile.duration_ns),
+            received: profile.received,
+            lost: profile.lost,
+        })
+    }
+
+    /// The function that stalled, and its limit, if the trace is the dump of a stall.
+    fn stall(&self) -> Option<(&'a str, u64)> {
+        let dump = self.purpose.dump.as_ref()?;
+        match dump.occasion {
+            Occasion::Stall { limit_ns, .. } => Some((dump.functions.first()?, limit_ns)),
+            Occasion::Signal => None,
+        }
+    }
+
+    /// The function that the answer must be about; `None` if the engine may choose.
+    pub(in crate::analysis) fn given_function(&self) -> Option<&'a str> {
+        let of_search = self.purpose.search.as_ref().and_then(|search| search.function.as_deref());
+        self.asked.or(of_search).or(self.stall().map(|(function, _)| function))
+    }
+
+    pub(super) fn slow_rule(&self, function: &str) -> SlowRule {
+        match self.stall() {
+            Some((stalled, limit_ns)) if stalled == function => SlowRule::Over { limit_ns },
+            _ => SlowRule::Tail,
+        }
+    }
+
+    /// When the function lost its probes for good, counted from the trace's beginning.
+    pub(in crate::analysis) fn detached_at_ns(&self, function: &str) -> Option<u64> {
+        self.evidence.namesakes(function).filter_map(|facts| facts.detached_at_ns).min()
+    }
+
+    fn is_compared_in(&self, function: &str, round: &Round) -> bool {
+        let has_it = |names: &[String]| names.iter().any(|name| name == function);
+        has_it(&round.subjects) || (self.asked.is_some() && has_it(&round.probed))
+    }
+
+    /// For how long the function's calls have been compared, as far as the stream has come.
+    pub(in crate::analysis) fn compared_ns(&self, function: &str) -> u64 {
+        let detached_at_ns = self.detached_at_ns(function).unwrap_or(u64::MAX);
+        let until_ns = self.settled_ns.min(self.begin_ns.saturating_add(detached_at_ns));
+        if !self.coverage.has_rounds() {
+            return until_ns.saturating_sub(self.begin_ns);
+        }
+        self.coverage.length_ns(until_ns, |round| self.is_compared_in(function, round))
+    }
+
+    /// The part of the time since the function first had probes in which its calls were seen. Lost events
+    /// take away from that as a pause does.
+    pub(super) fn covered_share(&self, function: &str) -> f64 {
+        let first_round_ns =
+            self.coverage.first_start_ns(|round| self.is_compared_in(function, round));
+        let span_ns = self.settled_ns.saturating_sub(first_round_ns.unwrap_or(self.begin_ns));
+        let kept_share = fraction(self.received as f64, self.received as f64 + self.lost as f64);
+        fraction(self.compared_ns(function) as f64, span_ns as f64) * kept_share
+    }
+}

@@ -1,0 +1,199 @@
+//! A branch that stands, in the form in which reports show it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    judge::{Contrast, Judge},
+    kinds::{CauseKind, kind_of},
+    record::fraction,
+    tree::{Branch, Observation},
+};
+use crate::{
+    analysis::{FrameRole, Located, Sampling, Wait, Waker},
+    event::{Sample, Symbol},
+};
+
+/// How the slow calls differ from typical ones at a cause's path.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Pattern {
+    /// Stacks alone cannot tell these two apart.
+    SlowerOrMoreCalls,
+    Slower,
+    /// A traced function on the path is called more often. The figures are means for one call of the subject.
+    MoreCalls {
+        function: String,
+        slow: f64,
+        typical: f64,
+    },
+    OnlyWhenSlow,
+}
+
+impl Pattern {
+    pub(crate) fn key(&self) -> &'static str {
+        match self {
+            Self::SlowerOrMoreCalls | Self::Slower => "slower",
+            Self::MoreCalls { .. } => "more_calls",
+            Self::OnlyWhenSlow => "only_when_slow",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cause {
+    /// From the subject inwards, with inlined functions and source lines.
+    path: Vec<(Symbol, Option<String>)>,
+    /// The heaviest of the stacks that it stands for, and that one's object.
+    pub(crate) stack: Sample,
+    pub(crate) object: u32,
+    /// How many of that stack's user frames, from the outermost on, lead to the path's end.
+    pub(crate) stack_depth: usize,
+    /// `None` is on the CPU.
+    pub(crate) state: Option<Wait>,
+    pub(crate) kind: CauseKind,
+    pub(crate) pattern: Pattern,
+    /// The function on the path whose calls are most worth counting.
+    pub(crate) telling: Option<String>,
+    /// Means for one call: its time in a typical one, and by how much a slow one exceeds that.
+    pub(crate) typical_ns: u64,
+    pub(crate) extra_ns: u64,
+    /// Its part of the slow calls' extra time.
+    pub(crate) share: f64,
+    /// The standard error of its extra time, as a part of that.
+    pub(crate) relative_error: f64,
+    /// Whether most of its time rests on samples.
+    pub(crate) is_estimated: bool,
+    /// The slow calls in which it was seen.
+    pub(crate) calls: u64,
+    /// The mean length of its waits.
+    pub(crate) wait_ns: u64,
+    pub(crate) waited_for: Option<Arc<Waker>>,
+}
+
+impl Cause {
+    /// `most_ns` is the slow calls' exact extra time in the branch's state. `None` for a branch without a
+    /// slow call.
+    pub(super) fn of(
+        branch: &Branch<'_, '_>,
+        most_ns: f64,
+        judge: &Judge<'_>,
+        sampling: &Sampling,
+    ) -> Option<Self> {
+        let heaviest = heaviest(branch)?;
+        let contrast = Contrast::of(branch, judge.slow.count);
+        let extra_ns = branch.extra_ns().min(most_ns);
+        let for_one_call = |ns: f64| fraction(ns, judge.slow.count as f64) as u64;
+        let to_owned = |(symbol, line): &Located<'_>| ((*symbol).clone(), line.map(String::from));
+        let (mut sampled_ns, mut waited_ns) = (0.0, 0.0);
+        for seen in branch.in_slow_calls() {
+            waited_ns += seen.stack.waited_ns as f64 * seen.calls;
+            if seen.stack.is_sampled {
+                sampled_ns += seen.ns;
+            }
+        }
+        let state = heaviest.stack.state;
+        let mut cause = Self {
+            path: heaviest.path.frames.iter().take(branch.depth).map(to_owned).collect(),
+            stack: heaviest.stack.stack,
+            object: heaviest.stack.object,
+            stack_depth: heaviest.path.outer_frames + branch.depth - 1,
+            state,
+            kind: kind_of(branch, heaviest.stack, sampling, judge.tuning),
+            pattern: if branch.is_only_when_slow() {
+                Pattern::OnlyWhenSlow
+            } else {
+                Pattern::SlowerOrMoreCalls
+            },
+            telling: None,
+            typical_ns: for_one_call(contrast.typical.ns),
+            extra_ns: for_one_call(extra_ns),
+            share: fraction(extra_ns, judge.extra_ns()).min(1.0),
+            relative_error: fraction(contrast.sampling_error_ns(), extra_ns),
+            is_estimated: sampled_ns > contrast.slow.ns / 2.0 || state == Some(Wait::Unknown),
+            calls: contrast.slow.calls.round() as u64,
+            wait_ns: fraction(waited_ns, contrast.slow.stacks) as u64,
+            waited_for: main_waker(branch, sampling),
+        };
+        cause.telling = cause.telling_callee(branch.typical_depth, sampling);
+        Some(cause)
+    }
+
+    /// The outermost callee that typical calls do not run, or else the innermost of all.
+    fn telling_callee(&self, typical_depth: usize, sampling: &Sampling) -> Option<String> {
+        // Where a thread was held up from outside says nothing.
+        if matches!(self.kind, CauseKind::Neighbour | CauseKind::Collection | CauseKind::Stopped) {
+            return None;
+        }
+        let callees = self.callees(sampling);
+        let is_rare = |callee: &&&Symbol| {
+            let mut rare = self.path.iter().skip(typical_depth);
+            self.state.is_none() && rare.any(|(symbol, _)| symbol.name == callee.name)
+        };
+        callees.iter().find(is_rare).or(callees.last()).map(|callee| callee.name.clone())
+    }
+
+    /// Leaf first.
+    pub(crate) fn frames(&self) -> Vec<Located<'_>> {
+        self.path.iter().rev().map(|(symbol, line)| (symbol, line.as_deref())).collect()
+    }
+
+    /// The functions below the subject that could get a probe, outermost first.
+    pub(super) fn callees<'a>(&self, sampling: &'a Sampling) -> Vec<&'a Symbol> {
+        let real_frame = |(wanted, _): &(Symbol, _)| {
+            sampling.stack(self.stack).find(|frame| {
+                frame.name == wanted.name && frame.is_own() && frame.linker_name.is_some()
+            })
+        };
+        let inside = self.path.iter().filter(|(symbol, _)| symbol.name != self.path[0].0.name);
+        inside.filter_map(real_frame).collect()
+    }
+
+    /// Whether nothing of the program's own lies beyond those callees, such as an inlined function that is
+    /// called only in slow calls.
+    pub(super) fn ends_in_a_callee(&self, sampling: &Sampling) -> bool {
+        let innermost = self.path.iter().rfind(|(symbol, _)| symbol.is_own());
+        innermost.map(|(symbol, _)| &symbol.name)
+            == self.callees(sampling).last().map(|callee| &callee.name)
+    }
+}
+
+/// One of the slow calls' observations at the stack that has the most time.
+fn heaviest<'a, 'b>(branch: &Branch<'a, 'b>) -> Option<&'b Observation<'a>> {
+    let mut by_stack: BTreeMap<u32, (f64, &Observation<'_>)> = BTreeMap::new();
+    for seen in branch.in_slow_calls() {
+        by_stack.entry(seen.stack.stack.stack).or_insert((0.0, seen)).0 += seen.ns;
+    }
+    by_stack.into_values().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, seen)| seen)
+}
+
+/// Threads that queue for one lock wake each other in turn. The one to blame is the first, which did not wait.
+fn first_holder<'a>(mut waker: &'a Arc<Waker>, object: u32, sampling: &Sampling) -> &'a Arc<Waker> {
+    while let Some(doing) = &waker.doing
+        && doing.object == object
+        && doing.state == Some(Wait::Sleep)
+        && sampling.frames(doing.stack).any(|(symbol, _)| symbol.has_role(FrameRole::Lock))
+        && let Some(next) = &doing.waited_for
+    {
+        waker = next;
+    }
+    waker
+}
+
+/// The thread that ended most of the slow calls' waiting, as it was in the wait that tells the most.
+fn main_waker(branch: &Branch<'_, '_>, sampling: &Sampling) -> Option<Arc<Waker>> {
+    let mut waits_by_tid: BTreeMap<u32, Vec<(&Arc<Waker>, u64)>> = BTreeMap::new();
+    for seen in branch.in_slow_calls() {
+        if let Some(waker) = &seen.stack.waker {
+            let holder = first_holder(waker, seen.stack.object, sampling);
+            waits_by_tid.entry(holder.tid).or_default().push((holder, seen.ns as u64));
+        }
+    }
+    let waits = waits_by_tid.into_values().max_by_key(|waits| {
+        waits.iter().fold(0_u64, |sum_ns, (_, ns)| sum_ns.saturating_add(*ns))
+    })?;
+    let (waker, _) = waits.into_iter().max_by_key(|(waker, ns)| {
+        let known_ns =
+            waker.doing.as_ref().map(|doing| u64::from(doing.share_percent).saturating_mul(*ns));
+        (waker.is_traced, known_ns, *ns)
+    })?;
+    Some(Arc::clone(waker))
+}

@@ -1,0 +1,89 @@
+//! Chooses the function that the answer is about, where several were compared.
+//!
+//! The largest tail leads, whether it has a cause or not. Two kinds of function step back: housekeeping,
+//! for which no request waits, and a client whose slow calls only wait for those of another subject.
+
+use super::{
+    answer::{Answer, Doubt, Verdict},
+    case::Case,
+    record::fraction,
+    tuning::Tuning,
+};
+use crate::analysis::Profile;
+
+/// A function with fewer calls a second may be housekeeping.
+pub(in crate::analysis) const LEAST_REQUEST_RATE: f64 = 20.0;
+/// It is housekeeping if another function also has this many times as many calls.
+const HOUSEKEEPING_FACTOR: f64 = 10.0;
+
+/// `None` if nobody has asked why, or the trace has no stacks to say it with.
+pub(crate) fn answer(profile: &Profile, tuning: &Tuning) -> Option<Answer> {
+    let case = Case::of(profile, tuning)?;
+    let mut answer = choose(case);
+    answer.add_heaviest(case);
+    Some(answer).filter(|answer| answer.function.is_some() || profile.purpose.asks_why())
+}
+
+pub(in crate::analysis) fn choose(case: Case<'_>) -> Answer {
+    if let Some(function) = case.given_function() {
+        let mut answer = Answer::about(case, function);
+        let last_round = case.coverage.rounds().next_back();
+        if answer.causes.is_empty() && last_round.is_some_and(|round| round.has_hot_tail_call) {
+            answer.verdict = Verdict::Unsure(Doubt::HotTailCall);
+        }
+        return answer;
+    }
+    let mut answers =
+        Vec::from_iter(contenders(case).into_iter().map(|name| Answer::about(case, name)));
+    answers.retain(|answer| answer.latency.is_some());
+    let Some(best) = (0..answers.len()).max_by_key(|index| rank(&answers[*index], &answers, case))
+    else {
+        return Answer::without_calls(case, None);
+    };
+    let mut chosen = answers.swap_remove(best);
+    chosen.others =
+        answers.into_iter().filter_map(|other| Some((other.function?, other.latency?))).collect();
+    chosen
+}
+
+/// In a search, these are the last subjects that have not turned out to serve no requests.
+fn contenders(case: Case<'_>) -> Vec<&str> {
+    if !case.coverage.has_rounds() {
+        return case.evidence.subject_names().collect();
+    }
+    let rejected = case.coverage.rounds().next_back().map_or(&[][..], |round| &round.rejected);
+    let subjects = case.coverage.last_subjects().unwrap_or_default();
+    subjects.iter().filter(|name| !rejected.contains(name)).map(String::as_str).collect()
+}
+
+/// The greatest rank leads. Without any tail, that is the function which has the most time.
+fn rank(answer: &Answer, all: &[Answer], case: Case<'_>) -> (bool, bool, bool, u64) {
+    let is_client = all.iter().any(|other| waits_for(answer, other, case));
+    let time_ns = if answer.has_tail {
+        answer.tail_ns()
+    } else {
+        answer.latency.map_or(0.0, |latency| latency.sum_ns as f64)
+    };
+    let ns_per_second = fraction(time_ns * 1e9, answer.compared_ns as f64);
+    (!is_housekeeping(answer, all, case), answer.has_tail, !is_client, ns_per_second as u64)
+}
+
+fn is_housekeeping(answer: &Answer, all: &[Answer], case: Case<'_>) -> bool {
+    let top_rate = all.iter().map(Answer::calls_per_second).fold(0.0, f64::max);
+    let records = answer.function.as_ref().and_then(|name| case.evidence.records(name));
+    answer.calls_per_second() < LEAST_REQUEST_RATE.min(top_rate / HOUSEKEEPING_FACTOR)
+        && !records.is_some_and(|records| records.has_inner_subject)
+}
+
+/// Whether the slow calls of `client` wait for those of `server`, which is called about as often.
+fn waits_for(client: &Answer, server: &Answer, case: Case<'_>) -> bool {
+    let Some(waker) = client.causes.first().and_then(|cause| cause.waited_for.as_ref()) else {
+        return false;
+    };
+    let stacks = waker.doing.iter().map(|doing| doing.stack).chain([waker.stack]);
+    let mut frames = stacks.flat_map(|stack| case.sampling.stack(stack));
+    server.verdict == Verdict::Found
+        && server.function != client.function
+        && server.calls_per_second() >= client.calls_per_second() / 2.0
+        && frames.any(|frame| Some(&frame.name) == server.function.as_ref())
+}

@@ -1,0 +1,227 @@
+//! Sets one function's slow calls against its typical ones.
+//!
+//! Their time in each state is known exactly. Their stacks then say where in the code that time was.
+
+use std::cmp::Reverse;
+
+use super::{
+    cause::Cause,
+    judge::Judge,
+    kinds::CauseKind,
+    paths::Paths,
+    record::{Times, fraction},
+    records::{CallRecords, Class, edge_ns},
+    slow_rule::{Bounds, SlowRule},
+    tree::{Branch, Descent, Observation},
+    tuning::Tuning,
+};
+use crate::{
+    analysis::{Sampling, Wait},
+    event::Symbol,
+};
+
+/// What a comparison needs beside the records.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    /// The function whose calls they are. Only its name counts.
+    pub(super) subject: &'a Symbol,
+    pub(super) sampling: &'a Sampling,
+    /// For how long a cgroup's CPU limit has held the target back.
+    pub(super) throttled_ns: u64,
+    pub(super) tuning: &'a Tuning,
+}
+
+#[derive(Default)]
+pub(super) struct Comparison {
+    pub(super) bounds: Bounds,
+    pub(super) slow: Times,
+    pub(super) typical: Times,
+    /// Largest first.
+    pub(super) causes: Vec<Cause>,
+    /// Whether the slow calls are more than the hump's upper end and the machine's noise.
+    pub(super) has_tail: bool,
+}
+
+impl Comparison {
+    /// How many slow calls there are for each typical one.
+    fn scale(&self) -> f64 {
+        fraction(self.slow.calls.count as f64, self.typical.calls.count as f64)
+    }
+
+    /// The time by which all slow calls together exceed as many typical ones.
+    pub(super) fn extra_ns(&self) -> f64 {
+        self.slow.calls.ns as f64 - self.typical.calls.ns as f64 * self.scale()
+    }
+
+    pub(super) fn extra_ns_in(&self, state: Option<Wait>) -> f64 {
+        self.slow.ns_in(state) as f64 - self.typical.ns_in(state) as f64 * self.scale()
+    }
+}
+
+/// Without any cause, the result is about the rule's most telling bounds.
+pub(super) fn compare(records: &CallRecords, rule: SlowRule, setting: Setting<'_>) -> Comparison {
+    let mut first = None;
+    for bounds in rule.bounds(records, setting.tuning) {
+        let comparison = Classes::new(records, rule, bounds, setting).compare();
+        if !comparison.causes.is_empty() {
+            return comparison;
+        }
+        first.get_or_insert(comparison);
+    }
+    first.unwrap_or_default()
+}
+
+struct Classes<'a> {
+    setting: Setting<'a>,
+    records: &'a CallRecords,
+    slow: Class<'a>,
+    typical: Class<'a>,
+    judge: Judge<'a>,
+    comparison: Comparison,
+}
+
+impl<'a> Classes<'a> {
+    fn new(records: &'a CallRecords, rule: SlowRule, bounds: Bounds, setting: Setting<'a>) -> Self {
+        let slow = records.class_from(bounds.first_slow);
+        let typical = records.class(..bounds.after_typical);
+        let judge = Judge {
+            tuning: setting.tuning,
+            rule,
+            is_beyond_hump: bounds.is_beyond_hump,
+            slow: slow.times.calls,
+            typical: typical.times.calls,
+            total_ns: records.total_ns(),
+        };
+        let comparison = Comparison {
+            bounds,
+            slow: slow.times.clone(),
+            typical: typical.times.clone(),
+            ..Comparison::default()
+        };
+        Self { setting, records, slow, typical, judge, comparison }
+    }
+
+    fn compare(mut self) -> Comparison {
+        let all_records = self.slow.records.iter().chain(&self.typical.records);
+        let stacks =
+            all_records.flat_map(|(record, _)| &record.stacks).map(|weighted| weighted.stack);
+        let mut paths = Paths::new(self.setting.subject, self.setting.sampling, stacks);
+        let mut causes = Vec::new();
+        for state in [None].into_iter().chain(Wait::EVERY.map(Some)) {
+            if self.comparison.extra_ns_in(state) >= self.judge.least_ns() {
+                causes.extend(self.causes_in(state, &mut paths));
+            }
+        }
+        causes.sort_by_key(|cause| Reverse(cause.extra_ns));
+        self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
+        self.comparison.causes = causes;
+        self.comparison
+    }
+
+    fn exceeds_noise(&self) -> bool {
+        let Tuning { noise_share, stall_ns, .. } = *self.setting.tuning;
+        let bounds = self.comparison.bounds;
+        let longest_ns = self.records.last_bucket().map_or(0.0, edge_ns);
+        let has_stall = longest_ns >= bounds.slow_from_ns() as f64 + stall_ns;
+        let extra_ns = self.comparison.extra_ns() - self.behind_tracer_ns();
+        bounds.is_beyond_hump && (has_stall || extra_ns >= noise_share * self.judge.total_ns)
+    }
+
+    /// The slow calls' short waits for a CPU that datool had. The long ones are out of the durations already.
+    fn behind_tracer_ns(&self) -> f64 {
+        let mut sum_ns = 0.0;
+        for (record, calls) in &self.slow.records {
+            for stack in record.stacks.iter().filter(|stack| stack.is_behind_tracer) {
+                sum_ns += stack.weight.ns as f64 * calls;
+            }
+        }
+        sum_ns
+    }
+
+    fn causes_in(&self, state: Option<Wait>, paths: &mut Paths<'a>) -> Vec<Cause> {
+        let observations = self.observations(state, paths);
+        let root = Branch::root(&observations);
+        let is_in_queue = state == Some(Wait::Runqueue);
+        let is_throttled = is_in_queue && self.setting.throttled_ns as f64 >= root.extra_ns() / 2.0;
+        let stands =
+            |branch: &Branch<'_, '_>| self.judge.stands(branch, is_in_queue && !is_throttled);
+        let branches = match state {
+            // Where a thread was preempted says little, and where a collector was says nothing.
+            Some(Wait::Runqueue | Wait::Unknown) => Vec::from_iter(stands(&root).then_some(root)),
+            _ => {
+                let main_share = self.setting.tuning.main_share;
+                Descent { least_ns: self.judge.least_ns(), main_share, stands: &stands }
+                    .causes(root)
+            }
+        };
+        let most_ns = self.comparison.extra_ns_in(state);
+        let mut causes = Vec::new();
+        for branch in &branches {
+            let Some(mut cause) = Cause::of(branch, most_ns, &self.judge, self.setting.sampling)
+            else {
+                continue;
+            };
+            if is_throttled {
+                cause.kind = CauseKind::Throttling;
+                cause.waited_for = None;
+            }
+            causes.push(cause);
+        }
+        causes
+    }
+
+    fn observations(&self, state: Option<Wait>, paths: &mut Paths<'a>) -> Vec<Observation<'a>> {
+        let mut observations = Vec::new();
+        for (class, is_slow) in [(&self.slow, true), (&self.typical, false)] {
+            let class_scale = if is_slow { 1.0 } else { self.comparison.scale() };
+            // Typical calls are never taken to have less time than they had, so that no extra time is invented.
+            let must_add_up = !is_slow || self.judge.rule == SlowRule::All;
+            let sample_scale = self.scale_of_samples(class, state, must_add_up);
+            for (index, &(record, calls)) in class.records.iter().enumerate() {
+                for stack in &record.stacks {
+                    if stack.state != state || stack.is_behind_tracer {
+                        continue;
+                    }
+                    let scale =
+                        if stack.is_sampled { class_scale * sample_scale } else { class_scale };
+                    observations.push(Observation {
+                        path: paths.of(stack.stack),
+                        stack,
+                        is_slow,
+                        record: index,
+                        calls,
+                        ns: stack.weight.ns as f64 * calls * scale,
+                    });
+                }
+            }
+        }
+        observations
+    }
+
+    /// The factor that makes a class's sampled stacks add up to its exact time in a state. If they fall short
+    /// by more than chance, the rest was time that no clock saw, such as a pause of a virtual machine. Unless
+    /// they `must_add_up`, that time is left unexplained.
+    fn scale_of_samples(&self, class: &Class<'_>, state: Option<Wait>, must_add_up: bool) -> f64 {
+        let mut left_ns = class.times.ns_in(state) as f64;
+        let mut sampled_ns = 0.0;
+        let mut period_ns: f64 = 0.0;
+        for (record, calls) in &class.records {
+            for stack in &record.stacks {
+                let ns = stack.weight.ns as f64 * calls;
+                if stack.state == state && stack.is_sampled {
+                    sampled_ns += ns;
+                    period_ns = period_ns.max(stack.weight.mean_ns());
+                } else if stack.state == state
+                    || (state, stack.state) == (None, Some(Wait::Unknown))
+                {
+                    // Unknown time counts as running, unless a stack accounts for it.
+                    left_ns -= ns;
+                }
+            }
+        }
+        let left_ns = left_ns.max(0.0);
+        let by_chance_ns = self.setting.tuning.standard_errors * (left_ns * period_ns).sqrt();
+        let due_ns = if must_add_up { left_ns } else { left_ns.min(sampled_ns + by_chance_ns) };
+        fraction(due_ns, sampled_ns)
+    }
+}

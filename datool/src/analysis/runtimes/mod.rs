@@ -1,0 +1,115 @@
+//! What the frames of a stack mean: which are locks, idling or garbage collection, and which are no part
+//! of the program's own code.
+//!
+//! Each language runtime has a module that implements [`Runtime`]. The rest of the analysis asks the
+//! functions here, and knows no runtime's names.
+
+mod go;
+mod native;
+
+use crate::{
+    analysis::Sampling,
+    event::{ObjectKind, Sample, Symbol},
+};
+
+/// The job of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FrameRole {
+    /// It belongs to the runtime or its standard library.
+    Library,
+    /// It takes or releases a lock.
+    Lock,
+    Collection,
+    /// It writes or sends. A wait in it brings no work.
+    Send,
+    /// It reads or receives.
+    Receive,
+    /// All that runs inside it has its request already.
+    Handler,
+    /// The program starts in it, so it never returns.
+    Main,
+}
+
+/// Why a runtime has parked one of its tasks, such as a goroutine.
+#[derive(Clone, Copy)]
+pub(crate) struct Park {
+    /// What a thread would have waited on for the same purpose.
+    pub(crate) kind: ObjectKind,
+    /// Such as `a sync.Mutex`.
+    pub(crate) text: &'static str,
+}
+
+/// A runtime is asked about the frames of every program, so it must say nothing of those that it does
+/// not know. Stacks come as the names of their frames, leaf first.
+trait Runtime: Sync {
+    fn has_role(&self, frame: &Symbol, role: FrameRole) -> bool;
+
+    /// Why the task with this stack is parked. Only a runtime that schedules tasks of its own can say.
+    fn park(&self, _stack: &[&str]) -> Option<Park> {
+        None
+    }
+
+    /// Whether the task that is parked with this stack only waits for work.
+    fn is_idle_task(&self, _stack: &[&str]) -> bool {
+        false
+    }
+
+    /// The function in which the task with this stack began; `None` if it is no stack of a task.
+    fn first_function<'a>(&self, _stack: &[&'a str]) -> Option<&'a str> {
+        None
+    }
+}
+
+static RUNTIMES: [&dyn Runtime; 2] = [&go::Go, &native::Native];
+
+impl Symbol {
+    /// No frame of the kernel has a role.
+    pub(crate) fn has_role(&self, role: FrameRole) -> bool {
+        !self.is_kernel && RUNTIMES.iter().any(|runtime| runtime.has_role(self, role))
+    }
+
+    /// Whether the program's authors wrote it, or chose a library for it beyond the standard one.
+    pub(crate) fn is_own(&self) -> bool {
+        !self.is_kernel && !self.has_role(FrameRole::Library)
+    }
+}
+
+fn real_names(stack: Sample, sampling: &Sampling) -> Vec<&str> {
+    let user_frames = sampling.stack(stack).filter(|symbol| !symbol.is_kernel);
+    user_frames.map(|symbol| &*symbol.name).collect()
+}
+
+pub(crate) fn park(stack: Sample, sampling: &Sampling) -> Option<Park> {
+    // The function through which a task parks may have been inlined.
+    let names = Vec::from_iter(sampling.frames(stack).map(|(symbol, _)| &*symbol.name));
+    RUNTIMES.iter().find_map(|runtime| runtime.park(&names))
+}
+
+/// What a parked task waits on, in the kernel's terms. Most parks are waits for another task.
+pub(super) fn park_kind(stack: Sample, sampling: &Sampling) -> ObjectKind {
+    park(stack, sampling).map_or(ObjectKind::Futex, |park| park.kind)
+}
+
+pub(super) fn is_idle_task(stack: Sample, sampling: &Sampling) -> bool {
+    let names = real_names(stack, sampling);
+    RUNTIMES.iter().any(|runtime| runtime.is_idle_task(&names))
+}
+
+pub(super) fn first_function_of_task(stack: Sample, sampling: &Sampling) -> Option<&str> {
+    let names = real_names(stack, sampling);
+    RUNTIMES.iter().find_map(|runtime| runtime.first_function(&names))
+}
+
+/// Whether a wait on this kind of object, at this stack, can be one for work. Among such waits, a thread's
+/// shallowest is its *idle wait*, since it gets its work in its outermost loop.
+pub(super) fn may_bring_work(kind: ObjectKind, stack: Sample, sampling: &Sampling) -> bool {
+    use ObjectKind::{Child, Events, Futex, Stream, Timer};
+    let is_busy = |frame: &Symbol| {
+        let roles = [FrameRole::Lock, FrameRole::Collection, FrameRole::Handler];
+        roles.into_iter().any(|role| frame.has_role(role))
+    };
+    let leaf = sampling.stack(stack).find(|frame| !frame.is_kernel);
+    matches!(kind, Futex | Stream | Events | Child | Timer)
+        && !sampling.stack(stack).any(is_busy)
+        && !leaf.is_some_and(|leaf| leaf.has_role(FrameRole::Send))
+}

@@ -1,0 +1,52 @@
+//! Changes in what a running trace observes.
+//!
+//! Each change is a [`Note::Coverage`](super::Note::Coverage), at its own time among the events. So the
+//! analysis always knows which source was on, for whom, and at what weight.
+
+use serde::{Deserialize, Serialize};
+
+use super::{SiteId, WaitSource};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum CoverageChange {
+    /// The probes on user functions are being replaced, so no call counts until the next round.
+    ProbesChanging,
+    /// All probes of this round are now in place.
+    Round(Round),
+    /// The probes of this site were removed, to keep within the budget.
+    Detached { site: SiteId },
+    /// From now on this rule says which waits get a stack.
+    Waits(WaitSource),
+    /// A process that was already running is traced from now on.
+    Joined(Newcomer),
+    /// This process is still running, but is no longer traced.
+    Left { pid: u32 },
+    /// Some probes were missing for a moment, so no call may pair across it.
+    Gap,
+    /// A change that a later release has added.
+    #[serde(other)]
+    Unknown,
+}
+
+/// A stretch of a search with one set of probes. It lasts until the probes change again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Round {
+    /// The functions whose slow calls are set against their typical ones. A pause has none.
+    pub(crate) subjects: Vec<String>,
+    /// All functions that have probes.
+    pub(crate) probed: Vec<String>,
+    /// In a pause: the earlier subjects that have turned out to serve no requests.
+    pub(crate) rejected: Vec<String>,
+    /// In a pause: whether it is for good, since the user's function jumps to one that is too hot to probe.
+    pub(crate) has_hot_tail_call: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Newcomer {
+    pub(crate) pid: u32,
+    /// True if it is no target, and is traced only because a target waits for it. It gets no probes.
+    pub(crate) is_bystander: bool,
+    /// The id and the name of each of its threads.
+    pub(crate) threads: Vec<(u32, String)>,
+}

@@ -1,0 +1,108 @@
+//! What to do after an answer, as a command that can be pasted.
+
+use super::{causes::SHOWN_CAUSES, verdict::is_too_short, with_module};
+use crate::{
+    analysis::{
+        Profile,
+        questions::why::{Answer, Doubt, Verdict},
+    },
+    report::printable,
+};
+
+/// A check lasts as long as the trace did, and at least this long.
+const LEAST_CHECK_SECONDS: u64 = 10;
+/// The least length of a wait that a plain `--waits` shows.
+const USUAL_MIN_WAIT_NS: u64 = 1_000_000;
+
+pub(in crate::report) struct Advice {
+    pub(in crate::report) purpose: &'static str,
+    pub(in crate::report) command: String,
+}
+
+fn quoted(word: &str) -> String {
+    let is_plain = !word.is_empty()
+        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.,:/%=".contains(&byte));
+    let word = printable(word);
+    if is_plain { word } else { shlex::try_quote(&word).unwrap_or_default().into() }
+}
+
+/// The words that name the trace's target: its flags, and then the command that it ran, from `--` on.
+fn target_words(profile: &Profile) -> (Vec<&str>, Vec<&str>) {
+    let Some(tracer) = &profile.purpose.tracer else { return (vec!["-p", "PID"], Vec::new()) };
+    let mut flags = Vec::from_iter(tracer.trace_words.iter().map(String::as_str));
+    let program =
+        flags.split_off(flags.iter().position(|word| *word == "--").unwrap_or(flags.len()));
+    (flags, program)
+}
+
+fn command(subcommand: &str, more: &[&str], profile: &Profile) -> String {
+    let (flags, program) = target_words(profile);
+    let words = [&["sudo", "datool", subcommand], &flags[..], more, &program].concat();
+    Vec::from_iter(words.into_iter().map(quoted)).join(" ")
+}
+
+pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
+    // As `-u` takes it.
+    let function = answer.function.as_ref().map(|name| with_module(name, ':', profile));
+    let why_again = |more: &[&str]| {
+        command("why", &[&Vec::from_iter(function.as_deref()), more].concat(), profile)
+    };
+    let without_probes = || command("trace", &["--waits", "--sample", "99", "-t", "10"], profile);
+    let longer = format!("{}m", (profile.duration_ns / 15_000_000_000).max(2));
+    let (purpose, command) = match answer.verdict {
+        Verdict::Found => ("Check it", check(answer, function.clone(), profile)),
+        Verdict::Steady => ("To wait for a rarer stall", why_again(&["-t", &longer])),
+        Verdict::Unsure(Doubt::NoFunction) if is_too_short(profile) => {
+            ("Search for longer, with the target under load", why_again(&[]))
+        }
+        Verdict::Unsure(Doubt::NoFunction) => {
+            ("Put it under load, or name a FUNCTION, or see where it is", without_probes())
+        }
+        Verdict::Unsure(Doubt::MakesCode) => (
+            "Name a FUNCTION that `datool list` shows, or see without probes where it runs and waits",
+            without_probes(),
+        ),
+        Verdict::Unsure(Doubt::HotTailCall) => {
+            ("Name its caller, or let datool pick a function", command("why", &[], profile))
+        }
+        Verdict::Unsure(Doubt::WaitsWithoutStacks) => {
+            ("Take the stacks of all waits", why_again(&[]))
+        }
+        Verdict::Unsure(Doubt::UnknownState) => {
+            ("Allow more probes", why_again(&["--max-overhead", "25%"]))
+        }
+        Verdict::Unsure(_) if answer.is_partly_covered() && answer.latency.is_some() => {
+            ("Probe it for more of the time", why_again(&["-t", &longer, "--max-overhead", "25%"]))
+        }
+        Verdict::Unsure(_) => ("Give it longer", why_again(&["-t", &longer])),
+    };
+    Advice { purpose, command }
+}
+
+/// A trace that counts the calls on the causes' paths, and shows each of their waits.
+fn check(answer: &Answer, function: Option<String>, profile: &Profile) -> String {
+    let causes = || answer.causes.iter().take(SHOWN_CAUSES);
+    let mut names = Vec::from_iter(function.filter(|_| answer.is_user_function));
+    for callee in causes().filter_map(|cause| cause.telling.as_ref()) {
+        if !names.contains(callee) {
+            names.push(callee.clone());
+        }
+    }
+    let mut words = Vec::new();
+    if !names.is_empty() {
+        words.extend(["-u".into(), names.join(",")]);
+    }
+    // Half of the mean lets most of a cause's waits through.
+    let min_wait_ns = causes().map(|cause| cause.wait_ns / 2).filter(|ns| *ns > 0).min();
+    words.push(match min_wait_ns.filter(|ns| *ns < USUAL_MIN_WAIT_NS) {
+        Some(ns) => format!("--waits={}us", 10_u64.pow((ns / 1000).max(1).ilog10())),
+        None => "--waits".into(),
+    });
+    words.extend(["--slowest".into(), "3".into()]);
+    let (_, program) = target_words(profile);
+    if program.is_empty() {
+        let seconds = profile.duration_ns.div_ceil(1_000_000_000).max(LEAST_CHECK_SECONDS);
+        words.extend(["-t".into(), seconds.to_string()]);
+    }
+    command("trace", &Vec::from_iter(words.iter().map(String::as_str)), profile)
+}

@@ -1,0 +1,180 @@
+//! A paragraph for each cause: what it is, where it is, and whom it waited for.
+
+use crate::{
+    analysis::{
+        Located, Profile, Wait, Waker,
+        questions::why::{Answer, Cause, CauseKind, Pattern},
+    },
+    event::Sample,
+    report::{
+        printable,
+        stack_words::{self, path, path_of, state_on, user_frames},
+        words::{Paragraph, count, duration},
+    },
+};
+
+pub(super) const SHOWN_CAUSES: usize = 4;
+/// A longer path gets a line for its innermost frames, which tell the most.
+const MAX_PATH_CHARS: usize = 100;
+/// A smaller rest is no more than the error of the estimates.
+const LEAST_SHOWN_REST: f64 = 0.1;
+
+pub(super) fn paragraphs(answer: &Answer, profile: &Profile) -> Vec<Paragraph> {
+    let (shown, further) = answer.causes.split_at(answer.causes.len().min(SHOWN_CAUSES));
+    let mut paragraphs =
+        Vec::from_iter(shown.iter().map(|cause| paragraph(cause, answer, profile)));
+    let mut add = |share: f64, what: &str| {
+        if share >= LEAST_SHOWN_REST {
+            let title = format!("About {:.0}% of the extra time: {what}", share * 100.0);
+            paragraphs.push(Paragraph { title, lines: Vec::new() });
+        }
+    };
+    add(further.iter().map(|cause| cause.share).sum(), "smaller causes, which --format json lists");
+    if answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump) {
+        add(answer.unexplained_share(), "unexplained");
+    } else {
+        add(answer.unexplained_share(), "the usual spread of the calls, with no cause of its own");
+    }
+    paragraphs
+}
+
+fn what(cause: &Cause, profile: &Profile) -> String {
+    let sampling = &profile.sampling;
+    let on =
+        cause.state.and_then(|state| stack_words::on(sampling, state, cause.stack, cause.object));
+    let with_object =
+        |text: &str| on.map_or(text.into(), |on| format!("{text} ({})", printable(on)));
+    let is_remote = cause.waited_for.as_ref().is_some_and(|waker| !is_named(waker.pid, profile));
+    let mean =
+        |calls: f64| if calls < 10.0 { format!("{calls:.1}") } else { count(calls.round() as u64) };
+    match (cause.kind, &cause.pattern) {
+        (CauseKind::Code, Pattern::OnlyWhenSlow) => "running code that typical calls do not".into(),
+        (CauseKind::Code, Pattern::SlowerOrMoreCalls) => {
+            "running the same code for longer, or more often".into()
+        }
+        (CauseKind::Code, Pattern::Slower) => "running the same code for longer".into(),
+        (CauseKind::Code, Pattern::MoreCalls { function, slow, typical }) => {
+            format!(
+                "more calls of {}: {} in place of {}",
+                printable(function),
+                mean(*slow),
+                mean(*typical)
+            )
+        }
+        (CauseKind::PageFaults, _) if cause.state.is_some() => "page faults that wait".into(),
+        (CauseKind::PageFaults, _) => "page faults".into(),
+        (CauseKind::Collection, _) => "garbage collection".into(),
+        (CauseKind::Lock, _) => "waiting for a lock".into(),
+        (CauseKind::Reply, _) if is_remote => with_object("waiting for another process"),
+        (CauseKind::Reply, _) => with_object("waiting for a reply"),
+        (CauseKind::Thread, _) if cause.state == Some(Wait::Parked) => {
+            with_object("waiting for another goroutine")
+        }
+        (CauseKind::Thread, _) => "waiting for another thread".into(),
+        (CauseKind::Disk, _) if cause.state.is_none() => "the kernel's work on files".into(),
+        (CauseKind::Disk, _) if on.is_some_and(|on| on.starts_with("the disk")) => {
+            format!("waiting for {}", printable(on.unwrap_or_default()))
+        }
+        (CauseKind::Disk, _) => with_object("waiting for the disk"),
+        (CauseKind::Timer, _) => "sleeping".into(),
+        (CauseKind::Timeout, _) => "sleeping until a timeout".into(),
+        (CauseKind::Child, _) => "waiting for a child process".into(),
+        (CauseKind::Neighbour, _) => "waiting for a CPU".into(),
+        (CauseKind::Throttling, _) => "throttled by a cgroup's CPU limit".into(),
+        (CauseKind::Stopped | CauseKind::Other, _) => {
+            state_on(cause.state.unwrap_or(Wait::Unknown), on)
+        }
+    }
+}
+
+/// Whether the process is one that the user has asked about.
+fn is_named(pid: u32, profile: &Profile) -> bool {
+    let named = profile.purpose.search.iter().flat_map(|search| &search.pids);
+    named.chain(profile.threads.first().map(|thread| &thread.pid)).any(|named| *named == pid)
+}
+
+/// A share that rests on samples says so.
+pub(super) fn share(cause: &Cause) -> String {
+    let about = if cause.is_estimated { "About " } else { "" };
+    format!("{about}{:.0}%", cause.share * 100.0)
+}
+
+/// Takes frames leaf first. A long path leaves out its middle.
+pub(super) fn path_from_subject(frames: &[Located<'_>]) -> String {
+    match (path(frames), frames.last()) {
+        (text, Some((subject, _))) if text.starts_with('…') => {
+            format!("{} > {text}", printable(&subject.name))
+        }
+        (text, _) => text,
+    }
+}
+
+fn place(cause: &Cause) -> Vec<String> {
+    let frames = cause.frames();
+    let whole = path_from_subject(&frames);
+    let innermost_own = frames.iter().position(|(symbol, _)| symbol.is_own()).unwrap_or(0);
+    let (inner, outer) = frames.split_at(frames.len().min(innermost_own + 1));
+    if whole.chars().count() <= MAX_PATH_CHARS || outer.is_empty() {
+        return vec![format!("in {whole}")];
+    }
+    vec![format!("in {}", path(inner)), format!("called through {}", path_from_subject(outer))]
+}
+
+fn paragraph(cause: &Cause, answer: &Answer, profile: &Profile) -> Paragraph {
+    let mut lines = place(cause);
+    if let Pattern::MoreCalls { function, slow, typical } = &cause.pattern
+        && cause.kind != CauseKind::Code
+    {
+        lines.push(format!(
+            "with {slow:.1} calls of {} in place of {typical:.1}",
+            printable(function)
+        ));
+    }
+    if let Some(limit) = profile.throttling.as_ref().filter(|_| cause.kind == CauseKind::Throttling)
+    {
+        lines.push(format!(
+            "the limit of {} held each slow call back for {}, on average",
+            printable(&limit.cgroup),
+            duration(cause.extra_ns.min(answer.extra_ns))
+        ));
+    }
+    let mut verb = match cause.kind {
+        CauseKind::Lock => "held by",
+        CauseKind::Neighbour => "behind",
+        CauseKind::Stopped => "resumed by",
+        _ => "woken by",
+    };
+    let first = cause.waited_for.as_ref();
+    for waker in std::iter::successors(first, |waker| waker.doing.as_ref()?.waited_for.as_ref()) {
+        let whose = if cause.state == Some(Wait::Parked) { "a goroutine on " } else { "" };
+        lines.push(format!("{verb} {whose}{}", waker_and_deed(waker, profile)));
+        verb = "which in turn waited for";
+    }
+    Paragraph {
+        title: format!("{} of the extra time: {}", share(cause), what(cause, profile)),
+        lines,
+    }
+}
+
+fn waker_and_deed(waker: &Waker, profile: &Profile) -> String {
+    let sampling = &profile.sampling;
+    let name = profile.peer_names.get(&waker.tid).map(|name| format!(" ({})", printable(name)));
+    let who = match (waker.pid == waker.tid, is_named(waker.pid, profile)) {
+        (_, true) => format!("thread {}{}", waker.tid, name.unwrap_or_default()),
+        (true, _) => format!("process {}{}", waker.pid, name.unwrap_or_default()),
+        _ => format!("thread {}{} of process {}", waker.tid, name.unwrap_or_default(), waker.pid),
+    };
+    let Some(doing) = &waker.doing else {
+        let is_known = waker.stack != Sample::NONE;
+        return if is_known {
+            format!("{who}, which ended the wait in {}", path_of(sampling, waker.stack))
+        } else {
+            who
+        };
+    };
+    let state = doing.state.map(|state| {
+        state_on(state, stack_words::on(sampling, state, doing.stack, doing.object)) + " "
+    });
+    let at = path(&user_frames(sampling, doing.stack, doing.skipped_frames));
+    format!("{who}, which was {}in {at}", state.unwrap_or_default())
+}

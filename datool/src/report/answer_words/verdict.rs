@@ -1,0 +1,133 @@
+//! The paragraph of an answer that has no cause: `steady`, or `unsure` with what was missing.
+
+use super::{
+    causes::{SHOWN_CAUSES, path_from_subject, share},
+    namesakes, size_of_tail,
+};
+use crate::{
+    analysis::{
+        Profile, Wait,
+        questions::{
+            search::EARLIEST_ANSWER_NS,
+            why::{Answer, Doubt},
+        },
+    },
+    report::{
+        printable,
+        stack_words::{self, path_of, state_on},
+        words::{Paragraph, counted, duration},
+    },
+};
+
+fn where_time_goes(answer: &Answer) -> Vec<String> {
+    let mut lines = Vec::new();
+    for part in answer.heaviest.iter().take(SHOWN_CAUSES) {
+        let state = part.state.map_or("running", Wait::text);
+        lines.push(format!(
+            "{} {state} in {}",
+            share(part).to_lowercase(),
+            path_from_subject(&part.frames())
+        ));
+    }
+    lines
+}
+
+pub(super) fn steady(answer: &Answer) -> Paragraph {
+    let slow_calls = format!(
+        "{} of {} or more",
+        counted(answer.slow_calls, "call"),
+        duration(answer.slow_from_ns())
+    );
+    let mut title = if answer.slow_calls == 0 {
+        "Steady: no call was much slower than the others.".into()
+    } else if answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump) {
+        let percent = answer.tail_share * 100.0;
+        format!(
+            "Steady: {slow_calls} added {percent:.1}% to the time, which a machine's own interruptions can."
+        )
+    } else {
+        format!("Steady: the calls vary, but the {slow_calls} did what the others do.")
+    };
+    let lines = where_time_goes(answer);
+    if !lines.is_empty() {
+        title += " The time of all calls goes to:";
+    }
+    Paragraph { title, lines }
+}
+
+/// Whether a search may have ended before it could pick a candidate.
+pub(super) fn is_too_short(profile: &Profile) -> bool {
+    profile.purpose.search.is_some() && profile.duration_ns < EARLIEST_ANSWER_NS
+}
+
+fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
+    let is_go = answer
+        .function
+        .as_ref()
+        .is_some_and(|name| namesakes(name, profile).any(|function| function.is_go));
+    let of_tail = |missing: &str| {
+        let percent = answer.tail_share * 100.0;
+        format!("{}, which is {percent:.1}% of all the time; but {missing}", size_of_tail(answer))
+    };
+    match doubt {
+        Doubt::NoFunction if is_too_short(profile) => "the search ended early, or the target was idle".into(),
+        Doubt::NoFunction => "the target was idle, or does its work in one function, or in generated code".into(),
+        Doubt::MakesCode => {
+            "the target makes code as it runs, and a probe in code that it copies would kill it, \
+             so datool picks no function there"
+                .into()
+        }
+        Doubt::HotTailCall => {
+            "it ends by jumping to a function that is called too often to probe, so datool took its \
+             probes away"
+                .into()
+        }
+        Doubt::FewCalls => "there were too few calls to tell what is typical".into(),
+        Doubt::ShortTime => {
+            format!("no tail showed, but calls were observed for only {}", duration(answer.compared_ns))
+        }
+        Doubt::PartlyCovered => {
+            let percent = (1.0 - answer.covered_share) * 100.0;
+            format!("no tail showed, but one may lie in the {percent:.0}% of the time that was not observed")
+        }
+        Doubt::FewStacks => of_tail("too few stacks fell into them to name a cause"),
+        Doubt::UnknownState if is_go => of_tail("their goroutines were not running, and nothing shows why"),
+        Doubt::UnknownState => of_tail("the trace does not show whether they ran or waited"),
+        Doubt::WaitsWithoutStacks => of_tail("they waited, and the trace has no stacks of such waits"),
+    }
+}
+
+/// Where a target runs in which no function could be compared.
+fn hottest_leaves(profile: &Profile) -> Vec<String> {
+    let samples = profile.whole.samples.values().sum::<u64>() as f64;
+    let leaves = profile.sampling.by_leaf(&profile.whole.samples).into_iter().take(3);
+    leaves
+        .map(|(leaf, count)| {
+            let percent = 100.0 * count as f64 / samples;
+            format!("about {percent:.0}% of its running time is in {}", printable(&leaf.name))
+        })
+        .collect()
+}
+
+fn largest_wait(profile: &Profile) -> Option<String> {
+    let site =
+        profile.waits.sites.iter().find(|site| !site.is_idle && site.state != Wait::Runqueue)?;
+    let state = state_on(site.state, stack_words::site_on(site, &profile.sampling));
+    let place = path_of(&profile.sampling, site.stack);
+    Some(format!("the largest wait: {} {state} in {place}", duration(site.total_ns)))
+}
+
+pub(super) fn unsure(doubt: Doubt, answer: &Answer, profile: &Profile) -> Paragraph {
+    let mut title = format!("Unsure: {}.", reason(doubt, answer, profile));
+    let mut lines = where_time_goes(answer);
+    if !lines.is_empty() {
+        title += " The time of all calls goes to:";
+    }
+    if doubt == Doubt::MakesCode {
+        lines.extend(hottest_leaves(profile));
+    }
+    if lines.is_empty() {
+        lines.extend(largest_wait(profile));
+    }
+    Paragraph { title, lines }
+}
