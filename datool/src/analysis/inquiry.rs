@@ -1,7 +1,7 @@
 //! The part of a pass that gathers evidence for the question why some calls were slow.
 
 use super::{
-    Questions, Span,
+    Interval, Questions,
     questions::{
         search::Survey,
         why::{Collector, Evidence, Subjects, WeightedStack},
@@ -92,22 +92,22 @@ impl Inquiry {
         self.collector.evidence.cost_ns = self.meter.spent_ns();
     }
 
-    pub(super) fn take(&mut self, span: &Span, overview: &Overview) {
+    pub(super) fn take(&mut self, interval: &Interval, overview: &Overview) {
         let sampling = &overview.sampling;
-        let (weighted, calls, thread, pid) = match span {
-            Span::Entry(entry) => return self.collector.enter(*entry),
-            Span::Call(call) => return self.collector.leave(call),
-            Span::Wait(wait) => return self.collector.wait(wait),
-            Span::State(_) => return,
+        let (weighted, calls, thread, pid) = match interval {
+            Interval::Entry(entry) => return self.collector.enter(*entry),
+            Interval::Call(call) => return self.collector.leave(call),
+            Interval::Wait(wait) => return self.collector.wait(wait),
+            Interval::State(_) => return,
             // The cost of our own probes is no cause.
-            Span::Sample(sample) if sampling.is_probe_cost(sample.sample) => return,
-            Span::Sample(sample) => (
+            Interval::Sample(sample) if sampling.is_probe_cost(sample.sample) => return,
+            Interval::Sample(sample) => (
                 WeightedStack::of_sample(sample, sampling),
                 sample.calls,
                 sample.thread,
                 sample.pid,
             ),
-            Span::LongWait(wait) | Span::ShortWait(wait) => {
+            Interval::LongWait(wait) | Interval::ShortWait(wait) => {
                 (WeightedStack::of_wait(wait), wait.calls, wait.thread, wait.pid)
             }
         };

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::event::{Event, Note, Sink};
 
-/// The spans of so many events stay in the CPU's cache until they are gathered.
+/// The intervals of so many events stay in the CPU's cache until they are gathered.
 const BATCH_EVENTS: usize = 128;
 
 pub(crate) struct Pass {
@@ -46,7 +46,7 @@ impl Pass {
         let questions = &self.analyzer.options.questions;
         if !questions.is_empty() {
             self.gatherer = Some(Gatherer::new(questions.clone()));
-            self.analyzer.keep_spans();
+            self.analyzer.keep_intervals();
         }
     }
 
@@ -78,15 +78,15 @@ impl Pass {
     fn gather(&mut self) {
         let Some(inquiry) = &mut self.inquiry else {
             if let Some(gatherer) = &mut self.gatherer {
-                self.analyzer.take_spans(|span| gatherer.take(span));
+                self.analyzer.take_intervals(|interval| gatherer.take(interval));
             }
             return;
         };
         let Analyzer { aggregator, overview, .. } = &mut self.analyzer;
-        for span in aggregator.spans.iter_mut().flat_map(|spans| spans.drain(..)) {
-            inquiry.take(&span, overview);
+        for interval in aggregator.intervals.iter_mut().flat_map(|intervals| intervals.drain(..)) {
+            inquiry.take(&interval, overview);
             if let Some(gatherer) = &mut self.gatherer {
-                gatherer.take(&span);
+                gatherer.take(&interval);
             }
         }
     }
@@ -116,7 +116,7 @@ impl Pass {
         if self.inquiry.is_none() && inquiry::is_wanted(&options.questions, overview) {
             self.inquiry =
                 Some(Box::new(Inquiry::new(overview, &aggregator.functions, self.is_for_search)));
-            self.analyzer.keep_spans();
+            self.analyzer.keep_intervals();
         }
     }
 }

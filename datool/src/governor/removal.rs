@@ -17,14 +17,14 @@ use crate::{
 const PARKS_PERCENT: f64 = 25.0;
 /// The probes in `longjmp` and the unwinder are unasked for too, and only tell how long an abandoned call
 /// lasted. One goes after this many hits in a second, which cost about a hundredth of it.
-const MAX_MARKER_HITS: u32 = 1000;
-const MARKER_WINDOW_NS: u64 = 1_000_000_000;
+const MAX_SENTINEL_HITS: u32 = 1000;
+const SENTINEL_WINDOW_NS: u64 = 1_000_000_000;
 
 const SYSCALLS_WARNING: &str =
     "system calls alone cost more than --max-overhead allows; leave out the frequent ones with -x";
 const PARKS_WARNING: &str = "goroutines park too often to watch that, so their later waits are \
     missing; to allow more, give --max-overhead 100%";
-const MARKERS_WARNING: &str = "the target jumps out of calls or throws too often to watch that, so \
+const SENTINELS_WARNING: &str = "the target jumps out of calls or throws too often to watch that, so \
     from here on the time of an unwound call may be too short or too long";
 
 /// The sites whose cost must keep within the budget.
@@ -58,10 +58,10 @@ pub(super) struct Removal {
     removed: FxHashSet<SiteId>,
     has_warned_of_syscalls: bool,
     known_sites: usize,
-    /// The hits of each marker that is still there, since `marker_window_start_ns`.
-    marker_hits: FxHashMap<SiteId, u32>,
-    marker_window_start_ns: u64,
-    hot_markers: FxHashSet<SiteId>,
+    /// The hits of each sentinel that is still there, since `sentinel_window_start_ns`.
+    sentinel_hits: FxHashMap<SiteId, u32>,
+    sentinel_window_start_ns: u64,
+    hot_sentinels: FxHashSet<SiteId>,
 }
 
 impl Removal {
@@ -80,27 +80,27 @@ impl Removal {
             removed: FxHashSet::default(),
             has_warned_of_syscalls: false,
             known_sites: 0,
-            marker_hits: FxHashMap::default(),
-            marker_window_start_ns: 0,
-            hot_markers: FxHashSet::default(),
+            sentinel_hits: FxHashMap::default(),
+            sentinel_window_start_ns: 0,
+            hot_sentinels: FxHashSet::default(),
         }
     }
 
     pub(super) fn count(&mut self, events: &[Event], meter: &CostMeter) {
         for (id, priced) in (0..).zip(meter.sites()).skip(self.known_sites) {
             if priced.site.abandons_calls {
-                self.marker_hits.insert(id, 0);
+                self.sentinel_hits.insert(id, 0);
             }
         }
         self.known_sites = meter.sites().len();
-        if self.scope == Scope::Nothing && self.marker_hits.is_empty() {
+        if self.scope == Scope::Nothing && self.sentinel_hits.is_empty() {
             return;
         }
         for event in events {
             let EventKind::Call(call) = event.kind else { continue };
             let Some(priced) = meter.site(call.site) else { continue };
             if priced.site.abandons_calls {
-                self.count_marker(call.site, event.time_ns);
+                self.count_sentinel(call.site, event.time_ns);
             }
             if call.step == Step::Enter && self.scope.has(&priced.site) {
                 *self.calls.entry((event.tid, call.site)).or_default() += 1;
@@ -108,27 +108,27 @@ impl Removal {
         }
     }
 
-    fn count_marker(&mut self, site: SiteId, time_ns: u64) {
-        if time_ns.saturating_sub(self.marker_window_start_ns) >= MARKER_WINDOW_NS {
-            self.marker_window_start_ns = time_ns;
-            for hits in self.marker_hits.values_mut() {
+    fn count_sentinel(&mut self, site: SiteId, time_ns: u64) {
+        if time_ns.saturating_sub(self.sentinel_window_start_ns) >= SENTINEL_WINDOW_NS {
+            self.sentinel_window_start_ns = time_ns;
+            for hits in self.sentinel_hits.values_mut() {
                 *hits = 0;
             }
         }
-        let Some(hits) = self.marker_hits.get_mut(&site) else { return };
+        let Some(hits) = self.sentinel_hits.get_mut(&site) else { return };
         *hits += 1;
-        if *hits > MAX_MARKER_HITS {
-            self.marker_hits.remove(&site);
-            self.hot_markers.insert(site);
+        if *hits > MAX_SENTINEL_HITS {
+            self.sentinel_hits.remove(&site);
+            self.hot_sentinels.insert(site);
         }
     }
 
     /// Windows go by the stream's own time: after a hold-up, the calls of a long while come at once.
     pub(super) fn judge(&mut self, meter: &CostMeter, settled_ns: u64) -> Vec<Action> {
         let mut actions = Vec::new();
-        if !self.hot_markers.is_empty() {
-            actions.push(Action::Warn(MARKERS_WARNING));
-            actions.push(Action::DropHelpers(std::mem::take(&mut self.hot_markers)));
+        if !self.hot_sentinels.is_empty() {
+            actions.push(Action::Warn(SENTINELS_WARNING));
+            actions.push(Action::DropHelpers(std::mem::take(&mut self.hot_sentinels)));
         }
         let window_ns = settled_ns.saturating_sub(self.window_start_ns);
         if window_ns < WINDOW_NS {

@@ -12,13 +12,13 @@ const REMOVING: Budget =
 const SEARCHING: Budget = Budget { pauses_functions: true, may_raise_min_wait: true, ..REMOVING };
 const WAITS: WaitSource = WaitSource { min_ns: 250 * US, period_ns: 0, sample_hz: 499 };
 
-const MARKER: SiteId = 3;
+const SENTINEL: SiteId = 3;
 
-/// Sites 0 and 1 are functions, 2 is a system call, and 3 a marker in `longjmp`.
+/// Sites 0 and 1 are functions, 2 is a system call, and 3 a sentinel in `longjmp`.
 fn sites() -> [Site; 4] {
     let site = |method| Site::new("f", "app", FunctionKind::User, method);
-    let marker = Site { abandons_calls: true, ..site(Method::Marker) };
-    [site(Method::Exits), site(Method::Exits), site(Method::Tracepoint), marker]
+    let sentinel = Site { abandons_calls: true, ..site(Method::Marker) };
+    [site(Method::Exits), site(Method::Exits), site(Method::Tracepoint), sentinel]
 }
 
 /// A call of a function or a system call costs 1 µs.
@@ -68,13 +68,18 @@ fn system_calls_stay_with_one_warning() {
 }
 
 #[test]
-fn only_a_marker_with_many_hits_in_one_second_goes() {
+fn only_a_sentinel_with_many_hits_in_one_second_goes() {
     let governor = &mut governor(Budget { percent: None, ..REMOVING }, None);
-    let rounds =
-        [(0, 5000, 0), (MARKER, 900, 0), (MARKER, 900, 1), (MARKER, 900, 1), (MARKER, 5000, 1)];
+    let rounds = [
+        (0, 5000, 0),
+        (SENTINEL, 900, 0),
+        (SENTINEL, 900, 1),
+        (SENTINEL, 900, 1),
+        (SENTINEL, 5000, 1),
+    ];
     let is_dropped = rounds.map(|(site, hits, second)| {
         after_calls(governor, &[(1, site, hits)], second * SECOND)
-            .contains(&Action::DropHelpers(FxHashSet::from_iter([MARKER])))
+            .contains(&Action::DropHelpers(FxHashSet::from_iter([SENTINEL])))
     });
     assert_eq!(is_dropped, [false, false, false, true, false]);
 }

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 
 use crate::{
     analysis::{
-        CallSpan, Entry, Outcome, PackedValue, Reason, Span, Values, totals::aggregator::Aggregator,
+        CallInterval, Entry, Interval, Outcome, PackedValue, Reason, Values,
+        totals::aggregator::Aggregator,
     },
     event::Value,
 };
@@ -72,7 +73,7 @@ impl Requests {
                 aggregator,
             );
         }
-        aggregator.spans.iter_mut().for_each(|spans| spans.push(Span::Entry(entry)));
+        aggregator.intervals.iter_mut().for_each(|spans| spans.push(Interval::Entry(entry)));
         self.started += 1;
         self.numbers.insert(key.clone(), self.started);
         self.open.insert(self.started, (key, entry, values));
@@ -145,10 +146,10 @@ impl Requests {
             Outcome::Incomplete(reason) => totals.incomplete(reason, duration_ns),
             _ => totals.complete(duration_ns, Some(0)),
         }
-        if let Some(spans) = &mut aggregator.spans {
+        if let Some(spans) = &mut aggregator.intervals {
             let (end_ns, cpu, values) =
                 (entry.start_ns + duration_ns, aggregator.cpu, Some(values));
-            spans.push(Span::Call(CallSpan {
+            spans.push(Interval::Call(CallInterval {
                 entry,
                 was_entered: true,
                 end_ns,

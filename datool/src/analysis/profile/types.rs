@@ -384,7 +384,7 @@ impl Scheduling {
         self.waits.total_ns()
     }
 
-    pub(crate) fn span_ns(&self) -> u64 {
+    pub(crate) fn total_ns(&self) -> u64 {
         self.on_cpu_ns.saturating_add(self.off_cpu_ns()).saturating_add(self.unknown_ns)
     }
 

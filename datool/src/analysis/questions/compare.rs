@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use crate::{
-    analysis::{Function, Node, Span, Timeline, add_saturating},
+    analysis::{Function, Interval, Node, Timeline, add_saturating},
     event::FunctionKind,
 };
 
@@ -115,8 +115,8 @@ impl Comparison {
         let profile = timeline.profile;
         let (functions, host) = (&profile.functions, &profile.origin.host);
         let mut by_cpu: Vec<BTreeMap<u32, Share>> = vec![BTreeMap::new(); functions.len()];
-        timeline.each(|span| {
-            if let Span::Call(call) = span
+        timeline.each(|interval| {
+            if let Interval::Call(call) = interval
                 && call.is_complete()
             {
                 let share = by_cpu[call.entry.function].entry(call.cpu).or_default();

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use crate::{
-    analysis::{Function, Span, Timeline},
+    analysis::{Function, Interval, Timeline},
     event::FunctionKind,
 };
 
@@ -173,8 +173,8 @@ pub(crate) fn difference<'a>(timelines: [&mut Timeline<'a>; 2]) -> io::Result<Ve
             .iter()
             .enumerate()
             .for_each(|(row, pair)| pair[side].into_iter().for_each(|index| row_of[index] = row));
-        timeline.each(|span| {
-            let Span::Call(call) = span else { return };
+        timeline.each(|interval| {
+            let Interval::Call(call) = interval else { return };
             let row = row_of[call.entry.function];
             let seen = &mut evidence[row][side];
             seen.self_times.add(call.self_ns);

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    analysis::{Analyzer, CallSpan, Entry, Options, Span, add_saturating},
+    analysis::{Analyzer, CallInterval, Entry, Interval, Options, add_saturating},
     event::{Event, EventKind, FunctionKind, Note, Sink as _, Sources, Step},
 };
 
@@ -26,7 +26,7 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub(crate) fn new() -> Self {
-        let mut analyzer = Analyzer::for_spans(Options::default(), Default::default());
+        let mut analyzer = Analyzer::for_intervals(Options::default(), Default::default());
         analyzer.forgets_exited = true;
         Self { analyzer, open: BTreeSet::new(), probe_cost_ns: 0 }
     }
@@ -42,13 +42,13 @@ impl Meter {
     }
 
     /// Passes on each call that ends, whole or not.
-    pub(crate) fn events(&mut self, events: &[Event], mut visit: impl FnMut(&CallSpan)) {
+    pub(crate) fn events(&mut self, events: &[Event], mut visit: impl FnMut(&CallInterval)) {
         // A change of coverage can have ended calls since the last events.
-        self.take_spans(&mut visit);
-        // The spans of so many stay in the CPU's cache.
+        self.take_intervals(&mut visit);
+        // The intervals of so many stay in the CPU's cache.
         for batch in events.chunks(128) {
             self.analyzer.events(batch);
-            self.take_spans(&mut visit);
+            self.take_intervals(&mut visit);
             for event in batch {
                 if let EventKind::Call(call) = event.kind
                     && let Some(site) = self.analyzer.aggregator.functions.site(call.site)
@@ -64,10 +64,10 @@ impl Meter {
         self.analyzer.overview.peer_names.clear();
     }
 
-    fn take_spans(&mut self, visit: &mut impl FnMut(&CallSpan)) {
-        self.analyzer.take_spans(|span| match span {
-            Span::Entry(entry) => drop(self.open.insert(*entry)),
-            Span::Call(call) => {
+    fn take_intervals(&mut self, visit: &mut impl FnMut(&CallInterval)) {
+        self.analyzer.take_intervals(|interval| match interval {
+            Interval::Entry(entry) => drop(self.open.insert(*entry)),
+            Interval::Call(call) => {
                 self.open.remove(&call.entry);
                 visit(call);
             }

@@ -52,9 +52,9 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct CallSpan {
+pub(crate) struct CallInterval {
     pub(crate) entry: Entry,
-    /// False for a call that was open already; no [`Span::Entry`] has announced it.
+    /// False for a call that was open already; no [`Interval::Entry`] has announced it.
     pub(crate) was_entered: bool,
     pub(crate) end_ns: u64,
     /// As in the percentiles, so perhaps compensated.
@@ -70,7 +70,7 @@ pub(crate) struct CallSpan {
     pub(crate) values: Option<Values>,
 }
 
-impl CallSpan {
+impl CallInterval {
     /// Whether it lasted `duration_ns`, or at least that long.
     pub(crate) fn is_timed(&self) -> bool {
         match self.outcome {
@@ -85,7 +85,7 @@ impl CallSpan {
 
 /// A wait directly in the call that `inside` names.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct WaitSpan {
+pub(crate) struct WaitInterval {
     pub(crate) inside: Entry,
     pub(crate) wait: Wait,
     pub(crate) start_ns: u64,
@@ -115,7 +115,7 @@ pub(crate) struct WaitWithStack {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct SampleSpan {
+pub(crate) struct SampleInterval {
     /// The stack of calls that was running, and the thread and the process that ran it.
     pub(crate) calls: StackId,
     pub(crate) thread: usize,
@@ -139,7 +139,7 @@ pub(crate) enum State {
 
 /// A thread's states follow each other without gaps.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct StateSpan {
+pub(crate) struct StateInterval {
     pub(crate) thread: usize,
     pub(crate) state: State,
     pub(crate) start_ns: u64,
@@ -148,23 +148,23 @@ pub(crate) struct StateSpan {
 
 /// All but an entry come when they end, so a call follows its callees and its waits.
 #[derive(Clone, Debug)]
-pub(crate) enum Span {
+pub(crate) enum Interval {
     Entry(Entry),
-    Call(CallSpan),
-    Wait(WaitSpan),
-    State(StateSpan),
+    Call(CallInterval),
+    Wait(WaitInterval),
+    State(StateInterval),
     LongWait(WaitWithStack),
     /// One of the short waits that are sampled. It stands for others too.
     ShortWait(WaitWithStack),
-    Sample(SampleSpan),
+    Sample(SampleInterval),
 }
 
-impl Span {
-    /// Makes a span in its place at the end of the list. `push` would make it elsewhere and copy it, and
+impl Interval {
+    /// Makes an interval in its place at the end of the list. `push` would make it elsewhere and copy it, and
     /// the CPU stalls when it reads in large pieces what it has just written in small ones.
     #[inline(always)]
-    pub(in crate::analysis) fn append(spans: &mut Vec<Self>, make: impl FnOnce() -> Self) {
-        spans.extend(std::iter::once_with(make));
+    pub(in crate::analysis) fn append(intervals: &mut Vec<Self>, make: impl FnOnce() -> Self) {
+        intervals.extend(std::iter::once_with(make));
     }
 }
 
@@ -195,9 +195,9 @@ impl<'a> Timeline<'a> {
     }
 
     /// Makes one pass over the stream.
-    pub(crate) fn each(&mut self, mut visit: impl FnMut(&Span)) -> io::Result<()> {
+    pub(crate) fn each(&mut self, mut visit: impl FnMut(&Interval)) -> io::Result<()> {
         let rerun = &self.profile.rerun;
-        let analyzer = Analyzer::for_spans(rerun.options.clone(), rerun.first_pass.clone());
+        let analyzer = Analyzer::for_intervals(rerun.options.clone(), rerun.first_pass.clone());
         let mut pass = Pass { analyzer, rerun, visit: &mut visit };
         (self.replay)(&mut pass)?;
         pass.analyzer.finish_threads();
@@ -214,35 +214,38 @@ impl Rerun {
         Some(Entry { stack, function: *self.function_indexes.get(entry.function)?, ..entry })
     }
 
-    fn renumber(&self, mut span: Span) -> Option<Span> {
-        match &mut span {
-            Span::Entry(entry)
-            | Span::Call(CallSpan { entry, .. })
-            | Span::Wait(WaitSpan { inside: entry, .. }) => *entry = self.renumber_entry(*entry)?,
-            Span::State(StateSpan { thread, .. }) => {
+    fn renumber(&self, mut interval: Interval) -> Option<Interval> {
+        match &mut interval {
+            Interval::Entry(entry)
+            | Interval::Call(CallInterval { entry, .. })
+            | Interval::Wait(WaitInterval { inside: entry, .. }) => {
+                *entry = self.renumber_entry(*entry)?
+            }
+            Interval::State(StateInterval { thread, .. }) => {
                 *thread = *self.thread_indexes.get(*thread)?;
             }
-            Span::Sample(SampleSpan { calls, thread, .. })
-            | Span::LongWait(WaitWithStack { calls, thread, .. })
-            | Span::ShortWait(WaitWithStack { calls, thread, .. }) => {
+            Interval::Sample(SampleInterval { calls, thread, .. })
+            | Interval::LongWait(WaitWithStack { calls, thread, .. })
+            | Interval::ShortWait(WaitWithStack { calls, thread, .. }) => {
                 calls.thread = *self.thread_indexes.get(calls.thread)?;
                 *thread = *self.thread_indexes.get(*thread)?;
             }
         }
-        Some(span)
+        Some(interval)
     }
 }
 
 struct Pass<'a> {
     analyzer: Analyzer,
     rerun: &'a Rerun,
-    visit: &'a mut dyn FnMut(&Span),
+    visit: &'a mut dyn FnMut(&Interval),
 }
 
 impl Pass<'_> {
     fn hand_on(&mut self) {
-        self.analyzer
-            .take_spans(|span| self.rerun.renumber(span.clone()).iter().for_each(&mut self.visit));
+        self.analyzer.take_intervals(|interval| {
+            self.rerun.renumber(interval.clone()).iter().for_each(&mut self.visit)
+        });
     }
 }
 

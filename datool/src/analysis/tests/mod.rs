@@ -1,11 +1,11 @@
 //! Streams with known answers, drawn by hand or at random.
 
 mod folding;
+mod intervals;
 mod long_waits;
 mod merging;
 mod properties;
 mod simulation;
-mod spans;
 mod sweep;
 mod timelines;
 mod values;

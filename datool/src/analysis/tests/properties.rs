@@ -94,8 +94,8 @@ proptest! {
             prop_assert_eq!(counted(kept.function(name)), counted(dropped.function(name)));
         }
         if let (Some(thread), Some(first), Some(last)) = (kept.threads.first(), events.first(), events.last()) {
-            prop_assert_eq!(thread.sched.span_ns(), last.time_ns - first.time_ns);
-            prop_assert!(total_ns(&thread.tree) <= thread.sched.span_ns());
+            prop_assert_eq!(thread.sched.total_ns(), last.time_ns - first.time_ns);
+            prop_assert!(total_ns(&thread.tree) <= thread.sched.total_ns());
         }
     }
 

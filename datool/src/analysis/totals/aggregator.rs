@@ -9,7 +9,7 @@ use super::{
     wait_sums::WaitSums,
 };
 use crate::analysis::{
-    CallSpan, Entry, Outcome, Reason, Span, StackId, Totals, Values, add_saturating,
+    CallInterval, Entry, Interval, Outcome, Reason, StackId, Totals, Values, add_saturating,
 };
 use crate::event::WaitSource;
 
@@ -106,8 +106,8 @@ pub(in crate::analysis) struct Aggregator {
     /// By thread, if wanted.
     pub(in crate::analysis) legacy: Option<Vec<DaToolFigures>>,
     /// Those that have not been handed on yet, if they are wanted.
-    pub(in crate::analysis) spans: Option<Vec<Span>>,
-    /// That of the current event, if spans are wanted.
+    pub(in crate::analysis) intervals: Option<Vec<Interval>>,
+    /// That of the current event, if intervals are wanted.
     pub(in crate::analysis) cpu: u32,
     /// Likewise its values, until a frame takes them.
     pub(in crate::analysis) values: Option<Values>,
@@ -234,13 +234,13 @@ impl Aggregator {
         }
         if SPANS
             && call.selected
-            && let Some(spans) = &mut self.spans
+            && let Some(intervals) = &mut self.intervals
         {
             let Ended { start_ns, stack, depth, function, was_entered, unknown_ns, .. } = *call;
             let end_ns = start_ns + call.spent.total_ns;
             let (off_cpu_ns, cpu, values) = (spent.off_cpu_ns, self.cpu, call.values.clone());
-            Span::append(spans, move || {
-                Span::Call(CallSpan {
+            Interval::append(intervals, move || {
+                Interval::Call(CallInterval {
                     entry: Entry { start_ns, stack, depth, function: function as usize },
                     was_entered,
                     end_ns,

@@ -182,8 +182,11 @@ fn function(
 }
 
 fn threads(profile: &Profile, charts: &Charts) -> Value {
-    let seen =
-        profile.threads.iter().zip(&charts.states).filter(|(thread, _)| thread.sched.span_ns() > 0);
+    let seen = profile
+        .threads
+        .iter()
+        .zip(&charts.states)
+        .filter(|(thread, _)| thread.sched.total_ns() > 0);
     let rows = seen.map(|(thread, columns)| {
         let (sched, percent) = (&thread.sched, |ns: u64| {
             (ns as f64 * 100.0 / charts.state_column_ns as f64).round() as u8

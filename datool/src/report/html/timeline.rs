@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{MAX_NAME_CHARS, Names, shortened};
 use crate::{
     analysis::{
-        Profile, Wait, WaitSpan,
+        Profile, Wait, WaitInterval,
         questions::tail::{SlowCall, Step},
     },
     event::{Sample, Symbol},
@@ -153,7 +153,7 @@ impl<'a> Axis<'a> {
     }
 }
 
-fn describe(wait: &WaitSpan, start_ns: u64, profile: &Profile) -> Option<Value> {
+fn describe(wait: &WaitInterval, start_ns: u64, profile: &Profile) -> Option<Value> {
     let (stacks, sampling) = (wait.stacks?, &profile.sampling);
     let waker = stacks.waker.filter(|_| wait.wait != Wait::Runqueue);
     let mut lines = vec![format!("in {}", path_of(sampling, stacks.own))];

@@ -224,7 +224,7 @@ fn thread(profile: &Profile, thread: &Thread) -> Value {
         "pid": thread.pid,
         "tid": thread.tid,
         "comm": thread.comm,
-        "span_ns": sched.span_ns(),
+        "span_ns": sched.total_ns(),
         "sched": with_waits(times, &sched.waits),
         "silent": thread.silent,
         "at_end": at_end,

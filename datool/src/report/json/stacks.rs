@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     analysis::{
-        Located, Profile, Sampling, Wait, WaitSite, WaitSpan, Waker, questions::why::Cause,
+        Located, Profile, Sampling, Wait, WaitInterval, WaitSite, Waker, questions::why::Cause,
     },
     event::Sample,
     report::stack_words::{self, source, user_frames},
@@ -105,9 +105,13 @@ pub(super) fn waker(profile: &Profile, found: &Waker) -> Value {
 }
 
 /// Adds what a long wait has to the fields of its step.
-pub(super) fn with_wait_stacks(mut fields: Value, profile: &Profile, span: &WaitSpan) -> Value {
-    let (Some(stacks), sampling) = (span.stacks, &profile.sampling) else { return fields };
-    fields["on"] = json!(stack_words::on(sampling, span.wait, stacks.own, stacks.object));
+pub(super) fn with_wait_stacks(
+    mut fields: Value,
+    profile: &Profile,
+    interval: &WaitInterval,
+) -> Value {
+    let (Some(stacks), sampling) = (interval.stacks, &profile.sampling) else { return fields };
+    fields["on"] = json!(stack_words::on(sampling, interval.wait, stacks.own, stacks.object));
     fields["waited_for"] = json!(stacks.waker.map(|(tid, stack)| {
         with_stack(json!({"tid": tid, "comm": profile.peer_names.get(&tid)}), sampling, stack)
     }));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::stacks;
 use crate::{
     analysis::{
-        CallSpan, Outcome, Profile, Wait,
+        CallInterval, Outcome, Profile, Wait,
         questions::{
             tail::{Explanation, Group, Histogram, SlowCall, Step},
             why::Answer,
@@ -52,7 +52,7 @@ fn of_function(profile: &Profile, function: usize, mut fields: Value) -> Value {
     fields
 }
 
-fn call(profile: &Profile, call: &CallSpan) -> Value {
+fn call(profile: &Profile, call: &CallInterval) -> Value {
     let rule = profile.functions[call.entry.function].return_rule;
     let (result, incomplete) = match call.outcome {
         Outcome::Returned(value) => (rule.read(value), None),

@@ -22,8 +22,8 @@ use self::table::{
 use super::{stack_words, value_words};
 use crate::{
     analysis::{
-        CallSpan, Entry, Outcome, Peer, Profile, SampleSpan, Span, StackId, State, StateSpan,
-        Thread, Timeline, Wait, WaitWithStack,
+        CallInterval, Entry, Interval, Outcome, Peer, Profile, SampleInterval, StackId, State,
+        StateInterval, Thread, Timeline, Wait, WaitWithStack,
     },
     event::{FunctionKind, Sample},
 };
@@ -158,27 +158,27 @@ pub(crate) fn write<W: Write + Send>(timeline: &mut Timeline<'_>, files: Vec<W>)
         pending: BTreeMap::new(),
     };
     let mut written = Ok(());
-    timeline.each(|span| {
+    timeline.each(|interval| {
         if written.is_ok() {
-            written = tables.take(span);
+            written = tables.take(interval);
         }
     })?;
     Ok(written.and_then(|()| tables.finish(threads))?)
 }
 
 impl<W: Write + Send> Tables<'_, W> {
-    fn take(&mut self, span: &Span) -> Result<()> {
-        match span {
-            Span::Entry(entry) => self.enter(entry),
-            Span::Call(call) => return self.leave(call),
-            Span::State(state) => return self.state(state),
-            Span::LongWait(wait) => return self.long_wait(wait),
-            Span::ShortWait(_) => return Ok(()),
+    fn take(&mut self, interval: &Interval) -> Result<()> {
+        match interval {
+            Interval::Entry(entry) => self.enter(entry),
+            Interval::Call(call) => return self.leave(call),
+            Interval::State(state) => return self.state(state),
+            Interval::LongWait(wait) => return self.long_wait(wait),
+            Interval::ShortWait(_) => return Ok(()),
             // Without `--sample`, they are only there to tell what a waker did.
-            Span::Sample(sample) if self.profile.sampling.hz.is_some() => {
+            Interval::Sample(sample) if self.profile.sampling.hz.is_some() => {
                 return self.sample(sample);
             }
-            Span::Sample(_) | Span::Wait(_) => {}
+            Interval::Sample(_) | Interval::Wait(_) => {}
         }
         Ok(())
     }
@@ -221,16 +221,16 @@ impl<W: Write + Send> Tables<'_, W> {
         self.open.entry(entry.stack).or_default().push((self.last_id, entry.function));
     }
 
-    fn leave(&mut self, span: &CallSpan) -> Result<()> {
-        let Entry { start_ns, stack, depth, function } = span.entry;
-        if !span.was_entered {
-            self.enter(&span.entry);
+    fn leave(&mut self, interval: &CallInterval) -> Result<()> {
+        let Entry { start_ns, stack, depth, function } = interval.entry;
+        if !interval.was_entered {
+            self.enter(&interval.entry);
         }
         let (call, parent) = (self.open.get_mut(&stack).and_then(Vec::pop), self.innermost(stack));
         if parent.is_none() {
             self.open.remove(&stack);
         }
-        for (name, value) in span.values.iter().flat_map(|values| values.iter()) {
+        for (name, value) in interval.values.iter().flat_map(|values| values.iter()) {
             let json = value_words::json(value);
             let text = (!json.is_null())
                 .then(|| json.as_str().map_or_else(|| json.to_string(), String::from));
@@ -251,9 +251,9 @@ impl<W: Write + Send> Tables<'_, W> {
             parent.map(|(id, _)| id).into(),
             (depth as u64).into(),
         ]);
-        let result = match span.outcome {
+        let result = match interval.outcome {
             Outcome::Incomplete(reason) => {
-                let at_least_ns = span.is_timed().then_some(span.duration_ns);
+                let at_least_ns = interval.is_timed().then_some(interval.duration_ns);
                 return self
                     .incomplete_calls
                     .row(lead.chain([at_least_ns.into(), reason.text().into()]));
@@ -266,34 +266,41 @@ impl<W: Write + Send> Tables<'_, W> {
         // An event has no duration, and a span no thread whose time it could be.
         let (has_length, has_thread) =
             (own.kind != FunctionKind::Event, own.kind != FunctionKind::Span);
-        let parts = [span.self_ns, span.off_cpu_ns, span.unknown_ns]
+        let parts = [interval.self_ns, interval.off_cpu_ns, interval.unknown_ns]
             .map(|ns| (has_length && has_thread).then_some(ns).into());
         self.calls.row(
-            lead.chain([has_length.then_some(span.duration_ns).into()])
+            lead.chain([has_length.then_some(interval.duration_ns).into()])
                 .chain(parts)
                 .chain([result.into()]),
         )
     }
 
-    fn sample(&mut self, span: &SampleSpan) -> Result<()> {
+    fn sample(&mut self, interval: &SampleInterval) -> Result<()> {
         let sampling = &self.profile.sampling;
-        let leaf = sampling.shown_stack(span.sample).next().map(|symbol| &*symbol.name);
-        let cells = [sampling.period_ns().into(), leaf.into(), self.stack(span.sample)];
-        self.samples
-            .row(self.lead(span.thread, span.time_ns, self.innermost(span.calls)).chain(cells))
+        let leaf = sampling.shown_stack(interval.sample).next().map(|symbol| &*symbol.name);
+        let cells = [sampling.period_ns().into(), leaf.into(), self.stack(interval.sample)];
+        self.samples.row(
+            self.lead(interval.thread, interval.time_ns, self.innermost(interval.calls))
+                .chain(cells),
+        )
     }
 
     /// A wait's stacks come after the thread has its CPU again, and before it next leaves it.
-    fn state(&mut self, span: &StateSpan) -> Result<()> {
-        let (wait, waker) = match span.state {
-            State::Running { .. } => return self.flush_waits(span.thread),
+    fn state(&mut self, interval: &StateInterval) -> Result<()> {
+        let (wait, waker) = match interval.state {
+            State::Running { .. } => return self.flush_waits(interval.thread),
             State::Waiting { wait, waker } => (wait, waker),
             State::Unknown => (Wait::Unknown, None),
         };
-        let call = self.innermost(StackId::own(span.thread));
-        let pending = self.pending.entry(span.thread).or_default();
-        pending.push(PendingWait { call, times_ns: [span.start_ns, span.end_ns], wait, waker });
-        if pending.len() > 4 { self.flush_waits(span.thread) } else { Ok(()) }
+        let call = self.innermost(StackId::own(interval.thread));
+        let pending = self.pending.entry(interval.thread).or_default();
+        pending.push(PendingWait {
+            call,
+            times_ns: [interval.start_ns, interval.end_ns],
+            wait,
+            waker,
+        });
+        if pending.len() > 4 { self.flush_waits(interval.thread) } else { Ok(()) }
     }
 
     fn flush_waits(&mut self, thread: usize) -> Result<()> {
@@ -302,29 +309,33 @@ impl<W: Write + Send> Tables<'_, W> {
     }
 
     /// A goroutine's park is no state of a thread, and so comes only in this way.
-    fn long_wait(&mut self, span: &WaitWithStack) -> Result<()> {
-        let is_it = |it: &mut PendingWait| (it.wait, it.times_ns[1]) == (span.wait, span.end_ns);
-        let state =
-            self.pending.get_mut(&span.thread).and_then(|waits| waits.extract_if(.., is_it).next());
-        if state.is_none() && span.wait != Wait::Parked {
+    fn long_wait(&mut self, interval: &WaitWithStack) -> Result<()> {
+        let is_it =
+            |it: &mut PendingWait| (it.wait, it.times_ns[1]) == (interval.wait, interval.end_ns);
+        let state = self
+            .pending
+            .get_mut(&interval.thread)
+            .and_then(|waits| waits.extract_if(.., is_it).next());
+        if state.is_none() && interval.wait != Wait::Parked {
             return Ok(());
         }
-        let (sampling, waker) = (&self.profile.sampling, span.waker.as_deref());
+        let (sampling, waker) = (&self.profile.sampling, interval.waker.as_deref());
         let wait = PendingWait {
-            call: self.innermost(span.calls).or(state.as_ref().and_then(|it| it.call)),
-            times_ns: state.as_ref().map_or([span.start_ns, span.end_ns], |it| it.times_ns),
-            wait: span.wait,
+            call: self.innermost(interval.calls).or(state.as_ref().and_then(|it| it.call)),
+            times_ns: state.as_ref().map_or([interval.start_ns, interval.end_ns], |it| it.times_ns),
+            wait: interval.wait,
             waker: waker.map(|it| Peer::Thread(it.tid)).or(state.and_then(|it| it.waker)),
         };
-        let on = stack_words::on(sampling, span.wait, span.stacks.own, span.stacks.object);
+        let on =
+            stack_words::on(sampling, interval.wait, interval.stacks.own, interval.stacks.object);
         let doing = waker.and_then(|it| it.doing.as_ref()).map(|it| self.stack(it.stack));
         let cells = [
-            self.stack(span.stacks.own),
+            self.stack(interval.stacks.own),
             on.into(),
             waker.map(|it| self.stack(it.stack)).into(),
             doing.into(),
         ];
-        self.wait(span.thread, wait, cells)
+        self.wait(interval.thread, wait, cells)
     }
 
     fn wait(&mut self, thread: usize, wait: PendingWait, stacks: [Cell; 4]) -> Result<()> {
@@ -348,7 +359,7 @@ impl<W: Write + Send> Tables<'_, W> {
                 self.profile.origin.target.as_str().into(),
                 self.profile.lost.into(),
             ];
-            let times_ns = [sched.span_ns(), sched.on_cpu_ns]
+            let times_ns = [sched.total_ns(), sched.on_cpu_ns]
                 .into_iter()
                 .chain(Wait::ALL.map(|wait| sched.waits.ns(wait)));
             let figures = times_ns

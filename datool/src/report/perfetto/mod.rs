@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use self::schema::*;
 use super::{caveats, printable, value_words, words};
 use crate::analysis::{
-    CallSpan, Entry, Node, Peer, Profile, Span, StackId, State, StateSpan, Timeline,
+    CallInterval, Entry, Interval, Node, Peer, Profile, StackId, State, StateInterval, Timeline,
 };
 
 /// The viewer opens no slice much deeper, but would still close one for each end.
@@ -44,7 +44,7 @@ enum Track {
     Thread(usize),
     States(usize),
     Stacks(usize),
-    /// The calls of one fiber or goroutine at a time, or one request of a span.
+    /// The calls of one fiber or goroutine at a time, or one instance of a span.
     Lane(usize, usize),
     /// A thread that is not traced, but wakes one that is.
     Waker(u32),
@@ -102,16 +102,17 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
             named(INSTANT, printable(warning), "warning"),
         );
     }
-    timeline.each(|span| match span {
+    timeline.each(|interval| match interval {
         _ if writer.outcome.is_err() => {}
-        Span::Entry(entry) | Span::Call(CallSpan { entry, .. }) if entry.depth >= MAX_DEPTH => {}
-        Span::Entry(entry) => writer.begin(entry, entry.start_ns),
-        Span::Call(call) => writer.end(call),
-        Span::State(state) => writer.state(state),
-        Span::LongWait(wait) => writer.long_wait(wait),
-        Span::ShortWait(_) => {}
-        Span::Sample(sample) => writer.sample(sample),
-        Span::Wait(_) => {}
+        Interval::Entry(entry) | Interval::Call(CallInterval { entry, .. })
+            if entry.depth >= MAX_DEPTH => {}
+        Interval::Entry(entry) => writer.begin(entry, entry.start_ns),
+        Interval::Call(call) => writer.end(call),
+        Interval::State(state) => writer.state(state),
+        Interval::LongWait(wait) => writer.long_wait(wait),
+        Interval::ShortWait(_) => {}
+        Interval::Sample(sample) => writer.sample(sample),
+        Interval::Wait(_) => {}
     })?;
     writer.outcome
 }
@@ -222,7 +223,7 @@ impl Writer<'_> {
         );
     }
 
-    fn end(&mut self, call: &CallSpan) {
+    fn end(&mut self, call: &CallInterval) {
         let Entry { stack, start_ns, function, .. } = call.entry;
         if !call.was_entered {
             // Its callees are written already. Perfetto sorts by time, so a nanosecond less puts
@@ -257,7 +258,7 @@ impl Writer<'_> {
         );
     }
 
-    fn state(&mut self, &StateSpan { thread, state, start_ns, end_ns }: &StateSpan) {
+    fn state(&mut self, &StateInterval { thread, state, start_ns, end_ns }: &StateInterval) {
         if self.profile.threads[thread].tid == 0 {
             return;
         }

@@ -2,7 +2,7 @@
 
 use super::{Track, Writer, annotation, named, schema::*};
 use crate::{
-    analysis::{SampleSpan, Wait, WaitWithStack},
+    analysis::{SampleInterval, Wait, WaitWithStack},
     report::{
         printable,
         stack_words::{on, path_of, state_on, thread, verb, whole_path},
@@ -11,9 +11,9 @@ use crate::{
 };
 
 impl Writer<'_> {
-    pub(super) fn long_wait(&mut self, span: &WaitWithStack) {
-        let &WaitWithStack { wait, start_ns, end_ns, stacks, .. } = span;
-        let (sampling, track) = (&self.profile.sampling, Track::Stacks(span.thread));
+    pub(super) fn long_wait(&mut self, interval: &WaitWithStack) {
+        let &WaitWithStack { wait, start_ns, end_ns, stacks, .. } = interval;
+        let (sampling, track) = (&self.profile.sampling, Track::Stacks(interval.thread));
         let state = state_on(wait, on(sampling, wait, stacks.own, stacks.object));
         let mut debug_annotations = annotation("stack", whole_path(sampling, stacks.own));
         if let Some((tid, stack)) = stacks.waker {
@@ -38,7 +38,10 @@ impl Writer<'_> {
         self.event(track, end_ns, TrackEvent { kind: SLICE_END, ..TrackEvent::default() });
     }
 
-    pub(super) fn sample(&mut self, &SampleSpan { thread, time_ns, sample, .. }: &SampleSpan) {
+    pub(super) fn sample(
+        &mut self,
+        &SampleInterval { thread, time_ns, sample, .. }: &SampleInterval,
+    ) {
         let sampling = &self.profile.sampling;
         if let Some(leaf) = sampling.shown_stack(sample).next().filter(|_| sampling.hz.is_some()) {
             let debug_annotations = annotation("stack", whole_path(sampling, sample));

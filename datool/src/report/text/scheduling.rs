@@ -39,7 +39,7 @@ pub(super) fn write(
 
     let mut waiting = Table::new(&[], "THREAD AND PLACE");
     for Group { threads, sched, .. } in groups {
-        if sched.span_ns() > 0 {
+        if sched.total_ns() > 0 {
             let times = [sched.on_cpu_ns, sched.off_cpu_ns()].map(duration).into_iter();
             let parts =
                 Wait::ALL.map(|wait| sched.waits.ns(wait)).into_iter().chain([sched.unknown_ns]);

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     analysis::{
-        Outcome, Profile, Wait, WaitSpan,
+        Outcome, Profile, Wait, WaitInterval,
         questions::tail::{Explanation, Histogram, SlowCall, Step},
     },
     event::{FunctionKind, ReturnRule},
@@ -129,7 +129,7 @@ fn timeline(profile: &Profile, slow: &SlowCall, names: &[String]) -> Table {
             ),
         };
         table.row([from, length, own, result], format!("{indent}{name}"));
-        if let Step::Wait(WaitSpan { stacks: Some(stacks), wait, .. }) = step {
+        if let Step::Wait(WaitInterval { stacks: Some(stacks), wait, .. }) = step {
             table.row([], format!("{indent}  in {}", path_of(&profile.sampling, stacks.own)));
             if let Some((_, stack)) = stacks.waker.filter(|_| *wait != Wait::Runqueue) {
                 table.row(

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        Options, Peer, Reason, Span, Switch, Wait,
+        Interval, Options, Peer, Reason, Switch, Wait,
         totals::{
             aggregator::{Aggregator, FirstPassResults},
             overview::Overview,
@@ -120,17 +120,20 @@ impl Analyzer {
         analyzer
     }
 
-    /// One that yields spans, and adds nothing up.
-    pub(in crate::analysis) fn for_spans(options: Options, first_pass: FirstPassResults) -> Self {
+    /// One that yields intervals, and adds nothing up.
+    pub(in crate::analysis) fn for_intervals(
+        options: Options,
+        first_pass: FirstPassResults,
+    ) -> Self {
         let mut analyzer = Self::with_first_pass(options, first_pass);
-        analyzer.keep_spans();
+        analyzer.keep_intervals();
         analyzer.aggregator.tree = Tree::off();
         analyzer
     }
 
-    /// Call it before the stream begins, and [`Self::take_spans`] often.
-    pub(in crate::analysis) fn keep_spans(&mut self) {
-        self.aggregator.spans = Some(Vec::new());
+    /// Call it before the stream begins, and [`Self::take_intervals`] often.
+    pub(in crate::analysis) fn keep_intervals(&mut self) {
+        self.aggregator.intervals = Some(Vec::new());
     }
 
     /// Whether this pass would have counted other calls, had it known the stream's end.
@@ -151,10 +154,10 @@ impl Analyzer {
         self.live_by_tid.values().flat_map(|place| self.threads[place.thread].open_nodes())
     }
 
-    pub(in crate::analysis) fn take_spans(&mut self, visit: impl FnMut(&Span)) {
-        if let Some(spans) = &mut self.aggregator.spans {
-            spans.iter().for_each(visit);
-            spans.clear();
+    pub(in crate::analysis) fn take_intervals(&mut self, visit: impl FnMut(&Interval)) {
+        if let Some(intervals) = &mut self.aggregator.intervals {
+            intervals.iter().for_each(visit);
+            intervals.clear();
         }
     }
 
@@ -325,7 +328,7 @@ impl Sink for Analyzer {
     }
 
     fn events(&mut self, events: &[Event]) {
-        if self.aggregator.is_plain && self.aggregator.spans.is_none() {
+        if self.aggregator.is_plain && self.aggregator.intervals.is_none() {
             return events.iter().for_each(|event| self.event(event));
         }
         for event in events {

@@ -28,7 +28,7 @@ impl Analyzer {
             .functions
             .value_names
             .get(&call.site)
-            .filter(|_| span.is_some() || aggregator.spans.is_some());
+            .filter(|_| span.is_some() || aggregator.intervals.is_some());
         let values = names.map(|names| Values::new(names, &thread.packed_values));
         thread.packed_values.clear();
         let Some(function) = span.map(|site| site.function as usize) else {

@@ -16,7 +16,7 @@ use self::{
 };
 use crate::{
     analysis::{
-        Detail, Outcome, Reason, Span, StackId, Values, Wait, add_saturating,
+        Detail, Interval, Outcome, Reason, StackId, Values, Wait, add_saturating,
         totals::{
             aggregator::{Aggregator, Ended, Times},
             functions::{FunctionId, SiteFacts},
@@ -49,7 +49,7 @@ pub(in crate::analysis) struct Stack {
     /// What has happened directly in the open calls, each with the number of frames up to its own.
     /// Most calls have no entry here.
     details: Vec<(usize, Detail)>,
-    /// Likewise their values, if spans are wanted.
+    /// Likewise their values, if intervals are wanted.
     values: Vec<(usize, Values)>,
 }
 
@@ -237,10 +237,12 @@ impl Stack {
             aggregator.tree.totals(node).is_go = true;
         }
         self.push_node(node, call, site, chained, aggregator);
-        if let Some(spans) = &mut aggregator.spans
+        if let Some(intervals) = &mut aggregator.intervals
             && let Some(frame) = self.frames.last().filter(|frame| frame.selected)
         {
-            Span::append(spans, || Span::Entry(frame.entry(self.id, self.frames.len() - 1)));
+            Interval::append(intervals, || {
+                Interval::Entry(frame.entry(self.id, self.frames.len() - 1))
+            });
             self.values.extend(aggregator.values.take().map(|values| (self.frames.len(), values)));
         }
     }
@@ -309,7 +311,7 @@ impl Stack {
                 };
                 let chained = self.frames[own].chained;
                 let is_plain = aggregator.is_plain && own < MAX_TREE_DEPTH;
-                if is_plain && aggregator.spans.is_none() {
+                if is_plain && aggregator.intervals.is_none() {
                     self.pop_as::<true, false>(outcome, aggregator);
                 } else {
                     self.take_second_reading(aggregator);

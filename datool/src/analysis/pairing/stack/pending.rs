@@ -6,7 +6,7 @@
 use super::{Stack, frame::Level};
 use crate::{
     analysis::{
-        Detail, Peer, Span, Totals, Wait, WaitSpan, WaitStacks, add_saturating,
+        Detail, Interval, Peer, Totals, Wait, WaitInterval, WaitStacks, add_saturating,
         totals::{aggregator::Aggregator, tree::NodeId},
     },
     event::Sample,
@@ -23,11 +23,11 @@ pub(super) struct Pending {
     /// As da-tool counts them.
     waits: u64,
     wait_ns: u64,
-    /// If spans are wanted.
-    spans: Vec<HeldWait>,
+    /// If intervals are wanted.
+    intervals: Vec<HeldWait>,
 }
 
-/// A [`WaitSpan`] whose call is not known yet.
+/// A [`WaitInterval`] whose call is not known yet.
 struct HeldWait {
     wait: Wait,
     start_ns: u64,
@@ -68,13 +68,13 @@ impl Stack {
         let pending = self.pending.get_or_insert_default();
         pending.detail.waits.record(wait, duration_ns);
         pending.until_ns = to_ns;
-        if aggregator.spans.is_some() {
-            pending.spans.push(HeldWait { wait, start_ns, duration_ns, waker, stacks: None });
+        if aggregator.intervals.is_some() {
+            pending.intervals.push(HeldWait { wait, start_ns, duration_ns, waker, stacks: None });
             // Not within a gap, whose stacks are yet to come.
-            if pending.spans.len() >= MAX_HELD_SPANS {
-                let latest = pending.spans.split_off(MAX_HELD_SPANS - 3);
+            if pending.intervals.len() >= MAX_HELD_SPANS {
+                let latest = pending.intervals.split_off(MAX_HELD_SPANS - 3);
                 self.release_spans(aggregator);
-                self.pending.get_or_insert_default().spans = latest;
+                self.pending.get_or_insert_default().intervals = latest;
             }
         }
     }
@@ -89,7 +89,7 @@ impl Stack {
         let start_ns = if self.is_empty() { from_ns } else { from_ns.max(self.seen.time_ns) };
         let pending = self.pending.get_or_insert_default();
         pending.detail.wait_stacks.record(wait, stacks.own, to_ns.saturating_sub(start_ns));
-        let mut latest = pending.spans.iter_mut().rev().take(3);
+        let mut latest = pending.intervals.iter_mut().rev().take(3);
         if let Some(held) =
             latest.find(|held| held.wait == wait && held.start_ns + held.duration_ns > from_ns)
         {
@@ -98,14 +98,15 @@ impl Stack {
     }
 
     fn release_spans(&mut self, aggregator: &mut Aggregator) {
-        let (Some(spans), Some(pending)) = (&mut aggregator.spans, &mut self.pending) else {
+        let (Some(intervals), Some(pending)) = (&mut aggregator.intervals, &mut self.pending)
+        else {
             return;
         };
         let top = self.frames.last().filter(|top| top.selected);
         let inside = top.map(|top| top.entry(self.id, self.frames.len() - 1));
-        spans.extend(pending.spans.drain(..).filter_map(|held| {
+        intervals.extend(pending.intervals.drain(..).filter_map(|held| {
             let HeldWait { wait, start_ns, duration_ns, waker, stacks } = held;
-            Some(Span::Wait(WaitSpan {
+            Some(Interval::Wait(WaitInterval {
                 inside: inside?,
                 wait,
                 start_ns,

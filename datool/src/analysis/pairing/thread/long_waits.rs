@@ -15,7 +15,7 @@ use std::sync::Arc;
 use super::{SideStacks, ThreadTracker};
 use crate::{
     analysis::{
-        Peer, SampleSpan, Sampling, Span, Wait, WaitStacks, WaitWithStack, Waker,
+        Interval, Peer, SampleInterval, Sampling, Wait, WaitStacks, WaitWithStack, Waker,
         pairing::{history::History, sched::Gap},
         runtimes,
         totals::{
@@ -121,9 +121,15 @@ impl ThreadTracker {
         if sampling.waits.is_some() {
             self.wait_state().history.add_sample(time_ns, sampling.period_ns(), sample);
         }
-        if let Some(spans) = &mut aggregator.spans {
+        if let Some(intervals) = &mut aggregator.intervals {
             let calls = self.running_stack(side).id;
-            spans.push(Span::Sample(SampleSpan { calls, thread, pid: self.pid, time_ns, sample }));
+            intervals.push(Interval::Sample(SampleInterval {
+                calls,
+                thread,
+                pid: self.pid,
+                time_ns,
+                sample,
+            }));
         }
     }
 
@@ -282,8 +288,8 @@ impl ThreadTracker {
             object,
             waker: waker.as_ref().map(|waker| (waker.tid, waker.stack)),
         };
-        if let Some(spans) = &mut aggregator.spans {
-            let span = WaitWithStack {
+        if let Some(intervals) = &mut aggregator.intervals {
+            let interval = WaitWithStack {
                 calls: self.running_stack(side).id,
                 thread: self.index,
                 pid: self.pid,
@@ -295,7 +301,11 @@ impl ThreadTracker {
                 waker: waker.clone(),
                 is_ended_by_interrupt,
             };
-            spans.push(if is_long { Span::LongWait(span) } else { Span::ShortWait(span) });
+            intervals.push(if is_long {
+                Interval::LongWait(interval)
+            } else {
+                Interval::ShortWait(interval)
+            });
         }
         if !is_long {
             return;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        Folded, Reason, Span, StackId, State, StateSpan, Wait,
+        Folded, Interval, Reason, StackId, State, StateInterval, Wait,
         totals::{
             aggregator::Aggregator,
             functions::{FunctionId, SiteFacts},
@@ -32,7 +32,7 @@ pub(in crate::analysis) struct ThreadTracker {
     stack: Stack,
     /// How many stacks it has begun.
     stacks: u64,
-    /// Its states have become spans up to here.
+    /// Its states have become intervals up to here.
     drawn_ns: u64,
     /// The goroutine that it was last seen running, or zero.
     goroutine: u64,
@@ -154,9 +154,9 @@ impl ThreadTracker {
         }
     }
 
-    /// Turns the gap, and the time on the CPU before it, into spans.
+    /// Turns the gap, and the time on the CPU before it, into intervals.
     fn draw(&mut self, gap: Gap, aggregator: &mut Aggregator) {
-        if aggregator.spans.is_none() {
+        if aggregator.intervals.is_none() {
             return;
         }
         let queued = State::Waiting { wait: Wait::Runqueue, waker: None };
@@ -174,9 +174,14 @@ impl ThreadTracker {
     }
 
     fn draw_until(&mut self, end_ns: u64, state: State, aggregator: &mut Aggregator) {
-        if let Some(spans) = aggregator.spans.as_mut().filter(|_| end_ns > self.drawn_ns) {
+        if let Some(intervals) = aggregator.intervals.as_mut().filter(|_| end_ns > self.drawn_ns) {
             let start_ns = std::mem::replace(&mut self.drawn_ns, end_ns);
-            spans.push(Span::State(StateSpan { thread: self.index, state, start_ns, end_ns }));
+            intervals.push(Interval::State(StateInterval {
+                thread: self.index,
+                state,
+                start_ns,
+                end_ns,
+            }));
         }
     }
 
@@ -262,7 +267,7 @@ impl ThreadTracker {
             _ if matches!(site.kind, FunctionKind::Region | FunctionKind::Event) => {
                 self.stack.mark_region(call, site, time_ns, aggregator)
             }
-            // A span is on no stack. Its probes always send values, and those hits go elsewhere.
+            // An interval is on no stack. Its probes always send values, and those hits go elsewhere.
             _ if site.kind == FunctionKind::Span => {}
             _ if site.parks && site.is_entry_only => {}
             _ if site.parks => self.park_or_resume(call, side, aggregator),

@@ -7,7 +7,7 @@ use std::io;
 
 use super::gather::SingleCalls;
 use crate::{
-    analysis::{CallSpan, Profile, State, StateSpan, Wait},
+    analysis::{CallInterval, Profile, State, StateInterval, Wait},
     parallel::on_cores,
     recording::{Spool, varint},
 };
@@ -49,17 +49,17 @@ impl CallLog {
     }
 
     #[inline(always)]
-    pub(super) fn call(&mut self, call: &CallSpan) {
+    pub(super) fn call(&mut self, call: &CallInterval) {
         self.put(CALL, call.entry.function, call.end_ns, call.duration_ns);
     }
 
-    pub(super) fn state(&mut self, span: &StateSpan) {
-        let kind = match span.state {
+    pub(super) fn state(&mut self, interval: &StateInterval) {
+        let kind = match interval.state {
             State::Running { .. } => RUNNING,
             State::Waiting { wait, .. } => wait as usize,
             State::Unknown => Wait::Unknown as usize,
         };
-        self.put(kind, span.thread, span.end_ns, span.end_ns - span.start_ns);
+        self.put(kind, interval.thread, interval.end_ns, interval.end_ns - interval.start_ns);
     }
 
     pub(super) fn finish(self) -> Spool {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        CallSpan, Entry, Function, Profile, Wait, WaitSpan, add_saturating,
+        CallInterval, Entry, Function, Profile, Wait, WaitInterval, add_saturating,
         questions::why::{Answer, Bounds, TUNING},
     },
     parallel::on_cores,
@@ -169,14 +169,14 @@ impl Splits {
     }
 
     /// Unknown time comes with the call, as a part of its self time.
-    pub(super) fn wait(&mut self, &WaitSpan { inside, wait, duration_ns, .. }: &WaitSpan) {
+    pub(super) fn wait(&mut self, &WaitInterval { inside, wait, duration_ns, .. }: &WaitInterval) {
         if let Some(open) = self.open.get(inside.stack).filter(|_| wait != Wait::Unknown) {
             open.add(Place::new(inside.function, Some(wait)), duration_ns);
         }
     }
 
     #[inline(always)]
-    pub(super) fn call(&mut self, call: &CallSpan) {
+    pub(super) fn call(&mut self, call: &CallInterval) {
         let (function, stack) = (call.entry.function, call.entry.stack);
         let Some(open) = self.open.get(stack) else { return };
         open.add(Place::new(function, None), call.self_ns - call.unknown_ns);

@@ -10,7 +10,7 @@ use super::{
     slowest::{CHARTED_SLOWEST_CALLS, SlowCall, Slowest},
 };
 use crate::{
-    analysis::{Span, totals::functions::FunctionTotals},
+    analysis::{Interval, totals::functions::FunctionTotals},
     event::FunctionKind,
     recording::Spool,
     session::Format,
@@ -144,9 +144,9 @@ impl Gatherer {
     }
 
     #[inline(always)]
-    pub(in crate::analysis) fn take(&mut self, span: &Span) {
-        match span {
-            Span::Entry(entry) => {
+    pub(in crate::analysis) fn take(&mut self, interval: &Interval) {
+        match interval {
+            Interval::Entry(entry) => {
                 let interest = &mut self.interests[entry.function];
                 if let Some(slowest) = self.slowest.as_mut().filter(|_| interest.may_be_slowest) {
                     slowest.enter(entry.stack);
@@ -156,7 +156,7 @@ impl Gatherer {
                     splits.enter(entry);
                 }
             }
-            Span::Call(call) => {
+            Interval::Call(call) => {
                 let interest = self.interests[call.entry.function];
                 if let Some(slowest) = &mut self.slowest {
                     slowest.call(call, interest.may_be_slowest);
@@ -174,15 +174,15 @@ impl Gatherer {
                     }
                 }
             }
-            Span::Wait(wait) => {
+            Interval::Wait(wait) => {
                 self.slowest.iter_mut().for_each(|slowest| slowest.wait(wait));
                 self.splits.iter_mut().for_each(|splits| splits.wait(wait));
             }
-            Span::Sample(sample) => {
+            Interval::Sample(sample) => {
                 self.slowest.iter_mut().for_each(|slowest| slowest.sample(sample));
             }
-            Span::State(state) if self.questions.charts => self.log.state(state),
-            Span::State(_) | Span::LongWait(_) | Span::ShortWait(_) => {}
+            Interval::State(state) if self.questions.charts => self.log.state(state),
+            Interval::State(_) | Interval::LongWait(_) | Interval::ShortWait(_) => {}
         }
     }
 

@@ -9,7 +9,7 @@ use std::{cmp::Reverse, hash::BuildHasher as _};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::{
-    analysis::{CallSpan, Latency, PackedValue, Profile, totals::series::SmallSeries},
+    analysis::{CallInterval, Latency, PackedValue, Profile, totals::series::SmallSeries},
     event::{FunctionKind, Value, ValueName},
 };
 
@@ -38,7 +38,7 @@ impl Grouping {
     }
 
     /// The one that is spelt the same, if there are several.
-    fn pick<'a>(&self, call: &'a CallSpan) -> Option<(&'a ValueName, Value<'a>)> {
+    fn pick<'a>(&self, call: &'a CallInterval) -> Option<(&'a ValueName, Value<'a>)> {
         let all = || call.values.iter().flat_map(|values| values.iter());
         match self {
             Self::FirstText => all().find(|(name, _)| name.is_text),
@@ -124,7 +124,7 @@ impl Groups {
     }
 
     /// For a complete call.
-    pub(super) fn add(&mut self, call: &CallSpan) {
+    pub(super) fn add(&mut self, call: &CallInterval) {
         let Some((name, value)) = self.grouping.pick(call) else { return };
         let value = match value {
             Value::Text { bytes, is_cut } if self.grouping.is_by_shape() => {

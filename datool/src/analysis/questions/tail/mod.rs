@@ -1,6 +1,6 @@
 //! Questions about the slow calls: which they were, how slow, and what made them so.
 //!
-//! They are answered from the same pass that makes the profile, in which `gather` hands each span to
+//! They are answered from the same pass that makes the profile, in which `gather` hands each interval to
 //! those that want it. The `slowest` calls can be picked on the way. What counts as slow for `explain`,
 //! and the buckets of a `histogram` or a chart, are known only at the end, so those spool a few bytes
 //! for each call (`call_log`) and read them back. Where calls have values, `groups` sums up their

@@ -6,7 +6,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 use crate::{
-    analysis::{CallSpan, PackedValue, Profile},
+    analysis::{CallInterval, PackedValue, Profile},
     event::Value,
     recording::{Spool, varint},
 };
@@ -26,7 +26,7 @@ pub(crate) struct SharedValue {
 }
 
 /// For a complete call: its function, its duration, and each value as its expression, then itself.
-pub(super) fn spool(spool: &mut Spool, call: &CallSpan) {
+pub(super) fn spool(spool: &mut Spool, call: &CallInterval) {
     let Some(values) = &call.values else { return };
     let mut packed = Vec::new();
     for (name, value) in values.iter().filter(|(_, value)| value.is_known()) {

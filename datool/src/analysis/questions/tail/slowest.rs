@@ -8,7 +8,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::per_stack::PerStack;
 use crate::{
-    analysis::{CallSpan, Entry, Profile, Rerun, SampleSpan, StackId, WaitSpan},
+    analysis::{CallInterval, Entry, Profile, Rerun, SampleInterval, StackId, WaitInterval},
     event::Sample,
 };
 
@@ -27,8 +27,8 @@ pub(super) const CHARTED_SLOWEST_CALLS: usize = 5;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
-    Call(CallSpan),
-    Wait(WaitSpan),
+    Call(CallInterval),
+    Wait(WaitInterval),
 }
 
 impl SlowCall {
@@ -62,8 +62,8 @@ impl Step {
 
     /// With the profile's numbers, for a step of the pass whose threads begin at `first_thread`.
     fn renumbered(mut self, first_thread: usize, rerun: &Rerun) -> Option<Self> {
-        let (Self::Call(CallSpan { entry, .. }) | Self::Wait(WaitSpan { inside: entry, .. })) =
-            &mut self;
+        let (Self::Call(CallInterval { entry, .. })
+        | Self::Wait(WaitInterval { inside: entry, .. })) = &mut self;
         entry.stack.thread += first_thread;
         *entry = rerun.renumber_entry(*entry)?;
         Some(self)
@@ -72,7 +72,7 @@ impl Step {
 
 #[derive(Clone, Debug)]
 pub(crate) struct SlowCall {
-    pub(crate) call: CallSpan,
+    pub(crate) call: CallInterval,
     /// The longest of its callees and waits, at every depth, in the order in which they began.
     pub(crate) steps: Vec<Step>,
     pub(crate) omitted_steps: u64,
@@ -104,14 +104,14 @@ struct OpenCalls {
 }
 
 impl OpenCalls {
-    fn note_sample_time(&mut self, span: &SampleSpan) {
+    fn note_sample_time(&mut self, interval: &SampleInterval) {
         if self.sample_times.len() == MAX_SAMPLE_TIMES {
             let mut index = 0..;
             self.sample_times.retain(|_| index.next().is_some_and(|it| it % 2 == 0));
             self.halvings += 1;
         }
         if self.sample_count.trailing_zeros() >= self.halvings {
-            self.sample_times.push((span.time_ns, span.sample));
+            self.sample_times.push((interval.time_ns, interval.sample));
         }
         self.sample_count += 1;
     }
@@ -211,19 +211,19 @@ impl Slowest {
         open.calls.push(OpenCall { first_step: open.steps.len(), steps: 0, least_ns: 0 });
     }
 
-    pub(super) fn sample(&mut self, span: &SampleSpan) {
-        if let Some(open) = self.open.get(span.calls) {
-            *open.samples.entry((open.calls.len(), span.sample)).or_default() += 1;
-            open.note_sample_time(span);
+    pub(super) fn sample(&mut self, interval: &SampleInterval) {
+        if let Some(open) = self.open.get(interval.calls) {
+            *open.samples.entry((open.calls.len(), interval.sample)).or_default() += 1;
+            open.note_sample_time(interval);
         }
     }
 
-    pub(super) fn wait(&mut self, wait: &WaitSpan) {
+    pub(super) fn wait(&mut self, wait: &WaitInterval) {
         self.open.get(wait.inside.stack).into_iter().for_each(|open| open.add(Step::Wait(*wait)));
     }
 
     #[inline(always)]
-    pub(super) fn call(&mut self, call: &CallSpan, may_be_chosen: bool) {
+    pub(super) fn call(&mut self, call: &CallInterval, may_be_chosen: bool) {
         let own_least_ns = match self.by_function.get(call.entry.function) {
             Some(own) => own.least_ns,
             None if self.own_count > 0 => 0,
@@ -254,7 +254,7 @@ impl Slowest {
 
     /// For the innermost open call of its stack, or one that was never entered.
     #[inline(never)]
-    fn offer(&mut self, call: &CallSpan) {
+    fn offer(&mut self, call: &CallInterval) {
         self.offers += 1;
         let rank = (Reverse(call.duration_ns), call.entry, self.offers);
         let mut describe = || {

@@ -91,8 +91,8 @@ impl<'a> Case<'a> {
     pub(super) fn covered_share(&self, function: &str) -> f64 {
         let first_round_ns =
             self.coverage.first_start_ns(|round| self.is_compared_in(function, round));
-        let span_ns = self.settled_ns.saturating_sub(first_round_ns.unwrap_or(self.begin_ns));
+        let whole_ns = self.settled_ns.saturating_sub(first_round_ns.unwrap_or(self.begin_ns));
         let kept_share = fraction(self.received as f64, self.received as f64 + self.lost as f64);
-        fraction(self.compared_ns(function) as f64, span_ns as f64) * kept_share
+        fraction(self.compared_ns(function) as f64, whole_ns as f64) * kept_share
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a record of each call of the subjects, from the spans of a pass.
+//! Makes a record of each call of the subjects, from the intervals of a pass.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        CallSpan, Entry, FrameRole, Outcome, Reason, Sampling, StackId, Wait, WaitSpan,
+        CallInterval, Entry, FrameRole, Outcome, Reason, Sampling, StackId, Wait, WaitInterval,
         add_saturating, totals::functions::FunctionTotals,
     },
     event::FunctionKind,
@@ -176,9 +176,9 @@ impl Collector {
         open.push(OpenCall { entry, subject, record, behind_tracer_ns: 0 });
     }
 
-    pub(in crate::analysis) fn wait(&mut self, span: &WaitSpan) {
-        for open in self.open.get_mut(&span.inside.stack).into_iter().flatten() {
-            open.record.times.waits.record(span.wait, span.duration_ns);
+    pub(in crate::analysis) fn wait(&mut self, interval: &WaitInterval) {
+        for open in self.open.get_mut(&interval.inside.stack).into_iter().flatten() {
+            open.record.times.waits.record(interval.wait, interval.duration_ns);
         }
     }
 
@@ -241,43 +241,43 @@ impl Collector {
         of_tasks.filter(is_in_sample).map(|open| open.entry).min().map(|entry| entry.stack)
     }
 
-    pub(in crate::analysis) fn leave(&mut self, span: &CallSpan) {
-        let Some(open) = self.open.get_mut(&span.entry.stack) else { return };
-        let ended = open.pop_if(|open| open.entry == span.entry);
+    pub(in crate::analysis) fn leave(&mut self, interval: &CallInterval) {
+        let Some(open) = self.open.get_mut(&interval.entry.stack) else { return };
+        let ended = open.pop_if(|open| open.entry == interval.entry);
         for outer in open.iter_mut() {
-            let tally = outer.record.times.callees.entry(span.entry.function).or_default();
-            tally.add(Tally { count: 1, ns: span.duration_ns });
+            let tally = outer.record.times.callees.entry(interval.entry.function).or_default();
+            tally.add(Tally { count: 1, ns: interval.duration_ns });
         }
         if open.is_empty() {
-            self.open.remove(&span.entry.stack);
+            self.open.remove(&interval.entry.stack);
         }
         if let Some(ended) = ended {
-            self.book(ended, span);
+            self.book(ended, interval);
         }
     }
 
     fn book(
         &mut self,
         OpenCall { subject, mut record, behind_tracer_ns, .. }: OpenCall,
-        span: &CallSpan,
+        interval: &CallInterval,
     ) {
         let behind_tracer_ns = record.times.waits.take(Wait::Runqueue, behind_tracer_ns);
         record.times.calls =
-            Tally { count: 1, ns: span.duration_ns.saturating_sub(behind_tracer_ns) };
-        if self.evidence.functions[span.entry.function].kind == FunctionKind::Span {
-            self.add_recent_stacks(&mut record, span.entry);
+            Tally { count: 1, ns: interval.duration_ns.saturating_sub(behind_tracer_ns) };
+        if self.evidence.functions[interval.entry.function].kind == FunctionKind::Span {
+            self.add_recent_stacks(&mut record, interval.entry);
         }
         self.add_collection(&mut record);
         let (_, records) = &mut self.evidence.subjects[subject];
-        match span.outcome {
+        match interval.outcome {
             Outcome::Returned(_) | Outcome::Jumped => {
-                records.add_complete(record, span.duration_ns)
+                records.add_complete(record, interval.duration_ns)
             }
             // A call that hangs, ends in an exception or outlasts its probes may well be the slowest.
             Outcome::Incomplete(Reason::StillRunning | Reason::Unwound | Reason::Detached)
                 if !record.stacks.is_empty() =>
             {
-                records.add_unfinished(record, span.duration_ns);
+                records.add_unfinished(record, interval.duration_ns);
             }
             Outcome::Incomplete(_) => {}
         }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    analysis::{SampleSpan, Sampling, Wait, WaitWithStack, Waits, Waker, add_saturating},
+    analysis::{SampleInterval, Sampling, Wait, WaitWithStack, Waits, Waker, add_saturating},
     event::{NO_OBJECT, Sample},
 };
 
@@ -37,9 +37,9 @@ pub(in crate::analysis) struct WeightedStack {
 }
 
 impl WeightedStack {
-    pub(in crate::analysis) fn of_sample(span: &SampleSpan, sampling: &Sampling) -> Self {
+    pub(in crate::analysis) fn of_sample(interval: &SampleInterval, sampling: &Sampling) -> Self {
         Self {
-            stack: span.sample,
+            stack: interval.sample,
             state: None,
             object: NO_OBJECT,
             waker: None,
@@ -48,23 +48,23 @@ impl WeightedStack {
             is_behind_tracer: false,
             weight: Tally { count: 1, ns: sampling.period_ns() },
             waited_ns: 0,
-            start_ns: span.time_ns,
+            start_ns: interval.time_ns,
         }
     }
 
-    pub(in crate::analysis) fn of_wait(span: &WaitWithStack) -> Self {
-        let waited_ns = span.end_ns - span.start_ns;
+    pub(in crate::analysis) fn of_wait(interval: &WaitWithStack) -> Self {
+        let waited_ns = interval.end_ns - interval.start_ns;
         Self {
-            stack: span.stacks.own,
-            state: Some(span.wait),
-            object: span.stacks.object,
-            waker: span.waker.clone(),
-            is_ended_by_interrupt: span.is_ended_by_interrupt,
-            is_sampled: span.weight_ns != waited_ns,
+            stack: interval.stacks.own,
+            state: Some(interval.wait),
+            object: interval.stacks.object,
+            waker: interval.waker.clone(),
+            is_ended_by_interrupt: interval.is_ended_by_interrupt,
+            is_sampled: interval.weight_ns != waited_ns,
             is_behind_tracer: false,
-            weight: Tally { count: 1, ns: span.weight_ns },
+            weight: Tally { count: 1, ns: interval.weight_ns },
             waited_ns,
-            start_ns: span.start_ns,
+            start_ns: interval.start_ns,
         }
     }
 

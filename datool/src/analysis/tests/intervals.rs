@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    analysis::{Questions, Span, Timeline, Wait, questions::tail},
+    analysis::{Interval, Questions, Timeline, Wait, questions::tail},
     session::CutCalls,
 };
 
@@ -70,9 +70,9 @@ proptest! {
         let mut histograms: Vec<_> = profile.functions.iter().map(|function| tail::Histogram::for_calls(function.all)).collect();
         let (mut drawn_ns, mut open) = (vec![0; profile.threads.len()], Vec::new());
         let mut hits = vec![0; profile.functions.len()];
-        Timeline::new(&profile, |sink| feed(&events, sink)).each(|span| match span {
-            Span::Entry(entry) => open.push(*entry),
-            Span::Call(call) => {
+        Timeline::new(&profile, |sink| feed(&events, sink)).each(|interval| match interval {
+            Interval::Entry(entry) => open.push(*entry),
+            Interval::Call(call) => {
                 if call.was_entered {
                     let last = open.iter().rposition(|entry| entry.stack == call.entry.stack).unwrap();
                     assert_eq!(open.remove(last), call.entry);
@@ -83,8 +83,8 @@ proptest! {
                     _ => histograms[call.entry.function].record(call.duration_ns),
                 }
             }
-            Span::State(state) => drawn_ns[state.thread] += state.end_ns - state.start_ns,
-            Span::Wait(_) | Span::LongWait(_) | Span::ShortWait(_) | Span::Sample(_) => {}
+            Interval::State(state) => drawn_ns[state.thread] += state.end_ns - state.start_ns,
+            Interval::Wait(_) | Interval::LongWait(_) | Interval::ShortWait(_) | Interval::Sample(_) => {}
         }).unwrap();
         prop_assert!(open.is_empty());
         for ((function, histogram), hits) in profile.functions.iter().zip(histograms).zip(hits) {
@@ -92,7 +92,7 @@ proptest! {
             prop_assert_eq!(function.calls(), hits + histogram.buckets.iter().map(|bucket| bucket.calls).sum::<u64>());
         }
         for (thread, drawn_ns) in profile.threads.iter().zip(drawn_ns).filter(|(thread, _)| thread.tid != 0) {
-            prop_assert_eq!(thread.sched.span_ns(), drawn_ns);
+            prop_assert_eq!(thread.sched.total_ns(), drawn_ns);
         }
     }
 }
