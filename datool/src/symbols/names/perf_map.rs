@@ -217,15 +217,14 @@ impl PerfMap {
             }));
         }
         match self.problem.zip(self.location) {
-            Some((error, _)) if error.kind() == io::ErrorKind::NotFound => {
-                if self.names.0.is_empty() {
-                    late.without_map.entry(self.remedy).or_default().insert(self.pid);
-                }
+            Some((error, Location { path, .. })) if error.kind() != io::ErrorKind::NotFound => {
+                let text = format!("{path} of process {} is not used: {error}", self.pid);
+                late.notes.push(Note::Warning { text });
             }
-            Some((error, Location { path, .. })) => late.notes.push(Note::Warning {
-                text: format!("{path} of process {} is not used: {error}", self.pid),
-            }),
-            None => {}
+            Some(_) if self.names.0.is_empty() => {
+                late.without_map.entry(self.remedy).or_default().insert(self.pid);
+            }
+            _ => {}
         }
     }
 }

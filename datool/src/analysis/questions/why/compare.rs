@@ -119,12 +119,12 @@ impl<'a> Classes<'a> {
     }
 
     fn exceeds_noise(&self) -> bool {
-        let Tuning { noise_share, stall_ns, .. } = *self.setting.tuning;
+        let Tuning { noise_share, longest_noise_ns, .. } = *self.setting.tuning;
         let bounds = self.comparison.bounds;
         let longest_ns = self.records.last_bucket().map_or(0.0, edge_ns);
-        let has_stall = longest_ns >= bounds.slow_from_ns() as f64 + stall_ns;
+        let has_long_call = longest_ns >= bounds.slow_from_ns() as f64 + longest_noise_ns;
         let extra_ns = self.comparison.extra_ns() - self.behind_tracer_ns();
-        bounds.is_beyond_hump && (has_stall || extra_ns >= noise_share * self.judge.total_ns)
+        bounds.is_beyond_hump && (has_long_call || extra_ns >= noise_share * self.judge.total_ns)
     }
 
     /// The slow calls' short waits for a CPU that datool had. The long ones are out of the durations already.

@@ -64,7 +64,8 @@ impl Judge<'_> {
 
     /// `is_wait_for_cpu` is for a wait that no known limit of the program's own explains.
     pub(super) fn stands(&self, branch: &Branch<'_, '_>, is_wait_for_cpu: bool) -> bool {
-        let Tuning { standard_errors, noise_share, least_time_share, stall_ns, .. } = *self.tuning;
+        let Tuning { standard_errors, noise_share, least_time_share, longest_noise_ns, .. } =
+            *self.tuning;
         let contrast = Contrast::of(branch, self.slow.count);
         let extra_ns = contrast.extra_ns();
         let holds = |error_ns: f64| extra_ns - standard_errors * error_ns >= self.least_ns();
@@ -81,7 +82,9 @@ impl Judge<'_> {
             // The hump's longer calls do what its shorter ones do.
             return false;
         }
-        if self.is_beyond_hump && fraction(extra_ns, contrast.slow.calls) >= stall_ns {
+        let held_up_ns = fraction(extra_ns, contrast.slow.calls);
+        let whole_held_up_ns = fraction(self.extra_ns(), self.slow.count as f64);
+        if self.is_beyond_hump && held_up_ns.max(whole_held_up_ns) >= longest_noise_ns {
             return is_measured;
         }
         let exceeds_noise = extra_ns >= noise_share * self.total_ns;

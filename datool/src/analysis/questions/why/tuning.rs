@@ -27,7 +27,7 @@ pub(crate) struct Tuning {
     /// What looks like their doing must take more.
     pub(crate) noise_share: f64,
     /// No such noise holds one call up for this long, so a single call of that kind counts.
-    pub(crate) stall_ns: f64,
+    pub(crate) longest_noise_ns: f64,
     /// Slow calls do something else than typical ones where a path's part of their time is this many times
     /// as large. Calls that are only stretched have the same parts.
     pub(crate) unlike_factor: f64,
@@ -56,7 +56,7 @@ pub(crate) const TUNING: Tuning = Tuning {
     least_share: 0.05,
     least_time_share: 0.002,
     noise_share: 0.015,
-    stall_ns: 50e6,
+    longest_noise_ns: 50e6,
     unlike_factor: 2.0,
     main_share: 0.8,
     page_fault_share: 0.3,
@@ -79,7 +79,7 @@ impl Tuning {
             ("least_share", &mut self.least_share),
             ("least_time_share", &mut self.least_time_share),
             ("noise_share", &mut self.noise_share),
-            ("stall_ns", &mut self.stall_ns),
+            ("longest_noise_ns", &mut self.longest_noise_ns),
             ("unlike_factor", &mut self.unlike_factor),
             ("main_share", &mut self.main_share),
             ("page_fault_share", &mut self.page_fault_share),
