@@ -165,6 +165,67 @@ def answer() -> Seen:
     return seen
 
 
+def resize(width_px: int, height_px: int) -> None:
+    screen = {"width": width_px, "height": height_px, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+
+
+def outline() -> Seen:
+    """The sections, and whether the first one's first paragraph is on the first screen of a laptop and a phone."""
+    seen: Seen = {
+        "sections": [section.get_attribute("id") for section in every("section")],
+        "first_section": shown("section"),
+        "text": shown("body"),
+    }
+    in_sight = []
+    for size in [(1366, 657), (390, 660)]:
+        resize(*size)
+        in_sight.append(browser.execute_script(
+            "return document.querySelector('section > :nth-child(2)').getBoundingClientRect().bottom < innerHeight"))
+    return seen | {"in_sight": in_sight}
+
+
+def place_of_flames() -> dict[str, float]:
+    return browser.execute_script("""
+        const {top, height} = document.querySelector("#flames .stage").getBoundingClientRect();
+        return {top, height};""")
+
+
+def flames() -> Seen:
+    """It takes the page of a trace in which two threads wait inside `standard_ExecutorRun`."""
+    def has_idle() -> bool:
+        return any("[waiting for work]" in text for text in texts("#flames .frame"))
+
+    idle = [has_idle()]
+    for _ in range(2):
+        click("#flames label", "waits for work")
+        idle.append(has_idle())
+    search("flames", "pg_sleep")
+    found = [shown("#flames .matches")]
+    frame = next(frame for frame in every("#flames .frame") if frame.text.startswith("heap_update"))
+    browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", frame)
+    before = place_of_flames()
+    ActionChains(browser).double_click(frame).perform()
+    found.append(shown("#flames .matches"))
+    return {
+        "idle": idle,
+        "found": found,
+        "is_zoomed": "heap_update." in texts("#flames .zoom")[0],
+        "has_moved": place_of_flames() != before,
+    }
+
+
+def time_axis() -> Seen:
+    """The slowest call's axis, and the colours around a box that has the focus, in dark mode."""
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [{"name": "prefers-color-scheme", "value": "dark"}]})
+    tab_to("slowest", "frame")
+    return {
+        "ticks": texts("#slowest .axis span"),
+        "has_start": "into the trace" in shown("#slowest"),
+        "ring": browser.switch_to.active_element.value_of_css_property("outline-color"),
+    }
+
+
 def scroll_to_end(section: str) -> list[int]:
     """The rows at first, and at the end."""
     counts = [0, rows(section)]
@@ -193,7 +254,7 @@ def names() -> Seen:
     return {"injected": len(every("img, #injected")), "first_name": texts(FUNCTION_NAMES)[0]}
 
 
-READERS: list[Callable[[], Seen]] = [mouse, keyboard, phone, answer, scrolling, names]
+READERS: list[Callable[[], Seen]] = [mouse, keyboard, phone, answer, outline, flames, time_axis, scrolling, names]
 
 options = ChromeOptions()
 for flag in FLAGS:

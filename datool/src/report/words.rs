@@ -105,15 +105,18 @@ pub(super) fn peer(peer: Peer, profile: &Profile) -> String {
 }
 
 /// Why a thread waited, and who ended that.
-pub(super) fn wait(span: &WaitInterval, profile: &Profile) -> String {
-    let (sampling, state) = (&profile.sampling, span.wait);
-    let waker = match span.stacks.and_then(|stacks| stacks.waker) {
+pub(super) fn wait(interval: &WaitInterval, profile: &Profile) -> String {
+    let sampling = &profile.sampling;
+    let state = interval.wait;
+    let waker = match interval.stacks.and_then(|stacks| stacks.waker) {
         Some((tid, _)) => {
             Some(format!(", {} {}", stack_words::verb(state), peer(Peer::Thread(tid), profile)))
         }
-        None => span.waker.map(|waker| format!(", woken by {}", peer(waker, profile))),
+        None => interval.waker.map(|waker| format!(", woken by {}", peer(waker, profile))),
     };
-    let on = span.stacks.and_then(|it| stack_words::on(sampling, state, it.own, it.object));
+    let on = interval
+        .stacks
+        .and_then(|stacks| stack_words::on(sampling, state, stacks.own, stacks.object));
     stack_words::state_on(state, on) + &waker.unwrap_or_default()
 }
 

@@ -10,6 +10,10 @@ cases! {
     it_works_by_keyboard_alone: HOST,
     it_is_legible_on_a_phone: HOST,
     it_leads_with_the_answer_of_why: HOST,
+    it_has_one_answer_on_its_first_screen: HOST,
+    it_has_the_waits_and_no_empty_section: HOST,
+    its_flame_graph_hides_idle_time_and_stays_in_place: HOST,
+    its_time_axis_has_ticks_and_a_focus_ring_in_the_dark: HOST,
     long_tables_fill_as_they_are_scrolled: HOST,
 }
 
@@ -76,6 +80,53 @@ fn it_leads_with_the_answer_of_why(machine: &Machine) {
         assert!(seen[key].as_str().unwrap().contains(part), "{key}: {seen:#}");
     }
     assert_eq!(seen["covered_spikes"], 0);
+}
+
+fn of_example(name: &str) -> String {
+    format!("datool report $TOOLS/../../examples/{name}.data -o report.html")
+}
+
+fn it_has_one_answer_on_its_first_screen(machine: &Machine) {
+    for (example, function, cause) in [
+        ("why-redis", "readQueryFromClient", "call > keysCommand"),
+        ("why-shop", "handle_order", "charge_card (shop.c:30) > usleep"),
+        ("shop", "handle_order", "asleep in charge_card"),
+    ] {
+        let seen = read(machine, &of_example(example), "outline");
+        let first = seen["first_section"].as_str().unwrap();
+        assert!(first.contains(function) && first.contains(cause), "{example}: {first}");
+        assert_eq!(seen["in_sight"], json!([true, true]), "{example}");
+        // No section below the answer is about the slow calls of another function.
+        let text = seen["text"].as_str().unwrap();
+        assert!(text.contains(&format!("Latency of {function}")), "{example}: {text}");
+        assert_eq!(text.matches("slow calls ").count(), 1, "{example}: {text}");
+    }
+}
+
+fn it_has_the_waits_and_no_empty_section(machine: &Machine) {
+    let seen = read(machine, &of_example("waits"), "outline");
+    assert_eq!(seen["sections"], json!(["waits", "flames", "threads"]));
+    for part in ["XactLockTableWait", "woken by postgres/26984", "for 99% of the wait", "pg_sleep"]
+    {
+        assert!(seen["first_section"].as_str().unwrap().contains(part), "{part}: {seen:#}");
+    }
+}
+
+fn its_flame_graph_hides_idle_time_and_stays_in_place(machine: &Machine) {
+    let expected = json!({
+        "idle": [false, true, false],
+        "found": ["1 frame found, with 57.8% of all the time.", "No frame matches."],
+        "is_zoomed": true,
+        "has_moved": false,
+    });
+    assert_eq!(read(machine, &of_example("waits"), "flames"), expected);
+}
+
+fn its_time_axis_has_ticks_and_a_focus_ring_in_the_dark(machine: &Machine) {
+    let expected = json!({
+        "ticks": ["+0", "+5.00 ms", "+10.0 ms"], "has_start": true, "ring": "rgba(255, 255, 255, 1)",
+    });
+    assert_eq!(read(machine, &of_example("why-shop"), "time_axis"), expected);
 }
 
 fn long_tables_fill_as_they_are_scrolled(machine: &Machine) {

@@ -78,13 +78,17 @@ fn is_described(cause: &Cause, description: &str) -> bool {
         && parts.all(has_detail)
 }
 
-/// The planted causes must be there, and no other with a fifth of the extra time.
+/// The planted causes must be there, and no other of the program's own with a fifth of the extra time. A
+/// program without one must be steady, and have no cause of any kind.
 fn is_right(answer: &Answer, planted: &[&str]) -> bool {
-    let is_planted = |cause: &Cause| planted.iter().any(|it| is_described(cause, it));
-    let is_minor = |cause: &Cause| cause.share < 0.2 && !planted.is_empty();
-    planted.iter().all(|it| answer.causes.iter().any(|cause| is_described(cause, it)))
-        && answer.own_causes().into_iter().all(|cause| is_planted(cause) || is_minor(cause))
-        && (!answer.causes.is_empty() || answer.verdict == "steady" && !answer.heaviest.is_empty())
+    if planted.is_empty() {
+        return answer.verdict == "steady"
+            && answer.causes.is_empty()
+            && !answer.heaviest.is_empty();
+    }
+    let is_planted = |cause: &Cause| planted.iter().any(|text| is_described(cause, text));
+    planted.iter().all(|text| answer.causes.iter().any(|cause| is_described(cause, text)))
+        && answer.own_causes().into_iter().all(|cause| is_planted(cause) || cause.share < 0.2)
 }
 
 fn why_finds_each_problem_and_invents_none(machine: &Machine) {
@@ -105,9 +109,9 @@ fn why_finds_each_problem_and_invents_none(machine: &Machine) {
             let is_right = is_right(&answer, planted);
             found += usize::from(is_right && !planted.is_empty());
             steady += usize::from(is_right && answer.causes.is_empty());
-            wrong.extend(
-                (!is_right).then(|| format!("{program} {problem} {function}: {answer:#?}")),
-            );
+            if !is_right {
+                wrong.push(format!("{program} {problem} {function}: {answer:#?}"));
+            }
         }
         if is_long_form {
             times_s.sort_by(f64::total_cmp);

@@ -147,9 +147,10 @@ fn slow_calls_show_their_stacks(machine: &Machine) {
     for expected in [&path, "woken by janitor/", "which ran for about", "like waiting for work"] {
         assert!(report.contains(expected), "{expected}: {report}");
     }
-    let (slowest, explanation) = waits.split_once("By stack").unwrap_or_else(|| panic!("{waits}"));
+    let (slowest, explanation) =
+        waits.split_once("% of the extra time: ").unwrap_or_else(|| panic!("{waits}"));
     assert!(slowest.contains(&path) && slowest.contains("release_cache"), "{waits}");
-    assert!(explanation.lines().nth(2).is_some_and(|first| first.contains(&path)), "{waits}");
+    assert!(explanation.lines().nth(1).is_some_and(|first| first.contains(&path)), "{waits}");
     assert!(samples.contains("≈") && samples.contains("both > heavy"), "{samples}");
 }
 

@@ -5,6 +5,7 @@ use crate::harness::*;
 
 cases! {
     a_recording_gives_the_same_answer_and_its_advice_works: HOST => timed,
+    a_plain_trace_gives_the_same_answer_in_every_format: HOST => timed,
     ctrl_c_and_a_time_limit_give_the_best_answer_so_far: HOST,
     a_launched_program_is_unharmed: HOST,
     a_wrong_function_or_a_debugger_is_refused: HOST,
@@ -14,6 +15,8 @@ cases! {
     throttling_is_told_from_a_neighbour: &["6.12"] => timed,
     an_occasional_keys_in_redis_is_found: HOST => timed,
     a_saturated_redis_keeps_its_function: HOST => timed,
+    a_saturated_redis_with_a_tail_is_never_steady: HOST => timed,
+    the_child_of_redis_is_no_cause_of_its_parents_calls: HOST => timed,
     a_row_lock_in_postgresql_is_found_with_its_holder: HOST => timed,
     a_slow_file_in_nginx_is_found: HOST => timed,
     the_query_cache_of_mariadb_is_found: HOST => timed,
@@ -23,7 +26,7 @@ fn a_recording_gives_the_same_answer_and_its_advice_works(machine: &Machine) {
     let output = machine.stdout(
         r#"start planted-c lock; datool why -p $PID -o why.data >live; datool report why.data >later
         head -n $(wc -l <live) later | diff live - >&2
-        advice=$(sed -n 's/^Check it: sudo //p' live); $advice -t 1 >checked; grep -q janitor checked
+        advice=$(sed -n 's/^Check it: sudo //p' live); ${advice% -t *} -t 1 >checked; grep -q janitor checked
         cat live; echo ===; datool report why.data --format json"#,
     );
     let (text, json) = output.split_once("===").unwrap();
@@ -40,6 +43,34 @@ fn a_recording_gives_the_same_answer_and_its_advice_works(machine: &Machine) {
         &answer.command,
     ] {
         assert!(text.contains(part), "{part}: {text}");
+    }
+}
+
+fn a_plain_trace_gives_the_same_answer_in_every_format(machine: &Machine) {
+    let output = machine.stdout(
+        "start planted-c lock; datool why -p $PID handle_request --format json; echo ===
+         datool trace -q -p $PID -u handle_request --waits --sample 499 -t 4
+         datool report --explain handle_request --format json; echo ===
+         datool report --explain handle_request; echo ===
+         datool report -o report.html; HOME=$PWD python3 $TOOLS/read_page.py report.html outline",
+    );
+    let [of_why, of_trace, text, page] = output.split("===").collect::<Vec<_>>()[..] else {
+        panic!("{output}")
+    };
+    let [of_why, of_trace, page] = [of_why, of_trace, page]
+        .map(|json| serde_json::from_str::<serde_json::Value>(json).unwrap());
+    let fields = |report: &serde_json::Value| {
+        Vec::from_iter(report["why"].as_object().unwrap().keys().cloned())
+    };
+    assert_eq!(fields(&of_why), fields(&of_trace));
+    let answers = [&of_why, &of_trace].map(Answer::of);
+    let causes =
+        answers.each_ref().map(|answer| answer.cause("lock", "handle_request > cache_get"));
+    assert_eq!((&causes[0].source, &causes[0].pattern), (&causes[1].source, &causes[1].pattern));
+    assert!(causes[1].waited_for.as_ref().unwrap().doing.has("sort_entries"), "{:#?}", answers[1]);
+    let title = format!("{:.0}% of the extra time: waiting for a lock", causes[1].share * 100.0);
+    for words in [text, page["first_section"].as_str().unwrap()] {
+        assert!(words.contains(&title) && words.contains("handle_request > cache_get"), "{words}");
     }
 }
 
@@ -158,6 +189,29 @@ fn a_saturated_redis_keeps_its_function(machine: &Machine) {
     assert!(from_its_first.next().is_some(), "{rounds}");
     // On a slow machine, the pause after that round can last until the end.
     assert!(from_its_first.next().is_none_or(|round| has_it(&round)), "{rounds}");
+}
+
+/// The probes can stay for only a small part of the time, and so may miss every `KEYS`.
+fn a_saturated_redis_with_a_tail_is_never_steady(machine: &Machine) {
+    let answer = Answer::of(&machine.json(&format!(
+        "{REDIS}; redis-cli -s socket debug populate 200000 >/dev/null
+         redis-benchmark -s socket -q -l -t get >/dev/null &
+         redis-cli -s socket -r -1 -i 1 keys 'none*' >/dev/null &
+         datool why -p $SERVER readQueryFromClient -t 6 --format json"
+    )));
+    assert!(answer.verdict != "steady" && answer.observed_percent < 80.0, "{answer:#?}");
+}
+
+/// The child writes and syncs the snapshot on a copy of the stack of the call that forked it.
+fn the_child_of_redis_is_no_cause_of_its_parents_calls(machine: &Machine) {
+    let answer = Answer::of(&machine.json(&format!(
+        "{REDIS}; redis-cli -s socket debug populate 500000 >/dev/null
+         redis-cli -s socket -r -1 -i 0.002 get key:1 >/dev/null &
+         redis-cli -s socket -r -1 -i 0.5 bgsave >/dev/null 2>&1 &
+         datool why -p $SERVER --follow-forks readQueryFromClient --format json"
+    )));
+    assert!(answer.causes.iter().any(|cause| cause.path.has("redisFork")), "{answer:#?}");
+    assert!(!answer.causes.iter().any(|cause| cause.path.has("rdbSave")), "{answer:#?}");
 }
 
 fn a_row_lock_in_postgresql_is_found_with_its_holder(machine: &Machine) {

@@ -9,6 +9,7 @@ pub(crate) struct Answer {
     pub(crate) function: Option<String>,
     pub(crate) verdict: String,
     pub(crate) overhead_percent: f64,
+    pub(crate) observed_percent: f64,
     pub(crate) causes: Vec<Cause>,
     pub(crate) heaviest: Vec<Cause>,
     pub(crate) command: String,

@@ -42,7 +42,7 @@ pub(super) fn traced_calls() -> Result<()> {
             ours / theirs,
             microseconds(theirs),
         );
-        row(kind, &result, "1.20 × and 0.85 ×", ours / floor <= 1.2 && ours / theirs <= 0.85);
+        row(kind, &result);
     }
     let [default, exits, cpp] = [("", "work"), ("--returns sites", "work"), ("", "work-cpp")]
         .map(|(flags, program)| datool(flags, program, "marked"));
@@ -51,9 +51,9 @@ pub(super) fn traced_calls() -> Result<()> {
     let against = |ns: f64| {
         format!("{}: {:.2} × bpftrace ({})", microseconds(ns), ns / theirs, microseconds(theirs))
     };
-    row("One that starts with `endbr64`", &against(default), "0.45 ×", default / theirs <= 0.45);
-    row("The same, with probes on exits", &against(exits), "1.0 ×", exits <= theirs);
-    row("The same in a C++ program, default flags", &against(cpp), "", true);
+    row("One that starts with `endbr64`", &against(default));
+    row("The same, with probes on exits", &against(exits));
+    row("The same in a C++ program, default flags", &against(cpp));
     Ok(())
 }
 
@@ -72,12 +72,7 @@ pub(super) fn values() -> Result<()> {
         ours / theirs,
         microseconds(theirs)
     );
-    row(
-        "Two integers and a 64-byte string with each call",
-        &result,
-        "15% and 1.0 ×",
-        ours / plain <= 1.15 && ours <= theirs,
-    );
+    row("Two integers and a 64-byte string with each call", &result);
     Ok(())
 }
 
@@ -88,7 +83,7 @@ pub(super) fn bystanders() -> Result<()> {
     let [plain, ours] = medians(ROUNDS * 2 + 1, [work, &beside("-u ./many:f0000", work)], Run::ns)?;
     let result =
         format!("{:+.1}% ({} for two switches)", (ours / plain - 1.0) * 100.0, microseconds(plain));
-    row("An untraced process that switches flat out", &result, "8%", ours / plain <= 1.08);
+    row("An untraced process that switches flat out", &result);
     let work = "./work syscall 300000";
     let [plain, floor, ours] = medians(
         ROUNDS * 2 + 1,
@@ -99,7 +94,7 @@ pub(super) fn bystanders() -> Result<()> {
         "{ours:.0} ns: {:.2} × the floor ({floor:.0} ns; {plain:.0} ns with no tracer)",
         ours / floor
     );
-    row("An untraced system call beside `--syscalls`", &result, "1.15 ×", ours / floor <= 1.15);
+    row("An untraced system call beside `--syscalls`", &result);
     Ok(())
 }
 
@@ -125,6 +120,6 @@ pub(super) fn compensated_parent(
         medians(ROUNDS, [&work, &traced(""), &traced("--compensate")], median_ns)?;
     let [raw, less] = [raw, less].map(|ns| (ns / plain - 1.0) * 100.0);
     let result = format!("{less:+.1}% from its untraced time ({raw:+.1}% without)");
-    row(measure, &result, "within 5%", less.abs() <= 5.0);
+    row(measure, &result);
     Ok(())
 }

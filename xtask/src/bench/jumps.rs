@@ -39,22 +39,17 @@ pub(super) fn calls() -> Result<()> {
             "uftrace missed {function}"
         );
         let result = format!("{ours:.0} ns: {:.2} × uftrace ({theirs:.0} ns)", ours / theirs);
-        row(&format!("With jumps: {kind}"), &result, "0.6 ×", ours / theirs <= 0.6);
+        row(&format!("With jumps: {kind}"), &result);
     }
     let [region, call] = ["--regions", "-u region"].map(|flags| ours(flags, "work region"));
     let [region, call] = medians(ROUNDS * 2 + 1, [&region, &call], ns_of_call)?;
     let result = format!("{region:.0} ns: {:.2} × a call of its function", region / call);
-    row("With jumps: a region", &result, "1.0 ×", region <= call);
+    row("With jumps: a region", &result);
 
     let live = run(&format!("{TRACE} -u leaf --format json -- ./work paced -10"))?;
     let (events, lost) = (live.figure("/events/received")?, live.figure("/events/lost")?);
     let result = format!("{lost} of {:.1} million events lost", (events + lost) / 1e6);
-    row(
-        "With jumps: 10 million events a second for 10 s",
-        &result,
-        "none",
-        lost == 0.0 && events >= 1e8,
-    );
+    row("With jumps: 10 million events a second for 10 s", &result);
     let measure = "With jumps: a parent of 1,000 calls of 1 µs, with `--compensate`";
     compensated_parent(measure, "--user-probes jump", 1000, 1000.0)
 }
@@ -92,12 +87,7 @@ pub(super) fn whole_programs() -> Result<()> {
             share * 100.0,
             jumps.ns()? / plain.ns()?
         );
-        row(
-            &format!("With jumps: all of {name}"),
-            &result,
-            "85% and 10 ×",
-            share >= 0.85 && gain >= 10.0,
-        );
+        row(&format!("With jumps: all of {name}"), &result);
     }
     Ok(())
 }

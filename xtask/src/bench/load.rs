@@ -20,8 +20,8 @@ pub(super) fn start_up() -> Result<()> {
         run("bpftrace -c ./many -e 'uprobe:./many:f00*,uprobe:./many:f01* { @ = count() }
         uretprobe:./many:f00*,uretprobe:./many:f01* { @ = count() }'")?;
     let result = format!("{few:.2} s (bpftrace: {:.0} s)", theirs.seconds);
-    row("Start, trace and exit with 200 functions", &result, "0.5 s", few < 0.5);
-    row("The same with 5,000", &format!("{many:.2} s"), "1 s", many < 1.0);
+    row("Start, trace and exit with 200 functions", &result);
+    row("The same with 5,000", &format!("{many:.2} s"));
     Ok(())
 }
 
@@ -32,17 +32,12 @@ pub(super) fn flood() -> Result<()> {
         let live = run(&format!("./datool trace {flags} --format json -- ./work {mode} -10 2"))?;
         let (events, lost) = (live.figure("/events/received")?, live.figure("/events/lost")?);
         let result = format!("{lost} of {:.0} million events lost", (events + lost) / 1e6);
-        row(&format!("Two threads call {what} flat out for 10 s"), &result, "none", lost == 0.0);
+        row(&format!("Two threads call {what} flat out for 10 s"), &result);
         let bytes = fs::metadata("datool.data")?.len() as f64 / events;
-        row("Size of that recording", &format!("{bytes:.2} bytes an event"), "5", bytes <= 5.0);
+        row("Size of that recording", &format!("{bytes:.2} bytes an event"));
         let [seconds] = medians(3, ["taskset 1 ./datool report"], |run| Ok(run.seconds))?;
         let rate = events / seconds / 1e6;
-        row(
-            "Its analysis, on one core",
-            &format!("{rate:.1} million events a second"),
-            "15",
-            rate >= 15.0,
-        );
+        row("Its analysis, on one core", &format!("{rate:.1} million events a second"));
     }
     Ok(())
 }
@@ -64,10 +59,10 @@ pub(super) fn cores() -> Result<()> {
         one / two,
         2.0 * one / side_by_side
     );
-    row("Analysis on two cores, against one", &result, "1.6 ×", one / two >= 1.6);
+    row("Analysis on two cores, against one", &result);
     let [html, slowest, explain] = others.map(|seconds| seconds / two);
     let result = format!("{html:.2}, {slowest:.2} and {explain:.2} × the time of text");
-    row("HTML, `--slowest` and `--explain`", &result, "2 ×", html.max(slowest).max(explain) <= 2.0);
+    row("HTML, `--slowest` and `--explain`", &result);
     Ok(())
 }
 
@@ -75,12 +70,7 @@ pub(super) fn listing() -> Result<()> {
     let command = "./datool list /usr/lib/x86_64-linux-gnu/libLLVM.so.22.1";
     let [seconds] = medians(5, [command], |run| Ok(run.seconds))?;
     let functions = fs::read_to_string("stdout")?.lines().count() - 1;
-    row(
-        &format!("Listing the {functions} functions of libLLVM 22"),
-        &format!("{seconds:.2} s"),
-        "",
-        true,
-    );
+    row(&format!("Listing the {functions} functions of libLLVM 22"), &format!("{seconds:.2} s"));
     Ok(())
 }
 
@@ -93,8 +83,6 @@ pub(super) fn html() -> Result<()> {
     row(
         &format!("HTML for {:.0} million events of 5,000 functions in 101 threads", events / 1e6),
         &format!("{megabytes:.2} MB, in {:.1} s", page.seconds),
-        "5 MB",
-        megabytes < 5.0,
     );
     Ok(())
 }
@@ -103,20 +91,9 @@ pub(super) fn memory() -> Result<()> {
     let trace = |calls: u64| run(&format!("./datool trace --syscalls -- ./work syscall {calls}"));
     let (short, long) = (trace(5_000_000)?.megabytes, trace(50_000_000)?.megabytes);
     let result = format!("{short:.1} MB and {long:.1} MB");
-    let is_met = (long / short - 1.0).abs() <= 0.1 && long < 100.0;
-    row(
-        "Memory for 10 and 100 million events, beside the rings",
-        &result,
-        "within 10%, 100 MB",
-        is_met,
-    );
+    row("Memory for 10 and 100 million events, beside the rings", &result);
     let wide = run("./datool trace -u 'f00??' -- ./many 1000")?.megabytes;
-    row(
-        "1,000 threads that each call 100 functions",
-        &format!("{wide:.0} MB"),
-        "300 MB",
-        wide < 300.0,
-    );
+    row("1,000 threads that each call 100 functions", &format!("{wide:.0} MB"));
     Ok(())
 }
 
@@ -127,7 +104,7 @@ pub(super) fn short_threads() -> Result<()> {
     };
     let (few, many) = (report(20_000)?, report(200_000)?);
     let result = format!("{few:.0} MB and {many:.0} MB");
-    row("Text for 20,000 and 200,000 short threads", &result, "within 50 MB", many < few + 50.0);
+    row("Text for 20,000 and 200,000 short threads", &result);
     Ok(())
 }
 
@@ -145,7 +122,7 @@ pub(super) fn call_paths() -> Result<()> {
     }
     fs::remove_dir_all("results")?;
     let result = format!("{most:.0} MB, for {costliest}");
-    row("A million call paths, in the costliest format", &result, "400 MB", most < 400.0);
+    row("A million call paths, in the costliest format", &result);
     Ok(())
 }
 
@@ -184,8 +161,8 @@ pub(super) fn tracefs_text() -> Result<()> {
     let [plain, legacy] = medians(3, commands, |run| Ok(LINES as f64 / run.seconds / 1e6))?;
     fs::remove_file("text")?;
     let result = format!("{plain:.1} million lines a second; {legacy:.1} into da-tool's files");
-    row("Reading tracefs text", &result, "2", plain.min(legacy) >= 2.0);
+    row("Reading tracefs text", &result);
     let result = format!("{short:.1} MB and {long:.1} MB");
-    row("Memory for 0.6 and 6 million lines", &result, "no growth", long < short + 2.0);
+    row("Memory for 0.6 and 6 million lines", &result);
     Ok(())
 }

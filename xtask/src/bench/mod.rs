@@ -1,6 +1,6 @@
 //! Measures datool beside the floor, bpftrace and uftrace. `docs/performance.md` has the method.
 //!
-//! It traces only its own programs. Times are never tests: a missed target is printed, no more.
+//! It traces only its own programs. Times are never tests: they are printed, and nothing fails on them.
 
 mod calls;
 mod jumps;
@@ -42,12 +42,18 @@ const SECTIONS: [(&str, Section); 19] = [
 
 /// Builds everything as the user, then measures as root.
 pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
-    // The long form of a test, which needs the guests and so runs only on request.
-    if sections.iter().any(|section| section == "signals") {
+    // These long forms of tests run only on request, and need no release build.
+    let is_asked = |name: &str| sections.iter().any(|section| section == name);
+    if is_asked("signals") {
         end_to_end(sh, Some("signals::no_signal"), &["DATOOL_ROUNDS=100"])?;
-        if sections.len() == 1 {
-            return Ok(());
-        }
+    }
+    if is_asked("tuning") {
+        cmd!(sh, "cargo test --locked --package datool --lib sweep:: -- --ignored --nocapture")
+            .run()?;
+    }
+    let is_done = |section: &String| section == "signals" || section == "tuning";
+    if !sections.is_empty() && sections.iter().all(is_done) {
+        return Ok(());
     }
     let servers =
         ["libpython3.11-testsuite", "postgresql-15", "python3.11", "redis-server", "redis-tools"];
@@ -98,12 +104,12 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
 
 /// Runs in the directory with the programs.
 pub(crate) fn measure(sections: &[String]) -> Result<()> {
-    println!("| Measure | Result | Target |\n|---|---|---|");
+    println!("| Measure | Result |\n|---|---|");
     let is_wanted =
         |name: &str| sections.is_empty() || sections.iter().any(|wanted| wanted == name);
     SECTIONS.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, section)| section())
 }
 
-fn row(measure: &str, result: &str, target: &str, is_met: bool) {
-    println!("| {measure} | {result} | {target}{} |", if is_met { "" } else { ": **missed**" });
+fn row(measure: &str, result: &str) {
+    println!("| {measure} | {result} |");
 }

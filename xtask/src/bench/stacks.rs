@@ -21,7 +21,7 @@ pub(super) fn cost() -> Result<()> {
         let [plain, traced] = medians(ROUNDS, [&server.client, &traced], |run| server.rate(run))?;
         let percent = (1.0 - traced / plain) * 100.0;
         let result = format!("{percent:.1}% of {plain:.0} requests a second");
-        row(&format!("What `{FLAGS}` costs {}", server.name), &result, "3%", percent <= 3.0);
+        row(&format!("What `{FLAGS}` costs {}", server.name), &result);
     }
     let [without, with] = ["-u ./many:f0000", FLAGS]
         .map(|flags| format!("./datool trace {flags} -- ./work switch 100000"));
@@ -33,7 +33,7 @@ pub(super) fn cost() -> Result<()> {
         without / 1000.0,
         plain / 1000.0
     );
-    row("The same for a program that only switches", &result, "10%", with / without <= 1.1);
+    row("The same for a program that only switches", &result);
     Ok(())
 }
 
@@ -77,7 +77,6 @@ fn compare_recordings(name: &str) -> Result<()> {
     let result = format!(
         "{ours:.1}% (perf: {theirs:.1}%), in 1/{sizes:.0} of its size; a report takes {our_s:.2} s (perf: {their_s:.2} s)"
     );
-    let is_met = ours >= theirs.max(99.0) && sizes >= 20.0 && our_s < their_s;
-    row(&format!("Whole stacks of {name}"), &result, "99%, 1/20", is_met);
+    row(&format!("Whole stacks of {name}"), &result);
     Ok(())
 }

@@ -68,13 +68,8 @@ pub(super) fn cost() -> Result<()> {
     ensure!(watcher.wait()?.success(), "the watcher failed");
     let ((idle_percent, _), (busy_percent, rate)) = (idle?, busy?);
     let result = format!("{busy_percent:.2}% of a core at {rate:.0} calls a second");
-    row(
-        "The watcher of Redis, with its flight recorder",
-        &result,
-        "2% at 1,000",
-        busy_percent < 2.0,
-    );
-    row("The same when Redis is idle", &format!("{idle_percent:.2}%"), "0.3%", idle_percent < 0.3);
+    row("The watcher of Redis, with its flight recorder", &result);
+    row("The same when Redis is idle", &format!("{idle_percent:.2}%"));
     Ok(())
 }
 

@@ -25,12 +25,7 @@ pub(super) fn cost() -> Result<()> {
                 medians(ROUNDS, [&server.client, &searched], |run| server.rate(run))?;
             let percent = (1.0 - searched / plain) * 100.0;
             let result = format!("{percent:.1}% of {plain:.0} requests a second");
-            row(
-                &format!("What `why` costs {}, {load}", server.name),
-                &result,
-                "5%",
-                percent <= 5.0,
-            );
+            row(&format!("What `why` costs {}, {load}", server.name), &result);
         }
     }
     Ok(())

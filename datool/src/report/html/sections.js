@@ -133,7 +133,7 @@ function showWaits(waits) {
     ? make("details", {}, make("summary", {}, title), ...rows.map(paragraph), omission(omitted, "lighter places")) : "";
   replaceSection("waits", `Waits of ${duration(min_ns)} or more`,
     busy.rows.length ? "" : remark("There were none but those for work."), ...busy.rows.slice(0, FIRST_ROWS).map(paragraph),
-    folded("Shorter waits", busy.rows.slice(FIRST_ROWS), busy.omitted),
+    folded("Places with less waiting", busy.rows.slice(FIRST_ROWS), busy.omitted),
     folded("Waits that look like waiting for work", idle.rows, idle.omitted));
 }
 

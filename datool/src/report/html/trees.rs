@@ -73,7 +73,7 @@ pub(super) fn flames(profile: &Profile, view: &View, names: &mut Names) -> Vec<V
         root
     };
     let mut graphs = vec![flame_rows(busy_root, names)];
-    if profile.waits.sites.iter().any(|site| site.is_idle) {
+    if Frame::of(profile, view).remove_idle() > 0 {
         graphs.push(flame_rows(|| Frame::of(profile, view), names));
     }
     graphs

@@ -174,9 +174,9 @@ impl Answer {
         self.covered_share < TUNING.least_covered_share
     }
 
-    /// The part of the slow calls' extra time that no cause accounts for.
+    /// The part of a tail's extra time that no cause accounts for.
     pub(crate) fn unexplained_share(&self) -> f64 {
-        if self.slow_calls == 0 {
+        if self.slow_calls == 0 || !self.has_tail {
             return 0.0;
         }
         (1.0 - self.causes.iter().map(|cause| cause.share).sum::<f64>()).max(0.0)
