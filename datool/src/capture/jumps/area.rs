@@ -1,12 +1,5 @@
-//! The memory that datool shares with the target. Both map it in the same layout, so the recorder finds
-//! all of it at fixed distances from its own code.
-//!
-//! | Part | The target may | Holds |
-//! |---|---|---|
-//! | code | run it | the recorder; further on in the same file, the stubs |
-//! | control | read it | the gate, the rings' sizes, and the probes that are switched off |
-//! | running | read it | the eBPF map that says which thread is on each CPU |
-//! | shared | write it | the rings, and the counts of losses |
+//! The memory that datool shares with the target. This file creates and maps it; `layout` says what
+//! lies where.
 //!
 //! The target is not trusted, so nothing that it can write is used as an address or a length.
 
@@ -20,63 +13,28 @@ use std::{
     sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
-use datool_common::{
-    MAX_PROBES, MAX_RINGS,
-    jumps::{ID_BITS, MAX_CPUS, RunningRow, TRAPS_ONLY_ROW},
-};
+use datool_common::MAX_RINGS;
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_POPULATE, MAP_PRIVATE, MAP_SHARED};
 use nix::{
     fcntl::{FcntlArg, SealFlag, fcntl},
     sys::memfd::{MFdFlags, memfd_create},
 };
 
-use super::{recorder, stubs};
+use super::{
+    layout::{PAGE_BYTES, SLOT_BYTES, at},
+    recorder, stubs,
+};
 use crate::{capture::host, session::Buffers, symbols::JUMP_CODE_NAME};
-
-pub(super) const PAGE_BYTES: u64 = 4096;
-
-/// Offsets from the start of the area.
-pub(super) mod at {
-    use super::*;
-
-    pub(in super::super) const EMPTY_FUNCTION: u64 = PAGE_BYTES / 2;
-
-    pub(in super::super) const CONTROL: u64 = PAGE_BYTES;
-    /// The word of a robust mutex that holds its owner's id. The kernel clears that if the owner dies.
-    #[cfg(target_arch = "x86_64")]
-    pub(in super::super) const GATE: u64 = CONTROL + if cfg!(target_env = "musl") { 4 } else { 0 };
-    pub(in super::super) const RING_MASK: u64 = CONTROL + 64;
-    pub(in super::super) const RING_SLOTS: u64 = CONTROL + 68;
-    pub(in super::super) const FIRST_COOKIE: u64 = CONTROL + 72;
-    /// A byte for each probe.
-    pub(in super::super) const SWITCHED_OFF: u64 = CONTROL + PAGE_BYTES;
-
-    pub(in super::super) const RUNNING: u64 = SWITCHED_OFF + MAX_PROBES as u64;
-    pub(in super::super) const TRAPS_ONLY: u64 = RUNNING + TRAPS_ONLY_ROW as u64 * ROW_BYTES;
-
-    pub(in super::super) const SHARED: u64 = RUNNING + MAX_CPUS as u64 * ROW_BYTES + PAGE_BYTES;
-    pub(in super::super) const LOST: u64 = SHARED;
-    /// Each ring's head, and in the next cache line its tail.
-    pub(in super::super) const HEADS: u64 = SHARED + PAGE_BYTES;
-    /// A CPU's number for each of 4096 hashes of the stack pointer.
-    pub(in super::super) const LAST_CPUS: u64 = HEADS + MAX_RINGS as u64 * HEAD_BYTES;
-    /// For each thread id, the losses that no record has reported yet. Few of its pages ever exist.
-    pub(in super::super) const UNREPORTED: u64 = LAST_CPUS + 4 * 4096;
-    pub(in super::super) const SLOTS: u64 = UNREPORTED + (4 << ID_BITS);
-}
-
-const ROW_BYTES: u64 = size_of::<RunningRow>() as u64;
-pub(super) const HEAD_BYTES: u64 = 128;
-pub(super) const SLOT_BYTES: u64 = 40;
 
 /// The arguments of `mmap`, in order.
 pub(super) type MapRequest = [u64; 6];
 
 pub(super) struct Area {
-    /// Where datool has it.
+    /// The area's address in datool.
     start: u64,
-    /// Both are powers of two.
+    /// The number of rings, a power of two.
     pub(super) rings: u32,
+    /// The size of each ring, a power of two.
     pub(super) slots_per_ring: u32,
     /// The code and the control.
     code: File,
@@ -93,13 +51,16 @@ impl Area {
         // A CPU always writes to the same ring, so more rings than CPUs would only waste the memory.
         let wanted = buffers.count.unwrap_or(host::cpu_count()).next_power_of_two().min(MAX_RINGS);
         let rings = wanted.min(host::cpu_count().next_power_of_two()).min(16);
-        let slots = buffers
-            .bytes_each
-            .map(|bytes| u64::from(bytes) * u64::from(wanted / rings) / SLOT_BYTES);
-        let slots_per_ring =
-            slots.map_or(USUAL_SLOTS.min(ALL_SLOTS / rings), |slots| 1 << slots.ilog2().min(25));
+        let slots_per_ring = match buffers.bytes_each {
+            Some(bytes) => {
+                let slots = u64::from(bytes) * u64::from(wanted / rings) / SLOT_BYTES;
+                1 << slots.ilog2().min(25)
+            }
+            None => USUAL_SLOTS.min(ALL_SLOTS / rings),
+        };
         let file = |name| memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING);
-        let (code, shared) = (File::from(file(JUMP_CODE_NAME)?), File::from(file("datool-rings")?));
+        let code = File::from(file(JUMP_CODE_NAME)?);
+        let shared = File::from(file("datool-rings")?);
         let read_only_code = File::open(format!("/proc/self/fd/{}", code.as_raw_fd()))?;
         code.set_permissions(std::fs::Permissions::from_mode(0o400))?;
         code.set_len(at::RUNNING)?;
@@ -137,7 +98,7 @@ impl Area {
         self.shared.as_fd()
     }
 
-    /// Has `mmap` map it into a process that has these descriptors, and returns where.
+    /// Maps the area through `mmap` into a process that has these descriptors, and returns its address.
     pub(super) fn map(
         &self,
         [code, running, shared]: [RawFd; 3],
@@ -163,7 +124,7 @@ impl Area {
         ];
         for (part, protection, flags, file, offset) in parts {
             let [protection, flags, file] =
-                [protection, flags | MAP_FIXED, file].map(|it| it as u64);
+                [protection, flags | MAP_FIXED, file].map(|argument| argument as u64);
             mmap([start + part.start, part.end - part.start, protection, flags, file, offset])?;
         }
         Ok(start)
@@ -172,7 +133,8 @@ impl Area {
     /// Makes room for stubs in the code's file, and returns its offset.
     pub(super) fn grow_code(&self, bytes: u64) -> io::Result<u64> {
         let end = self.code.metadata()?.len();
-        self.code.set_len(end + bytes).map(|()| end)
+        self.code.set_len(end + bytes)?;
+        Ok(end)
     }
 
     pub(super) fn write_code(&self, code: &[u8], offset: u64) -> io::Result<()> {

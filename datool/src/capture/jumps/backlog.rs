@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::rings::Hit;
+use super::hit::Hit;
 
 /// For all rings together. That is a burst of five million calls, even if none is recorded meanwhile.
 const MAX_HITS: usize = 10_000_000;

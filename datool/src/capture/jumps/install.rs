@@ -12,7 +12,7 @@ use libc::{MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ};
 
 use super::{
     Jumps, OWN_PROBES,
-    area::{PAGE_BYTES, at},
+    layout::{PAGE_BYTES, at},
     recorder,
     stubs::{Placement, Stubs},
     tracee::Tracee,

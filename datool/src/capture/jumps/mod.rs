@@ -2,9 +2,10 @@
 //! process is made here.
 //!
 //! As the command starts, `install` holds it as a `tracee`, maps the `area` into it, and writes jumps
-//! that lead to `stubs`. A stub calls the `recorder`, which appends a hit to one of the `rings` in the
+//! that lead to `stubs`. A stub calls the `recorder`, which appends a `hit` to one of the `rings` in the
 //! area, and then runs the instructions that the jump replaced. The collector reads the rings beside the
-//! kernel's, with a `backlog` for bursts, and the `clock` gives the hits the kernel's time.
+//! kernel's, with a `backlog` for bursts, and the `clock` gives the hits the kernel's time. The `layout`
+//! holds the offsets and sizes on which all of these agree.
 //!
 //! The jumps are never taken out, since a thread could be in a stub at any moment. Once the gate has
 //! closed, as it does however datool ends, the recorder returns at once.
@@ -12,7 +13,9 @@
 mod area;
 mod backlog;
 mod clock;
+mod hit;
 mod install;
+mod layout;
 mod recorder;
 mod rings;
 mod stubs;
@@ -24,7 +27,7 @@ use anyhow::{Context as _, Result};
 use rustc_hash::FxHashSet;
 
 use self::area::Area;
-pub(super) use self::rings::{Hit, JumpRings};
+pub(super) use self::{hit::Hit, rings::JumpRings};
 use super::{kernel::programs::Programs, probes::ProbeTable};
 use crate::{
     event::SiteId,

@@ -13,24 +13,11 @@
 //!
 //! `rings` says how a slot is claimed and committed.
 
-/// A stub lowers the stack pointer by this much: past the red zone, and then for the recorder's needs.
-pub(super) const FRAME_BYTES: u32 = 128 + 96;
-
-/// Where the stub leaves these two, from its lowered stack pointer.
-pub(super) const VALUE_AT: u8 = 0;
-pub(super) const PROBE_AT: u8 = 8;
-
-/// A slot's first word has the probe in these low bits, then the thread's id, then its process's.
-pub(super) const PROBE_BITS: u32 = 64 - 2 * datool_common::jumps::ID_BITS;
-
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use datool_common::jumps::{ID_BITS, MAX_CPUS, UNTRACED_THREAD, request};
 
-    use super::{
-        super::{area::at, rings::state},
-        *,
-    };
+    use super::super::layout::{FRAME_BYTES, PROBE_AT, PROBE_BITS, VALUE_AT, at, state};
 
     // The call has pushed its return address, so the stub's frame starts at rsp + 8.
     std::arch::global_asm!(
@@ -262,9 +249,10 @@ unsafe extern "C" {
     static datool_recorder_end: u8;
 }
 
-/// It works only at the start of an area.
+/// The recorder's machine code, which works only at the start of an area.
 pub(super) fn code() -> &'static [u8] {
-    let (start, end) = (&raw const datool_recorder, &raw const datool_recorder_end);
+    let start = &raw const datool_recorder;
+    let end = &raw const datool_recorder_end;
     // SAFETY: the two labels enclose read-only bytes of this program.
     unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) }
 }

@@ -22,32 +22,12 @@ use std::{
 use datool_common::jumps::{ID_BITS, MAX_CPUS};
 
 use super::{
-    area::{Area, HEAD_BYTES, at},
+    area::Area,
     backlog::{Backlog, Batch},
     clock::{Clock, Stretch},
-    recorder::PROBE_BITS,
+    hit::Hit,
+    layout::{HEAD_BYTES, PROBE_BITS, at, state},
 };
-
-/// The first word of a slot without a hit.
-pub(super) mod state {
-    pub(in super::super) const FREE: u64 = 0;
-    pub(in super::super) const CANCELLED: u64 = 1;
-    pub(in super::super) const RELEASED: u64 = 2;
-}
-
-/// A jump probe has fired.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(in crate::capture) struct Hit {
-    pub(in crate::capture) time_ns: u64,
-    pub(in crate::capture) pid: u32,
-    pub(in crate::capture) tid: u32,
-    pub(in crate::capture) cpu: u32,
-    pub(in crate::capture) cookie: u32,
-    pub(in crate::capture) stack_pointer: u64,
-    pub(in crate::capture) value: u64,
-    /// How many hits the thread has lost since its last one.
-    pub(in crate::capture) lost_before: u32,
-}
 
 #[derive(Clone, Default)]
 struct Position {
@@ -59,7 +39,7 @@ struct Position {
 
 pub(in crate::capture) struct JumpRings {
     area: Arc<Area>,
-    /// Those of the probes, in order.
+    /// The probes' cookies, in the order of the probes' numbers.
     cookies: Range<u32>,
     clock: Clock,
     positions: Vec<Position>,
@@ -119,7 +99,8 @@ impl JumpRings {
     #[inline]
     fn read_slots(&mut self, ring: usize, most: u32, mut take: impl FnMut(Hit)) -> bool {
         let Self { area, cookies, clock, positions, .. } = self;
-        let (position, slots) = (&mut positions[ring], area.slots(ring as u32));
+        let position = &mut positions[ring];
+        let slots = area.slots(ring as u32);
         let head_at = at::HEADS + ring as u64 * HEAD_BYTES;
         let head = area.word(head_at).fetch_add(1 << 32, AcqRel) as u32;
         clock.keep_up();
@@ -130,15 +111,19 @@ impl JumpRings {
             let [first, rest @ ..] = &slots[position.tail as usize & (slots.len() - 1)];
             position.tail = position.tail.wrapping_add(1);
             let word = match first.load(Acquire) {
-                state::FREE => first
-                    .compare_exchange(state::FREE, state::CANCELLED, Acquire, Acquire)
-                    .map_or_else(|committed| committed, |_| state::CANCELLED),
+                state::FREE => {
+                    match first.compare_exchange(state::FREE, state::CANCELLED, Acquire, Acquire) {
+                        Ok(_) => state::CANCELLED,
+                        Err(committed) => committed,
+                    }
+                }
                 word => word,
             };
             if word == state::CANCELLED {
                 continue;
             }
-            let [ticks, stack_pointer, value, last] = rest.each_ref().map(|it| it.load(Relaxed));
+            let [ticks, stack_pointer, value, last] =
+                rest.each_ref().map(|field| field.load(Relaxed));
             first.store(state::FREE, Relaxed);
             let probe = word as u32 % (1 << PROBE_BITS);
             if word == state::RELEASED || probe >= cookies.len() as u32 {

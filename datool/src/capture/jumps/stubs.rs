@@ -6,7 +6,7 @@
 use datool_common::value;
 use rustc_hash::FxHashMap;
 
-use super::recorder::{FRAME_BYTES, PROBE_AT, VALUE_AT};
+use super::layout::{FRAME_BYTES, PROBE_AT, VALUE_AT};
 use crate::symbols::{Detour, Form, JUMP_BYTES, JumpSet, Moved, Relative, StubPlace};
 
 const JUMP: u8 = 0xe9;

@@ -1,7 +1,7 @@
 //! arm64 instructions. All are four bytes long, so only the few that matter are told apart.
 
 use super::{
-    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse, remapping::ConstantCall,
+    Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse, constant_call::ConstantCall,
 };
 use crate::symbols::elf::Arch;
 

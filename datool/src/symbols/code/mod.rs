@@ -7,6 +7,7 @@ mod aarch64;
 pub(super) mod arguments;
 mod body;
 mod call_graph;
+mod constant_call;
 mod copies;
 pub(super) mod detours;
 mod exits;

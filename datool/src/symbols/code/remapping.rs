@@ -3,7 +3,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{aarch64, decode, x86};
+use super::{
+    aarch64,
+    constant_call::{ARGUMENTS_WITHIN_BYTES, ConstantCall},
+    decode, x86,
+};
 use crate::{
     parallel::on_cores,
     symbols::elf::{Arch, Elf},
@@ -12,35 +16,23 @@ use crate::{
 /// The code is swept in pieces, side by side.
 const PIECE_BYTES: u64 = 1 << 20;
 
-/// How long before a call its arguments may be set. A piece reaches that far into the next.
-pub(super) const ARGUMENTS_WITHIN_BYTES: usize = 1024;
-
 const FUNCTIONS: [&str; 6] = ["mmap", "mmap64", "mprotect", "pkey_mprotect", "mremap", "madvise"];
 
 const MAPPERS: [&str; 6] = ["mmap", "mmap64", "mprotect", "pkey_mprotect", "shmat", "syscall"];
-
-/// A call or a jump, with its first, third and fourth arguments where those are constants.
-pub(super) struct ConstantCall {
-    pub(super) address: u64,
-    /// A function, a stub, or the slot that holds the function's address.
-    pub(super) target: u64,
-    pub(super) first_argument: Option<u64>,
-    pub(super) arguments: [Option<u64>; 2],
-}
 
 #[derive(Clone, Copy, Default)]
 pub(in crate::symbols) struct Remapping {
     makes_code: bool,
     replaces_pages: bool,
     wants_huge_pages: bool,
-    /// It puts pages that it has filled in the place of others, which little else is good for.
+    /// The file moves filled pages over others with `mremap`, which has few other uses.
     swaps_pages: bool,
 }
 
 impl Remapping {
     pub(in crate::symbols) fn of(elf: &Elf) -> Self {
-        let (mut signs, names) = (Self::default(), targets(elf, &FUNCTIONS));
-        signs.makes_code = elf.has_writable_code();
+        let names = targets(elf, &FUNCTIONS);
+        let mut signs = Self { makes_code: elf.has_writable_code(), ..Self::default() };
         let has = |wanted: &str| names.values().any(|name| name.starts_with(wanted));
         let can_protect = has("mprotect") || has("pkey_mprotect");
         if !has("mmap") && !has("mremap") && !can_protect {
@@ -90,17 +82,22 @@ impl Remapping {
     }
 }
 
-/// The calls and jumps that go to these addresses, or through them, each with the value that it has there.
+/// The calls and jumps that go to or through an address in `targets`, each with that address's value.
 pub(super) fn calls_of<T: Copy + Send + Sync>(
     elf: &Elf,
     targets: &FxHashMap<u64, T>,
 ) -> Vec<(T, ConstantCall)> {
     let sweep = |start: u64| {
+        // A piece reaches into the next, so that no call is cut off from its arguments.
         let end =
             elf.text.end.min(start.saturating_add(PIECE_BYTES + ARGUMENTS_WITHIN_BYTES as u64));
-        let (bytes, mut calls) = (elf.read(start..end).unwrap_or_default(), Vec::new());
-        let mut visit =
-            |call: ConstantCall| calls.extend(targets.get(&call.target).map(|it| (*it, call)));
+        let bytes = elf.read(start..end).unwrap_or_default();
+        let mut calls = Vec::new();
+        let mut visit = |call: ConstantCall| {
+            if let Some(value) = targets.get(&call.target) {
+                calls.push((*value, call));
+            }
+        };
         match elf.arch {
             Arch::X86_64 => {
                 x86::constant_calls(&bytes, start, |to| targets.contains_key(&to), &mut visit)
@@ -114,7 +111,7 @@ pub(super) fn calls_of<T: Copy + Send + Sync>(
         .text
         .clone()
         .step_by(PIECE_BYTES as usize)
-        .map_while(|start| elf.read(start..start + 1).map(|_| start));
+        .take_while(|&start| elf.read(start..start + 1).is_some());
     on_cores(starts.collect(), sweep).into_iter().flatten().collect()
 }
 
@@ -131,21 +128,28 @@ pub(super) fn targets<'a>(elf: &Elf, functions: &[&'a str]) -> FxHashMap<u64, &'
         for instruction in decode(elf, stubs.clone()).unwrap_or_default() {
             starts.push(instruction.address);
             if let Some(slot) = instruction.reference {
-                let name = targets.get(&slot).copied();
-                targets.extend(starts.drain(..).filter_map(|start| Some((start, name?))));
+                if let Some(name) = targets.get(&slot).copied() {
+                    for &start in &starts {
+                        targets.insert(start, name);
+                    }
+                }
+                starts.clear();
             }
         }
     }
     if is_static {
-        targets.extend(elf.table().symbols.iter().filter_map(|symbol| {
-            Some((symbol.address, *functions.iter().find(|name| **name == symbol.symbol)?))
-        }));
+        for symbol in &elf.table().symbols {
+            if let Some(name) = functions.iter().find(|name| **name == symbol.symbol) {
+                targets.insert(symbol.address, *name);
+            }
+        }
     }
     targets
 }
 
 /// In a static program the C library maps stacks and libraries, in functions with reserved names.
 pub(super) fn is_in_libc(elf: &Elf, address: u64) -> bool {
-    let function = elf.dynamic.needed.is_empty().then(|| elf.table().function_at(address));
-    function.flatten().is_some_and(|function| function.name().starts_with('_'))
+    let is_static = elf.dynamic.needed.is_empty();
+    is_static
+        && elf.table().function_at(address).is_some_and(|function| function.name().starts_with('_'))
 }

@@ -7,8 +7,8 @@ use iced_x86::{
 
 use super::{
     Condition, Effect, Flow, Handling, Instruction, ReturnAddressUse,
+    constant_call::{ARGUMENTS_WITHIN_BYTES, ConstantCall},
     placement::MAX_SKIPPED,
-    remapping::{ARGUMENTS_WITHIN_BYTES, ConstantCall},
 };
 use crate::symbols::elf::Arch;
 

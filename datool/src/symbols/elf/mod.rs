@@ -1,6 +1,7 @@
 //! An executable or a library, opened once for both its symbols and its probes.
 
 mod debug_file;
+mod debug_info;
 mod debuginfod;
 mod dwarf;
 mod dynamic;
@@ -39,8 +40,9 @@ use object::{
 
 use self::parsed::{Parsed, with_parsed};
 pub(super) use self::{
+    debug_info::DebugInfo,
     debuginfod::Debuginfod,
-    dwarf::{Bytes as DwarfBytes, DebugInfo, Purpose},
+    dwarf::{Bytes as DwarfBytes, Purpose},
     dynamic::Dynamic,
     entries::Entry,
     frames::{FrameRows, Frames},
