@@ -1,6 +1,7 @@
 //! The manual's examples run as they are printed, and the modules are as it describes them.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -43,12 +44,7 @@ fn imports_run_one_way() {
     assert_eq!(unlisted, ["fuzzing.rs", "lib.rs", "main.rs"]);
     for (index, module) in modules.iter().enumerate() {
         let files = files_under(source.join(module));
-        let is_code = |path: &&PathBuf| {
-            let is_test = path.ends_with("tests.rs")
-                || path.parent().is_some_and(|folder| folder.ends_with("tests"));
-            path.extension() == Some("rs".as_ref()) && !is_test
-        };
-        for path in files.iter().filter(is_code) {
+        for path in files.iter().filter(|path| is_product_code(path)) {
             let text = fs::read_to_string(path).unwrap();
             let text = text.split("\nmod tests {").next().unwrap_or_default();
             // A visibility imports nothing.
@@ -65,4 +61,88 @@ fn imports_run_one_way() {
             }
         }
     }
+}
+
+#[test]
+fn no_sibling_files_import_each_other_in_a_circle() {
+    let mut imports = BTreeMap::new();
+    for path in files_under(repository().join("datool/src")) {
+        // A `mod.rs` is the parent of the files beside it, and not their sibling.
+        if is_product_code(&path) && !path.ends_with("mod.rs") {
+            imports.insert(path.clone(), imported_siblings(&path));
+        }
+    }
+    let in_circles: Vec<_> =
+        imports.keys().filter(|path| leads_to_itself(path, &imports)).collect();
+    assert!(in_circles.is_empty(), "these files import each other in circles: {in_circles:#?}");
+}
+
+fn is_product_code(path: &Path) -> bool {
+    let is_test =
+        path.ends_with("tests.rs") || path.parent().is_some_and(|folder| folder.ends_with("tests"));
+    path.extension() == Some("rs".as_ref()) && !is_test
+}
+
+/// The files beside `path` that its code names, through `super::` or through their folder's name.
+fn imported_siblings(path: &Path) -> BTreeSet<PathBuf> {
+    let text = fs::read_to_string(path).unwrap();
+    let mut code = String::new();
+    for line in text.lines().take_while(|line| !line.ends_with("mod tests {")) {
+        if !line.trim_start().starts_with("//") {
+            code.push_str(line);
+        }
+    }
+    let folder = path.parent().unwrap().file_name().unwrap().to_str().unwrap();
+    let mut siblings = BTreeSet::new();
+    for prefix in ["super::".to_owned(), format!("{folder}::")] {
+        for (start, _) in code.match_indices(&prefix) {
+            for name in first_names(&code[start + prefix.len()..]) {
+                let sibling = path.with_file_name(format!("{name}.rs"));
+                if sibling != path && sibling.exists() {
+                    siblings.insert(sibling);
+                }
+            }
+        }
+    }
+    siblings
+}
+
+/// The first name of each path in the import that `text` starts with: `a` and `d` for `{a::{b, c}, d}`.
+fn first_names(text: &str) -> Vec<&str> {
+    fn first_word(text: &str) -> &str {
+        text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
+    }
+    if !text.starts_with('{') {
+        return vec![first_word(text)];
+    }
+    let mut names = Vec::new();
+    let mut depth = 0;
+    for (index, character) in text.char_indices() {
+        match character {
+            '{' => depth += 1,
+            '}' => depth -= 1,
+            _ => {}
+        }
+        if depth == 0 {
+            break;
+        }
+        if depth == 1 && matches!(character, '{' | ',') {
+            names.push(first_word(&text[index + 1..]));
+        }
+    }
+    names
+}
+
+fn leads_to_itself(start: &Path, imports: &BTreeMap<PathBuf, BTreeSet<PathBuf>>) -> bool {
+    let mut reached = BTreeSet::new();
+    let mut to_visit = vec![start];
+    while let Some(path) = to_visit.pop() {
+        let Some(imported) = imports.get(path) else { continue };
+        for sibling in imported {
+            if reached.insert(sibling.as_path()) {
+                to_visit.push(sibling);
+            }
+        }
+    }
+    reached.contains(start)
 }
