@@ -92,8 +92,8 @@ enum Handling {
 /// What matters about an instruction when an entry probe is moved past it.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Effect {
-    /// Marks a target of indirect branches, or a place that a tracer may patch.
-    Marker,
+    /// The instruction only shows a target of indirect branches, or a place that a tracer may patch.
+    Nothing,
     Registers,
     /// It may fault, and a fault takes time.
     Memory,

@@ -61,8 +61,8 @@ impl Body {
     }
 
     fn same_as_entry(&self, elf: &Elf, allowed: Effect, kept: u32) -> Vec<&Instruction> {
-        // A table of targets could name any instruction but the one after a marker at the entry.
-        let allowed = if self.has_indirect_jumps { Effect::Marker } else { allowed };
+        // A table of targets could name any instruction but the one after the entry's `endbr64` or patch site.
+        let allowed = if self.has_indirect_jumps { Effect::Nothing } else { allowed };
         let piece = &self.pieces[0];
         let mut places = vec![&piece.instructions[0]];
         for pair in piece.instructions.windows(2).take(MAX_SKIPPED) {

@@ -230,7 +230,7 @@ fn sweep_calls(bytes: &[u8], address: u64, visit: &mut dyn FnMut(ConstantCall)) 
 /// With the registers that it changes.
 fn effect(raw: &iced_x86::Instruction, factory: &mut InstructionInfoFactory) -> (Effect, u32) {
     if raw.mnemonic() == Mnemonic::Endbr64 || is_patch_site(raw) {
-        return (Effect::Marker, 0);
+        return (Effect::Nothing, 0);
     }
     let is_slow = raw.is_string_instruction()
         || matches!(

@@ -2,7 +2,7 @@
 //!
 //! `resolution` is the way in. For each process, `user` has `search` find the functions, and `misses` keeps
 //! track of those that it does not find. `selection` gives each its `probe`s, as far as an `inspection` of
-//! its code and the process's `hazards` allow, and adds the `markers` that the analysis needs. What is
+//! its code and the process's `hazards` allow, and adds the `sentinels` that the analysis needs. What is
 //! found or skipped goes into the `catalog`. Later, `memory` shows whether the breakpoints are really
 //! there, and `inlining` which calls they miss. `signatures` adds values and return types, and `polls`
 //! warns of coroutines. The `extras` have probes of their own: `regions`, `usdt`, `spans` and Go's
@@ -15,7 +15,6 @@ mod hazards;
 mod inlining;
 mod inspection;
 pub(super) mod jumps;
-mod markers;
 pub(super) mod memory;
 mod misses;
 mod parking;
@@ -25,6 +24,7 @@ mod regions;
 pub(super) mod resolution;
 mod search;
 mod selection;
+mod sentinels;
 mod signatures;
 mod spans;
 mod usdt;

@@ -11,9 +11,9 @@ use super::{
     catalog::{Catalog, Finding},
     copying::CopyCheck,
     inspection::{Inspection, MAX_HELPER_DEPTH},
-    markers::Marker,
     probe::{ExitAction, Meaning, UserProbe},
     search::Match,
+    sentinels::Sentinel,
     signatures::Signature,
 };
 use crate::{
@@ -298,31 +298,32 @@ impl<'a> Selection<'a> {
     }
 
     /// Probes a function for the analysis's sake.
-    pub(in crate::symbols) fn add_marker(&mut self, address: u64, marker: Marker) {
+    pub(in crate::symbols) fn add_sentinel(&mut self, address: u64, sentinel: Sentinel) {
         let Ok(body) = Body::decode(self.file, address) else { return };
         let Ok(entry) = body.entry_probe(self.file, self.limits.spares_calls, 0) else { return };
         let is_traced = self.sites.get(&address).is_some_and(Option::is_some);
         if is_traced || self.meaning(entry, body.is_go).entry.is_some() {
             return;
         }
-        let abandons_calls = marker == Marker::Abandons;
+        let abandons_calls = sentinel == Sentinel::Abandons;
         let site = self.catalog.add_site(Site { abandons_calls, ..self.helper_site(address) });
-        let step = if marker == Marker::SwitchesStacks { Step::LeaveStack } else { Step::Enter };
+        let step =
+            if sentinel == Sentinel::SwitchesStacks { Step::LeaveStack } else { Step::Enter };
         self.meaning(entry, body.is_go).entry = Some((site, step));
-        match marker {
-            Marker::SwitchesStacks => {
+        match sentinel {
+            Sentinel::SwitchesStacks => {
                 for hand_over in code::hand_overs(self.file, address) {
                     self.meaning(hand_over, false).exit =
                         Some(ExitAction::new(site, Step::ResumeStack, When::Always));
                 }
             }
             // An entry at that position ends every call that lay deeper.
-            Marker::Abandons if !body.is_go => {
+            Sentinel::Abandons if !body.is_go => {
                 for landing in body.landings(self.file) {
                     self.probes.entry((landing, false)).or_insert((Meaning::entry(site), false));
                 }
             }
-            Marker::Abandons | Marker::Catches => {}
+            Sentinel::Abandons | Sentinel::Catches => {}
         }
     }
 

@@ -16,12 +16,12 @@ use super::{
     hazards,
     inlining::InliningChecks,
     jumps::{self, JumpSet, Patched},
-    markers::{self, Marker},
     misses::Misses,
     polls,
     probe::ProbeSet,
     search::{Found, Match, Miss, search},
     selection::{Limits, Selection, Sites},
+    sentinels::{self, Sentinel},
     signatures::Signatures,
 };
 use crate::{
@@ -61,7 +61,7 @@ pub(crate) struct UserResolver<'a> {
 #[derive(Default)]
 struct Done {
     matches: FxHashSet<(String, Option<u64>)>,
-    markers: HashSet<u64>,
+    sentinels: HashSet<u64>,
     sites: Sites,
 }
 
@@ -69,7 +69,7 @@ struct Group {
     file: Arc<Elf>,
     executable_inode: Option<u64>,
     matches: Vec<Match>,
-    markers: Vec<(u64, Marker)>,
+    sentinels: Vec<(u64, Sentinel)>,
 }
 
 impl<'a> UserResolver<'a> {
@@ -204,11 +204,11 @@ impl<'a> UserResolver<'a> {
             add(wanted, self.misses.note_search(index, process, searched).unwrap_or_default());
         }
         if !groups.is_empty() && !self.only_lists() {
-            for (file, address, marker) in markers::find(&users, image, &mut self.files) {
-                group_of(&mut groups, &file, None).markers.push((address, marker));
+            for (file, address, sentinel) in sentinels::find(&users, image, &mut self.files) {
+                group_of(&mut groups, &file, None).sentinels.push((address, sentinel));
             }
         }
-        // Of two probes on one instruction the later runs first, and an entry comes before a marker.
+        // Of two probes on one instruction the later runs first, and an entry comes before a sentinel.
         let Self { copying, inlining, files, .. } = self;
         let mut sets = self.extras.sets(&mut Job { image, pid, copying, inlining, files, catalog });
         sets.extend(
@@ -294,15 +294,15 @@ impl<'a> UserResolver<'a> {
         pid: Option<u32>,
         catalog: &mut Catalog,
     ) -> Option<ProbeSet> {
-        let Group { file, executable_inode, mut matches, mut markers } = group;
+        let Group { file, executable_inode, mut matches, mut sentinels } = group;
         let only_lists = self.only_lists();
         let scope = (file.id.inode, pid, executable_inode);
         let done = self.done.entry(scope).or_default();
         let key = |found: &Match| (found.symbol.clone(), found.address.ok());
         matches.retain(|found| done.matches.is_empty() || !done.matches.contains(&key(found)));
         done.matches.extend(matches.iter().map(key));
-        markers.retain(|(address, _)| done.markers.insert(*address));
-        if matches.is_empty() && markers.is_empty() {
+        sentinels.retain(|(address, _)| done.sentinels.insert(*address));
+        if matches.is_empty() && sentinels.is_empty() {
             return None;
         }
         if let Some(reason) = self.copying.why_spared(self.spec, image, &file) {
@@ -344,8 +344,8 @@ impl<'a> UserResolver<'a> {
         let mut selection = Selection::new(&file, limits, signatures, sites, copied, catalog);
         selection.add_functions(&matches);
         selection.follow_tail_calls();
-        for (address, marker) in markers {
-            selection.add_marker(address, marker);
+        for (address, sentinel) in sentinels {
+            selection.add_sentinel(address, sentinel);
         }
         let probes = selection.into_probes();
         Some(ProbeSet { file, pid, executable_inode, probes })
@@ -410,7 +410,7 @@ fn group_of<'a>(
             file: Arc::clone(file),
             executable_inode,
             matches: Vec::new(),
-            markers: Vec::new(),
+            sentinels: Vec::new(),
         });
         groups.len() - 1
     });

@@ -33,7 +33,7 @@ pub(super) fn judge_sites(
     against_file: Option<Refusal>,
     verdicts: &mut Verdicts,
 ) {
-    // Any helper without an exit of its own is a marker, whose entries are not all at a function's start.
+    // Any helper without an exit of its own is a sentinel, whose entries are not all at a function's start.
     let exits = probes.iter().filter_map(|probe| probe.meaning.exit.as_ref());
     verdicts.extend(exits.filter(|it| it.step != Step::ResumeStack).map(|it| (it.site, Ok(()))));
     for probe in probes {
@@ -41,7 +41,7 @@ pub(super) fn judge_sites(
             let site = &sites[id as usize];
             let objection = against_file.or(match site.kind {
                 _ if site.role == Role::Helper && !verdicts.contains_key(&id) => {
-                    Some("it is a marker")
+                    Some("it is a sentinel")
                 }
                 _ if probe.meaning.reads.is_some() => Some("only the kernel can read its values"),
                 _ if probe.semaphore_offset != 0 => Some("only the kernel can raise its semaphore"),

@@ -1,4 +1,5 @@
-//! The functions that are probed only to tell the analysis which frames are still on the stack.
+//! Sentinels: probes on `longjmp`, unwinders and context switches. They only tell the analysis which
+//! frames are still on the stack.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -9,19 +10,19 @@ use crate::symbols::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(in crate::symbols) enum Marker {
-    /// Its entry leaves one stack, and its end takes up another.
+pub(in crate::symbols) enum Sentinel {
+    /// A context switch leaves one stack at its entry, and takes up another at its end.
     SwitchesStacks,
-    /// Its entry is the last moment of the frames that it abandons, and the stack position at its
-    /// end shows which those were.
+    /// A long jump or an unwinder abandons frames. They end at its entry, and the stack position at its
+    /// end shows which frames those were.
     Abandons,
-    /// It is called where an exception is caught, which any unwinder leads to.
+    /// The start of a `catch` block, which any unwinder leads to.
     Catches,
 }
 
-/// Each one, and the imports that lead to it beside its own name.
-const MARKERS: [(&str, Marker, &[&str]); 14] = {
-    use Marker::*;
+/// Each sentinel's function, its kind, and the other imports that lead to that function.
+const SENTINELS: [(&str, Sentinel, &[&str]); 14] = {
+    use Sentinel::*;
     const UNWINDS: &[&str] =
         &["__cxa_throw", "__cxa_begin_catch", "_Unwind_Resume", "_Unwind_RaiseException"];
     [
@@ -43,15 +44,18 @@ const MARKERS: [(&str, Marker, &[&str]); 14] = {
     ]
 };
 
-/// Those that any of `users` has or imports, each with its file and its address.
+/// The sentinels that any of `users` defines or imports, each with its file and its address.
 pub(in crate::symbols) fn find(
     users: &[Arc<Elf>],
     image: &Image,
     files: &mut Files,
-) -> Vec<(Arc<Elf>, u64, Marker)> {
-    let (mut seen, mut found) = (HashSet::new(), Vec::new());
-    let is_new = |user: &&Arc<Elf>| !hazards::is_runtime_library(user) && seen.insert(user.id);
-    for user in users.iter().filter(is_new) {
+) -> Vec<(Arc<Elf>, u64, Sentinel)> {
+    let mut seen = HashSet::new();
+    let mut found = Vec::new();
+    for user in users {
+        if hazards::is_runtime_library(user) || !seen.insert(user.id) {
+            continue;
+        }
         let own_image;
         let modules = if image.modules.iter().any(|module| module.id == user.id) {
             &image.modules
@@ -59,14 +63,17 @@ pub(in crate::symbols) fn find(
             own_image = Image::of_file(Arc::clone(user), files);
             &own_image.modules
         };
-        for (name, marker, leads) in MARKERS {
+        for (name, sentinel, leads) in SENTINELS {
             let is_imported =
                 leads.iter().chain([&name]).any(|name| user.dynamic.imports.contains(*name));
             let definers = if is_imported { &modules[..] } else { std::slice::from_ref(user) };
-            found.extend(definers.iter().find_map(|file| {
-                let symbol = file.table().symbols.iter().find(|symbol| symbol.symbol == name)?;
-                Some((Arc::clone(file), symbol.address, marker))
-            }));
+            for file in definers {
+                let symbols = &file.table().symbols;
+                if let Some(symbol) = symbols.iter().find(|symbol| symbol.symbol == name) {
+                    found.push((Arc::clone(file), symbol.address, sentinel));
+                    break;
+                }
+            }
         }
     }
     found
