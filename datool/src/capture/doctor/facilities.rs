@@ -11,7 +11,7 @@ use crate::{
             clocks,
             programs::Programs,
             stacks::{self, OngoingWaits},
-            sys::{self, Place},
+            sys::{self, AttachPoint},
         },
         probes,
         stream::{Counters, Rings},
@@ -153,13 +153,13 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
 /// Offset 0 is our own ELF header, where no breakpoint is planted since it is not executable.
 fn try_uprobe(programs: &mut Programs) -> std::io::Result<()> {
     sys::event_source("uprobe")?;
-    let place = Place::File {
+    let point = AttachPoint::File {
         path: Path::new("/proc/self/exe"),
         spot: sys::Spot::default(),
         tid: Some(std::process::id()),
     };
     let (program, cookie) = programs.for_perf_event("user_probe", 0)?;
-    sys::attach_probe(program.as_fd(), &place, false, cookie).map(drop)
+    sys::attach_probe(program.as_fd(), &point, false, cookie).map(drop)
 }
 
 fn try_clock(programs: &Programs) -> std::io::Result<()> {
@@ -168,5 +168,5 @@ fn try_clock(programs: &Programs) -> std::io::Result<()> {
 }
 
 fn try_kprobe(programs: &mut Programs) -> std::io::Result<()> {
-    programs.attach_kprobe(&Place::KernelSymbol("vfs_read"), false, 0).map(drop)
+    programs.attach_kprobe(&AttachPoint::KernelSymbol("vfs_read"), false, 0).map(drop)
 }

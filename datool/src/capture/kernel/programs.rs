@@ -24,7 +24,7 @@ use datool_common::{
 use zerocopy::IntoBytes as _;
 
 use super::{
-    reads::{ReadTable, Row},
+    reads::{ReadListBytes, ReadTable},
     sys::{self, Hook},
 };
 use crate::event::WaitSource;
@@ -192,12 +192,12 @@ impl Programs {
     /// The result keeps it attached.
     pub(in crate::capture) fn attach_kprobe(
         &mut self,
-        place: &sys::Place<'_>,
+        point: &sys::AttachPoint<'_>,
         is_return: bool,
         cookie: u32,
     ) -> io::Result<OwnedFd> {
         let (program, cookie) = self.for_perf_event("kernel_probe", cookie)?;
-        sys::attach_probe(program.as_fd(), place, is_return, cookie)
+        sys::attach_probe(program.as_fd(), point, is_return, cookie)
     }
 
     pub(in crate::capture) fn attach_tracepoint(
@@ -260,7 +260,7 @@ impl Programs {
 
     fn write_reads(&mut self) -> Result<()> {
         for (row, bytes) in self.reads.take_unwritten() {
-            self.array::<Row>("READS")?.set(row.into(), bytes, 0)?;
+            self.array::<ReadListBytes>("READS")?.set(row.into(), bytes, 0)?;
         }
         Ok(())
     }

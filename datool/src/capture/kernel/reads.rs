@@ -6,13 +6,13 @@ use anyhow::{Result, ensure};
 use datool_common::{MAX_READ_LISTS, ReadList};
 use zerocopy::IntoBytes as _;
 
-pub(super) type Row = [u8; size_of::<ReadList>()];
+pub(super) type ReadListBytes = [u8; size_of::<ReadList>()];
 
 #[derive(Default)]
 pub(in crate::capture) struct ReadTable {
     rows: HashMap<Vec<u8>, u16>,
     /// Those that the kernel does not have yet.
-    unwritten: Vec<(u16, Row)>,
+    unwritten: Vec<(u16, ReadListBytes)>,
 }
 
 impl ReadTable {
@@ -31,7 +31,7 @@ impl ReadTable {
         Ok(row)
     }
 
-    pub(super) fn take_unwritten(&mut self) -> Vec<(u16, Row)> {
+    pub(super) fn take_unwritten(&mut self) -> Vec<(u16, ReadListBytes)> {
         std::mem::take(&mut self.unwritten)
     }
 }

@@ -11,7 +11,7 @@ use datool_common::{ABSENT, StackOffsets};
 
 use super::{
     programs::Programs,
-    sys::{self, Hook, Place},
+    sys::{self, AttachPoint, Hook},
 };
 use crate::symbols::{Btf, kernel_symbol_of};
 
@@ -81,7 +81,7 @@ pub(in crate::capture) fn watch_wait_ends(
     sys::event_source("kprobe").context("this kernel has neither kprobes nor sched_exit_tp")?;
     let symbol = kernel_symbol_of(FUNCTION).context("this kernel has no finish_task_switch")?;
     let program = programs.instance(FUNCTION, Hook::PerfEvent, None)?;
-    Ok(Some(sys::attach_probe(program.as_fd(), &Place::KernelSymbol(&symbol), false, None)?))
+    Ok(Some(sys::attach_probe(program.as_fd(), &AttachPoint::KernelSymbol(&symbol), false, None)?))
 }
 
 /// A program that sends the registers of the traced threads that are in a long wait.

@@ -139,7 +139,7 @@ pub(in crate::capture) fn link_uprobes(
 }
 
 /// Where a perf event puts its probe.
-pub(in crate::capture) enum Place<'a> {
+pub(in crate::capture) enum AttachPoint<'a> {
     KernelSymbol(&'a str),
     KernelAddress(u64),
     /// With a thread whose process it is limited to.
@@ -159,28 +159,28 @@ pub(in crate::capture) fn event_source(name: &str) -> io::Result<u32> {
 /// Opens a kprobe or a classic uprobe, and gives it a program. The result keeps it attached.
 pub(in crate::capture) fn attach_probe(
     program: BorrowedFd<'_>,
-    place: &Place<'_>,
+    point: &AttachPoint<'_>,
     is_return: bool,
     cookie: Option<u32>,
 ) -> io::Result<OwnedFd> {
-    let probe = open_probe(place, is_return)?;
+    let probe = open_probe(point, is_return)?;
     match cookie {
         Some(cookie) => link_probe(program, probe.as_fd(), cookie),
         None => set_program(probe.as_fd(), program).map(|()| probe),
     }
 }
 
-fn open_probe(place: &Place<'_>, is_return: bool) -> io::Result<OwnedFd> {
-    let (source, name, offset, tid) = match *place {
-        Place::KernelSymbol(symbol) => ("kprobe", Some(CString::new(symbol)?), 0, None),
-        Place::KernelAddress(address) => ("kprobe", None, address, None),
-        Place::File { path, spot, tid } => ("uprobe", Some(c_path(path)?), spot.offset, tid),
+fn open_probe(point: &AttachPoint<'_>, is_return: bool) -> io::Result<OwnedFd> {
+    let (source, name, offset, tid) = match *point {
+        AttachPoint::KernelSymbol(symbol) => ("kprobe", Some(CString::new(symbol)?), 0, None),
+        AttachPoint::KernelAddress(address) => ("kprobe", None, address, None),
+        AttachPoint::File { path, spot, tid } => ("uprobe", Some(c_path(path)?), spot.offset, tid),
     };
     let mut attributes: perf_event_attr = zeroed();
 
     attributes.type_ = event_source(source)?;
     attributes.config = is_return.into();
-    if let Place::File { spot, .. } = place {
+    if let AttachPoint::File { spot, .. } = point {
         attributes.config |=
             u64::from(u32::try_from(spot.semaphore_offset).map_err(io::Error::other)?) << 32;
     }

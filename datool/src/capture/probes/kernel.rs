@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use crate::{
     capture::kernel::{
         programs::Programs,
-        sys::{self, Hook, Place},
+        sys::{self, AttachPoint, Hook},
     },
     event::Method,
     session::KernelProbes,
@@ -88,11 +88,12 @@ impl KernelAttacher {
         [entry, exit]: [u32; 2],
     ) -> io::Result<[OwnedFd; 2]> {
         if method == Method::Kprobe {
-            let place =
-                probe.address.map_or(Place::KernelSymbol(&probe.symbol), Place::KernelAddress);
+            let point = probe
+                .address
+                .map_or(AttachPoint::KernelSymbol(&probe.symbol), AttachPoint::KernelAddress);
             return Ok([
-                programs.attach_kprobe(&place, true, exit)?,
-                programs.attach_kprobe(&place, false, entry)?,
+                programs.attach_kprobe(&point, true, exit)?,
+                programs.attach_kprobe(&point, false, entry)?,
             ]);
         }
         let id = probe.btf_id.ok_or_else(|| io::Error::other("fentry cannot name it"))?;

@@ -39,7 +39,7 @@ use serde::{Deserialize, Serialize};
 use super::signals;
 use crate::capture::{
     host,
-    kernel::sys::{self, Place, Spot},
+    kernel::sys::{self, AttachPoint, Spot},
 };
 
 const NAME: &CStr = c"probe-holder";
@@ -264,7 +264,7 @@ fn plant(
             sys::link_uprobes(program, path, spots, pid, is_return)
         }
         Uprobes::Classic { spot, cookie, tid } => {
-            sys::attach_probe(program, &Place::File { path, spot, tid }, is_return, cookie)
+            sys::attach_probe(program, &AttachPoint::File { path, spot, tid }, is_return, cookie)
         }
     }
 }

@@ -16,7 +16,7 @@ use super::{
     references::{References, within},
     remapping::targets,
 };
-use crate::symbols::elf::{Arch, Elf, Origin, span};
+use crate::symbols::elf::{Arch, Elf, Origin, address_range};
 
 /// What is known of one file's functions, in processes with the same modules.
 pub(in crate::symbols) struct CopiedCode {
@@ -126,7 +126,7 @@ impl Uses {
         readers: &mut Readers<'a>,
     ) -> Option<References> {
         let mut wanted = extents.to_vec();
-        wanted.extend(handles.keys().map(|handle| span(*handle, 1)));
+        wanted.extend(handles.keys().map(|handle| address_range(*handle, 1)));
         wanted.sort_unstable_by_key(|range| range.start);
         let references = References::sweep(module, &wanted)?;
         for &(handle, instruction) in &references.takers {

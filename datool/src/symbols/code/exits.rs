@@ -116,7 +116,8 @@ impl Body {
             }
             Flow::JumpPointer if may_leave() => (Destination::Unknown, When::Always),
             Flow::JumpTable(table) if may_leave() => {
-                let first = table.and_then(|table| elf.read(crate::symbols::elf::span(table, 8)));
+                let first =
+                    table.and_then(|table| elf.read(crate::symbols::elf::address_range(table, 8)));
                 let first = first.and_then(|bytes| bytes.try_into().ok()).map(u64::from_le_bytes);
                 match first.ok_or("it has a jump that may be a switch or a tail call")? {
                     case if case != self.entry && self.holds(case) => return Ok(None),

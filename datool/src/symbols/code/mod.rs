@@ -32,7 +32,7 @@ pub(super) use self::{
     loops::called_in_loops,
     remapping::Remapping,
 };
-use super::elf::{Arch, Elf, span};
+use super::elf::{Arch, Elf, address_range};
 
 /// Why something cannot be probed, as a clause about the function: "it ...".
 pub(crate) type Refusal = &'static str;
@@ -148,7 +148,7 @@ fn see_through_thunks(elf: &Elf, bytes: &[u8], own: &Range<u64>, instructions: &
             _ if thunk.contains(&address) => instruction.flow = Flow::Trap,
             Flow::Call(Some(_)) => {
                 if let Some((flow, length)) = x86::thunk(&bytes[(address - own.start) as usize..]) {
-                    (instruction.flow, thunk) = (flow, span(address, length));
+                    (instruction.flow, thunk) = (flow, address_range(address, length));
                 }
             }
             Flow::Jump(target) if !own.contains(&target) => {
@@ -171,7 +171,8 @@ pub(super) fn implementations(elf: &Elf, selector: u64) -> Result<Vec<u64>, Refu
     let instructions = decode(elf, elf.extent_of(selector).ok_or(UNKNOWN)?)?;
     let references = || instructions.iter().filter_map(|instruction| instruction.reference);
     let names_vdso = |address| {
-        elf.read(span(address, 7)).is_some_and(|text| text == b"__vdso_" || text == b"__kerne")
+        elf.read(address_range(address, 7))
+            .is_some_and(|text| text == b"__vdso_" || text == b"__kerne")
     };
     let mut found: Vec<u64> = references()
         .filter(|address| elf.extent_of(*address).is_some_and(|extent| extent.start == *address))

@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, ops::Range};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::x86::KEPT_BY_CALLS;
-use crate::symbols::elf::{Arch, Elf, span};
+use crate::symbols::elf::{Arch, Elf, address_range};
 
 const ARGUMENTS: [Register; 6] =
     [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
@@ -108,7 +108,7 @@ impl Walk {
             return None;
         }
         let function = file.extent_of(address).filter(|_| !file.is_stub(address));
-        let extent = function.unwrap_or(span(address, STUB_BYTES));
+        let extent = function.unwrap_or(address_range(address, STUB_BYTES));
         Some(Self { bytes: file.read(extent.clone())?, extent, uses: BTreeSet::new() })
     }
 

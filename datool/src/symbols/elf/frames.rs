@@ -9,7 +9,7 @@ use gimli::{
 };
 use object::{Object as _, ObjectSection as _};
 
-use super::{Arch, Parsed, Rules, span};
+use super::{Arch, Parsed, Rules, address_range};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Description<'a> = FrameDescriptionEntry<Bytes<'a>>;
@@ -92,7 +92,7 @@ fn extents_in<'a, S: UnwindSection<Bytes<'a>>>(
         if let CieOrFde::Fde(partial) = entry
             && let Ok(fde) = partial.parse(S::cie_from_offset)
         {
-            extents.push((span(fde.initial_address(), fde.len()), fde.offset()));
+            extents.push((address_range(fde.initial_address(), fde.len()), fde.offset()));
         }
     }
     extents.sort_by_key(|(addresses, _)| addresses.start);

@@ -182,17 +182,17 @@ impl Elf {
                     .sections()
                     .filter(|section| section.kind() == SectionKind::Text)
                     .filter(|section| section.name().is_ok_and(|name| !name.contains('.')))
-                    .map(|section| span(section.address(), section.size()))
+                    .map(|section| address_range(section.address(), section.size()))
                     .collect(),
                 entry_point: elf.entry(),
                 text: elf
                     .section_by_name(".text")
-                    .map_or(0..0, |text| span(text.address(), text.size())),
+                    .map_or(0..0, |text| address_range(text.address(), text.size())),
                 segments: headers
                     .iter()
                     .filter(|header| header.p_type(LittleEndian) == PT_LOAD)
                     .map(|header| Segment {
-                        addresses: span(
+                        addresses: address_range(
                             header.p_vaddr(LittleEndian),
                             header.p_filesz(LittleEndian),
                         ),
@@ -207,7 +207,7 @@ impl Elf {
                 stubs: [".plt", ".plt.got", ".plt.sec", ".iplt"]
                     .iter()
                     .filter_map(|name| elf.section_by_name(name))
-                    .map(|section| span(section.address(), section.size()))
+                    .map(|section| address_range(section.address(), section.size()))
                     .collect(),
                 table: OnceLock::new(),
                 frames: OnceLock::new(),
@@ -394,6 +394,6 @@ impl Elf {
     }
 }
 
-pub(super) fn span(start: u64, length: u64) -> Range<u64> {
+pub(super) fn address_range(start: u64, length: u64) -> Range<u64> {
     start..start.saturating_add(length)
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use super::{
-    Elf, Parsed, debug_file, go, span,
+    Elf, Parsed, address_range, debug_file, go,
     symbol::{Origin, Symbol, exported_symbols, internal_symbols},
 };
 use crate::symbols::demangle;
@@ -114,6 +114,6 @@ impl Table {
         let start = *self.addresses[..after].last()?;
         let names = self.symbols[..after].iter().rev().take_while(|symbol| symbol.address == start);
         let size = names.map(|symbol| symbol.size).max()?;
-        Some(span(start, size)).filter(|extent| extent.contains(&address))
+        Some(address_range(start, size)).filter(|extent| extent.contains(&address))
     }
 }

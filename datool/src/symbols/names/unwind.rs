@@ -17,7 +17,7 @@ use super::{
     space::{Code, Space},
     stubs::StubMap,
 };
-use crate::symbols::elf::{Elf, FileId, Frames, ReadWord, Registers, Rules, span};
+use crate::symbols::elf::{Elf, FileId, Frames, ReadWord, Registers, Rules, address_range};
 
 const MAX_FRAMES: usize = 960;
 const MAX_CACHED_RULES: usize = 100_000;
@@ -105,7 +105,8 @@ impl Cursor {
 /// Whether the code is arm64's `mov x8, #139; svc #0`, which has no table.
 fn is_signal_return(code: &Code, ip: u64) -> bool {
     const INSTRUCTIONS: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
-    let bytes = || code.in_file(ip).and_then(|(file, address)| file.read(span(address, 8)));
+    let bytes =
+        || code.in_file(ip).and_then(|(file, address)| file.read(address_range(address, 8)));
     IS_ARM && code.is_vdso() && bytes().is_some_and(|bytes| bytes == INSTRUCTIONS)
 }
 

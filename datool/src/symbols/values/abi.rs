@@ -5,7 +5,7 @@
 //! One of a type that the rules here do not cover ends that: all later ones are unknown.
 
 use super::{
-    place::{At, Chain, IN_FLOAT_REGISTER, Place},
+    place::{At, Chain, IN_FLOAT_REGISTER, ValuePlace},
     registers::{C_ARGUMENTS, CALLERS_FRAME_BYTES, GO_ARGUMENTS, IS_X86, Register, STACK_POINTER},
     types::{Flat, Leaf, Shape, Typed},
 };
@@ -35,7 +35,7 @@ pub(super) fn places<T: Typed>(
     convention: Convention,
     parameters: &[T],
     result: Option<T>,
-) -> Vec<Place> {
+) -> Vec<ValuePlace> {
     let mut dealer = Dealer::new(convention);
     if IS_X86 && convention != Convention::Go {
         match result
@@ -122,7 +122,7 @@ impl Dealer {
     }
 
     /// All of them or none.
-    fn in_registers(&mut self, wishes: &[Wish]) -> Option<Place> {
+    fn in_registers(&mut self, wishes: &[Wish]) -> Option<ValuePlace> {
         let floats = wishes.iter().filter(|(_, is_float)| *is_float).count();
         let floats_left = self.float_registers.checked_sub(floats)?;
         let mut taken = self.registers.split_off(..wishes.len() - floats)?.iter();
@@ -134,31 +134,31 @@ impl Dealer {
                 register.map_or(At::Nowhere(IN_FLOAT_REGISTER), |it| At::Number(Chain::of(*it))),
             )
         };
-        Some(Place(wishes.iter().map(piece).collect()))
+        Some(ValuePlace(wishes.iter().map(piece).collect()))
     }
 
-    fn on_stack(&mut self, bytes: u64, alignment_bytes: u64) -> Place {
+    fn on_stack(&mut self, bytes: u64, alignment_bytes: u64) -> ValuePlace {
         let start = self.stack_bytes.checked_next_multiple_of(alignment_bytes).unwrap_or(u64::MAX);
         self.stack_bytes = start.saturating_add(bytes);
-        Place::whole(At::Memory(
+        ValuePlace::whole(At::Memory(
             Chain::of(STACK_POINTER).plus(CALLERS_FRAME_BYTES).plus(start as i64),
         ))
     }
 
     /// For an integer or a pointer.
-    pub(super) fn word(&mut self) -> Place {
+    pub(super) fn word(&mut self) -> ValuePlace {
         self.in_registers(&[(0, false)]).unwrap_or_else(|| self.on_stack(8, 8))
     }
 
     /// For an object whose address is passed.
-    fn pointed_to(&mut self) -> Place {
+    fn pointed_to(&mut self) -> ValuePlace {
         self.word()
             .bits(0, 64)
-            .map_or(Place(Vec::new()), |address| Place::whole(At::Memory(address.chain)))
+            .map_or(ValuePlace(Vec::new()), |address| ValuePlace::whole(At::Memory(address.chain)))
     }
 
     /// Each eight bytes of a small object get a register: a general one, unless they hold only floats.
-    fn system_v<T: Typed>(&mut self, flat: &Flat<T>) -> Place {
+    fn system_v<T: Typed>(&mut self, flat: &Flat<T>) -> ValuePlace {
         let is_x87 = |leaf: &Leaf<T>| leaf.kind.name == "long double";
         let fits =
             flat.bytes <= 16 && !flat.leaves.iter().any(|leaf| is_misaligned(leaf) || is_x87(leaf));
@@ -177,7 +177,7 @@ impl Dealer {
     }
 
     /// Up to four like floats get a register each. Another large object is passed by its address.
-    fn aapcs<T: Typed>(&mut self, flat: &Flat<T>) -> Place {
+    fn aapcs<T: Typed>(&mut self, flat: &Flat<T>) -> ValuePlace {
         let mut floats = wishes_of_leaves(flat);
         floats.dedup();
         let is_like = |leaf: &Leaf<T>| {
@@ -204,21 +204,21 @@ impl Dealer {
         })
     }
 
-    fn rust<T: Typed>(&mut self, flat: &Flat<T>) -> Option<Place> {
+    fn rust<T: Typed>(&mut self, flat: &Flat<T>) -> Option<ValuePlace> {
         if !is_scalar_pair(flat) {
             return (flat.bytes > 16 && flat.alignment_bytes < 16).then(|| self.pointed_to());
         }
         let mut pieces = Vec::new();
         for (offset_bytes, is_float) in wishes_of_leaves(flat) {
-            let Place(piece) =
+            let ValuePlace(piece) =
                 self.in_registers(&[(0, is_float)]).unwrap_or_else(|| self.on_stack(8, 8));
             pieces.extend(piece.into_iter().map(|(_, at)| (offset_bytes, at)));
         }
-        Some(Place(pieces))
+        Some(ValuePlace(pieces))
     }
 
     /// Each member gets a register, if all fit and none is in an array.
-    pub(super) fn go<T: Typed>(&mut self, flat: &Flat<T>) -> Place {
+    pub(super) fn go<T: Typed>(&mut self, flat: &Flat<T>) -> ValuePlace {
         let is_plain =
             |leaf: &Leaf<T>| !leaf.is_in_array && !matches!(leaf.kind.shape, Shape::Unknown);
         let place = if flat.leaves.iter().all(is_plain) {

@@ -13,7 +13,7 @@ use super::{
     function::{Function, Parameter},
     go,
     locations::{Location, Locations},
-    place::{At, OPTIMISED_OUT, Place},
+    place::{At, OPTIMISED_OUT, ValuePlace},
     types::{Flat, Typed},
 };
 use crate::{
@@ -105,10 +105,10 @@ pub(in crate::symbols) fn function<'a>(
         }
         _ => locations.into_iter().map(Location::into_place).collect(),
     };
-    let parameter = |((entry, kind), place): ((&Entry<'_>, _), Option<Place>)| Parameter {
+    let parameter = |((entry, kind), place): ((&Entry<'_>, _), Option<ValuePlace>)| Parameter {
         name: entry.inherited(DW_AT_name).and_then(|it| it.text(DW_AT_name)).unwrap_or_default(),
         kind,
-        place: place.unwrap_or(Place::whole(At::Nowhere(OPTIMISED_OUT))),
+        place: place.unwrap_or(ValuePlace::whole(At::Nowhere(OPTIMISED_OUT))),
     };
     let parameters = Some(entries.iter().zip(kinds).zip(places).map(parameter).collect());
     Some(Function { convention: convention.unwrap_or(Convention::C), parameters, is_rewritten })
@@ -120,7 +120,7 @@ fn dealt_places(
     convention: Convention,
     kinds: &[DwarfType<'_>],
     locations: &[Location],
-) -> Vec<Place> {
+) -> Vec<ValuePlace> {
     let deal = |convention| abi::places(convention, kinds, DwarfType::of(function));
     let mut dealt = deal(convention);
     // A Rust function with a plain symbol is most likely `extern "C"`, but nothing says so.
@@ -133,7 +133,7 @@ fn dealt_places(
         matches!(location, Location::Absent) && !Flat::of(*kind).leaves.is_empty()
     };
     let may_lack_one = !is_external && locations.iter().zip(kinds).any(may_be_dropped);
-    let disagrees = |((location, dealt), kind): ((&Location, &Place), &DwarfType<'_>)| {
+    let disagrees = |((location, dealt), kind): ((&Location, &ValuePlace), &DwarfType<'_>)| {
         location.place().is_some_and(|stated| !stated.agrees_with(dealt, &Flat::of(*kind)))
     };
     let is_any_doubtful = locations.iter().any(|location| matches!(location, Location::Doubtful));
@@ -145,7 +145,11 @@ fn dealt_places(
 
 /// LLVM lets a caller pass anything for a parameter, or a part of one, that the function does not use. So
 /// with any compiler but gcc, a dealt place counts only for one that is known to be stored whole.
-fn with_dealt(locations: Vec<Location>, dealt: Vec<Place>, is_of_gcc: bool) -> Vec<Option<Place>> {
+fn with_dealt(
+    locations: Vec<Location>,
+    dealt: Vec<ValuePlace>,
+    is_of_gcc: bool,
+) -> Vec<Option<ValuePlace>> {
     let mut dealt = dealt.into_iter();
     let choose = |location: Location| {
         let is_passed = match location {

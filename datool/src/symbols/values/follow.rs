@@ -6,7 +6,7 @@ use datool_common::MAX_TEXT_BYTES;
 
 use super::{
     Failure,
-    place::{At, Bits, Chain, Place},
+    place::{At, Bits, Chain, ValuePlace},
     reads::{NumberKind, Source},
     types::{Flat, Leaf, Member, Shape, Type, Typed},
 };
@@ -22,7 +22,7 @@ const MAX_PARTS: usize = 256;
 
 /// Something in the target that an expression has reached.
 pub(super) struct Object<T> {
-    place: Place,
+    place: ValuePlace,
     offset_bits: u64,
     /// For a bit field.
     bits: Option<u64>,
@@ -40,12 +40,12 @@ impl Typed for Untyped {
 }
 
 impl<T: Typed> Object<T> {
-    pub(super) fn new(place: Place, kind: Type<T>) -> Self {
+    pub(super) fn new(place: ValuePlace, kind: Type<T>) -> Self {
         Self { place, offset_bits: 0, bits: None, kind }
     }
 
     /// An integer, which may also serve as an address.
-    pub(super) fn integer(place: Place, bytes: u64, is_signed: bool) -> Self {
+    pub(super) fn integer(place: ValuePlace, bytes: u64, is_signed: bool) -> Self {
         Self::new(place, Type::nameless(bytes, Shape::Integer { is_signed }))
     }
 
@@ -88,7 +88,7 @@ impl<T: Typed> Object<T> {
     fn pointed_to(&self, kind: Type<T>, index: u64) -> Result<Self, Failure> {
         let address = self.place.bits(self.offset_bits, 64)?.chain;
         Ok(Self::new(
-            Place::whole(At::Memory(address.plus(index.wrapping_mul(kind.bytes) as i64))),
+            ValuePlace::whole(At::Memory(address.plus(index.wrapping_mul(kind.bytes) as i64))),
             kind,
         ))
     }
@@ -154,7 +154,7 @@ impl<T: Typed> Object<T> {
         let kind = step.kind.describe();
         if let Some(slot_bytes) = step.virtual_slot_bytes {
             let base = self.place.address(self.offset_bits / 8)?.virtual_base(slot_bytes);
-            return Ok(Self::new(Place::whole(At::Memory(base)), kind));
+            return Ok(Self::new(ValuePlace::whole(At::Memory(base)), kind));
         }
         let offset_bits = self.offset_bits.saturating_add(step.offset_bits);
         Ok(Self { place: self.place, offset_bits, bits: step.bits, kind })

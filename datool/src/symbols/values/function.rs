@@ -4,7 +4,7 @@ use super::{
     Failure,
     abi::{self, Convention, Dealer},
     follow::Object,
-    place::{At, OPTIMISED_OUT, Place},
+    place::{At, OPTIMISED_OUT, ValuePlace},
     reads::Source,
     registers::{C_ARGUMENTS, GO_ARGUMENTS},
     types::{Shape, Typed},
@@ -17,7 +17,7 @@ use crate::{
 pub(in crate::symbols) struct Parameter<T> {
     pub(in crate::symbols) name: String,
     pub(in crate::symbols) kind: T,
-    pub(in crate::symbols) place: Place,
+    pub(in crate::symbols) place: ValuePlace,
 }
 
 /// A function as a probe at its entry sees it.
@@ -40,7 +40,7 @@ impl<T: Typed> Function<T> {
         let with_place = |(name, kind)| Parameter {
             name,
             kind,
-            place: places.next().unwrap_or(Place::whole(At::Nowhere(OPTIMISED_OUT))),
+            place: places.next().unwrap_or(ValuePlace::whole(At::Nowhere(OPTIMISED_OUT))),
         };
         let parameters = Some(parameters.into_iter().map(with_place).collect());
         Self { convention: Convention::C, parameters, is_rewritten: false }
@@ -101,7 +101,7 @@ impl<T: Typed> Function<T> {
     fn untyped(&self, number: usize, expression: &Expression) -> Result<Source, Failure> {
         let mut dealer = Dealer::new(self.convention);
         let mut words = std::iter::repeat_with(|| dealer.word()).skip(number);
-        let [first, second] = [(); 2].map(|()| words.next().unwrap_or(Place(Vec::new())));
+        let [first, second] = [(); 2].map(|()| words.next().unwrap_or(ValuePlace(Vec::new())));
         if self.convention == Convention::Go && self.register(number).is_none() {
             return Err(Failure::wrong("Go passes no argument there", "name the parameter"));
         }

@@ -7,16 +7,16 @@
 use super::{
     abi::{Convention, Dealer},
     locations::Location,
-    place::{At, Place},
+    place::{At, ValuePlace},
     types::{Flat, Typed},
 };
 
 /// For each parameter; `None` where that is not certain.
-pub(super) fn places<T: Typed>(kinds: &[T], locations: &[Location]) -> Vec<Option<Place>> {
-    let mut places: Vec<Option<Place>> = vec![None; kinds.len()];
+pub(super) fn places<T: Typed>(kinds: &[T], locations: &[Location]) -> Vec<Option<ValuePlace>> {
+    let mut places: Vec<Option<ValuePlace>> = vec![None; kinds.len()];
     let mut dealer = Dealer::new(Convention::Go);
     // Those since the last anchor that were dealt registers, with their places.
-    let mut unconfirmed: Vec<(usize, Place)> = Vec::new();
+    let mut unconfirmed: Vec<(usize, ValuePlace)> = Vec::new();
     for (index, (kind, location)) in kinds.iter().zip(locations).enumerate() {
         let flat = Flat::of(*kind);
         if flat.has_unknown_part {
@@ -31,7 +31,7 @@ pub(super) fn places<T: Typed>(kinds: &[T], locations: &[Location]) -> Vec<Optio
             // One that needs more registers than are left may have gone to the stack, and one that was
             // left out may have taken as many.
             let is_confirmed =
-                |place: &Place| skipped == 0 && place.registers().count() <= free_registers;
+                |place: &ValuePlace| skipped == 0 && place.registers().count() <= free_registers;
             for (index, place) in earlier.into_iter().filter(|(_, place)| is_confirmed(place)) {
                 places[index] = Some(place);
             }
@@ -56,8 +56,8 @@ pub(super) fn places<T: Typed>(kinds: &[T], locations: &[Location]) -> Vec<Optio
 fn deal_at<T: Typed>(
     dealer: &mut Dealer,
     flat: &Flat<T>,
-    stated: &Place,
-) -> Option<(usize, Place)> {
+    stated: &ValuePlace,
+) -> Option<(usize, ValuePlace)> {
     let mut ahead = dealer.clone();
     for skipped in 0..dealer.free_registers() {
         let mut trial = ahead.clone();

@@ -12,7 +12,7 @@ use super::{
     abi::Convention,
     dwarf_types::DwarfType,
     pieces::AtEntry,
-    place::{At, Chain, IN_FLOAT_REGISTER, OPTIMISED_OUT, Place},
+    place::{At, Chain, IN_FLOAT_REGISTER, OPTIMISED_OUT, ValuePlace},
     registers::{self, C_ARGUMENTS, CALLERS_FRAME_BYTES, GO_ARGUMENTS, Register, STACK_POINTER},
     types::Flat,
 };
@@ -28,10 +28,10 @@ use crate::symbols::{
 const MAX_TRACED_BYTES: u64 = 4096;
 
 pub(super) enum Location {
-    AtEntry(Place),
+    AtEntry(ValuePlace),
     /// It stays in the function's own frame, where the prologue has put it. With where that took it from,
     /// as far as that is known.
-    InFrame(Option<Place>),
+    InFrame(Option<ValuePlace>),
     /// It has a place only further on.
     Later,
     /// What DWARF states may be the result of an assignment, and not what the caller has passed.
@@ -40,29 +40,29 @@ pub(super) enum Location {
 }
 
 impl Location {
-    pub(super) fn place(&self) -> Option<&Place> {
+    pub(super) fn place(&self) -> Option<&ValuePlace> {
         match self {
             Self::AtEntry(place) | Self::InFrame(Some(place)) => Some(place),
             _ => None,
         }
     }
 
-    pub(super) fn into_place(self) -> Option<Place> {
+    pub(super) fn into_place(self) -> Option<ValuePlace> {
         self.place().cloned()
     }
 }
 
 /// For a parameter that the compiler knows to be the same in every call.
-fn constant(parameter: Entry<'_>, bytes: u64) -> Option<Place> {
+fn constant(parameter: Entry<'_>, bytes: u64) -> Option<ValuePlace> {
     match parameter.attribute(DW_AT_const_value)? {
-        AttributeValue::Block(block) => Some(Place::of_constant(&block)),
-        AttributeValue::Data16(number) => Some(Place::of_constant(&number.to_le_bytes())),
+        AttributeValue::Block(block) => Some(ValuePlace::of_constant(&block)),
+        AttributeValue::Data16(number) => Some(ValuePlace::of_constant(&number.to_le_bytes())),
         // Only this form says that the number is negative, and so what its further bytes are.
         AttributeValue::Sdata(number) => {
-            Some(Place::of_constant(&i128::from(number).to_le_bytes()))
+            Some(ValuePlace::of_constant(&i128::from(number).to_le_bytes()))
         }
         _ if bytes <= 8 => {
-            Some(Place::of_constant(&parameter.number(DW_AT_const_value)?.to_le_bytes()))
+            Some(ValuePlace::of_constant(&parameter.number(DW_AT_const_value)?.to_le_bytes()))
         }
         _ => None,
     }
@@ -156,7 +156,7 @@ impl<'a> Locations<'a> {
     /// another's, or that comes on the wrong side of another's.
     fn out_of_order(&self, all: &[Location]) -> BTreeSet<usize> {
         let ranks = |location: &Location| {
-            let Location::AtEntry(Place(pieces)) = location else { return None };
+            let Location::AtEntry(ValuePlace(pieces)) = location else { return None };
             let ranks = pieces.iter().filter_map(|(_, at)| match at {
                 At::Number(chain) | At::Shifted(chain, _) if chain.loads.is_empty() => {
                     self.arguments().iter().position(|register| Some(*register) == chain.register)
@@ -178,7 +178,7 @@ impl<'a> Locations<'a> {
     }
 
     /// The same for an assignment such as `text++` or `count = 0`.
-    fn is_assigned(&self, place: &Place) -> bool {
+    fn is_assigned(&self, place: &ValuePlace) -> bool {
         place.0.iter().any(|(_, at)| match at {
             At::Number(chain) | At::Shifted(chain, _) => match chain.register {
                 Some(STACK_POINTER) => false,
@@ -202,7 +202,7 @@ impl<'a> Locations<'a> {
     }
 
     /// An optimiser does not fill in an object in memory if it sees that the function never looks at it.
-    fn may_be_left_out(&self, place: &Place, flat: &Flat<DwarfType<'_>>) -> bool {
+    fn may_be_left_out(&self, place: &ValuePlace, flat: &Flat<DwarfType<'_>>) -> bool {
         let (Some(Prologues { file, .. }), [(_, At::Memory(chain)), ..]) =
             (self.prologues, &place.0[..])
         else {
@@ -228,7 +228,7 @@ impl<'a> Locations<'a> {
 
     /// Where LLVM gives one place for the whole function, that holds only once the first instructions have
     /// put the parameter there.
-    fn is_moved_in(&self, place: &Place) -> bool {
+    fn is_moved_in(&self, place: &ValuePlace) -> bool {
         let Some(prologue) = self.whole_prologue() else { return false };
         place.0.iter().any(|(_, at)| match at {
             // The same goes for a place on the caller's stack into which it stores a register.
@@ -299,7 +299,12 @@ impl<'a> Locations<'a> {
     }
 
     /// For a parameter that is in memory after the prologue.
-    fn traced(&self, parameter: Entry<'_>, bytes: u64, may_be_by_address: bool) -> Option<Place> {
+    fn traced(
+        &self,
+        parameter: Entry<'_>,
+        bytes: u64,
+        may_be_by_address: bool,
+    ) -> Option<ValuePlace> {
         let (prologues, whole) = (self.prologues?, self.whole_prologue()?);
         let first_address = parameter.first_located_address();
         let expression = parameter.location_at(first_address.unwrap_or(self.address))?;
@@ -332,7 +337,7 @@ impl<'a> Locations<'a> {
                 None => {
                     let origins = prologue.origins_in(registers::of_dwarf(register)?);
                     let pointer = self.place_of(origins.into_iter()).bits(0, 64).ok()?;
-                    return Some(Place::whole(At::Memory(pointer.chain.plus(offset))));
+                    return Some(ValuePlace::whole(At::Memory(pointer.chain.plus(offset))));
                 }
             },
             (Operation::FrameOffset { offset }, Some(Operation::CallFrameCFA)) => {
@@ -349,7 +354,7 @@ impl<'a> Locations<'a> {
         };
         if is_by_address {
             let pointer = self.place_of(origins(8)).bits(0, 64).ok()?;
-            return Some(Place::whole(At::Memory(pointer.chain)));
+            return Some(ValuePlace::whole(At::Memory(pointer.chain)));
         }
         let place = self.place_of(origins(bytes));
         let is_on_callers_stack = !address.is_in_own_frame()
@@ -358,7 +363,7 @@ impl<'a> Locations<'a> {
     }
 
     /// Joins the bytes that lay side by side into pieces. What follows them is unknown.
-    fn place_of(&self, origins: impl Iterator<Item = Origin>) -> Place {
+    fn place_of(&self, origins: impl Iterator<Item = Origin>) -> ValuePlace {
         let is_argument = |register| self.arguments().contains(&register);
         let (mut pieces, mut last) = (Vec::new(), None);
         for (offset_bytes, origin) in (0..).zip(origins.chain([Origin::Unknown])) {
@@ -390,6 +395,6 @@ impl<'a> Locations<'a> {
             };
             pieces.push((offset_bytes, at));
         }
-        Place(pieces)
+        ValuePlace(pieces)
     }
 }

@@ -3,7 +3,7 @@
 use gimli::{Operation, constants::DW_AT_byte_size};
 
 use super::{
-    place::{At, Chain, IN_FLOAT_REGISTER, OPTIMISED_OUT, Place},
+    place::{At, Chain, IN_FLOAT_REGISTER, OPTIMISED_OUT, ValuePlace},
     registers::{self, CALLERS_FRAME_BYTES, IS_X86, Register, STACK_POINTER},
 };
 use crate::symbols::elf::{DwarfBytes, Entry};
@@ -54,23 +54,28 @@ impl Part {
         (is_whole_bytes || mask == 1).then(|| self.cut(bits.div_ceil(8)))
     }
 
-    fn into_place(self) -> Place {
+    fn into_place(self) -> ValuePlace {
         let at = match self.skipped_bytes {
             0 => At::Number(self.chain),
             bytes => At::Shifted(self.chain, bytes as u8),
         };
-        Place(vec![(0, at), (self.bytes, At::Nowhere(OPTIMISED_OUT))])
+        ValuePlace(vec![(0, at), (self.bytes, At::Nowhere(OPTIMISED_OUT))])
     }
 }
 
 impl AtEntry {
     /// `None` unless DWARF says something that holds at `address`. The parameter has that many `bytes`.
-    pub(super) fn place(&self, parameter: Entry<'_>, address: u64, bytes: u64) -> Option<Place> {
+    pub(super) fn place(
+        &self,
+        parameter: Entry<'_>,
+        address: u64,
+        bytes: u64,
+    ) -> Option<ValuePlace> {
         let mut reader = parameter.location_at(address)?.operations(parameter.encoding());
         let (mut pieces, mut operations, mut offset_bytes) = (Vec::new(), Vec::new(), 0_u64);
         let mut add = |operations: &[Operation<DwarfBytes>], start: u64, piece_bytes: u64| {
-            let nowhere = || Place::whole(At::Nowhere(OPTIMISED_OUT));
-            let Place(parts) = self.piece(parameter, operations).unwrap_or_else(nowhere);
+            let nowhere = || ValuePlace::whole(At::Nowhere(OPTIMISED_OUT));
+            let ValuePlace(parts) = self.piece(parameter, operations).unwrap_or_else(nowhere);
             let inside = parts.into_iter().filter(|(offset, _)| *offset < piece_bytes);
             pieces.extend(inside.map(|(offset, at)| (start.saturating_add(offset), at)));
         };
@@ -86,7 +91,7 @@ impl AtEntry {
             }
         }
         add(&operations, offset_bytes, bytes.saturating_sub(offset_bytes));
-        let place = Place(pieces);
+        let place = ValuePlace(pieces);
         let is_in_one_slot = matches!(&place.0[..], [(_, At::Memory(chain))]
             if chain.register == Some(STACK_POINTER) && chain.loads.is_empty());
         (place.is_known() && !(is_in_one_slot && self.may_be_by_address)).then_some(place)
@@ -97,25 +102,29 @@ impl AtEntry {
     }
 
     /// Its offsets count from the piece's own start.
-    fn piece(&self, parameter: Entry<'_>, operations: &[Operation<DwarfBytes>]) -> Option<Place> {
+    fn piece(
+        &self,
+        parameter: Entry<'_>,
+        operations: &[Operation<DwarfBytes>],
+    ) -> Option<ValuePlace> {
         let first_float = if IS_X86 { gimli::X86_64::XMM0 } else { gimli::AArch64::V0 }.0;
         match operations {
             [Operation::Register { register }]
                 if (first_float..first_float + 16).contains(&register.0) =>
             {
-                Some(Place::whole(At::Nowhere(IN_FLOAT_REGISTER)))
+                Some(ValuePlace::whole(At::Nowhere(IN_FLOAT_REGISTER)))
             }
             [Operation::Register { register }] => {
-                Some(Place::whole(At::Number(self.argument(*register)?)))
+                Some(ValuePlace::whole(At::Number(self.argument(*register)?)))
             }
-            [Operation::ImplicitValue { data }] => Some(Place::of_constant(data)),
+            [Operation::ImplicitValue { data }] => Some(ValuePlace::of_constant(data)),
             [steps @ .., Operation::StackValue] => {
                 Some(self.number(parameter, steps)?.into_place())
             }
             // A constant here would be an address in the file, and not in the process.
             steps => {
                 let address = self.number(parameter, steps)?.address()?;
-                address.register.is_some().then(|| Place::whole(At::Memory(address)))
+                address.register.is_some().then(|| ValuePlace::whole(At::Memory(address)))
             }
         }
     }

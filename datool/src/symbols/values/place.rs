@@ -85,9 +85,9 @@ pub(super) enum At {
 
 /// An object's pieces, each with the offset at which it begins, in order. Each lasts until the next.
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::symbols) struct Place(pub(super) Vec<(u64, At)>);
+pub(in crate::symbols) struct ValuePlace(pub(super) Vec<(u64, At)>);
 
-impl Place {
+impl ValuePlace {
     pub(super) fn whole(at: At) -> Self {
         Self(vec![(0, at)])
     }

@@ -4,7 +4,7 @@ use super::{
     Failure,
     follow::{Object, Untyped},
     function::Subject,
-    place::{At, Chain, Place},
+    place::{At, Chain, ValuePlace},
     reads::Source,
     registers::SYSCALL_ARGUMENTS,
 };
@@ -72,7 +72,7 @@ impl Subject for Syscall {
             None | Some(&"_") => None,
             Some(name) => Some(if name.ends_with("fd") { Cast::Int } else { Cast::Text }),
         };
-        let place = Place::whole(At::Number(Chain::of(SYSCALL_ARGUMENTS[number])));
+        let place = ValuePlace::whole(At::Number(Chain::of(SYSCALL_ARGUMENTS[number])));
         let expression = Expression { cast: expression.cast.or(usual), ..expression.clone() };
         Object::<Untyped>::integer(place, 8, true).follow(&expression)
     }

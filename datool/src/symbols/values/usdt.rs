@@ -5,7 +5,7 @@ use super::{
     Failure,
     follow::{Object, Untyped},
     function::Subject,
-    place::{At, Chain, IN_FLOAT_REGISTER, Place},
+    place::{At, Chain, IN_FLOAT_REGISTER, ValuePlace},
     reads::Source,
     registers::{self, IS_X86, PROGRAM_COUNTER},
     types::{Shape, Type},
@@ -46,7 +46,7 @@ impl<'a> Arguments<'a> {
             Shape::Integer { is_signed: bytes < 0 }
         };
         Some(
-            Object::new(Place::whole(at), Type::nameless(bytes.unsigned_abs().into(), shape))
+            Object::new(ValuePlace::whole(at), Type::nameless(bytes.unsigned_abs().into(), shape))
                 .starting_at_bit(first_bit),
         )
     }

@@ -19,7 +19,7 @@ use super::{
     Refusal,
     references::{References, within},
 };
-use crate::symbols::elf::{Elf, span};
+use crate::symbols::elf::{Elf, address_range};
 
 pub(crate) const JUMP_BYTES: u64 = 5;
 
@@ -147,7 +147,7 @@ impl<'a> Planner<'a> {
     fn end_of_padding(&self, end: u64) -> u64 {
         let is_taken = |at: &u64| !self.file.is_code(*at) || self.file.extent_of(*at).is_some();
         let is_named = |at: &u64| !self.file.table().at(*at).is_empty();
-        let most = span(end, MAX_PADDING_BYTES);
+        let most = address_range(end, MAX_PADDING_BYTES);
         most.clone().find(|at| is_taken(at) || is_named(at)).unwrap_or(most.end)
     }
 }

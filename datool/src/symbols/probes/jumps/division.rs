@@ -14,7 +14,7 @@ use crate::{
             Refusal,
             detours::{Detour, Planner, Spared},
         },
-        elf::{Elf, span},
+        elf::{Elf, address_range},
         probes::probe::UserProbe,
     },
 };
@@ -117,7 +117,8 @@ impl Division<'_> {
             return Some((extent, address));
         }
         // An entry's breakpoint was moved forward for the kernel's sake.
-        let is_marked = self.file.read(span(extent.start, 4)).is_some_and(|start| start == ENDBR64);
+        let is_marked =
+            self.file.read(address_range(extent.start, 4)).is_some_and(|start| start == ENDBR64);
         Some((extent.clone(), extent.start + if is_marked { 4 } else { 0 }))
     }
 
