@@ -2,7 +2,7 @@
 
 use super::stack_words;
 use crate::{
-    analysis::{CallSpan, Options, Outcome, Peer, Profile, WaitSpan},
+    analysis::{CallInterval, Options, Outcome, Peer, Profile, WaitInterval},
     event::{Context, Origin, ReturnRule},
     phrases::some_of,
 };
@@ -74,7 +74,7 @@ pub(super) fn error_name(number: u16) -> String {
 pub(super) const GUESSED_TYPE: &str = "? takes the result for an int, which it may not be; state its type with --return-type NAME=TYPE";
 
 /// An incomplete call lasted at least that long.
-pub(super) fn call_duration(call: &CallSpan) -> String {
+pub(super) fn call_duration(call: &CallInterval) -> String {
     format!("{}{}", if call.is_complete() { "" } else { "≥ " }, duration(call.duration_ns))
 }
 
@@ -105,7 +105,7 @@ pub(super) fn peer(peer: Peer, profile: &Profile) -> String {
 }
 
 /// Why a thread waited, and who ended that.
-pub(super) fn wait(span: &WaitSpan, profile: &Profile) -> String {
+pub(super) fn wait(span: &WaitInterval, profile: &Profile) -> String {
     let (sampling, state) = (&profile.sampling, span.wait);
     let waker = match span.stacks.and_then(|stacks| stacks.waker) {
         Some((tid, _)) => {

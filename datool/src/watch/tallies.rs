@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    analysis::{CallSpan, add_saturating},
+    analysis::{CallInterval, add_saturating},
     event::FunctionKind,
 };
 
@@ -37,7 +37,7 @@ impl Tally {
     }
 
     /// A call that `is_withheld` goes into no bucket.
-    pub(super) fn add(&mut self, call: &CallSpan, is_withheld: bool) {
+    pub(super) fn add(&mut self, call: &CallInterval, is_withheld: bool) {
         if !call.is_complete() {
             // The meter counts those of spans.
             self.incomplete += u64::from(self.kind != FunctionKind::Span);

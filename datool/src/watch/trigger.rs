@@ -5,7 +5,7 @@
 //! One cause often stalls many calls, and those share one dump.
 
 use crate::{
-    analysis::{CallSpan, Entry},
+    analysis::{CallInterval, Entry},
     event::Occasion,
 };
 
@@ -102,7 +102,7 @@ impl Trigger {
     }
 
     /// Takes each call that has a limit. Says whether the next dump is for it.
-    pub(super) fn end(&mut self, call: &CallSpan, limit_ns: u64) -> bool {
+    pub(super) fn end(&mut self, call: &CallInterval, limit_ns: u64) -> bool {
         let (duration_ns, is_complete) = (Some(call.duration_ns), call.is_complete());
         let stall = Stall { entry: call.entry, limit_ns, duration_ns, is_complete };
         let is_over = call.duration_ns > limit_ns && call.was_entered && call.is_timed();
