@@ -9,20 +9,22 @@ use crate::event::{CoverageChange, Note, Round};
 struct TimedRound {
     round: Round,
     start_ns: u64,
-    /// `None` while it goes on.
+    /// When the round ended; `None` while it goes on.
     end_ns: Option<u64>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Coverage {
-    /// False for a trace whose probes are there from its beginning to its end.
+    /// Whether the probes change from round to round. This is false for a trace whose probes are
+    /// there from its beginning to its end.
     has_rounds: bool,
     rounds: Vec<TimedRound>,
     bystanders: BTreeSet<u32>,
 }
 
 impl Coverage {
-    /// `reached_ns` is how far the stream's events have come.
+    /// Follows the notes that change the coverage. `reached_ns` is how far the stream's events have
+    /// come.
     pub(in crate::analysis) fn note(&mut self, note: &Note, reached_ns: u64) {
         match note {
             Note::Search(_) => self.has_rounds = true,
@@ -60,7 +62,7 @@ impl Coverage {
         self.has_rounds
     }
 
-    /// Oldest first.
+    /// All rounds so far, oldest first.
     pub(crate) fn rounds(&self) -> impl DoubleEndedIterator<Item = &Round> + ExactSizeIterator {
         self.rounds.iter().map(|timed| &timed.round)
     }

@@ -10,30 +10,32 @@ use crate::{
 /// What a thread did while it was not seen to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Wait {
-    /// Also stopped, or a fiber that is switched out.
+    /// Asleep. A stopped thread and a fiber that is switched out also count as this.
     Sleep,
     /// Uninterruptible, as for a disk or a kernel lock.
     Blocked,
     /// Preempted, or woken and not yet run.
     Runqueue,
-    /// It may have run or waited: a switch is missing, or Go may have parked the goroutine. This
-    /// counts as self time, not as time off the CPU.
+    /// The thread may have run or waited: a switch is missing, or Go may have parked the goroutine.
+    /// This counts as self time, not as time off the CPU.
     Unknown,
     /// A goroutine that waits in Go's scheduler. Only a trace of waits sees that.
     Parked,
 }
 
 impl Wait {
-    /// Those in which a thread is off the CPU.
+    /// The states in which a thread is off the CPU.
     pub(crate) const ALL: [Self; 3] = [Self::Sleep, Self::Blocked, Self::Runqueue];
 
+    /// The states in which a thread is not known to run.
     pub(crate) const WITH_UNKNOWN: [Self; 4] =
         [Self::Sleep, Self::Blocked, Self::Runqueue, Self::Unknown];
 
-    /// Those in which a call is.
+    /// The states in which a call is off the CPU. Unlike a thread, a call can be parked.
     pub(crate) const OFF_CPU: [Self; 4] =
         [Self::Sleep, Self::Blocked, Self::Runqueue, Self::Parked];
-    /// In the order of their numbers.
+
+    /// Every state, in the order of the variants' numbers.
     pub(crate) const EVERY: [Self; 5] =
         [Self::Sleep, Self::Blocked, Self::Runqueue, Self::Unknown, Self::Parked];
 
@@ -47,7 +49,7 @@ impl Wait {
         }
     }
 
-    /// For programs.
+    /// The state's name in machine-readable output.
     pub(crate) fn key(self) -> &'static str {
         match self {
             Self::Sleep => "sleep",
@@ -68,17 +70,19 @@ impl Waits {
         self.0[wait as usize]
     }
 
-    /// Off the CPU.
+    /// The time off the CPU, which leaves out the unknown time.
     pub(crate) fn total_ns(&self) -> u64 {
         Wait::OFF_CPU.iter().fold(0, |sum, wait| sum.saturating_add(self.ns(*wait)))
     }
 
-    /// For those of a function's own time: the part of its self time that is unknown.
+    /// The part of a function's self time that is unknown. `self` must hold the waits outside the
+    /// function's callees.
     pub(crate) fn unknown_in(&self, self_ns: u64) -> u64 {
         self.ns(Wait::Unknown).min(self_ns)
     }
 
-    /// Likewise: whether that part is large enough to matter, at a hundredth of its own time.
+    /// Whether [`Self::unknown_in`] is large enough to matter: at least a hundredth of the
+    /// function's own time, on the CPU and off it.
     pub(crate) fn casts_doubt_on(&self, self_ns: u64) -> bool {
         let unknown_ns = self.unknown_in(self_ns);
         unknown_ns > 0 && unknown_ns >= self_ns.saturating_add(self.total_ns()) / 100
@@ -88,7 +92,7 @@ impl Waits {
         add_saturating(&mut self.0[wait as usize], duration_ns);
     }
 
-    /// Takes away up to this much, and returns how much that was.
+    /// Takes up to `most_ns` away from one state, and returns how much it took.
     pub(in crate::analysis) fn take(&mut self, wait: Wait, most_ns: u64) -> u64 {
         let taken_ns = self.ns(wait).min(most_ns);
         self.0[wait as usize] -= taken_ns;
@@ -96,15 +100,19 @@ impl Waits {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        Wait::EVERY.into_iter().for_each(|wait| self.record(wait, other.ns(wait)));
+        for wait in Wait::EVERY {
+            self.record(wait, other.ns(wait));
+        }
     }
 
-    /// Cuts it down to at most this much, and returns how much is left off the CPU.
+    /// Cuts the times down until they add up to at most `most_ns`, and returns how much time off
+    /// the CPU is left. The later states are cut first.
     pub(in crate::analysis) fn limit(&mut self, most_ns: u64) -> u64 {
-        self.0.iter_mut().fold(0, |sum_ns, ns| {
-            *ns = (*ns).min(most_ns - sum_ns);
-            sum_ns + *ns
-        });
+        let mut left_ns = most_ns;
+        for ns in &mut self.0 {
+            *ns = (*ns).min(left_ns);
+            left_ns -= *ns;
+        }
         self.total_ns()
     }
 }
@@ -123,21 +131,21 @@ impl Counts {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        other
-            .0
-            .iter()
-            .flat_map(|amounts| amounts.iter())
-            .enumerate()
-            .for_each(|(counter, amount)| self.record(counter, *amount));
+        let Some(amounts) = &other.0 else { return };
+        for (counter, amount) in amounts.iter().enumerate() {
+            self.record(counter, *amount);
+        }
     }
 }
 
+/// The waits, counts and samples of a stretch of time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Detail {
     pub(crate) waits: Waits,
     pub(crate) counts: Counts,
     pub(crate) samples: BTreeMap<Sample, u64>,
-    /// Those that `--module` leaves out. They still stand for their share of the time.
+    /// The number of samples that `--module` leaves out. They still stand for their share of the
+    /// time.
     pub(crate) other_samples: u64,
     pub(crate) wait_stacks: TimeByStack,
 }
@@ -149,10 +157,8 @@ pub(crate) struct TimeByStack(Option<Box<BTreeMap<(Wait, Sample), u64>>>);
 
 impl TimeByStack {
     pub(in crate::analysis) fn record(&mut self, wait: Wait, stack: Sample, duration_ns: u64) {
-        add_saturating(
-            self.0.get_or_insert_default().entry((wait, stack)).or_default(),
-            duration_ns,
-        );
+        let times = self.0.get_or_insert_default();
+        add_saturating(times.entry((wait, stack)).or_default(), duration_ns);
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Wait, Sample, u64)> {
@@ -165,10 +171,9 @@ impl Detail {
         self.waits.add(&other.waits);
         self.counts.add(&other.counts);
         self.other_samples += other.other_samples;
-        other
-            .wait_stacks
-            .iter()
-            .for_each(|(wait, stack, ns)| self.wait_stacks.record(wait, stack, ns));
+        for (wait, stack, ns) in other.wait_stacks.iter() {
+            self.wait_stacks.record(wait, stack, ns);
+        }
         for (sample, count) in &other.samples {
             *self.samples.entry(*sample).or_default() += count;
         }

@@ -14,31 +14,35 @@ pub(crate) struct Node {
     pub(crate) function: usize,
     pub(crate) context: Context,
     pub(crate) totals: Totals,
-    /// Callees included.
+    /// The waits in these calls, callees included.
     pub(crate) waits: Waits,
-    /// Callees included.
+    /// What the counters counted in these calls, callees included.
     pub(crate) counts: Counts,
-    /// Outside its children.
+    /// The waits, counts and samples outside the children.
     pub(crate) own: Detail,
-    /// Heaviest first.
+    /// The callees, the one with the most total time first.
     pub(crate) children: Vec<Node>,
 }
 
 impl Node {
-    /// Adds another's figures, but not its children.
+    /// Adds another node's figures, but not its children.
     fn add(&mut self, other: &Self) {
         self.totals.add(&other.totals);
         self.waits.add(&other.waits);
         self.counts.add(&other.counts);
         self.own.add(&other.own);
     }
-    /// Whether enough of its self time is unknown to matter.
+
+    /// Whether enough of the self time is unknown to matter.
     pub(crate) fn is_uncertain(&self) -> bool {
         self.own.waits.casts_doubt_on(self.totals.self_ns)
     }
 }
 
-/// `total_ns` is `self_ns`, plus the time off the CPU directly in it, plus its children's totals.
+/// The counts and times of the calls along one path.
+///
+/// `total_ns` is the sum of `self_ns`, the time off the CPU outside the children, and the
+/// children's totals.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Totals {
     pub(crate) calls: u64,
@@ -47,16 +51,17 @@ pub(crate) struct Totals {
     pub(crate) incomplete_ns: u64,
     pub(crate) total_ns: u64,
     pub(crate) self_ns: u64,
-    /// Callees included.
+    /// The time off the CPU, callees included.
     pub(crate) off_cpu_ns: u64,
     /// The estimated cost of tracing, callees included.
     pub(crate) cost_ns: u64,
-    /// Its calls ran in goroutines.
+    /// Whether the calls ran in goroutines.
     pub(crate) is_go: bool,
     /// For da-tool: the complete calls whose result is negative as an `int`.
     pub(crate) negative: u64,
-    /// For da-tool: the times off the CPU, directly in it, of which both switches were seen.
+    /// For da-tool: the number of waits outside the children of which both switches were seen.
     pub(crate) waits: u64,
+    /// For da-tool: the time in those waits.
     pub(crate) wait_ns: u64,
 }
 
@@ -103,18 +108,18 @@ pub(crate) fn merge_nodes(mut nodes: Vec<Node>) -> Vec<Node> {
 /// The nodes of one path in several trees, as one. The levels below are added up only when they are
 /// asked for, so looking at many threads together takes no copy of their trees.
 pub(crate) struct Merged<'a> {
-    /// Has no children.
+    /// The figures of all `parts` together, in a node without children.
     sum: Node,
     parts: Vec<&'a Node>,
 }
 
 impl<'a> Merged<'a> {
-    /// Heaviest first.
+    /// Merges the nodes that have the same function and context, and puts the heaviest first.
     pub(crate) fn of(nodes: impl IntoIterator<Item = &'a Node>) -> Vec<Self> {
         Self::by(nodes, |node| node.context)
     }
 
-    /// The same, with the nodes taken to be in these contexts.
+    /// Merges as [`Self::of`] does, but lets `context` say which context a node counts as.
     pub(crate) fn by(
         nodes: impl IntoIterator<Item = &'a Node>,
         context: fn(&Node) -> Context,
@@ -123,18 +128,27 @@ impl<'a> Merged<'a> {
         for node in nodes {
             alike.entry((node.function, context(node))).or_default().push(node);
         }
-        let merge = |((function, context), parts): (_, Vec<&'a Node>)| {
-            let (totals, waits, counts, own, children) = Default::default();
-            let mut sum = Node { function, context, totals, waits, counts, own, children };
-            parts.iter().for_each(|part| sum.add(part));
-            Self { sum, parts }
-        };
-        let mut merged: Vec<Self> = alike.into_iter().map(merge).collect();
+        let mut merged = Vec::with_capacity(alike.len());
+        for ((function, context), parts) in alike {
+            let mut sum = Node {
+                function,
+                context,
+                totals: Totals::default(),
+                waits: Waits::default(),
+                counts: Counts::default(),
+                own: Detail::default(),
+                children: Vec::new(),
+            };
+            for part in &parts {
+                sum.add(part);
+            }
+            merged.push(Self { sum, parts });
+        }
         merged.sort_by_key(|node| Reverse(node.totals.total_ns));
         merged
     }
 
-    /// The children of all its parts.
+    /// The children of all the merged nodes, not yet merged themselves.
     pub(crate) fn below(&self) -> impl Iterator<Item = &'a Node> {
         self.parts.iter().flat_map(|part| &part.children)
     }

@@ -6,13 +6,13 @@ use crate::event::{Dump, Note, SearchStart, Tracer};
 
 #[derive(Debug, Default)]
 pub(crate) struct Purpose {
-    /// `None` in recordings that do not say.
+    /// The process that made the trace; `None` in recordings that do not say.
     pub(crate) tracer: Option<Tracer>,
     pub(crate) search: Option<SearchStart>,
     pub(crate) dump: Option<Dump>,
-    /// The processes in which a search may pick no function.
+    /// The processes that make code as they run, in which a search may pick no function.
     pub(crate) code_makers: BTreeSet<u32>,
-    /// Whether no other process was traced, when the last of those was found.
+    /// Whether no other process was traced when the latest of the `code_makers` was found.
     pub(crate) has_only_code_makers: bool,
 }
 

@@ -12,14 +12,15 @@ use crate::event::{
     CoverageChange, Note, Sample, SourceFunction, Stack, Symbol, WaitObject, WaitSource,
 };
 
-/// No trace takes more; a forged stack must not make a tree of any depth.
+/// The most frames that are read of a stack. No real trace takes more, and a forged stack must not
+/// make a tree of unbounded depth.
 const MAX_FRAMES: usize = 1024;
 
 /// Stands for the whole stack of a sample that found the CPU serving a probe.
 static PROBE_COST: LazyLock<Symbol> =
     LazyLock::new(|| Symbol { name: "[cost of probes]".into(), ..Symbol::default() });
 
-/// The starts of the kernel's names for the traps of probes, and for the ways into their programs.
+/// Prefixes of the names of the kernel functions that handle a probe's trap or enter its program.
 const PROBE_CODE: [&str; 18] = [
     "asm_exc_int3",
     "asm_exc_debug",
@@ -52,35 +53,41 @@ fn is_probe_code(symbol: &Symbol) -> bool {
 /// A function in a stack, which may be an inlined one, and its source line.
 pub(crate) type Located<'a> = (&'a Symbol, Option<&'a str>);
 
-/// Those at one address, innermost first, with their lines.
-type Functions = Vec<(Symbol, Option<String>)>;
+/// A code address, as the number of its symbol and an offset in bytes from that symbol.
+pub(crate) type Address = (u32, u32);
+
+/// The functions at one address, inlined ones included, innermost first and with their source lines.
+type SourceFrames = Vec<(Symbol, Option<String>)>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Sampling {
-    /// `None` if the trace was not asked for samples.
+    /// The rate of samples; `None` if the trace was not asked for any.
     pub(crate) hz: Option<u32>,
-    /// `None` if it was not asked for the stacks of waits.
+    /// Which waits get a stack; `None` if the trace was not asked for the stacks of waits.
     pub(crate) waits: Option<WaitSource>,
     symbols: Vec<Symbol>,
     stacks: Vec<Stack>,
-    /// By stack.
+    /// For each stack, whether it shows the CPU serving a probe.
     is_probe_cost: Vec<bool>,
-    /// By symbol and offset.
-    sources: FxHashMap<(u32, u32), Functions>,
+    /// What the debug information says of each address that was looked up.
+    sources: FxHashMap<Address, SourceFrames>,
     objects: Vec<WaitObject>,
 }
 
 impl Sampling {
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
         match note {
-            Note::Sources(sources) => (self.hz, self.waits) = (sources.sample_hz, sources.waits),
+            Note::Sources(sources) => {
+                self.hz = sources.sample_hz;
+                self.waits = sources.waits;
+            }
             Note::Coverage { change: CoverageChange::Waits(waits), .. } if self.waits.is_some() => {
                 self.waits = Some(*waits);
             }
             Note::Symbol(symbol) => self.symbols.push(symbol.clone()),
             Note::Stack(stack) => {
                 let mut known =
-                    stack.symbols.iter().filter_map(|it| self.symbols.get(*it as usize));
+                    stack.symbols.iter().filter_map(|id| self.symbols.get(*id as usize));
                 self.is_probe_cost.push(known.any(is_probe_code));
                 self.stacks.push(stack.clone());
             }
@@ -92,18 +99,24 @@ impl Sampling {
         }
     }
 
-    /// The outermost function keeps the name of its symbol, if it has one.
-    fn add_source(&mut self, place: (u32, u32), functions: &[SourceFunction]) -> Option<()> {
-        let (outer, last) = (self.symbols.get(place.0 as usize)?, functions.len().checked_sub(1)?);
+    /// Keeps the functions at an address, which come innermost first. The outermost function keeps
+    /// the name of its symbol, if that has one from the linker.
+    fn add_source(&mut self, address: Address, functions: &[SourceFunction]) {
+        let Some(outer) = self.symbols.get(address.0 as usize) else { return };
+        let Some(last) = functions.len().checked_sub(1) else { return };
         let locate = |(index, SourceFunction { name, line }): (usize, &SourceFunction)| {
-            let name = name.as_ref().filter(|_| index < last || outer.linker_name.is_none());
-            (Symbol { name: name.unwrap_or(&outer.name).clone(), ..outer.clone() }, line.clone())
+            let name = match name {
+                Some(name) if index < last || outer.linker_name.is_none() => name,
+                _ => &outer.name,
+            };
+            (Symbol { name: name.clone(), ..outer.clone() }, line.clone())
         };
         // An inlined function whose name is lost is left out, or it would pass for the outer one.
-        let known =
-            functions.iter().enumerate().filter(|(at, it)| *at == last || it.name.is_some());
-        self.sources.insert(place, known.take(MAX_FRAMES).map(locate).collect());
-        None
+        let known = functions
+            .iter()
+            .enumerate()
+            .filter(|(index, function)| *index == last || function.name.is_some());
+        self.sources.insert(address, known.take(MAX_FRAMES).map(locate).collect());
     }
 
     pub(crate) fn has_stacks(&self) -> bool {
@@ -120,13 +133,13 @@ impl Sampling {
         self.objects.get(object as usize)
     }
 
-    /// Whether it reaches its thread's start; `None` if the recording does not say.
+    /// Whether the sample's stack reaches its thread's start; `None` if the recording does not say.
     pub(crate) fn is_whole(&self, sample: Sample) -> Option<bool> {
         self.stacks.get(sample.stack as usize)?.is_whole
     }
 
-    /// Each frame's symbol and offset, leaf first.
-    fn places(&self, sample: Sample) -> impl Iterator<Item = (u32, u32)> {
+    /// Each frame's address, leaf first.
+    fn addresses(&self, sample: Sample) -> impl Iterator<Item = Address> {
         self.stacks.get(sample.stack as usize).into_iter().flat_map(move |stack| {
             let offsets = stack.offsets_bytes.iter().copied().skip(1).chain(std::iter::repeat(0));
             let offsets = [sample.offset_bytes].into_iter().chain(offsets);
@@ -134,40 +147,44 @@ impl Sampling {
         })
     }
 
-    /// Those of the user's frames, which tell one line of a function from another.
-    pub(crate) fn user_places(&self, sample: Sample) -> impl Iterator<Item = (u32, u32)> {
-        let is_kernel = |(symbol, _): &(u32, u32)| {
+    /// The addresses of the frames in user space, leaf first. Unlike symbols, they tell one line of
+    /// a function from another.
+    pub(crate) fn user_places(&self, sample: Sample) -> impl Iterator<Item = Address> {
+        let is_kernel = |(symbol, _): &Address| {
             self.symbols.get(*symbol as usize).is_some_and(|symbol| symbol.is_kernel)
         };
-        self.places(sample).skip_while(is_kernel)
+        self.addresses(sample).skip_while(is_kernel)
     }
 
-    /// Leaf first, with the inlined functions in their places.
+    /// The sample's frames, leaf first, with a frame for each inlined function too.
     pub(crate) fn frames(&self, sample: Sample) -> impl Iterator<Item = Located<'_>> {
         self.frames_above(sample, 0)
     }
 
-    /// The same without so many of the innermost real frames.
+    /// The frames of [`Self::frames`], without the `skipped` innermost real frames and the
+    /// functions that are inlined in those.
     pub(crate) fn frames_above(
         &self,
         sample: Sample,
         skipped: usize,
     ) -> impl Iterator<Item = Located<'_>> {
-        let at = |place: (u32, u32)| {
-            let source = self.sources.get(&place);
-            let plain = self.symbols.get(place.0 as usize).filter(|_| source.is_none());
-            let located =
+        let frames_at = |address: Address| {
+            let source = self.sources.get(&address);
+            let with_lines =
                 source.into_iter().flatten().map(|(symbol, line)| (symbol, line.as_deref()));
-            located.chain(plain.map(|symbol| (symbol, None)))
+            // An address without debug information has only its symbol.
+            let bare = self.symbols.get(address.0 as usize).filter(|_| source.is_none());
+            with_lines.chain(bare.map(|symbol| (symbol, None)))
         };
-        self.places(sample).skip(skipped).flat_map(at).take(MAX_FRAMES)
+        self.addresses(sample).skip(skipped).flat_map(frames_at).take(MAX_FRAMES)
     }
 
     pub(crate) fn is_probe_cost(&self, sample: Sample) -> bool {
         self.is_probe_cost.get(sample.stack as usize) == Some(&true)
     }
 
-    /// As people see it: what the probes cost is one frame.
+    /// The stack as reports show it. If the CPU was serving a probe, one frame stands for all of
+    /// it.
     pub(crate) fn shown_stack(&self, sample: Sample) -> impl Iterator<Item = &Symbol> {
         let is_cost = self.is_probe_cost(sample);
         self.frames(sample)
@@ -176,16 +193,16 @@ impl Sampling {
             .chain(is_cost.then(|| &*PROBE_COST))
     }
 
-    /// The real frames, leaf first.
+    /// The real frames, leaf first and without inlined functions.
     pub(crate) fn stack(&self, sample: Sample) -> impl Iterator<Item = &Symbol> {
-        self.places(sample).filter_map(|place| match self.sources.get(&place) {
+        self.addresses(sample).filter_map(|address| match self.sources.get(&address) {
             Some(functions) => functions.last().map(|(symbol, _)| symbol),
-            None => self.symbols.get(place.0 as usize),
+            None => self.symbols.get(address.0 as usize),
         })
     }
 
-    /// Whether a trace of the waker with this stack could say more. One of a kernel thread cannot, and
-    /// datool is not the user's to look into.
+    /// Whether tracing the waker that has this stack could say more. Tracing a kernel thread
+    /// cannot, and datool itself is not the user's to look into.
     pub(crate) fn is_worth_tracing(&self, waker: Sample) -> bool {
         self.stack(waker).any(|symbol| !symbol.is_kernel && symbol.name != Symbol::DATOOL)
     }
@@ -203,13 +220,14 @@ impl Sampling {
         leaves.map(|leaf| leaf.module.as_str()).collect()
     }
 
-    /// Sums by the shown leaf's name and module, most first.
+    /// Sums the samples by the name and module of their shown leaf, the most frequent leaf first.
     pub(crate) fn by_leaf(&self, samples: &BTreeMap<Sample, u64>) -> Vec<(&Symbol, u64)> {
         let mut leaves: BTreeMap<(&str, &str), (&Symbol, u64)> = BTreeMap::new();
         for (sample, count) in samples {
             let cost = self.is_probe_cost(*sample).then(|| &*PROBE_COST);
             if let Some(leaf) = cost.or_else(|| self.leaf(*sample)) {
-                leaves.entry((&leaf.name, &leaf.module)).or_insert((leaf, 0)).1 += count;
+                let (_, sum) = leaves.entry((&leaf.name, &leaf.module)).or_insert((leaf, 0));
+                *sum += count;
             }
         }
         let mut leaves: Vec<_> = leaves.into_values().collect();
@@ -224,7 +242,7 @@ mod tests {
 
     #[test]
     fn only_a_waker_in_the_users_own_code_is_worth_tracing() {
-        let is_worth_it = |(name, is_kernel): (&str, bool)| {
+        let is_worth_tracing = |(name, is_kernel): (&str, bool)| {
             let mut sampling = Sampling::default();
             sampling.note(&Note::Symbol(Symbol {
                 name: name.into(),
@@ -235,6 +253,6 @@ mod tests {
             sampling.is_worth_tracing(Sample { stack: 0, offset_bytes: 0 })
         };
         let wakers = [("unlock", false), ("worker_thread", true), (Symbol::DATOOL, false)];
-        assert_eq!(wakers.map(is_worth_it), [true, false, false]);
+        assert_eq!(wakers.map(is_worth_tracing), [true, false, false]);
     }
 }

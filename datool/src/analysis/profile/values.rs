@@ -4,19 +4,25 @@ use std::sync::Arc;
 
 use crate::event::{Value, ValueName};
 
-/// Cheap to copy. It has its site's names, and the packed values.
+/// The values that were read at one call, with their names. A clone shares them, and so is cheap.
 #[derive(Clone, Debug)]
-pub(crate) struct Values(Arc<(Names, Box<[u8]>)>);
+pub(crate) struct Values(Arc<NamedBytes>);
 
-type Names = Arc<[ValueName]>;
+#[derive(Debug)]
+struct NamedBytes {
+    /// The names, which all calls of the site share.
+    names: Arc<[ValueName]>,
+    /// The packed values, one after the other in the order of `names`.
+    packed: Box<[u8]>,
+}
 
 impl Values {
     pub(in crate::analysis) fn new(names: &Arc<[ValueName]>, packed: &[u8]) -> Self {
-        Self(Arc::new((Arc::clone(names), packed.into())))
+        Self(Arc::new(NamedBytes { names: Arc::clone(names), packed: packed.into() }))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&ValueName, Value<'_>)> {
-        let (names, packed) = &*self.0;
+        let NamedBytes { names, packed } = &*self.0;
         let mut rest = &packed[..];
         names.iter().zip(std::iter::from_fn(move || Value::unpack(&mut rest)))
     }

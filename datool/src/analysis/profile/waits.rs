@@ -4,23 +4,25 @@ use std::sync::Arc;
 
 use crate::{analysis::Wait, event::Sample};
 
-/// The waits of one kind at one place.
+/// The long waits that share a state, a stack and the object that they were on.
 #[derive(Clone, Debug)]
 pub(crate) struct WaitSite {
     pub(crate) stack: Sample,
     pub(crate) state: Wait,
+    /// What the threads waited on, in words.
     pub(crate) on: Option<String>,
     pub(crate) count: u64,
-    /// How many of them outlast the trace, and so took at least as long as they count for.
+    /// How many of the waits outlast the trace, and so took at least as long as they count for.
     pub(crate) ongoing: u64,
     pub(crate) total_ns: u64,
     pub(crate) max_ns: u64,
-    /// The name of a thread that waited here, and the ids of the first few.
+    /// The name of a thread that waited here.
     pub(crate) comm: String,
+    /// The ids of the first few threads that waited here.
     pub(crate) tids: Vec<u32>,
-    /// The one that accounts for the most time, and that time.
+    /// The waker that accounts for the most time, and that time.
     pub(crate) waited_for: Option<(Arc<Waker>, u64)>,
-    /// It looks like the place where its threads wait for work.
+    /// Whether this looks like an idle wait: the place where the threads wait for work.
     pub(crate) is_idle: bool,
 }
 
@@ -29,9 +31,9 @@ pub(crate) struct WaitSite {
 pub(crate) struct Waker {
     pub(crate) pid: u32,
     pub(crate) tid: u32,
-    /// At the wake-up.
+    /// The waker's stack at the wake-up.
     pub(crate) stack: Sample,
-    /// Only of a traced thread is it known what it did.
+    /// Whether the waker is traced. What it did is known only if it is.
     pub(crate) is_traced: bool,
     pub(crate) doing: Option<Doing>,
 }
@@ -40,13 +42,16 @@ pub(crate) struct Waker {
 #[derive(Clone, Debug)]
 pub(crate) struct Doing {
     pub(crate) stack: Sample,
-    /// So many of its innermost frames are of only a lesser part of that time.
+    /// How many of the stack's innermost frames to leave out, because they account for only a
+    /// lesser part of that time.
     pub(crate) skipped_frames: usize,
-    /// `None` is on the CPU, where the share is an estimate.
+    /// Why the waker itself waited. `None` means that it was on the CPU, where the share is an
+    /// estimate.
     pub(crate) state: Option<Wait>,
     pub(crate) object: u32,
+    /// The part of the wait that the waker spent here.
     pub(crate) share_percent: u8,
-    /// The next hop.
+    /// The next hop in the chain: the thread that the waker waited for in turn.
     pub(crate) waited_for: Option<Arc<Waker>>,
 }
 
@@ -55,16 +60,18 @@ pub(crate) struct Doing {
 pub(crate) struct WaitStacks {
     pub(crate) own: Sample,
     pub(crate) object: u32,
-    /// The id and the stack of its [`Waker`].
+    /// The thread id and the stack of the wait's [`Waker`].
     pub(crate) waker: Option<(u32, Sample)>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct LongWaits {
-    /// Largest first.
+    /// The sites, the one with the most time first.
     pub(crate) sites: Vec<WaitSite>,
-    /// How many waits have a stack that reaches the thread's start, one that is cut short, and none.
+    /// The number of waits whose stack reaches the thread's start.
     pub(crate) whole: u64,
+    /// The number of waits whose stack is cut short.
     pub(crate) cut_short: u64,
+    /// The number of waits for which no stack arrived.
     pub(crate) without_stack: u64,
 }
