@@ -13,7 +13,7 @@ use crate::{
 
 pub(in crate::analysis) type FunctionId = u32;
 
-/// What pairing needs to know about a site.
+/// What the pairing needs to know about a site. Fields that [`Site`] also has are explained there.
 #[derive(Clone, Copy)]
 pub(in crate::analysis) struct SiteFacts {
     pub(in crate::analysis) function: FunctionId,
@@ -25,12 +25,13 @@ pub(in crate::analysis) struct SiteFacts {
     pub(in crate::analysis) is_entry_only: bool,
     pub(in crate::analysis) abandons_calls: bool,
     pub(in crate::analysis) parks: bool,
-    /// For a function that switches stacks: it keeps a way back to the one that it leaves.
+    /// For a function that switches stacks: whether it keeps a way back to the stack that it
+    /// leaves.
     pub(in crate::analysis) saves_context: bool,
-    /// What its probes cost inside each call, and in the caller.
+    /// What the site's probes cost for each call: first inside the call, then in its caller.
     pub(in crate::analysis) cost_ns: [u32; 2],
-    /// A whole user function or a system call, with none of the peculiarities that
-    /// [`Self::as_ordinary`] rules out.
+    /// Whether the site is a whole user function or a system call, with none of the peculiarities
+    /// that [`Self::as_ordinary`] rules out.
     pub(in crate::analysis) is_ordinary: bool,
 }
 
@@ -43,11 +44,19 @@ impl SiteFacts {
     }
 }
 
+/// The value of [`SiteFacts::cost_ns`] for a site whose kind of probe has this measured cost.
+fn probe_cost_ns(site: &Site, cost: &Cost) -> [u32; 2] {
+    // An event has only one probe, while the cost was measured for a pair.
+    let inside_ns = if site.kind == FunctionKind::Event { 0 } else { cost.inside_ns };
+    [inside_ns, cost.outside_ns].map(|ns| ns.min(u32::MAX.into()) as u32)
+}
+
 /// A function's calls, by their outcome.
 #[derive(Clone, Default)]
 pub(in crate::analysis) struct Calls {
     ok: Series,
     pub(in crate::analysis) failed: Series,
+    /// The complete calls whose result is unknown, or says nothing about success.
     undecided: Series,
     pub(in crate::analysis) incomplete: BTreeMap<Reason, u64>,
     at_least_ns: BTreeMap<Reason, u64>,
@@ -68,7 +77,9 @@ impl Calls {
         for (reason, count) in &other.incomplete {
             *self.incomplete.entry(*reason).or_default() += count;
         }
-        other.at_least_ns.iter().for_each(|(reason, ns)| self.lasted_at_least(*reason, *ns));
+        for (reason, ns) in &other.at_least_ns {
+            self.lasted_at_least(*reason, *ns);
+        }
         for (error, count) in &other.errors {
             *self.errors.entry(*error).or_default() += count;
         }
@@ -80,7 +91,7 @@ impl Calls {
         *longest_ns = seen_ns.max(*longest_ns);
     }
 
-    /// Of all that are complete.
+    /// The latency of all complete calls, whatever their result.
     pub(in crate::analysis) fn latency(&self) -> Option<Latency> {
         let mut all = self.undecided.clone();
         all.absorb(&self.ok);
@@ -89,18 +100,20 @@ impl Calls {
     }
 }
 
+/// What is known of a function, and its calls so far.
 pub(in crate::analysis) struct FunctionTotals {
     pub(in crate::analysis) name: String,
     module: String,
     legacy_name: Option<String>,
     pub(in crate::analysis) kind: FunctionKind,
     pub(in crate::analysis) return_rule: ReturnRule,
-    /// Whether `--under` names it.
+    /// Whether `--under` names the function.
     pub(in crate::analysis) is_focus: bool,
-    /// False for a function that is probed only as a helper.
+    /// Whether reports show the function. They do not if it is probed only as a helper.
     pub(in crate::analysis) is_reported: bool,
-    /// That of its first site.
+    /// How the function's first site is probed.
     method: Method,
+    /// Whether the cost of the probes was measured for all of the function's sites.
     is_cost_known: bool,
     pub(in crate::analysis) detached_at_ns: Option<u64>,
     pub(in crate::analysis) expressions: BTreeSet<String>,
@@ -108,7 +121,25 @@ pub(in crate::analysis) struct FunctionTotals {
 }
 
 impl FunctionTotals {
-    /// `result` is `None` for a call that ended in a tail jump.
+    fn new(site: &Site, options: &Options) -> Self {
+        let stated_rule = options.return_rules.iter().find(|(name, _)| *name == site.name);
+        Self {
+            name: site.name.clone(),
+            module: site.module.clone(),
+            legacy_name: site.legacy_name.clone(),
+            kind: site.kind,
+            return_rule: stated_rule.map_or(site.return_rule, |(_, rule)| *rule),
+            is_focus: options.under.as_ref() == Some(&site.name),
+            is_reported: false,
+            is_cost_known: true,
+            detached_at_ns: None,
+            method: site.method,
+            expressions: BTreeSet::new(),
+            calls: Calls::default(),
+        }
+    }
+
+    /// Counts a complete call. `result` is `None` for a call that ended in a tail jump.
     #[inline(always)]
     pub(in crate::analysis) fn complete(&mut self, duration_ns: u64, result: Option<u64>) {
         self.calls.tail_jumps += u64::from(result.is_none());
@@ -130,6 +161,7 @@ impl FunctionTotals {
         }
     }
 
+    /// Counts a call without a duration, which was seen to be open for `seen_ns`.
     pub(in crate::analysis) fn incomplete(&mut self, reason: Reason, seen_ns: u64) {
         if reason.gives_lower_bound() && seen_ns > 0 {
             self.calls.lasted_at_least(reason, seen_ns);
@@ -137,7 +169,7 @@ impl FunctionTotals {
         *self.calls.incomplete.entry(reason).or_default() += 1;
     }
 
-    /// Hands out the calls since it last did, if there are any.
+    /// Takes out the calls that were counted since the last time, if there are any.
     fn take_calls(&mut self) -> Option<Calls> {
         let calls = std::mem::take(&mut self.calls);
         let has_complete =
@@ -145,9 +177,16 @@ impl FunctionTotals {
         (has_complete || !calls.incomplete.is_empty()).then_some(calls)
     }
 
-    /// The times that depend on the call path are left at zero.
+    /// Makes the profile's entry for the function. The times that come from the call tree are left
+    /// at zero.
     pub(in crate::analysis) fn into_function(self, calls: Calls) -> Function {
-        let (all, is_event) = (calls.latency(), self.kind == FunctionKind::Event);
+        let all = calls.latency();
+        let is_event = self.kind == FunctionKind::Event;
+        // A span is in no thread's tree, so its total comes from its durations.
+        let total_ns = match all {
+            Some(all) if self.kind == FunctionKind::Span => all.sum_ns,
+            _ => 0,
+        };
         let Calls { ok, failed, incomplete, at_least_ns, errors, tail_jumps, .. } = calls;
         Function {
             name: self.name,
@@ -159,8 +198,7 @@ impl FunctionTotals {
             at_least_ns,
             method: self.method,
             tail_jumps,
-            // A span is in no thread's tree.
-            total_ns: all.filter(|_| self.kind == FunctionKind::Span).map_or(0, |all| all.sum_ns),
+            total_ns,
             off_cpu_ns: 0,
             self_ns: 0,
             waits: Default::default(),
@@ -179,14 +217,16 @@ impl FunctionTotals {
     }
 }
 
+/// All sites of a trace, and the functions that they belong to.
 #[derive(Default)]
 pub(in crate::analysis) struct Functions {
     sites: Vec<SiteFacts>,
-    /// By site, for those that have values.
+    /// The names of each site's values. Sites without values are absent.
     pub(in crate::analysis) value_names: HashMap<SiteId, Arc<[ValueName]>>,
+    /// The functions' ids, by name, module and kind.
     ids: HashMap<(String, String, FunctionKind), FunctionId>,
     pub(in crate::analysis) totals: Vec<FunctionTotals>,
-    /// Their notes come before those of the sites.
+    /// The measured costs of probes. Their notes come before those of the sites.
     pub(in crate::analysis) costs: Vec<Cost>,
 }
 
@@ -197,32 +237,17 @@ impl Functions {
             site.legacy_name.as_ref().filter(|_| options.is_for_da_tool).unwrap_or(&site.name);
         let key = (name.clone(), site.module.clone(), site.kind);
         let function = *self.ids.entry(key).or_insert_with(|| {
-            let stated = options.return_rules.iter().find(|(name, _)| *name == site.name);
-            self.totals.push(FunctionTotals {
-                name: site.name.clone(),
-                module: site.module.clone(),
-                legacy_name: site.legacy_name.clone(),
-                kind: site.kind,
-                return_rule: stated.map_or(site.return_rule, |(_, rule)| *rule),
-                is_focus: options.under.as_ref() == Some(&site.name),
-                is_reported: false,
-                is_cost_known: true,
-                detached_at_ns: None,
-                method: site.method,
-                expressions: BTreeSet::new(),
-                calls: Calls::default(),
-            });
+            self.totals.push(FunctionTotals::new(site, options));
             self.totals.len() as FunctionId - 1
         });
-        self.totals[function as usize].is_reported |= site.role != Role::Helper;
+        let cost = self.costs.iter().find(|cost| cost.applies_to(site));
+        let totals = &mut self.totals[function as usize];
+        totals.is_reported |= site.role != Role::Helper;
+        totals.is_cost_known &= cost.is_some();
         if !site.values.is_empty() {
-            self.totals[function as usize]
-                .expressions
-                .extend(site.values.iter().map(|it| it.expression.clone()));
+            totals.expressions.extend(site.values.iter().map(|value| value.expression.clone()));
             self.value_names.insert(self.sites.len() as SiteId, site.values.clone().into());
         }
-        let cost = self.costs.iter().find(|cost| cost.applies_to(site));
-        self.totals[function as usize].is_cost_known &= cost.is_some();
         self.sites.push(SiteFacts {
             function,
             kind: site.kind,
@@ -237,15 +262,11 @@ impl Functions {
                 && site.role == Role::Function
                 && !(site.never_recurses || site.is_entry_only || site.parks),
             saves_context: !site.name.ends_with("setcontext"),
-            cost_ns: cost.map_or([0; 2], |cost| {
-                // An event is one probe, where the cost is that of two.
-                [if site.kind == FunctionKind::Event { 0 } else { cost.inside_ns }, cost.outside_ns]
-                    .map(|ns| ns.min(u32::MAX.into()) as u32)
-            }),
+            cost_ns: cost.map_or([0; 2], |cost| probe_cost_ns(site, cost)),
         });
     }
 
-    /// Hands out the calls since it last did.
+    /// Takes out each function's calls since the last time. Functions without any are absent.
     pub(in crate::analysis) fn take_calls(&mut self) -> BTreeMap<FunctionId, Calls> {
         let functions = (0..).zip(&mut self.totals);
         functions.filter_map(|(id, totals)| Some((id, totals.take_calls()?))).collect()

@@ -4,21 +4,23 @@
 use rustc_hash::FxHashMap;
 
 use super::{functions::FunctionId, series::Series};
-use crate::analysis::{Latency, Legacy, LegacyRow, Switch, Totals};
+use crate::analysis::{Legacy, LegacyRow, Switch, Totals};
 
 #[derive(Default)]
 pub(in crate::analysis) struct DaToolFigures {
-    span_ns: Option<(u64, u64)>,
-    /// Durations of the calls that did not fail and of those that did. `None` is waiting.
+    /// The start of the thread's first counted call or wait, and the end of its last.
+    extent_ns: Option<(u64, u64)>,
+    /// By function, the durations of the calls that did not fail and of those that did. The key
+    /// `None` has the waits.
     durations_ns: FxHashMap<Option<FunctionId>, [Vec<u64>; 2]>,
     pub(in crate::analysis) switches: Vec<Switch>,
 }
 
 impl DaToolFigures {
-    /// Widens the thread's valid time.
+    /// Widens the thread's valid time so that it includes this stretch.
     pub(in crate::analysis) fn cover(&mut self, start_ns: u64, duration_ns: u64) {
-        let (first, last) = self.span_ns.unwrap_or((start_ns, start_ns));
-        self.span_ns = Some((first.min(start_ns), last.max(start_ns + duration_ns)));
+        let (first, last) = self.extent_ns.unwrap_or((start_ns, start_ns));
+        self.extent_ns = Some((first.min(start_ns), last.max(start_ns + duration_ns)));
     }
 
     pub(in crate::analysis) fn record(
@@ -31,18 +33,18 @@ impl DaToolFigures {
     }
 
     pub(in crate::analysis) fn finish(self, top_level: Totals) -> Legacy {
-        let exact =
-            |durations_ns: Vec<u64>| -> Option<Latency> { Series::exact(durations_ns).latency() };
-        let row =
-            |(function, [non_negative, negative]): (Option<FunctionId>, [Vec<u64>; 2])| LegacyRow {
+        let mut rows = Vec::with_capacity(self.durations_ns.len());
+        for (function, [non_negative, negative]) in self.durations_ns {
+            let all = [&non_negative[..], &negative].concat();
+            rows.push(LegacyRow {
                 function: function.map(|function| function as usize),
-                classes: [[&non_negative[..], &negative].concat(), non_negative, negative]
-                    .map(exact),
-            };
+                classes: [all, non_negative, negative].map(|class| Series::exact(class).latency()),
+            });
+        }
         Legacy {
-            valid_ns: self.span_ns.map_or(0, |(first, last)| last - first),
+            valid_ns: self.extent_ns.map_or(0, |(first, last)| last - first),
             top_level,
-            rows: self.durations_ns.into_iter().map(row).collect(),
+            rows,
             switches: self.switches,
         }
     }

@@ -1,9 +1,13 @@
-//! From calls and waits to a profile.
+//! Adds calls and waits up into a profile.
 //!
-//! The `aggregator` adds each call that ends to the `tree` of paths and to its entry in `functions`,
-//! whose durations are a `series`. Those become `sums`, which merge. At the end, `summary` makes the
-//! profile of them, of the `overview` of the trace, and of the `warnings` that they call for. The long
-//! waits go their own way, from `wait_sums` to `wait_sites`.
+//! The `aggregator` adds each call that ends to the `tree` of call paths, and to its function's
+//! entry in `functions`, which keeps durations in a `series`. `legacy` keeps what only da-tool's
+//! formats need. These figures become `sums`, which can be merged. At the end, `summary` makes the
+//! profile from the sums and the `overview` of the trace, and adds the `warnings` that they call
+//! for.
+//!
+//! Long waits take another way: `wait_sums` adds them up, and `wait_sites` makes a report's rows of
+//! them.
 
 pub(super) mod aggregator;
 pub(super) mod functions;

@@ -7,6 +7,7 @@ use crate::{
     event::{ANY_THREAD, Death, Event, EventKind, Note, Origin, SocketCount, Throttling},
 };
 
+/// The facts about a trace as a whole. Most become the fields of the same name in the profile.
 #[derive(Default)]
 pub(in crate::analysis) struct Overview {
     pub(in crate::analysis) origin: Origin,
@@ -47,13 +48,14 @@ impl Overview {
     fn count_other(&mut self, event: &Event) {
         match event.kind {
             EventKind::Loss { count } => add_saturating(&mut self.lost, count),
-            // These only add to the event that follows them.
+            // These events only add to the one that follows them, and so do not count.
             EventKind::PeerName { .. } | EventKind::Count { .. } | EventKind::Values(_) => {}
             _ => self.received += u64::from(event.tid != ANY_THREAD),
         }
     }
 
-    /// Adds one that has seen only the next events, and no notes. The trace must have begun by then.
+    /// Adds the counts of an overview that has seen only the next events, and no notes. The trace
+    /// must have begun before those events.
     pub(in crate::analysis) fn add_counts(&mut self, later: Self) {
         self.end_ns = self.end_ns.max(later.end_ns);
         self.received += later.received;
@@ -81,7 +83,9 @@ impl Overview {
             Note::Death(death) => self.deaths.push(death.clone()),
             Note::End { time_ns, lost, lost_calls, missed } => {
                 self.end_ns = self.end_ns.max(*time_ns);
-                (self.lost, self.lost_calls, self.missed) = (*lost, *lost_calls, *missed);
+                self.lost = *lost;
+                self.lost_calls = *lost_calls;
+                self.missed = *missed;
             }
             _ => {}
         }

@@ -4,13 +4,19 @@ use hdrhistogram::Histogram;
 
 use crate::analysis::{Latency, add_saturating};
 
+/// Once a series has a histogram, it moves its raw values there whenever it has more than this
+/// many.
 const BATCH_VALUES: usize = 255;
 
-/// For what is kept for each thread, where there may be thousands.
+/// A series that takes less memory, for tables that may have thousands, such as one for each
+/// thread.
 pub(crate) type SmallSeries = Series<1024, 2>;
 
-/// Up to `MAX_RAW_VALUES` it is exact: about where they take as much memory as the histogram, which
-/// keeps `DIGITS` significant digits.
+/// A set of durations, from which percentiles can be taken.
+///
+/// A series is exact up to `MAX_RAW_VALUES` durations, which take about as much memory as a
+/// histogram. Then it *spills* them into a histogram that keeps `DIGITS` significant digits. The
+/// count, the sum and the extremes always stay exact.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Series<const MAX_RAW_VALUES: usize = 16_384, const DIGITS: u8 = 3> {
     calls: u64,
@@ -22,10 +28,12 @@ pub(crate) struct Series<const MAX_RAW_VALUES: usize = 16_384, const DIGITS: u8 
 }
 
 impl Series {
-    /// Never spills, however long it is.
+    /// Makes a series that keeps these durations exact, however many they are.
     pub(in crate::analysis) fn exact(raw_ns: Vec<u64>) -> Self {
         let mut series = Self::default();
-        raw_ns.iter().for_each(|ns| series.widen(1, *ns, *ns, *ns));
+        for &ns in &raw_ns {
+            series.widen(1, ns, ns, ns);
+        }
         Self { raw_ns, ..series }
     }
 }
@@ -36,8 +44,8 @@ impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGIT
         self.widen(1, duration_ns, duration_ns, duration_ns);
         self.raw_ns.push(duration_ns);
         // The histogram takes its values in batches, which is faster than one by one.
-        if self.raw_ns.len() > if self.histogram.is_some() { BATCH_VALUES } else { MAX_RAW_VALUES }
-        {
+        let most_raw = if self.histogram.is_some() { BATCH_VALUES } else { MAX_RAW_VALUES };
+        if self.raw_ns.len() > most_raw {
             self.spill();
         }
     }
@@ -46,6 +54,7 @@ impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGIT
         self.calls
     }
 
+    /// Updates the count, the sum and the extremes with those of further calls.
     #[inline(always)]
     fn widen(&mut self, calls: u64, sum_ns: u64, min_ns: u64, max_ns: u64) {
         self.min_ns = if self.calls == 0 { min_ns } else { self.min_ns.min(min_ns) };
@@ -54,7 +63,7 @@ impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGIT
         add_saturating(&mut self.sum_ns, sum_ns);
     }
 
-    /// For a series that absorbs others without end.
+    /// Bounds the memory of a series that keeps absorbing others, which [`Self::absorb`] does not.
     pub(in crate::analysis) fn spill_if_long(&mut self) {
         if self.raw_ns.len() > MAX_RAW_VALUES {
             self.spill();
@@ -109,17 +118,18 @@ impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGIT
         })
     }
 
-    /// Ranks count from 1.
+    /// The duration of this rank, where the shortest has rank 1. Raw values must be sorted or
+    /// spilled.
     fn at_rank(&self, rank: u64) -> u64 {
         let Some(histogram) = &self.histogram else { return self.raw_ns[rank as usize - 1] };
-        let mut below = 0;
-        let bucket = histogram.iter_recorded().find(|bucket| {
-            below += bucket.count_at_value();
-            below >= rank
-        });
-        bucket.map_or(self.max_ns, |bucket| {
-            bucket.value_iterated_to().clamp(self.min_ns, self.max_ns)
-        })
+        let mut seen = 0;
+        for bucket in histogram.iter_recorded() {
+            seen += bucket.count_at_value();
+            if seen >= rank {
+                return bucket.value_iterated_to().clamp(self.min_ns, self.max_ns);
+            }
+        }
+        self.max_ns
     }
 }
 
@@ -138,7 +148,9 @@ mod tests {
 
     fn series_of(durations_ns: impl Iterator<Item = u64>) -> Series {
         let mut series: Series = Series::default();
-        durations_ns.for_each(|duration_ns| series.record(duration_ns));
+        for duration_ns in durations_ns {
+            series.record(duration_ns);
+        }
         series
     }
 

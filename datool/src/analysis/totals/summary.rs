@@ -1,13 +1,16 @@
-//! Turns the finished sums into a [`Profile`].
+//! Takes the [`Sums`] out of a finished pass, and turns sums into a [`Profile`].
+//!
+//! Sums number functions and threads in the order in which they appeared, while a profile has the
+//! heaviest first. So making a profile renumbers both, and keeps the mapping in its [`Rerun`].
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     aggregator::Aggregator,
-    functions::FunctionTotals,
+    functions::{Calls, FunctionId, FunctionTotals},
     sums::{Sums, TraceFacts},
     wait_sites,
-    warnings::{warn, warn_of_cost, warn_of_focus, warn_of_rounds, warn_of_samples, warn_of_spans},
+    warnings::{self, Oddities},
 };
 use crate::{
     analysis::{
@@ -17,13 +20,17 @@ use crate::{
     event::IDLE_TID,
 };
 
-/// Takes all figures out of the aggregator. The threads have finished.
+/// Takes all figures out of the aggregator. The threads must have finished.
 pub(in crate::analysis) fn sums(aggregator: &mut Aggregator, trackers: Vec<ThreadTracker>) -> Sums {
-    let totals = aggregator.functions.totals.iter();
-    let in_focus: Vec<bool> = totals.map(|it| it.is_focus || !aggregator.has_focus).collect();
-    let threads = trackers.into_iter().enumerate();
+    let functions = aggregator.functions.totals.iter();
+    let in_focus: Vec<bool> =
+        functions.map(|function| function.is_focus || !aggregator.has_focus).collect();
+    let mut threads = Vec::with_capacity(trackers.len());
+    for (index, tracker) in trackers.into_iter().enumerate() {
+        threads.push(take_thread(index, tracker, aggregator, &in_focus));
+    }
     Sums {
-        threads: threads.map(|(index, it)| thread(index, it, aggregator, &in_focus)).collect(),
+        threads,
         calls: aggregator.functions.take_calls(),
         waits: std::mem::take(&mut aggregator.long_waits),
         single_calls: Vec::new(),
@@ -36,38 +43,26 @@ pub(in crate::analysis) fn sums(aggregator: &mut Aggregator, trackers: Vec<Threa
 
 pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
     let TraceFacts { overview, functions, options, first_pass } = facts;
-    let Sums { mut calls, mut threads, .. } = sums;
-    let with_calls = |(id, totals): (_, FunctionTotals)| {
-        (totals.is_reported, totals.into_function(calls.remove(&id).unwrap_or_default()))
-    };
-    let mut functions: Vec<(bool, Function)> = (0..).zip(functions).map(with_calls).collect();
-    let mut open_frames = vec![0; functions.len()];
-    for thread in &threads {
-        add_times(&thread.tree, &mut functions, &mut open_frames);
-    }
-    let (functions, new_index) = rank(functions);
+    let Sums { calls, mut threads, .. } = sums;
+    let (functions, function_indexes) =
+        rank_functions(finish_functions(functions, calls, &threads));
     for thread in &mut threads {
-        renumber(&mut thread.tree, &new_index);
-        thread.tree = merge_nodes(std::mem::take(&mut thread.tree));
-        thread.open_calls.iter_mut().for_each(|function| *function = new_index[*function]);
-        if let Some(legacy) = &mut thread.legacy {
-            for row in &mut legacy.rows {
-                row.function = row.function.map(|function| new_index[function]);
-            }
-            legacy.rows.sort_by_key(|row| row.function);
-        }
+        renumber_thread(thread, &function_indexes);
     }
     let (threads, thread_indexes) = rank_threads(threads);
+
     let mut whole = Detail::default();
-    functions.iter().for_each(|function| whole.add(&function.own));
-    threads.iter().for_each(|thread| whole.add(&thread.outside));
+    for function in &functions {
+        whole.add(&function.own);
+    }
     let mut peer_names = overview.peer_names;
-    peer_names.extend(
-        threads
-            .iter()
-            .filter(|thread| thread.tid != 0)
-            .map(|thread| (thread.tid, thread.comm.clone())),
-    );
+    for thread in &threads {
+        whole.add(&thread.outside);
+        if thread.tid != 0 {
+            peer_names.insert(thread.tid, thread.comm.clone());
+        }
+    }
+
     let mut profile = Profile {
         origin: overview.origin,
         begin_ns: overview.begin_ns.unwrap_or(0),
@@ -96,29 +91,72 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         purpose: overview.purpose,
         throttling: overview.throttling,
         evidence: sums.evidence,
-        rerun: Rerun { options, first_pass, function_indexes: new_index, thread_indexes },
+        rerun: Rerun { options, first_pass, function_indexes, thread_indexes },
     };
-    warn(&mut profile, sums.folded_calls, sums.untraced_forks);
-    warn_of_cost(&mut profile, sums.stray_helper_calls);
-    warn_of_samples(&mut profile);
-    warn_of_spans(&mut profile);
-    warn_of_focus(&mut profile);
-    warn_of_rounds(&mut profile);
+    let oddities = Oddities {
+        folded_calls: sums.folded_calls,
+        untraced_forks: sums.untraced_forks,
+        stray_helper_calls: sums.stray_helper_calls,
+    };
+    warnings::add_all(&mut profile, oddities);
     profile
 }
 
-/// Sorts the threads, and tells where each one went.
+/// A function with all its figures, before the functions are sorted.
+struct UnrankedFunction {
+    function: Function,
+    is_reported: bool,
+}
+
+/// Gives each function its calls, and the times that it has in the threads' trees.
+fn finish_functions(
+    all_totals: Vec<FunctionTotals>,
+    mut calls: BTreeMap<FunctionId, Calls>,
+    threads: &[Thread],
+) -> Vec<UnrankedFunction> {
+    let mut functions = Vec::with_capacity(all_totals.len());
+    for (id, totals) in (0..).zip(all_totals) {
+        let is_reported = totals.is_reported;
+        let function = totals.into_function(calls.remove(&id).unwrap_or_default());
+        functions.push(UnrankedFunction { function, is_reported });
+    }
+    let mut open_frames = vec![0; functions.len()];
+    for thread in threads {
+        add_times(&thread.tree, &mut functions, &mut open_frames);
+    }
+    functions
+}
+
+/// Replaces each function id in a thread with the function's index in the profile, and sorts its tree.
+fn renumber_thread(thread: &mut Thread, new_index: &[usize]) {
+    renumber_nodes(&mut thread.tree, new_index);
+    thread.tree = merge_nodes(std::mem::take(&mut thread.tree));
+    for function in &mut thread.open_calls {
+        *function = new_index[*function];
+    }
+    if let Some(legacy) = &mut thread.legacy {
+        for row in &mut legacy.rows {
+            row.function = row.function.map(|function| new_index[function]);
+        }
+        legacy.rows.sort_by_key(|row| row.function);
+    }
+}
+
+/// Sorts the threads, heaviest first. Also returns the new index for each old one.
 fn rank_threads(threads: Vec<Thread>) -> (Vec<Thread>, Vec<usize>) {
     let mut numbered: Vec<(usize, Thread)> = threads.into_iter().enumerate().collect();
     numbered.sort_by_key(|(_, thread)| {
         (Reverse((total_ns(&thread.tree), thread.sched.on_cpu_ns)), thread.pid, thread.tid)
     });
     let mut new_index = vec![0; numbered.len()];
-    numbered.iter().enumerate().for_each(|(new, (old, _))| new_index[*old] = new);
+    for (new, (old, _)) in numbered.iter().enumerate() {
+        new_index[*old] = new;
+    }
     (numbered.into_iter().map(|(_, thread)| thread).collect(), new_index)
 }
 
-fn thread(
+/// Takes one thread's figures out of its tracker and the aggregator.
+fn take_thread(
     index: usize,
     tracker: ThreadTracker,
     aggregator: &mut Aggregator,
@@ -139,11 +177,14 @@ fn thread(
         outside: if aggregator.has_focus { Detail::default() } else { outside },
         silent: tracker.silent,
         at_end: tracker.at_end,
-        legacy: aggregator.da_tool_figures(index).map(|it| std::mem::take(it).finish(top_level)),
+        legacy: aggregator
+            .da_tool_figures(index)
+            .map(|figures| std::mem::take(figures).finish(top_level)),
         open_calls: tracker.open_calls.into_iter().map(|function| function as usize).collect(),
     }
 }
 
+/// Moves the outermost nodes of functions in focus to `found`, each with all that is under it.
 fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {
     for node in nodes {
         if in_focus[node.function] {
@@ -154,9 +195,11 @@ fn collect_focus(nodes: Vec<Node>, in_focus: &[bool], found: &mut Vec<Node>) {
     }
 }
 
-fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &mut [u32]) {
+/// Adds the figures of a tree to its functions. `open_frames` counts each function's frames on the
+/// path to `nodes`, so that figures which include callees are taken only from the outermost.
+fn add_times(nodes: &[Node], functions: &mut [UnrankedFunction], open_frames: &mut [u32]) {
     for node in nodes {
-        let function = &mut functions[node.function].1;
+        let function = &mut functions[node.function].function;
         add_saturating(&mut function.self_ns, node.totals.self_ns);
         function.is_go |= node.totals.is_go;
         function.own.add(&node.own);
@@ -164,10 +207,9 @@ fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &m
             function.waits.add(&node.waits);
             function.counts.add(&node.counts);
             add_saturating(&mut function.total_ns, node.totals.total_ns);
-            function
-                .cost_ns
-                .iter_mut()
-                .for_each(|cost_ns| add_saturating(cost_ns, node.totals.cost_ns));
+            if let Some(cost_ns) = &mut function.cost_ns {
+                add_saturating(cost_ns, node.totals.cost_ns);
+            }
             add_saturating(&mut function.off_cpu_ns, node.totals.off_cpu_ns);
         }
         open_frames[node.function] += 1;
@@ -176,14 +218,16 @@ fn add_times(nodes: &[Node], functions: &mut [(bool, Function)], open_frames: &m
     }
 }
 
-/// Sorts the reported functions, and tells where each one went.
-fn rank(functions: Vec<(bool, Function)>) -> (Vec<Function>, Vec<usize>) {
+/// Sorts the reported functions, heaviest first, and drops the others. Also returns the new index for
+/// each function id, which is zero for a dropped function.
+fn rank_functions(functions: Vec<UnrankedFunction>) -> (Vec<Function>, Vec<usize>) {
     let mut new_index = vec![0; functions.len()];
-    let mut reported: Vec<(usize, Function)> = functions
-        .into_iter()
-        .enumerate()
-        .filter_map(|(index, (is_reported, function))| is_reported.then_some((index, function)))
-        .collect();
+    let mut reported: Vec<(usize, Function)> = Vec::new();
+    for (id, UnrankedFunction { function, is_reported }) in functions.into_iter().enumerate() {
+        if is_reported {
+            reported.push((id, function));
+        }
+    }
     reported.sort_by(|(_, a), (_, b)| {
         (b.total_ns, &a.name, &a.module).cmp(&(a.total_ns, &b.name, &b.module))
     });
@@ -193,9 +237,9 @@ fn rank(functions: Vec<(bool, Function)>) -> (Vec<Function>, Vec<usize>) {
     (reported.into_iter().map(|(_, function)| function).collect(), new_index)
 }
 
-fn renumber(nodes: &mut [Node], new_index: &[usize]) {
+fn renumber_nodes(nodes: &mut [Node], new_index: &[usize]) {
     for node in nodes {
         node.function = new_index[node.function];
-        renumber(&mut node.children, new_index);
+        renumber_nodes(&mut node.children, new_index);
     }
 }

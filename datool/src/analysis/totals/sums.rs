@@ -20,24 +20,24 @@ use crate::analysis::{
 /// What all parts of a trace have in common.
 pub(in crate::analysis) struct TraceFacts {
     pub(in crate::analysis) overview: Overview,
-    /// Their calls have been taken out.
+    /// The functions, without their calls, which are in [`Sums::calls`].
     pub(in crate::analysis) functions: Vec<FunctionTotals>,
     pub(in crate::analysis) options: Options,
     pub(in crate::analysis) first_pass: FirstPassResults,
 }
 
-/// Functions go by their ids, and nothing is sorted.
+/// The figures of one part of a trace. Functions still go by their ids, and nothing is sorted.
 #[derive(Clone, Default)]
 pub(in crate::analysis) struct Sums {
-    /// Of the functions that have any.
+    /// The calls of each function that has any.
     pub(in crate::analysis) calls: BTreeMap<FunctionId, Calls>,
     pub(in crate::analysis) threads: Vec<Thread>,
     pub(in crate::analysis) waits: WaitSums,
-    /// One for each pass that was asked a question.
+    /// What was kept of single calls, with an entry for each pass that was asked a question.
     pub(in crate::analysis) single_calls: Vec<SingleCalls>,
-    /// A trace that has any is analysed in one pass.
+    /// The evidence for `why`. It is never merged: a trace that has any is analysed in one pass.
     pub(in crate::analysis) evidence: Option<Arc<Evidence>>,
-    /// Those too deep for the tree.
+    /// The number of calls that were too deep for the tree.
     pub(in crate::analysis) folded_calls: u64,
     pub(in crate::analysis) stray_helper_calls: u64,
     pub(in crate::analysis) untraced_forks: u64,
@@ -50,7 +50,9 @@ impl Sums {
             self.calls.entry(function).or_default().add(&calls);
         }
         let threads_before = self.threads.len();
-        self.single_calls.extend(other.single_calls.into_iter().map(|it| it.after(threads_before)));
+        for single_calls in other.single_calls {
+            self.single_calls.push(single_calls.after(threads_before));
+        }
         self.threads.extend(other.threads);
         self.waits.merge(&other.waits);
         self.folded_calls += other.folded_calls;

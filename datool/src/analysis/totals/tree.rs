@@ -16,6 +16,7 @@ pub(in crate::analysis) const MAX_TREE_DEPTH: usize = 1000;
 
 pub(in crate::analysis) type NodeId = u32;
 
+/// Ends a list of children.
 const NONE: NodeId = NodeId::MAX;
 
 /// What tells a node from its siblings.
@@ -25,58 +26,73 @@ pub(in crate::analysis) struct Label {
     pub(in crate::analysis) context: Context,
 }
 
+/// One call path. Its children form a linked list.
 struct Slot {
     totals: Totals,
-    /// Most paths have none.
+    /// The waits, counts and samples outside the children. Most paths have none.
     own: Option<Box<Detail>>,
-    /// `None` for a root.
+    /// The path's last step; `None` for a root.
     label: Option<Label>,
     first_child: NodeId,
     next_sibling: NodeId,
-    /// Loops call the same function again and again, and this saves them the hash look-up.
+    /// The child that was looked up last. Loops call the same function again and again, and this
+    /// saves them the hash look-up.
     last_child: Option<(Label, NodeId)>,
     /// The figures that have been set aside.
-    past: Option<Box<(Totals, Detail)>>,
+    past: Option<Box<PastFigures>>,
+}
+
+/// A slot's figures from before [`Tree::set_figures_aside`].
+#[derive(Default)]
+struct PastFigures {
+    totals: Totals,
+    own: Detail,
 }
 
 impl Slot {
     fn new() -> Box<Self> {
-        let (totals, own, label, last_child, past) = Default::default();
         Box::new(Self {
-            totals,
-            own,
-            label,
+            totals: Totals::default(),
+            own: None,
+            label: None,
             first_child: NONE,
             next_sibling: NONE,
-            last_child,
-            past,
+            last_child: None,
+            past: None,
         })
     }
 
     fn add(&mut self, totals: &Totals, own: Option<&Detail>) {
         self.totals.add(totals);
-        own.into_iter().for_each(|own| self.own.get_or_insert_default().add(own));
+        if let Some(own) = own {
+            self.own.get_or_insert_default().add(own);
+        }
     }
 
     fn add_past(&mut self, totals: &Totals, own: Option<&Detail>) {
         let past = self.past.get_or_insert_default();
-        past.0.add(totals);
-        own.into_iter().for_each(|own| past.1.add(own));
+        past.totals.add(totals);
+        if let Some(own) = own {
+            past.own.add(own);
+        }
     }
 }
 
 #[derive(Default)]
 pub(in crate::analysis) struct Tree {
-    /// Boxed, so that each can be freed as it becomes a [`Node`]: a large tree is never there twice.
+    /// The slots by [`NodeId`]. Each is boxed so that it can be freed as it becomes a [`Node`], and
+    /// a large tree is never in memory twice.
     slots: Vec<Option<Box<Slot>>>,
+    /// Each child, by its parent and its label.
     edges: FxHashMap<(NodeId, Label), NodeId>,
+    /// The ids that can be used again.
     free: Vec<NodeId>,
-    /// All paths are one slot, whose figures mean nothing.
+    /// Whether no tree is wanted. All paths then share one slot, whose figures mean nothing.
     is_off: bool,
 }
 
 impl Tree {
-    /// For a pass that wants only single calls.
+    /// Makes a tree that keeps nothing, for a pass that wants only single calls.
     pub(in crate::analysis) fn off() -> Self {
         Self { slots: vec![Some(Slot::new())], is_off: true, ..Self::default() }
     }
@@ -125,6 +141,7 @@ impl Tree {
         }
     }
 
+    /// The child of `parent` that has this label, which is made if there is none yet.
     #[inline(always)]
     pub(in crate::analysis) fn child(&mut self, parent: NodeId, label: Label) -> NodeId {
         let last_child = self.slot(parent).last_child;
@@ -152,31 +169,38 @@ impl Tree {
             self.edges.insert((parent, label), root);
             let next_sibling = std::mem::replace(&mut self.slot_mut(parent).first_child, root);
             let slot = self.slot_mut(root);
-            (slot.label, slot.next_sibling) = (Some(label), next_sibling);
+            slot.label = Some(label);
+            slot.next_sibling = next_sibling;
         }
     }
 
-    /// Those of the threads, and of the unknown callers.
+    /// The roots of all trees: the threads' and the unknown callers'.
     pub(in crate::analysis) fn roots(&self) -> impl Iterator<Item = NodeId> {
-        let is_root = |slot: &Option<Box<Slot>>| slot.as_ref().is_some_and(|it| it.label.is_none());
+        let is_root =
+            |slot: &Option<Box<Slot>>| slot.as_ref().is_some_and(|slot| slot.label.is_none());
         (0..).zip(&self.slots).filter_map(move |(node, slot)| is_root(slot).then_some(node))
     }
 
     /// Starts all figures at zero again. The paths stay, since open calls refer to them.
     pub(in crate::analysis) fn set_figures_aside(&mut self) {
         for slot in self.slots.iter_mut().flatten() {
-            let (totals, own) = (std::mem::take(&mut slot.totals), slot.own.take());
+            let totals = std::mem::take(&mut slot.totals);
+            let own = slot.own.take();
             slot.add_past(&totals, own.as_deref());
         }
     }
 
+    /// Adds back all figures that were set aside.
     pub(in crate::analysis) fn restore_figures(&mut self) {
         for slot in self.slots.iter_mut().flatten() {
-            slot.past.take().into_iter().for_each(|past| slot.add(&past.0, Some(&past.1)));
+            if let Some(past) = slot.past.take() {
+                slot.add(&past.totals, Some(&past.own));
+            }
         }
     }
 
-    /// The nodes under `parent` that `is_kept` wants, which sees each with its kept children.
+    /// Copies the nodes under `parent` that `is_kept` accepts. `is_kept` sees each node with those
+    /// of its children that were kept.
     pub(in crate::analysis) fn nodes_under(
         &self,
         parent: NodeId,
@@ -185,8 +209,8 @@ impl Tree {
         let kept = |id| {
             let Slot { totals, own, label, .. } = self.slot(id);
             let own = own.as_deref().cloned().unwrap_or_default();
-            Some(node((*label)?, *totals, own, self.nodes_under(id, is_kept)))
-                .filter(|it| is_kept(id, it))
+            let node = make_node((*label)?, *totals, own, self.nodes_under(id, is_kept));
+            is_kept(id, &node).then_some(node)
         };
         self.children(parent).filter_map(kept).collect()
     }
@@ -199,7 +223,9 @@ impl Tree {
         for id in ids {
             let label = self.slot(id).label;
             let (totals, own, below) = self.take(id);
-            children.extend(label.map(|label| node(label, totals, own, below)));
+            if let Some(label) = label {
+                children.push(make_node(label, totals, own, below));
+            }
         }
         let slot = self.slots[root as usize].take().unwrap_or_else(Slot::new);
         (slot.totals, slot.own.map(|own| *own).unwrap_or_default(), children)
@@ -207,7 +233,10 @@ impl Tree {
 
     /// Adds the tree under `root` to the one under `target`, and frees it.
     pub(in crate::analysis) fn merge(&mut self, root: NodeId, target: NodeId) {
-        let mut pending = Vec::from_iter((!self.is_off).then_some((root, target)));
+        if self.is_off {
+            return;
+        }
+        let mut pending = vec![(root, target)];
         while let Some((from, to)) = pending.pop() {
             for child in self.children(from).collect::<Vec<_>>() {
                 let Some(label) = self.slot(child).label else { continue };
@@ -219,19 +248,23 @@ impl Tree {
             }
             let Some(slot) = self.slots[from as usize].take() else { continue };
             self.slot_mut(to).add(&slot.totals, slot.own.as_deref());
-            slot.past.iter().for_each(|past| self.slot_mut(to).add_past(&past.0, Some(&past.1)));
+            if let Some(past) = &slot.past {
+                self.slot_mut(to).add_past(&past.totals, Some(&past.own));
+            }
             self.free.push(from);
         }
     }
 }
 
-fn node(
+/// Makes a profile's node, whose waits and counts include those of its children.
+fn make_node(
     Label { function, context }: Label,
     totals: Totals,
     own: Detail,
     children: Vec<Node>,
 ) -> Node {
-    let (mut waits, mut counts) = (own.waits, own.counts.clone());
+    let mut waits = own.waits;
+    let mut counts = own.counts.clone();
     for child in &children {
         waits.add(&child.waits);
         counts.add(&child.counts);

@@ -1,4 +1,8 @@
 //! Adds up the long waits, in bounded memory.
+//!
+//! Waits share a sum if they have the same stack, state and object. A trace can have any number of
+//! those, so once there are many sums, new waits lose first their object and then their stack.
+//! Their time still counts.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,11 +14,19 @@ use crate::{
     event::{NO_OBJECT, Sample},
 };
 
-/// With this many, new ones are no longer told apart by their objects; with twice as many, by their stacks.
-const MANY_PLACES: usize = 20_000;
+/// With this many sums, new waits are no longer told apart by their objects.
+const MAX_SUMS_BY_OBJECT: usize = 20_000;
+
+/// With this many sums, new waits are no longer told apart by their stacks either.
+const MAX_SUMS_BY_STACK: usize = 2 * MAX_SUMS_BY_OBJECT;
+
+/// The most wakers that a sum keeps. A further one pushes out the half with the least time.
 const MAX_WAKERS: usize = 32;
+
+/// The most ids of waiting threads that a sum keeps.
 const MAX_TIDS: usize = 256;
 
+/// What the waits in one sum have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::analysis) struct WaitPlace {
     pub(in crate::analysis) stack: Sample,
@@ -26,8 +38,9 @@ pub(in crate::analysis) struct WaitPlace {
 #[derive(Clone)]
 struct WakerSum {
     total_ns: u64,
-    /// What it did during the longest stands for all.
+    /// The duration of the longest of the waits.
     longest_ns: u64,
+    /// The waker as it was during the longest wait, which stands for all of them.
     waker: Arc<Waker>,
 }
 
@@ -37,8 +50,9 @@ pub(in crate::analysis) struct WaitSum {
     pub(super) ongoing: u64,
     pub(super) total_ns: u64,
     pub(super) max_ns: u64,
-    /// Whether any was inside a traced function.
+    /// Whether any of the waits was inside a traced function.
     pub(super) is_in_call: bool,
+    /// The name of the thread that had the longest wait.
     pub(super) comm: String,
     pub(super) tids: BTreeSet<u32>,
     wakers: Vec<WakerSum>,
@@ -84,7 +98,9 @@ impl WaitSum {
         add_saturating(&mut self.total_ns, other.total_ns);
         self.is_in_call |= other.is_in_call;
         self.tids.extend(other.tids.iter().take(MAX_TIDS.saturating_sub(self.tids.len())));
-        other.wakers.iter().for_each(|more| self.add_waker(more));
+        for more in &other.wakers {
+            self.add_waker(more);
+        }
     }
 
     fn add_waker(&mut self, more: &WakerSum) {
@@ -92,7 +108,8 @@ impl WaitSum {
         if let Some(known) = self.wakers.iter_mut().find(|known| key(known) == key(more)) {
             add_saturating(&mut known.total_ns, more.total_ns);
             if more.longest_ns > known.longest_ns {
-                (known.longest_ns, known.waker) = (more.longest_ns, Arc::clone(&more.waker));
+                known.longest_ns = more.longest_ns;
+                known.waker = Arc::clone(&more.waker);
             }
             return;
         }
@@ -103,7 +120,9 @@ impl WaitSum {
         self.wakers.push(more.clone());
     }
 
-    /// The thread that ended most of the time, as it was where it ended most; and at least how much it ended.
+    /// The thread that ended the most waiting time, at the stack where it ended the most. Also
+    /// returns the time that the thread ended, which is a lower bound since wakers may have been
+    /// dropped.
     pub(super) fn main_waker(&self) -> Option<(Arc<Waker>, u64)> {
         let of_thread = |tid: u32| {
             let own = self.wakers.iter().filter(|sum| sum.waker.tid == tid);
@@ -117,24 +136,27 @@ impl WaitSum {
 #[derive(Clone, Default)]
 pub(in crate::analysis) struct WaitSums {
     pub(super) places: BTreeMap<WaitPlace, WaitSum>,
-    /// The long waits of threads, and those of them whose stacks have come.
+    /// The number of long waits of threads, each of which should get a stack.
     pub(in crate::analysis) due: u64,
+    /// The number of those waits whose stack has arrived.
     pub(in crate::analysis) described: u64,
 }
 
 impl WaitSums {
     pub(in crate::analysis) fn record(&mut self, mut place: WaitPlace, sum: &WaitSum) {
-        if self.places.len() >= MANY_PLACES && !self.places.contains_key(&place) {
+        if self.places.len() >= MAX_SUMS_BY_OBJECT && !self.places.contains_key(&place) {
             place.object = NO_OBJECT;
         }
-        if self.places.len() >= 2 * MANY_PLACES && !self.places.contains_key(&place) {
+        if self.places.len() >= MAX_SUMS_BY_STACK && !self.places.contains_key(&place) {
             place.stack = Sample::NONE;
         }
         self.places.entry(place).or_default().add(sum);
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
-        other.places.iter().for_each(|(place, sum)| self.record(*place, sum));
+        for (place, sum) in &other.places {
+            self.record(*place, sum);
+        }
         self.due += other.due;
         self.described += other.described;
     }

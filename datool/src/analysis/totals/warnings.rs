@@ -10,8 +10,36 @@ use crate::{
     },
 };
 
-pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untraced_forks: u64) {
-    let Profile { warnings, functions, lost, missed, .. } = profile;
+/// The most functions that one warning names.
+const SHOWN_NAMES: usize = 6;
+
+/// Adds every warning that a finished profile calls for.
+pub(super) fn add_all(profile: &mut Profile, oddities: Oddities) {
+    warn_of_losses(profile);
+    warn_of_missed_returns(profile);
+    warn_of_long_incomplete_calls(profile);
+    warn_of_tail_jumps(profile);
+    warn_of_folded_calls(profile, oddities.folded_calls);
+    warn_of_untraced_forks(profile, oddities.untraced_forks);
+    warn_of_detached_functions(profile);
+    warn_of_costly_probes(profile);
+    warn_of_stray_calls(profile, oddities.stray_helper_calls);
+    warn_of_compensation(profile);
+    warn_of_samples(profile);
+    warn_of_spans(profile);
+    warn_of_focus(profile);
+    warn_of_rounds(profile);
+}
+
+/// The counts that only warnings mention, and that a profile therefore does not keep.
+pub(super) struct Oddities {
+    pub(super) folded_calls: u64,
+    pub(super) untraced_forks: u64,
+    pub(super) stray_helper_calls: u64,
+}
+
+fn warn_of_losses(profile: &mut Profile) {
+    let Profile { warnings, lost, missed, .. } = profile;
     if *lost > 0 {
         warnings.push(format!(
             "{lost} events were lost, so counts and totals are too low; \
@@ -22,6 +50,10 @@ pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untrac
         warnings
             .push(format!("the kernel skipped {missed} probe hits, so some counts are too low"));
     }
+}
+
+fn warn_of_missed_returns(profile: &mut Profile) {
+    let Profile { warnings, functions, .. } = profile;
     for function in functions.iter().filter(|function| function.method == Method::Kprobe) {
         // A missed return shows only at the thread's next event, which may be its exit.
         let reasons = [Reason::ReturnMissed, Reason::ThreadExited];
@@ -34,7 +66,12 @@ pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untrac
             ));
         }
     }
-    // A wait for work is often the call that is open at the end, and is no news.
+}
+
+/// Warns of functions with an incomplete call that lasted over twice as long as any complete one.
+fn warn_of_long_incomplete_calls(profile: &mut Profile) {
+    let Profile { warnings, functions, .. } = profile;
+    // System calls are left out: the one that is open at the end is often just an idle wait.
     let hides_its_longest = |function: &&Function| {
         let max_ns = function.all.map_or(u64::MAX, |all| all.max_ns);
         function.kind != FunctionKind::Syscall
@@ -48,6 +85,10 @@ pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untrac
             some_names(&hiding)
         ));
     }
+}
+
+fn warn_of_tail_jumps(profile: &mut Profile) {
+    let Profile { warnings, functions, .. } = profile;
     let jumping: Vec<&Function> =
         functions.iter().filter(|function| function.tail_jumps > 0).collect();
     if !jumping.is_empty() {
@@ -58,12 +99,20 @@ pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untrac
             some_names(&jumping),
         ));
     }
+}
+
+fn warn_of_folded_calls(profile: &mut Profile, folded_calls: u64) {
     if folded_calls > 0 {
-        warnings.push(format!(
+        profile.warnings.push(format!(
             "{folded_calls} calls were nested more than {MAX_TREE_DEPTH} deep; \
              the tree shows them side by side at that depth"
         ));
     }
+}
+
+/// Warns of untraced children only if the traced processes seem to have left the work to them.
+fn warn_of_untraced_forks(profile: &mut Profile, untraced_forks: u64) {
+    let Profile { warnings, functions, .. } = profile;
     let mut user_functions =
         functions.iter().filter(|function| function.kind == FunctionKind::User).peekable();
     let only_children_worked =
@@ -76,17 +125,16 @@ pub(in crate::analysis) fn warn(profile: &mut Profile, folded_calls: u64, untrac
     }
 }
 
-/// A span whose ends seldom meet is most likely matched by the wrong value.
-pub(in crate::analysis) fn warn_of_spans(profile: &mut Profile) {
+/// Warns of spans whose starts and ends did not pair up. If they seldom meet, the span is most
+/// likely matched by the wrong value.
+fn warn_of_spans(profile: &mut Profile) {
     const NOTABLE_CALLS: u64 = 10;
     for span in profile.functions.iter().filter(|function| function.kind == FunctionKind::Span) {
-        let (name, count) =
-            (&span.name, |reason| span.incomplete.get(&reason).copied().unwrap_or(0));
-        let unmatched =
-            [Reason::EntryNotSeen, Reason::StillRunning, Reason::ThreadExited, Reason::NoKey]
-                .map(count)
-                .iter()
-                .sum::<u64>();
+        let name = &span.name;
+        let count = |reason| span.incomplete.get(&reason).copied().unwrap_or(0);
+        let without_partner =
+            [Reason::EntryNotSeen, Reason::StillRunning, Reason::ThreadExited, Reason::NoKey];
+        let unmatched: u64 = without_partner.into_iter().map(count).sum();
         if !profile.rerun.options.tids.is_empty() {
             profile.warnings.push(format!(
                 "the span {name} is left out, since it crosses threads; use --pid in place of --tid"
@@ -109,8 +157,9 @@ pub(in crate::analysis) fn warn_of_spans(profile: &mut Profile) {
     }
 }
 
-/// An empty report must not pass for a trace in which nothing happened.
-pub(in crate::analysis) fn warn_of_focus(profile: &mut Profile) {
+/// Warns if `--under` names a function that was not called, since the empty report must not pass
+/// for a trace in which nothing happened.
+fn warn_of_focus(profile: &mut Profile) {
     if let Some(name) = &profile.rerun.options.under
         && !profile.functions.iter().any(Function::is_called)
     {
@@ -121,17 +170,19 @@ pub(in crate::analysis) fn warn_of_focus(profile: &mut Profile) {
     }
 }
 
-pub(in crate::analysis) fn warn_of_rounds(profile: &mut Profile) {
-    let part = |function: &Function| {
+/// Warns of functions that a search probed for less than 95% of the trace.
+fn warn_of_rounds(profile: &mut Profile) {
+    let describe_if_partly_probed = |function: &Function| {
         let ns = profile.observed_ns(function).filter(|ns| *ns < profile.duration_ns / 20 * 19)?;
         Some(format!("{} ({:.1} s)", function.name, ns as f64 / 1e9))
     };
-    let parts = some_of(profile.functions.iter().filter(|it| it.is_called()).filter_map(part), 6);
-    profile.warnings.extend((!parts.is_empty()).then(|| {
-        format!(
+    let called = profile.functions.iter().filter(|function| function.is_called());
+    let parts = some_of(called.filter_map(describe_if_partly_probed), SHOWN_NAMES);
+    if !parts.is_empty() {
+        profile.warnings.push(format!(
             "some functions {PARTLY_PROBED}, so their counts and totals cover only that: {parts}"
-        )
-    }));
+        ));
+    }
 }
 
 fn is_waiting_for_children(functions: &[Function]) -> bool {
@@ -141,19 +192,20 @@ fn is_waiting_for_children(functions: &[Function]) -> bool {
 }
 
 fn some_names(functions: &[&Function]) -> String {
-    some_of(functions.iter().map(|function| &function.name), 6)
+    some_of(functions.iter().map(|function| &function.name), SHOWN_NAMES)
 }
 
-/// The kernel throttles a clock that is too fast, and takes it from a set-user-id program.
-pub(in crate::analysis) fn warn_of_samples(profile: &mut Profile) {
+/// Warns if far fewer samples arrived than the time on the CPU calls for. The kernel throttles a
+/// sampling clock that is too fast, and takes it away from a set-user-id program.
+fn warn_of_samples(profile: &mut Profile) {
     const NOTABLE_SAMPLES: f64 = 50.0;
     let Options { under, sample_module, .. } = &profile.rerun.options;
     let Some(hz) = profile.sampling.hz.filter(|_| under.is_none() && sample_module.is_none())
     else {
         return;
     };
-    let (taken, due) =
-        (profile.whole.samples.values().sum::<u64>(), profile.on_cpu_s() * f64::from(hz));
+    let taken: u64 = profile.whole.samples.values().sum();
+    let due = profile.on_cpu_s() * f64::from(hz);
     if due >= NOTABLE_SAMPLES && (taken as f64) < due * 0.75 {
         profile.warnings.push(format!(
             "only {taken} of about {due:.0} {FEW_SAMPLES}: the kernel may limit the rate, \
@@ -162,10 +214,8 @@ pub(in crate::analysis) fn warn_of_samples(profile: &mut Profile) {
     }
 }
 
-pub(in crate::analysis) fn warn_of_cost(profile: &mut Profile, stray_helper_calls: u64) {
-    /// With fewer calls it is no surprise, and of no weight.
-    const NOTABLE_CALLS: u64 = 100;
-    let Profile { warnings, functions, is_compensated, .. } = profile;
+fn warn_of_detached_functions(profile: &mut Profile) {
+    let Profile { warnings, functions, .. } = profile;
     for function in functions.iter() {
         if let Some(ns) = function.detached_at_ns {
             warnings.push(format!(
@@ -176,22 +226,35 @@ pub(in crate::analysis) fn warn_of_cost(profile: &mut Profile, stray_helper_call
             ));
         }
     }
-    let is_dominated = |function: &&Function| {
-        let Some(latency) = function.all.filter(|latency| latency.calls >= NOTABLE_CALLS) else {
-            return false;
-        };
-        let all_cost_ns = function.cost_ns.unwrap_or(0);
-        let work_ns =
-            |ns: u64, cost_ns| ns.saturating_sub(if *is_compensated { 0 } else { cost_ns });
-        // The median, because one preemption would outweigh thousands of short calls. But if the
-        // other calls wait or work for long, those times say a lot.
-        let cost_ns = all_cost_ns / latency.calls;
-        let busy_ns = function.total_ns.saturating_sub(function.waits.ns(Wait::Runqueue));
-        let waits_ns = function.off_cpu_ns.saturating_sub(function.waits.ns(Wait::Runqueue));
-        cost_ns > work_ns(latency.p50_ns, cost_ns)
-            && all_cost_ns > waits_ns.max(work_ns(busy_ns, all_cost_ns) / 3)
+}
+
+/// Whether the probes cost more than the function's own work, so that its times say little.
+fn is_dominated_by_probes(function: &Function, is_compensated: bool) -> bool {
+    /// With fewer calls, a high cost is no surprise and of no weight.
+    const NOTABLE_CALLS: u64 = 100;
+    let Some(latency) = function.all.filter(|latency| latency.calls >= NOTABLE_CALLS) else {
+        return false;
     };
-    let dominated: Vec<&Function> = functions.iter().filter(is_dominated).collect();
+    let work_ns = |ns: u64, cost_ns| if is_compensated { ns } else { ns.saturating_sub(cost_ns) };
+    let all_cost_ns = function.cost_ns.unwrap_or(0);
+
+    // The cost is set against the median, because one preemption would outweigh thousands of short calls.
+    let call_cost_ns = all_cost_ns / latency.calls;
+    let dominates_median = call_cost_ns > work_ns(latency.p50_ns, call_cost_ns);
+
+    // But if the other calls wait or work for long, their times still say a lot.
+    let runqueue_ns = function.waits.ns(Wait::Runqueue);
+    let busy_ns = function.total_ns.saturating_sub(runqueue_ns);
+    let waits_ns = function.off_cpu_ns.saturating_sub(runqueue_ns);
+    dominates_median && all_cost_ns > waits_ns.max(work_ns(busy_ns, all_cost_ns) / 3)
+}
+
+fn warn_of_costly_probes(profile: &mut Profile) {
+    let Profile { warnings, functions, is_compensated, .. } = profile;
+    let dominated: Vec<&Function> = functions
+        .iter()
+        .filter(|function| is_dominated_by_probes(function, *is_compensated))
+        .collect();
     if !dominated.is_empty() {
         warnings.push(format!(
             "{DEAR_PROBES} in {}, so those times say little; \
@@ -199,14 +262,22 @@ pub(in crate::analysis) fn warn_of_cost(profile: &mut Profile, stray_helper_call
             some_names(&dominated)
         ));
     }
-    if stray_helper_calls
-        > functions.iter().map(Function::calls).sum::<u64>().max(100 * NOTABLE_CALLS)
-    {
-        warnings.push(format!(
+}
+
+/// Warns if the probes that only follow tail calls were hit by more calls than the trace reports.
+fn warn_of_stray_calls(profile: &mut Profile, stray_helper_calls: u64) {
+    const NOTABLE_CALLS: u64 = 10_000;
+    let reported_calls: u64 = profile.functions.iter().map(Function::calls).sum();
+    if stray_helper_calls > reported_calls.max(NOTABLE_CALLS) {
+        profile.warnings.push(format!(
             "{stray_helper_calls} {STRAY_CALLS}, because probed functions may \
              jump to them; probe fewer functions, or set --max-overhead"
         ));
     }
+}
+
+fn warn_of_compensation(profile: &mut Profile) {
+    let Profile { warnings, functions, is_compensated, .. } = profile;
     if *is_compensated {
         warnings.push(
             "times of calls are an estimate, less the probes' measured cost: \
