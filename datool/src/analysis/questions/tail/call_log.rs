@@ -1,31 +1,35 @@
-//! When each complete call ended and how long it took, and the states of the threads.
+//! A log of when each complete call ended and how long it took, and of the states of the threads.
 //!
-//! A record is three numbers: what it is about, its end as a difference from the last one, and its
-//! duration. The first has the kind of record in its lowest bits, and a function or a thread above.
+//! A record is three numbers: a head that says what it is about, its end as a difference from the
+//! last record's end, and its duration. The head has the kind of record in its lowest bits, and a
+//! function or a thread above them.
 
 use std::io;
 
-use super::gather::SingleCalls;
+use super::single_calls::SingleCalls;
 use crate::{
     analysis::{CallInterval, Profile, State, StateInterval, Wait},
     parallel::on_cores,
     recording::{Spool, varint},
 };
 
+/// How many of a head's bits hold the kind of record.
 const KIND_BITS: u32 = 3;
 
-/// The kinds below these are the waits.
+/// The kind of record for a running thread. Each lower kind is the number of a [`Wait`].
 const RUNNING: usize = Wait::EVERY.len();
+
+/// The kind of record for a complete call.
 const CALL: usize = RUNNING + 1;
 
-/// With the profile's numbers for functions and threads.
+/// A record as it is read back, with the profile's numbers for functions and threads.
 pub(crate) enum Logged {
     Call {
         function: usize,
         end_ns: u64,
         duration_ns: u64,
     },
-    /// Without `wait`, the thread was running.
+    /// A stretch of a thread's life. Without `wait`, the thread was running.
     State {
         thread: usize,
         wait: Option<Wait>,
@@ -43,8 +47,8 @@ pub(super) struct CallLog {
 impl CallLog {
     #[inline(always)]
     fn put(&mut self, kind: usize, subject: usize, end_ns: u64, duration_ns: u64) {
-        let (head, end) =
-            (subject << KIND_BITS | kind, varint::difference(&mut self.last_ns, end_ns));
+        let head = subject << KIND_BITS | kind;
+        let end = varint::difference(&mut self.last_ns, end_ns);
         varint::put_all(self.spool.record(), [head as u64, end, duration_ns]);
     }
 
@@ -67,8 +71,10 @@ impl CallLog {
     }
 }
 
-/// Has `add` take all that the profile has logged. Its parts are read side by side, each into a copy of
-/// `empty`, and those are returned.
+/// Passes every record that the profile has logged to `add`.
+///
+/// The logs of the shards are read side by side, each into its own copy of `empty`. The copies are
+/// returned, for the caller to merge.
 pub(crate) fn fold_log<T: Clone + Send + Sync>(
     profile: &Profile,
     empty: &T,
@@ -76,10 +82,12 @@ pub(crate) fn fold_log<T: Clone + Send + Sync>(
 ) -> io::Result<Vec<T>> {
     let rerun = &profile.rerun;
     let fold = |part: &SingleCalls| {
-        let (mut folded, mut last_ns) = (empty.clone(), 0);
+        let mut folded = empty.clone();
+        let mut last_ns = 0;
         part.log.read(|record| {
             let head = record.number()? as usize;
-            let (kind, subject) = (head % (1 << KIND_BITS), head >> KIND_BITS);
+            let kind = head % (1 << KIND_BITS);
+            let subject = head >> KIND_BITS;
             let end_ns = varint::apply(&mut last_ns, record.number()?);
             let duration_ns = record.number()?;
             let logged = match kind {

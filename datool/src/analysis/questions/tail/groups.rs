@@ -1,8 +1,9 @@
 //! The latency of a function's calls, for each value of one expression.
 //!
-//! Values can be without number, as URLs and SQL are. So when the table is full, its lighter half is
-//! added to "the others". A value that comes back after that starts anew, and its group is marked as
-//! partial. A bit for each dropped value's hash tells which those may be.
+//! There can be any number of different values, as with URLs and SQL. So when the table is full,
+//! its lighter half is added to a group for "the others". A value that comes back after that starts
+//! anew, and its group is marked as partial. Only a short hash of each dropped value is kept, so a
+//! group may be marked although it is whole.
 
 use std::{cmp::Reverse, hash::BuildHasher as _};
 
@@ -13,9 +14,13 @@ use crate::{
     event::{FunctionKind, Value, ValueName},
 };
 
-pub(in crate::analysis) const MAX_GROUPS: usize = 4000;
+/// The most groups that the table holds, for all functions together.
+const MAX_GROUPS: usize = 4000;
+
+/// The length of the hashes by which dropped values are remembered.
 const HASH_BITS: u32 = 20;
 
+/// Which of a call's values decides its group.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Grouping {
     /// Each function's first string.
@@ -26,10 +31,11 @@ pub(crate) enum Grouping {
 impl Grouping {
     const SHAPE: &str = ":shape";
 
-    /// Whether it names this expression. The type may be left out.
+    /// Whether the grouping names this expression. White space and the type after a `:` are
+    /// ignored.
     pub(crate) fn names(&self, expression: &str) -> bool {
         let plain =
-            |text| str::chars(text).take_while(|it| *it != ':').filter(|it| !it.is_whitespace());
+            |text| str::chars(text).take_while(|c| *c != ':').filter(|c| !c.is_whitespace());
         matches!(self, Self::Expression(own) if plain(own).eq(plain(expression)))
     }
 
@@ -37,7 +43,8 @@ impl Grouping {
         matches!(self, Self::Expression(own) if own.trim_end().ends_with(Self::SHAPE))
     }
 
-    /// The one that is spelt the same, if there are several.
+    /// The value by which to group a call. If the grouping names several, one that is spelt the
+    /// same wins.
     fn pick<'a>(&self, call: &'a CallInterval) -> Option<(&'a ValueName, Value<'a>)> {
         let all = || call.values.iter().flat_map(|values| values.iter());
         match self {
@@ -58,46 +65,53 @@ impl Grouping {
 /// The text with `?` for each number and each string in single quotes.
 fn shape_of(text: &[u8]) -> Vec<u8> {
     let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
-    let (mut shape, mut rest) = (Vec::new(), text);
+    let mut shape = Vec::new();
+    let mut rest = text;
     while let Some(first) = rest.split_off_first() {
         let is_minus = *first == b'-' && rest.first().is_some_and(u8::is_ascii_digit);
-        let length = match first {
-            b'\'' => rest.iter().position(|byte| *byte == b'\'').map_or(rest.len(), |end| end + 1),
-            _ if (first.is_ascii_digit() || is_minus) && !shape.last().is_some_and(is_in_word) => {
-                let goes_on = |at: &usize| {
-                    is_in_word(&rest[*at])
-                        || (rest[*at] == b'.' && rest.get(at + 1).is_some_and(u8::is_ascii_digit))
-                };
-                (0..rest.len()).take_while(goes_on).count()
-            }
-            _ => {
-                shape.push(*first);
-                continue;
-            }
+        let starts_number =
+            (first.is_ascii_digit() || is_minus) && !shape.last().is_some_and(is_in_word);
+        let length = if *first == b'\'' {
+            // A string that was cut short has no closing quote.
+            rest.iter().position(|byte| *byte == b'\'').map_or(rest.len(), |end| end + 1)
+        } else if starts_number {
+            let is_in_number = |at: &usize| {
+                let is_point =
+                    rest[*at] == b'.' && rest.get(at + 1).is_some_and(u8::is_ascii_digit);
+                is_in_word(&rest[*at]) || is_point
+            };
+            (0..rest.len()).take_while(is_in_number).count()
+        } else {
+            shape.push(*first);
+            continue;
         };
         rest = &rest[length..];
-        shape.extend((shape.last() != Some(&b'?')).then_some(b'?'));
+        // Neighbours share one `?`, as do the halves of SQL's 'it''s'.
+        if shape.last() != Some(&b'?') {
+            shape.push(b'?');
+        }
     }
     shape
 }
 
+/// The calls of one function that have the same value.
 #[derive(Clone, Debug)]
 pub(crate) struct Group {
     pub(crate) function: usize,
     pub(crate) expression: String,
-    /// `None` stands for all those that had to make room.
+    /// The value, or `None` for "the others": all the groups that had to make room.
     pub(crate) value: Option<PackedValue>,
-    /// Some of its calls may be among the others.
+    /// Whether some calls with this value may have been counted among the others.
     pub(crate) is_partial: bool,
     pub(crate) calls: u64,
-    /// `None` for an event.
+    /// The latency of the calls; `None` for an event.
     pub(crate) latency: Option<Latency>,
 }
 
 #[derive(Default)]
 struct Sum {
     durations: SmallSeries,
-    /// Its time, plus one for each call, since those of an event take none.
+    /// The time of the calls, plus one for each call, since the hits of an event take no time.
     weight: u64,
     is_partial: bool,
 }
@@ -108,8 +122,9 @@ type Key = (usize, PackedValue);
 pub(super) struct Groups {
     grouping: Grouping,
     sums: FxHashMap<Key, Sum>,
-    /// By function: its expression, and the others.
+    /// For each function: the expression that it is grouped by, and the durations of "the others".
     functions: FxHashMap<usize, (String, SmallSeries)>,
+    /// The short hashes of the keys that had to make room.
     dropped: FxHashSet<u32>,
 }
 
@@ -119,11 +134,15 @@ fn short_hash(key: &Key) -> u32 {
 
 impl Groups {
     pub(super) fn new(grouping: Grouping) -> Self {
-        let (sums, functions, dropped) = Default::default();
-        Self { grouping, sums, functions, dropped }
+        Self {
+            grouping,
+            sums: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            dropped: FxHashSet::default(),
+        }
     }
 
-    /// For a complete call.
+    /// Adds a complete call to its group.
     pub(super) fn add(&mut self, call: &CallInterval) {
         let Some((name, value)) = self.grouping.pick(call) else { return };
         let value = match value {
@@ -162,7 +181,8 @@ impl Groups {
 
     pub(super) fn finish(self) -> Vec<Group> {
         let group = |function, value, is_partial, durations: SmallSeries| {
-            let (expression, latency) = (self.functions[&function].0.clone(), durations.latency()?);
+            let expression = self.functions[&function].0.clone();
+            let latency = durations.latency()?;
             Some(Group {
                 function,
                 expression,
@@ -183,26 +203,26 @@ impl Groups {
     }
 }
 
-/// By function, and in each the one with the most time first. `None` if the profile was not asked for them.
+/// The groups, sorted by function and then with the most time first; `None` if the profile was not
+/// asked for them.
 pub(crate) fn groups(profile: &Profile) -> Option<Vec<Group>> {
     profile.options().questions.by.as_ref()?;
     let renumbered = |group: &Group| {
         let function = *profile.rerun.function_indexes.get(group.function)?;
-        let latency = group.latency.filter(|_| {
-            profile.functions.get(function).is_some_and(|it| it.kind != FunctionKind::Event)
-        });
+        let has_latency = profile
+            .functions
+            .get(function)
+            .is_some_and(|function| function.kind != FunctionKind::Event);
+        let latency = group.latency.filter(|_| has_latency);
         Some(Group { function, latency, ..group.clone() })
     };
     let mut all = Vec::from_iter(
         profile.single_calls.iter().flat_map(|part| &part.groups).filter_map(renumbered),
     );
-    all.sort_by_cached_key(|it| {
-        (
-            it.function,
-            it.value.is_none(),
-            Reverse((it.latency.map(|it| it.sum_ns), it.calls)),
-            it.value.clone(),
-        )
+    all.sort_by_cached_key(|group| {
+        let is_the_others = group.value.is_none();
+        let weight = (group.latency.map(|latency| latency.sum_ns), group.calls);
+        (group.function, is_the_others, Reverse(weight), group.value.clone())
     });
     Some(all)
 }

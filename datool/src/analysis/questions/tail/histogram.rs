@@ -7,7 +7,7 @@ use crate::analysis::{Latency, Profile};
 
 const MAX_BUCKETS: u32 = 20;
 
-/// Both ends belong to it.
+/// A range of durations, both ends included, and the number of calls in it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Bucket {
     pub(crate) from_ns: u64,
@@ -21,7 +21,7 @@ pub(crate) struct Histogram {
 }
 
 impl Histogram {
-    /// Empty, and just wide enough for these calls.
+    /// Makes an empty histogram that is just wide enough for these calls.
     pub(crate) fn for_calls(latency: Option<Latency>) -> Self {
         let Some(Latency { min_ns, max_ns, .. }) = latency else { return Self::default() };
         let least = min_ns.max(1) as f64;
@@ -31,18 +31,20 @@ impl Histogram {
             .chain([max_ns])
             .collect();
         ends_ns.dedup();
-        let mut next_ns = min_ns;
-        let bucket = |to_ns: u64| Bucket {
-            from_ns: std::mem::replace(&mut next_ns, to_ns.saturating_add(1)),
-            to_ns,
-            calls: 0,
-        };
-        Self { buckets: ends_ns.into_iter().map(bucket).collect() }
+        let mut buckets = Vec::with_capacity(ends_ns.len());
+        let mut from_ns = min_ns;
+        for to_ns in ends_ns {
+            buckets.push(Bucket { from_ns, to_ns, calls: 0 });
+            from_ns = to_ns.saturating_add(1);
+        }
+        Self { buckets }
     }
 
-    /// For one that has the same buckets.
+    /// Adds the calls of a histogram that has the same buckets.
     pub(crate) fn add(&mut self, other: &Self) {
-        self.buckets.iter_mut().zip(&other.buckets).for_each(|(own, more)| own.calls += more.calls);
+        for (own, more) in self.buckets.iter_mut().zip(&other.buckets) {
+            own.calls += more.calls;
+        }
     }
 
     #[inline]
@@ -54,7 +56,7 @@ impl Histogram {
     }
 }
 
-/// Those that the profile was asked for, each with its function.
+/// The histograms that the profile was asked for, each with the index of its function.
 pub(crate) fn histograms(profile: &Profile) -> io::Result<Vec<(usize, Histogram)>> {
     let wanted = profile.called_namesakes(profile.options().questions.histogram.as_deref());
     let empty = |function: usize| (function, Histogram::for_calls(profile.functions[function].all));
@@ -67,7 +69,9 @@ pub(crate) fn histograms(profile: &Profile) -> io::Result<Vec<(usize, Histogram)
         }
     })?;
     for part in parts {
-        all.iter_mut().zip(part).for_each(|((_, sum), (_, more))| sum.add(&more));
+        for ((_, sum), (_, more)) in all.iter_mut().zip(part) {
+            sum.add(&more);
+        }
     }
     Ok(all)
 }

@@ -1,23 +1,26 @@
-//! Something for each stack that is inside a call of interest.
+//! Keeps a value for each stack that is inside a call of interest.
 
 use rustc_hash::FxHashMap;
 
 use crate::analysis::StackId;
 
-/// Most such calls are short, so the values are found without hashing, and are used again.
+/// A map from stacks to values. Most calls of interest are short, so the map is made to open and
+/// close quickly: a thread's own stack is found without hashing, and values are used again.
 #[derive(Default)]
 pub(super) struct PerStack<T> {
-    /// By thread.
+    /// The values of the threads' own stacks, by thread.
     own: Vec<Option<Box<T>>>,
-    /// Those of fibers and goroutines.
+    /// The values of the stacks of fibers and goroutines.
     others: FxHashMap<StackId, Option<Box<T>>>,
+    /// The values of closed stacks, ready for the next that opens.
     spare: Vec<Box<T>>,
 }
 
 impl<T: Default> PerStack<T> {
+    /// The stack's value, which is an empty one if the stack was not open.
     #[inline(always)]
     pub(super) fn open(&mut self, stack: StackId) -> &mut T {
-        let place = if stack.is_own() {
+        let slot = if stack.is_own() {
             if stack.thread >= self.own.len() {
                 self.own.resize_with(stack.thread + 1, || None);
             }
@@ -25,25 +28,26 @@ impl<T: Default> PerStack<T> {
         } else {
             self.others.entry(stack).or_default()
         };
-        place.get_or_insert_with(|| self.spare.pop().unwrap_or_default())
+        slot.get_or_insert_with(|| self.spare.pop().unwrap_or_default())
     }
 
     #[inline(always)]
     pub(super) fn get(&mut self, stack: StackId) -> Option<&mut T> {
-        let place = if stack.is_own() {
+        let slot = if stack.is_own() {
             self.own.get_mut(stack.thread)
         } else {
             self.others.get_mut(&stack)
         };
-        place?.as_deref_mut()
+        slot?.as_deref_mut()
     }
 
-    /// For an open stack whose value is as good as new again.
+    /// Closes an open stack. The caller must have emptied its value, which the next stack will get.
     #[inline(always)]
     pub(super) fn close(&mut self, stack: StackId) {
-        let value = match stack.is_own() {
-            true => self.own[stack.thread].take(),
-            false => self.others.remove(&stack).flatten(),
+        let value = if stack.is_own() {
+            self.own[stack.thread].take()
+        } else {
+            self.others.remove(&stack).flatten()
         };
         if let Some(value) = value {
             self.spare.push(value);
