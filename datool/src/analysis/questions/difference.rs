@@ -1,16 +1,21 @@
-//! How each function changed between two traces, and which changes their calls can vouch for.
+//! Says how each function changed between two traces, and which of the changes are more than noise.
+//!
+//! Two runs of the same program never give the same figures. So a change is *clear* only if chance
+//! alone would give it less than one time in twenty, judging by the number of calls and their
+//! spread. A profile does not have that spread, so both traces are analysed again for their single
+//! calls.
+//!
+//! The statistics take calls to be independent, and know nothing of noise that affects a whole run.
 
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
-use crate::{
-    analysis::{Function, Interval, Timeline},
-    event::FunctionKind,
-};
+use crate::analysis::{CallInterval, Function, Interval, Timeline};
 
 /// Chance alone gives a difference of this many standard errors one time in twenty.
 const CLEAR_ERRORS: f64 = 1.96;
 
-/// With fewer calls, their spread is itself a guess.
+/// A change of a mean or of self time needs this many calls in each trace. With fewer, their spread
+/// is itself a guess.
 const LEAST_CALLS: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -55,27 +60,35 @@ impl Metric {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Change {
-    /// `None` without complete calls.
+    /// The metric in the first trace and in the second. A latency is `None` without complete calls.
     pub(crate) values: [Option<u64>; 2],
-    /// False if it is too small for the number of calls and their spread.
+    /// False if the change is too small for the number of calls and their spread.
     pub(crate) is_clear: bool,
 }
 
 impl Change {
-    /// `None` if there is nothing to compare with.
+    /// The change as a percentage of the first value; `None` if there is nothing to compare with.
     pub(crate) fn percent(&self) -> Option<f64> {
         let [before, after] = [self.values[0].filter(|before| *before > 0)?, self.values[1]?];
         Some((after as f64 / before as f64 - 1.0) * 100.0)
     }
 }
 
-pub(crate) struct Row<'a> {
-    /// In the first trace and in the second; at least one has it.
+/// One function in both traces, and how each metric changed.
+pub(crate) struct FunctionChanges<'a> {
+    /// The function in the first trace and in the second. At least one trace has it.
     pub(crate) sides: [Option<&'a Function>; 2],
     changes: [Change; Metric::ALL.len()],
 }
 
-impl<'a> Row<'a> {
+impl<'a> FunctionChanges<'a> {
+    /// No change counts as clear yet.
+    fn new(sides: [Option<&'a Function>; 2]) -> Self {
+        let change =
+            |metric: Metric| Change { values: sides.map(|side| metric.of(side)), is_clear: false };
+        Self { sides, changes: Metric::ALL.map(change) }
+    }
+
     pub(crate) fn function(&self) -> &'a Function {
         self.sides[1].or(self.sides[0]).expect("a row comes from a function")
     }
@@ -84,7 +97,7 @@ impl<'a> Row<'a> {
         self.changes[metric as usize]
     }
 
-    /// The change of the time outside its traced callees, on the CPU and off it.
+    /// The change of the time outside the function's traced callees, on the CPU and off it.
     pub(crate) fn own_change_ns(&self) -> i128 {
         let own_ns = |side: Option<&Function>| {
             side.map_or(0, |function| {
@@ -116,23 +129,40 @@ impl Spread {
     }
 }
 
-/// What one trace's calls of a function say.
+/// What the statistical tests need to know about one trace's calls of a function.
 #[derive(Clone, Default)]
-struct Evidence {
+struct CallStatistics {
     durations: Spread,
     self_times: Spread,
-    /// For each percentile: the calls that are longer than the middle of its two values.
+    /// For each percentile, the number of calls that are longer than the midpoint of its values in
+    /// the two traces.
     above: [f64; Metric::ALL.len()],
 }
 
-/// A function is the same in both traces if its name is, so that a binary may be renamed. Modules
-/// tell namesakes apart.
+impl CallStatistics {
+    fn add(&mut self, call: &CallInterval, changes: &[Change]) {
+        self.self_times.add(call.self_ns);
+        if !call.is_complete() {
+            return;
+        }
+        self.durations.add(call.duration_ns);
+        for (above, change) in self.above.iter_mut().zip(changes).skip(Metric::P50 as usize) {
+            let [before, after] = change.values.map(Option::unwrap_or_default);
+            *above += f64::from(call.duration_ns > before.midpoint(after));
+        }
+    }
+}
+
+/// Matches the functions of two profiles, and returns each one's index in both.
+///
+/// A function is the same in both if its name and kind are, so that a binary may be renamed.
+/// Modules count only to tell namesakes apart.
 fn pair(profiles: [&[Function]; 2]) -> Vec<[Option<usize>; 2]> {
     let mut by_name: BTreeMap<(&str, &str), [Vec<usize>; 2]> = BTreeMap::new();
     for (side, functions) in profiles.into_iter().enumerate() {
         for (index, function) in functions.iter().enumerate() {
-            by_name.entry((&function.name, FunctionKind::name(function.kind))).or_default()[side]
-                .push(index);
+            let key = (function.name.as_str(), function.kind.name());
+            by_name.entry(key).or_default()[side].push(index);
         }
     }
     let mut pairs = Vec::new();
@@ -141,9 +171,8 @@ fn pair(profiles: [&[Function]; 2]) -> Vec<[Option<usize>; 2]> {
         let mut by_module: BTreeMap<&str, [Option<usize>; 2]> = BTreeMap::new();
         for (side, indexes) in sides.into_iter().enumerate() {
             for index in indexes {
-                by_module
-                    .entry(if is_unique { "" } else { &profiles[side][index].module })
-                    .or_default()[side] = Some(index);
+                let module = if is_unique { "" } else { &profiles[side][index].module };
+                by_module.entry(module).or_default()[side] = Some(index);
             }
         }
         pairs.extend(by_module.into_values());
@@ -152,46 +181,34 @@ fn pair(profiles: [&[Function]; 2]) -> Vec<[Option<usize>; 2]> {
 }
 
 /// The functions that either trace saw called, the greatest change of own time first.
-pub(crate) fn difference<'a>(timelines: [&mut Timeline<'a>; 2]) -> io::Result<Vec<Row<'a>>> {
+pub(crate) fn difference<'a>(
+    timelines: [&mut Timeline<'a>; 2],
+) -> io::Result<Vec<FunctionChanges<'a>>> {
     let profiles = [0, 1].map(|side| &timelines[side].profile.functions[..]);
     let pairs = pair(profiles);
-    let row = |pair: &[Option<usize>; 2]| {
-        let sides = [0, 1].map(|side| pair[side].map(|index| &profiles[side][index]));
-        Row {
-            sides,
-            changes: Metric::ALL.map(|metric| Change {
-                values: sides.map(|side| metric.of(side)),
-                is_clear: false,
-            }),
-        }
+    let sides_of = |pair: &[Option<usize>; 2]| {
+        [0, 1].map(|side| pair[side].map(|index| &profiles[side][index]))
     };
-    let mut rows: Vec<Row<'a>> = pairs.iter().map(row).collect();
-    let mut evidence: Vec<[Evidence; 2]> = vec![Default::default(); rows.len()];
+    let mut rows: Vec<FunctionChanges<'a>> =
+        pairs.iter().map(sides_of).map(FunctionChanges::new).collect();
+    let mut statistics: Vec<[CallStatistics; 2]> = vec![Default::default(); rows.len()];
     for (side, timeline) in timelines.into_iter().enumerate() {
         let mut row_of = vec![0; profiles[side].len()];
-        pairs
-            .iter()
-            .enumerate()
-            .for_each(|(row, pair)| pair[side].into_iter().for_each(|index| row_of[index] = row));
+        for (row, pair) in pairs.iter().enumerate() {
+            if let Some(index) = pair[side] {
+                row_of[index] = row;
+            }
+        }
         timeline.each(|interval| {
-            let Interval::Call(call) = interval else { return };
-            let row = row_of[call.entry.function];
-            let seen = &mut evidence[row][side];
-            seen.self_times.add(call.self_ns);
-            if call.is_complete() {
-                seen.durations.add(call.duration_ns);
-                for (above, change) in
-                    seen.above.iter_mut().zip(&rows[row].changes).skip(Metric::P50 as usize)
-                {
-                    let [before, after] = change.values.map(Option::unwrap_or_default);
-                    *above += f64::from(call.duration_ns > before.midpoint(after));
-                }
+            if let Interval::Call(call) = interval {
+                let row = row_of[call.entry.function];
+                statistics[row][side].add(call, &rows[row].changes);
             }
         })?;
     }
-    for (row, evidence) in rows.iter_mut().zip(&evidence) {
+    for (row, statistics) in rows.iter_mut().zip(&statistics) {
         for (metric, change) in Metric::ALL.into_iter().zip(&mut row.changes) {
-            change.is_clear = is_clear(metric, change.values, evidence);
+            change.is_clear = is_clear(metric, change.values, statistics);
         }
     }
     rows.retain(|row| row.sides.iter().flatten().any(|function| function.is_called()));
@@ -199,7 +216,8 @@ pub(crate) fn difference<'a>(timelines: [&mut Timeline<'a>; 2]) -> io::Result<Ve
     Ok(rows)
 }
 
-fn is_clear(metric: Metric, values: [Option<u64>; 2], [a, b]: &[Evidence; 2]) -> bool {
+/// Whether the difference between a metric's two values is more than noise.
+fn is_clear(metric: Metric, values: [Option<u64>; 2], [a, b]: &[CallStatistics; 2]) -> bool {
     let [Some(before), Some(after)] = values else { return values[0] != values[1] };
     let difference = before.abs_diff(after) as f64;
     let exceeds = |first: &Spread, second: &Spread, error: fn(&Spread) -> f64| {
@@ -216,16 +234,17 @@ fn is_clear(metric: Metric, values: [Option<u64>; 2], [a, b]: &[Evidence; 2]) ->
         Metric::Mean => {
             exceeds(&a.durations, &b.durations, |spread| spread.variance() / spread.count)
         }
-        // Two shares of calls, compared with a correction for small counts.
-        percentile => {
-            let ([calls_a, calls_b], [above_a, above_b]) = (
-                [a, b].map(|side| side.durations.count),
-                [a, b].map(|side| side.above[percentile as usize]),
-            );
-            let (pooled, weight) =
-                ((above_a + above_b) / (calls_a + calls_b), 1.0 / calls_a + 1.0 / calls_b);
-            let gap = (above_a / calls_a - above_b / calls_b).abs() - weight / 2.0;
-            difference > 0.0 && gap > CLEAR_ERRORS * (pooled * (1.0 - pooled) * weight).sqrt()
-        }
+        percentile => difference > 0.0 && shares_differ(a, b, percentile),
     }
+}
+
+/// Whether the traces differ clearly in their share of calls above the midpoint of a percentile's two
+/// values. This is a z-test for two proportions, with a continuity correction for small counts.
+fn shares_differ(a: &CallStatistics, b: &CallStatistics, percentile: Metric) -> bool {
+    let [calls_a, calls_b] = [a, b].map(|side| side.durations.count);
+    let [above_a, above_b] = [a, b].map(|side| side.above[percentile as usize]);
+    let pooled = (above_a + above_b) / (calls_a + calls_b);
+    let weight = 1.0 / calls_a + 1.0 / calls_b;
+    let gap = (above_a / calls_a - above_b / calls_b).abs() - weight / 2.0;
+    gap > CLEAR_ERRORS * (pooled * (1.0 - pooled) * weight).sqrt()
 }

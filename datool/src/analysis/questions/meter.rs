@@ -1,5 +1,7 @@
-//! The calls of a trace that never ends. It pairs them as any analysis does, and keeps nothing of a call,
-//! a thread or a process that is over.
+//! Passes on the calls of a trace that never ends.
+//!
+//! Calls pair as in any analysis, but nothing is kept of a call, a thread or a process that is
+//! over.
 
 use std::collections::BTreeSet;
 
@@ -8,18 +10,21 @@ use crate::{
     event::{Event, EventKind, FunctionKind, Note, Sink as _, Sources, Step},
 };
 
+/// The intervals of this many events stay in the CPU's cache until they are passed on.
+const BATCH_EVENTS: usize = 128;
+
 #[derive(Clone, Copy)]
 pub(crate) struct MeteredFunction<'a> {
     pub(crate) name: &'a str,
     pub(crate) kind: FunctionKind,
-    /// False for one that is probed only to follow others.
+    /// False for a function that is probed only to follow others.
     pub(crate) is_reported: bool,
     pub(crate) is_detached: bool,
 }
 
 pub(crate) struct Meter {
     analyzer: Analyzer,
-    /// Oldest first.
+    /// The calls that are open, oldest first.
     open: BTreeSet<Entry>,
     probe_cost_ns: u64,
 }
@@ -31,7 +36,8 @@ impl Meter {
         Self { analyzer, open: BTreeSet::new(), probe_cost_ns: 0 }
     }
 
-    /// It has no use for stacks and warnings, which would only pile up.
+    /// Takes a note, unless it is about stacks or is a warning. A meter has no use for those, and
+    /// they would only pile up.
     pub(crate) fn note(&mut self, note: &Note) {
         match note {
             Note::Sources(_) => self.analyzer.note(&Note::Sources(Sources::default())),
@@ -45,28 +51,32 @@ impl Meter {
     pub(crate) fn events(&mut self, events: &[Event], mut visit: impl FnMut(&CallInterval)) {
         // A change of coverage can have ended calls since the last events.
         self.take_intervals(&mut visit);
-        // The intervals of so many stay in the CPU's cache.
-        for batch in events.chunks(128) {
+        for batch in events.chunks(BATCH_EVENTS) {
             self.analyzer.events(batch);
             self.take_intervals(&mut visit);
-            for event in batch {
-                if let EventKind::Call(call) = event.kind
-                    && let Some(site) = self.analyzer.aggregator.functions.site(call.site)
-                    && call.step == Step::Enter
-                {
-                    add_saturating(
-                        &mut self.probe_cost_ns,
-                        site.cost_ns.map(u64::from).iter().sum(),
-                    );
-                }
-            }
+            self.count_probe_cost(batch);
         }
         self.analyzer.overview.peer_names.clear();
     }
 
+    /// Charges the whole cost of a call's probes at its entry.
+    fn count_probe_cost(&mut self, events: &[Event]) {
+        for event in events {
+            if let EventKind::Call(call) = event.kind
+                && let Some(site) = self.analyzer.aggregator.functions.site(call.site)
+                && call.step == Step::Enter
+            {
+                let [inside_ns, outside_ns] = site.cost_ns.map(u64::from);
+                add_saturating(&mut self.probe_cost_ns, inside_ns + outside_ns);
+            }
+        }
+    }
+
     fn take_intervals(&mut self, visit: &mut impl FnMut(&CallInterval)) {
         self.analyzer.take_intervals(|interval| match interval {
-            Interval::Entry(entry) => drop(self.open.insert(*entry)),
+            Interval::Entry(entry) => {
+                self.open.insert(*entry);
+            }
             Interval::Call(call) => {
                 self.open.remove(&call.entry);
                 visit(call);
@@ -75,23 +85,27 @@ impl Meter {
         });
     }
 
-    /// In the order of their numbers.
+    /// All functions, in the order of their numbers.
     pub(crate) fn functions(&self) -> impl ExactSizeIterator<Item = MeteredFunction<'_>> {
         (0..self.analyzer.aggregator.functions.totals.len()).map(|index| self.function(index))
     }
 
     pub(crate) fn function(&self, index: usize) -> MeteredFunction<'_> {
         let totals = &self.analyzer.aggregator.functions.totals[index];
-        let (name, is_detached) = (&*totals.name, totals.detached_at_ns.is_some());
-        MeteredFunction { name, kind: totals.kind, is_reported: totals.is_reported, is_detached }
+        MeteredFunction {
+            name: &totals.name,
+            kind: totals.kind,
+            is_reported: totals.is_reported,
+            is_detached: totals.detached_at_ns.is_some(),
+        }
     }
 
-    /// Oldest first.
+    /// The open calls of the functions that still have probes, oldest first.
     pub(crate) fn open_calls(&self) -> impl Iterator<Item = Entry> {
         self.open.iter().copied().filter(|entry| !self.function(entry.function).is_detached)
     }
 
-    /// Of the processes that are alive.
+    /// The ids of the traced processes that are alive.
     pub(crate) fn pids(&self) -> impl Iterator<Item = u32> {
         self.analyzer.process_by_pid.keys().copied()
     }
@@ -101,7 +115,8 @@ impl Meter {
         std::mem::take(&mut self.probe_cost_ns)
     }
 
-    /// By function, the incomplete requests of `--span` since the last time. Not all of those are passed on.
+    /// The number of incomplete requests of `--span` since the last time, by function.
+    /// [`Self::events`] does not pass on all of those.
     pub(crate) fn take_incomplete_requests(&mut self) -> impl Iterator<Item = (usize, u64)> {
         let by_function = self.analyzer.aggregator.functions.take_calls().into_iter();
         by_function.map(|(function, calls)| (function as usize, calls.incomplete.values().sum()))

@@ -1,7 +1,8 @@
 //! The figures of the last few seconds of a running trace.
 //!
-//! Calls pair as in any analysis. At each interval, all that was counted is taken out of the sums
-//! as a slice, and a snapshot merges the last slices. A call counts in the slice in which it ends.
+//! Calls pair as in any analysis. At each refresh, all that has been counted is taken out of the
+//! sums as a *slice*, and a snapshot merges the last slices. A call counts wholly in the slice in
+//! which it ends.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -11,7 +12,13 @@ use crate::{
     analysis::{
         Analyzer, Counts, Latency, Node, Options, Profile, Sampling, Thread, Wait, WaitSite, Waits,
         add_saturating, merge_nodes,
-        totals::{functions::FunctionTotals, summary, sums::Sums, tree::NodeId, wait_sites},
+        totals::{
+            functions::{Calls, FunctionTotals},
+            summary,
+            sums::Sums,
+            tree::NodeId,
+            wait_sites,
+        },
     },
     event::{Event, EventKind, FunctionKind, Note, ReturnRule, Sample, Sink},
 };
@@ -19,11 +26,13 @@ use crate::{
 #[derive(Default)]
 struct Slice {
     duration_ns: u64,
-    /// With one thread that stands for all.
+    /// The slice's figures, with one thread that stands for all.
     sums: Sums,
     samples: BTreeMap<Sample, u64>,
 }
 
+/// One function's figures in a snapshot. Those that include callees count only the function's
+/// outermost frames, so that recursion counts once.
 #[derive(Clone, Debug)]
 pub(crate) struct RecentFunction {
     pub(crate) name: String,
@@ -31,42 +40,78 @@ pub(crate) struct RecentFunction {
     pub(crate) latency: Option<Latency>,
     pub(crate) failed: u64,
     pub(crate) incomplete: u64,
-    /// These four are of its outermost frames.
+    /// The time in which the thread's state is unknown, callees included.
     pub(crate) unknown_ns: u64,
     pub(crate) total_ns: u64,
+    /// The time off the CPU, callees included.
     pub(crate) off_cpu_ns: u64,
+    /// What the counters counted, callees included.
     pub(crate) counts: Counts,
     pub(crate) self_ns: u64,
-    /// Outside its traced callees.
+    /// The waits outside traced callees.
     pub(crate) own_waits: Waits,
     pub(crate) return_rule: ReturnRule,
+}
+
+impl RecentFunction {
+    /// The times that come from the call tree are left at zero.
+    fn new(totals: &FunctionTotals, calls: &Calls) -> Self {
+        let latency = calls.latency();
+        // A span is in no tree, so its total comes from its durations.
+        let total_ns = match latency {
+            Some(latency) if totals.kind == FunctionKind::Span => latency.sum_ns,
+            _ => 0,
+        };
+        Self {
+            name: totals.name.clone(),
+            kind: totals.kind,
+            latency,
+            failed: calls.failed.calls(),
+            incomplete: calls.incomplete.values().sum(),
+            unknown_ns: 0,
+            total_ns,
+            off_cpu_ns: 0,
+            counts: Counts::default(),
+            self_ns: 0,
+            own_waits: Waits::default(),
+            return_rule: totals.return_rule,
+        }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) duration_ns: u64,
     pub(crate) functions: Vec<RecentFunction>,
-    /// Of all threads. A call that is still open has a node without figures.
+    /// The call tree of all threads together. A call that is still open has a node without figures.
     pub(crate) tree: Vec<Node>,
     pub(crate) counters: Vec<String>,
-    /// Each leaf with its usual callers, and its count, if the trace takes samples.
+    /// Each sampled leaf, named with its usual callers, and its count. `None` if the trace takes no
+    /// samples.
     pub(crate) samples: Option<Vec<(String, u64)>>,
-    /// Each with its description, if the trace has the stacks of waits.
+    /// The sites of long waits, each with its description. `None` if the trace has no stacks of
+    /// waits.
     pub(crate) waits: Option<Vec<(String, WaitSite)>>,
 }
 
 pub(crate) struct Recent {
     analyzer: Analyzer,
+    /// The slices in the window, oldest first.
     slices: VecDeque<Slice>,
-    /// The calls of all slices that there have been.
+    /// The calls and long waits of all slices so far, for the profile at the end.
     past: Sums,
+    /// The samples of the slice that has not ended yet.
     samples: BTreeMap<Sample, u64>,
 }
 
 impl Recent {
     pub(crate) fn new(options: Options) -> Self {
-        let (slices, past, samples) = Default::default();
-        Self { analyzer: Analyzer::new(options), slices, past, samples }
+        Self {
+            analyzer: Analyzer::new(options),
+            slices: VecDeque::new(),
+            past: Sums::default(),
+            samples: BTreeMap::new(),
+        }
     }
 
     /// Ends a slice of this length, and forgets those that the window no longer needs.
@@ -84,11 +129,8 @@ impl Recent {
             ..Sums::default()
         };
         self.past.merge(sums.clone());
-        let tree = aggregator
-            .tree
-            .roots()
-            .flat_map(|root| aggregator.tree.nodes_under(root, &is_busy))
-            .collect();
+        let roots = aggregator.tree.roots();
+        let tree = roots.flat_map(|root| aggregator.tree.nodes_under(root, &is_busy)).collect();
         aggregator.tree.set_figures_aside();
         sums.threads.push(Thread { tree: merge_nodes(tree), ..Thread::default() });
         self.slices.push_back(Slice {
@@ -104,7 +146,7 @@ impl Recent {
         }
     }
 
-    /// Of the whole trace.
+    /// Makes the profile of the whole trace.
     pub(crate) fn finish(mut self) -> Profile {
         self.analyzer.aggregator.tree.restore_figures();
         let (facts, mut sums) = self.analyzer.into_sums();
@@ -116,42 +158,29 @@ impl Recent {
         self.slices.iter().map(|slice| slice.duration_ns).sum()
     }
 
-    /// `describe` puts a wait into words, given the stacks and the names of threads.
+    /// Merges the slices in the window. `describe` puts a wait into words, given the stacks and the
+    /// names of threads.
     pub(crate) fn snapshot(
         &self,
         describe: impl Fn(&WaitSite, &Sampling, &BTreeMap<u32, String>) -> String,
     ) -> Snapshot {
         let mut window = Sums::default();
-        self.slices.iter().for_each(|slice| window.merge(slice.sums.clone()));
-        let function = |(id, totals): (_, &FunctionTotals)| {
-            let sum = window.calls.remove(&id).unwrap_or_default();
-            let latency = sum.latency();
-            RecentFunction {
-                name: totals.name.clone(),
-                kind: totals.kind,
-                latency,
-                failed: sum.failed.calls(),
-                incomplete: sum.incomplete.values().sum(),
-                unknown_ns: 0,
-                total_ns: latency
-                    .filter(|_| totals.kind == FunctionKind::Span)
-                    .map_or(0, |it| it.sum_ns),
-                off_cpu_ns: 0,
-                counts: Counts::default(),
-                self_ns: 0,
-                own_waits: Waits::default(),
-                return_rule: totals.return_rule,
+        let mut samples: BTreeMap<Sample, u64> = BTreeMap::new();
+        for slice in &self.slices {
+            window.merge(slice.sums.clone());
+            for (sample, count) in &slice.samples {
+                *samples.entry(*sample).or_default() += count;
             }
-        };
-        let mut functions: Vec<_> =
-            (0..).zip(&self.analyzer.aggregator.functions.totals).map(function).collect();
+        }
+
+        let mut functions = Vec::new();
+        for (id, totals) in (0..).zip(&self.analyzer.aggregator.functions.totals) {
+            let calls = window.calls.remove(&id).unwrap_or_default();
+            functions.push(RecentFunction::new(totals, &calls));
+        }
         let tree = merge_nodes(window.threads.into_iter().flat_map(|thread| thread.tree).collect());
         add_times(&tree, &mut functions, &mut Vec::new());
-        let mut samples: BTreeMap<Sample, u64> = BTreeMap::new();
-        self.slices
-            .iter()
-            .flat_map(|slice| &slice.samples)
-            .for_each(|(sample, count)| *samples.entry(*sample).or_default() += count);
+
         let overview = &self.analyzer.overview;
         let sampling = &overview.sampling;
         let waits = || {
@@ -169,7 +198,8 @@ impl Recent {
     }
 }
 
-/// Each leaf is followed by the callers that it has in its most frequent sample.
+/// Counts the samples by leaf. Each leaf's name is followed by the callers that it has in its most
+/// frequent sample.
 fn leaves(samples: &BTreeMap<Sample, u64>, sampling: &Sampling) -> Vec<(String, u64)> {
     const SHOWN_CALLERS: usize = 6;
     let mut usual: BTreeMap<&str, (u64, Sample)> = BTreeMap::new();
@@ -180,11 +210,14 @@ fn leaves(samples: &BTreeMap<Sample, u64>, sampling: &Sampling) -> Vec<(String, 
         }
     }
     let with_callers = |name: &str| {
-        let callers =
-            usual.get(name).into_iter().flat_map(|(_, sample)| sampling.frames_above(*sample, 1));
-        callers
-            .take(SHOWN_CALLERS)
-            .fold(name.to_owned(), |text, (caller, _)| text + " < " + &caller.name)
+        let mut text = name.to_owned();
+        if let Some((_, sample)) = usual.get(name) {
+            for (caller, _) in sampling.frames_above(*sample, 1).take(SHOWN_CALLERS) {
+                text += " < ";
+                text += &caller.name;
+            }
+        }
+        text
     };
     sampling
         .by_leaf(samples)
@@ -193,10 +226,15 @@ fn leaves(samples: &BTreeMap<Sample, u64>, sampling: &Sampling) -> Vec<(String, 
         .collect()
 }
 
-/// `around` holds the functions of the nodes above that have time of their own.
+/// Adds the figures of a tree to its functions.
+///
+/// `around` holds the functions of the nodes above, so that recursion counts once. A node without
+/// time, such as that of a call that is still open, is not put there: the calls inside it must
+/// count.
 fn add_times(nodes: &[Node], functions: &mut [RecentFunction], around: &mut Vec<usize>) {
     for node in nodes {
-        let (function, depth) = (&mut functions[node.function], around.len());
+        let function = &mut functions[node.function];
+        let depth = around.len();
         add_saturating(&mut function.self_ns, node.totals.self_ns);
         function.own_waits.add(&node.own.waits);
         if node.totals.total_ns > 0 && !around.contains(&node.function) {
@@ -218,7 +256,10 @@ impl Sink for Recent {
 
     fn events(&mut self, events: &[Event]) {
         self.analyzer.events(events);
-        for event in events.iter().filter(|_| self.analyzer.overview.sampling.hz.is_some()) {
+        if self.analyzer.overview.sampling.hz.is_none() {
+            return;
+        }
+        for event in events {
             if let EventKind::Sample(sample) = event.kind {
                 *self.samples.entry(sample).or_default() += 1;
             }
