@@ -3,12 +3,14 @@
 use super::*;
 use crate::analysis::{Merged, Scheduling};
 
-/// Each short thread runs the same events, which lie within its first second.
+/// The events of many short threads, one after the other. Each runs `script`, whose times must lie
+/// within its first second.
 fn pool_of(threads: u32, script: &[Event]) -> Vec<Event> {
     let life = |tid: u32| {
         let name = Comm::new(format!("worker-{}", tid % 7).as_bytes());
         let dies = EventKind::SwitchOut { other_tid: 0, state: TaskState::Dead, preempted: false };
-        let (start, exit) = (event(0, EventKind::Start(name)), event(999_999_999, dies));
+        let start = event(0, EventKind::Start(name));
+        let exit = event(999_999_999, dies);
         let events = [start].into_iter().chain(script.iter().copied()).chain([exit]);
         let start_ns = u64::from(tid) * 1_000_000_000;
         events.map(move |event| Event { time_ns: start_ns + event.time_ns, pid: 1, tid, ..event })
@@ -23,10 +25,12 @@ fn flat(nodes: Vec<Merged<'_>>) -> String {
     nodes.iter().map(text).collect()
 }
 
-/// All that a report of the pool shows.
+/// All the figures that a report of the pool shows, as text.
 fn sums(profile: &Profile) -> String {
     let mut sched = Scheduling::default();
-    profile.threads.iter().for_each(|thread| sched.add(&thread.sched));
+    for thread in &profile.threads {
+        sched.add(&thread.sched);
+    }
     let Scheduling { on_cpu_ns, waits, unknown_ns, switches, migrations, .. } = sched;
     let threads: u64 = profile.threads.iter().map(|thread| 1 + thread.folded.threads).sum();
     let tree = flat(Merged::of(profile.threads.iter().flat_map(|thread| &thread.tree)));
@@ -77,7 +81,7 @@ proptest! {
     #[test]
     fn folding_changes_no_sum(mut script in any_events(0..12_u64)) {
         script.truncate(30);
-        (0..).zip(&mut script).for_each(|(index, event)| event.time_ns += index * 12);
+        spread_out(&mut script);
         let [apart, folded] = apart_and_folded(&pool_of(1020, &script));
         prop_assert_eq!(sums(&apart), sums(&folded));
     }

@@ -7,10 +7,11 @@ use crate::{
 };
 
 #[test]
-fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {
+fn the_extra_time_of_slow_calls_is_ranked_by_function_and_state() {
     // 200 calls of a > b. Two of them sleep for 500 in b, and one also works 300 longer in a.
     let round = |number: u64| {
-        let (start_ns, slept_ns) = (number * 2000, if number % 100 == 7 { 500 } else { 0 });
+        let start_ns = number * 2000;
+        let slept_ns = if number % 100 == 7 { 500 } else { 0 };
         let end_ns = start_ns + 100 + slept_ns + if number == 7 { 300 } else { 0 };
         let asleep = sleep(start_ns + 20, start_ns + 20 + slept_ns);
         [call(A, 0, start_ns, end_ns), call(B, 1, start_ns + 10, start_ns + 50 + slept_ns), asleep]
@@ -22,10 +23,13 @@ fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {
     let profile = profile_of(&events, &Options { questions, ..Options::default() });
     let found = &tail::explain(&profile, None).unwrap()[0];
     assert_eq!((found.slow.calls, found.typical.calls, found.slow.mean_ns()), (2, 198, 750));
-    let causes = found.causes.iter().map(|cause| {
-        (&*profile.functions[cause.function].name, cause.wait, cause.extra_ns(), cause.calls)
+    let extra_times = found.extra_times.iter().map(|extra| {
+        (&*profile.functions[extra.function].name, extra.wait, extra.extra_ns(), extra.calls)
     });
-    assert_eq!(causes.collect::<Vec<_>>(), [("b", Some(Wait::Sleep), 500, 2), ("a", None, 150, 1)]);
+    assert_eq!(
+        extra_times.collect::<Vec<_>>(),
+        [("b", Some(Wait::Sleep), 500, 2), ("a", None, 150, 1)]
+    );
 
     let slowest = tail::slowest(&profile).unwrap();
     let steps: Vec<_> = slowest[0]
@@ -41,7 +45,8 @@ fn the_extra_time_of_slow_calls_is_ranked_by_place_and_reason() {
 fn a_call_with_very_many_steps_keeps_the_longest_and_counts_the_rest() {
     // In one a, 1,000 calls of b last 10 to 1,009 in a shuffled order. Each has a c that is 5 shorter.
     let round = |number: u64| {
-        let (start_ns, length_ns) = (10 + number * 2000, 10 + number * 7919 % 1000);
+        let start_ns = 10 + number * 2000;
+        let length_ns = 10 + number * 7919 % 1000;
         [
             call(B, 1, start_ns, start_ns + length_ns),
             call(C, 2, start_ns + 1, start_ns + length_ns - 4),
@@ -54,7 +59,8 @@ fn a_call_with_very_many_steps_keeps_the_longest_and_counts_the_rest() {
         tail::slowest(&profile_of(&events, &Options { questions, ..Options::default() })).unwrap();
     let mut all_ns: Vec<u64> = (10..1010).chain(5..1005).collect();
     let mut kept_ns: Vec<u64> = slowest[0].steps.iter().map(tail::Step::duration_ns).collect();
-    [&mut all_ns, &mut kept_ns].into_iter().for_each(|durations_ns| durations_ns.sort_unstable());
+    all_ns.sort_unstable();
+    kept_ns.sort_unstable();
     assert_eq!((&kept_ns[..], slowest[0].omitted_steps), (&all_ns[1960..], 1960));
     assert_eq!((slowest[1].call.duration_ns, slowest[1].steps[0].duration_ns()), (1009, 1004));
 }
@@ -63,12 +69,13 @@ proptest! {
     #![proptest_config(seeded(400))]
 
     #[test]
-    fn spans_add_up_to_the_profile(mut events in any_events(0..12_u64), drops: bool, focuses: bool, compensate: bool) {
-        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+    fn intervals_add_up_to_the_profile(mut events in any_events(0..12_u64), drops: bool, focuses: bool, compensate: bool) {
+        spread_out(&mut events);
         let cut_calls = if drops { CutCalls::Drop } else { CutCalls::Keep };
         let profile = profile_of(&events, &Options { cut_calls, compensate, under: focuses.then(|| "b".into()), ..Options::default() });
         let mut histograms: Vec<_> = profile.functions.iter().map(|function| tail::Histogram::for_calls(function.all)).collect();
-        let (mut drawn_ns, mut open) = (vec![0; profile.threads.len()], Vec::new());
+        let mut drawn_ns = vec![0; profile.threads.len()];
+        let mut open = Vec::new();
         let mut hits = vec![0; profile.functions.len()];
         Timeline::new(&profile, |sink| feed(&events, sink)).each(|interval| match interval {
             Interval::Entry(entry) => open.push(*entry),

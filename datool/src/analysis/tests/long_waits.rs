@@ -9,7 +9,8 @@ use crate::{
 
 const MS: u64 = 1_000_000;
 
-/// Outermost first. Their numbers follow that of the one stack in [`sites`].
+/// The tests' stacks, each with its outermost frame first. They are numbered from 1, after the one
+/// stack in [`sites`].
 const STACKS: [&str; 9] = [
     "main next_job",
     "main serve get mutex_lock",
@@ -22,14 +23,18 @@ const STACKS: [&str; 9] = [
     "main write",
 ];
 
+/// The first of the [`STACKS`] that ends in `path`.
 fn stack(path: &str) -> Sample {
     let index = STACKS.iter().position(|known| known.ends_with(path)).unwrap();
     Sample { stack: 1 + index as u32, offset_bytes: 0 }
 }
 
-/// With a sample each millisecond, and waits that are long from 2 ms on.
+/// Feeds the events as a trace that takes a sample each millisecond, and in which waits are long
+/// from 2 ms on.
 fn feed_with_stacks(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()> {
-    sites().iter().for_each(|site| sink.note(site));
+    for note in sites() {
+        sink.note(&note);
+    }
     let parks = Site {
         role: Role::Helper,
         parks: true,
@@ -94,8 +99,9 @@ fn site<'a>(profile: &'a Profile, path: &str) -> &'a WaitSite {
 
 #[test]
 fn a_park_ends_as_its_goroutine_resumes_although_its_stack_comes_later() {
-    let (goroutine, parks) =
-        (7, sites().iter().filter(|it| matches!(it, Note::Site(_))).count() as SiteId);
+    let goroutine = 7;
+    // The site that parks follows the usual ones.
+    let parks = sites().iter().filter(|note| matches!(note, Note::Site(_))).count() as SiteId;
     let call = |time_ms, step, site| {
         of_thread(1, time_ms, EventKind::Call(Call { goroutine, ..Call::new(site, step, 64, 0) }))
     };
@@ -172,7 +178,8 @@ fn only_the_shallowest_wait_of_a_thread_is_idle_and_never_a_lock_or_a_write() {
 fn what_is_hot_in_every_call_is_no_cause() {
     let mut events = Vec::new();
     for round in 0..100 {
-        let (start_ms, is_slow) = (round * 200, round == 20);
+        let start_ms = round * 200;
+        let is_slow = round == 20;
         events.extend(call(A, 0, start_ms * MS, (start_ms + if is_slow { 190 } else { 50 }) * MS));
         events.extend(samples(1, start_ms + 1..start_ms + 50, &["parse"]));
     }
@@ -227,7 +234,8 @@ fn the_kernels_samples_include_those_of_its_modules() {
     let feed = |sink: &mut dyn Sink| {
         sink.note(&Note::Sources(Sources { sample_hz: Some(1000), ..Sources::default() }));
         for (stack, module) in (0..).zip(["kernel", "ext4", "bpf", "/bin/app"]) {
-            let (name, is_kernel) = (format!("in {module}"), !module.starts_with('/'));
+            let name = format!("in {module}");
+            let is_kernel = !module.starts_with('/');
             let symbol = Symbol { name, module: module.into(), is_kernel, ..Symbol::default() };
             sink.note(&Note::Symbol(symbol));
             sink.note(&Note::Stack(Stack { symbols: vec![stack], ..Stack::default() }));

@@ -25,20 +25,23 @@ fn asking_everything() -> Options {
 /// Between them, these formats show all that a profile has.
 fn reports(profile: &Profile) -> [String; 2] {
     [Format::Json, Format::Html].map(|format| {
-        let (mut timeline, mut bytes) = (Timeline::new(profile, |_| unreachable!()), Vec::new());
+        let mut timeline = Timeline::new(profile, |_| unreachable!());
+        let mut bytes = Vec::new();
         report::write(&mut timeline, &View::new(format), &mut bytes).unwrap();
         String::from_utf8(bytes).unwrap()
     })
 }
 
-/// Thread 2 exists from the start, and threads 2 and 3 are looked at in the end.
+/// Feeds the events with snapshots of threads: of thread 2 at the start, and of threads 2 and 3 at
+/// the end.
 fn feed_with_threads(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()> {
     let thread =
         |pid, tid| Note::Thread(ThreadSnapshot { pid, tid, state: 'S', ..Default::default() });
     sink.note(&thread(1, 2));
     feed(events, sink)?;
     sink.note(&Note::End { time_ns: 0, lost: 0, lost_calls: None, missed: None });
-    [thread(1, 2), thread(2, 3)].iter().for_each(|note| sink.note(note));
+    sink.note(&thread(1, 2));
+    sink.note(&thread(2, 3));
     Ok(())
 }
 
@@ -52,27 +55,33 @@ fn in_shards(
     analyse_as(&deal, options, &mut |sink| feed_with_threads(events, sink)).unwrap()
 }
 
-/// Records a stream with so many events in each chunk, so that it makes many parcels.
-struct InChunks<'a>(Writer<&'a mut Vec<u8>>, usize);
+/// Records a stream in small chunks, so that its replay makes many batches.
+struct InChunks<'a> {
+    writer: Writer<&'a mut Vec<u8>>,
+    events_per_chunk: usize,
+}
 
 impl Sink for InChunks<'_> {
     fn note(&mut self, note: &Note) {
-        self.0.note(note);
+        self.writer.note(note);
     }
 
     fn events(&mut self, events: &[Event]) {
-        events.chunks(self.1).for_each(|chunk| self.0.write_as_one_chunk(chunk));
+        for chunk in events.chunks(self.events_per_chunk) {
+            self.writer.write_as_one_chunk(chunk);
+        }
     }
 }
 
 fn recorded(events: &[Event], events_per_chunk: usize) -> Vec<u8> {
     let mut file = Vec::new();
-    let mut sink = InChunks(Writer::new(&mut file).unwrap(), events_per_chunk);
+    let mut sink = InChunks { writer: Writer::new(&mut file).unwrap(), events_per_chunk };
     feed_with_threads(events, &mut sink).unwrap();
-    sink.0.flush();
+    sink.writer.flush();
     file
 }
 
+/// Whether the event ties threads together, so that they cannot be in different shards.
 fn ties_threads(event: &Event) -> bool {
     match event.kind {
         EventKind::Call(call) => matches!(call.step, Step::LeaveStack | Step::ResumeStack),
@@ -84,11 +93,12 @@ fn ties_threads(event: &Event) -> bool {
 #[test]
 fn durations_that_are_exact_in_each_shard_merge_like_those_of_one_pass() {
     let round = |number: u64| {
-        let (start_ns, tid) = (number * 100_000, 1 + number as u32 % 2);
+        let start_ns = number * 100_000;
+        let tid = 1 + number as u32 % 2;
         call(A, 0, start_ns, start_ns + number * 7919 % 90_001).map(|event| Event { tid, ..event })
     };
-    let (events, options): (Vec<_>, _) =
-        ((0..20_000).flat_map(round).collect(), asking_everything());
+    let events: Vec<_> = (0..20_000).flat_map(round).collect();
+    let options = asking_everything();
     let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
     assert!(!whole.function("a").all.unwrap().exact);
     assert_eq!(reports(&in_shards(&events, &options, 2, [1; 3]).unwrap()), reports(&whole));
@@ -97,10 +107,12 @@ fn durations_that_are_exact_in_each_shard_merge_like_those_of_one_pass() {
 #[test]
 fn each_of_four_shards_gets_its_own_calls_out_of_a_long_run() {
     let round = |number: u64| {
-        let (start_ns, tid) = (number * 1000, 1 + (number * 5 % 8) as u32);
+        let start_ns = number * 1000;
+        let tid = 1 + (number * 5 % 8) as u32;
         call(A, 0, start_ns, start_ns + u64::from(tid)).map(|event| Event { tid, ..event })
     };
-    let (events, options): (Vec<_>, _) = ((0..500).flat_map(round).collect(), asking_everything());
+    let events: Vec<_> = (0..500).flat_map(round).collect();
+    let options = asking_everything();
     let whole = analyse(&options, |sink| feed_with_threads(&events, sink)).unwrap();
     assert_eq!(reports(&in_shards(&events, &options, 4, [1; 3]).unwrap()), reports(&whole));
 }
@@ -119,7 +131,8 @@ fn an_unwanted_process_that_gets_the_id_of_a_wanted_thread_adds_no_calls() {
 #[test]
 fn threads_that_fold_are_not_kept_apart() {
     let start = |_| event(0, EventKind::Start(Comm::new(b"worker")));
-    let (events, options): (Vec<_>, _) = ((0..1100).map(start).collect(), Options::default());
+    let events: Vec<_> = (0..1100).map(start).collect();
+    let options = Options::default();
     assert!(in_shards(&events, &options, 2, [1; 3]).is_some());
     assert!(in_shards(&events, &Options { folds_threads: true, ..options }, 2, [1; 3]).is_none());
 }
@@ -139,9 +152,10 @@ impl Sink for ChunkSizes {
 }
 
 #[test]
-fn a_chunk_too_large_for_a_parcel_keeps_its_place_between_others() {
+fn a_chunk_too_large_for_a_batch_keeps_its_place_between_others() {
     let round = |number: u64| {
-        let (start_ns, tid) = (number * 1000, 1 + number as u32 % 2);
+        let start_ns = number * 1000;
+        let tid = 1 + number as u32 % 2;
         // Positions that are far apart take many bytes.
         let position = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
         let is_large = (32_768..65_536).contains(&number);
@@ -155,9 +169,10 @@ fn a_chunk_too_large_for_a_parcel_keeps_its_place_between_others() {
             }
         })
     };
-    let (events, options): (Vec<_>, _) =
-        ((0..70_000).flat_map(round).collect(), Options::default());
-    let (file, deal) = (recorded(&events, 65_536), Deal::new(2, &Default::default()));
+    let events: Vec<_> = (0..70_000).flat_map(round).collect();
+    let options = Options::default();
+    let file = recorded(&events, 65_536);
+    let deal = Deal::new(2, &Default::default());
     let mut sizes = ChunkSizes::default();
     replay(&file[..], &mut sizes).unwrap();
     assert!(sizes.0.iter().map(|bytes| *bytes > 1 << 20).eq([false, true, false]), "{:?}", sizes.0);
@@ -198,7 +213,7 @@ proptest! {
         events_per_chunk in 1..60_usize,
         tids in prop::sample::subsequence(vec![1, 2, 3], 0..3),
     ) {
-        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+        spread_out(&mut events);
         if !may_tie {
             events.retain(|event| !ties_threads(event));
             for event in &mut events {

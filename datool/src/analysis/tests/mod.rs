@@ -20,7 +20,7 @@ use proptest::{
 use super::{Function, Node, Options, Profile, Totals, analyse, total_ns};
 use crate::event::*;
 
-/// The same cases on every run.
+/// A configuration that gives the same cases on every run.
 pub(crate) fn seeded(cases: u32) -> Config {
     Config {
         cases,
@@ -30,9 +30,19 @@ pub(crate) fn seeded(cases: u32) -> Config {
     }
 }
 
-/// Sites 0 to 3 are user functions `a` to `d`; 4 is a system call; 5 and 6 are in the kernel; 7
-/// is a helper; 8 is a region; 9 is a span, and 10 an event. Those two and `d` have the values `key`
-/// and `url`. Stack 0 is in the symbol `leaf`.
+/// The notes with which the tests' streams begin. They define these sites:
+///
+/// | Site | Name | Kind |
+/// |---|---|---|
+/// | 0 to 3 | `a` to `d` | user functions |
+/// | 4 | `read` | a system call |
+/// | 5, 6 | `k`, `l` | kernel functions |
+/// | 7 | `helper` | a helper |
+/// | 8 | `r` | a region |
+/// | 9 | `s` | a span |
+/// | 10 | `e` | an event |
+///
+/// `d`, `s` and `e` have the values `key` and `url`. Stack 0 is in the symbol `leaf`.
 pub(crate) fn sites() -> Vec<Note> {
     let user = |name| Site::new(name, "app", FunctionKind::User, Method::Exits);
     let kernel = |name| Site::new(name, "kernel", FunctionKind::Kernel, Method::Kprobe);
@@ -77,10 +87,11 @@ const B: SiteId = 1;
 const C: SiteId = 2;
 const D: SiteId = 3;
 const READ: SiteId = 4;
-const SPAN: SiteId = 9;
-const REGION: SiteId = 8;
 const HELPER: SiteId = 7;
+const REGION: SiteId = 8;
+const SPAN: SiteId = 9;
 
+/// The entry and the return of a call that has `depth` calls around it.
 fn call(site: SiteId, depth: u64, from_ns: u64, to_ns: u64) -> [Event; 2] {
     [step(from_ns, Step::Enter, site, depth), step(to_ns, Step::Return, site, depth)]
 }
@@ -91,6 +102,14 @@ fn sorted(parts: &[&[Event]]) -> Vec<Event> {
     events
 }
 
+/// Moves each event 12 ns further than the one before, which puts times below 12 in order.
+fn spread_out(events: &mut [Event]) {
+    for (index, event) in (0..).zip(events) {
+        event.time_ns += index * 12;
+    }
+}
+
+/// The profile of these events under the default options, which keep cut calls.
 fn kept(parts: &[&[Event]]) -> Profile {
     profile_of(&sorted(parts), &Options::default())
 }
@@ -116,12 +135,14 @@ fn feed(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()> {
         inside_ns: 3,
         outside_ns: 2,
     }));
-    sites().iter().for_each(|site| sink.note(site));
+    for note in sites() {
+        sink.note(&note);
+    }
     sink.events(events);
     Ok(())
 }
 
-/// Also checks the identities that hold in every profile.
+/// Analyses the events, and checks the identities that hold in every profile.
 fn profile_of(events: &[Event], options: &Options) -> Profile {
     let profile = analyse(options, |sink| feed(events, sink)).unwrap();
     let in_tree: u64 = profile.threads.iter().map(|thread| check_nodes(&thread.tree)).sum();
@@ -131,7 +152,7 @@ fn profile_of(events: &[Event], options: &Options) -> Profile {
     profile
 }
 
-/// Returns the number of complete calls.
+/// Checks that each node's times add up, and returns the number of complete calls.
 fn check_nodes(nodes: &[Node]) -> u64 {
     let check = |Node { totals, children, waits, .. }: &Node| {
         assert_eq!(waits.total_ns(), totals.off_cpu_ns);
@@ -150,20 +171,24 @@ impl Profile {
 
     /// The first thread's node at a path such as `a>b`.
     fn at(&self, path: &str) -> Totals {
-        let (mut nodes, mut totals) = (&self.threads[0].tree, Totals::default());
+        let mut nodes = &self.threads[0].tree;
+        let mut totals = Totals::default();
         for name in path.split('>') {
             let node =
                 nodes.iter().find(|node| self.functions[node.function].name == name).expect(path);
-            (nodes, totals) = (&node.children, node.totals);
+            nodes = &node.children;
+            totals = node.totals;
         }
         totals
     }
 }
 
-/// Events that follow no rules, with the numbers that `numbers` gives.
-pub(crate) fn any_events(
-    numbers: impl Strategy<Value = u64> + Clone,
-) -> impl Strategy<Value = Vec<Event>> {
+fn any_context() -> impl Strategy<Value = Context> {
+    prop::sample::select(vec![Context::Task, Context::Task, Context::SoftIrq, Context::HardIrq])
+}
+
+/// Any step of a call, at any of the [`sites`].
+fn any_call(numbers: impl Strategy<Value = u64> + Clone) -> impl Strategy<Value = EventKind> {
     use Step::*;
     let steps = prop::sample::select(vec![
         Enter,
@@ -176,21 +201,9 @@ pub(crate) fn any_events(
         LeaveStack,
         ResumeStack,
     ]);
-    let contexts = prop::sample::select(vec![
-        Context::Task,
-        Context::Task,
-        Context::SoftIrq,
-        Context::HardIrq,
-    ]);
-    let call = (
-        0..11_u32,
-        steps,
-        contexts.clone(),
-        any::<[bool; 2]>(),
-        numbers.clone(),
-        numbers.clone(),
-        0..4_u64,
-    )
+    let sites = 0..11_u32;
+    let goroutines = 0..4_u64;
+    (sites, steps, any_context(), any::<[bool; 2]>(), numbers.clone(), numbers, goroutines)
         .prop_map(|(site, step, context, [shared, same_hit], position, value, goroutine)| {
             let value = if step == Return { value } else { 0 };
             EventKind::Call(Call {
@@ -203,7 +216,28 @@ pub(crate) fn any_events(
                 value,
                 goroutine: goroutine.saturating_sub(1),
             })
-        });
+        })
+}
+
+/// Any of the events that say where a wait was, or who ended it.
+fn any_wait_detail(numbers: impl Strategy<Value = u64>) -> impl Strategy<Value = EventKind> {
+    (0..2_u32, 0..4_u32, numbers, 0..5_usize).prop_map(|(stack, other, number, which)| {
+        let stack = Sample { stack, offset_bytes: other };
+        let goroutine = other.into();
+        [
+            EventKind::WaitStack { stack, object: other, is_ongoing: number % 4 == 0 },
+            EventKind::Waker { other_pid: 1, other_tid: other, stack },
+            EventKind::CpuHolder { other_pid: 1, other_tid: other },
+            EventKind::Parked { stack, goroutine, since_ns: number },
+            EventKind::Readies { stack, goroutine, since_ns: number },
+        ][which]
+    })
+}
+
+/// Events that follow no rules. Their times, positions and amounts come from `numbers`.
+pub(crate) fn any_events(
+    numbers: impl Strategy<Value = u64> + Clone,
+) -> impl Strategy<Value = Vec<Event>> {
     let states = prop::sample::select(vec![
         TaskState::Runnable,
         TaskState::Sleeping,
@@ -213,23 +247,14 @@ pub(crate) fn any_events(
     ]);
     let comm = Comm::new(b"a\xff name");
     let kind = prop_oneof![
-        20 => call,
+        20 => any_call(numbers.clone()),
         3 => (states, any::<u32>(), any::<bool>())
             .prop_map(|(state, other_tid, preempted)| EventKind::SwitchOut { other_tid, state, preempted }),
         3 => any::<u32>().prop_map(|other_tid| EventKind::SwitchIn { other_tid }),
-        2 => (0..4_u32, contexts).prop_map(|(other_tid, context)| EventKind::Wake { other_tid, context }),
+        2 => (0..4_u32, any_context()).prop_map(|(other_tid, context)| EventKind::Wake { other_tid, context }),
         1 => (0..10_u8, numbers.clone()).prop_map(|(counter, amount)| EventKind::Count { counter, amount }),
         1 => (0..2_u32, any::<u32>()).prop_map(|(stack, offset_bytes)| EventKind::Sample(Sample { stack, offset_bytes })),
-        3 => (0..2_u32, 0..4_u32, numbers.clone(), 0..5_usize).prop_map(|(stack, other, number, which)| {
-            let (stack, goroutine) = (Sample { stack, offset_bytes: other }, other.into());
-            [
-                EventKind::WaitStack { stack, object: other, is_ongoing: number % 4 == 0 },
-                EventKind::Waker { other_pid: 1, other_tid: other, stack },
-                EventKind::CpuHolder { other_pid: 1, other_tid: other },
-                EventKind::Parked { stack, goroutine, since_ns: number },
-                EventKind::Readies { stack, goroutine, since_ns: number },
-            ][which]
-        }),
+        3 => any_wait_detail(numbers.clone()),
         4 => prop::collection::vec(prop_oneof![0..3_u8, 0x13..0x1a_u8], 0..5).prop_map(|bytes| EventKind::Values(Piece::new(&bytes).unwrap())),
         1 => numbers.clone().prop_map(|count| EventKind::Loss { count }),
         1 => prop::sample::select(vec![

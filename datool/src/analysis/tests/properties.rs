@@ -24,6 +24,7 @@ fn any_work() -> impl Strategy<Value = Vec<Work>> {
     prop::collection::vec(work, 1..8)
 }
 
+/// The events of some work, and the calls that an analysis should find in them.
 #[derive(Default)]
 struct Truth {
     events: Vec<Event>,
@@ -32,7 +33,8 @@ struct Truth {
 }
 
 impl Truth {
-    /// Uneven steps, so that no two calls are likely to last equally long.
+    /// The time of the next event. The steps are uneven, so that no two calls are likely to last
+    /// equally long.
     fn next_ns(&self) -> u64 {
         let count = self.events.len() as u64;
         count * 1000 + count * count * 7919 % 997
@@ -101,7 +103,7 @@ proptest! {
 
     #[test]
     fn a_focus_shows_its_part_of_the_whole_tree(mut events in any_events(0..12_u64), drops: bool) {
-        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+        spread_out(&mut events);
         let whole = Options { cut_calls: if drops { CutCalls::Drop } else { CutCalls::Keep }, ..Options::default() };
         let [whole, part] = [&whole, &Options { under: Some("b".into()), ..whole.clone() }].map(|options| {
             let profile = profile_of(&events, options);
@@ -113,7 +115,7 @@ proptest! {
 
     #[test]
     fn a_live_view_ends_with_the_figures_of_the_whole_trace(mut events in any_events(0..12_u64)) {
-        (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+        spread_out(&mut events);
         let mut recent = Recent::new(Options::default());
         feed(&[], &mut recent).unwrap();
         for slice in events.chunks(7) {
@@ -128,7 +130,7 @@ proptest! {
     #[test]
     fn the_identities_survive_any_events(mut events in any_events(0..12_u64), is_sorted: bool, drops: bool, focuses: bool, compensate: bool) {
         if is_sorted {
-            (0..).zip(&mut events).for_each(|(index, event)| event.time_ns += index * 12);
+            spread_out(&mut events);
         }
         let cut_calls = if drops { CutCalls::Drop } else { CutCalls::Keep };
         profile_of(&events, &Options { cut_calls, compensate, under: focuses.then(|| "b".into()), ..Options::default() });

@@ -7,6 +7,7 @@ use crate::analysis::{
     questions::tail::{self, Grouping},
 };
 
+/// The events of one probe hit that reads the values `key` and `url`.
 fn hit(time_ns: u64, kind: Step, site: SiteId, key: Value<'_>, url: &str) -> Vec<Event> {
     let mut packed = Vec::new();
     key.pack(&mut packed);
@@ -19,9 +20,10 @@ fn span(time_ns: u64, kind: Step, key: u64) -> Vec<Event> {
     hit(time_ns, kind, SPAN, Value::Unsigned(key), "")
 }
 
-/// Calls of `d`, one after the other, each with its duration and its URL.
+/// The profile of calls of `d`, one after the other, each given by its duration and its URL.
 fn answer(calls: impl Iterator<Item = (u64, String)>, questions: Questions) -> Profile {
-    let (mut events, mut now_ns) = (Vec::new(), 0);
+    let mut events = Vec::new();
+    let mut now_ns = 0;
     for (duration_ns, url) in calls {
         events.extend(hit(now_ns, Step::Enter, D, Value::Unsigned(7), &url));
         now_ns += duration_ns;
@@ -33,7 +35,7 @@ fn answer(calls: impl Iterator<Item = (u64, String)>, questions: Questions) -> P
 #[test]
 fn a_request_ends_on_any_thread_of_its_own_process() {
     let on = |pid, tid, events: Vec<Event>| {
-        Vec::from_iter(events.into_iter().map(|it| Event { pid, tid, ..it }))
+        Vec::from_iter(events.into_iter().map(|event| Event { pid, tid, ..event }))
     };
     let profile = kept(&[
         &span(10, Step::Enter, 1),

@@ -12,7 +12,7 @@ fn wake(time_ns: u64) -> [Event; 1] {
     [event(time_ns, EventKind::Wake { other_tid: 9, context: Context::Task })]
 }
 
-/// Asleep, blocked and waiting for a CPU, in a call from 0 to 100.
+/// The times asleep, blocked and waiting for a CPU, when these events fall in a call from 0 to 100.
 fn split(parts: &[&[Event]]) -> [u64; 3] {
     let profile = kept(&[&call(A, 0, 0, 100), &parts.concat()]);
     assert_eq!(profile.function("a").waits, profile.threads[0].sched.waits);
@@ -49,7 +49,8 @@ fn a_wait_without_its_wake_up_is_sleep_and_is_counted() {
 #[test]
 fn a_missing_switch_in_leaves_only_the_time_after_the_wake_up_unknown() {
     let profile = kept(&[&call(A, 0, 0, 100), &sleep(10, 0)[..1], &wake(40)]);
-    let (a, sched) = (profile.at("a"), &profile.threads[0].sched);
+    let a = profile.at("a");
+    let sched = &profile.threads[0].sched;
     assert_eq!(
         (a.off_cpu_ns, profile.function("a").own.waits.ns(Wait::Unknown), sched.unknown_ns),
         (30, 60, 60)
@@ -67,7 +68,8 @@ fn counts_and_samples_go_to_the_innermost_call() {
         &call(B, 1, 20, 80),
         &[sample(30), sample(40), sample(90), sample(110)],
     ]);
-    let (a, b) = (profile.function("a"), profile.function("b"));
+    let a = profile.function("a");
+    let b = profile.function("b");
     assert_eq!(
         [&a.counts, &a.own.counts, &b.counts, &profile.whole.counts].map(|counts| counts.get(0)),
         [110, 10, 100, 111]
