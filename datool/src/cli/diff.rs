@@ -9,7 +9,7 @@ use super::{input::Input, output};
 use crate::{
     analysis::{
         Function, Options,
-        questions::difference::{Metric, Row, difference},
+        questions::difference::{FunctionChanges, Metric, difference},
     },
     phrases::some_of,
     report::{self, change_text},
@@ -112,7 +112,7 @@ pub(super) fn run(flags: &Flags) -> Result<u8> {
 }
 
 /// Names each change that is over its limit, and returns the exit status.
-fn judge(rows: &[Row<'_>], flags: &Flags) -> Result<u8> {
+fn judge(rows: &[FunctionChanges<'_>], flags: &Flags) -> Result<u8> {
     let limits = &flags.fail_over;
     if !limits.is_empty()
         && !rows.iter().any(|row| {
@@ -123,8 +123,9 @@ fn judge(rows: &[Row<'_>], flags: &Flags) -> Result<u8> {
             "no function has complete calls in both recordings, so --fail-over has nothing to judge\nhelp: trace the same functions in both"
         );
     }
-    let is_in_one_trace =
-        |row: &&Row<'_>| row.sides[0].is_none() || !row.sides[1].is_some_and(Function::is_called);
+    let is_in_one_trace = |row: &&FunctionChanges<'_>| {
+        row.sides[0].is_none() || !row.sides[1].is_some_and(Function::is_called)
+    };
     let unjudged = some_of(rows.iter().filter(is_in_one_trace).map(|row| &row.function().name), 6);
     let mut has_failed = flags.fail_missing && !unjudged.is_empty();
     let text = format!("--fail-over cannot judge {unjudged}: only one of the traces has calls");

@@ -10,7 +10,7 @@ use super::{
     table::Table,
     words::{counted, duration, printable},
 };
-use crate::analysis::questions::compare::{Comparison, Member, Row, Spread};
+use crate::analysis::questions::compare::{ComparedFunction, Comparison, Member, Spread};
 
 fn name(comparison: &Comparison, member: &Member) -> String {
     printable(&match member {
@@ -27,7 +27,7 @@ fn name(comparison: &Comparison, member: &Member) -> String {
     })
 }
 
-fn function(comparison: &Comparison, row: &Row) -> String {
+fn function(comparison: &Comparison, row: &ComparedFunction) -> String {
     let has_namesake = comparison.namesakes(row) > 1;
     printable(&if has_namesake {
         format!("{} [{}]", row.name, row.module)

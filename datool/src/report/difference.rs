@@ -14,7 +14,7 @@ use super::{
 use crate::{
     analysis::{
         Profile,
-        questions::difference::{Change, Metric, Row},
+        questions::difference::{Change, FunctionChanges, Metric},
     },
     event::FunctionKind,
     phrases::some_of,
@@ -25,12 +25,16 @@ const SHOWN: [Metric; 4] = [Metric::Calls, Metric::SelfTime, Metric::P50, Metric
 const SIDES: [&str; 2] = ["A", "B"];
 
 /// Those of each trace, and what keeps the two from being compared.
-pub(crate) fn difference_warnings(profiles: [&Profile; 2], rows: &[Row<'_>]) -> Vec<String> {
+pub(crate) fn difference_warnings(
+    profiles: [&Profile; 2],
+    rows: &[FunctionChanges<'_>],
+) -> Vec<String> {
     let mut warnings = Vec::new();
     for (index, (side, profile)) in SIDES.iter().zip(profiles).enumerate() {
         let own = profile.warnings.iter().cloned().chain(caveats::uncertain_self_times(profile));
         warnings.extend(own.map(|text| format!("{side}: {text}")));
-        let untraced = rows.iter().filter(|row| row.sides[index].is_none()).map(Row::function);
+        let untraced =
+            rows.iter().filter(|row| row.sides[index].is_none()).map(FunctionChanges::function);
         let untraced = untraced.filter(|function| !profile.would_have(function));
         let names = some_of(untraced.map(|function| &function.name), 6);
         if !names.is_empty() {
@@ -62,7 +66,7 @@ fn percent_text(change: Change) -> String {
 
 pub(crate) fn write_difference_text(
     profiles: [&Profile; 2],
-    rows: &[Row<'_>],
+    rows: &[FunctionChanges<'_>],
     out: &mut dyn Write,
 ) -> io::Result<()> {
     for (side, profile) in SIDES.iter().zip(profiles) {
@@ -112,10 +116,10 @@ pub(crate) fn write_difference_text(
 
 pub(crate) fn write_difference_json(
     profiles: [&Profile; 2],
-    rows: &[Row<'_>],
+    rows: &[FunctionChanges<'_>],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let function = |row: &Row<'_>| {
+    let function = |row: &FunctionChanges<'_>| {
         let function = row.function();
         let mut fields = json!({"name": function.name, "module": function.module, "kind": function.kind, "own_change_ns": row.own_change_ns() as i64});
         for metric in Metric::ALL {

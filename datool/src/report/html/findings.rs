@@ -78,7 +78,7 @@ fn largest_breakdown(profile: &Profile, explanations: &[Explanation]) -> Option<
 }
 
 pub(super) fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
-    let Explanation { function, slow, typical, causes, .. } = explanation;
+    let Explanation { function, slow, typical, extra_times: causes, .. } = explanation;
     let bound = duration(slow.bound_ns);
     let title = match slow.calls {
         0 => format!("No call took {bound} or more"),

@@ -123,7 +123,7 @@ fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
 }
 
 fn explanation(profile: &Profile, explanation: &Explanation, answer: Option<&Answer>) -> Value {
-    let Explanation { function, slow, typical, causes, shared_values } = explanation;
+    let Explanation { function, slow, typical, extra_times: causes, shared_values } = explanation;
     let stack_causes = answer.map_or(&[][..], |answer| &answer.causes);
     let shared_values = shared_values.iter().map(|shared| {
         json!({

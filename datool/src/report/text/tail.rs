@@ -174,7 +174,7 @@ fn explain(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     const SHOWN: usize = 10;
-    let Explanation { function, slow, typical, causes, .. } = explanation;
+    let Explanation { function, slow, typical, extra_times: causes, .. } = explanation;
     let name = &names[*function];
     if let Some(answer) = &answers.why {
         writeln!(out)?;
