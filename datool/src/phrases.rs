@@ -6,11 +6,11 @@ pub(crate) mod about_tables {
     pub(crate) const INCOMPLETE: &str = "is incomplete, and so in no percentile";
     pub(crate) const LATECOMERS: &str = "came during the trace";
     pub(crate) const FEW_SAMPLES: &str = "samples were taken";
-    pub(crate) const DEAR_PROBES: &str = "tracing costs more than the work itself";
+    pub(crate) const COSTLY_PROBES: &str = "tracing costs more than the work itself";
     pub(crate) const STRAY_CALLS: &str = "calls of other functions were slowed too";
 
     pub(crate) const ALL: [&str; 6] =
-        [PARTLY_PROBED, INCOMPLETE, LATECOMERS, FEW_SAMPLES, DEAR_PROBES, STRAY_CALLS];
+        [PARTLY_PROBED, INCOMPLETE, LATECOMERS, FEW_SAMPLES, COSTLY_PROBES, STRAY_CALLS];
 }
 
 /// A part of the warning about a debugger, which cannot wait for the end of a trace.

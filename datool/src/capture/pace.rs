@@ -11,11 +11,11 @@ pub(super) struct Pace {
     pub(super) tick: Duration,
     /// The same after a fetch without calls.
     pub(super) idle_tick: Duration,
-    /// Without orders, the supervisor looks this often whether a chore is due.
+    /// Without orders, the supervisor looks this often whether a periodic task is due.
     pub(super) interval: Duration,
-    /// The pauses between chores are this many times their usual length.
+    /// The pauses between periodic tasks are this many times their usual length.
     stretch: u32,
-    /// With many processes, a chore takes one part in this many of the time.
+    /// With many processes, a periodic task takes one part in this many of the time.
     time_share: u32,
 }
 
@@ -46,18 +46,18 @@ impl Pace {
 
 /// Something that is done again and again.
 #[derive(Default)]
-pub(super) struct Chore {
+pub(super) struct PeriodicTask {
     next: Option<Instant>,
 }
 
-impl Chore {
+impl PeriodicTask {
     /// The present moment, if it is due.
     pub(super) fn start(&self) -> Option<Instant> {
         Some(Instant::now()).filter(|now| self.next.is_none_or(|next| *now >= next))
     }
 
     pub(super) fn end(&mut self, start: Instant, usual_pause: Duration, pace: Pace) {
-        /// A chore that was preempted must not be put off for long.
+        /// A task that was preempted must not be put off for long.
         const LONGEST_PAUSE: Duration = Duration::from_secs(10);
         let fair_pause = (start.elapsed() * pace.time_share).min(LONGEST_PAUSE);
         self.next = Some(Instant::now() + fair_pause.max(usual_pause * pace.stretch));

@@ -156,7 +156,7 @@ impl<'a> Tracer<'a> {
         });
         let naming =
             naming.transpose().context("cannot start the thread that names the samples")?;
-        let (decoder, (to_stream, news)) = (
+        let (decoder, (to_stream, updates)) = (
             Decoder::new(catalog.sites.clone(), counters, naming).with_syscall_reads(syscall_reads),
             channel(),
         );
@@ -168,7 +168,7 @@ impl<'a> Tracer<'a> {
             jumps,
             ongoing_waits,
             socket_counters,
-            reader: Reader::new(rings, decoder, probes.cookies(), news),
+            reader: Reader::new(rings, decoder, probes.cookies(), updates),
             kernel_log: spec.logs_kernel_side.then(|| programs.log()).transpose()?,
             supervisor: Supervisor::new(
                 spec,

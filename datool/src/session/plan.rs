@@ -28,7 +28,7 @@ pub(crate) struct Plan {
     pub(crate) target: Target,
     pub(crate) user: Vec<UserPattern>,
     pub(crate) usdt: Vec<UsdtPattern>,
-    /// For a listing, in which a file without such probes is no news.
+    /// For a listing, in which a file without such probes needs no warning.
     pub(crate) is_usdt_optional: bool,
     pub(crate) kernel: Vec<Pattern>,
     pub(crate) syscalls: bool,

@@ -34,7 +34,7 @@ pub(crate) struct CaptureSpec {
 pub(crate) struct Probes {
     pub(crate) user: Vec<UserPattern>,
     pub(crate) usdt: Vec<UsdtPattern>,
-    /// For a listing, in which a file without USDT probes is no news.
+    /// For a listing, in which a file without USDT probes needs no warning.
     pub(crate) is_usdt_optional: bool,
     pub(crate) kernel: Vec<Pattern>,
     pub(crate) spans: Vec<SpanRequest>,

@@ -212,7 +212,7 @@ proptest! {
     ) {
         for event in &mut events {
             if let EventKind::Call(call @ Call { site: HELPER, .. }) = &mut event.kind {
-                call.site = REGION + 1;
+                call.site = PARKS;
             }
         }
         let questions = Questions { explain: Some("a".into()), slowest: Some(3), ..Questions::default() };

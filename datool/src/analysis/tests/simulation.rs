@@ -24,7 +24,7 @@ const WAITS: WaitSource =
     WaitSource { min_ns: 1000 * US, period_ns: PERIOD_NS, sample_hz: SAMPLE_HZ };
 const COST: Cost =
     Cost { method: Method::Exits, is_entry_stepped: false, inside_ns: 2000, outside_ns: 2000 };
-/// How often the search gets the stream's news.
+/// How often the search gets the stream's latest events.
 const STEP_NS: u64 = 20_000 * US;
 
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use crate::{
     analysis::{Function, Options, Profile, Reason, Wait, pairing::requests::MAX_OPEN_REQUESTS},
     event::{FunctionKind, Method},
     phrases::{
-        about_tables::{DEAR_PROBES, FEW_SAMPLES, INCOMPLETE, PARTLY_PROBED, STRAY_CALLS},
+        about_tables::{COSTLY_PROBES, FEW_SAMPLES, INCOMPLETE, PARTLY_PROBED, STRAY_CALLS},
         some_of,
     },
 };
@@ -257,7 +257,7 @@ fn warn_of_costly_probes(profile: &mut Profile) {
         .collect();
     if !dominated.is_empty() {
         warnings.push(format!(
-            "{DEAR_PROBES} in {}, so those times say little; \
+            "{COSTLY_PROBES} in {}, so those times say little; \
              leave out the shortest functions with -x",
             some_names(&dominated)
         ));

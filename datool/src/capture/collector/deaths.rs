@@ -28,9 +28,9 @@ const CRASHES: [i32; 7] = [
 const REMEMBERED_PROCESSES: usize = 256;
 
 pub(super) struct Deaths {
-    /// The processes that the trace began with. Any signal that kills one is news.
+    /// The processes that the trace began with. Any signal that kills one is reported.
     first: BTreeSet<u32>,
-    /// Those that the user named by their ids. A status other than zero is news too: a runtime that
+    /// Those that the user named by their ids. A status other than zero is reported too: a runtime that
     /// catches the signal of a crash exits like that.
     named: BTreeSet<u32>,
     is_command: bool,

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// What the stream must be told by those who change the probes.
-pub(in crate::capture) enum News {
+pub(in crate::capture) enum Update {
     /// So many sites are settled: they have their probes, or have been withdrawn.
     Sites(usize),
     Note(Note),
@@ -32,7 +32,7 @@ pub(in crate::capture) struct Reader {
     rings: Rings,
     decoder: Decoder,
     cookies: Arc<Mutex<Cookies>>,
-    news: Receiver<News>,
+    updates: Receiver<Update>,
     sites: SiteList,
     /// Those that the stream has been told of.
     announced: Vec<Site>,
@@ -47,14 +47,14 @@ impl Reader {
         rings: Rings,
         decoder: Decoder,
         cookies: Arc<Mutex<Cookies>>,
-        news: Receiver<News>,
+        updates: Receiver<Update>,
     ) -> Self {
         Self {
             sites: decoder.sites().clone(),
             rings,
             decoder,
             cookies,
-            news,
+            updates,
             announced: Vec::new(),
             timed_notes: TimedNotes::default(),
             joined: Vec::new(),
@@ -106,7 +106,7 @@ impl Reader {
         let is_last = now_ns == u64::MAX;
         self.batch.clear();
         let has_backlog = (is_last || !self.is_held_up()) && self.read_rings(now_ns);
-        // After the rings, so that no event overtakes the news from before it.
+        // After the rings, so that no event overtakes the updates from before it.
         self.announce(sink);
         if let Some(naming) = &mut self.decoder.naming {
             naming.complete(&mut self.batch, is_last).iter().for_each(|note| sink.note(note));
@@ -138,14 +138,14 @@ impl Reader {
     pub(in crate::capture) fn announce(&mut self, sink: &mut impl Sink) {
         let (known, mut notes) = (self.announced.len(), Vec::new());
         let mut due = known;
-        for news in self.news.try_iter() {
-            match news {
-                News::Sites(count) => due = due.max(count),
-                News::Note(note) => notes.push(note),
-                News::Coverage(time_ns, change) => {
+        for update in self.updates.try_iter() {
+            match update {
+                Update::Sites(count) => due = due.max(count),
+                Update::Note(note) => notes.push(note),
+                Update::Coverage(time_ns, change) => {
                     self.timed_notes.add(time_ns, Note::Coverage { time_ns, change });
                 }
-                News::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
+                Update::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
             }
         }
         let sites = self.sites.lock();

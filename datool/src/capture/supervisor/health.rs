@@ -13,7 +13,7 @@ use super::Attached;
 use crate::{
     capture::{
         host::threads,
-        pace::{Chore, Pace},
+        pace::{PeriodicTask, Pace},
     },
     event::{Role, SiteId},
     phrases::{DEBUGGER, some_of},
@@ -24,7 +24,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(in crate::capture) struct Health {
-    checks: Chore,
+    checks: PeriodicTask,
     /// The processes and sites that lacked a probe at the last check. It takes two checks in a row
     /// to be sure, since a process may be in the middle of loading a library or of an `exec`.
     suspects: BTreeSet<(u32, SiteId)>,

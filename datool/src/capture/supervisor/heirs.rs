@@ -8,7 +8,7 @@ use super::{Attached, Supervisor};
 use crate::{
     capture::{
         host::threads::debugger_of,
-        pace::{Chore, Pace},
+        pace::{PeriodicTask, Pace},
     },
     symbols::Memory,
 };
@@ -20,7 +20,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 pub(super) struct Heirs {
     /// The pids of a parent and of its child, for each fork that has not been looked at yet.
     unchecked: BTreeSet<(u32, u32)>,
-    checks: Chore,
+    checks: PeriodicTask,
 }
 
 impl Supervisor<'_> {

@@ -16,8 +16,8 @@ use crate::{
             selection::{has_name, is_eligible, picked_by},
             threads,
         },
-        pace::{Chore, Pace},
-        stream::News,
+        pace::{PeriodicTask, Pace},
+        stream::Update,
     },
     event::{CoverageChange, Newcomer, SiteId},
     phrases::about_tables::LATECOMERS,
@@ -26,14 +26,14 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Members {
-    looks: Chore,
+    looks: PeriodicTask,
     /// Those that were running before they were traced or probed.
     latecomers: usize,
     /// How many there were when a watcher last looked for its functions in them.
     checked: usize,
     /// Whether one has joined or left since the clocks were last started.
     have_changed: bool,
-    clock_moves: Chore,
+    clock_moves: PeriodicTask,
 }
 
 impl Supervisor<'_> {
@@ -118,7 +118,7 @@ impl Supervisor<'_> {
         self.announce_newcomer(pid, false);
         self.attached.programs.set_process_state(pid, process::TRACED)?;
         self.processes.insert(pid);
-        drop(self.news.send(News::Joined { pid }));
+        drop(self.updates.send(Update::Joined { pid }));
         self.members.latecomers += 1;
         self.members.have_changed = true;
         if self.spec.may_probe_user_code() {

@@ -1,7 +1,7 @@
 //! Keeps a running trace's probes right, on a thread of its own.
 //!
 //! Searching a new library can take seconds, and a link waits for the kernel. The rings cannot wait for
-//! either. So the collector only sends [`Order`]s here, and hears through [`News`] what the stream must
+//! either. So the collector only sends [`Order`]s here, and hears through [`Update`] what the stream must
 //! say about them.
 
 mod debuggers;
@@ -26,9 +26,9 @@ use self::{health::Health, heirs::Heirs, members::Members, new_code::NewCode};
 use super::{
     host::{self, KernelClock, throttling::CpuLimits},
     kernel::{clocks::Clocks, programs::Programs},
-    pace::{Chore, Pace},
+    pace::{PeriodicTask, Pace},
     probes::ProbeTable,
-    stream::{Change, News, Reader},
+    stream::{Change, Update, Reader},
 };
 use crate::{
     event::{CoverageChange, Event, Newcomer, Note, SiteId, WaitSource},
@@ -62,14 +62,14 @@ pub(super) struct Attached<'a> {
 pub(super) struct Supervisor<'a> {
     spec: &'a CaptureSpec,
     attached: Attached<'a>,
-    news: Sender<News>,
+    updates: Sender<Update>,
     clock: KernelClock,
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeSet<u32>,
     /// The command's own `exec` needs no search: its probes were resolved from its file.
     awaits_first_exec: bool,
     new_code: NewCode,
-    searches: Chore,
+    searches: PeriodicTask,
     health: Health,
     members: Members,
     heirs: Heirs,
@@ -84,18 +84,18 @@ impl<'a> Supervisor<'a> {
     pub(super) fn new(
         spec: &'a CaptureSpec,
         attached: Attached<'a>,
-        news: Sender<News>,
+        updates: Sender<Update>,
         pids: &[u32],
     ) -> Self {
         let mut supervisor = Self {
             spec,
             attached,
-            news,
+            updates,
             clock: KernelClock::new(),
             processes: pids.iter().copied().collect(),
             awaits_first_exec: matches!(spec.members.target, Target::Command(_)),
             new_code: NewCode::default(),
-            searches: Chore::default(),
+            searches: PeriodicTask::default(),
             health: Health::default(),
             members: Members::default(),
             heirs: Heirs::default(),
@@ -162,7 +162,7 @@ impl<'a> Supervisor<'a> {
                 );
             }
             if let Some(throttling) = self.cpu_limits.as_mut().and_then(CpuLimits::poll) {
-                drop(self.news.send(News::Note(Note::Throttling(throttling))));
+                drop(self.updates.send(Update::Note(Note::Throttling(throttling))));
             }
             self.tell_news();
         }
@@ -178,23 +178,23 @@ impl<'a> Supervisor<'a> {
 
     fn announce(&self, change: CoverageChange) {
         // The stream outlives the supervisor.
-        drop(self.news.send(News::Coverage(self.clock.now_ns(), change)));
+        drop(self.updates.send(Update::Coverage(self.clock.now_ns(), change)));
     }
 
     fn tell_news(&mut self) {
         let catalog = &mut self.attached.catalog;
-        let sites = News::Sites(catalog.sites.lock().len());
+        let sites = Update::Sites(catalog.sites.lock().len());
         // The stream outlives the supervisor.
-        drop(self.news.send(sites));
+        drop(self.updates.send(sites));
         for text in catalog.take_warnings() {
-            drop(self.news.send(News::Note(Note::Warning { text })));
+            drop(self.updates.send(Update::Note(Note::Warning { text })));
         }
         for note in catalog.notes.drain(..) {
-            drop(self.news.send(News::Note(note)));
+            drop(self.updates.send(Update::Note(note)));
         }
         for pid in self.attached.resolver.take_new_code_makers() {
             let is_last = self.processes.iter().all(|pid| self.attached.resolver.makes_code(*pid));
-            drop(self.news.send(News::Note(Note::MakesCode { pid, is_last })));
+            drop(self.updates.send(Update::Note(Note::MakesCode { pid, is_last })));
         }
     }
 
@@ -268,7 +268,7 @@ impl<'a> Supervisor<'a> {
     fn reattach(&mut self, pid: u32) -> Result<()> {
         let Attached { programs, probes, catalog, .. } = &mut self.attached;
         let note_gap =
-            || drop(self.news.send(News::Coverage(self.clock.now_ns(), CoverageChange::Gap)));
+            || drop(self.updates.send(Update::Coverage(self.clock.now_ns(), CoverageChange::Gap)));
         probes.reattach(pid, programs, catalog, note_gap)
     }
 

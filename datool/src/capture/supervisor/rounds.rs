@@ -9,7 +9,7 @@ use super::{Attached, Supervisor};
 use crate::{
     capture::{
         host::selection::{is_eligible, parent_of},
-        stream::News,
+        stream::Update,
     },
     event::{CoverageChange, Role, Round},
     session::{Target, UserPattern},
@@ -47,7 +47,7 @@ impl Supervisor<'_> {
         let Attached { probes, resolver, catalog, programs, .. } = &mut self.attached;
         if resolver.replace_functions(patterns) {
             drop(
-                self.news.send(News::Coverage(self.clock.now_ns(), CoverageChange::ProbesChanging)),
+                self.updates.send(Update::Coverage(self.clock.now_ns(), CoverageChange::ProbesChanging)),
             );
             let is_of_functions = |set: &ProbeSet| {
                 let mut sites = set.probes.iter().flat_map(|probe| probe.meaning.sites());

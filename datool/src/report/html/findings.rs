@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-const SHOWN_CAUSES: usize = 4;
+const SHOWN_PARTS: usize = 4;
 const MAX_WAIT_SITES: usize = 50;
 
 fn paragraphs(all: impl IntoIterator<Item = Paragraph>) -> Value {
@@ -78,7 +78,7 @@ fn largest_breakdown(profile: &Profile, explanations: &[Explanation]) -> Option<
 }
 
 pub(super) fn explanation(profile: &Profile, explanation: &Explanation) -> Value {
-    let Explanation { function, slow, typical, extra_times: causes, .. } = explanation;
+    let Explanation { function, slow, typical, extra_times, .. } = explanation;
     let bound = duration(slow.bound_ns);
     let title = match slow.calls {
         0 => format!("No call took {bound} or more"),
@@ -90,13 +90,13 @@ pub(super) fn explanation(profile: &Profile, explanation: &Explanation) -> Value
         ),
     };
     let mut lines = Vec::new();
-    for cause in causes.iter().filter(|cause| cause.calls > 0).take(SHOWN_CAUSES) {
-        let name = shortened(&profile.functions[cause.function].name, MAX_NAME_CHARS);
-        let state = cause.wait.map_or("on the CPU", Wait::text);
+    for part in extra_times.iter().filter(|part| part.calls > 0).take(SHOWN_PARTS) {
+        let name = shortened(&profile.functions[part.function].name, MAX_NAME_CHARS);
+        let state = part.wait.map_or("on the CPU", Wait::text);
         lines.push(format!(
             "{} more {state} in {name}, in {} of them",
-            duration(cause.extra_ns()),
-            count(cause.calls)
+            duration(part.extra_ns()),
+            count(part.calls)
         ));
     }
     let function = &profile.functions[*function];

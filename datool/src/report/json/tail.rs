@@ -123,7 +123,7 @@ fn slow_call(profile: &Profile, slow: &SlowCall) -> Value {
 }
 
 fn explanation(profile: &Profile, explanation: &Explanation, answer: Option<&Answer>) -> Value {
-    let Explanation { function, slow, typical, extra_times: causes, shared_values } = explanation;
+    let Explanation { function, slow, typical, extra_times, shared_values } = explanation;
     let stack_causes = answer.map_or(&[][..], |answer| &answer.causes);
     let shared_values = shared_values.iter().map(|shared| {
         json!({
@@ -133,20 +133,20 @@ fn explanation(profile: &Profile, explanation: &Explanation, answer: Option<&Ans
             "typical_calls": shared.typical_calls,
         })
     });
-    let causes = causes.iter().map(|cause| {
+    let breakdown = extra_times.iter().map(|part| {
         let fields = json!({
-            "state": cause.wait.map_or("on_cpu", Wait::key),
-            "extra_ns": cause.extra_ns(),
-            "slow_ns": cause.slow_ns,
-            "typical_ns": cause.typical_ns,
-            "calls": cause.calls,
+            "state": part.wait.map_or("on_cpu", Wait::key),
+            "extra_ns": part.extra_ns(),
+            "slow_ns": part.slow_ns,
+            "typical_ns": part.typical_ns,
+            "calls": part.calls,
         });
-        of_function(profile, cause.function, fields)
+        of_function(profile, part.function, fields)
     });
     let fields = json!({
         "slow": {"calls": slow.calls, "from_ns": slow.bound_ns, "mean_ns": slow.mean_ns()},
         "typical": {"calls": typical.calls, "to_ns": typical.bound_ns, "mean_ns": typical.mean_ns()},
-        "causes": causes.collect::<Value>(),
+        "causes": breakdown.collect::<Value>(),
         "shared_values": shared_values.collect::<Value>(),
         "stack_causes": stack_causes.iter().map(|cause| stacks::cause(&profile.sampling, cause)).collect::<Value>(),
     });

@@ -174,13 +174,13 @@ fn explain(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     const SHOWN: usize = 10;
-    let Explanation { function, slow, typical, extra_times: causes, .. } = explanation;
+    let Explanation { function, slow, typical, extra_times, .. } = explanation;
     let name = &names[*function];
     if let Some(answer) = &answers.why {
         writeln!(out)?;
         super::why::write(profile, answer, out)?;
         // Without traced callees, the table would only say the same with less.
-        if causes.iter().all(|cause| cause.function == *function) {
+        if extra_times.iter().all(|part| part.function == *function) {
             return super::values::shared(profile, explanation, out);
         }
         writeln!(out, "\n{BOLD}The same extra time, by traced function{BOLD:#}")?;
@@ -201,29 +201,29 @@ fn explain(
             (counted(class.calls, noun), duration(class.bound_ns), duration(class.mean_ns()));
         writeln!(out, "{calls} took {bound} {side}: {mean} on average")?;
     }
-    let all_ns = causes.iter().fold(0_u64, |sum, cause| sum.saturating_add(cause.extra_ns()));
+    let all_ns = extra_times.iter().fold(0_u64, |sum, part| sum.saturating_add(part.extra_ns()));
     let mut table = Table::new(&["SLOW", "TYPICAL", "SHARE"], "EXTRA TIME IN A SLOW CALL");
-    let shown = causes.iter().take(SHOWN).filter(|cause| cause.calls > 0);
-    for cause in shown.clone() {
+    let shown = extra_times.iter().take(SHOWN).filter(|part| part.calls > 0);
+    for part in shown.clone() {
         let (extra, state) =
-            (duration(cause.extra_ns()), cause.wait.map_or("on the CPU", Wait::text));
+            (duration(part.extra_ns()), part.wait.map_or("on the CPU", Wait::text));
         table.row(
             [
-                duration(cause.slow_ns),
-                duration(cause.typical_ns),
-                percent(cause.extra_ns(), all_ns),
+                duration(part.slow_ns),
+                duration(part.typical_ns),
+                percent(part.extra_ns(), all_ns),
             ],
             format!(
                 "+{extra} {state} in {}, in {} of {}",
-                names[cause.function],
-                count(cause.calls),
+                names[part.function],
+                count(part.calls),
                 count(slow.calls)
             ),
         );
     }
     table.write("", out)?;
-    let unknown = shown.filter(|cause| cause.wait == Some(Wait::Unknown));
-    write_why_unknown(unknown.map(|cause| profile.functions[cause.function].is_go), out)?;
+    let unknown = shown.filter(|part| part.wait == Some(Wait::Unknown));
+    write_why_unknown(unknown.map(|part| profile.functions[part.function].is_go), out)?;
     if profile.functions[*function].kind == FunctionKind::Span {
         writeln!(
             out,

@@ -2,7 +2,7 @@
 //!
 //! A request is served by the outermost function that is entered and left again and again, and that does
 //! not wait for work. Stacks cannot show the first, so the search probes a candidate. One that is never
-//! entered is a loop, and the functions that it calls take its place.
+//! entered is a loop, and the functions that it calls take its stack.
 
 use std::{
     cmp::Reverse,
@@ -81,7 +81,7 @@ impl Candidate {
 }
 
 /// One of the survey's stacks, with what its frames mean.
-struct Place<'a> {
+struct SurveyedStack<'a> {
     /// The real user frames, outermost first.
     path: Vec<&'a Symbol>,
     sum: &'a StackSum,
@@ -94,7 +94,7 @@ struct Place<'a> {
     own_depth: usize,
 }
 
-impl<'a> Place<'a> {
+impl<'a> SurveyedStack<'a> {
     /// `None` for a stack without any of the program's own frames.
     fn new(sum: &'a StackSum, sampling: &'a Sampling) -> Option<Self> {
         let stack = Sample { stack: sum.stack, offset_bytes: 0 };
@@ -158,16 +158,16 @@ struct Work {
 
 impl Work {
     fn of<'a, 'b: 'a>(
-        places: impl Iterator<Item = &'a Place<'b>>,
-        idle_wait: Option<&Place<'b>>,
+        stacks: impl Iterator<Item = &'a SurveyedStack<'b>>,
+        idle_wait: Option<&SurveyedStack<'b>>,
     ) -> Self {
         let mut work = Self::default();
-        for place in places {
-            if place.sum.wait.is_none() {
-                work.samples += place.sum.tally.count;
+        for stack in stacks {
+            if stack.sum.wait.is_none() {
+                work.samples += stack.sum.tally.count;
             }
-            if !idle_wait.is_some_and(|idle_wait| place.is_idling(idle_wait)) {
-                work.tally.add(place.sum.tally);
+            if !idle_wait.is_some_and(|idle_wait| stack.is_idling(idle_wait)) {
+                work.tally.add(stack.sum.tally);
             }
         }
         work
@@ -181,22 +181,22 @@ struct Activity<'a, 'b> {
     /// All that those threads do.
     of_threads: Work,
     /// Their idle wait, if that is inside the function.
-    idle_wait: Option<&'b Place<'a>>,
+    idle_wait: Option<&'b SurveyedStack<'a>>,
     /// Whether that makes the function the way to the next request, or a loop over them all.
     only_waits: bool,
 }
 
 /// All of the survey's stacks, in the order of their paths.
-pub(super) struct Places<'a>(Vec<Place<'a>>);
+pub(super) struct SurveyedStacks<'a>(Vec<SurveyedStack<'a>>);
 
-impl<'a> Places<'a> {
+impl<'a> SurveyedStacks<'a> {
     pub(super) fn of(survey: &'a Survey, sampling: &'a Sampling) -> Self {
-        let mut all = Vec::from_iter(survey.stacks().filter_map(|sum| Place::new(sum, sampling)));
+        let mut all = Vec::from_iter(survey.stacks().filter_map(|sum| SurveyedStack::new(sum, sampling)));
         // A stack that is cut short begins with some inner function.
-        let is_whole = |place: &Place<'_>| {
-            sampling.is_whole(Sample { stack: place.sum.stack, offset_bytes: 0 }) != Some(false)
+        let is_whole = |stack: &SurveyedStack<'_>| {
+            sampling.is_whole(Sample { stack: stack.sum.stack, offset_bytes: 0 }) != Some(false)
         };
-        if 2 * all.iter().filter(|place| is_whole(place)).count() >= all.len() {
+        if 2 * all.iter().filter(|stack| is_whole(stack)).count() >= all.len() {
             all.retain(is_whole);
         }
         all.sort_by(|a, b| a.names().cmp(b.names()));
@@ -205,7 +205,7 @@ impl<'a> Places<'a> {
 
     /// Likely handlers, busiest first. The functions in `to_look_into` are none, and their callees may be.
     pub(super) fn candidates(&self, to_look_into: &BTreeSet<String>) -> Vec<Candidate> {
-        let mut found = Walk { places: self, to_look_into }.below(&self.0, 0);
+        let mut found = Walk { stacks: self, to_look_into }.below(&self.0, 0);
         found.sort_by_key(|candidate| Reverse(candidate.busy_ns));
         let mut names = BTreeSet::new();
         found.retain(|candidate| names.insert(candidate.name().to_owned()));
@@ -216,9 +216,9 @@ impl<'a> Places<'a> {
     /// while before any such wait gets a stack.
     pub(super) fn show_it_idle(&self, candidate: &Candidate) -> bool {
         let depth = candidate.callers.len();
-        let is_in_it = |place: &Place<'_>| {
+        let is_in_it = |stack: &SurveyedStack<'_>| {
             let own = candidate.callers.iter().map(String::as_str).chain([candidate.name()]);
-            place.path.iter().take(depth + 1).map(|symbol| symbol.site_name()).eq(own)
+            stack.path.iter().take(depth + 1).map(|symbol| symbol.site_name()).eq(own)
         };
         let mut branches = self.0.chunk_by(|a, b| a.has_path_of(b, depth + 1));
         let Some(branch) = branches.find(|branch| is_in_it(&branch[0])) else { return false };
@@ -226,19 +226,19 @@ impl<'a> Places<'a> {
         only_waits && idle_wait.is_some_and(|idle_wait| idle_wait.sum.tally.ns > inside.tally.ns)
     }
 
-    /// `branch` has the places inside the function at `depth`.
-    fn activity(&self, branch: &[Place<'a>], depth: usize) -> Activity<'a, '_> {
-        let threads = branch.iter().fold(0, |threads, place| threads | place.threads);
-        let places_of_threads = || self.0.iter().filter(|place| place.threads & threads != 0);
-        let idle_wait = places_of_threads()
-            .filter(|place| place.brings_work.is_some())
-            .min_by_key(|place| (place.own_depth, Reverse(place.sum.tally.count)));
+    /// `branch` has the stacks inside the function at `depth`.
+    fn activity(&self, branch: &[SurveyedStack<'a>], depth: usize) -> Activity<'a, '_> {
+        let threads = branch.iter().fold(0, |threads, stack| threads | stack.threads);
+        let stacks_of_threads = || self.0.iter().filter(|stack| stack.threads & threads != 0);
+        let idle_wait = stacks_of_threads()
+            .filter(|stack| stack.brings_work.is_some())
+            .min_by_key(|stack| (stack.own_depth, Reverse(stack.sum.tally.count)));
         let inside = Work::of(branch.iter(), idle_wait);
-        let of_threads = Work::of(places_of_threads(), idle_wait);
+        let of_threads = Work::of(stacks_of_threads(), idle_wait);
         let idle_wait = idle_wait.filter(|idle_wait| idle_wait.has_path_of(&branch[0], depth + 1));
         let only_waits = idle_wait.is_some_and(|idle_wait| {
             let is_on_socket = idle_wait.brings_work == Some(ObjectKind::Stream);
-            let asks = is_on_socket && branch.iter().any(|place| place.sends);
+            let asks = is_on_socket && branch.iter().any(|stack| stack.sends);
             // The first function of a connection's thread lasts for all its requests.
             let is_connection =
                 is_on_socket && !idle_wait.path[..depth].iter().any(|outer| outer.is_own());
@@ -250,25 +250,25 @@ impl<'a> Places<'a> {
     }
 }
 
-/// Goes down the tree of the places, to the outermost functions that can be candidates.
+/// Goes down the tree of the stacks, to the outermost functions that can be candidates.
 struct Walk<'a, 'b> {
-    places: &'b Places<'a>,
+    stacks: &'b SurveyedStacks<'a>,
     to_look_into: &'b BTreeSet<String>,
 }
 
 impl<'a> Walk<'a, '_> {
-    /// For places that have their first `depth` frames in common.
-    fn below(&self, outer: &[Place<'a>], depth: usize) -> Vec<Candidate> {
+    /// For stacks that have their first `depth` frames in common.
+    fn below(&self, outer: &[SurveyedStack<'a>], depth: usize) -> Vec<Candidate> {
         let branches = outer.chunk_by(|a, b| a.name(depth) == b.name(depth));
         let inner = branches.filter(|branch| branch[0].path.len() > depth);
         inner.flat_map(|branch| self.at(branch, outer, depth)).collect()
     }
 
-    fn at(&self, branch: &[Place<'a>], outer: &[Place<'a>], depth: usize) -> Vec<Candidate> {
+    fn at(&self, branch: &[SurveyedStack<'a>], outer: &[SurveyedStack<'a>], depth: usize) -> Vec<Candidate> {
         let path = &branch[0].path;
         let symbol = path[depth];
         let Activity { threads, inside, of_threads, idle_wait, only_waits } =
-            self.places.activity(branch, depth);
+            self.stacks.activity(branch, depth);
         let least_part = if symbol.is_own() { LEAST_PART } else { LEAST_LIBRARY_PART };
         if inside.tally.count < 2 || inside.tally.ns < of_threads.tally.ns / least_part {
             return Vec::new();
@@ -293,8 +293,8 @@ impl<'a> Walk<'a, '_> {
                 return named;
             }
         }
-        let is_beside_it = |place: &Place<'_>| {
-            place.threads & threads != 0 && place.name(depth) != Some(&symbol.name)
+        let is_beside_it = |stack: &SurveyedStack<'_>| {
+            stack.threads & threads != 0 && stack.name(depth) != Some(&symbol.name)
         };
         vec![Candidate {
             symbol: symbol.clone(),
@@ -303,7 +303,7 @@ impl<'a> Walk<'a, '_> {
             is_known_to_return: depth > 0
                 && path[depth - 1].is_own()
                 && outer.iter().any(is_beside_it),
-            does_io: branch.iter().any(Place::does_io),
+            does_io: branch.iter().any(SurveyedStack::does_io),
             idle_wait: idle_wait
                 .filter(|wait| !is_reply(wait, branch, depth))
                 .and_then(|wait| Some((wait.brings_work?, wait.sum.stack))),
@@ -313,9 +313,9 @@ impl<'a> Walk<'a, '_> {
 
 /// Whether a wait on a socket, inside the function at `depth`, is for an answer and not for work: it lies
 /// deep inside, or in a callee that also sends.
-fn is_reply(wait: &Place<'_>, branch: &[Place<'_>], depth: usize) -> bool {
+fn is_reply(wait: &SurveyedStack<'_>, branch: &[SurveyedStack<'_>], depth: usize) -> bool {
     let own_below = wait.path.iter().skip(depth + 1).filter(|symbol| symbol.is_own()).count();
     wait.brings_work == Some(ObjectKind::Stream)
         && (own_below > 2
-            || branch.iter().any(|place| place.sends && place.has_path_of(wait, depth + 2)))
+            || branch.iter().any(|stack| stack.sends && stack.has_path_of(wait, depth + 2)))
 }

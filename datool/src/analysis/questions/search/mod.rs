@@ -15,9 +15,9 @@ mod survey;
 
 use self::shortlist::Shortlist;
 pub(in crate::analysis) use self::survey::Survey;
-use super::why::{self, Case, Cause, CauseKind, Doubt, Verdict};
+use super::why::{self, Answer, Case, Cause, CauseKind, Doubt, Verdict};
 use crate::{
-    analysis::Wait,
+    analysis::{Latency, Wait},
     event::{Round, Symbol},
     governor::Governor,
 };
@@ -37,6 +37,8 @@ const MAX_FIRST_LAG_NS: u64 = 100 * MS;
 pub(crate) const EARLIEST_ANSWER_NS: u64 = 4000 * MS;
 /// After this long, any cause ends the search, and so does `steady`.
 const PATIENCE_NS: u64 = 10_000 * MS;
+/// `steady` ends a search early only with so many calls, of which a tail of one in 1,000 would have had some.
+const LEAST_CALLS_TO_STOP: u64 = 3000;
 /// The causes of an early answer have this part of the extra time.
 const LEAST_EXPLAINED_SHARE: f64 = 0.6;
 /// Strong evidence is of this many slow calls.
@@ -227,7 +229,9 @@ impl Search {
             Verdict::Found if (is_clear || is_out_of_patience) && !is_following => true,
             _ if case.detached_at_ns(subject).is_some() => true,
             Verdict::Unsure(Doubt::HotTailCall) => is_out_of_patience,
-            Verdict::Steady => is_out_of_patience && !self.limits.uses_all_time,
+            Verdict::Steady => {
+                is_out_of_patience && !self.limits.uses_all_time && is_clearly_steady(&answer, case)
+            }
             _ => false,
         };
     }
@@ -256,6 +260,13 @@ impl Search {
         }
         is_following
     }
+}
+
+/// Whether more time could hardly turn up a tail: there were many calls, and next to none beyond their hump.
+fn is_clearly_steady(answer: &Answer, case: Case<'_>) -> bool {
+    let has_outliers = answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump)
+        && answer.tail_share >= case.tuning.noise_share / 2.0;
+    Latency::calls_of(answer.latency) >= LEAST_CALLS_TO_STOP && !has_outliers
 }
 
 /// A neighbour is never strong evidence, since it may hide a rarer cause in the program itself.

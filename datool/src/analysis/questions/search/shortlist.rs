@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    candidates::{Candidate, Places},
+    candidates::{Candidate, SurveyedStacks},
     survey::Survey,
 };
 use crate::{
@@ -116,9 +116,9 @@ impl Shortlist {
 
     /// Takes a new look at the survey. Returns whether all candidates that are left have been called.
     pub(super) fn update(&mut self, case: Case<'_>, survey: &Survey) -> bool {
-        let places = Places::of(survey, case.sampling);
-        let to_look_into = self.judge_trials(case, &places);
-        let mut found = places.candidates(&to_look_into);
+        let stacks = SurveyedStacks::of(survey, case.sampling);
+        let to_look_into = self.judge_trials(case, &stacks);
+        let mut found = stacks.candidates(&to_look_into);
 
         // One that has probes keeps them, even if the survey has lost interest in it.
         let mut kept = std::mem::take(&mut self.candidates);
@@ -140,7 +140,7 @@ impl Shortlist {
     }
 
     /// Finds the candidates that are too far out. Returns all functions whose callees may be candidates.
-    fn judge_trials(&mut self, case: Case<'_>, places: &Places<'_>) -> BTreeSet<String> {
+    fn judge_trials(&mut self, case: Case<'_>, stacks: &SurveyedStacks<'_>) -> BTreeSet<String> {
         let is_any_frequent = self
             .candidates
             .iter()
@@ -158,7 +158,7 @@ impl Shortlist {
                 Some(records) => candidate.waits_for_work(records),
                 None => tried_ns >= trial_ns && has_worked,
             };
-            if has_failed || places.show_it_idle(candidate) {
+            if has_failed || stacks.show_it_idle(candidate) {
                 self.too_far_out.insert(name.into());
             } else if tried_ns >= LONG_TRIAL_NS
                 && !is_any_frequent

@@ -62,15 +62,24 @@ impl Judge<'_> {
         (self.tuning.least_share * self.extra_ns()).max(1.0)
     }
 
+    /// Whether the extra time is still notable if it is too high by a few of these standard errors.
+    fn holds(&self, contrast: &Contrast, error_ns: f64) -> bool {
+        contrast.extra_ns() - self.tuning.standard_errors * error_ns >= self.least_ns()
+    }
+
+    pub(super) fn is_measured(&self, branch: &Branch<'_, '_>) -> bool {
+        let contrast = Contrast::of(branch, self.slow.count);
+        self.holds(&contrast, contrast.sampling_error_ns())
+    }
+
     /// `is_wait_for_cpu` is for a wait that no known limit of the program's own explains.
     pub(super) fn stands(&self, branch: &Branch<'_, '_>, is_wait_for_cpu: bool) -> bool {
-        let Tuning { standard_errors, noise_share, least_time_share, longest_noise_ns, .. } =
+        let Tuning { noise_share, least_time_share, longest_noise_ns, .. } =
             *self.tuning;
         let contrast = Contrast::of(branch, self.slow.count);
         let extra_ns = contrast.extra_ns();
-        let holds = |error_ns: f64| extra_ns - standard_errors * error_ns >= self.least_ns();
-        let is_measured = holds(contrast.sampling_error_ns());
-        let is_repeated = holds(contrast.call_error_ns());
+        let is_measured = self.holds(&contrast, contrast.sampling_error_ns());
+        let is_repeated = self.holds(&contrast, contrast.call_error_ns());
         match self.rule {
             SlowRule::All => return extra_ns >= self.least_ns(),
             SlowRule::Over { .. } => return is_measured,

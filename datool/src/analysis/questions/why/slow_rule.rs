@@ -68,7 +68,10 @@ impl Hump {
         let lower_side = (median_ns / lower_ns).ln();
         let upper_side = (upper_ns / median_ns).ln();
         let width = upper_side.min(tuning.most_skew * lower_side) / QUARTILE;
-        Self { calls: records.complete_calls() as f64, median_ns, width }
+        // The quartiles of few calls can lie close together by chance, and must not make a tail of the rest.
+        let calls = records.complete_calls() as f64;
+        let widest = width * (1.0 + tuning.standard_errors / calls.sqrt());
+        Self { calls, median_ns, width: widest }
     }
 
     /// How many of its calls take at least this long, or a few more.

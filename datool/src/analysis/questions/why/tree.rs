@@ -151,7 +151,9 @@ pub(super) struct Descent<'j> {
     /// No branch with less extra time is looked into.
     pub(super) least_ns: f64,
     pub(super) main_share: f64,
-    /// Whether a branch's extra time is more than chance.
+    /// Whether a branch has enough stacks to be sure of its extra time in these calls.
+    pub(super) is_measured: &'j dyn Fn(&Branch<'_, '_>) -> bool,
+    /// Whether that time is also more than chance and the machine's noise.
     pub(super) stands: &'j dyn Fn(&Branch<'_, '_>) -> bool,
 }
 
@@ -168,7 +170,7 @@ impl Descent<'_> {
             return inner;
         }
         if inner.is_empty() {
-            return vec![branch];
+            return vec![self.narrowed(branch)];
         }
         let main_ns = self.main_share * branch.extra_ns();
         if inner.iter().any(|cause| cause.extra_ns() >= main_ns) {
@@ -189,6 +191,17 @@ impl Descent<'_> {
             inner.push(rest);
         }
         inner
+    }
+
+    /// Follows a branch that stands into the callees that have nearly all of its extra time. Such a callee need
+    /// not exceed the machine's noise once more.
+    fn narrowed<'a, 'b>(&self, branch: Branch<'a, 'b>) -> Branch<'a, 'b> {
+        let main_ns = self.main_share * branch.extra_ns();
+        let is_main = |child: &Branch<'_, '_>| child.extra_ns() >= main_ns && (self.is_measured)(child);
+        match branch.children().into_iter().find(is_main) {
+            Some(child) => self.narrowed(child),
+            None => branch,
+        }
     }
 
     /// Whether the slow calls in which `inner` was seen have hardly any of the other time of `outer`.
