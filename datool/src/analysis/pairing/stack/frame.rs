@@ -12,7 +12,11 @@ use crate::{
     event::{Call, Context, FunctionKind, SiteId},
 };
 
-/// Code of one level can only run inside code of a lower one. Each has a stack of its own.
+/// The kernel plants no return trampoline while a thread has this many pending.
+const MAX_TRAMPOLINES: u32 = 64;
+
+/// The layer of the system in which a call runs. Code of a higher level runs inside code of a lower
+/// one, and never the other way round. Each level has a machine stack of its own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
     User,
@@ -40,54 +44,62 @@ impl Level {
         }
     }
 
-    /// Positions further apart than this are on different stacks, such as a signal handler's or
-    /// an interrupt's, and say nothing about each other.
+    /// How far apart two positions on one stack can be. Positions further apart are on different
+    /// stacks, such as a signal handler's or an interrupt's, and say nothing about each other.
     fn stack_reach_bytes(self) -> u64 {
         if self <= Self::Syscall { 64 << 20 } else { 16 << 10 }
     }
 }
 
+/// A call that has been entered and has not ended yet.
 #[derive(Clone, Copy)]
 pub(super) struct Frame {
     pub(super) function: FunctionId,
-    /// The code that it is running now, which a tail jump into a helper changes.
+    /// The site whose code the call is running now. A tail jump into a helper changes it.
     pub(super) site: SiteId,
+    /// The call's node in the call tree.
     pub(super) node: NodeId,
     pub(super) level: Level,
+    /// Where the call stands on its stack: lower for deeper calls, and zero if unknown.
     pub(super) position: u64,
     pub(super) start_ns: u64,
+    /// The stack's total time off the CPU when the call began.
     pub(super) off_cpu_at_start_ns: u64,
+    /// The time spent in the callees that have ended.
     pub(super) in_children: Times,
+    /// What the call's probes cost: inside the call, and in its caller.
     pub(super) cost_ns: [u32; 2],
-    /// How many of the frames up to this one have a return trampoline.
+    /// How many of the frames up to and including this one have a return trampoline.
     pub(super) trampolines: u32,
-    /// How many frames below it reached it by tail jumps, and so end when it ends.
+    /// How many of the frames around this one led to it by tail jumps, and so end when it ends.
     pub(super) chained: u8,
-    /// It has just jumped to an entry, so the next one at its position is part of it.
+    /// The call has just jumped to a probed entry, so the next entry at its position continues it.
     pub(super) continuing: bool,
+    /// The call's return is caught by the kernel's return trampoline.
     pub(super) has_trampoline: bool,
+    /// The function may jump to another one with no probe on the jump.
     pub(super) unseen_tail_calls: bool,
-    /// It is running its split-off part, so another entry of that is a new call.
+    /// The call is running the function's split-off part, so another entry of that part is a new call.
     pub(super) is_part: bool,
-    /// A region may end anywhere, so its position only tells whether it has begun again.
+    /// The frame is a region's. A region may end anywhere, so its position only tells whether it has
+    /// begun again.
     pub(super) is_region: bool,
-    /// A region whose end came inside one of its callees.
+    /// The frame is that of a region whose end came inside one of its callees.
     pub(super) has_ended: bool,
+    /// False for an unknown caller, whose frame is made only at its return.
     pub(super) was_entered: bool,
-
+    /// Whether `--under` lets the call count.
     pub(super) selected: bool,
 }
-
-/// The kernel plants no trampoline while a thread has this many pending.
-const MAX_TRAMPOLINES: u32 = 64;
 
 impl Frame {
     /// Whether code that runs at this level and position must be outside this call.
     #[inline]
     pub(super) fn is_left_by(&self, level: Level, position: u64) -> bool {
-        // A system call's position is that of the user code that made it.
         let is_comparable = match (self.level, level) {
+            // A system call's position is that of the user code that made it.
             (Level::User, Level::Syscall) => true,
+            // System calls do not nest.
             (Level::Syscall, Level::Syscall) => return true,
             _ if self.level > level => return true,
             _ => self.level == level,
@@ -107,6 +119,7 @@ impl Frame {
         self.is_at(level, call.position) && !may_be_tail_call
     }
 
+    /// Whether this call stands at exactly this level and position. An unknown position matches nothing.
     #[inline]
     pub(super) fn is_at(&self, level: Level, position: u64) -> bool {
         self.level == level && position != 0 && self.position == position
@@ -121,11 +134,12 @@ impl Frame {
                 || (self.position == call.position && (self.site == call.site || call.shared)))
     }
 
+    /// Where and when this call began, as intervals name it.
     pub(super) fn entry(&self, stack: StackId, depth: usize) -> Entry {
         Entry { start_ns: self.start_ns, stack, depth, function: self.function as usize }
     }
 
-    /// Why it ended without an exit.
+    /// The reason to report if this call turns out to have ended without an exit.
     pub(super) fn vanishing_reason(&self) -> Reason {
         match self.level {
             _ if self.has_ended => Reason::NotNested,
