@@ -1,10 +1,10 @@
-//! Cuts the stream into parcels for the backlog. As a rule, a parcel is a chunk of a recording's events.
+//! Cuts the stream into batches for the backlog. As a rule, a batch is a chunk of a recording's events.
 
 use std::mem::take;
 
 use super::{
     backlog::Backlog,
-    parcel::{Events, Parcel},
+    batch::{Batch, Events},
     sorter::Sorter,
 };
 use crate::{
@@ -12,18 +12,21 @@ use crate::{
     event::{Event, Note, PackedEvents, Sink},
 };
 
-/// A parcel closes at so many notes, or events that are not packed.
-const PARCEL_LENGTH: usize = 4096;
+/// A batch is closed once it has this many notes, or this many events that are not packed.
+const BATCH_LENGTH: usize = 4096;
 
-/// All of a parcel's events are in memory at once. So those of a larger chunk come a few at a time.
+/// The largest chunk that becomes one batch. All of a batch's events are in memory at once, so a
+/// larger chunk is declined, and the reader unpacks it a few events at a time.
 const MAX_PACKED_BYTES: usize = 1 << 20;
 
+/// The sink of the thread that reads the stream.
 pub(super) struct Cutter<'a, 'b> {
     backlog: &'a Backlog<'b>,
-    /// For the jobs that this thread does while the backlog is full.
+    /// The sorter for the jobs that this thread does while the backlog is full.
     sorter: Sorter<'b>,
-    /// Of the parcel that is being filled.
+    /// The notes of the batch that is being filled.
     notes: Vec<Note>,
+    /// The events of the batch that is being filled.
     events: Vec<Event>,
 }
 
@@ -32,34 +35,37 @@ impl<'a, 'b> Cutter<'a, 'b> {
         Self { backlog, sorter: backlog.sorter(), notes: Vec::new(), events: Vec::new() }
     }
 
-    /// Returns when every shard has had the whole stream. `None` if their sums are of no use.
+    /// Works until every shard has had the whole stream, and returns the stream's overview. `None` if
+    /// the backlog has closed early, so that the shards' sums are of no use.
     pub(super) fn finish(mut self) -> Option<Overview> {
-        self.close_parcel();
+        self.close_batch();
         self.backlog.work_off(&mut self.sorter)
     }
 
-    fn close_parcel(&mut self) {
+    fn close_batch(&mut self) {
         let events = take(&mut self.events);
         self.send(Events::Plain(events));
     }
 
+    /// Adds a batch of these events, and of the notes before them, to the backlog.
     fn send(&mut self, events: Events) {
-        self.backlog.add(Parcel { notes: take(&mut self.notes), events }, &mut self.sorter);
+        self.backlog.add(Batch { notes: take(&mut self.notes), events }, &mut self.sorter);
     }
 }
 
 impl Sink for Cutter<'_, '_> {
     fn note(&mut self, note: &Note) {
-        if !self.events.is_empty() || self.notes.len() >= PARCEL_LENGTH {
-            self.close_parcel();
+        // A batch's notes come before its events, so a note after an event begins a new batch.
+        if !self.events.is_empty() || self.notes.len() >= BATCH_LENGTH {
+            self.close_batch();
         }
         self.notes.push(note.clone());
     }
 
     fn events(&mut self, events: &[Event]) {
         self.events.extend(events);
-        if self.events.len() >= PARCEL_LENGTH {
-            self.close_parcel();
+        if self.events.len() >= BATCH_LENGTH {
+            self.close_batch();
         }
     }
 
@@ -68,7 +74,7 @@ impl Sink for Cutter<'_, '_> {
             return false;
         }
         if !self.events.is_empty() {
-            self.close_parcel();
+            self.close_batch();
         }
         self.send(Events::Packed(packed.clone()));
         true

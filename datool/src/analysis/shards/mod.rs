@@ -1,93 +1,60 @@
 //! Analyses a stream on all cores.
 //!
 //! Threads mostly have nothing to do with each other. So they are dealt out to shards, each shard makes a
-//! pass over its own threads' events, and their sums are merged. The profile is the one that a single pass
-//! makes.
+//! pass over its own threads' events, and their sums are merged. The profile must be the same as the one
+//! that a single pass makes.
 //!
-//! The `cutter` makes parcels of the stream. A `sorter` unpacks each and splits it into a batch for each
-//! shard; that is much of the work, and any core can do it for any parcel. The `router` then sees the
-//! parcels in their order, and decides the little that depends on earlier ones. The `backlog` spreads the
-//! sorting and the shards over the cores.
+//! - The `deal` says which thread goes to which shard.
+//! - The `cutter` cuts the stream into batches, whose forms are in `batch`.
+//! - A `sorter` unpacks a batch and splits it into a part for each shard. That is much of the work, and
+//!   any core can do it for any batch.
+//! - The `router` then sees the batches in their order, and decides the little that depends on earlier
+//!   ones.
+//! - The `backlog` spreads the sorting and the shards over the cores.
 //!
 //! Some streams tie their threads together, which shows only on the way. The analysis then starts
 //! again with one shard, so that only the unpacking is shared.
 
 mod backlog;
+mod batch;
 mod cutter;
-mod parcel;
+mod deal;
 mod router;
 mod sorter;
 
-use std::{cmp::Reverse, panic::resume_unwind};
+use std::panic::resume_unwind;
 
-use rustc_hash::FxHashMap;
-
+pub(super) use self::deal::Deal;
 use self::{
     backlog::{Backlog, Closer, READER},
+    batch::Worker,
     cutter::Cutter,
+    deal::Survey,
 };
 use super::{
     Options, Profile,
-    totals::{summary, sums::TraceFacts},
+    totals::{
+        overview::Overview,
+        summary,
+        sums::{Sums, TraceFacts},
+    },
 };
-use crate::{
-    event::{Event, Note, Sink},
-    parallel::cores,
-    session::CutCalls,
-};
+use crate::{event::Sink, parallel::cores, session::CutCalls};
 
-/// Each has its own copy of the sites and the stacks. No more cores are used than this.
+/// The most shards, and the most cores that are used. Each shard has its own copy of the sites and the
+/// stacks.
 const MAX_SHARDS: usize = 4;
 
-/// Enough to tell the busy threads. A shorter stream is not worth a second core.
-const SURVEYED_EVENTS: usize = 100_000;
-
-/// Which thread goes to which shard.
-pub(super) struct Deal {
-    shards: usize,
-    by_tid: FxHashMap<u32, usize>,
+/// What one shard has made of its threads.
+struct ShardResult {
+    shard: usize,
+    facts: TraceFacts,
+    sums: Sums,
 }
 
-impl Deal {
-    /// Gives each thread, the busiest first, to the shard that has the fewest events so far.
-    pub(super) fn new(shards: usize, events_by_tid: &FxHashMap<u32, usize>) -> Self {
-        let (mut threads, mut loads) = (Vec::from_iter(events_by_tid), vec![0; shards]);
-        threads.sort_by_key(|(tid, events)| (Reverse(**events), **tid));
-        let place = |(tid, events): (&u32, &usize)| {
-            let shard = (0..shards).min_by_key(|shard| loads[*shard]).unwrap_or(0);
-            loads[shard] += events;
-            (*tid, shard)
-        };
-        Self { shards, by_tid: threads.into_iter().map(place).collect() }
-    }
-
-    fn shard_of(&self, tid: u32) -> usize {
-        self.by_tid.get(&tid).copied().unwrap_or(tid as usize % self.shards)
-    }
-}
-
-/// Counts each thread's events at the start of a stream.
-#[derive(Default)]
-struct Survey {
-    events: usize,
-    events_by_tid: FxHashMap<u32, usize>,
-}
-
-impl Sink for Survey {
-    fn note(&mut self, _: &Note) {}
-
-    fn events(&mut self, events: &[Event]) {
-        self.events += events.len();
-        events.iter().for_each(|event| *self.events_by_tid.entry(event.tid).or_default() += 1);
-    }
-
-    fn wants_more(&self) -> bool {
-        self.events < SURVEYED_EVENTS
-    }
-}
-
-/// `None` if this analysis is one for a single pass. So is that of a chunk that cannot be unpacked, since
-/// a single pass can say where in the file it is.
+/// Analyses the stream on several cores. `None` means that the caller is to make a single pass instead:
+/// the options need one, there is nothing to gain, or a chunk cannot be unpacked. A single pass can say
+/// where in the file that chunk is.
 pub(super) fn analyse<E>(
     options: &Options,
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
@@ -101,41 +68,47 @@ pub(super) fn analyse<E>(
     }
     let mut survey = Survey::default();
     replay(&mut survey)?;
-    if survey.wants_more() {
+    let is_short_stream = survey.wants_more();
+    if is_short_stream {
         return Ok(None);
     }
-    match analyse_as(&Deal::new(cores.min(MAX_SHARDS), &survey.events_by_tid), options, replay)? {
-        None => analyse_as(&Deal::new(1, &survey.events_by_tid), options, replay),
-        profile => Ok(profile),
+    let deal = Deal::new(cores.min(MAX_SHARDS), &survey.events_by_tid);
+    if let Some(profile) = analyse_as(&deal, options, replay)? {
+        return Ok(Some(profile));
     }
+    analyse_as(&Deal::new(1, &survey.events_by_tid), options, replay)
 }
 
-/// `None` if the stream's threads cannot be kept apart, or if a sorter has found it damaged.
+/// Analyses the stream with the shards of this deal. `None` if the stream's threads cannot be kept
+/// apart, or if a sorter has found it damaged.
 pub(super) fn analyse_as<E>(
     deal: &Deal,
     options: &Options,
     replay: &mut impl FnMut(&mut dyn Sink) -> Result<(), E>,
 ) -> Result<Option<Profile>, E> {
-    let backlog = Backlog::new(deal, options);
-    let finish = |worker| {
-        let passes = backlog.take_passes(worker).into_iter();
-        Vec::from_iter(passes.map(|(shard, pass)| (shard, pass.finish())))
-    };
-    let work = |worker| {
-        backlog.work_until_closed(worker);
-        finish(worker)
-    };
-    let (replayed, overview, mut results) = std::thread::scope(|scope| {
-        let closer = Closer(&backlog);
-        // If the system has no thread to give, this one does that work too.
-        let spawn = |it| std::thread::Builder::new().spawn_scoped(scope, move || work(it)).ok();
-        let workers = Vec::from_iter((1..cores().min(MAX_SHARDS)).filter_map(spawn));
-        let mut cutter = Cutter::new(&backlog);
-        let (replayed, overview) = (replay(&mut cutter), cutter.finish());
+    let backlog = &Backlog::new(deal, options);
+    let (replayed, overview, results) = std::thread::scope(|scope| {
+        let closer = Closer(backlog);
+        let mut handles = Vec::new();
+        for worker in 1..cores().min(MAX_SHARDS) {
+            let work = move || {
+                backlog.work_until_closed(worker);
+                finish_shards(backlog, worker)
+            };
+            // If the system has no thread to give, the others do that work too.
+            if let Ok(handle) = std::thread::Builder::new().spawn_scoped(scope, work) {
+                handles.push(handle);
+            }
+        }
+
+        let mut cutter = Cutter::new(backlog);
+        let replayed = replay(&mut cutter);
+        let overview = cutter.finish();
         drop(closer);
-        let mut results = finish(READER);
-        for worker in workers {
-            results.extend(worker.join().unwrap_or_else(|panic| resume_unwind(panic)));
+
+        let mut results = finish_shards(backlog, READER);
+        for handle in handles {
+            results.extend(handle.join().unwrap_or_else(|panic| resume_unwind(panic)));
         }
         (replayed, overview, results)
     });
@@ -143,10 +116,27 @@ pub(super) fn analyse_as<E>(
     let Some(overview) = overview else { return Ok(None) };
     replayed?;
     assert_eq!(results.len(), deal.shards, "each shard is finished by some thread");
-    results.sort_unstable_by_key(|(shard, _)| *shard);
-    let merged = results.into_iter().map(|(_, it)| it).reduce(|(facts, mut sums), (_, more)| {
-        sums.merge(more);
-        (facts, sums)
-    });
-    Ok(merged.map(|(facts, sums)| summary::profile(TraceFacts { overview, ..facts }, sums)))
+    Ok(merge(results, overview))
+}
+
+/// Makes the sums of the shards that this worker has run most.
+fn finish_shards(backlog: &Backlog<'_>, worker: Worker) -> Vec<ShardResult> {
+    let mut results = Vec::new();
+    for (shard, pass) in backlog.take_passes(worker) {
+        let (facts, sums) = pass.finish();
+        results.push(ShardResult { shard, facts, sums });
+    }
+    results
+}
+
+/// Merges the sums in the order of the shards, and makes the profile. The facts are the first shard's,
+/// but for the overview: only the router has seen the whole stream.
+fn merge(mut results: Vec<ShardResult>, overview: Overview) -> Option<Profile> {
+    results.sort_unstable_by_key(|result| result.shard);
+    let mut results = results.into_iter();
+    let ShardResult { facts, mut sums, .. } = results.next()?;
+    for other in results {
+        sums.merge(other.sums);
+    }
+    Some(summary::profile(TraceFacts { overview, ..facts }, sums))
 }

@@ -1,13 +1,13 @@
-//! Unpacks a parcel and sorts its events by shard, without knowing what came before it.
+//! Unpacks a batch and sorts its events by shard, without knowing what came before it.
 //!
-//! Nearly all events are of a thread that has already shown itself alive in the parcel, and go straight
-//! to its shard. The others are held back for the `router`, which sees the parcels in their order.
+//! Nearly all events are of a thread that has already shown itself alive in the batch, and go straight
+//! to its shard. The others are held back for the `router`, which sees the batches in their order.
 
 use rustc_hash::FxHashMap;
 
 use super::{
     Deal,
-    parcel::{Batch, Events, Held, Parcel, Sorted},
+    batch::{Batch, Events, HeldEvent, ShardPart, SortedBatch},
 };
 use crate::{
     analysis::{Options, pairing::analyzer::may_follow_exit},
@@ -15,9 +15,10 @@ use crate::{
     recording::Unpacker,
 };
 
+/// The size of the cache of recently seen threads.
 const RECENT_THREADS: usize = 256;
 
-/// Each thread that does jobs has one.
+/// Sorts batches, one at a time. Each worker has a sorter of its own.
 pub(super) struct Sorter<'a> {
     deal: &'a Deal,
     options: &'a Options,
@@ -29,39 +30,44 @@ impl<'a> Sorter<'a> {
         Self { deal, options, unpacker: Unpacker::default() }
     }
 
-    /// Fills an empty batch for each shard. `None` if the parcel is damaged.
-    pub(super) fn sort(&mut self, parcel: Parcel, batches: Vec<Batch>) -> Option<Sorted> {
+    /// Sorts a batch into `parts`, which has an empty part for each shard. `None` if the batch is damaged.
+    pub(super) fn sort(&mut self, batch: Batch, parts: Vec<ShardPart>) -> Option<SortedBatch> {
         let mut sorting = Sorting {
             deal: self.deal,
             options: self.options,
-            sorted: Sorted { notes: parcel.notes, batches, ..Sorted::default() },
+            sorted: SortedBatch { notes: batch.notes, parts, ..SortedBatch::default() },
             shard_by_tid: FxHashMap::default(),
             recent: [None; RECENT_THREADS],
         };
-        match parcel.events {
+        match batch.events {
             Events::Packed(packed) => self.unpacker.events(
                 &packed,
                 #[inline(always)]
                 |event| sorting.push(event),
             )?,
-            Events::Plain(events) => events.into_iter().for_each(|event| sorting.push(event)),
+            Events::Plain(events) => {
+                for event in events {
+                    sorting.push(event);
+                }
+            }
         }
         Some(sorting.sorted)
     }
 }
 
-/// A parcel that is under way.
+/// The state of a batch that is being sorted.
 struct Sorting<'a> {
     deal: &'a Deal,
     options: &'a Options,
-    sorted: Sorted,
-    /// For the threads that this parcel has shown to be alive.
+    sorted: SortedBatch,
+    /// The shards of the threads that this batch has shown to be alive.
     shard_by_tid: FxHashMap<u32, u8>,
-    /// A cache in front of `shard_by_tid`, indexed by the low bits of the id.
+    /// A cache in front of `shard_by_tid`, indexed by the low bits of the thread id.
     recent: [Option<(u32, u8)>; RECENT_THREADS],
 }
 
 impl Sorting<'_> {
+    /// Sorts one event. A call of a thread in the cache takes the fast path.
     #[inline(always)]
     fn push(&mut self, event: Event) {
         match (&event.kind, self.recent[event.tid as usize % RECENT_THREADS]) {
@@ -69,19 +75,23 @@ impl Sorting<'_> {
                 if tid == event.tid && (!may_move(call) || self.deal.shards == 1) =>
             {
                 self.sorted.counts.count(&event);
-                self.sorted.batches[usize::from(shard)].events.push(event);
+                self.sorted.parts[usize::from(shard)].events.push(event);
             }
             _ => self.push_any(event),
         }
     }
 
+    /// The slow path of [`Self::push`], which can take any event.
     #[inline(never)]
     fn push_any(&mut self, event: Event) {
-        let Sorted { batches, held, counts, .. } = &mut self.sorted;
+        let SortedBatch { parts, held, counts, .. } = &mut self.sorted;
         counts.count(&event);
         let Event { pid, tid, kind, .. } = event;
         if tid == ANY_THREAD {
-            return batches.iter_mut().for_each(|batch| batch.events.push(event));
+            for part in parts {
+                part.events.push(event);
+            }
+            return;
         }
         if let EventKind::PeerName { other_tid, comm } = kind {
             counts.peer_names.insert(other_tid, comm.text());
@@ -89,21 +99,23 @@ impl Sorting<'_> {
         }
         let recent = &mut self.recent[tid as usize % RECENT_THREADS];
         let known_shard = match self.deal.shards {
-            // It sees all threads, and so needs nothing decided for it.
+            // A single shard sees all threads, and so needs nothing decided for it.
             1 => Some(0),
             _ if concerns_router(&kind) => None,
             _ => self.shard_by_tid.get(&tid).copied(),
         };
         if let Some(shard) = known_shard {
             *recent = Some((tid, shard));
-            return batches[usize::from(shard)].events.push(event);
+            parts[usize::from(shard)].events.push(event);
+            return;
         }
         if !self.options.wants_thread(pid, tid) {
             return;
         }
         let shard = self.deal.shard_of(tid);
-        held.push(Held { event, shard, position: batches[shard].events.len() });
+        held.push(HeldEvent { event, shard, position: parts[shard].events.len() });
         if may_follow_exit(&kind) {
+            // The thread may be gone, so the router must see its next event too.
             self.shard_by_tid.remove(&tid);
             *recent = None;
         } else {
@@ -112,7 +124,7 @@ impl Sorting<'_> {
     }
 }
 
-/// Whether the router must see it even if its thread is known.
+/// Whether the router must see the event even if its thread is known to be alive.
 fn concerns_router(kind: &EventKind) -> bool {
     match kind {
         EventKind::Call(call) => may_move(call),
@@ -121,7 +133,7 @@ fn concerns_router(kind: &EventKind) -> bool {
     }
 }
 
-/// Whether it is of a goroutine or a fiber, which may go on in another thread.
+/// Whether the call event belongs to a goroutine or a fiber, which may go on in another thread.
 pub(super) fn may_move(call: &Call) -> bool {
     call.goroutine != 0 || matches!(call.step, Step::LeaveStack | Step::ResumeStack)
 }
