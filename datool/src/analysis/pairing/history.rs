@@ -1,8 +1,11 @@
-//! What a thread has done lately, so that a wait which it ends can say what it was doing meanwhile.
+//! Remembers what a thread has done lately, to say what it was doing while another waited for it.
 //!
-//! That is whichever took the larger part of the wait: its long waits at one stack, or its time on the
-//! CPU, which its samples stand for. Samples rarely agree down to the leaf, so their answer is the
-//! deepest path that has two thirds of them.
+//! The answer is whichever took the larger part of that wait: the thread's own long waits at one stack,
+//! or its time on the CPU, which its samples stand for. Samples rarely agree down to the leaf, so their
+//! answer is the deepest call path that has two thirds of them.
+//!
+//! The history has a fixed size, and grows coarser with age. If nothing took a quarter of the wait,
+//! there is no answer.
 
 use std::{collections::VecDeque, sync::Arc};
 
@@ -13,27 +16,32 @@ use crate::{
     event::{NO_OBJECT, Sample},
 };
 
-/// When there are more, pairs of older entries become one.
+/// The size of a history. When it is full, pairs of older entries are joined.
 const MAX_ENTRIES: usize = 256;
-/// What took less of a wait says little about it.
+/// The least share of a wait that is worth reporting. An activity that took less says little about it.
 const NOTABLE_PERCENT: u64 = 25;
+/// The most threads in a chain of wakers, in which each waited for the next.
 const MAX_HOPS: usize = 4;
 
 #[derive(Clone)]
 enum Activity {
+    /// The thread was on the CPU, where a sample found it at this stack.
     Running(Sample),
+    /// The thread was in a long wait, which this waker ended.
     Waiting(WaitPlace, Option<Arc<Waker>>),
 }
 
-/// `duration_ns` of the time from `start_ns` to `end_ns` went to the activity.
+/// A stretch of a thread's time, and what it was spent on.
 struct Entry {
     start_ns: u64,
     end_ns: u64,
+    /// How much of the stretch went to the activity. Joined entries can have holes.
     duration_ns: u64,
     activity: Activity,
 }
 
 impl Entry {
+    /// The part of the duration that falls between two times, if it is spread evenly over the entry.
     fn ns_within(&self, [from_ns, to_ns]: [u64; 2]) -> u64 {
         let overlap_ns = self.end_ns.min(to_ns).saturating_sub(self.start_ns.max(from_ns));
         let whole_ns = (self.end_ns - self.start_ns).max(1);
@@ -41,11 +49,24 @@ impl Entry {
     }
 }
 
-/// Oldest first.
+/// A thread's long waits at one stack, within the time that another thread waited for it.
+struct WaitsAtStack<'a> {
+    total_ns: u64,
+    /// The place of the wait that stands for them all.
+    place: &'a WaitPlace,
+    /// The thread that ended that same wait.
+    waker: Option<&'a Waker>,
+}
+
+/// One thread's recent samples and long waits.
 #[derive(Default)]
-pub(super) struct History(VecDeque<Entry>);
+pub(super) struct History {
+    /// The entries, oldest first.
+    entries: VecDeque<Entry>,
+}
 
 impl History {
+    /// Adds a sample, which stands for the period before it.
     pub(super) fn add_sample(&mut self, time_ns: u64, period_ns: u64, sample: Sample) {
         self.push([time_ns.saturating_sub(period_ns), time_ns], Activity::Running(sample));
     }
@@ -60,20 +81,27 @@ impl History {
     }
 
     fn push(&mut self, [start_ns, end_ns]: [u64; 2], activity: Activity) {
-        if self.0.len() == MAX_ENTRIES {
+        if self.entries.len() == MAX_ENTRIES {
             self.thin_out();
         }
-        self.0.push_back(Entry { start_ns, end_ns, duration_ns: end_ns - start_ns, activity });
+        self.entries.push_back(Entry {
+            start_ns,
+            end_ns,
+            duration_ns: end_ns - start_ns,
+            activity,
+        });
     }
 
-    /// Joins neighbours in the older half, the shortest pairs first. The longer of two stands for both,
-    /// so a long wait is seen whole, though more coarsely.
+    /// Makes room by joining neighbours in the older half, the shortest pairs first. The longer of the
+    /// two stands for both, so the history still covers all of a long wait, though more coarsely.
     fn thin_out(&mut self) {
         for _ in 0..MAX_ENTRIES / 8 {
-            let length_ns = |at: &usize| self.0[at + 1].end_ns.saturating_sub(self.0[*at].start_ns);
-            let Some(at) = (0..MAX_ENTRIES / 2).min_by_key(length_ns) else { return };
-            let Some(second) = self.0.remove(at + 1) else { return };
-            let first = &mut self.0[at];
+            let pair_length_ns = |&index: &usize| {
+                self.entries[index + 1].end_ns.saturating_sub(self.entries[index].start_ns)
+            };
+            let Some(index) = (0..MAX_ENTRIES / 2).min_by_key(pair_length_ns) else { return };
+            let Some(second) = self.entries.remove(index + 1) else { return };
+            let first = &mut self.entries[index];
             if second.duration_ns > first.duration_ns {
                 first.activity = second.activity;
             }
@@ -82,87 +110,146 @@ impl History {
         }
     }
 
-    /// During a wait of the thread `waiter`.
+    /// What this thread mostly did during a wait of the thread `waiter_tid`. Only the stacks that
+    /// `is_own` accepts count.
     pub(super) fn doing(
         &self,
         wait_ns: [u64; 2],
-        waiter: u32,
+        waiter_tid: u32,
         is_own: impl Fn(Sample) -> bool,
         sampling: &Sampling,
     ) -> Option<Doing> {
-        let mut waits: FxHashMap<Sample, (u64, &WaitPlace, &Option<Arc<Waker>>)> =
-            FxHashMap::default();
-        let mut samples = Vec::new();
-        for entry in self.0.iter().rev().take_while(|entry| entry.end_ns > wait_ns[0]) {
-            match (&entry.activity, entry.ns_within(wait_ns)) {
-                (_, 0) => {}
-                (Activity::Running(stack) | Activity::Waiting(WaitPlace { stack, .. }, _), _)
-                    if !is_own(*stack) => {}
-                (Activity::Running(sample), ns) => samples.push((*sample, ns)),
-                (Activity::Waiting(place, waker), ns) => {
-                    let sum = waits.entry(place.stack).or_insert((0, place, waker));
-                    if ns > sum.0 {
-                        (sum.1, sum.2) = (place, waker);
-                    }
-                    add_saturating(&mut sum.0, ns);
-                }
-            }
-        }
-        let percent =
-            |ns: u64| (ns.saturating_mul(100) / (wait_ns[1] - wait_ns[0]).max(1)).min(100);
-        let waiting = waits.into_values().max_by_key(|(ns, place, _)| (*ns, place.stack));
-        let waiting = waiting.map(|(ns, place, waker)| Doing {
-            stack: place.stack,
+        let [from_ns, to_ns] = wait_ns;
+        let percent = |ns: u64| (ns.saturating_mul(100) / (to_ns - from_ns).max(1)).min(100) as u8;
+        let (longest_waits, samples) = self.activities_during(wait_ns, is_own);
+        let waiting = longest_waits.map(|waits| Doing {
+            stack: waits.place.stack,
             skipped_frames: 0,
-            state: Some(place.state),
-            object: place.object,
-            share_percent: percent(ns) as u8,
-            waited_for: waker.as_ref().and_then(|waker| shortened(waker, waiter, MAX_HOPS - 1)),
+            state: Some(waits.place.state),
+            object: waits.place.object,
+            share_percent: percent(waits.total_ns),
+            waited_for: waits.waker.and_then(|waker| cut_chain(waker, waiter_tid, MAX_HOPS - 1)),
         });
-        let running = main_path(&samples, sampling).map(|(stack, skipped_frames, ns)| Doing {
-            stack,
-            skipped_frames,
+        let running = main_path(&samples, sampling).map(|path| Doing {
+            stack: path.sample,
+            skipped_frames: path.skipped_frames,
             state: None,
             object: NO_OBJECT,
-            share_percent: percent(ns) as u8,
+            share_percent: percent(path.total_ns),
             waited_for: None,
         });
-        let most = running.into_iter().chain(waiting).max_by_key(|doing| doing.share_percent);
-        most.filter(|doing| u64::from(doing.share_percent) >= NOTABLE_PERCENT)
+        // Waiting wins a tie, since it comes last.
+        let larger = running.into_iter().chain(waiting).max_by_key(|doing| doing.share_percent)?;
+        (u64::from(larger.share_percent) >= NOTABLE_PERCENT).then_some(larger)
+    }
+
+    /// Returns the stack at which the thread waited longest during this time, and the thread's samples,
+    /// each with the time that it stands for.
+    fn activities_during(
+        &self,
+        times_ns: [u64; 2],
+        is_own: impl Fn(Sample) -> bool,
+    ) -> (Option<WaitsAtStack<'_>>, Vec<(Sample, u64)>) {
+        let mut waits_by_stack: FxHashMap<Sample, WaitsAtStack<'_>> = FxHashMap::default();
+        let mut samples = Vec::new();
+        for entry in self.entries.iter().rev().take_while(|entry| entry.end_ns > times_ns[0]) {
+            let overlap_ns = entry.ns_within(times_ns);
+            if overlap_ns == 0 {
+                continue;
+            }
+            match &entry.activity {
+                Activity::Running(sample) if is_own(*sample) => samples.push((*sample, overlap_ns)),
+                Activity::Waiting(place, waker) if is_own(place.stack) => {
+                    let waker = waker.as_deref();
+                    let first = WaitsAtStack { total_ns: 0, place, waker };
+                    let waits = waits_by_stack.entry(place.stack).or_insert(first);
+                    // A wait that outweighs all later ones at its stack stands for them.
+                    if overlap_ns > waits.total_ns {
+                        waits.place = place;
+                        waits.waker = waker;
+                    }
+                    add_saturating(&mut waits.total_ns, overlap_ns);
+                }
+                Activity::Running(_) | Activity::Waiting(..) => {}
+            }
+        }
+        let longest_waits =
+            waits_by_stack.into_values().max_by_key(|waits| (waits.total_ns, waits.place.stack));
+        (longest_waits, samples)
     }
 }
 
-/// The chain up to this many hops, and up to where it comes back to the waiter.
-fn shortened(waker: &Waker, waiter: u32, hops: usize) -> Option<Arc<Waker>> {
-    let hops = hops.checked_sub(1).filter(|_| waker.tid != waiter)?;
+/// Copies a chain of wakers, and cuts it after `max_hops` or where it comes back to the waiter.
+fn cut_chain(waker: &Waker, waiter_tid: u32, max_hops: usize) -> Option<Arc<Waker>> {
+    if max_hops == 0 || waker.tid == waiter_tid {
+        return None;
+    }
     let mut waker = waker.clone();
-    if let Some(doing) = &mut waker.doing {
-        doing.waited_for = doing.waited_for.take().and_then(|next| shortened(&next, waiter, hops));
+    if let Some(doing) = &mut waker.doing
+        && let Some(next) = doing.waited_for.take()
+    {
+        doing.waited_for = cut_chain(&next, waiter_tid, max_hops - 1);
     }
     Some(Arc::new(waker))
 }
 
-/// A sample on the deepest path that has two thirds of the time, how many of its frames lie beyond
-/// that path, and the path's time. If the samples have nothing in common, it is the heaviest of them.
-fn main_path(samples: &[(Sample, u64)], sampling: &Sampling) -> Option<(Sample, usize, u64)> {
-    let path = |(sample, ns): &(Sample, u64)| {
-        let mut names: Vec<&str> = sampling.stack(*sample).map(|symbol| &*symbol.name).collect();
+/// A sample with the names of its frames. Sorting brings those with the same callers together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SampledPath<'a> {
+    /// The function names, outermost first.
+    names: Vec<&'a str>,
+    sample: Sample,
+    duration_ns: u64,
+}
+
+/// The call path on which a thread spent most of its time on the CPU.
+struct MainPath {
+    /// The heaviest sample on the path.
+    sample: Sample,
+    /// How many of that sample's innermost frames lie beyond the path.
+    skipped_frames: usize,
+    /// The time of all samples on the path.
+    total_ns: u64,
+}
+
+fn total_ns(paths: &[SampledPath<'_>]) -> u64 {
+    paths.iter().map(|path| path.duration_ns).fold(0, u64::saturating_add)
+}
+
+/// Finds the deepest call path that has two thirds of the samples' time. The heaviest outermost
+/// function is taken even with less, so samples that have nothing in common still give an answer.
+fn main_path(samples: &[(Sample, u64)], sampling: &Sampling) -> Option<MainPath> {
+    let with_names = |&(sample, duration_ns): &(Sample, u64)| {
+        let mut names: Vec<&str> = sampling.stack(sample).map(|symbol| &*symbol.name).collect();
         names.reverse();
-        (names, *sample, *ns)
+        SampledPath { names, sample, duration_ns }
     };
-    let mut paths: Vec<_> = samples.iter().map(path).collect();
+    let mut paths: Vec<_> = samples.iter().map(with_names).collect();
     paths.sort();
-    let time_ns =
-        |paths: &[(_, Sample, u64)]| paths.iter().fold(0_u64, |sum, it| sum.saturating_add(it.2));
-    let (all_ns, mut rest, mut depth) = (time_ns(&paths), &paths[..], 0);
-    while let Some(branch) = rest
-        .chunk_by(|a, b| a.0.get(depth) == b.0.get(depth))
-        .filter(|branch| branch[0].0.len() > depth)
-        .max_by_key(|branch| time_ns(branch))
-        .filter(|branch| depth == 0 || time_ns(branch) >= all_ns / 3 * 2)
+    let two_thirds_ns = total_ns(&paths) / 3 * 2;
+
+    // The samples in `on_path` agree in their outermost `depth` frames.
+    let mut on_path = &paths[..];
+    let mut depth = 0;
+    while let Some(branch) = heaviest_branch(on_path, depth)
+        && (depth == 0 || total_ns(branch) >= two_thirds_ns)
     {
-        (rest, depth) = (branch, depth + 1);
+        on_path = branch;
+        depth += 1;
     }
-    let (names, sample, _) = rest.iter().max_by_key(|(_, _, ns)| ns)?;
-    Some((*sample, names.len().saturating_sub(depth), time_ns(rest)))
+    let heaviest = on_path.iter().max_by_key(|path| path.duration_ns)?;
+    Some(MainPath {
+        sample: heaviest.sample,
+        skipped_frames: heaviest.names.len().saturating_sub(depth),
+        total_ns: total_ns(on_path),
+    })
+}
+
+/// Groups sorted paths by their function at this depth, and returns the group with the most time.
+fn heaviest_branch<'a, 'b>(
+    paths: &'a [SampledPath<'b>],
+    depth: usize,
+) -> Option<&'a [SampledPath<'b>]> {
+    let branches = paths.chunk_by(|left, right| left.names.get(depth) == right.names.get(depth));
+    branches.filter(|branch| branch[0].names.len() > depth).max_by_key(|branch| total_ns(branch))
 }

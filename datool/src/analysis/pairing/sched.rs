@@ -21,7 +21,8 @@ use std::collections::BTreeMap;
 
 use crate::analysis::{Peer, Scheduling, Wait, add_saturating};
 
-/// A thread can meet any number of others, and only its first ones are told apart.
+/// How many wakers, and how many preempting threads, are counted apart for one thread. A thread can
+/// meet any number of others, so the later ones count together.
 const MAX_PEERS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,20 +31,29 @@ enum State {
     Undiscovered,
     On,
     Off,
-    /// After a loss, until the next event.
+    /// Events are missing, so nothing is known until the next one.
     Unknown,
 }
 
-/// A time up to the thread's latest event in which it was not known to run.
+/// A stretch of time in which a thread was not known to run. It ends at the thread's latest event.
 #[derive(Clone, Copy)]
 pub(in crate::analysis) struct Gap {
     pub(in crate::analysis) since_ns: u64,
-    /// It waited for this reason until `ready_ns`.
+    /// Why the thread waited from `since_ns` to `ready_ns`.
     pub(in crate::analysis) wait: Wait,
+    /// When the thread became runnable, as far as that is known.
     pub(in crate::analysis) ready_ns: u64,
     pub(in crate::analysis) waker: Option<Peer>,
-    /// Whether it waited for a CPU from then on. Otherwise a switch is missing.
+    /// True if the thread waited for a CPU from `ready_ns` on. Otherwise a switch is missing.
     pub(in crate::analysis) is_whole: bool,
+}
+
+impl Gap {
+    /// The state of the thread from `ready_ns` to the end of the gap.
+    #[inline]
+    pub(super) fn wait_after_ready(&self) -> Wait {
+        if self.is_whole { Wait::Runqueue } else { Wait::Unknown }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,20 +62,21 @@ struct WakeUp {
     by: Peer,
 }
 
+/// One thread's scheduling state, and the sums of its time so far.
 pub(in crate::analysis) struct Clock {
     state: State,
     /// Time is counted up to here.
     recorded_ns: u64,
-    /// The thread's latest event.
+    /// The time of the thread's latest event.
     pub(in crate::analysis) last_ns: u64,
     cpu: Option<u32>,
-    /// The CPU of the last time that was counted as running.
+    /// The CPU on which the thread spent its last counted stretch of running.
     pub(in crate::analysis) recorded_cpu: u32,
-    /// Why it is off the CPU, if it is.
+    /// Why the thread is off the CPU, if it is.
     wait: Wait,
-    /// Since it last got the CPU.
+    /// The latest wake-up since the thread last got the CPU.
     wake_up: Option<WakeUp>,
-    /// Whether that came before the switch-out, and so may belong to a wait that never slept.
+    /// Whether the wake-up came before the switch-out, and so may belong to a wait that never slept.
     is_wake_up_early: bool,
     pub(in crate::analysis) totals: Scheduling,
 }
@@ -93,19 +104,17 @@ impl Clock {
     /// Adds another thread's figures, in no more memory than one thread may take.
     pub(in crate::analysis) fn absorb(&mut self, other: &Self) {
         let mut more = other.totals.clone();
-        for (peers, more) in [
-            (&mut self.totals.woken_by, &mut more.woken_by),
-            (&mut self.totals.preempted_by, &mut more.preempted_by),
-        ] {
-            std::mem::take(more)
-                .into_iter()
-                .for_each(|(peer, times)| count_peer(peers, peer, times));
+        for (peer, times) in std::mem::take(&mut more.woken_by) {
+            count_peer(&mut self.totals.woken_by, peer, times);
+        }
+        for (peer, times) in std::mem::take(&mut more.preempted_by) {
+            count_peer(&mut self.totals.preempted_by, peer, times);
         }
         self.totals.add(&more);
         self.totals.runqueue.spill_if_long();
     }
 
-    /// If the thread is off the CPU, since when.
+    /// How far time has been counted. For a thread that is off the CPU, this is when it left.
     pub(in crate::analysis) fn recorded_ns(&self) -> u64 {
         self.recorded_ns
     }
@@ -134,7 +143,8 @@ impl Clock {
         }
     }
 
-    /// Whether this event merely confirms that the thread is on that CPU. Nearly all do.
+    /// Takes an event that merely confirms that the thread is on this CPU, as nearly all do. Returns
+    /// false for any other, which needs [`Self::running`].
     #[inline(always)]
     pub(in crate::analysis) fn goes_on(&mut self, time_ns: u64, cpu: u32) -> bool {
         let goes_on = self.state == State::On && self.cpu == Some(cpu);
@@ -144,13 +154,16 @@ impl Clock {
         goes_on
     }
 
-    /// The thread did something, so it is on this CPU.
+    /// Takes an event that proves that the thread is on this CPU. Returns a gap if that contradicts
+    /// what was known.
     pub(in crate::analysis) fn running(&mut self, time_ns: u64, cpu: u32) -> Option<Gap> {
         if self.goes_on(time_ns, cpu) {
             return None;
         }
         if self.is_undiscovered() && self.wake_up.is_none() {
-            (self.state, self.cpu, self.last_ns) = (State::On, Some(cpu), time_ns);
+            self.state = State::On;
+            self.cpu = Some(cpu);
+            self.last_ns = time_ns;
             return None;
         }
         self.totals.unseen_switch_ins += u64::from(self.state != State::Unknown);
@@ -160,10 +173,12 @@ impl Clock {
         Some(gap)
     }
 
-    /// Follows [`Self::running`] at the same moment.
+    /// Takes a switch-out. Call [`Self::running`] for the same moment first.
     pub(in crate::analysis) fn switch_out(&mut self, wait: Wait, next_tid: u32) {
         self.record_on_cpu();
-        (self.state, self.wait, self.is_wake_up_early) = (State::Off, wait, true);
+        self.state = State::Off;
+        self.wait = wait;
+        self.is_wake_up_early = true;
         self.totals.switches += 1;
         if wait == Wait::Runqueue {
             self.wake_up = None;
@@ -171,17 +186,19 @@ impl Clock {
         }
     }
 
+    /// Takes a wake-up. It is only noted here, and counted when the wait ends.
     pub(in crate::analysis) fn wake(&mut self, time_ns: u64, by: Peer) {
-        // It was preempted on its way to sleep, and has been runnable all along.
-        if (self.state, self.wait) == (State::Off, Wait::Runqueue) {
+        // The thread was preempted on its way to sleep, and has been runnable all along.
+        if self.state == State::Off && self.wait == Wait::Runqueue {
             return;
         }
         self.wake_up = Some(WakeUp { time_ns, by });
-        // One that `/proc` showed as runnable may be running, or have been read after this.
+        // A thread that `/proc` showed as runnable may be running, or `/proc` was read after this.
         self.is_wake_up_early =
             self.state == State::On || (self.is_undiscovered() && self.wait == Wait::Runqueue);
     }
 
+    /// Takes a switch-in, and returns the gap that it ends.
     pub(in crate::analysis) fn switch_in(&mut self, time_ns: u64, cpu: u32) -> Gap {
         let gap = match self.state {
             State::Off | State::Undiscovered => {
@@ -206,7 +223,7 @@ impl Clock {
         gap
     }
 
-    /// A switch is missing. What the thread did since its last event, or its wake-up, is unknown.
+    /// Handles a missing switch. The time since the thread's last event, or its wake-up, is unknown.
     fn lose_track(&mut self, time_ns: u64) -> Gap {
         if self.is_wake_up_early || !matches!(self.state, State::Off | State::Undiscovered) {
             return self.lose_events(time_ns);
@@ -214,7 +231,7 @@ impl Clock {
         self.record_wait(time_ns, false)
     }
 
-    /// Whatever the thread did between its last event and now is unknown.
+    /// Counts all time between the thread's last event and now as unknown.
     pub(in crate::analysis) fn lose_events(&mut self, time_ns: u64) -> Gap {
         if self.state == State::On {
             self.record_on_cpu();
@@ -223,9 +240,11 @@ impl Clock {
         self.record_wait(time_ns, false)
     }
 
-    /// The thread stayed as it was until the end.
+    /// Stops the clock, taking the thread to have stayed as it was until `time_ns`.
     pub(in crate::analysis) fn stop(&mut self, time_ns: u64) -> Option<Gap> {
-        self.wake_up.take_if(|_| self.is_wake_up_early);
+        if self.is_wake_up_early {
+            self.wake_up = None;
+        }
         match self.state {
             State::On => {
                 self.last_ns = time_ns;
@@ -237,23 +256,32 @@ impl Clock {
         }
     }
 
+    /// Puts the thread on a CPU, and counts a migration if that is another than its last.
     fn arrive(&mut self, cpu: u32) {
         self.totals.migrations += u64::from(self.cpu.is_some_and(|previous| previous != cpu));
-        (self.state, self.cpu) = (State::On, Some(cpu));
+        self.state = State::On;
+        self.cpu = Some(cpu);
     }
 
+    /// Counts the time up to the latest event as running.
     fn record_on_cpu(&mut self) {
         let on_cpu_ns = self.last_ns - self.recorded_ns;
         add_saturating(&mut self.totals.on_cpu_ns, on_cpu_ns);
-        if let Some(cpu) = self.cpu.filter(|_| on_cpu_ns > 0) {
+        if let Some(cpu) = self.cpu
+            && on_cpu_ns > 0
+        {
             add_saturating(self.totals.ns_by_cpu.entry(cpu).or_default(), on_cpu_ns);
             self.recorded_cpu = cpu;
         }
         self.recorded_ns = self.last_ns;
     }
 
+    /// Counts the time up to `time_ns` as a gap: first the wait, and then the wait for a CPU, or
+    /// unknown time if the gap is not whole.
     fn record_wait(&mut self, time_ns: u64, is_whole: bool) -> Gap {
-        let (since_ns, wait, wake_up) = (self.recorded_ns, self.wait, self.wake_up.take());
+        let since_ns = self.recorded_ns;
+        let wait = self.wait;
+        let wake_up = self.wake_up.take();
         let ready_ns = match wake_up {
             Some(wake_up) => wake_up.time_ns.clamp(since_ns, time_ns),
             None if is_whole && wait != Wait::Runqueue => time_ns,
@@ -267,8 +295,11 @@ impl Clock {
             self.state = State::Unknown;
         }
         let waker = wake_up.map(|wake_up| wake_up.by);
-        waker.into_iter().for_each(|waker| count_peer(&mut self.totals.woken_by, waker, 1));
-        (self.recorded_ns, self.last_ns) = (time_ns, time_ns);
+        if let Some(waker) = waker {
+            count_peer(&mut self.totals.woken_by, waker, 1);
+        }
+        self.recorded_ns = time_ns;
+        self.last_ns = time_ns;
         Gap { since_ns, wait, ready_ns, waker, is_whole }
     }
 }

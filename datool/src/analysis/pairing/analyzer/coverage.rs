@@ -1,9 +1,9 @@
-//! Follows the changes in what the trace observes, so that no call pairs across a time that it did not.
+//! Follows the changes in what the trace observes, so that no call pairs across an unobserved time.
 //!
 //! Probes come and go one at a time, so meanwhile an entry may lack its return, or a return its entry.
 //! The calls that are open when a change begins end as incomplete, and no call counts until it is done.
 
-use super::{Analyzer, Place};
+use super::{Analyzer, ThreadSlot};
 use crate::{
     analysis::Reason,
     event::{CoverageChange, Event, EventKind, Newcomer, SiteId},
@@ -14,23 +14,24 @@ impl Analyzer {
         match change {
             CoverageChange::ProbesChanging => self.begin_changing_probes(),
             CoverageChange::Round(_) => {
-                self.changing_until_ns = self.changing_until_ns.min(time_ns)
+                self.changing_until_ns = self.changing_until_ns.min(time_ns);
             }
             CoverageChange::Detached { site } => self.detach(*site, time_ns),
             CoverageChange::Joined(newcomer) => self.admit(newcomer, time_ns),
             CoverageChange::Left { pid } => self.dismiss(*pid),
             CoverageChange::Gap => {
-                self.requests.give_up_all(Reason::EventsLost, None, &mut self.aggregator);
+                self.spans.give_up_all(Reason::EventsLost, None, &mut self.aggregator);
                 self.lose_everywhere(time_ns);
             }
             CoverageChange::Waits(_) | CoverageChange::Unknown => {}
         }
     }
 
+    /// Gives up all that is open, and ignores calls until the next round begins.
     fn begin_changing_probes(&mut self) {
         self.changing_until_ns = u64::MAX;
         self.aggregator.is_plain = false;
-        self.requests.give_up_all(Reason::Detached, None, &mut self.aggregator);
+        self.spans.give_up_all(Reason::Detached, None, &mut self.aggregator);
         for process in &mut self.processes {
             for thread in &process.threads {
                 self.threads[*thread].close_calls(Reason::Detached, &mut self.aggregator);
@@ -39,6 +40,7 @@ impl Analyzer {
         }
     }
 
+    /// Notes that the probes of a site have been removed.
     fn detach(&mut self, id: SiteId, time_ns: u64) {
         let Some(site) = self.aggregator.functions.site(id) else { return };
         if site.parks {
@@ -48,40 +50,44 @@ impl Analyzer {
             }
         }
         let after_ns = time_ns.saturating_sub(self.overview.begin_ns.unwrap_or(0));
-        self.aggregator.functions.totals[site.function as usize]
-            .detached_at_ns
-            .get_or_insert(after_ns);
+        let totals = &mut self.aggregator.functions.totals[site.function as usize];
+        totals.detached_at_ns.get_or_insert(after_ns);
     }
 
+    /// Starts to follow the threads of a running process that joins the trace.
     fn admit(&mut self, Newcomer { pid, threads, .. }: &Newcomer, time_ns: u64) {
         for (tid, name) in threads {
             if !self.options.wants_thread(*pid, *tid) {
                 continue;
             }
             let known = self.live_by_tid.get(tid).copied();
-            let place = known.unwrap_or_else(|| self.add_thread(*pid, *tid, time_ns, false));
-            self.threads[place.thread].comm.clone_from(name);
+            let slot = known.unwrap_or_else(|| self.add_thread(*pid, *tid, time_ns, false));
+            self.threads[slot.thread].comm.clone_from(name);
         }
     }
 
-    /// The process's threads are known up to their last events.
+    /// Stops following a process that leaves the trace. Each of its threads ends at its last event.
     fn dismiss(&mut self, pid: u32) {
         let Some(&process) = self.process_by_pid.get(&pid) else { return };
         for thread in self.processes[process].threads.clone() {
             self.threads[thread].close_calls(Reason::Detached, &mut self.aggregator);
-            self.remove_thread(Place { thread, process });
+            self.remove_thread(ThreadSlot { thread, process });
         }
     }
 
-    /// The probes on a runtime's parks stay through a change.
+    /// Whether the event is to be ignored, because the probes were changing when it was sent.
     #[inline]
     pub(super) fn falls_in_change(&self, event: &Event) -> bool {
-        event.time_ns < self.changing_until_ns
-            && match &event.kind {
-                EventKind::Call(call) => {
-                    !self.aggregator.functions.site(call.site).is_some_and(|site| site.parks)
-                }
-                kind => matches!(kind, EventKind::Values(_)),
+        if event.time_ns >= self.changing_until_ns {
+            return false;
+        }
+        match &event.kind {
+            // The probes on a runtime's parks stay through a change.
+            EventKind::Call(call) => {
+                !self.aggregator.functions.site(call.site).is_some_and(|site| site.parks)
             }
+            EventKind::Values(_) => true,
+            _ => false,
+        }
     }
 }

@@ -1,6 +1,12 @@
 //! Keeps track of which threads and processes exist, as they start, exec and exit.
+//!
+//! Any start or exit can be lost, and the kernel reuses ids. So the first event of an unknown id begins
+//! a thread, and a start under a known id ends that id's last owner. The exceptions are the few events
+//! that can trail a thread's exit: under an unknown id, they are skipped.
+//!
+//! The router of the shards follows the same rules, and must be changed with them.
 
-use super::{Analyzer, Place, Process, RECENT_THREADS};
+use super::{Analyzer, Process, RECENT_THREADS, ThreadSlot};
 use crate::{
     analysis::{
         Reason, Wait, pairing::thread::ThreadTracker, pool_name, totals::aggregator::Window,
@@ -9,7 +15,7 @@ use crate::{
     session::CutCalls,
 };
 
-/// So many threads that have exited stay apart in any case.
+/// How many exited threads keep figures of their own. Only later ones are folded into their pools.
 pub(in crate::analysis) const UNFOLDED_THREADS: usize = 1000;
 
 /// Whether the event can be the last of a thread that is gone, and so is no sign of a new one.
@@ -24,18 +30,20 @@ pub(in crate::analysis) fn may_follow_exit(kind: &EventKind) -> bool {
 }
 
 /// The latest loss that was skipped because its thread seemed to be gone. If the thread's start was
-/// among the lost events, it is in fact new, and the record that told of the loss comes next.
+/// among the lost events, it is in fact new, and the record that reported the loss comes next.
 #[derive(Default)]
 pub(in crate::analysis) struct SkippedLoss(Option<Event>);
 
 impl SkippedLoss {
+    /// Remembers a skipped event, if it is a loss.
     pub(in crate::analysis) fn note(&mut self, skipped: &Event) {
         if let EventKind::Loss { .. } = skipped.kind {
             self.0 = Some(*skipped);
         }
     }
 
-    /// The loss that belongs before this first event of a thread.
+    /// Returns the loss that belongs before this first event of a thread. A thread whose start was
+    /// seen has lost nothing.
     pub(in crate::analysis) fn take_before(&mut self, first: &Event) -> Option<Event> {
         let has_own_start = matches!(first.kind, EventKind::Start(_) | EventKind::Exec(_));
         let loss = self.0.take_if(|loss| (loss.pid, loss.tid) == (first.pid, first.tid))?;
@@ -44,100 +52,119 @@ impl SkippedLoss {
 }
 
 impl Analyzer {
-    pub(super) fn add_thread(&mut self, pid: u32, tid: u32, time_ns: u64, is_new: bool) -> Place {
+    /// Starts to follow a thread. Unless it `is_new`, it may already be inside traced calls.
+    pub(super) fn add_thread(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        time_ns: u64,
+        is_new: bool,
+    ) -> ThreadSlot {
         // The id is in use again, and its last owner's exit was lost.
         if let Some(previous) = self.live_by_tid.get(&tid) {
             self.remove_thread(*previous);
         }
-        let process = *self.process_by_pid.entry(pid).or_insert_with(|| {
-            self.vacant_processes.pop().unwrap_or_else(|| {
-                self.processes.push(Process::default());
-                self.processes.len() - 1
-            })
-        });
-        let tracker =
-            ThreadTracker::new(self.started, pid, tid, time_ns, is_new, &mut self.aggregator);
-        self.started += 1;
+        let process = self.find_or_add_process(pid);
+        let tracker = ThreadTracker::new(
+            self.started_threads,
+            pid,
+            tid,
+            time_ns,
+            is_new,
+            &mut self.aggregator,
+        );
+        self.started_threads += 1;
         if self.options.cut_calls == CutCalls::Drop {
             self.aggregator.windows.push(Window::default());
         }
-        let place = Place { thread: self.vacant.pop().unwrap_or(self.threads.len()), process };
-        match self.threads.get_mut(place.thread) {
+        let thread = self.vacant_threads.pop().unwrap_or(self.threads.len());
+        match self.threads.get_mut(thread) {
             Some(vacant) => *vacant = tracker,
             None => self.threads.push(tracker),
         }
-        self.processes[process].threads.push(place.thread);
-        self.live_by_tid.insert(tid, place);
-        place
+        let slot = ThreadSlot { thread, process };
+        self.processes[process].threads.push(slot.thread);
+        self.live_by_tid.insert(tid, slot);
+        slot
     }
 
-    pub(super) fn remove_thread(&mut self, place: Place) {
-        let (thread, process) =
-            (&mut self.threads[place.thread], &mut self.processes[place.process]);
+    /// Returns the index of the process in `processes`.
+    fn find_or_add_process(&mut self, pid: u32) -> usize {
+        *self.process_by_pid.entry(pid).or_insert_with(|| {
+            if let Some(vacant) = self.vacant_processes.pop() {
+                return vacant;
+            }
+            self.processes.push(Process::default());
+            self.processes.len() - 1
+        })
+    }
+
+    /// Ends a thread at its last event, and its process with it if no other thread is left. The
+    /// thread's figures are then kept, folded into its pool, or forgotten.
+    pub(super) fn remove_thread(&mut self, slot: ThreadSlot) {
+        let thread = &mut self.threads[slot.thread];
+        let process = &mut self.processes[slot.process];
         self.live_by_tid.remove(&thread.tid);
         self.recent[thread.tid as usize % RECENT_THREADS] = None;
         thread.has_exited = true;
         thread.finish(0, &mut process.side, &mut self.aggregator);
-        process.threads.retain(|other| *other != place.thread);
+        process.threads.retain(|other| *other != slot.thread);
         if process.threads.is_empty() {
-            self.requests.give_up_those_of(
-                thread.pid,
-                Reason::ThreadExited,
-                thread.clock.last_ns,
-                &mut self.aggregator,
-            );
-            process.side.close(
-                Reason::ThreadExited,
-                Some(thread.clock.last_ns),
-                &mut self.aggregator,
-            );
+            let end_ns = thread.clock.last_ns;
+            let aggregator = &mut self.aggregator;
+            self.spans.give_up_in_process(thread.pid, Reason::ThreadExited, end_ns, aggregator);
+            process.side.close(Reason::ThreadExited, Some(end_ns), aggregator);
         }
-        self.exited += 1;
+        self.exited_threads += 1;
         if self.forgets_exited {
-            self.vacant.push(place.thread);
+            self.vacant_threads.push(slot.thread);
             if process.threads.is_empty() {
                 self.process_by_pid.remove(&thread.pid);
-                self.vacant_processes.push(place.process);
+                self.vacant_processes.push(slot.process);
             }
         } else if self.options.folds_threads
-            && self.exited > UNFOLDED_THREADS
-            && self.can_fold(place)
+            && self.exited_threads > UNFOLDED_THREADS
+            && self.can_fold(slot)
         {
-            self.fold(place.thread);
+            self.fold(slot.thread);
         }
     }
 
-    /// Not while a fiber or a goroutine that began on the thread may still add to its tree.
-    fn can_fold(&self, place: Place) -> bool {
-        let (thread, process) = (&self.threads[place.thread], &self.processes[place.process]);
+    /// Whether an exited thread can be folded. It needs a name, and no fiber or goroutine that began on
+    /// it may still add to its tree.
+    fn can_fold(&self, slot: ThreadSlot) -> bool {
+        let thread = &self.threads[slot.thread];
+        let process = &self.processes[slot.process];
         let runs_its_fiber = |other: &usize| self.threads[*other].is_on_stack_of(thread);
         !thread.comm.is_empty()
             && process.side.is_empty()
             && !process.threads.iter().any(runs_its_fiber)
     }
 
-    /// For a thread that has exited.
+    /// Adds an exited thread to the first of its pool to be folded. That first one stays as it is.
     fn fold(&mut self, index: usize) {
         let first = *self.pools.entry(pool_name(&self.threads[index].comm)).or_insert(index);
         if let Ok([first, thread]) = self.threads.get_disjoint_mut([first, index]) {
             first.absorb(thread, &mut self.aggregator);
-            self.vacant.push(index);
+            self.vacant_threads.push(index);
         }
     }
 
-    /// The event's thread, which may be new; `None` if the event is to be skipped.
+    /// Finds the event's thread, and adds it if it is new. `None` if the event is to be skipped.
     #[inline]
-    pub(super) fn place_of(&mut self, event: &Event) -> Option<Place> {
+    pub(super) fn slot_of(&mut self, event: &Event) -> Option<ThreadSlot> {
         let Event { pid, tid, time_ns, .. } = *event;
         let known = self.live_by_tid.get(&tid).copied();
         match (event.kind, known) {
             _ if !self.options.wants_thread(pid, tid) => None,
+            // The id is in use again, and its last owner's exit was lost.
             (EventKind::Start(_), Some(_)) => Some(self.add_thread(pid, tid, time_ns, true)),
             // A thread that calls `exec` takes over the id of the main thread, which has exited.
-            (EventKind::Exec(_), Some(place)) if self.threads[place.thread].has_exited => {
+            (EventKind::Exec(_), Some(slot)) if self.threads[slot.thread].has_exited => {
                 Some(self.add_thread(pid, tid, time_ns, true))
             }
-            (_, Some(place)) => Some(place),
+            (_, Some(slot)) => Some(slot),
+            // The event trails the exit of a thread that has been removed.
             (kind, None)
                 if may_follow_exit(&kind)
                     && (self.forgets_exited || self.process_by_pid.contains_key(&pid)) =>
@@ -147,54 +174,53 @@ impl Analyzer {
             }
             (kind, None) => {
                 let is_new = matches!(kind, EventKind::Start(_) | EventKind::Exec(_));
-                let place = self.add_thread(pid, tid, time_ns, is_new);
+                let slot = self.add_thread(pid, tid, time_ns, is_new);
                 if let Some(loss) = self.skipped_loss.take_before(event) {
                     self.any_event(&loss);
                 }
-                Some(place)
+                Some(slot)
             }
         }
     }
 
-    /// Nothing of the old program is left: no call, no other thread.
-    pub(super) fn exec(&mut self, place: Place) {
-        let (thread, process) =
-            (&mut self.threads[place.thread], &mut self.processes[place.process]);
+    /// Takes an `exec`, which leaves nothing of the old program: no call, no span and no other thread.
+    pub(super) fn exec(&mut self, slot: ThreadSlot) {
+        let thread = &mut self.threads[slot.thread];
+        let process = &mut self.processes[slot.process];
+        let time_ns = thread.clock.last_ns;
         thread.close_calls(Reason::Exec, &mut self.aggregator);
-        self.requests.give_up_those_of(
-            thread.pid,
-            Reason::Exec,
-            thread.clock.last_ns,
-            &mut self.aggregator,
-        );
-        (thread.is_starting, process.since_ns) = (true, thread.clock.last_ns);
-        process.side.close(Reason::Exec, Some(thread.clock.last_ns), &mut self.aggregator);
+        self.spans.give_up_in_process(thread.pid, Reason::Exec, time_ns, &mut self.aggregator);
+        thread.is_starting = true;
+        process.since_ns = time_ns;
+        process.side.close(Reason::Exec, Some(time_ns), &mut self.aggregator);
         for other in process.threads.clone() {
-            if other != place.thread {
+            if other != slot.thread {
                 self.threads[other].close_calls(Reason::Exec, &mut self.aggregator);
-                self.remove_thread(Place { thread: other, ..place });
+                self.remove_thread(ThreadSlot { thread: other, ..slot });
             }
         }
     }
 
+    /// Takes what `/proc` said of a thread when the trace began or ended.
     pub(super) fn snapshot(&mut self, snapshot: &ThreadSnapshot) {
         let ThreadSnapshot { pid, tid, .. } = *snapshot;
-        let place = match self.live_by_tid.get(&tid) {
-            Some(place) => *place,
+        let slot = match self.live_by_tid.get(&tid) {
+            Some(slot) => *slot,
             // At the end, an unknown thread began after the trace or had exited before.
             None if self.has_ended || !self.options.wants_thread(pid, tid) => return,
             None => self.add_thread(pid, tid, self.overview.begin_ns.unwrap_or(0), false),
         };
-        let thread = &mut self.threads[place.thread];
+        let thread = &mut self.threads[slot.thread];
         thread.comm.clone_from(&snapshot.comm);
-        if !self.has_ended {
+        if self.has_ended {
+            thread.at_end = Some(snapshot.clone());
+        } else {
             thread.clock.suspect(match snapshot.state {
                 'R' => Wait::Runqueue,
                 'D' => Wait::Blocked,
                 _ => Wait::Sleep,
             });
+            thread.at_begin = Some(snapshot.clone());
         }
-        let slot = if self.has_ended { &mut thread.at_end } else { &mut thread.at_begin };
-        *slot = Some(snapshot.clone());
     }
 }

@@ -1,18 +1,23 @@
-//! The events that bring a stack. Those about wakers need two threads at once.
+//! Takes the events that bring a stack trace: samples, waits, wakers and the parks of goroutines.
+//!
+//! An event about a waker needs two threads at once, the waiter and the waker, so the waiter's tracker
+//! cannot handle it alone.
 
-use super::{Analyzer, Place};
+use super::{Analyzer, ThreadSlot};
 use crate::{
     analysis::Waker,
     event::{EventKind, Sample},
 };
 
 impl Analyzer {
-    pub(super) fn stack_event(&mut self, place: Place, time_ns: u64, kind: &EventKind) {
-        let begin_ns =
-            self.overview.begin_ns.unwrap_or(0).max(self.processes[place.process].since_ns);
-        let (thread, side) =
-            (&mut self.threads[place.thread], &mut self.processes[place.process].side);
-        let (sampling, aggregator) = (&self.overview.sampling, &mut self.aggregator);
+    pub(super) fn stack_event(&mut self, slot: ThreadSlot, time_ns: u64, kind: &EventKind) {
+        let thread = &mut self.threads[slot.thread];
+        let process = &mut self.processes[slot.process];
+        // A park counts only from the start of the trace, or of the process's program.
+        let begin_ns = self.overview.begin_ns.unwrap_or(0).max(process.since_ns);
+        let side = &mut process.side;
+        let sampling = &self.overview.sampling;
+        let aggregator = &mut self.aggregator;
 
         match *kind {
             EventKind::Sample(sample) => {
@@ -20,6 +25,7 @@ impl Analyzer {
                 let is_wanted = self.options.sample_module.as_deref().is_none_or(|wanted| {
                     leaf.module == wanted || (leaf.is_kernel && wanted == "kernel")
                 });
+                // Samples are also taken only to tell what wakers did, and no report shows those.
                 if sampling.hz.is_some() {
                     thread.running_stack(side).add_sample(is_wanted.then_some(sample));
                 }
@@ -28,40 +34,48 @@ impl Analyzer {
                 }
             }
             EventKind::WaitStack { stack, object, is_ongoing: false } => {
-                thread.end_wait((stack, object), false, side, aggregator);
+                thread.end_wait(stack, object, false, side, aggregator);
             }
-            EventKind::WaitStack { stack, object, .. } => {
-                thread.set_ongoing_wait(time_ns, stack, object)
+            EventKind::WaitStack { stack, object, is_ongoing: true } => {
+                thread.set_ongoing_wait(time_ns, stack, object);
             }
             EventKind::Waker { other_pid, other_tid, stack } if stack != Sample::NONE => {
-                let (wait_ns, waiter) = (thread.wait_until(time_ns), thread.tid);
-                let waker = self.waker([other_pid, other_tid], stack, wait_ns, waiter);
-                self.threads[place.thread].set_waker(time_ns, waker);
+                let wait_ns = thread.wait_until(time_ns);
+                let waiter_tid = thread.tid;
+                let waker = self.describe_waker(other_pid, other_tid, stack, wait_ns, waiter_tid);
+                self.threads[slot.thread].set_waker(time_ns, waker);
             }
             EventKind::CpuHolder { other_pid, other_tid } => {
-                let (Some(wait_ns), waiter) = (thread.wait_for_cpu(), thread.tid) else { return };
-                let holder = self.waker([other_pid, other_tid], Sample::NONE, wait_ns, waiter);
-                self.threads[place.thread].set_cpu_holder(time_ns, holder);
+                let Some(wait_ns) = thread.wait_for_cpu() else { return };
+                let waiter_tid = thread.tid;
+                let holder =
+                    self.describe_waker(other_pid, other_tid, Sample::NONE, wait_ns, waiter_tid);
+                self.threads[slot.thread].set_cpu_holder(time_ns, holder);
             }
             EventKind::Parked { stack, goroutine, since_ns } if !self.are_parks_detached => {
-                thread.end_park((goroutine, stack), since_ns.max(begin_ns), side, aggregator);
+                thread.end_park(goroutine, stack, since_ns.max(begin_ns), side, aggregator);
             }
             EventKind::Readies { stack, goroutine, since_ns } => {
-                thread.ready_goroutine((goroutine, stack), since_ns.max(begin_ns), sampling, side);
+                thread.ready_goroutine(goroutine, stack, since_ns.max(begin_ns), sampling, side);
             }
             _ => {}
         }
     }
 
-    fn waker(&self, [pid, tid]: [u32; 2], stack: Sample, wait_ns: [u64; 2], waiter: u32) -> Waker {
-        match self.live_by_tid.get(&tid) {
-            Some(place) => self.threads[place.thread].as_waker(
-                stack,
-                (wait_ns, waiter),
-                |_| true,
-                &self.overview.sampling,
-            ),
-            None => Waker { pid, tid, stack, is_traced: false, doing: None },
-        }
+    /// Describes the thread that `waiter_tid` has waited for. What it did during the wait is known only
+    /// if it is traced.
+    fn describe_waker(
+        &self,
+        pid: u32,
+        tid: u32,
+        stack: Sample,
+        wait_ns: [u64; 2],
+        waiter_tid: u32,
+    ) -> Waker {
+        let Some(slot) = self.live_by_tid.get(&tid) else {
+            return Waker { pid, tid, stack, is_traced: false, doing: None };
+        };
+        let sampling = &self.overview.sampling;
+        self.threads[slot.thread].as_waker(stack, wait_ns, waiter_tid, |_| true, sampling)
     }
 }

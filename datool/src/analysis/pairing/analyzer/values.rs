@@ -1,37 +1,43 @@
-//! Joins the pieces of a hit's values, and hands them on with its call event.
+//! Joins the pieces of a probe hit's values, and hands them on with the call event that follows them.
 
-use super::{Analyzer, Place, RECENT_THREADS};
+use super::{Analyzer, RECENT_THREADS, ThreadSlot};
 use crate::{
     analysis::{Entry, Values},
     event::{Call, Event, FunctionKind, Piece, Step},
 };
 
-/// More than any probe sends.
+/// Bounds the values that a thread can pile up for one call. No probe sends this much.
 const MAX_PACKED_BYTES: usize = 8192;
 
 impl Analyzer {
-    pub(super) fn add_values(&mut self, place: Place, piece: &Piece) {
-        let thread = &mut self.threads[place.thread];
+    /// Keeps a piece of the values of the thread's next call event.
+    pub(super) fn add_values(&mut self, slot: ThreadSlot, piece: &Piece) {
+        let thread = &mut self.threads[slot.thread];
         if thread.packed_values.len() < MAX_PACKED_BYTES {
             thread.packed_values.extend(piece.bytes());
         }
-        // The call that follows must not take the short way, which knows no values.
+        // The call that follows must not take the fast path, which knows no values.
         self.recent[thread.tid as usize % RECENT_THREADS] = None;
     }
 
-    pub(super) fn call_with_values(&mut self, place: Place, call: &Call, event: &Event) {
-        let (thread, aggregator) = (&mut self.threads[place.thread], &mut self.aggregator);
-        let side = &mut self.processes[place.process].side;
-        let span =
+    /// Takes a call event for which values have come: that of a function, or a span's start or end.
+    pub(super) fn call_with_values(&mut self, slot: ThreadSlot, call: &Call, event: &Event) {
+        let thread = &mut self.threads[slot.thread];
+        let side = &mut self.processes[slot.process].side;
+        let aggregator = &mut self.aggregator;
+        let span_site =
             aggregator.functions.site(call.site).filter(|site| site.kind == FunctionKind::Span);
-        let names = aggregator
-            .functions
-            .value_names
-            .get(&call.site)
-            .filter(|_| span.is_some() || aggregator.intervals.is_some());
-        let values = names.map(|names| Values::new(names, &thread.packed_values));
+        // Only spans and intervals have a use for values.
+        let values = if span_site.is_some() || aggregator.intervals.is_some() {
+            let names = aggregator.functions.value_names.get(&call.site);
+            names.map(|names| Values::new(names, &thread.packed_values))
+        } else {
+            None
+        };
         thread.packed_values.clear();
-        let Some(function) = span.map(|site| site.function as usize) else {
+
+        let Some(span_site) = span_site else {
+            // The call's frame takes the values from the aggregator.
             aggregator.values = values;
             thread.call(call, event, side, aggregator);
             aggregator.values = None;
@@ -39,14 +45,18 @@ impl Analyzer {
         };
         let time_ns = event.time_ns.max(thread.clock.last_ns);
         thread.run(time_ns, event.cpu, side, aggregator);
-        // With only some threads, a request would seem to lack its end.
-        let Some(values) = values.filter(|_| self.options.tids.is_empty()) else { return };
+        // If only some threads are analysed, a span that ends in another would seem to lack its end.
+        if !self.options.tids.is_empty() {
+            return;
+        }
+        let Some(values) = values else { return };
+        let function = span_site.function as usize;
         if call.step == Step::Enter {
             let entry =
                 Entry { start_ns: time_ns, stack: thread.new_stack_id(), depth: 0, function };
-            self.requests.start(event.pid, entry, values, aggregator);
+            self.spans.start(event.pid, entry, values, aggregator);
         } else {
-            self.requests.end(event.pid, function, time_ns, &values, aggregator);
+            self.spans.end(event.pid, function, time_ns, &values, aggregator);
         }
     }
 }

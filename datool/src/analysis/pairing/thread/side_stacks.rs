@@ -1,8 +1,15 @@
-//! Goroutines and fibers: the stacks that a thread runs beside its own, and that can move to another thread.
+//! Follows goroutines and fibers: the stacks that a thread runs beside its own.
+//!
+//! Such a stack can stop on one thread and go on in another, so it is kept with the process. A
+//! goroutine is known by the id in its call events. A fiber has no id: the sentinels on context
+//! switches give the position at which it was left, and the same position resumes it.
+//!
+//! Go parks a goroutine without telling the kernel. Where no probe in its scheduler shows the park,
+//! the goroutine's time outside the kernel counts as unknown.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{ThreadTracker, step};
+use super::{ThreadTracker, calls::enter_or_leave};
 use crate::{
     analysis::{
         Reason, Wait, Waker,
@@ -12,23 +19,32 @@ use crate::{
     event::{Call, Context, FunctionKind, Step},
 };
 
-/// A process's stacks besides its threads' own. Only those with open calls are kept.
+/// The holder of a goroutine that is parked, and so on no thread.
+const NO_HOLDER: usize = usize::MAX;
+
+/// Some context switchers pop the return address before they jump to it. A fiber then resumes this
+/// far above the position at which it was left.
+const RETURN_ADDRESS_BYTES: u64 = 8;
+
+/// A process's stacks besides its threads' own. Only stacks with open calls are kept.
 #[derive(Default)]
 pub(in crate::analysis) struct SideStacks {
-    /// By the position at which they were left.
+    /// The suspended fibers, by the position at which they were left.
     fibers: BTreeMap<u64, Stack>,
+    /// The goroutines, by their ids.
     goroutines: BTreeMap<u64, Goroutine>,
-    /// By goroutine: the start of a long park that has not ended yet, and who has readied it.
+    /// For each goroutine that has been readied but has not run yet: when its long park began, and
+    /// who readied it.
     pub(super) readiers: BTreeMap<u64, (u64, Arc<Waker>)>,
 }
 
 struct Goroutine {
     stack: Stack,
-    /// The thread that ran it last.
+    /// The index of the thread that ran the goroutine last, or [`NO_HOLDER`].
     holder: usize,
-    /// It was last seen to panic or to exit, so its calls may be long gone.
+    /// The goroutine was last seen to panic or to exit, so its calls may be long gone.
     is_unwinding: bool,
-    /// Since when it is known to wait in Go's scheduler.
+    /// When the goroutine was parked, if it is known to be waiting in Go's scheduler.
     parked_ns: Option<u64>,
 }
 
@@ -36,7 +52,8 @@ impl SideStacks {
     pub(in crate::analysis) fn is_empty(&self) -> bool {
         self.fibers.is_empty() && self.goroutines.is_empty()
     }
-    /// From this moment nothing tells when a parked goroutine runs again.
+
+    /// Ends all parks at this moment, because nothing will tell any more when a goroutine runs again.
     pub(in crate::analysis) fn lose_sight_of_parks(
         &mut self,
         time_ns: u64,
@@ -49,6 +66,8 @@ impl SideStacks {
         }
     }
 
+    /// Ends the open calls of all fibers and goroutines as incomplete. The calls of a goroutine last
+    /// until `time_ns`, or without that until it was last seen.
     pub(in crate::analysis) fn close(
         &mut self,
         reason: Reason,
@@ -57,12 +76,15 @@ impl SideStacks {
     ) {
         self.readiers.clear();
         for mut stack in std::mem::take(&mut self.fibers).into_values() {
-            // Nothing says that it was ever going to resume.
+            // Nothing says that the fiber was ever going to resume.
             stack.close(reason, stack.seen_ns(), aggregator);
         }
         for goroutine in std::mem::take(&mut self.goroutines).into_values() {
             let Goroutine { mut stack, is_unwinding, parked_ns, .. } = goroutine;
-            let end_ns = time_ns.filter(|_| !is_unwinding).unwrap_or(stack.seen_ns());
+            let end_ns = match time_ns {
+                Some(time_ns) if !is_unwinding => time_ns,
+                _ => stack.seen_ns(),
+            };
             if let Some(since_ns) = parked_ns {
                 stack.add_off_cpu(Wait::Parked, [since_ns, end_ns], None, aggregator);
             }
@@ -70,15 +92,29 @@ impl SideStacks {
             stack.close(if is_unwinding { Reason::Unwound } else { reason }, end_ns, aggregator);
         }
     }
+
+    /// Takes out the suspended fiber that a switch to this position resumes.
+    ///
+    /// `setcontext` can resume a stack in one of its outer frames, which `may_unwind` allows. For the
+    /// other switchers, such a position is a new fiber whose stack is a local array of that frame.
+    fn take_fiber(&mut self, position: u64, may_unwind: bool) -> Option<Stack> {
+        let (&left_at, stack) = self.fibers.range(..=position).next_back()?;
+        let is_resumed = position - left_at <= RETURN_ADDRESS_BYTES
+            || (may_unwind && stack.reaches_above(position));
+        if is_resumed { self.fibers.remove(&left_at) } else { None }
+    }
 }
 
 impl ThreadTracker {
+    /// The stack of the goroutine that this thread was last seen running, unless that has been parked
+    /// or taken up by another thread since.
     pub(super) fn held_goroutine<'a>(&self, side: &'a mut SideStacks) -> Option<&'a mut Stack> {
         let goroutine = side.goroutines.get_mut(&self.goroutine)?;
         (goroutine.holder == self.index).then_some(&mut goroutine.stack)
     }
 
-    /// A parked goroutine is on no thread, and whatever its last one does is not its time.
+    /// Takes a hit in Go's scheduler: an entry parks the goroutine, and a return resumes it. A parked
+    /// goroutine is on no thread, so it is not charged for what its last thread goes on to do.
     #[inline(never)]
     pub(super) fn park_or_resume(
         &mut self,
@@ -86,19 +122,25 @@ impl ThreadTracker {
         side: &mut SideStacks,
         aggregator: &mut Aggregator,
     ) {
-        let (time_ns, parks) = (self.clock.last_ns, call.step == Step::Enter);
+        let time_ns = self.clock.last_ns;
+        let parks = call.step == Step::Enter;
         self.goroutine = if parks { 0 } else { call.goroutine };
-        self.waits.iter_mut().for_each(|waits| waits.change_goroutine(time_ns));
+        if let Some(waits) = &mut self.waits {
+            waits.change_goroutine(time_ns);
+        }
         let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) else { return };
-        goroutine.holder = if parks { usize::MAX } else { self.index };
-        match std::mem::replace(&mut goroutine.parked_ns, parks.then_some(time_ns)) {
+        goroutine.holder = if parks { NO_HOLDER } else { self.index };
+        match goroutine.parked_ns {
             Some(since_ns) => {
-                goroutine.stack.add_off_cpu(Wait::Parked, [since_ns, time_ns], None, aggregator)
+                goroutine.stack.add_off_cpu(Wait::Parked, [since_ns, time_ns], None, aggregator);
             }
             None => goroutine.stack.may_have_parked(time_ns, aggregator),
         }
+        goroutine.parked_ns = parks.then_some(time_ns);
     }
 
+    /// Takes a call event of a thread that runs Go code, and gives it to the goroutine's stack or to
+    /// the thread's own.
     #[inline(never)]
     pub(super) fn go_call(
         &mut self,
@@ -114,39 +156,42 @@ impl ThreadTracker {
             self.goroutine = call.goroutine;
         }
         if is_go_code {
-            let new = || Goroutine {
+            let goroutine = side.goroutines.entry(call.goroutine).or_insert_with(|| Goroutine {
                 stack: self.new_stack(),
-                holder: 0,
+                holder: self.index,
                 is_unwinding: false,
                 parked_ns: None,
-            };
-            side.goroutines.entry(call.goroutine).or_insert_with(new).is_unwinding =
-                site.abandons_calls;
+            });
+            goroutine.is_unwinding = site.abandons_calls;
         }
         if let Some(goroutine) = side.goroutines.get_mut(&call.goroutine) {
-            // Its return from a park goes unseen once those probes have been removed.
-            (goroutine.holder, goroutine.parked_ns) = (self.index, None);
+            goroutine.holder = self.index;
+            // The return from a park goes unseen once the scheduler's probes have been removed.
+            goroutine.parked_ns = None;
         }
+
         let is_interrupt = call.context != Context::Task && call.position == 0;
         // Other kernel work may be the runtime's own, long after it parked the goroutine.
-        let stack = self.held_goroutine(side).filter(|stack| {
+        let goroutine_stack = self.held_goroutine(side).filter(|stack| {
             is_go_code
                 || enters_syscall
                 || is_interrupt
                 || (site.kind.is_in_kernel() && stack.is_in_syscall())
         });
-        let Some(stack) = stack else {
-            return step(&mut self.stack, call, site, time_ns, aggregator);
+        let Some(stack) = goroutine_stack else {
+            enter_or_leave(&mut self.stack, call, site, time_ns, aggregator);
+            return;
         };
         // A system call's position is an address, which cannot be compared with Go's offsets.
         let position = if site.kind == FunctionKind::Syscall { 0 } else { call.position };
         stack.may_have_parked(time_ns, aggregator);
-        step(stack, &Call { position, ..*call }, site, time_ns, aggregator);
+        enter_or_leave(stack, &Call { position, ..*call }, site, time_ns, aggregator);
         if stack.is_empty() {
             side.goroutines.remove(&self.goroutine);
         }
     }
 
+    /// Suspends the thread's stack at this position, and goes on with an empty one.
     #[inline(never)]
     pub(super) fn leave_fiber(
         &mut self,
@@ -155,18 +200,21 @@ impl ThreadTracker {
         aggregator: &mut Aggregator,
     ) {
         let time_ns = self.clock.last_ns;
-        let next = self.new_stack();
-        let mut left = std::mem::replace(&mut self.stack, next);
-        if left.is_empty() {
-            return left.close(Reason::Unwound, time_ns, aggregator);
+        let empty = self.new_stack();
+        let mut suspended = std::mem::replace(&mut self.stack, empty);
+        if suspended.is_empty() {
+            suspended.close(Reason::Unwound, time_ns, aggregator);
+            return;
         }
-        left.advance(time_ns, aggregator);
-        // Only a fiber that will never resume can have been left at the same place.
-        if let Some(mut dead) = side.fibers.insert(position, left) {
+        suspended.advance(time_ns, aggregator);
+        // Only a fiber that will never resume can have been left at the same position.
+        if let Some(mut dead) = side.fibers.insert(position, suspended) {
             dead.close(Reason::Unwound, dead.seen_ns(), aggregator);
         }
     }
 
+    /// Goes on with the fiber that was suspended at this position, if there is one. The time for which
+    /// it was suspended counts as sleep.
     #[inline(never)]
     pub(super) fn resume_fiber(
         &mut self,
@@ -174,23 +222,12 @@ impl ThreadTracker {
         side: &mut SideStacks,
         aggregator: &mut Aggregator,
     ) {
-        // Some switchers pop the return address before they jump to it, and `setcontext` can
-        // resume a stack in one of its outer frames. For the other switchers, such a position is a
-        // new fiber whose stack is a local array of that frame.
-        let may_unwind = !std::mem::take(&mut self.has_saved_context);
-        let below = side.fibers.range(..=position).next_back();
-        let place = below.filter(|(left, stack)| {
-            position - **left <= 8 || (may_unwind && stack.reaches_above(position))
-        });
-        if let Some(mut stack) =
-            place.map(|(left, _)| *left).and_then(|left| side.fibers.remove(&left))
-        {
-            stack.add_off_cpu(Wait::Sleep, [0, self.clock.last_ns], None, aggregator);
-            std::mem::replace(&mut self.stack, stack).close(
-                Reason::Unwound,
-                self.clock.last_ns,
-                aggregator,
-            );
-        }
+        let time_ns = self.clock.last_ns;
+        let may_unwind = !self.has_saved_context;
+        self.has_saved_context = false;
+        let Some(mut resumed) = side.take_fiber(position, may_unwind) else { return };
+        resumed.add_off_cpu(Wait::Sleep, [0, time_ns], None, aggregator);
+        let mut previous = std::mem::replace(&mut self.stack, resumed);
+        previous.close(Reason::Unwound, time_ns, aggregator);
     }
 }
