@@ -3,7 +3,7 @@
 use super::*;
 use crate::analysis::{
     Questions, Reason,
-    pairing::requests::MAX_OPEN_REQUESTS,
+    pairing::spans::MAX_OPEN_SPANS,
     questions::tail::{self, Grouping},
 };
 
@@ -64,7 +64,7 @@ fn a_request_in_doubt_is_not_timed() {
 
 #[test]
 fn the_oldest_requests_make_room() {
-    let open = MAX_OPEN_REQUESTS as u64;
+    let open = MAX_OPEN_SPANS as u64;
     let starts = Vec::from_iter((0..open + 3).flat_map(|key| span(key, Step::Enter, key)));
     let profile = kept(&[&starts, &span(open + 10, Step::Return, 3)]);
     let span = profile.function("s");

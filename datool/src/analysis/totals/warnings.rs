@@ -2,7 +2,7 @@
 
 use super::tree::MAX_TREE_DEPTH;
 use crate::{
-    analysis::{Function, Options, Profile, Reason, Wait, pairing::requests::MAX_OPEN_REQUESTS},
+    analysis::{Function, Options, Profile, Reason, Wait, pairing::spans::MAX_OPEN_SPANS},
     event::{FunctionKind, Method},
     phrases::{
         about_tables::{DEAR_PROBES, FEW_SAMPLES, INCOMPLETE, PARTLY_PROBED, STRAY_CALLS},
@@ -103,7 +103,7 @@ pub(in crate::analysis) fn warn_of_spans(profile: &mut Profile) {
         }
         if let dropped @ 1.. = count(Reason::TooManyOpen) {
             profile.warnings.push(format!(
-                "{dropped} requests of the span {name} were given up, since more than {MAX_OPEN_REQUESTS} were open; they may be its slowest"
+                "{dropped} requests of the span {name} were given up, since more than {MAX_OPEN_SPANS} were open; they may be its slowest"
             ));
         }
     }
