@@ -1,7 +1,7 @@
 //! The part of a pass that gathers evidence for the question why some calls were slow.
 
 use super::{
-    Interval, Questions,
+    Interval, Questions, StackId,
     questions::{
         search::Survey,
         why::{Collector, Evidence, Subjects, WeightedStack},
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     event::{CoverageChange, Event, Note},
-    governor::CostMeter,
+    governor::{Account, Prices},
 };
 
 /// Whether a pass with these questions needs an inquiry, by what the stream has said so far.
@@ -33,19 +33,21 @@ fn subjects<'a>(questions: &'a Questions, overview: &'a Overview) -> Subjects<'a
 
 pub(super) struct Inquiry {
     collector: Collector,
-    meter: CostMeter,
+    prices: Prices,
     /// Only a running search picks functions from it.
     survey: Option<Survey>,
 }
 
 impl Inquiry {
-    /// It must begin before the stream's first site.
+    /// An inquiry must begin before the stream's first site.
     pub(super) fn new(overview: &Overview, functions: &Functions, keeps_survey: bool) -> Self {
-        let mut meter = CostMeter::new(overview.origin.cpus);
+        let mut prices = Prices::default();
         for cost in &functions.costs {
-            meter.add_cost(*cost);
+            prices.add_cost(*cost);
         }
-        Self { collector: Collector::default(), meter, survey: keeps_survey.then(Survey::default) }
+        let mut collector = Collector::default();
+        collector.evidence.cost = Account::new(overview.origin.cpus);
+        Self { collector, prices, survey: keeps_survey.then(Survey::default) }
     }
 
     pub(super) fn evidence(&self) -> &Evidence {
@@ -72,8 +74,8 @@ impl Inquiry {
         self.collector.tracer_pid = overview.purpose.tracer.as_ref().map(|tracer| tracer.pid);
         self.collector.learn(&functions.totals, &subjects);
         match note {
-            Note::Cost(cost) => self.meter.add_cost(*cost),
-            Note::Site(site) => self.meter.add_site(site),
+            Note::Cost(cost) => self.prices.add_cost(*cost),
+            Note::Site(site) => self.prices.add_site(site),
             Note::Throttling(throttling) => self.collector.throttled_ns = throttling.total_ns,
             Note::Dump(_)
             | Note::Coverage {
@@ -88,29 +90,43 @@ impl Inquiry {
     }
 
     pub(super) fn count_cost(&mut self, events: &[Event]) {
-        self.meter.count(events);
-        self.collector.evidence.cost_ns = self.meter.spent_ns();
+        for event in events {
+            if let Some(charge) = self.prices.charge(event) {
+                self.collector.evidence.cost.add(charge);
+            }
+        }
     }
 
+    #[inline]
     pub(super) fn take(&mut self, interval: &Interval, overview: &Overview) {
-        let sampling = &overview.sampling;
-        let (weighted, calls, thread, pid) = match interval {
-            Interval::Entry(entry) => return self.collector.enter(*entry),
-            Interval::Call(call) => return self.collector.leave(call),
-            Interval::Wait(wait) => return self.collector.wait(wait),
-            Interval::State(_) => return,
+        match interval {
+            Interval::Entry(entry) => self.collector.enter(*entry),
+            Interval::Call(call) => self.collector.leave(call),
+            Interval::Wait(wait) => self.collector.wait(wait),
+            Interval::State(_) => {}
             // The cost of our own probes is no cause.
-            Interval::Sample(sample) if sampling.is_probe_cost(sample.sample) => return,
-            Interval::Sample(sample) => (
-                WeightedStack::of_sample(sample, sampling),
-                sample.calls,
-                sample.thread,
-                sample.pid,
-            ),
-            Interval::LongWait(wait) | Interval::ShortWait(wait) => {
-                (WeightedStack::of_wait(wait), wait.calls, wait.thread, wait.pid)
+            Interval::Sample(sample) if overview.sampling.is_probe_cost(sample.sample) => {}
+            Interval::Sample(sample) => {
+                let weighted = WeightedStack::of_sample(sample, &overview.sampling);
+                self.take_stack(weighted, sample.calls, sample.thread, sample.pid, overview);
             }
-        };
+            Interval::LongWait(wait) | Interval::ShortWait(wait) => {
+                let weighted = WeightedStack::of_wait(wait);
+                self.take_stack(weighted, wait.calls, wait.thread, wait.pid, overview);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn take_stack(
+        &mut self,
+        weighted: WeightedStack,
+        calls: StackId,
+        thread: usize,
+        pid: u32,
+        overview: &Overview,
+    ) {
+        let sampling = &overview.sampling;
         if overview.coverage.is_bystander(pid) {
             return;
         }

@@ -83,12 +83,14 @@ impl Pass {
             return;
         };
         let Analyzer { aggregator, overview, .. } = &mut self.analyzer;
-        for interval in aggregator.intervals.iter_mut().flat_map(|intervals| intervals.drain(..)) {
-            inquiry.take(&interval, overview);
+        let Some(intervals) = &mut aggregator.intervals else { return };
+        for interval in intervals.iter() {
+            inquiry.take(interval, overview);
             if let Some(gatherer) = &mut self.gatherer {
-                gatherer.take(&interval);
+                gatherer.take(interval);
             }
         }
+        intervals.clear();
     }
 
     pub(super) fn finish(mut self) -> (TraceFacts, Sums) {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::CostMeter;
+use super::Prices;
 use crate::event::{Event, EventKind, Role, Site, SiteId, Step, TaskState};
 
 /// So many calls in a row, without a wait, are judged together.
@@ -75,11 +75,11 @@ impl Floods {
         reached.iter().any(|callee| self.flooding_helpers.contains(*callee))
     }
 
-    pub(super) fn count(&mut self, events: &[Event], meter: &CostMeter) {
+    pub(super) fn count(&mut self, events: &[Event], prices: &Prices) {
         for event in events {
             match event.kind {
                 EventKind::Call(call) if call.step == Step::Enter => {
-                    self.count_call(event, call.site, meter);
+                    self.count_call(event, call.site, prices);
                 }
                 EventKind::SwitchOut { state, .. } if state != TaskState::Runnable => {
                     self.runs_by_tid.remove(&event.tid);
@@ -89,8 +89,8 @@ impl Floods {
         }
     }
 
-    fn count_call(&mut self, event: &Event, id: SiteId, meter: &CostMeter) {
-        let Some(priced) = meter.site(id).filter(|priced| priced.site.is_user_function()) else {
+    fn count_call(&mut self, event: &Event, id: SiteId, prices: &Prices) {
+        let Some(priced) = prices.site(id).filter(|priced| priced.site.is_user_function()) else {
             return;
         };
         let run = self.runs_by_tid.entry(event.tid).or_default();
@@ -101,18 +101,18 @@ impl Floods {
         *run.calls_by_site.entry(id).or_default() += 1;
         if run.calls == RUN_CALLS {
             let run = std::mem::take(run);
-            self.judge(&run, meter);
+            self.judge(&run, prices);
         }
     }
 
-    fn judge(&mut self, run: &Run, meter: &CostMeter) {
+    fn judge(&mut self, run: &Run, prices: &Prices) {
         if run.cost_ns as f64 <= LEAST_PROBE_SHARE * run.length_ns as f64 {
             return;
         }
         let sites = run
             .calls_by_site
             .iter()
-            .filter_map(|(id, calls)| Some((&meter.site(*id)?.site, *calls)));
+            .filter_map(|(id, calls)| Some((&prices.site(*id)?.site, *calls)));
         let of_traced = sites.clone().filter(|(site, _)| site.role != Role::Helper);
         let traced_calls: u32 = of_traced.map(|(_, calls)| calls).sum();
         for (site, calls) in sites.filter(|(_, calls)| *calls >= LEAST_CALLS_IN_LOOP) {

@@ -1,6 +1,7 @@
 //! Keeps what a trace costs its target within the budget.
 //!
-//! One `meter` estimates that cost from the stream. On its figures the [`Governor`] acts in three ways:
+//! That cost is estimated from the stream: `prices` says what each event has cost, and an `account` adds it up.
+//! The `meter` has such accounts, and on their figures the [`Governor`] acts in three ways:
 //!
 //! - `pausing` takes the probes of user functions away for a part of the time;
 //! - `thinning` takes the stacks of fewer waits;
@@ -9,9 +10,11 @@
 //! `floods` notices the probes that are hit in a tight loop, sooner than any budget would. Nothing here needs
 //! a kernel: events and times go in, and actions come out.
 
+mod account;
 mod floods;
 mod meter;
 mod pausing;
+mod prices;
 mod removal;
 #[cfg(test)]
 mod tests;
@@ -19,8 +22,10 @@ mod thinning;
 
 use rustc_hash::FxHashSet;
 
-pub(crate) use self::meter::CostMeter;
-use self::{floods::Floods, pausing::Pausing, removal::Removal, thinning::Thinning};
+pub(crate) use self::{account::Account, prices::Prices};
+use self::{
+    floods::Floods, meter::CostMeter, pausing::Pausing, removal::Removal, thinning::Thinning,
+};
 use crate::{
     event::{Cost, Event, Site, SiteId, WaitSource},
     session::Budget,
@@ -65,10 +70,9 @@ impl Governor {
         costs: &[Cost],
         cpus: u32,
     ) -> Self {
-        let mut meter = CostMeter::new(cpus);
-        meter.set_waits(waits);
+        let mut meter = CostMeter::new(cpus, waits);
         for cost in costs {
-            meter.add_cost(*cost);
+            meter.prices.add_cost(*cost);
         }
         let share = budget.percent.unwrap_or(USUAL_PERCENT) / 100.0 * METERED_PART;
         let can_thin = waits.is_some_and(|waits| waits.period_ns != 0 || budget.may_raise_min_wait);
@@ -83,31 +87,31 @@ impl Governor {
 
     /// Takes the next events. `sites` has all that any event so far can name.
     pub(crate) fn count(&mut self, sites: &[Site], events: &[Event]) {
-        for site in &sites[self.meter.sites().len()..] {
-            self.meter.add_site(site);
+        for site in &sites[self.meter.prices.sites().len()..] {
+            self.meter.prices.add_site(site);
             if let Some(floods) = &mut self.floods {
                 floods.add_site(site);
             }
         }
-        self.removal.count(events, &self.meter);
+        self.removal.count(events, &self.meter.prices);
         if self.pausing.is_some() || self.thinning.is_some() {
             self.meter.count(events);
         }
         if let Some(floods) = &mut self.floods {
-            floods.count(events, &self.meter);
+            floods.count(events, &self.meter.prices);
         }
     }
 
     /// Call it often: a hot probe goes on costing its target until the next call.
     pub(crate) fn step(&mut self, moment: Moment) -> Vec<Action> {
-        let mut actions = self.removal.judge(&self.meter, moment.settled_ns);
+        let mut actions = self.removal.judge(&self.meter.prices, moment.settled_ns);
         if let Some(pausing) = &mut self.pausing {
             pausing.update(&self.meter, moment.elapsed_ns);
         }
         if let Some(thinning) = &mut self.thinning
             && let Some(waits) = thinning.judge(&self.meter, moment)
         {
-            self.meter.set_waits(Some(waits));
+            self.meter.waits = Some(waits);
             actions.push(Action::ThinWaits(waits));
         }
         actions

@@ -35,9 +35,9 @@ impl Pausing {
 
     pub(super) fn update(&mut self, meter: &CostMeter, elapsed_ns: u64) {
         let allowed_ns = elapsed_ns as f64 * self.share;
-        let probes_ns = meter.spent_on_user_functions_ns() as f64;
+        let probes_ns = meter.user_functions.spent_ns() as f64;
         let most_for_others_ns = allowed_ns * (1.0 - LEAST_PART_FOR_PROBES);
-        let others_ns = (meter.spent_ns() as f64 - probes_ns).min(most_for_others_ns);
+        let others_ns = (meter.whole.spent_ns() as f64 - probes_ns).min(most_for_others_ns);
         let left_ns = allowed_ns - others_ns - probes_ns - self.lapsed_ns;
 
         let advance_ns = self.share * ADVANCE_NS;

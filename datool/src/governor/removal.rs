@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Action, CostMeter, meter::WINDOW_NS};
+use super::{Action, Prices, account::WINDOW_NS};
 use crate::{
     event::{Event, EventKind, Method, Site, SiteId, Step},
     session::Budget,
@@ -86,19 +86,19 @@ impl Removal {
         }
     }
 
-    pub(super) fn count(&mut self, events: &[Event], meter: &CostMeter) {
-        for (id, priced) in (0..).zip(meter.sites()).skip(self.known_sites) {
+    pub(super) fn count(&mut self, events: &[Event], prices: &Prices) {
+        for (id, priced) in (0..).zip(prices.sites()).skip(self.known_sites) {
             if priced.site.abandons_calls {
                 self.sentinel_hits.insert(id, 0);
             }
         }
-        self.known_sites = meter.sites().len();
+        self.known_sites = prices.sites().len();
         if self.scope == Scope::Nothing && self.sentinel_hits.is_empty() {
             return;
         }
         for event in events {
             let EventKind::Call(call) = event.kind else { continue };
-            let Some(priced) = meter.site(call.site) else { continue };
+            let Some(priced) = prices.site(call.site) else { continue };
             if priced.site.abandons_calls {
                 self.count_sentinel(call.site, event.time_ns);
             }
@@ -124,7 +124,7 @@ impl Removal {
     }
 
     /// Windows go by the stream's own time: after a hold-up, the calls of a long while come at once.
-    pub(super) fn judge(&mut self, meter: &CostMeter, settled_ns: u64) -> Vec<Action> {
+    pub(super) fn judge(&mut self, prices: &Prices, settled_ns: u64) -> Vec<Action> {
         let mut actions = Vec::new();
         if !self.hot_sentinels.is_empty() {
             actions.push(Action::Warn(SENTINELS_WARNING));
@@ -137,15 +137,15 @@ impl Removal {
         self.window_start_ns = settled_ns;
 
         let mut chosen = FxHashSet::default();
-        for costs_ns in self.take_costs_by_thread(meter).into_values() {
-            let is_hopeless = self.choose_for_thread(costs_ns, window_ns, meter, &mut chosen);
+        for costs_ns in self.take_costs_by_thread(prices).into_values() {
+            let is_hopeless = self.choose_for_thread(costs_ns, window_ns, prices, &mut chosen);
             if is_hopeless && !self.has_warned_of_syscalls {
                 self.has_warned_of_syscalls = true;
                 actions.push(Action::Warn(SYSCALLS_WARNING));
             }
         }
         // A park without its end, or an end without its park, would have any length.
-        let parks = (0..).zip(meter.sites()).filter(|(_, priced)| priced.site.parks);
+        let parks = (0..).zip(prices.sites()).filter(|(_, priced)| priced.site.parks);
         if !chosen.is_empty() && parks.clone().any(|(id, _)| chosen.contains(&id)) {
             chosen.extend(parks.map(|(id, _)| id));
             actions.push(Action::Warn(PARKS_WARNING));
@@ -157,10 +157,10 @@ impl Removal {
         actions
     }
 
-    fn take_costs_by_thread(&mut self, meter: &CostMeter) -> FxHashMap<u32, Vec<(SiteId, u64)>> {
+    fn take_costs_by_thread(&mut self, prices: &Prices) -> FxHashMap<u32, Vec<(SiteId, u64)>> {
         let mut by_thread: FxHashMap<u32, Vec<(SiteId, u64)>> = FxHashMap::default();
         for ((tid, site), calls) in self.calls.drain() {
-            if let Some(priced) = meter.site(site).filter(|_| !self.removed.contains(&site)) {
+            if let Some(priced) = prices.site(site).filter(|_| !self.removed.contains(&site)) {
                 by_thread.entry(tid).or_default().push((site, calls * priced.call_ns));
             }
         }
@@ -173,7 +173,7 @@ impl Removal {
         &self,
         mut costs_ns: Vec<(SiteId, u64)>,
         window_ns: u64,
-        meter: &CostMeter,
+        prices: &Prices,
         chosen: &mut FxHashSet<SiteId>,
     ) -> bool {
         let all_ns: u64 = costs_ns.iter().map(|(_, ns)| ns).sum();
@@ -183,7 +183,7 @@ impl Removal {
         let mut left_ns: u64 = costs_ns.iter().map(|(_, ns)| ns).sum();
         for (site, cost_ns) in costs_ns {
             // All system calls share one pair of tracepoints, so none can be removed alone.
-            let method = meter.site(site).map(|priced| priced.site.method);
+            let method = prices.site(site).map(|priced| priced.site.method);
             if matches!(method, Some(Method::Tracepoint | Method::Interrupt)) {
                 continue;
             }

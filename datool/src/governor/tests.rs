@@ -1,6 +1,6 @@
 //! What the governor does about streams whose cost is known.
 
-use super::{meter::WINDOW_NS, *};
+use super::{account::WINDOW_NS, *};
 use crate::event::{
     Call, Context, EventKind, FunctionKind, Method, NO_OBJECT, Role, Sample, Step, TaskState,
 };

@@ -43,9 +43,9 @@ impl Thinning {
         }
         // Only what a step can save counts.
         let cost_so_far_ns = if self.may_raise_min_wait {
-            meter.spent_on_wait_stacks_ns()
+            meter.all_wait_stacks.spent_ns()
         } else {
-            meter.spent_on_short_wait_stacks_ns()
+            meter.short_wait_stacks.spent_ns()
         };
         let cost_ns = cost_so_far_ns.saturating_sub(self.cost_at_start_ns);
         // A flood of stacks holds the stream up, so their cost is set against the stream's own time.
@@ -56,7 +56,7 @@ impl Thinning {
         let allowed_ns = stream_ns.max(LEAST_STREAM_NS) as f64 * self.share;
         let left_ns = self.savings_ns + allowed_ns - cost_ns as f64;
         self.savings_ns = left_ns.clamp(0.0, SAVINGS_NS * self.share);
-        meter.waits().filter(|_| left_ns < 0.0).map(|waits| self.thinner(waits))
+        meter.waits.filter(|_| left_ns < 0.0).map(|waits| self.thinner(waits))
     }
 
     /// The period only ever doubles. So each new tick is one of the old ones, and the analysis finds a

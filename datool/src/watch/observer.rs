@@ -134,7 +134,7 @@ impl<'a> Watcher<'a> {
     }
 
     fn send_figures(&mut self) {
-        for (function, count) in self.meter.take_incomplete_requests() {
+        for (function, count) in self.meter.take_incomplete_spans() {
             self.tallies.entry(function).or_insert(Tally::new(FunctionKind::Span)).incomplete +=
                 count;
         }

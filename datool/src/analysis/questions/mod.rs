@@ -11,6 +11,7 @@
 pub(crate) mod compare;
 pub(crate) mod difference;
 pub(crate) mod meter;
+mod per_stack;
 pub(crate) mod recent;
 pub(crate) mod search;
 pub(crate) mod tail;

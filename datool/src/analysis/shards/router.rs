@@ -6,7 +6,6 @@
 //!
 //! - a goroutine or a fiber moves between threads;
 //! - the stacks of waits ask what a waker did;
-//! - the evidence of why calls were slow is a fair choice among those of all threads;
 //! - a process joins or leaves the trace with all its threads;
 //! - values match the starts and ends of spans across threads, and share one bounded table of groups;
 //! - an `exec` ends the other threads of its process;
@@ -23,7 +22,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        Options, inquiry,
+        Options,
         pairing::analyzer::{SkippedLoss, UNFOLDED_THREADS, may_follow_exit},
         totals::overview::Overview,
     },
@@ -91,7 +90,6 @@ impl<'a> Router<'a> {
         self.overview.note(&note);
         self.has_ended |= matches!(note, Note::End { .. });
         self.are_threads_tied |= self.overview.sampling.waits.is_some()
-            || inquiry::is_wanted(&self.options.questions, &self.overview)
             || matches!(&note, Note::Sources(sources) if sources.has_values);
         if let Note::Coverage { change, .. } = &note {
             self.change_members(change);

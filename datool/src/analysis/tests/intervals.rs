@@ -2,7 +2,10 @@
 
 use super::*;
 use crate::{
-    analysis::{Interval, Questions, Timeline, Wait, questions::tail},
+    analysis::{
+        Interval, Questions, Timeline, Wait,
+        questions::{tail, why},
+    },
     session::CutCalls,
 };
 
@@ -21,7 +24,8 @@ fn the_extra_time_of_slow_calls_is_ranked_by_function_and_state() {
     let questions =
         Questions { slowest: Some(2), slowest_of: a.clone(), explain: a, ..Questions::default() };
     let profile = profile_of(&events, &Options { questions, ..Options::default() });
-    let found = &tail::explain(&profile, None).unwrap()[0];
+    let answer = why::answer(&profile, &why::TUNING);
+    let found = &tail::explain(&profile, answer.as_ref()).unwrap()[0];
     assert_eq!((found.slow.calls, found.typical.calls, found.slow.mean_ns()), (2, 198, 750));
     let extra_times = found.extra_times.iter().map(|extra| {
         (&*profile.functions[extra.function].name, extra.wait, extra.extra_ns(), extra.calls)

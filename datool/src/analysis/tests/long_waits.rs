@@ -8,6 +8,8 @@ use crate::{
 };
 
 const MS: u64 = 1_000_000;
+/// The site that parks follows the usual ones.
+const PARKS: SiteId = 11;
 
 /// The tests' stacks, each with its outermost frame first. They are numbered from 1, after the one
 /// stack in [`sites`].
@@ -100,15 +102,13 @@ fn site<'a>(profile: &'a Profile, path: &str) -> &'a WaitSite {
 #[test]
 fn a_park_ends_as_its_goroutine_resumes_although_its_stack_comes_later() {
     let goroutine = 7;
-    // The site that parks follows the usual ones.
-    let parks = sites().iter().filter(|note| matches!(note, Note::Site(_))).count() as SiteId;
     let call = |time_ms, step, site| {
         of_thread(1, time_ms, EventKind::Call(Call { goroutine, ..Call::new(site, step, 64, 0) }))
     };
     let events = [
         call(1, Step::Enter, 0),
-        call(10, Step::Enter, parks),
-        call(110, Step::Return, parks),
+        call(10, Step::Enter, PARKS),
+        call(110, Step::Return, PARKS),
         of_thread(
             1,
             125,
@@ -195,11 +195,7 @@ fn what_is_hot_in_every_call_is_no_cause() {
         causes.iter().map(|cause| (cause.stack, cause.state, cause.extra_ns / MS)).collect();
     assert_eq!(
         found,
-        [
-            (stack("compare"), None, 55),
-            (stack("swap"), None, 55),
-            (stack("mutex_lock"), Some(Wait::Sleep), 29)
-        ]
+        [(stack("compare"), None, 111), (stack("mutex_lock"), Some(Wait::Sleep), 29)]
     );
 }
 

@@ -1,10 +1,13 @@
-//! Calls with values, and the requests of spans.
+//! Calls with values, and the instances of spans.
 
 use super::*;
 use crate::analysis::{
     Questions, Reason,
     pairing::spans::MAX_OPEN_SPANS,
-    questions::tail::{self, Grouping},
+    questions::{
+        tail::{self, Grouping},
+        why,
+    },
 };
 
 /// The events of one probe hit that reads the values `key` and `url`.
@@ -33,7 +36,7 @@ fn answer(calls: impl Iterator<Item = (u64, String)>, questions: Questions) -> P
 }
 
 #[test]
-fn a_request_ends_on_any_thread_of_its_own_process() {
+fn a_span_ends_on_any_thread_of_its_own_process() {
     let on = |pid, tid, events: Vec<Event>| {
         Vec::from_iter(events.into_iter().map(|event| Event { pid, tid, ..event }))
     };
@@ -48,7 +51,7 @@ fn a_request_ends_on_any_thread_of_its_own_process() {
 }
 
 #[test]
-fn a_request_in_doubt_is_not_timed() {
+fn a_span_in_doubt_is_not_timed() {
     let profile = kept(&[
         &span(10, Step::Enter, 1),
         &span(20, Step::Enter, 1),
@@ -65,7 +68,7 @@ fn a_request_in_doubt_is_not_timed() {
 }
 
 #[test]
-fn the_oldest_requests_make_room() {
+fn the_oldest_open_spans_make_room() {
     let open = MAX_OPEN_SPANS as u64;
     let starts = Vec::from_iter((0..open + 3).flat_map(|key| span(key, Step::Enter, key)));
     let profile = kept(&[&starts, &span(open + 10, Step::Return, 3)]);
@@ -96,7 +99,8 @@ fn a_value_that_all_calls_have_is_not_the_slow_ones() {
     let calls = (0..1000)
         .map(|n| if n % 50 == 0 { (900, "/report".into()) } else { (10, format!("/{n}")) });
     let profile = answer(calls, Questions { explain: Some("d".into()), ..Questions::default() });
-    let explanations = tail::explain(&profile, None).unwrap();
+    let answer = why::answer(&profile, &why::TUNING);
+    let explanations = tail::explain(&profile, answer.as_ref()).unwrap();
     let [shared] = &explanations[0].shared_values[..] else { panic!("{explanations:?}") };
     assert_eq!(shared.value.get(), Value::Text { bytes: b"/report", is_cut: false });
     assert_eq!((shared.slow_calls, shared.typical_calls), (20, 0));

@@ -70,25 +70,27 @@ fn a_loop_that_never_returns_gives_way_to_its_callee() {
 fn a_function_that_turns_out_to_wait_for_work_gives_way() {
     use ObjectKind::*;
     let waits = [("main next_command epoll_wait", Events), ("main next_command read", Stream)];
-    for ((wait, kind), work_us) in waits.into_iter().flat_map(|it| [(it, 400), (it, 11)]) {
+    for ((wait, kind), work_us) in waits.into_iter().flat_map(|wait| [(wait, 400), (wait, 11)]) {
         let early_requests = 600_000 / work_us;
         let request = |number: u64| {
             let is_due = |every_us: u64| {
                 number > early_requests && number.is_multiple_of(every_us / work_us)
             };
-            let idle_us = if is_due(4000) { 9000 } else { 1 };
+            let idle_us = if is_due(4000) { 9000 } else { 0 };
             let mut stretches = vec![
                 ("main next_command", Runs, work_us / 5),
                 (wait, Sleeps(kind, None), idle_us),
                 ("main handle checksum", Runs, work_us),
             ];
-            stretches.extend(is_due(40_000).then_some(("main handle rebuild", Runs, 8000)));
+            if is_due(40_000) {
+                stretches.push(("main handle rebuild", Runs, 8000));
+            }
             stretches
         };
         let searched = search(FROM_PID, request);
         let story = format!("{wait}, {work_us}: {:?}", searched.decisions);
         assert!(
-            rounds(&searched).any(|it| it.subjects.contains(&"next_command".into())),
+            rounds(&searched).any(|round| round.subjects.contains(&"next_command".into())),
             "{story}"
         );
         assert_eq!(causes(&searched), [("handle rebuild".into(), CauseKind::Code)], "{story}");
@@ -104,16 +106,20 @@ fn a_wait_in_a_send_is_not_taken_for_the_wait_for_work() {
             ("main next_command fill epoll_wait", Sleeps(ObjectKind::Events, None), idle_us),
             ("main handle checksum", Runs, 400),
         ];
-        stretches.extend((number == 1).then_some((
-            "main handle send",
-            Sleeps(ObjectKind::Stream, None),
-            500,
-        )));
-        stretches.extend((number % 50 == 0).then_some(("main handle rebuild", Runs, 8000)));
+        if number == 1 {
+            stretches.push(("main handle send", Sleeps(ObjectKind::Stream, None), 500));
+        }
+        if number % 50 == 0 {
+            stretches.push(("main handle rebuild", Runs, 8000));
+        }
         stretches
     };
     let searched = search(FROM_PID, request);
-    assert!(rounds(&searched).all(|it| it.subjects == ["handle"]), "{:?}", searched.decisions);
+    assert!(
+        rounds(&searched).all(|round| round.subjects == ["handle"]),
+        "{:?}",
+        searched.decisions
+    );
     assert_eq!(causes(&searched), [("handle rebuild".into(), CauseKind::Code)]);
 }
 
@@ -214,6 +220,22 @@ fn a_tail_without_a_cause_is_unsure_and_has_its_size() {
     );
 }
 
+/// A sample would make any of these calls as long as the slow ones, so stacks cannot tell them apart.
+#[test]
+fn a_tail_that_is_too_short_for_stacks_is_unsure_and_the_samples_alone_are_none() {
+    let answer = |slow_us| {
+        let request = |number| {
+            vec![
+                ("main event_loop handle parse", Runs, if number % 20 == 0 { slow_us } else { 5 }),
+                IDLE,
+            ]
+        };
+        search(Setup { sample_cost_ns: 60 * US, ..OF_HANDLE }, request).answer
+    };
+    assert_eq!(answer(40).verdict, Verdict::Unsure(Doubt::ShortTail));
+    assert_eq!(answer(5).verdict, Verdict::Steady);
+}
+
 #[test]
 fn the_largest_tail_leads_even_without_a_cause() {
     let request = |number| {
@@ -244,7 +266,8 @@ fn the_process_that_a_cause_waits_for_is_followed_once() {
     let reply = [("main event_loop handle ask read", Sleeps(ObjectKind::Stream, Some(7)), 9000)];
     let searched = search(OF_HANDLE, now_and_then(&reply));
     assert_eq!(causes(&searched), [("handle ask read".into(), CauseKind::Reply)]);
-    let followed = searched.decisions.iter().filter(|it| matches!(it, Decision::Follow { .. }));
+    let followed =
+        searched.decisions.iter().filter(|decision| matches!(decision, Decision::Follow { .. }));
     assert_eq!(Vec::from_iter(followed), [&Decision::Follow { pid: 7 }]);
 }
 
@@ -330,7 +353,11 @@ fn no_function_on_the_path_of_a_cause_gets_a_probe() {
     let rare = [("main event_loop handle a b c d e f g h i", Runs, 8000)];
     let searched = search(FROM_PID, now_and_then(&rare));
     assert_eq!(searched.answer.verdict, Verdict::Found);
-    assert!(rounds(&searched).all(|it| it.subjects == ["handle"]), "{:?}", searched.decisions);
+    assert!(
+        rounds(&searched).all(|round| round.subjects == ["handle"]),
+        "{:?}",
+        searched.decisions
+    );
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub(in crate::analysis) struct Sums {
     pub(in crate::analysis) waits: WaitSums,
     /// What was kept of single calls, with an entry for each pass that was asked a question.
     pub(in crate::analysis) single_calls: Vec<SingleCalls>,
-    /// The evidence for `why`. It is never merged: a trace that has any is analysed in one pass.
+    /// The evidence of why calls were slow, if that is asked.
     pub(in crate::analysis) evidence: Option<Arc<Evidence>>,
     /// The number of calls that were too deep for the tree.
     pub(in crate::analysis) folded_calls: u64,
@@ -55,6 +55,9 @@ impl Sums {
         }
         self.threads.extend(other.threads);
         self.waits.merge(&other.waits);
+        if let Some((evidence, more)) = self.evidence.as_mut().zip(other.evidence) {
+            Arc::make_mut(evidence).merge(&more);
+        }
         self.folded_calls += other.folded_calls;
         self.stray_helper_calls += other.stray_helper_calls;
         self.untraced_forks += other.untraced_forks;

@@ -151,7 +151,7 @@ fn warn_of_spans(profile: &mut Profile) {
         }
         if let dropped @ 1.. = count(Reason::TooManyOpen) {
             profile.warnings.push(format!(
-                "{dropped} requests of the span {name} were given up, since more than {MAX_OPEN_SPANS} were open; they may be its slowest"
+                "{dropped} instances of the span {name} were given up, since more than {MAX_OPEN_SPANS} were open; they may be its slowest"
             ));
         }
     }

@@ -19,6 +19,6 @@ mod young_programs;
 pub(super) use counters::Counters;
 pub(super) use decode::{Change, Decoder, Failure};
 pub(super) use naming::Naming;
-pub(super) use reader::{Update, Reader};
+pub(super) use reader::{Reader, Update};
 pub(super) use rings::Rings;
 pub(super) use socket_counters::SocketCounters;

@@ -13,7 +13,7 @@ use super::Attached;
 use crate::{
     capture::{
         host::threads,
-        pace::{PeriodicTask, Pace},
+        pace::{Pace, PeriodicTask},
     },
     event::{Role, SiteId},
     phrases::{DEBUGGER, some_of},

@@ -8,7 +8,7 @@ use super::{Attached, Supervisor};
 use crate::{
     capture::{
         host::threads::debugger_of,
-        pace::{PeriodicTask, Pace},
+        pace::{Pace, PeriodicTask},
     },
     symbols::Memory,
 };

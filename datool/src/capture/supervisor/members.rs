@@ -16,7 +16,7 @@ use crate::{
             selection::{has_name, is_eligible, picked_by},
             threads,
         },
-        pace::{PeriodicTask, Pace},
+        pace::{Pace, PeriodicTask},
         stream::Update,
     },
     event::{CoverageChange, Newcomer, SiteId},

@@ -26,9 +26,9 @@ use self::{health::Health, heirs::Heirs, members::Members, new_code::NewCode};
 use super::{
     host::{self, KernelClock, throttling::CpuLimits},
     kernel::{clocks::Clocks, programs::Programs},
-    pace::{PeriodicTask, Pace},
+    pace::{Pace, PeriodicTask},
     probes::ProbeTable,
-    stream::{Change, Update, Reader},
+    stream::{Change, Reader, Update},
 };
 use crate::{
     event::{CoverageChange, Event, Newcomer, Note, SiteId, WaitSource},

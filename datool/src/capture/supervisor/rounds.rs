@@ -47,7 +47,8 @@ impl Supervisor<'_> {
         let Attached { probes, resolver, catalog, programs, .. } = &mut self.attached;
         if resolver.replace_functions(patterns) {
             drop(
-                self.updates.send(Update::Coverage(self.clock.now_ns(), CoverageChange::ProbesChanging)),
+                self.updates
+                    .send(Update::Coverage(self.clock.now_ns(), CoverageChange::ProbesChanging)),
             );
             let is_of_functions = |set: &ProbeSet| {
                 let mut sites = set.probes.iter().flat_map(|probe| probe.meaning.sites());

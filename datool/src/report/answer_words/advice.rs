@@ -65,6 +65,18 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
         Verdict::Unsure(Doubt::HotTailCall) => {
             ("Name its caller, or let datool pick a function", command("why", &[], profile))
         }
+        Verdict::Unsure(Doubt::ShortTail) if answer.is_user_function => {
+            let words = [
+                "-u",
+                function.as_deref().unwrap_or_default(),
+                "--syscalls",
+                "--slowest",
+                "3",
+                "-t",
+                "10",
+            ];
+            ("Time what it calls, and add its callees to -u", command("trace", &words, profile))
+        }
         Verdict::Unsure(Doubt::WaitsWithoutStacks) => {
             ("Take the stacks of all waits", why_again(&[]))
         }

@@ -90,6 +90,7 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
             let percent = (1.0 - answer.covered_share) * 100.0;
             format!("no tail showed, but one may lie in the {percent:.0}% of the time that was not observed")
         }
+        Doubt::ShortTail => of_tail("that is too short for stacks to explain"),
         Doubt::FewStacks => of_tail("too few stacks fell into them to name a cause"),
         Doubt::UnknownState if is_go => of_tail("their goroutines were not running, and nothing shows why"),
         Doubt::UnknownState => of_tail("the trace does not show whether they ran or waited"),

@@ -13,7 +13,7 @@ use crate::{
     },
     report::{
         answer_words::{self, Wording},
-        wait_words,
+        printable, wait_words,
         words::{Paragraph, count, counted, duration},
     },
 };
@@ -67,12 +67,21 @@ fn largest_breakdown(profile: &Profile, explanations: &[Explanation]) -> Option<
     };
     let largest = explanations.iter().filter(is_wanted).max_by_key(extra_ns)?;
     let name = shortened(&profile.functions[largest.function].name, MAX_NAME_CHARS);
+    let (advice, command) = if profile.sampling.has_stacks() {
+        let whole_name = shlex::try_quote(&profile.functions[largest.function].name).ok()?;
+        (
+            "To see the code inside it, report again with",
+            format!("--explain {}", printable(&whole_name)),
+        )
+    } else {
+        ("To see the code inside these functions, trace again with", "--waits --sample 499".into())
+    };
     Some(json!({
         "function": largest.function,
         "headline": format!("Why {name} is slow"),
         "paragraphs": explanation(profile, largest),
-        "advice": "To see the code inside these functions, trace again with",
-        "command": "--waits --sample 499",
+        "advice": advice,
+        "command": command,
         "footnote": "",
     }))
 }

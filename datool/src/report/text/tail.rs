@@ -208,11 +208,7 @@ fn explain(
         let (extra, state) =
             (duration(part.extra_ns()), part.wait.map_or("on the CPU", Wait::text));
         table.row(
-            [
-                duration(part.slow_ns),
-                duration(part.typical_ns),
-                percent(part.extra_ns(), all_ns),
-            ],
+            [duration(part.slow_ns), duration(part.typical_ns), percent(part.extra_ns(), all_ns)],
             format!(
                 "+{extra} {state} in {}, in {} of {}",
                 names[part.function],

@@ -191,7 +191,8 @@ pub(super) struct SurveyedStacks<'a>(Vec<SurveyedStack<'a>>);
 
 impl<'a> SurveyedStacks<'a> {
     pub(super) fn of(survey: &'a Survey, sampling: &'a Sampling) -> Self {
-        let mut all = Vec::from_iter(survey.stacks().filter_map(|sum| SurveyedStack::new(sum, sampling)));
+        let mut all =
+            Vec::from_iter(survey.stacks().filter_map(|sum| SurveyedStack::new(sum, sampling)));
         // A stack that is cut short begins with some inner function.
         let is_whole = |stack: &SurveyedStack<'_>| {
             sampling.is_whole(Sample { stack: stack.sum.stack, offset_bytes: 0 }) != Some(false)
@@ -264,7 +265,12 @@ impl<'a> Walk<'a, '_> {
         inner.flat_map(|branch| self.at(branch, outer, depth)).collect()
     }
 
-    fn at(&self, branch: &[SurveyedStack<'a>], outer: &[SurveyedStack<'a>], depth: usize) -> Vec<Candidate> {
+    fn at(
+        &self,
+        branch: &[SurveyedStack<'a>],
+        outer: &[SurveyedStack<'a>],
+        depth: usize,
+    ) -> Vec<Candidate> {
         let path = &branch[0].path;
         let symbol = path[depth];
         let Activity { threads, inside, of_threads, idle_wait, only_waits } =

@@ -16,7 +16,6 @@ mod explain;
 mod gather;
 mod groups;
 mod histogram;
-mod per_stack;
 mod questions;
 mod shared_values;
 mod single_calls;

@@ -9,7 +9,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::per_stack::PerStack;
+use crate::analysis::questions::per_stack::PerStack;
 use crate::{
     analysis::{CallInterval, Entry, Profile, Rerun, SampleInterval, StackId, WaitInterval},
     event::Sample,

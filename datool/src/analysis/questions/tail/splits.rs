@@ -8,7 +8,7 @@
 
 use std::io;
 
-use super::per_stack::PerStack;
+use crate::analysis::questions::per_stack::PerStack;
 use crate::{
     analysis::{CallInterval, Entry, Wait, WaitInterval, add_saturating},
     recording::{Spool, varint},

@@ -10,7 +10,7 @@ use crate::{
     event::Sample,
 };
 
-/// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's. Each request
+/// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's. Each instance
 /// of a `--span` has one too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct StackId {

@@ -3,7 +3,7 @@
 use super::{
     case::Case,
     cause::Cause,
-    compare::{Comparison, Setting, compare},
+    compare::{Comparison, Setting, compare, short_tail},
     counts,
     record::fraction,
     records::CallRecords,
@@ -48,6 +48,8 @@ pub(crate) enum Doubt {
     PartlyCovered,
     /// There is a tail, with too few stacks in it.
     FewStacks,
+    /// There is a tail, of calls that a sample would itself have made as slow.
+    ShortTail,
     /// There is a tail, in time whose state is unknown.
     UnknownState,
     /// There is a tail, in waits of a kind that the trace took no stacks of.
@@ -109,7 +111,7 @@ impl Answer {
             causes: Vec::new(),
             heaviest: Vec::new(),
             overhead_percent: 100.0
-                * fraction(case.evidence.cost_ns as f64, case.elapsed_ns as f64),
+                * fraction(case.evidence.cost.spent_ns() as f64, case.elapsed_ns as f64),
             others: Vec::new(),
         }
     }
@@ -123,7 +125,12 @@ impl Answer {
         if rule == SlowRule::Tail && (records.complete_calls() as f64) < case.tuning.least_calls {
             return answer;
         }
-        let mut comparison = compare_calls(case, function, records, rule);
+        let subject = Symbol { name: function.into(), ..Symbol::default() };
+        let setting = setting(case, &subject);
+        let mut comparison = compare(records, rule, setting);
+        if rule == SlowRule::Tail && !comparison.has_tail {
+            comparison = short_tail(records, setting).unwrap_or(comparison);
+        }
         answer.bounds = Some(comparison.bounds);
         answer.slow_calls = comparison.slow.calls.count;
         answer.extra_ns = fraction(comparison.extra_ns(), answer.slow_calls as f64) as u64;
@@ -160,7 +167,8 @@ impl Answer {
         if let Some(function) = self.function.as_deref().filter(|_| self.causes.is_empty())
             && let Some(records) = case.evidence.records(function)
         {
-            self.heaviest = compare_calls(case, function, records, SlowRule::All).causes;
+            let subject = Symbol { name: function.into(), ..Symbol::default() };
+            self.heaviest = compare(records, SlowRule::All, setting(case, &subject)).causes;
         }
     }
 
@@ -192,19 +200,13 @@ impl Answer {
     }
 }
 
-fn compare_calls(
-    case: Case<'_>,
-    function: &str,
-    records: &CallRecords,
-    rule: SlowRule,
-) -> Comparison {
-    let setting = Setting {
-        subject: &Symbol { name: function.into(), ..Symbol::default() },
+fn setting<'a>(case: Case<'a>, subject: &'a Symbol) -> Setting<'a> {
+    Setting {
+        subject,
         sampling: case.sampling,
         throttled_ns: case.throttling.map_or(0, |throttling| throttling.total_ns),
         tuning: case.tuning,
-    };
-    compare(records, rule, setting)
+    }
 }
 
 /// Why a tail has no cause.
@@ -212,7 +214,10 @@ fn doubt_about_tail(case: Case<'_>, comparison: &Comparison) -> Doubt {
     let is_most = |ns: f64| ns > comparison.extra_ns() / 2.0;
     let waits_ns = Wait::OFF_CPU.map(|wait| comparison.extra_ns_in(Some(wait))).iter().sum();
     let samples_short_waits = case.sampling.waits.is_some_and(|waits| waits.period_ns != 0);
-    if is_most(waits_ns) && !samples_short_waits {
+    let extra_of_one_ns = fraction(comparison.extra_ns(), comparison.slow.calls.count as f64);
+    if extra_of_one_ns < case.tuning.least_extra_ns {
+        Doubt::ShortTail
+    } else if is_most(waits_ns) && !samples_short_waits {
         Doubt::WaitsWithoutStacks
     } else if is_most(comparison.extra_ns_in(Some(Wait::Unknown))) {
         Doubt::UnknownState

@@ -1,6 +1,6 @@
 //! All that is known at one moment of a trace, and what of it is covered.
 
-use super::{collector::Evidence, record::fraction, slow_rule::SlowRule, tuning::Tuning};
+use super::{evidence::Evidence, record::fraction, slow_rule::SlowRule, tuning::Tuning};
 use crate::{
     analysis::{Coverage, Profile, Purpose, Sampling},
     event::{Occasion, Round, Throttling},

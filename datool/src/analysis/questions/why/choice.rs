@@ -49,7 +49,9 @@ pub(in crate::analysis) fn choose(case: Case<'_>) -> Answer {
 /// In a search, these are the last subjects that have not turned out to serve no requests.
 fn contenders(case: Case<'_>) -> Vec<&str> {
     if !case.coverage.has_rounds() {
-        return case.evidence.subject_names().collect();
+        // Among too many functions, the one with the largest tail may be one that has no records.
+        let can_choose = !case.evidence.is_incomplete || case.purpose.asks_why();
+        return case.evidence.subject_names().filter(|_| can_choose).collect();
     }
     let rejected = case.coverage.rounds().next_back().map_or(&[][..], |round| &round.rejected);
     let subjects = case.coverage.last_subjects().unwrap_or_default();

@@ -71,6 +71,21 @@ pub(super) fn compare(records: &CallRecords, rule: SlowRule, setting: Setting<'_
     first.unwrap_or_default()
 }
 
+/// Finds a tail whose calls are too short for any stack to explain. It must have more time than the samples
+/// themselves can have added.
+pub(super) fn short_tail(records: &CallRecords, setting: Setting<'_>) -> Option<Comparison> {
+    let without_floor = Tuning { least_extra_ns: 0.0, ..*setting.tuning };
+    let bounds = *SlowRule::Tail.bounds(records, &without_floor).first()?;
+    let Classes { comparison, .. } = Classes::new(records, SlowRule::Tail, bounds, setting);
+    let share_of_samples =
+        fraction(setting.tuning.least_extra_ns, setting.sampling.period_ns() as f64);
+    let least_ns = (setting.tuning.noise_share + share_of_samples) * records.total_ns();
+    if bounds.is_beyond_hump && comparison.extra_ns() >= least_ns {
+        return Some(Comparison { has_tail: true, ..comparison });
+    }
+    None
+}
+
 struct Classes<'a> {
     setting: Setting<'a>,
     records: &'a CallRecords,
@@ -149,9 +164,13 @@ impl<'a> Classes<'a> {
             // Where a thread was preempted says little, and where a collector was says nothing.
             Some(Wait::Runqueue | Wait::Unknown) => Vec::from_iter(stands(&root).then_some(root)),
             _ => {
-                let main_share = self.setting.tuning.main_share;
-                Descent { least_ns: self.judge.least_ns(), main_share, stands: &stands }
-                    .causes(root)
+                let descent = Descent {
+                    least_ns: self.judge.least_ns(),
+                    main_share: self.setting.tuning.main_share,
+                    is_measured: &|branch| self.judge.is_measured(branch),
+                    stands: &stands,
+                };
+                descent.causes(root)
             }
         };
         let most_ns = self.comparison.extra_ns_in(state);

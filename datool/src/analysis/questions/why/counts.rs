@@ -2,8 +2,8 @@
 
 use super::{
     cause::{Cause, Pattern},
-    collector::Evidence,
     compare::Comparison,
+    evidence::Evidence,
     record::{Tally, Times, fraction},
     tuning::Tuning,
 };
@@ -12,7 +12,7 @@ use crate::analysis::Sampling;
 /// The mean number of a callee's calls in one call of the subject, and their mean time together.
 fn means(times: &Times, callee: &str, evidence: &Evidence) -> (f64, f64) {
     let mut all = Tally::default();
-    for tally in evidence.numbers_of(callee).filter_map(|number| times.callees.get(&number)) {
+    for tally in evidence.ids_of(callee).filter_map(|id| times.callees.get(&id)) {
         all.add(*tally);
     }
     let calls = times.calls.count as f64;

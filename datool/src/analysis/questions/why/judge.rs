@@ -74,8 +74,7 @@ impl Judge<'_> {
 
     /// `is_wait_for_cpu` is for a wait that no known limit of the program's own explains.
     pub(super) fn stands(&self, branch: &Branch<'_, '_>, is_wait_for_cpu: bool) -> bool {
-        let Tuning { noise_share, least_time_share, longest_noise_ns, .. } =
-            *self.tuning;
+        let Tuning { noise_share, least_time_share, longest_noise_ns, .. } = *self.tuning;
         let contrast = Contrast::of(branch, self.slow.count);
         let extra_ns = contrast.extra_ns();
         let is_measured = self.holds(&contrast, contrast.sampling_error_ns());

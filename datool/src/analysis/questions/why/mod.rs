@@ -2,7 +2,7 @@
 //! all show its [`Answer`].
 //!
 //! 1. The `collector` makes a `record` of each call: its duration, its time in each state, and its weighted
-//!    stacks. It keeps them in bounded `records`.
+//!    stacks. A few calls get `stand_ins` for those. The `evidence` has each subject's bounded `records`.
 //! 2. A `slow_rule` says from which duration on a call is slow.
 //! 3. `compare` sets the slow calls against the typical ones. It follows their extra time down the `tree`
 //!    of their `paths`, and the `judge` says where that is more than chance. Each such place is a `cause`
@@ -19,12 +19,14 @@ mod choice;
 mod collector;
 mod compare;
 mod counts;
+mod evidence;
 mod judge;
 mod kinds;
 mod paths;
 mod record;
 mod records;
 mod slow_rule;
+mod stand_ins;
 mod tree;
 mod tuning;
 
@@ -33,7 +35,8 @@ pub(crate) use case::Case;
 pub(crate) use cause::{Cause, Pattern};
 pub(crate) use choice::answer;
 pub(in crate::analysis) use choice::{LEAST_REQUEST_RATE, choose};
-pub(in crate::analysis) use collector::{Collector, Evidence, Subjects};
+pub(in crate::analysis) use collector::Collector;
+pub(in crate::analysis) use evidence::{Evidence, Subjects};
 pub(crate) use kinds::CauseKind;
 pub(in crate::analysis) use record::{Tally, WeightedStack};
 pub(in crate::analysis) use records::CallRecords;

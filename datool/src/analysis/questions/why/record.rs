@@ -99,7 +99,7 @@ impl Tally {
 pub(in crate::analysis) struct Times {
     pub(in crate::analysis) calls: Tally,
     pub(super) waits: Waits,
-    /// The calls of other traced functions inside them, by the pairing's numbers.
+    /// The calls of other traced functions inside them, by their ids.
     pub(super) callees: BTreeMap<usize, Tally>,
 }
 

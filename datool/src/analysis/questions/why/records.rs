@@ -10,7 +10,7 @@ use std::{
     ops::RangeBounds,
 };
 
-use super::record::{CallRecord, Times};
+use super::record::{CallRecord, Tally, Times};
 use crate::analysis::{Latency, totals::series::Series};
 
 const BUCKETS_PER_DOUBLING: f64 = 8.0;
@@ -19,8 +19,26 @@ const RECORDS_PER_BUCKET: usize = 200;
 /// The number of a bucket. Longer calls have higher ones.
 pub(super) type BucketIndex = u16;
 
+/// Every call needs this, and a logarithm would be most of its cost.
+#[inline]
 pub(super) fn bucket_of(duration_ns: f64) -> BucketIndex {
-    (duration_ns.max(1.0).log2() * BUCKETS_PER_DOUBLING) as BucketIndex
+    /// Where the buckets after the first begin, within one doubling: the eighth roots of 2.
+    const EDGES: [f64; 7] = [
+        1.090_507_732_665_257_7,
+        1.189_207_115_002_721,
+        1.296_839_554_651_009_6,
+        std::f64::consts::SQRT_2,
+        1.542_210_825_407_940_7,
+        1.681_792_830_507_429,
+        1.834_008_086_409_342_4,
+    ];
+    let doublings = (duration_ns as u64).max(1).ilog2();
+    let factor = duration_ns / (1_u64 << doublings) as f64;
+    let mut index = doublings as BucketIndex * BUCKETS_PER_DOUBLING as BucketIndex;
+    for edge in &EDGES {
+        index += BucketIndex::from(factor >= *edge);
+    }
+    index
 }
 
 /// The duration at which a bucket begins. `index` may lie between two buckets.
@@ -28,31 +46,76 @@ pub(super) fn edge_ns(index: impl Into<f64>) -> f64 {
     (index.into() / BUCKETS_PER_DOUBLING).exp2()
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Bucket {
     times: Times,
-    /// How many of its calls have stacks, and a fair choice of those.
+    /// How many of its calls have stacks.
     calls_with_stacks: u64,
-    kept: Vec<CallRecord>,
+    /// A fair choice of those: each draws a lot, and the lowest lots stay. A lot is a hash of the call's times,
+    /// so the same calls stay in every analysis, however its threads are shared out.
+    kept_by_lot: BTreeMap<u64, CallRecord>,
 }
 
 impl Bucket {
-    fn add(&mut self, mut record: CallRecord) {
+    fn add(&mut self, record: &CallRecord) {
         self.times.add(&record.times);
-        if record.stacks.is_empty() {
-            return;
+        if !record.stacks.is_empty() {
+            self.calls_with_stacks += 1;
+            let times = (record.start_ns, record.times.calls.ns);
+            self.keep(BuildHasherDefault::<DefaultHasher>::default().hash_one(times), record);
+        }
+    }
+
+    fn keep(&mut self, lot: u64, record: &CallRecord) {
+        if self.kept_by_lot.len() == RECORDS_PER_BUCKET {
+            let Some(highest) =
+                self.kept_by_lot.last_entry().filter(|highest| *highest.key() > lot)
+            else {
+                return;
+            };
+            highest.remove();
         }
         // Only the sums of the callees are compared.
-        record.times.callees.clear();
-        self.calls_with_stacks += 1;
-        if self.kept.len() < RECORDS_PER_BUCKET {
-            self.kept.push(record);
-            return;
+        let times = Times { callees: BTreeMap::new(), ..record.times };
+        let kept = CallRecord { start_ns: record.start_ns, times, stacks: record.stacks.clone() };
+        self.kept_by_lot.insert(lot, kept);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.times.add(&other.times);
+        self.calls_with_stacks += other.calls_with_stacks;
+        for (lot, record) in &other.kept_by_lot {
+            self.keep(*lot, record);
         }
-        // Reservoir sampling, with a hash for its dice, so that a replay keeps the same calls.
-        let dice = BuildHasherDefault::<DefaultHasher>::default().hash_one(self.calls_with_stacks);
-        if let Some(slot) = self.kept.get_mut((dice % self.calls_with_stacks) as usize) {
-            *slot = record;
+    }
+}
+
+/// The buckets that have calls, by their indexes.
+#[derive(Clone, Debug, Default)]
+struct Buckets(Vec<Option<Box<Bucket>>>);
+
+impl Buckets {
+    #[inline]
+    fn at(&mut self, index: BucketIndex) -> &mut Bucket {
+        let index = usize::from(index);
+        if index >= self.0.len() {
+            self.0.resize(index + 1, None);
+        }
+        self.0[index].get_or_insert_default()
+    }
+
+    fn within(
+        &self,
+        indexes: impl RangeBounds<BucketIndex>,
+    ) -> impl Iterator<Item = (BucketIndex, &Bucket)> {
+        let all =
+            (0..).zip(&self.0).filter_map(|(index, bucket)| Some((index, bucket.as_deref()?)));
+        all.filter(move |(index, _)| indexes.contains(index))
+    }
+
+    fn merge(&mut self, other: &Self) {
+        for (index, bucket) in other.within(..) {
+            self.at(index).merge(bucket);
         }
     }
 }
@@ -68,16 +131,16 @@ pub(in crate::analysis) struct Class<'a> {
 impl<'a> Class<'a> {
     fn add(&mut self, bucket: &'a Bucket) {
         self.times.add(&bucket.times);
-        let calls_each = bucket.calls_with_stacks as f64 / bucket.kept.len() as f64;
-        self.records.extend(bucket.kept.iter().map(|record| (record, calls_each)));
+        let calls_each = bucket.calls_with_stacks as f64 / bucket.kept_by_lot.len() as f64;
+        self.records.extend(bucket.kept_by_lot.values().map(|record| (record, calls_each)));
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::analysis) struct CallRecords {
-    complete: BTreeMap<BucketIndex, Bucket>,
+    complete: Buckets,
     /// The calls whose end was not seen. They lasted at least this long, so they can be slow, but not typical.
-    unfinished: BTreeMap<BucketIndex, Bucket>,
+    unfinished: Buckets,
     longest_unfinished_ns: u64,
     /// The durations as they were measured, with the time that datool itself took from the calls.
     measured: Series,
@@ -88,14 +151,35 @@ pub(in crate::analysis) struct CallRecords {
 }
 
 impl CallRecords {
-    pub(super) fn add_complete(&mut self, record: CallRecord, measured_ns: u64) {
-        self.measured.record(measured_ns);
-        self.complete.entry(bucket_of(record.times.calls.ns as f64)).or_default().add(record);
+    /// Adds a complete call that only ran, and has no stack and no traced callee.
+    #[inline]
+    pub(super) fn add_plain(&mut self, duration_ns: u64) {
+        self.measured.record(duration_ns);
+        self.complete
+            .at(bucket_of(duration_ns as f64))
+            .times
+            .calls
+            .add(Tally { count: 1, ns: duration_ns });
     }
 
-    pub(super) fn add_unfinished(&mut self, record: CallRecord, measured_ns: u64) {
+    pub(super) fn add_complete(&mut self, record: &CallRecord, measured_ns: u64) {
+        self.measured.record(measured_ns);
+        self.complete.at(bucket_of(record.times.calls.ns as f64)).add(record);
+    }
+
+    pub(super) fn add_unfinished(&mut self, record: &CallRecord, measured_ns: u64) {
         self.longest_unfinished_ns = self.longest_unfinished_ns.max(measured_ns);
-        self.unfinished.entry(bucket_of(record.times.calls.ns as f64)).or_default().add(record);
+        self.unfinished.at(bucket_of(record.times.calls.ns as f64)).add(record);
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.complete.merge(&other.complete);
+        self.unfinished.merge(&other.unfinished);
+        self.longest_unfinished_ns = self.longest_unfinished_ns.max(other.longest_unfinished_ns);
+        self.measured.absorb(&other.measured);
+        self.measured.spill_if_long();
+        self.entries += other.entries;
+        self.has_inner_subject |= other.has_inner_subject;
     }
 
     pub(super) fn complete_calls(&self) -> u64 {
@@ -113,10 +197,10 @@ impl CallRecords {
     /// The duration below which this part of the complete calls lies, to within a bucket.
     pub(super) fn quantile_ns(&self, part: f64) -> f64 {
         let mut left = self.complete_calls() as f64 * part;
-        for (index, bucket) in &self.complete {
+        for (index, bucket) in self.complete.within(..) {
             let calls = bucket.times.calls.count as f64;
             if left <= calls {
-                return edge_ns(f64::from(*index) + left / calls);
+                return edge_ns(f64::from(index) + left / calls);
             }
             left -= calls;
         }
@@ -125,11 +209,14 @@ impl CallRecords {
 
     /// The bucket of the longest call, finished or not.
     pub(super) fn last_bucket(&self) -> Option<BucketIndex> {
-        self.complete.keys().chain(self.unfinished.keys()).copied().max()
+        self.complete.within(..).chain(self.unfinished.within(..)).map(|(index, _)| index).max()
     }
 
     fn buckets_from(&self, first: BucketIndex) -> impl Iterator<Item = &Bucket> {
-        self.complete.range(first..).chain(self.unfinished.range(first..)).map(|(_, bucket)| bucket)
+        self.complete
+            .within(first..)
+            .chain(self.unfinished.within(first..))
+            .map(|(_, bucket)| bucket)
     }
 
     /// How many calls, finished or not, are in this bucket or a later one.
@@ -149,7 +236,7 @@ impl CallRecords {
     /// The complete calls in these buckets.
     pub(in crate::analysis) fn class(&self, buckets: impl RangeBounds<BucketIndex>) -> Class<'_> {
         let mut class = Class::default();
-        for (_, bucket) in self.complete.range(buckets) {
+        for (_, bucket) in self.complete.within(buckets) {
             class.add(bucket);
         }
         class
@@ -158,5 +245,18 @@ impl CallRecords {
     /// The time of all calls together.
     pub(super) fn total_ns(&self) -> f64 {
         self.buckets_from(0).map(|bucket| bucket.times.calls.ns as f64).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_bucket_begins_at_its_edge() {
+        for index in 32..320_u16 {
+            let first_ns = edge_ns(index).ceil();
+            assert_eq!([first_ns - 1.0, first_ns].map(bucket_of), [index - 1, index]);
+        }
     }
 }

@@ -197,7 +197,8 @@ impl Descent<'_> {
     /// not exceed the machine's noise once more.
     fn narrowed<'a, 'b>(&self, branch: Branch<'a, 'b>) -> Branch<'a, 'b> {
         let main_ns = self.main_share * branch.extra_ns();
-        let is_main = |child: &Branch<'_, '_>| child.extra_ns() >= main_ns && (self.is_measured)(child);
+        let is_main =
+            |child: &Branch<'_, '_>| child.extra_ns() >= main_ns && (self.is_measured)(child);
         match branch.children().into_iter().find(is_main) {
             Some(child) => self.narrowed(child),
             None => branch,

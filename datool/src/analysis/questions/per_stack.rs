@@ -41,6 +41,11 @@ impl<T: Default> PerStack<T> {
         slot?.as_deref_mut()
     }
 
+    /// The values of the open stacks that are no thread's own.
+    pub(super) fn of_tasks(&self) -> impl Iterator<Item = &T> {
+        self.others.values().filter_map(Option::as_deref)
+    }
+
     /// Closes an open stack. The caller must have emptied its value, which the next stack will get.
     #[inline(always)]
     pub(super) fn close(&mut self, stack: StackId) {
