@@ -146,7 +146,7 @@ impl Sink for Pass {
         for batch in events.chunks(BATCH_EVENTS) {
             self.analyzer.events(batch);
             if let Some(inquiry) = &mut self.inquiry {
-                inquiry.count_cost(batch);
+                inquiry.count_cost(batch, &self.analyzer.options);
             }
             self.gather();
         }

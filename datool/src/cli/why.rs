@@ -93,7 +93,10 @@ pub(super) fn adapt_flags(why: Command) -> Command {
                 "Also count the calls of these functions, to tell more calls from slower ones",
             ),
         )
-        .mut_arg("kernel", shown_default("A kernel function that FUNCTION names"))
+        .mut_arg(
+            "kernel",
+            shown_default("Probe this kernel function, so that it can be the FUNCTION"),
+        )
         // Any probe keeps da-tool's config from being read unasked.
         .mut_arg("waits", |flag| flag.default_value(search::MIN_WAIT))
         .mut_arg("duration", shown_default("Answer after this long at the latest [default: 30s]"))
@@ -287,5 +290,19 @@ impl Observer for Session<'_> {
             }
         }
         requests
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_has_few_flags_and_each_of_them_exists() {
+        let why = adapt_flags(Flags::augment_args(Command::new("why")));
+        let shown = Vec::from_iter(why.get_arguments().filter(|flag| !flag.is_hide_set()));
+        assert_eq!(shown.len(), SHOWN_FLAGS.len());
+        // `--help` is one more.
+        assert!(shown.iter().filter(|flag| !flag.is_positional()).count() < 28);
     }
 }

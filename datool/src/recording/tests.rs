@@ -5,8 +5,11 @@ use proptest::prelude::*;
 use super::{chunk::Header, sealed::append_chunk, *};
 use crate::{
     analysis::{
-        Options, Questions, Wait, analyse,
-        questions::tail,
+        Options, Profile, Questions, Wait, analyse,
+        questions::{
+            tail,
+            why::{self, CauseKind},
+        },
         tests::{any_events, seeded, sites},
     },
     event::{Event, Note, Sink, Value},
@@ -200,4 +203,31 @@ fn a_version_3_recording_opens() {
     let park = profile.waits.sites.iter().find(|site| site.total_ns == 2_654_044).unwrap();
     assert!(park.state == Wait::Parked && park.waited_for.is_some());
     assert!(profile.sampling.frames(park.stack).any(|(_, line)| line == Some("arguments.go:46")));
+}
+
+/// The only cause in a recording's answer: its kind, its calls, and the second function on its path.
+fn only_cause(profile: &Profile) -> (CauseKind, u64, String) {
+    let answer = why::answer(profile, &why::TUNING).unwrap();
+    let [cause] = &answer.causes[..] else { panic!("{answer:?}") };
+    (cause.kind, cause.calls, cause.frames().iter().nth_back(1).unwrap().0.name.clone())
+}
+
+/// Version 3 wrote a dump with the notes of a search. In this one, one call of 59 stalls for 200 ms.
+#[test]
+fn a_version_3_dump_opens_as_a_dump() {
+    let file = include_bytes!("version-3-dump.data");
+    let profile = analyse(&Options::default(), |sink| replay(&file[..], sink)).unwrap();
+    assert!(profile.purpose.dump.is_some() && profile.purpose.search.is_none());
+    assert_eq!((profile.received, profile.function("handle").calls()), (539, 59));
+    assert_eq!(only_cause(&profile), (CauseKind::Timer, 1, "back_off".into()));
+}
+
+/// A search, with the coverage notes and the sampled short waits of version 4. Every tenth call backs off.
+#[test]
+fn a_version_4_recording_opens() {
+    let file = include_bytes!("version-4.data");
+    let profile = analyse(&Options::default(), |sink| replay(&file[..], sink)).unwrap();
+    let handle = profile.function("handle");
+    assert_eq!((profile.received, handle.calls(), handle.total_ns), (573, 100, 128_840_904));
+    assert_eq!(only_cause(&profile), (CauseKind::Timer, 10, "back_off".into()));
 }

@@ -165,7 +165,7 @@ fn check_nodes(nodes: &[Node]) -> u64 {
 }
 
 impl Profile {
-    fn function(&self, name: &str) -> &Function {
+    pub(crate) fn function(&self, name: &str) -> &Function {
         self.functions.iter().find(|function| function.name == name).unwrap()
     }
 

@@ -156,3 +156,10 @@ fn a_focus_that_began_before_the_trace_keeps_the_calls_that_it_adopts() {
     assert_eq!(["a", "c"].map(|name| under(name).function("b").incomplete_calls()), [1, 0]);
     assert!(under("d").warnings[0].starts_with("no call of d was seen"));
 }
+
+#[test]
+fn a_thread_that_is_woken_and_then_only_makes_calls_is_not_silent() {
+    let wake = event(5, EventKind::Wake { other_tid: 2, context: Context::Task });
+    assert!(kept(&[&[wake]]).threads[0].silent);
+    assert!(!kept(&[&[wake], &call(A, 0, 10, 20)]).threads[0].silent);
+}

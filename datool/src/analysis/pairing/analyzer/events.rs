@@ -40,12 +40,14 @@ impl Analyzer {
             return;
         }
         let Some(slot) = self.slot_of(event) else { return };
-        self.recent[event.tid as usize % RECENT_THREADS] = Some(([event.pid, event.tid], slot));
-
         let thread = &mut self.threads[slot.thread];
         // A thread's time never goes back.
         let time_ns = event.time_ns.max(thread.clock.last_ns);
         thread.silent &= is_sent_by_another(&event.kind);
+        // The fast path neither ends a thread's silence nor looks for a call's values.
+        if !thread.silent && thread.packed_values.is_empty() {
+            self.recent[event.tid as usize % RECENT_THREADS] = Some(([event.pid, event.tid], slot));
+        }
         if let EventKind::SwitchOut { .. } | EventKind::SwitchIn { .. } = event.kind
             && let Some(figures) = self.aggregator.da_tool_figures(slot.thread)
         {

@@ -6,7 +6,6 @@ use super::{
     compare::{Comparison, Setting, compare, short_tail},
     counts,
     record::fraction,
-    records::CallRecords,
     slow_rule::{Bounds, SlowRule},
     tuning::TUNING,
 };
