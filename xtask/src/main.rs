@@ -1,4 +1,4 @@
-//! datool's chores. CI runs the same commands as people do.
+//! datool's development tasks. CI runs the same commands as people do.
 
 mod bench;
 mod demo;
@@ -35,7 +35,7 @@ enum Task {
     Vm { filter: Option<String> },
     /// Measure datool's costs: all, or calls, values, bystanders, compensation, waits, unwinding, why, watch,
     /// start, list, flood, cores, html, memory, threads, paths and text. Named, `why` also tries every planted
-    /// problem; `signals` and `soak` run the long forms of tests, and `fleet` tries Kubernetes and Spark
+    /// problem; `signals`, `soak` and `tuning` run the long forms of tests, and `fleet` tries Kubernetes and Spark
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root
     #[command(hide = true)]

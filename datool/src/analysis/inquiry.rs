@@ -1,7 +1,7 @@
 //! The part of a pass that gathers evidence for the question why some calls were slow.
 
 use super::{
-    Interval, Options, Questions, StackId,
+    Interval, Questions, StackId,
     questions::{
         search::Survey,
         why::{Collector, Evidence, Subjects, WeightedStack},
@@ -9,7 +9,7 @@ use super::{
     totals::{functions::Functions, overview::Overview},
 };
 use crate::{
-    event::{ANY_THREAD, CoverageChange, Event, Note},
+    event::{CoverageChange, Event, Note},
     governor::{Account, Prices},
 };
 
@@ -89,14 +89,10 @@ impl Inquiry {
         }
     }
 
-    pub(super) fn count_cost(&mut self, events: &[Event], options: &Options) {
-        for event in events {
-            if let Some(charge) = self.prices.charge(event)
-                && event.tid != ANY_THREAD
-                && options.wants_thread(event.pid, event.tid)
-            {
-                self.collector.evidence.cost.add(charge);
-            }
+    #[inline]
+    pub(super) fn count_cost(&mut self, event: &Event) {
+        if let Some(charge) = self.prices.charge(event) {
+            self.collector.evidence.cost.add(charge);
         }
     }
 

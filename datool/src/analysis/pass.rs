@@ -144,9 +144,11 @@ impl Sink for Pass {
 
     fn events(&mut self, events: &[Event]) {
         for batch in events.chunks(BATCH_EVENTS) {
-            self.analyzer.events(batch);
-            if let Some(inquiry) = &mut self.inquiry {
-                inquiry.count_cost(batch, &self.analyzer.options);
+            match &mut self.inquiry {
+                Some(inquiry) => {
+                    self.analyzer.events_in_full(batch, |event| inquiry.count_cost(event))
+                }
+                None => self.analyzer.events(batch),
             }
             self.gather();
         }

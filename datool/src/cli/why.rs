@@ -31,7 +31,7 @@ use crate::{
 
 pub(super) const EXAMPLES: &str = "Examples:
   sudo datool why -p 1234                        picks the function that serves requests
-  sudo datool why -p 1234 handle_request -t 2m   waits for a rare stall
+  sudo datool why -p 1234 handle_request -t 2m   waits for a rare tail
   sudo datool why --unit postgresql postgresql:query__execute --report why.html";
 
 /// How many functions may have probes at once, with multi links and without.

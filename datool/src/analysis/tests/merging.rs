@@ -214,6 +214,8 @@ proptest! {
         tids in prop::sample::subsequence(vec![1, 2, 3], 0..3),
     ) {
         spread_out(&mut events);
+        // Only a trace of waits has the stacks of wakers, and that is never split among shards.
+        events.retain(|event| !matches!(event.kind, EventKind::Waker { .. }));
         if !may_tie {
             events.retain(|event| !ties_threads(event));
             for event in &mut events {

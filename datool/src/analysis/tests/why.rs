@@ -207,6 +207,15 @@ fn the_same_code_at_twenty_times_the_median_is_no_noise() {
     assert_eq!(causes(&search(OF_HANDLE, request)), [("handle parse".into(), CauseKind::Code)]);
 }
 
+/// The upper quartile is in the tail, and must not be taken for the hump's width.
+#[test]
+fn the_same_code_in_a_third_of_the_calls_is_a_tail() {
+    let work = |us| ("main event_loop handle parse", Runs, us);
+    let request =
+        |number| vec![work(if number % 3 == 0 { 4000 } else { 400 + number % 100 }), IDLE];
+    assert_eq!(causes(&search(OF_HANDLE, request)), [("handle parse".into(), CauseKind::Code)]);
+}
+
 #[test]
 fn a_tail_without_a_cause_is_unsure_and_has_its_size() {
     let freeze = [("main event_loop handle checksum", Freezes, 300_000)];

@@ -67,8 +67,12 @@ impl Past {
 
     /// Tells a stream that begins at this moment all that it knows.
     pub(super) fn introduce(&self, time_ns: u64, sink: &mut impl Sink) {
-        self.warnings.iter().chain(&self.coverage).for_each(|note| sink.note(note));
-        self.snapshots().for_each(|note| sink.note(&note));
+        for note in self.warnings.iter().chain(&self.coverage) {
+            sink.note(note);
+        }
+        for snapshot in self.snapshots() {
+            sink.note(&snapshot);
+        }
         // An entry shows that its thread runs, so one that does not must leave the CPU again.
         let latest = BTreeMap::from_iter(self.entries.iter().map(|entry| (entry.tid, *entry)));
         let switches = latest.into_values().filter_map(|entry| {
@@ -79,10 +83,10 @@ impl Past {
             })
         });
         let events = self.peer_names.iter().chain(&self.entries).copied().chain(switches);
-        events.for_each(|event| {
+        for event in events {
             let cpu = self.threads.get(&event.tid).map_or(event.cpu, |thread| thread.cpu);
             sink.events(&[Event { time_ns, cpu, ..event }]);
-        });
+        }
     }
 
     fn thread(&mut self, &Event { pid, tid, .. }: &Event) -> &mut Thread {
@@ -158,6 +162,8 @@ impl Sink for Past {
     }
 
     fn events(&mut self, events: &[Event]) {
-        events.iter().for_each(|event| self.event(event));
+        for event in events {
+            self.event(event);
+        }
     }
 }

@@ -51,7 +51,7 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
     let longer = format!("{}m", (profile.duration_ns / 15_000_000_000).max(2));
     let (purpose, command) = match answer.verdict {
         Verdict::Found => ("Check it", check(answer, function.clone(), profile)),
-        Verdict::Steady => ("To wait for a rarer stall", why_again(&["-t", &longer])),
+        Verdict::Steady => ("To wait for a rarer tail", why_again(&["-t", &longer])),
         Verdict::Unsure(Doubt::NoFunction) if is_too_short(profile) => {
             ("Search for longer, with the target under load", why_again(&[]))
         }

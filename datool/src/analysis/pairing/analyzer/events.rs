@@ -10,9 +10,9 @@ use crate::{
 };
 
 impl Analyzer {
-    /// Takes one event, by the fast path if it can.
+    /// Takes one event, by the fast path if it can. Returns whether it belongs to a thread of the analysis.
     #[inline(always)]
-    pub(super) fn event(&mut self, event: &Event) {
+    pub(super) fn event(&mut self, event: &Event) -> bool {
         self.overview.count(event);
         if let EventKind::Call(call) = &event.kind
             && let Some((ids, slot)) = self.recent[event.tid as usize % RECENT_THREADS]
@@ -20,26 +20,27 @@ impl Analyzer {
         {
             let side = &mut self.processes[slot.process].side;
             self.threads[slot.thread].call(call, event, side, &mut self.aggregator);
+            true
         } else {
-            self.any_event(event);
+            self.any_event(event)
         }
     }
 
     /// The slow path of [`Self::event`], which can take any event.
     #[inline(never)]
-    pub(super) fn any_event(&mut self, event: &Event) {
+    pub(super) fn any_event(&mut self, event: &Event) -> bool {
         if let EventKind::Loss { .. } = event.kind {
             self.spans.give_up_all(Reason::EventsLost, None, &mut self.aggregator);
         }
         if event.tid == ANY_THREAD {
             self.lose_everywhere(event.time_ns);
-            return;
+            return false;
         }
         if let EventKind::PeerName { other_tid, comm } = event.kind {
             self.overview.peer_names.insert(other_tid, comm.text());
-            return;
+            return false;
         }
-        let Some(slot) = self.slot_of(event) else { return };
+        let Some(slot) = self.slot_of(event) else { return false };
         let thread = &mut self.threads[slot.thread];
         // A thread's time never goes back.
         let time_ns = event.time_ns.max(thread.clock.last_ns);
@@ -59,6 +60,7 @@ impl Analyzer {
             thread.run(time_ns, event.cpu, side, &mut self.aggregator);
         }
         self.dispatch(slot, event, time_ns);
+        true
     }
 
     /// Does what the event's kind calls for, now that its thread is known.

@@ -232,16 +232,29 @@ impl Sink for Analyzer {
     }
 
     fn events(&mut self, events: &[Event]) {
-        // The usual analysis needs none of the tests in the second loop.
+        // The usual analysis needs none of the tests of the full way.
         if self.aggregator.is_plain && self.aggregator.intervals.is_none() {
             for event in events {
                 self.event(event);
             }
             return;
         }
+        self.events_in_full(events, |_| ());
+    }
+}
+
+impl Analyzer {
+    /// Takes events under any options, and visits each that belongs to a thread of the analysis.
+    #[inline(always)]
+    pub(in crate::analysis) fn events_in_full(
+        &mut self,
+        events: &[Event],
+        mut visit: impl FnMut(&Event),
+    ) {
         for event in events {
             if self.falls_in_change(event) {
                 self.overview.count(event);
+                visit(event);
                 continue;
             }
             let event = if self.options.is_for_da_tool {
@@ -250,7 +263,9 @@ impl Sink for Analyzer {
                 event
             };
             self.aggregator.cpu = event.cpu;
-            self.event(event);
+            if self.event(event) {
+                visit(event);
+            }
             if self.lacks_switches
                 && let Some(slot) = self.live_by_tid.get(&event.tid)
             {

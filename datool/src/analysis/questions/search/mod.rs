@@ -127,8 +127,8 @@ impl Search {
     /// Call it often: a hot probe goes on costing its target until the next call.
     pub(crate) fn step(&mut self, situation: Situation<'_>, governor: &Governor) -> Vec<Decision> {
         let case = situation.case;
-        // The given function cannot do without the probes that follow its tail calls. If those have stalled
-        // one request, they would stall the next of its kind too.
+        // The given function cannot do without the probes that follow its tail calls. If those have held up
+        // one request, they would hold up the next of its kind too.
         let has_hot_tail_call =
             case.given_function().is_some_and(|name| governor.has_flooding_tail(name));
         let was_paused = self.is_paused;

@@ -41,9 +41,9 @@ pub(crate) struct Tuning {
     pub(crate) least_calls: f64,
     /// Saying `steady` needs this many calls.
     pub(crate) least_steady_calls: f64,
-    /// Saying `steady` needs this much covered time, so that a stall once a second would have shown.
+    /// Saying `steady` needs this much covered time, so that a slow call once a second would have shown.
     pub(crate) least_steady_ns: f64,
-    /// Saying `steady` needs this part of the time to be covered, or a stall may have fallen in between.
+    /// Saying `steady` needs this part of the time to be covered, or the slow calls may have fallen in between.
     pub(crate) least_covered_share: f64,
 }
 
