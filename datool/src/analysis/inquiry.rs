@@ -89,7 +89,7 @@ impl Inquiry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_cost(&mut self, event: &Event) {
         if let Some(charge) = self.prices.charge(event) {
             self.collector.evidence.cost.add(charge);

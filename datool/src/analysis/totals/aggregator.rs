@@ -92,7 +92,6 @@ pub(in crate::analysis) struct Ended {
     pub(in crate::analysis) outcome: Outcome,
     /// The unknown time in the call, outside its callees.
     pub(in crate::analysis) unknown_ns: u64,
-    pub(in crate::analysis) values: Option<Values>,
     /// Whether `--under` lets the call count.
     pub(in crate::analysis) selected: bool,
 }
@@ -197,11 +196,13 @@ impl Aggregator {
     /// Records a call that has ended, and returns what it takes out of its caller's time.
     ///
     /// `PLAIN` promises `is_plain` and a call that fits the tree, which leaves a fraction of the
-    /// work. Without `INTERVALS`, no interval is kept.
+    /// work. Without `INTERVALS`, no interval is kept. The values come apart from the call, so that
+    /// the call has nothing to drop, and the compiler can keep it in registers.
     #[inline(always)]
     pub(in crate::analysis) fn record<const PLAIN: bool, const INTERVALS: bool>(
         &mut self,
         call: &Ended,
+        values: Option<Values>,
     ) -> Times {
         let Ended { mut spent, mut outcome, in_children, .. } = *call;
         let keeps_cut_calls = PLAIN || self.first_pass.windows.is_none();
@@ -250,7 +251,6 @@ impl Aggregator {
             let end_ns = start_ns + call.spent.total_ns;
             let off_cpu_ns = spent.off_cpu_ns;
             let cpu = self.cpu;
-            let values = call.values.clone();
             Interval::append(intervals, move || {
                 Interval::Call(CallInterval {
                     entry: Entry { start_ns, stack, depth, function: function as usize },

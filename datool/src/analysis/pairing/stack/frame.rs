@@ -60,9 +60,11 @@ pub(super) struct Frame {
     /// The call's node in the call tree.
     pub(super) node: NodeId,
     pub(super) level: Level,
+    /// Keep this apart from `off_cpu_at_start_ns`. Side by side, the compiler copies both with one wide load,
+    /// which must wait for the store of the time just before it. That slows all pairing by a tenth.
+    pub(super) start_ns: u64,
     /// Where the call stands on its stack: lower for deeper calls, and zero if unknown.
     pub(super) position: u64,
-    pub(super) start_ns: u64,
     /// The stack's total time off the CPU when the call began.
     pub(super) off_cpu_at_start_ns: u64,
     /// The time spent in the callees that have ended.

@@ -48,11 +48,6 @@ impl Stack {
         let detail = self.details.last().filter(|(height, _)| *height > depth);
         let call = Ended {
             unknown_ns: detail.map_or(0, |(_, detail)| detail.waits.ns(Wait::Unknown)),
-            values: if INTERVALS {
-                self.values.pop_if(|(height, _)| *height > depth).map(|(_, values)| values)
-            } else {
-                None
-            },
             stack: self.id,
             depth,
             was_entered: frame.was_entered,
@@ -74,7 +69,12 @@ impl Stack {
             let is_kept = PLAIN || !aggregator.drops(&call);
             self.record_detail(is_kept.then_some(frame.node), aggregator);
         }
-        let spent = aggregator.record::<PLAIN, INTERVALS>(&call);
+        let values = if INTERVALS {
+            self.values.pop_if(|(height, _)| *height > depth).map(|(_, values)| values)
+        } else {
+            None
+        };
+        let spent = aggregator.record::<PLAIN, INTERVALS>(&call, values);
         match (self.frames.last_mut(), &mut self.unknown_caller) {
             (Some(caller), _) => caller.in_children.add(spent),
             (None, Some(unknown_caller)) => unknown_caller.in_children.add(spent),

@@ -114,7 +114,8 @@ impl Collector {
     ) {
         weighted.is_behind_tracer = self.is_behind_tracer(&weighted);
         self.stand_ins.remember(&weighted, thread, sampling);
-        let is_in_no_call = weighted.state.is_none() && self.open.get(calls).is_none();
+        let is_in_no_call =
+            weighted.state.is_none() && self.open.get(calls).is_none_or(|open| open.is_empty());
         let resumed =
             if is_in_no_call { self.stack_of_resumed_task(&weighted, sampling) } else { None };
         for open in self.open.get(resumed.unwrap_or(calls)).into_iter().flatten() {
@@ -157,7 +158,8 @@ impl Collector {
             let tally = outer.record().times.callees.entry(call.entry.function).or_default();
             tally.add(Tally { count: 1, ns: call.duration_ns });
         }
-        if open.is_empty() {
+        // A thread will need its list again, but tasks come and go without end.
+        if open.is_empty() && !call.entry.stack.is_own() {
             self.open.close(call.entry.stack);
         }
         let Some(ended) = ended else { return };

@@ -19,26 +19,23 @@ const RECORDS_PER_BUCKET: usize = 200;
 /// The number of a bucket. Longer calls have higher ones.
 pub(super) type BucketIndex = u16;
 
-/// Every call needs this, and a logarithm would be most of its cost.
+/// The bucket of a duration. Every call needs one, and a logarithm would be most of its cost.
 #[inline]
-pub(super) fn bucket_of(duration_ns: f64) -> BucketIndex {
-    /// Where the buckets after the first begin, within one doubling: the eighth roots of 2.
-    const EDGES: [f64; 7] = [
-        1.090_507_732_665_257_7,
-        1.189_207_115_002_721,
-        1.296_839_554_651_009_6,
-        std::f64::consts::SQRT_2,
-        1.542_210_825_407_940_7,
-        1.681_792_830_507_429,
-        1.834_008_086_409_342_4,
+pub(super) fn bucket_of(duration_ns: u64) -> BucketIndex {
+    /// Where the buckets after the first begin within one doubling: the eighth roots of 2, times 2^63.
+    const EDGES: [u64; 7] = [
+        0x8b95_c1e3_ea8b_d6e7,
+        0x9837_f051_8db8_a970,
+        0xa5fe_d6a9_b151_38eb,
+        0xb504_f333_f9de_6485,
+        0xc567_2a11_5506_dade,
+        0xd744_fcca_d69d_6af5,
+        0xeac0_c6e7_dd24_392f,
     ];
-    let doublings = (duration_ns as u64).max(1).ilog2();
-    let factor = duration_ns / (1_u64 << doublings) as f64;
-    let mut index = doublings as BucketIndex * BUCKETS_PER_DOUBLING as BucketIndex;
-    for edge in &EDGES {
-        index += BucketIndex::from(factor >= *edge);
-    }
-    index
+    let doublings = duration_ns.max(1).ilog2();
+    let scaled = duration_ns << (63 - doublings);
+    let within_doubling = EDGES.partition_point(|edge| *edge <= scaled);
+    doublings as BucketIndex * BUCKETS_PER_DOUBLING as BucketIndex + within_doubling as BucketIndex
 }
 
 /// The duration at which a bucket begins. `index` may lie between two buckets.
@@ -156,7 +153,7 @@ impl CallRecords {
     pub(super) fn add_plain(&mut self, duration_ns: u64) {
         self.measured.record(duration_ns);
         self.complete
-            .at(bucket_of(duration_ns as f64))
+            .at(bucket_of(duration_ns))
             .times
             .calls
             .add(Tally { count: 1, ns: duration_ns });
@@ -164,12 +161,12 @@ impl CallRecords {
 
     pub(super) fn add_complete(&mut self, record: &CallRecord, measured_ns: u64) {
         self.measured.record(measured_ns);
-        self.complete.at(bucket_of(record.times.calls.ns as f64)).add(record);
+        self.complete.at(bucket_of(record.times.calls.ns)).add(record);
     }
 
     pub(super) fn add_unfinished(&mut self, record: &CallRecord, measured_ns: u64) {
         self.longest_unfinished_ns = self.longest_unfinished_ns.max(measured_ns);
-        self.unfinished.at(bucket_of(record.times.calls.ns as f64)).add(record);
+        self.unfinished.at(bucket_of(record.times.calls.ns)).add(record);
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
@@ -255,8 +252,8 @@ mod tests {
     #[test]
     fn each_bucket_begins_at_its_edge() {
         for index in 32..320_u16 {
-            let first_ns = edge_ns(index).ceil();
-            assert_eq!([first_ns - 1.0, first_ns].map(bucket_of), [index - 1, index]);
+            let first_ns = edge_ns(index).ceil() as u64;
+            assert_eq!([first_ns - 1, first_ns].map(bucket_of), [index - 1, index]);
         }
     }
 }

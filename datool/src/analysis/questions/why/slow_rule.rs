@@ -40,7 +40,7 @@ impl Bounds {
     pub(in crate::analysis) fn lowest(median_ns: f64, has_stacks: bool, tuning: &Tuning) -> Self {
         let least_extra_ns = if has_stacks { tuning.least_extra_ns } else { 0.0 };
         let least_ns = (median_ns * tuning.slow_factor).max(median_ns + least_extra_ns);
-        Self::at(bucket_of(least_ns).saturating_add(1), false)
+        Self::at(bucket_of(least_ns as u64).saturating_add(1), false)
     }
 
     pub(crate) fn slow_from_ns(self) -> u64 {
@@ -88,7 +88,7 @@ impl SlowRule {
     pub(super) fn bounds(self, records: &CallRecords, tuning: &Tuning) -> Vec<Bounds> {
         match self {
             Self::All => vec![Bounds::at(0, true)],
-            Self::Over { limit_ns } => vec![Bounds::at(bucket_of(limit_ns as f64), true)],
+            Self::Over { limit_ns } => vec![Bounds::at(bucket_of(limit_ns), true)],
             Self::Tail => bounds_of_tail(records, tuning),
         }
     }
