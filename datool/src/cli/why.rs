@@ -39,7 +39,7 @@ const FUNCTIONS: [usize; 2] = [8, 4];
 
 /// The flags of `trace` that `why --help` lists. The others work too, but only fill the tables behind the
 /// answer, or tune the capture.
-const SHOWN_FLAGS: [&str; 27] = [
+const SHOWN_FLAGS: [&str; 28] = [
     "words",
     "pid",
     "tree",
@@ -63,6 +63,7 @@ const SHOWN_FLAGS: [&str; 27] = [
     "duration",
     "output",
     "no_record",
+    "max_size",
     "max_overhead",
     "verbose",
     "report",
