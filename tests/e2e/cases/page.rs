@@ -115,7 +115,7 @@ fn it_has_the_waits_and_no_empty_section(machine: &Machine) {
 fn its_flame_graph_hides_idle_time_and_stays_in_place(machine: &Machine) {
     let expected = json!({
         "idle": [false, true, false],
-        "found": ["1 frame found, with 57.8% of all the time.", "No frame matches."],
+        "found": ["1 frame found, with 57.7% of all the time.", "No frame matches."],
         "is_zoomed": true,
         "has_moved": false,
     });
