@@ -20,7 +20,8 @@ pub(super) fn is_wanted(questions: &Questions, overview: &Overview) -> bool {
 }
 
 fn subjects<'a>(questions: &'a Questions, overview: &'a Overview) -> Subjects<'a> {
-    if questions.explain.is_some() {
+    // A search's own subject counts only in the rounds that compare it, whoever asks about it.
+    if questions.explain.as_ref().is_some_and(|asked| !overview.coverage.has_been_subject(asked)) {
         Subjects::Named(questions.explain.as_slice())
     } else if overview.coverage.has_rounds() {
         Subjects::Named(overview.coverage.present_round().map_or(&[], |round| &round.subjects))

@@ -19,6 +19,8 @@ pub(crate) struct Coverage {
     /// there from its beginning to its end.
     has_rounds: bool,
     rounds: Vec<TimedRound>,
+    /// The subjects of all rounds so far.
+    subjects: BTreeSet<String>,
     bystanders: BTreeSet<u32>,
 }
 
@@ -39,6 +41,7 @@ impl Coverage {
             CoverageChange::Round(round) => {
                 self.end_round(time_ns);
                 self.has_rounds = true;
+                self.subjects.extend(round.subjects.iter().cloned());
                 self.rounds.push(TimedRound {
                     round: round.clone(),
                     start_ns: time_ns,
@@ -75,6 +78,10 @@ impl Coverage {
     /// The subjects of the last round that had any.
     pub(in crate::analysis) fn last_subjects(&self) -> Option<&[String]> {
         self.rounds().rev().map(|round| &round.subjects[..]).find(|subjects| !subjects.is_empty())
+    }
+
+    pub(in crate::analysis) fn has_been_subject(&self, function: &str) -> bool {
+        self.subjects.contains(function)
     }
 
     /// Whether the process is traced only because a target waits for it.

@@ -9,7 +9,7 @@ use crate::{
         Questions, Timeline,
         questions::{
             search::{Decision, Limits},
-            why::{Cause, CauseKind, Doubt, Pattern, Verdict},
+            why::{self, Cause, CauseKind, Doubt, Pattern, Verdict},
         },
     },
     report::{self, View},
@@ -214,6 +214,49 @@ fn the_same_code_in_a_third_of_the_calls_is_a_tail() {
     let request =
         |number| vec![work(if number % 3 == 0 { 4000 } else { 400 + number % 100 }), IDLE];
     assert_eq!(causes(&search(OF_HANDLE, request)), [("handle parse".into(), CauseKind::Code)]);
+}
+
+#[test]
+fn two_humps_are_not_steady_even_if_the_slower_one_has_the_median() {
+    let work = |us| ("main event_loop handle parse", Runs, us);
+    let answer =
+        search(OF_HANDLE, |number| vec![work(if number % 5 < 2 { 100 } else { 5000 }), IDLE])
+            .answer;
+    assert!(matches!(answer.verdict, Verdict::Unsure(Doubt::TwoHumps { .. })), "{answer:?}");
+}
+
+#[test]
+fn the_shares_add_up_to_one_even_if_slow_calls_skip_the_usual_work() {
+    let request = |number| match number % 10 {
+        0 => vec![("main handle load", Runs, 6000), ("main handle decode", Runs, 6000), IDLE],
+        _ => vec![("main handle cached", Runs, 4000), IDLE],
+    };
+    let answer = search(OF_HANDLE, request).answer;
+    let shares = Vec::from_iter(answer.causes.iter().map(|cause| (cause.share * 10.0).round()));
+    assert_eq!(shares, [5.0, 5.0], "{answer:?}");
+}
+
+#[test]
+fn of_two_waits_at_one_line_the_longer_one_gives_the_object() {
+    let read = |kind, us| ("main event_loop handle load read", Sleeps(kind, None), us);
+    let rare = [read(ObjectKind::Stream, 1500), read(ObjectKind::File, 20_000)];
+    let searched = search(OF_HANDLE, now_and_then(&rare));
+    assert_eq!(causes(&searched), [("handle load read".into(), CauseKind::Disk)]);
+}
+
+#[test]
+fn a_call_that_hangs_without_a_stack_is_a_tail() {
+    let questions = Questions { explain: Some("a".into()), ..Questions::default() };
+    let hanging = Event { tid: 2, ..step(0, Step::Enter, A, 0) };
+    let [falls_asleep, _] = sleep(US, 0).map(|event| Event { tid: 2, ..event });
+    let mut events = vec![hanging, falls_asleep];
+    for start_ms in 1..5000 {
+        events.extend(call(A, 0, start_ms * 1000 * US, (start_ms * 1000 + 200) * US));
+    }
+    let profile = profile_of(&events, &Options { questions, ..Options::default() });
+    let answer = why::answer(&profile, &why::TUNING).unwrap();
+    assert_eq!(answer.verdict, Verdict::Unsure(Doubt::WaitsWithoutStacks), "{answer:?}");
+    assert!(answer.longest_unfinished_ns > 4 * SECOND, "{answer:?}");
 }
 
 #[test]

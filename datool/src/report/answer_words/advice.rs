@@ -77,6 +77,10 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
             ];
             ("Time what it calls, and add its callees to -u", command("trace", &words, profile))
         }
+        Verdict::Unsure(Doubt::TwoHumps { .. }) => {
+            let name = quoted(answer.function.as_deref().unwrap_or_default());
+            ("See both sorts in this recording", format!("datool report --histogram {name}"))
+        }
         Verdict::Unsure(Doubt::WaitsWithoutStacks) => {
             ("Take the stacks of all waits", why_again(&[]))
         }

@@ -39,7 +39,7 @@ pub(super) fn steady(answer: &Answer) -> Paragraph {
         duration(answer.slow_from_ns())
     );
     let mut title = if answer.slow_calls == 0 {
-        "Steady: no call was much slower than the others.".into()
+        format!("Steady: no call took {} or more.", duration(answer.slow_from_ns()))
     } else if answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump) {
         let percent = answer.tail_share * 100.0;
         format!(
@@ -89,6 +89,14 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
         Doubt::PartlyCovered => {
             let percent = (1.0 - answer.covered_share) * 100.0;
             format!("no tail showed, but one may lie in the {percent:.0}% of the time that was not observed")
+        }
+        Doubt::TwoHumps { quick_ns } => format!(
+            "no tail showed, but the calls are of two sorts: a quarter of them take {} or less, \
+             far below the typical one",
+            duration(quick_ns)
+        ),
+        Doubt::NoneOverLimit => {
+            "the call over the limit was not recorded whole, or was slow only because datool had its CPU".into()
         }
         Doubt::ShortTail => of_tail("that is too short for stacks to explain"),
         Doubt::FewStacks => of_tail("too few stacks fell into them to name a cause"),

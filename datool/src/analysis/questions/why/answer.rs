@@ -6,7 +6,8 @@ use super::{
     compare::{Comparison, Setting, compare, short_tail},
     counts,
     record::fraction,
-    slow_rule::{Bounds, SlowRule},
+    records::CallRecords,
+    slow_rule::{Bounds, SlowRule, quick_hump_ns},
     tuning::TUNING,
 };
 use crate::{
@@ -45,6 +46,12 @@ pub(crate) enum Doubt {
     ShortTime,
     /// No tail was seen, but much of the time was not covered.
     PartlyCovered,
+    /// There is no tail, but a quarter of the calls take at most this long, which is far below the median.
+    TwoHumps {
+        quick_ns: u64,
+    },
+    /// No recorded call is over the user's limit, once its waits behind datool are taken out.
+    NoneOverLimit,
     /// There is a tail, with too few stacks in it.
     FewStacks,
     /// There is a tail, of calls that a sample would itself have made as slow.
@@ -134,23 +141,33 @@ impl Answer {
         answer.slow_calls = comparison.slow.calls.count;
         answer.extra_ns = fraction(comparison.extra_ns(), answer.slow_calls as f64) as u64;
         answer.tail_share = fraction(comparison.extra_ns(), records.total_ns());
-        answer.has_tail = comparison.has_tail || rule != SlowRule::Tail;
+        answer.has_tail = comparison.has_tail || (rule != SlowRule::Tail && answer.slow_calls > 0);
         answer.causes = std::mem::take(&mut comparison.causes);
         for cause in &mut answer.causes {
             counts::refine(cause, &comparison, case.evidence, case.sampling, case.tuning);
         }
-        answer.verdict = answer.judge(case, &comparison);
+        answer.verdict = answer.judge(case, records, rule, &comparison);
         answer
     }
 
-    fn judge(&self, case: Case<'_>, comparison: &Comparison) -> Verdict {
+    fn judge(
+        &self,
+        case: Case<'_>,
+        records: &CallRecords,
+        rule: SlowRule,
+        comparison: &Comparison,
+    ) -> Verdict {
         if !self.causes.is_empty() {
             return Verdict::Found;
         }
         let doubt = if self.has_tail {
             doubt_about_tail(case, comparison)
+        } else if rule != SlowRule::Tail {
+            Doubt::NoneOverLimit
         } else if (Latency::calls_of(self.latency) as f64) < case.tuning.least_steady_calls {
             Doubt::FewCalls
+        } else if let Some(quick_ns) = quick_hump_ns(records, case.tuning) {
+            Doubt::TwoHumps { quick_ns: quick_ns as u64 }
         } else if self.covered_share < case.tuning.least_covered_share {
             Doubt::PartlyCovered
         } else if (self.compared_ns as f64) < case.tuning.least_steady_ns {

@@ -73,7 +73,11 @@ impl<'a> Case<'a> {
 
     fn is_compared_in(&self, function: &str, round: &Round) -> bool {
         let has_it = |names: &[String]| names.iter().any(|name| name == function);
-        has_it(&round.subjects) || (self.asked.is_some() && has_it(&round.probed))
+        if self.asked.is_some() && !self.coverage.has_been_subject(function) {
+            has_it(&round.probed)
+        } else {
+            has_it(&round.subjects)
+        }
     }
 
     /// For how long the function's calls have been compared, as far as the stream has come.

@@ -156,13 +156,24 @@ impl Cause {
     }
 }
 
-/// One of the slow calls' observations at the stack that has the most time.
+/// One of the slow calls' observations: at the stack that has the most time, and on the object that has most of
+/// that.
 fn heaviest<'a, 'b>(branch: &Branch<'a, 'b>) -> Option<&'b Observation<'a>> {
-    let mut by_stack: BTreeMap<u32, (f64, &Observation<'_>)> = BTreeMap::new();
-    for seen in branch.in_slow_calls() {
-        by_stack.entry(seen.stack.stack.stack).or_insert((0.0, seen)).0 += seen.ns;
+    let stack_of = |seen: &Observation<'_>| seen.stack.stack.stack;
+    let stack = stack_of(one_of_heaviest_group(branch.in_slow_calls(), stack_of)?);
+    let at_stack = branch.in_slow_calls().filter(|seen| stack_of(seen) == stack);
+    one_of_heaviest_group(at_stack, |seen| seen.stack.object)
+}
+
+fn one_of_heaviest_group<'a, 'b>(
+    observations: impl Iterator<Item = &'b Observation<'a>>,
+    group_of: impl Fn(&Observation<'_>) -> u32,
+) -> Option<&'b Observation<'a>> {
+    let mut groups: BTreeMap<u32, (f64, &Observation<'_>)> = BTreeMap::new();
+    for seen in observations {
+        groups.entry(group_of(seen)).or_insert((0.0, seen)).0 += seen.ns;
     }
-    by_stack.into_values().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, seen)| seen)
+    groups.into_values().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, seen)| seen)
 }
 
 /// Threads that queue for one lock wake each other in turn. The one to blame is the first, which did not wait.

@@ -163,10 +163,9 @@ impl Collector {
             self.open.close(call.entry.stack);
         }
         let Some(ended) = ended else { return };
-        if ended.record.is_none() && ended.behind_tracer_ns == 0 && call.entry.stack.is_own() {
-            if call.is_complete() {
-                self.evidence.subjects[ended.subject].1.add_plain(call.duration_ns);
-            }
+        let is_plain = ended.record.is_none() && ended.behind_tracer_ns == 0;
+        if is_plain && call.entry.stack.is_own() && call.is_complete() {
+            self.evidence.subjects[ended.subject].1.add_plain(call.duration_ns);
         } else {
             self.book(ended, call);
         }
@@ -190,8 +189,12 @@ impl Collector {
             Outcome::Returned(_) | Outcome::Jumped => {
                 records.add_complete(record, call.duration_ns)
             }
-            // A call that hangs, ends in an exception or outlasts its probes may well be the slowest.
-            Outcome::Incomplete(Reason::StillRunning | Reason::Unwound | Reason::Detached)
+            // A call that hangs may well be the slowest.
+            Outcome::Incomplete(Reason::StillRunning) => {
+                records.add_unfinished(record, call.duration_ns)
+            }
+            // So may one that ends in an exception or outlasts its probes, if a stack shows that it went on.
+            Outcome::Incomplete(Reason::Unwound | Reason::Detached)
                 if !record.stacks.is_empty() =>
             {
                 records.add_unfinished(record, call.duration_ns);

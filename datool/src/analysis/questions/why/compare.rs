@@ -86,6 +86,19 @@ pub(super) fn short_tail(records: &CallRecords, setting: Setting<'_>) -> Option<
     None
 }
 
+/// Slow calls can also skip some of the usual work. Their causes then add up to more than their extra time, and
+/// each gives up its part of the difference.
+fn limit_shares(causes: &mut [Cause], most_share: f64) {
+    let all_share: f64 = causes.iter().map(|cause| cause.share).sum();
+    if all_share > most_share {
+        let factor = most_share / all_share;
+        for cause in causes {
+            cause.share *= factor;
+            cause.extra_ns = (cause.extra_ns as f64 * factor).round() as u64;
+        }
+    }
+}
+
 struct Classes<'a> {
     setting: Setting<'a>,
     records: &'a CallRecords,
@@ -123,10 +136,14 @@ impl<'a> Classes<'a> {
         let mut paths = Paths::new(self.setting.subject, self.setting.sampling, stacks);
         let mut causes = Vec::new();
         for state in [None].into_iter().chain(Wait::EVERY.map(Some)) {
-            if self.comparison.extra_ns_in(state) >= self.judge.least_ns() {
-                causes.extend(self.causes_in(state, &mut paths));
+            let extra_ns = self.comparison.extra_ns_in(state);
+            if extra_ns >= self.judge.least_ns() {
+                let mut of_state = self.causes_in(state, &mut paths);
+                limit_shares(&mut of_state, fraction(extra_ns, self.judge.extra_ns()));
+                causes.append(&mut of_state);
             }
         }
+        limit_shares(&mut causes, 1.0);
         causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
         self.comparison.causes = causes;

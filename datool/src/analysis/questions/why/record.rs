@@ -15,7 +15,7 @@ pub(super) fn fraction(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
-/// One or more samples at one stack, or waits at one stack for one thread.
+/// One or more samples at one stack, or waits at one stack, on one object and for one thread.
 #[derive(Clone, Debug)]
 pub(in crate::analysis) struct WeightedStack {
     pub(in crate::analysis) stack: Sample,
@@ -71,7 +71,7 @@ impl WeightedStack {
     fn is_like(&self, other: &Self) -> bool {
         let waker_tid = |stack: &Self| stack.waker.as_ref().map(|waker| waker.tid);
         (self.stack, self.state, self.is_sampled) == (other.stack, other.state, other.is_sampled)
-            && self.is_behind_tracer == other.is_behind_tracer
+            && (self.object, self.is_behind_tracer) == (other.object, other.is_behind_tracer)
             && waker_tid(self) == waker_tid(other)
     }
 }

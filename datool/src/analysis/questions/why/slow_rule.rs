@@ -94,6 +94,14 @@ impl SlowRule {
     }
 }
 
+/// The duration of the quick calls, if a quarter or more are far below the median. No single hump is that wide,
+/// so the calls are of two sorts, and the slower sort is too common to be a tail.
+pub(super) fn quick_hump_ns(records: &CallRecords, tuning: &Tuning) -> Option<f64> {
+    let [lower_ns, median_ns] = [0.25, 0.5].map(|part| records.quantile_ns(part));
+    let least_ns = (lower_ns * tuning.slow_factor.powi(2)).max(lower_ns + tuning.least_extra_ns);
+    (median_ns >= least_ns).then_some(lower_ns)
+}
+
 fn bounds_of_tail(records: &CallRecords, tuning: &Tuning) -> Vec<Bounds> {
     let hump = Hump::of(records, tuning);
     let lowest = Bounds::lowest(hump.median_ns, true, tuning);
