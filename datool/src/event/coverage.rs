@@ -38,8 +38,10 @@ pub(crate) struct Round {
     pub(crate) probed: Vec<String>,
     /// In a pause: the earlier subjects that have turned out to serve no requests.
     pub(crate) rejected: Vec<String>,
-    /// In a pause: whether it is for good, since the user's function jumps to one that is too hot to probe.
-    pub(crate) has_hot_tail_call: bool,
+    /// The earlier subjects that have lost their probes for good, since they jump to a function that is too hot
+    /// to probe.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) hot_tail_callers: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

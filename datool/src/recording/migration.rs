@@ -90,7 +90,7 @@ impl Migration {
                 }
                 // The probes on suspects slowed the subject's calls, which are then unfit to compare.
                 let subjects = if suspects.is_empty() { subjects } else { Vec::new() };
-                let round = Round { subjects, probed, rejected: passed, has_hot_tail_call: false };
+                let round = Round { subjects, probed, rejected: passed, ..Round::default() };
                 notes.push(Note::Coverage { time_ns, change: CoverageChange::Round(round) });
             }
             OldNote::ProbesChange => notes.push(untimed(CoverageChange::ProbesChanging)),

@@ -63,6 +63,8 @@ pub(super) struct Setup {
     pub(super) function: Option<&'static str>,
     /// A function that the user has named with `-u`, beside the subject.
     pub(super) callee: Option<&'static str>,
+    /// A function, and the helper that it may end by jumping to. The helper has probes whenever the function has.
+    pub(super) tail_call: Option<[&'static str; 2]>,
     pub(super) limits: Limits,
     pub(super) time_limit_ns: u64,
     /// For how long a sample interrupts the thread.
@@ -74,6 +76,7 @@ pub(super) struct Setup {
 pub(super) const FROM_PID: Setup = Setup {
     function: None,
     callee: None,
+    tail_call: None,
     limits: Limits { functions: 8, uses_all_time: false },
     time_limit_ns: 30 * SECOND,
     sample_cost_ns: 0,
@@ -179,7 +182,12 @@ impl Server {
         if let Some(id) = self.sites.iter().position(|site| site.name == name) {
             return id as SiteId;
         }
-        let site = Site::new(name, "app", FunctionKind::User, Method::Exits);
+        let mut site = Site::new(name, "app", FunctionKind::User, Method::Exits);
+        match self.setup.tail_call {
+            Some([caller, helper]) if name == caller => site.tail_callees.push(helper.into()),
+            Some([_, helper]) if name == helper => site.role = Role::Helper,
+            _ => {}
+        }
         self.note(Note::Site(site.clone()));
         self.sites.push(site);
         self.sites.len() as SiteId - 1
@@ -190,6 +198,12 @@ impl Server {
         let mut probed = round.subjects.clone();
         probed.extend(self.setup.callee.filter(|_| !round.subjects.is_empty()).map(String::from));
         self.probed = probed.iter().map(|name| (name.clone(), self.site(name))).collect();
+        if let Some([caller, helper]) = self.setup.tail_call
+            && probed.iter().any(|name| name == caller)
+        {
+            let site = self.site(helper);
+            self.probed.push((helper.into(), site));
+        }
         for (_, site) in &mut self.frames {
             *site = None;
         }

@@ -436,6 +436,21 @@ fn a_candidate_in_a_tight_loop_is_probed_only_once() {
     }
 }
 
+/// `handle` ends by jumping to `release`, which one request in 500 also calls in a tight loop.
+#[test]
+fn a_handler_that_loses_its_probes_to_a_hot_tail_call_is_not_passed_over() {
+    let request = |number| {
+        let purge = [("main handle purge release", Runs, 4); 5000];
+        let rare = if number % 500 == 0 { &purge[..] } else { &[] };
+        [&[("main handle checksum", Runs, 300)][..], rare, &[("main flush copy", Runs, 300), IDLE]]
+            .concat()
+    };
+    let answer =
+        search(Setup { tail_call: Some(["handle", "release"]), ..FROM_PID }, request).answer;
+    assert_eq!(answer.function.as_deref(), Some("handle"), "{answer:?}");
+    assert_eq!(answer.verdict, Verdict::Unsure(Doubt::HotTailCall));
+}
+
 #[test]
 fn a_backlog_of_quick_requests_is_no_tight_loop() {
     let request = |_| {
@@ -458,7 +473,7 @@ proptest! {
         let names = |names: &[&str]| Vec::from_iter(names.iter().map(|name| name.to_string()));
         let change = |time_ns, change| Note::Coverage { time_ns, change };
         let round = |time_ns, subjects| {
-            let round = Round { subjects: names(subjects), probed: names(&["a"]), rejected: names(&["b"]), has_hot_tail_call: false };
+            let round = Round { subjects: names(subjects), probed: names(&["a"]), rejected: names(&["b"]), hot_tail_callers: names(&["s"]) };
             change(time_ns, CoverageChange::Round(round))
         };
         let waits = WaitSource { min_ns: times_ns[0], period_ns: times_ns[1] % 3000, sample_hz: 1 };

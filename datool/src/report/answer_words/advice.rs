@@ -41,6 +41,11 @@ fn command(subcommand: &str, more: &[&str], profile: &Profile) -> String {
     Vec::from_iter(words.into_iter().map(quoted)).join(" ")
 }
 
+/// Whether a search has picked the function by itself.
+fn is_picked(profile: &Profile) -> bool {
+    profile.purpose.search.as_ref().is_some_and(|search| search.function.is_none())
+}
+
 pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
     // As `-u` takes it.
     let function = answer.function.as_ref().map(|name| with_module(name, ':', profile));
@@ -62,6 +67,9 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
             "Name a FUNCTION that `datool list` shows, or see without probes where it runs and waits",
             without_probes(),
         ),
+        Verdict::Unsure(Doubt::HotTailCall) if is_picked(profile) => {
+            ("See without probes where it runs and waits", without_probes())
+        }
         Verdict::Unsure(Doubt::HotTailCall) => {
             ("Name its caller, or let datool pick a function", command("why", &[], profile))
         }

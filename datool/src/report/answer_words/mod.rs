@@ -76,6 +76,9 @@ fn headline(answer: &Answer, profile: &Profile) -> String {
         probe_cost_ns(answer, profile).filter(|cost_ns| *cost_ns > all.p50_ns / 20)
     {
         text += &format!("; the probes themselves add about {} to a call", duration(cost_ns));
+        if cost_ns >= all.p50_ns {
+            text += " on average, mostly to the longer ones";
+        }
     }
     text
 }

@@ -79,7 +79,7 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
         }
         Doubt::HotTailCall => {
             "it ends by jumping to a function that is called too often to probe, so datool took its \
-             probes away"
+             probes away, after they had slowed its longest call"
                 .into()
         }
         Doubt::FewCalls => "there were too few calls to tell what is typical".into(),

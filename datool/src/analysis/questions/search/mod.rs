@@ -129,10 +129,9 @@ impl Search {
         let case = situation.case;
         // The given function cannot do without the probes that follow its tail calls. If those have held up
         // one request, they would hold up the next of its kind too.
-        let has_hot_tail_call =
-            case.given_function().is_some_and(|name| governor.has_flooding_tail(name));
+        let hot_tail_caller = case.given_function().filter(|name| governor.has_flooding_tail(name));
         let was_paused = self.is_paused;
-        self.is_paused = governor.is_paused() || has_hot_tail_call;
+        self.is_paused = governor.is_paused() || hot_tail_caller.is_some();
         if self.is_paused && !was_paused {
             self.shortlist.drop_costly(case, governor);
         }
@@ -158,10 +157,14 @@ impl Search {
         if self.is_done && !governor.is_in_debt() {
             return vec![Decision::Stop];
         }
-        let (round, symbols) = if self.is_paused || self.is_done {
-            (self.pause(case, has_hot_tail_call), None)
+        let (mut round, symbols) = if self.is_paused || self.is_done {
+            (self.pause(case), None)
         } else {
             (self.probing_round(case), Some(self.shortlist.symbols()))
+        };
+        round.hot_tail_callers = match hot_tail_caller {
+            Some(given) => vec![given.into()],
+            None => self.shortlist.hot_tail_callers().to_vec(),
         };
         if round != self.last_round {
             self.last_round = round.clone();
@@ -174,19 +177,15 @@ impl Search {
     fn probing_round(&self, case: Case<'_>) -> Round {
         let names = case.given_function().into_iter().chain(self.shortlist.names());
         let subjects = Vec::from_iter(names.map(String::from));
-        if subjects.is_empty() {
-            self.pause(case, false)
-        } else {
-            Round { subjects, ..Round::default() }
-        }
+        if subjects.is_empty() { self.pause(case) } else { Round { subjects, ..Round::default() } }
     }
 
     /// The answer is about the last subjects, and a pause can outlast the search. So its round says which of
     /// them no longer count.
-    fn pause(&self, case: Case<'_>, has_hot_tail_call: bool) -> Round {
+    fn pause(&self, case: Case<'_>) -> Round {
         let last_subjects = case.coverage.last_subjects().unwrap_or_default();
         let rejected = last_subjects.iter().filter(|name| self.shortlist.serves_no_requests(name));
-        Round { rejected: rejected.cloned().collect(), has_hot_tail_call, ..Round::default() }
+        Round { rejected: rejected.cloned().collect(), ..Round::default() }
     }
 
     fn look_for_candidates(&mut self, Situation { case, survey }: Situation<'_>) {

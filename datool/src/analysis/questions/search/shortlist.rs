@@ -34,8 +34,10 @@ pub(super) struct Shortlist {
     too_far_out: BTreeSet<String>,
     /// The functions that are too hot, or gave way to a likelier one. Nothing takes their place.
     dropped: BTreeSet<String>,
-    /// Those of the dropped that are called in a tight loop.
+    /// The dropped functions that are called in a tight loop.
     flooding: BTreeSet<String>,
+    /// The dropped functions whose tail calls lead into a tight loop. They may well serve requests.
+    hot_tail_callers: Vec<String>,
     /// The work that had been seen in each candidate when it got its probes.
     first_busy_ns: BTreeMap<String, u64>,
 }
@@ -56,6 +58,7 @@ impl Shortlist {
             too_far_out: BTreeSet::new(),
             dropped: BTreeSet::new(),
             flooding: BTreeSet::new(),
+            hot_tail_callers: Vec::new(),
             first_busy_ns: BTreeMap::new(),
         }
     }
@@ -66,6 +69,10 @@ impl Shortlist {
 
     pub(super) fn symbols(&self) -> Vec<Symbol> {
         self.candidates.iter().map(|candidate| candidate.symbol.clone()).collect()
+    }
+
+    pub(super) fn hot_tail_callers(&self) -> &[String] {
+        &self.hot_tail_callers
     }
 
     pub(super) fn is_too_far_out(&self, function: &str) -> bool {
@@ -85,7 +92,11 @@ impl Shortlist {
         };
         for candidate in self.candidates.extract_if(.., floods) {
             self.dropped.insert(candidate.name().into());
-            self.flooding.insert(candidate.name().into());
+            if governor.has_flooding_tail(candidate.name()) {
+                self.hot_tail_callers.push(candidate.name().into());
+            } else {
+                self.flooding.insert(candidate.name().into());
+            }
             has_dropped_any = true;
         }
         has_dropped_any

@@ -39,7 +39,7 @@ pub(crate) enum Doubt {
     NoFunction,
     /// The target makes code as it runs, so the search picks no function in it.
     MakesCode,
-    /// The given function ends in a jump to one that is too hot to probe, so its probes are gone.
+    /// The function ends in a jump to one that is too hot to probe, so its probes are gone.
     HotTailCall,
     FewCalls,
     /// No tail was seen, but the calls were observed only briefly.

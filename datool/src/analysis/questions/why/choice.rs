@@ -25,17 +25,31 @@ pub(crate) fn answer(profile: &Profile, tuning: &Tuning) -> Option<Answer> {
 }
 
 pub(in crate::analysis) fn choose(case: Case<'_>) -> Answer {
+    let last_round = case.coverage.rounds().next_back();
+    let hot_tail_callers = last_round.map_or(&[][..], |round| &round.hot_tail_callers);
     if let Some(function) = case.given_function() {
         let mut answer = Answer::about(case, function);
-        let last_round = case.coverage.rounds().next_back();
-        if answer.causes.is_empty() && last_round.is_some_and(|round| round.has_hot_tail_call) {
+        if answer.causes.is_empty() && hot_tail_callers.iter().any(|name| name == function) {
             answer.verdict = Verdict::Unsure(Doubt::HotTailCall);
         }
         return answer;
     }
-    let mut answers =
-        Vec::from_iter(contenders(case).into_iter().map(|name| Answer::about(case, name)));
+    let mut answers = Vec::new();
+    for name in contenders(case) {
+        if !hot_tail_callers.iter().any(|caller| caller == name) {
+            answers.push(Answer::about(case, name));
+        }
+    }
     answers.retain(|answer| answer.latency.is_some());
+    // Such a function had a request with a tight loop, which is a tail. But its probes slowed that request.
+    for name in hot_tail_callers {
+        answers.push(Answer {
+            verdict: Verdict::Unsure(Doubt::HotTailCall),
+            has_tail: true,
+            causes: Vec::new(),
+            ..Answer::about(case, name)
+        });
+    }
     let Some(best) = (0..answers.len()).max_by_key(|index| rank(&answers[*index], &answers, case))
     else {
         return Answer::without_calls(case, None);
@@ -73,7 +87,8 @@ fn rank(answer: &Answer, all: &[Answer], case: Case<'_>) -> (bool, bool, bool, u
 fn is_housekeeping(answer: &Answer, all: &[Answer], case: Case<'_>) -> bool {
     let top_rate = all.iter().map(Answer::calls_per_second).fold(0.0, f64::max);
     let records = answer.function.as_ref().and_then(|name| case.evidence.records(name));
-    answer.calls_per_second() < LEAST_REQUEST_RATE.min(top_rate / HOUSEKEEPING_FACTOR)
+    answer.verdict != Verdict::Unsure(Doubt::HotTailCall)
+        && answer.calls_per_second() < LEAST_REQUEST_RATE.min(top_rate / HOUSEKEEPING_FACTOR)
         && !records.is_some_and(|records| records.has_inner_subject)
 }
 
