@@ -208,9 +208,9 @@ fn the_child_of_redis_is_no_cause_of_its_parents_calls(machine: &Machine) {
         "{REDIS}; redis-cli -s socket debug populate 500000 >/dev/null
          redis-cli -s socket -r -1 -i 0.002 get key:1 >/dev/null &
          redis-cli -s socket -r -1 -i 0.5 bgsave >/dev/null 2>&1 &
-         datool why -p $SERVER --follow-forks readQueryFromClient --format json"
+         datool why -p $SERVER --tree readQueryFromClient --format json"
     )));
-    assert!(answer.causes.iter().any(|cause| cause.path.has("redisFork")), "{answer:#?}");
+    assert!(answer.causes.iter().any(|cause| cause.path.has("bgsaveCommand")), "{answer:#?}");
     assert!(!answer.causes.iter().any(|cause| cause.path.has("rdbSave")), "{answer:#?}");
 }
 
