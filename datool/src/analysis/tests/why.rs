@@ -245,6 +245,22 @@ fn of_two_waits_at_one_line_the_longer_one_gives_the_object() {
 }
 
 #[test]
+fn running_a_collection_and_waiting_for_it_are_one_cause() {
+    let rare = [
+        (
+            "main event_loop handle reclaim gc_collect_young",
+            Sleeps(ObjectKind::Futex, Some(1)),
+            4000,
+        ),
+        ("main event_loop handle gc_collect_main", Runs, 6000),
+    ];
+    let answer = search(OF_HANDLE, now_and_then(&rare)).answer;
+    let [cause] = &answer.causes[..] else { panic!("{answer:?}") };
+    assert!(cause.kind == CauseKind::Collection && cause.share > 0.9, "{cause:?}");
+    assert_eq!(path(cause), "handle reclaim gc_collect_young");
+}
+
+#[test]
 fn a_call_that_hangs_without_a_stack_is_a_tail() {
     let questions = Questions { explain: Some("a".into()), ..Questions::default() };
     let hanging = Event { tid: 2, ..step(0, Step::Enter, A, 0) };

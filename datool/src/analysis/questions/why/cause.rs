@@ -41,7 +41,7 @@ impl Pattern {
 #[derive(Clone, Debug)]
 pub(crate) struct Cause {
     /// From the subject inwards, with inlined functions and source lines.
-    path: Vec<(Symbol, Option<String>)>,
+    pub(super) path: Vec<(Symbol, Option<String>)>,
     /// The heaviest of the stacks that it stands for, and that one's object.
     pub(crate) stack: Sample,
     pub(crate) object: u32,

@@ -99,6 +99,24 @@ fn limit_shares(causes: &mut [Cause], most_share: f64) {
     }
 }
 
+/// A call can run a garbage collection, wait for it and lose its thread to it, all at once. That is one cause.
+/// It has the path of the part that shows the most of the program's own code.
+fn with_one_collection(causes: Vec<Cause>) -> Vec<Cause> {
+    let (parts, mut others): (Vec<_>, Vec<_>) =
+        causes.into_iter().partition(|cause| cause.kind == CauseKind::Collection);
+    let own_frames =
+        |cause: &Cause| cause.frames().iter().filter(|(frame, _)| frame.is_own()).count();
+    if let Some(shown) = parts.iter().max_by_key(|part| (own_frames(part), part.extra_ns)) {
+        others.push(Cause {
+            share: parts.iter().map(|part| part.share).sum(),
+            extra_ns: parts.iter().fold(0, |sum_ns, part| part.extra_ns.saturating_add(sum_ns)),
+            is_estimated: parts.iter().any(|part| part.is_estimated),
+            ..shown.clone()
+        });
+    }
+    others
+}
+
 struct Classes<'a> {
     setting: Setting<'a>,
     records: &'a CallRecords,
@@ -144,6 +162,7 @@ impl<'a> Classes<'a> {
             }
         }
         limit_shares(&mut causes, 1.0);
+        let mut causes = with_one_collection(causes);
         causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
         self.comparison.causes = causes;

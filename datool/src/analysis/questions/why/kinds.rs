@@ -124,6 +124,15 @@ impl SlowStacks<'_, '_, '_> {
         self.are_mostly_in(is_disk) || self.are_mostly(is_ended_for_the_disk)
     }
 
+    /// Whether they run the garbage collector, or are waits that the collector ends.
+    fn are_for_collection(&self) -> bool {
+        let collects = |frame: &Symbol| frame.has_role(FrameRole::Collection);
+        let is_ended_by_collector = |wait: &WeightedStack| {
+            wait.waker.as_ref().is_some_and(|waker| self.sampling.stack(waker.stack).any(collects))
+        };
+        self.are_mostly_in(collects) || self.are_mostly(is_ended_by_collector)
+    }
+
     fn time_out(&self) -> bool {
         self.are_mostly(|wait| wait.is_ended_by_interrupt && self.device(wait).is_none())
     }
@@ -144,9 +153,7 @@ pub(super) fn kind_of(
     match (heaviest.state, object) {
         (Some(Wait::Runqueue), _) => CauseKind::Neighbour,
         (_, Some(ObjectKind::Stopped)) => CauseKind::Stopped,
-        _ if stacks.are_mostly_in(|frame| frame.has_role(FrameRole::Collection)) => {
-            CauseKind::Collection
-        }
+        _ if stacks.are_for_collection() => CauseKind::Collection,
         (None, _) if stacks.share_in(is_page_fault) >= tuning.page_fault_share => {
             CauseKind::PageFaults
         }
