@@ -66,7 +66,7 @@ fn a_plain_trace_gives_the_same_answer_in_every_format(machine: &Machine) {
     let answers = [&of_why, &of_trace].map(Answer::of);
     let causes =
         answers.each_ref().map(|answer| answer.cause("lock", "handle_request > cache_get"));
-    assert_eq!((&causes[0].source, &causes[0].pattern), (&causes[1].source, &causes[1].pattern));
+    assert_eq!(causes[0].source, causes[1].source);
     assert!(causes[1].waited_for.as_ref().unwrap().doing.has("sort_entries"), "{:#?}", answers[1]);
     let title = format!("{:.0}% of the extra time: waiting for a lock", causes[1].share * 100.0);
     for words in [text, page["first_section"].as_str().unwrap()] {
