@@ -48,12 +48,13 @@ pub(crate) trait Observer: Sink {
     /// Called about every tick. Returns whether the trace should go on.
     fn progress(&mut self, progress: &Progress) -> bool;
 
-    /// Called just before that, for an observer that changes the probes.
+    /// Called just before `progress`. An observer that changes the probes returns its requests here.
     fn steer(&mut self, _: &Progress, _: &Governor) -> Vec<Request> {
         Vec::new()
     }
 
-    /// Called after that. If so, the threads that are in a long wait send their stacks, as at the trace's end.
+    /// Called after `progress`. If it returns true, the threads that are in a long wait send their stacks, as
+    /// at the trace's end.
     fn wants_ongoing_waits(&mut self) -> bool {
         false
     }

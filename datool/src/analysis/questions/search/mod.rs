@@ -35,15 +35,16 @@ const LONGEST_SURVEYING_PAUSE_NS: u64 = 2000 * MS;
 const MAX_FIRST_LAG_NS: u64 = 100 * MS;
 /// After this long, a cause with strong evidence ends the search.
 pub(crate) const EARLIEST_ANSWER_NS: u64 = 4000 * MS;
-/// After this long, any cause ends the search, and so does `steady`.
+/// After this long, any cause ends the search. So does `steady`, if `is_clearly_steady` agrees.
 const PATIENCE_NS: u64 = 10_000 * MS;
-/// `steady` ends a search early only with so many calls, of which a tail of one in 1,000 would have had some.
+/// `steady` ends a search early only after this many calls. By then, a tail that comes once in 1,000 calls
+/// would most likely have shown.
 const LEAST_CALLS_TO_STOP: u64 = 3000;
 /// The causes of an early answer have this part of the extra time.
 const LEAST_EXPLAINED_SHARE: f64 = 0.6;
-/// Strong evidence is of this many slow calls.
+/// A cause has strong evidence only if it was seen in at least this many slow calls.
 const LEAST_STRONG_CALLS: u64 = 5;
-/// Strong evidence is good to this part of the cause's time.
+/// A cause has strong evidence only if its standard error is at most this part of its extra time.
 const MOST_STRONG_ERROR: f64 = 0.2;
 /// A process that a cause waits for gets this long to show what it does.
 const FOLLOWING_NS: u64 = 3000 * MS;
@@ -119,7 +120,7 @@ impl Search {
         }
     }
 
-    /// What it is doing, for the user.
+    /// A line that tells the user what the search is doing.
     pub(crate) fn status(&self) -> &str {
         &self.status
     }

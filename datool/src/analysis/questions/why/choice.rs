@@ -13,7 +13,7 @@ use crate::analysis::Profile;
 
 /// A function with fewer calls a second may be housekeeping.
 pub(in crate::analysis) const LEAST_REQUEST_RATE: f64 = 20.0;
-/// It is housekeeping if another function also has this many times as many calls.
+/// Such a rare function counts as housekeeping only if another one is called this many times as often.
 const HOUSEKEEPING_FACTOR: f64 = 10.0;
 
 /// `None` if nobody has asked why, or the trace has no stacks to say it with.
@@ -41,7 +41,8 @@ pub(in crate::analysis) fn choose(case: Case<'_>) -> Answer {
         }
     }
     answers.retain(|answer| answer.latency.is_some());
-    // Such a function had a request with a tight loop, which is a tail. But its probes slowed that request.
+    // A function that lost its probes to a hot tail call has served a request with a tight loop, so it has a
+    // tail. Its own probes slowed that request, so the causes found in it are not shown.
     for name in hot_tail_callers {
         answers.push(Answer {
             verdict: Verdict::Unsure(Doubt::HotTailCall),

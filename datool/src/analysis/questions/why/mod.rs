@@ -9,7 +9,8 @@
 //!    of one of the `kinds`, and `counts` of its callees may say more about it.
 //! 4. The `answer` gives the verdict, and `choice` picks among several functions.
 //!
-//! Every number that any of this is tuned by is in `tuning`. Nothing here needs a kernel, and the answer
+//! The numbers that tune the comparison and the verdict are in `tuning`; `choice` has a few of its own.
+//! Nothing here needs a kernel, and the answer
 //! depends on the stream alone, so a recording gives it again.
 
 mod answer;
