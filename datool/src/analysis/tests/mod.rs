@@ -5,6 +5,7 @@ mod intervals;
 mod long_waits;
 mod merging;
 mod properties;
+mod searches;
 mod simulation;
 mod sweep;
 mod timelines;

@@ -10,8 +10,7 @@
 //! 4. The `answer` gives the verdict, and `choice` picks among several functions.
 //!
 //! The numbers that tune the comparison and the verdict are in `tuning`; `choice` has a few of its own.
-//! Nothing here needs a kernel, and the answer
-//! depends on the stream alone, so a recording gives it again.
+//! Nothing here needs a kernel, and the answer depends on the stream alone, so a recording gives it again.
 
 mod answer;
 mod case;
