@@ -26,9 +26,9 @@ use crate::symbols::{
 };
 
 /// Mappings are read again at an unknown address, but not at once: that holds up page faults.
-pub(super) const AT_UNKNOWN_LEAF_NS: u64 = 1_000_000;
-/// An unknown address further up may also be garbage.
-pub(super) const AT_UNKNOWN_CALLER_NS: u64 = 50_000_000;
+pub(super) const AT_UNKNOWN_CODE_NS: u64 = 1_000_000;
+/// An unknown address above the leaf may also be garbage. It is taken for that once a read has found no change.
+const AT_GARBAGE_NS: u64 = 50_000_000;
 /// And in any case after this long, since a library can take the place of another.
 pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
 /// How often the processes that have exited are forgotten, if they have had no stack for as long.
@@ -67,6 +67,8 @@ pub(super) struct Space {
     read_ns: u64,
     /// As the kernel tells address spaces apart.
     identity: u64,
+    /// Whether the last read found the mappings as they were before.
+    is_settled: bool,
     pub(super) program: PathBuf,
     /// By address.
     pub(super) code: Vec<Code>,
@@ -78,6 +80,11 @@ impl Space {
     pub(super) fn find(&self, address: u64) -> Option<&Code> {
         let index = self.code.partition_point(|code| code.mapping.addresses.end <= address);
         self.code.get(index).filter(|code| code.mapping.addresses.contains(&address))
+    }
+
+    /// How old its mappings may be when a caller's address is in none of them.
+    pub(super) fn patience_at_unknown_caller_ns(&self) -> u64 {
+        if self.is_settled { AT_GARBAGE_NS } else { AT_UNKNOWN_CODE_NS }
     }
 
     /// Takes code that may be incomplete, unless its own can name more.
@@ -213,6 +220,8 @@ impl Spaces {
         if mappings.is_empty() {
             return false;
         }
+        let known = space.code.iter().map(|code| &code.mapping.addresses);
+        space.is_settled = known.eq(mappings.iter().map(|mapping| &mapping.addresses));
         let with_file = |mapping: Mapping| {
             let old = space.find(mapping.addresses.start);
             self.has_replaced_code |= old.is_some_and(|old| old.mapping.path != mapping.path);
@@ -260,6 +269,24 @@ mod tests {
             });
             spaces.read_from(folder.path(), space)
         })
+    }
+
+    /// A program's first stack can come before its libraries are loaded.
+    #[test]
+    fn an_unknown_caller_is_garbage_only_once_the_mappings_have_settled() {
+        let folder = tempfile::tempdir().unwrap();
+        symlink("/bin/app", folder.path().join("exe")).unwrap();
+        let (mut spaces, mut space) = (Spaces::new(), Space::default());
+        let mut patience_after = |maps: &str| {
+            fs::write(folder.path().join("maps"), maps).unwrap();
+            assert!(spaces.read_from(folder.path(), &mut space));
+            space.patience_at_unknown_caller_ns()
+        };
+        let program = "1000-2000 r-xp 00000000 08:01 7 /bin/app\n";
+        let with_library = format!("{program}5000-6000 r-xp 00000000 08:01 8 /lib/libc.so\n");
+        assert_eq!(patience_after(program), AT_UNKNOWN_CODE_NS);
+        assert_eq!(patience_after(&with_library), AT_UNKNOWN_CODE_NS);
+        assert_eq!(patience_after(&with_library), AT_GARBAGE_NS);
     }
 
     #[test]

@@ -164,16 +164,15 @@ impl Symbolizer {
             Some(memory) => word_in(memory, address),
             None => stack.word_at(address),
         };
-        let mut unwind =
-            |patience_ns| self.unwinder.unwind(self.spaces.of(stack, patience_ns), stack, &read);
-        let mut unwound = unwind(space::AT_LATEST_NS);
+        let known = self.spaces.of(stack, space::AT_LATEST_NS);
+        let mut unwound = self.unwinder.unwind(known, stack, &read);
         if unwound.end == End::UnknownCode {
-            let is_leaf = unwound.addresses.is_empty();
-            unwound = unwind(if is_leaf {
-                space::AT_UNKNOWN_LEAF_NS
+            let patience_ns = if unwound.addresses.is_empty() {
+                space::AT_UNKNOWN_CODE_NS
             } else {
-                space::AT_UNKNOWN_CALLER_NS
-            });
+                known.patience_at_unknown_caller_ns()
+            };
+            unwound = self.unwinder.unwind(self.spaces.of(stack, patience_ns), stack, &read);
         }
         if memory.is_some() && !is_still_there(stack) {
             unwound.addresses.truncate(1);
