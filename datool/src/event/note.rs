@@ -235,6 +235,8 @@ pub(crate) struct Symbol {
 impl Symbol {
     /// The name that stands for all of datool's own frames, where it is the waker.
     pub(crate) const DATOOL: &str = "[datool]";
+    /// The name that stands for the frames which a path lacks, as its stack was cut short.
+    pub(crate) const GAP: &str = "…";
 
     pub(crate) fn file_name(&self) -> &str {
         self.module.rsplit('/').next().unwrap_or_default()

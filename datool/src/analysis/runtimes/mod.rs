@@ -70,7 +70,7 @@ impl Symbol {
 
     /// Whether the program's authors wrote it, or chose a library for it beyond the standard one.
     pub(crate) fn is_own(&self) -> bool {
-        !self.is_kernel && !self.has_role(FrameRole::Library)
+        !self.is_kernel && !self.has_role(FrameRole::Library) && self.name != Self::GAP
     }
 }
 

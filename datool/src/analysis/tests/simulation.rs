@@ -71,6 +71,8 @@ pub(super) struct Setup {
     pub(super) sample_cost_ns: u64,
     /// At the times for which this holds, the search gets no more of the stream.
     pub(super) is_held_up: fn(u64) -> bool,
+    /// At the times for which this holds, the stack of a wait has only its leaf.
+    pub(super) is_ring_full: fn(u64) -> bool,
 }
 
 pub(super) const FROM_PID: Setup = Setup {
@@ -81,6 +83,7 @@ pub(super) const FROM_PID: Setup = Setup {
     time_limit_ns: 30 * SECOND,
     sample_cost_ns: 0,
     is_held_up: |_| false,
+    is_ring_full: |_| false,
 };
 pub(super) const OF_HANDLE: Setup = Setup { function: Some("handle"), ..FROM_PID };
 
@@ -142,7 +145,8 @@ impl Server {
             return known.clone();
         }
         let symbols = path.rsplit(' ').map(|name| self.symbol(name)).collect();
-        self.note(Note::Stack(Stack { symbols, is_whole: Some(true), ..Stack::default() }));
+        let is_whole = Some(path.contains(' '));
+        self.note(Note::Stack(Stack { symbols, is_whole, ..Stack::default() }));
         let new = (
             Sample { stack: self.stacks.len() as u32, offset_bytes: 0 },
             path.split(' ').collect(),
@@ -236,6 +240,10 @@ impl Server {
                 let seen_ns = length_ns.min(self.until_sample_ns);
                 self.now_ns += length_ns - seen_ns;
                 self.run(stack, seen_ns);
+            }
+            State::Sleeps(kind, waker) if (self.setup.is_ring_full)(self.now_ns) => {
+                let (leaf, _) = self.stack(names[names.len() - 1]);
+                self.sleep(leaf, kind, waker, length_ns);
             }
             State::Sleeps(kind, waker) => self.sleep(stack, kind, waker, length_ns),
             State::Queues(holder) => self.queue(stack, holder, length_ns),

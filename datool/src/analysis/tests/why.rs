@@ -48,6 +48,18 @@ fn a_rare_path_is_blamed_and_what_is_always_hot_is_not() {
 }
 
 #[test]
+fn a_stack_that_is_cut_short_counts_for_the_whole_ones_or_shows_its_gap() {
+    let lock = ("main event_loop handle get mutex_lock", Sleeps(ObjectKind::Futex, Some(1)), 9000);
+    let mostly = Setup { is_ring_full: |time_ns| time_ns % SECOND > SECOND / 3, ..OF_HANDLE };
+    let always = Setup { is_ring_full: |_| true, ..OF_HANDLE };
+    for (setup, path) in [(mostly, "handle get mutex_lock"), (always, "handle … mutex_lock")] {
+        let searched = search(setup, now_and_then(&[lock]));
+        assert_eq!(causes(&searched), [(path.into(), CauseKind::Lock)]);
+        assert!(searched.answer.causes[0].share > 0.95, "{:?}", searched.answer);
+    }
+}
+
+#[test]
 fn a_named_callee_tells_more_calls_from_slower_ones() {
     let pattern = |rare: Vec<Stretch>| {
         let usual = [("main event_loop handle load find", Runs, 150); 2];

@@ -95,7 +95,8 @@ impl Cause {
             path: heaviest.path.frames.iter().take(branch.depth).map(to_owned).collect(),
             stack: heaviest.stack.stack,
             object: heaviest.stack.object,
-            stack_depth: heaviest.path.outer_frames + branch.depth - 1,
+            stack_depth: (heaviest.path.outer_frames + branch.depth - 1)
+                .saturating_sub(heaviest.path.is_cut().into()),
             state,
             kind: kind_of(branch, heaviest.stack, sampling, judge.tuning),
             pattern: if branch.is_only_when_slow() {

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 
 use super::{
     cause::Cause,
+    cut_stacks,
     judge::Judge,
     kinds::CauseKind,
     paths::Paths,
@@ -232,6 +233,7 @@ impl<'a> Classes<'a> {
             // Typical calls are never taken to have less time than they had, so that no extra time is invented.
             let must_add_up = !is_slow || self.judge.rule == SlowRule::All;
             let sample_scale = self.scale_of_samples(class, state, must_add_up);
+            let mut of_class = Vec::new();
             for (index, &(record, calls)) in class.records.iter().enumerate() {
                 for stack in &record.stacks {
                     if stack.state != state || stack.is_behind_tracer {
@@ -239,7 +241,7 @@ impl<'a> Classes<'a> {
                     }
                     let scale =
                         if stack.is_sampled { class_scale * sample_scale } else { class_scale };
-                    observations.push(Observation {
+                    of_class.push(Observation {
                         path: paths.of(stack.stack),
                         stack,
                         is_slow,
@@ -249,6 +251,7 @@ impl<'a> Classes<'a> {
                     });
                 }
             }
+            observations.extend(cut_stacks::share_out(of_class));
         }
         observations
     }

@@ -1,6 +1,6 @@
 //! Cuts a stack down to its path: the subject, and then the user's frames inside it.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::LazyLock};
 
 use rustc_hash::FxHashMap;
 
@@ -9,6 +9,10 @@ use crate::{
     event::{Sample, Symbol},
 };
 
+/// Stands between the subject and the frames of a stack that does not reach it.
+static GAP: LazyLock<Symbol> =
+    LazyLock::new(|| Symbol { name: Symbol::GAP.into(), ..Symbol::default() });
+
 pub(super) struct Path<'a> {
     /// Outermost first, with inlined functions and source lines.
     pub(super) frames: Vec<Located<'a>>,
@@ -16,7 +20,24 @@ pub(super) struct Path<'a> {
     pub(super) outer_frames: usize,
 }
 
-impl Path<'_> {
+impl<'a> Path<'a> {
+    pub(super) fn is_cut(&self) -> bool {
+        self.name(1) == Some(Symbol::GAP)
+    }
+
+    pub(super) fn names_after_gap(&self) -> Vec<&'a str> {
+        self.frames.iter().skip(2).map(|(symbol, _)| &*symbol.name).collect()
+    }
+
+    pub(super) fn leaf_name(&self) -> &'a str {
+        self.frames.last().map_or("", |(symbol, _)| &symbol.name)
+    }
+
+    pub(super) fn ends_with(&self, names: &[&str]) -> bool {
+        let start = self.frames.len().saturating_sub(names.len());
+        self.names().skip(start).eq(names.iter().copied())
+    }
+
     pub(super) fn name(&self, depth: usize) -> Option<&str> {
         self.frames.get(depth).map(|(symbol, _)| &*symbol.name)
     }
@@ -83,7 +104,9 @@ impl<'a> Paths<'a> {
         }
         // A stack lacks the subject if that is a region, or has made a tail call.
         let outer_frames = common_length(&frames, &self.callers);
-        frames.splice(..outer_frames, [(self.subject, None)]);
+        let is_cut = outer_frames == 0 && self.sampling.is_whole(stack) == Some(false);
+        let gap = is_cut.then(|| (&*GAP, None));
+        frames.splice(..outer_frames, [(self.subject, None)].into_iter().chain(gap));
         Path { frames, outer_frames }
     }
 
