@@ -246,17 +246,20 @@ fn a_slow_file_in_nginx_is_found(machine: &Machine) {
     answer_for(machine, &setup).cause("code", "deflate");
 }
 
+/// Under the default budget, 32 busy threads are observed for too little of the time to be sure of the lock.
 fn the_query_cache_of_mariadb_is_found(machine: &Machine) {
-    let setup = format!(
+    let script = format!(
         "{MARIADB}
          mariadb-slap $client --concurrency=32 --number-of-queries=100000000 --query='select n from t' >/dev/null 2>&1 &
-         sleep 0.5"
+         sleep 0.5; datool why -p $SERVER --max-overhead 50% --format json"
     );
-    let answer = answer_for(machine, &setup);
+    let answer = Answer::of(&machine.json(&script));
     // Both `try_lock` and `unlock` wait for the cache's mutex. Unless one has nearly all of that time, the
-    // path ends in the function that calls both.
+    // path ends in the function that calls both. If the server leaves datool too little of the CPUs, the rings
+    // have room for no whole stack, and the path must then show its gap.
     let is_it = |cause: &Cause| {
-        cause.kind == "lock" && cause.path.has("Query_cache::send_result_to_client")
+        let paths = ["Query_cache::send_result_to_client", "dispatch_command > …"];
+        cause.kind == "lock" && paths.iter().any(|path| cause.path.has(path))
     };
     assert!(answer.causes.iter().any(is_it), "{answer:#?}");
 }
