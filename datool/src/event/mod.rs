@@ -6,12 +6,16 @@
 mod coverage;
 mod note;
 mod purpose;
+mod site;
+mod stacks;
 mod values;
 
 pub(crate) use coverage::*;
 pub(crate) use datool_common::{IDLE_TID, MAX_COUNTERS};
 pub(crate) use note::*;
 pub(crate) use purpose::*;
+pub(crate) use site::*;
+pub(crate) use stacks::*;
 pub(crate) use values::*;
 
 /// Takes a stream. A site's note always comes before the first event that names it.
