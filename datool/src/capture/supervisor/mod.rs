@@ -103,7 +103,7 @@ impl<'a> Supervisor<'a> {
             observed: BTreeSet::new(),
             cpu_limits: spec.watches_cpu_limits().then(|| CpuLimits::of(pids)),
         };
-        supervisor.tell_news();
+        supervisor.send_new_notes();
         supervisor
     }
 
@@ -164,7 +164,7 @@ impl<'a> Supervisor<'a> {
             if let Some(throttling) = self.cpu_limits.as_mut().and_then(CpuLimits::poll) {
                 drop(self.updates.send(Update::Note(Note::Throttling(throttling))));
             }
-            self.tell_news();
+            self.send_new_notes();
         }
     }
 
@@ -181,7 +181,7 @@ impl<'a> Supervisor<'a> {
         drop(self.updates.send(Update::Coverage(self.clock.now_ns(), change)));
     }
 
-    fn tell_news(&mut self) {
+    fn send_new_notes(&mut self) {
         let catalog = &mut self.attached.catalog;
         let sites = Update::Sites(catalog.sites.lock().len());
         // The stream outlives the supervisor.
@@ -365,7 +365,7 @@ impl<'a> Supervisor<'a> {
                 "{missed} functions; to probe one from its start, name it: -u PATH:FUNCTION"
             ));
         }
-        self.tell_news();
+        self.send_new_notes();
     }
 
     /// As [`Reader::finish`], with the kernel's counts.
@@ -376,7 +376,7 @@ impl<'a> Supervisor<'a> {
     ) -> Result<Vec<Event>> {
         let losers = self.attached.programs.losses_by_thread()?;
         let losses = reader.finish(time_ns, losers, &mut self.attached.catalog);
-        self.tell_news();
+        self.send_new_notes();
         Ok(losses)
     }
 

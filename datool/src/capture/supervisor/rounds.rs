@@ -7,10 +7,7 @@ use datool_common::process;
 
 use super::{Attached, Supervisor};
 use crate::{
-    capture::{
-        host::selection::{is_eligible, parent_of},
-        stream::Update,
-    },
+    capture::host::selection::{is_eligible, parent_of},
     event::{CoverageChange, Role, Round},
     session::{Target, UserPattern},
     symbols::{Image, ProbeSet},
@@ -44,12 +41,9 @@ impl Supervisor<'_> {
     }
 
     fn begin_round(&mut self, round: Round, patterns: Option<Vec<UserPattern>>) -> Result<()> {
-        let Attached { probes, resolver, catalog, programs, .. } = &mut self.attached;
-        if resolver.replace_functions(patterns) {
-            drop(
-                self.updates
-                    .send(Update::Coverage(self.clock.now_ns(), CoverageChange::ProbesChanging)),
-            );
+        if self.attached.resolver.replace_functions(patterns) {
+            self.announce(CoverageChange::ProbesChanging);
+            let Attached { probes, resolver, catalog, programs, .. } = &mut self.attached;
             let is_of_functions = |set: &ProbeSet| {
                 let mut sites = set.probes.iter().flat_map(|probe| probe.meaning.sites());
                 sites.any(|site| catalog.sites.lock()[site as usize].is_user_function())
@@ -61,7 +55,7 @@ impl Supervisor<'_> {
             }
             self.running().into_iter().try_for_each(|pid| self.search(pid, true).map(drop))?;
         }
-        self.tell_news();
+        self.send_new_notes();
         self.announce(CoverageChange::Round(Round { probed: self.probed_names(), ..round }));
         Ok(())
     }
