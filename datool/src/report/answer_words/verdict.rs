@@ -19,7 +19,8 @@ use crate::{
     },
 };
 
-fn where_time_goes(answer: &Answer) -> Vec<String> {
+/// A verdict, and below it where the time of all calls goes, if that is known.
+fn with_where_time_goes(mut title: String, answer: &Answer) -> Paragraph {
     let mut lines = Vec::new();
     for part in answer.heaviest.iter().take(SHOWN_CAUSES) {
         let state = part.state.map_or("running", Wait::text);
@@ -29,7 +30,10 @@ fn where_time_goes(answer: &Answer) -> Vec<String> {
             path_from_subject(&part.frames())
         ));
     }
-    lines
+    if !lines.is_empty() {
+        title += " The time of all calls goes to:";
+    }
+    Paragraph { title, lines }
 }
 
 pub(super) fn steady(answer: &Answer) -> Paragraph {
@@ -38,7 +42,7 @@ pub(super) fn steady(answer: &Answer) -> Paragraph {
         counted(answer.slow_calls, "call"),
         duration(answer.slow_from_ns())
     );
-    let mut title = if answer.slow_calls == 0 {
+    let title = if answer.slow_calls == 0 {
         format!("Steady: no call took {} or more.", duration(answer.slow_from_ns()))
     } else if answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump) {
         let percent = answer.tail_share * 100.0;
@@ -48,11 +52,7 @@ pub(super) fn steady(answer: &Answer) -> Paragraph {
     } else {
         format!("Steady: the calls vary, but the {slow_calls} did what the others do.")
     };
-    let lines = where_time_goes(answer);
-    if !lines.is_empty() {
-        title += " The time of all calls goes to:";
-    }
-    Paragraph { title, lines }
+    with_where_time_goes(title, answer)
 }
 
 /// Whether a search may have ended before it could pick a candidate.
@@ -127,11 +127,8 @@ fn largest_wait(profile: &Profile) -> Option<String> {
 }
 
 pub(super) fn unsure(doubt: Doubt, answer: &Answer, profile: &Profile) -> Paragraph {
-    let mut title = format!("Unsure: {}.", reason(doubt, answer, profile));
-    let mut lines = where_time_goes(answer);
-    if !lines.is_empty() {
-        title += " The time of all calls goes to:";
-    }
+    let title = format!("Unsure: {}.", reason(doubt, answer, profile));
+    let Paragraph { title, mut lines } = with_where_time_goes(title, answer);
     if doubt == Doubt::MakesCode {
         lines.extend(hottest_leaves(profile));
     }
