@@ -60,6 +60,19 @@ fn a_stack_that_is_cut_short_counts_for_the_whole_ones_or_shows_its_gap() {
 }
 
 #[test]
+fn one_whole_stack_does_not_speak_for_all_that_are_cut_short() {
+    let lock = |path| (path, Sleeps(ObjectKind::Futex, Some(1)), 9000);
+    let usual_lock = [lock("main event_loop handle get mutex_lock")];
+    let usual = now_and_then(&usual_lock);
+    let request = |number| match number {
+        20 => vec![HOT, lock("main event_loop handle log mutex_lock"), IDLE],
+        _ => usual(number),
+    };
+    let setup = Setup { is_ring_full: |time_ns| time_ns > 50_000 * US, ..OF_HANDLE };
+    assert_eq!(causes(&search(setup, request)), [("handle … mutex_lock".into(), CauseKind::Lock)]);
+}
+
+#[test]
 fn a_named_callee_tells_more_calls_from_slower_ones() {
     let pattern = |rare: Vec<Stretch>| {
         let usual = [("main event_loop handle load find", Runs, 150); 2];

@@ -27,9 +27,10 @@ use crate::symbols::{
 
 /// Mappings are read again at an unknown address, but not at once: that holds up page faults.
 pub(super) const AT_UNKNOWN_CODE_NS: u64 = 1_000_000;
-/// An unknown address above the leaf may also be garbage. It is taken for that once a read has found no change.
+/// A caller's address that is in no mapping may be garbage from a failed unwind, which no read can name. So once a
+/// read has found the mappings unchanged, such an address causes the next one only after this long.
 const AT_GARBAGE_NS: u64 = 50_000_000;
-/// And in any case after this long, since a library can take the place of another.
+/// Mappings are read again after this long in any case, since a library can take the place of another.
 pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
 /// How often the processes that have exited are forgotten, if they have had no stack for as long.
 const SWEEP_NS: u64 = 5_000_000_000;

@@ -251,7 +251,7 @@ impl<'a> Classes<'a> {
                     });
                 }
             }
-            observations.extend(cut_stacks::share_out(of_class));
+            observations.extend(cut_stacks::share_out(of_class, self.setting.tuning));
         }
         observations
     }

@@ -6,8 +6,8 @@
 //! 2. A `slow_rule` says from which duration on a call is slow.
 //! 3. `compare` sets the slow calls against the typical ones. It follows their extra time down the `tree`
 //!    of their `paths`, and the `judge` says where that is more than chance. Each such place is a `cause`
-//!    of one of the `kinds`, and `counts` of its callees may say more about it. `cut_stacks` get no path
-//!    of their own.
+//!    of one of the `kinds`, and `counts` of its callees may say more about it. Before that,
+//!    `cut_stacks` moves the time of stacks that were cut short to whole ones like them.
 //! 4. The `answer` gives the verdict, and `choice` picks among several functions.
 //!
 //! The numbers that tune the comparison and the verdict are in `tuning`; `choice` has a few of its own.

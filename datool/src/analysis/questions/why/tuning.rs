@@ -37,7 +37,7 @@ pub(crate) struct Tuning {
     /// fresh pages are cold and must be freed, so it takes less than half.
     pub(crate) page_fault_share: f64,
 
-    /// A median needs this many calls.
+    /// A median needs this many calls. It also takes this many whole stacks to speak for those that were cut short.
     pub(crate) least_calls: f64,
     /// Saying `steady` needs this many calls.
     pub(crate) least_steady_calls: f64,
