@@ -4,21 +4,43 @@ use super::{FrameRole, Park, Runtime};
 use crate::event::{ObjectKind, Symbol};
 
 /// The starts of the standard library's names.
-const LIBRARY: [&str; 14] = [
+const LIBRARY: [&str; 36] = [
     "bufio.",
+    "bytes.",
+    "compress/",
+    "container/",
     "context.",
     "crypto/",
     "database/sql.",
+    "encoding/",
+    "errors.",
+    "fmt.",
     "internal/",
     "io.",
+    "maps.",
+    "math.",
+    "math/",
+    "mime.",
+    "mime/",
     "net.",
     "net/",
     "os.",
+    "reflect.",
+    "regexp.",
+    "regexp/",
     "runtime.",
     "runtime/",
+    "slices.",
+    "sort.",
+    "strconv.",
+    "strings.",
     "sync.",
+    "sync/",
     "syscall.",
     "time.",
+    "unicode.",
+    "unicode/",
+    "vendor/",
 ];
 
 const COLLECTOR: [&str; 4] =
@@ -78,5 +100,19 @@ impl Runtime for Go {
             [.., first, "runtime.goexit" | "runtime.main"] => Some(first),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `net/http` calls these for every request, and the search must not take one for the handler.
+    #[test]
+    fn the_helpers_of_the_standard_library_are_not_the_programs_own() {
+        let is_own = |name: &str| Symbol { name: name.into(), ..Symbol::default() }.is_own();
+        let helpers = ["strings.Cut", "strconv.AppendInt", "bytes.TrimLeft", "sort.Sort"];
+        let own = ["main.showCart", "example.com/shop/strings.Cut"];
+        assert_eq!((helpers.map(is_own), own.map(is_own)), ([false; 4], [true; 2]));
     }
 }
