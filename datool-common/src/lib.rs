@@ -7,10 +7,12 @@
 pub mod jumps;
 mod maps;
 mod records;
+mod sockets;
 mod stacks;
 mod values;
 
 pub use maps::*;
 pub use records::*;
+pub use sockets::*;
 pub use stacks::*;
 pub use values::*;

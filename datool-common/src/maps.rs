@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{MAX_COUNTERS, StackOffsets};
+use crate::{MAX_COUNTERS, SocketOffsets, StackOffsets};
 
 /// The most rings that a trace can use.
 pub const MAX_RINGS: u32 = 64;
@@ -22,7 +22,7 @@ pub const MAX_LOSING_THREADS: u32 = 1 << 14;
 /// System calls below this number can be excluded.
 pub const EXCLUDABLE_SYSCALLS: usize = 512;
 
-/// Values in the process table.
+/// Values in the process table. The odd ones are those of traced processes.
 pub mod process {
     /// Traced only when all processes are.
     pub const UNLISTED: u8 = 0;
@@ -30,7 +30,11 @@ pub mod process {
     /// A launched command: traced from its `exec` on.
     pub const AWAITING_EXEC: u8 = 2;
     /// datool itself, and its helpers.
-    pub const NEVER: u8 = 3;
+    pub const NEVER: u8 = 4;
+    /// Traced only because a target waits for it.
+    pub const BYSTANDER: u8 = 3;
+    /// A bystander whose new children are bystanders too, whatever the trace does with other children.
+    pub const PARENT_OF_BYSTANDERS: u8 = 7;
 }
 
 /// Indexes into the `COUNTERS` array.
@@ -88,6 +92,9 @@ pub struct Settings {
     pub min_wait_ns: u64,
     pub offsets: KernelOffsets,
     pub stack_offsets: StackOffsets,
+    pub socket_offsets: SocketOffsets,
+    /// Whether the sockets have their programs.
+    pub times_requests: u32,
     /// Whether any probe or system call has a list of reads.
     pub reads_values: u32,
     /// The inode of datool's pid namespace, or 0 for the initial one.

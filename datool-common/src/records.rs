@@ -55,6 +55,12 @@ pub mod kind {
     pub const NAMESAKE: u8 = 24;
     /// A bare [`Header`](super::Header): the thread has found the ring of its jump probes full.
     pub const JUMP_GAP: u8 = 25;
+    /// A [`HeadRecord`](crate::HeadRecord).
+    pub const SOCKET_READ: u8 = 26;
+    /// A [`TransferRecord`](crate::TransferRecord).
+    pub const SOCKET_WRITE: u8 = 27;
+    /// A [`TransferRecord`](crate::TransferRecord): the thread closes an accepted TCP socket.
+    pub const SOCKET_CLOSE: u8 = 28;
 }
 
 /// Bits of [`Header::interrupt`].
@@ -183,7 +189,8 @@ pub struct CpuHolderRecord {
 pub struct TaskRecord {
     pub header: Header,
     pub comm: [u8; 16],
-    /// At an exit, its status as `wait` has it. At a fork that is not followed, the child's pid.
+    /// At a start, the process's value in the process table. At an exit, its status as `wait` has it. At a
+    /// fork that is not followed, the child's pid.
     pub number: u64,
 }
 

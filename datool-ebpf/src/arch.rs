@@ -8,8 +8,12 @@ mod layout {
     /// `rdi` and `rsi`.
     pub const SYSCALL_ARGUMENTS: [usize; 2] = [14, 13];
     pub const SYSCALL_NUMBER: usize = 15;
-    /// Not a place, but the number of that system call.
+    /// Not places, but the numbers of these system calls.
     pub const SENDFILE: u32 = 40;
+    pub const READ: u32 = 0;
+    pub const READV: u32 = 19;
+    pub const RECVFROM: u32 = 45;
+    pub const RECVMSG: u32 = 47;
     /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 10;
     pub const IP: usize = 16;
@@ -36,8 +40,12 @@ mod layout {
     /// `orig_x0` and `x1`.
     pub const SYSCALL_ARGUMENTS: [usize; 2] = [34, 1];
     pub const SYSCALL_NUMBER: usize = 35;
-    /// Not a place, but the number of that system call.
+    /// Not places, but the numbers of these system calls.
     pub const SENDFILE: u32 = 71;
+    pub const READ: u32 = 63;
+    pub const READV: u32 = 65;
+    pub const RECVFROM: u32 = 207;
+    pub const RECVMSG: u32 = 212;
     /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 0;
     pub const IP: usize = 32;

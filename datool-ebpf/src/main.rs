@@ -10,6 +10,7 @@
 #![expect(internal_features, reason = "see above")]
 
 mod arch;
+mod arrivals;
 mod cgo;
 mod counters;
 mod files;
@@ -21,6 +22,8 @@ mod maps;
 mod ring;
 mod sampling;
 mod scheduler;
+mod sock;
+mod sockets;
 mod stacks;
 mod syscalls;
 mod task;

@@ -112,18 +112,18 @@ pub fn sched_process_fork(context: RawTracePointContext) -> u32 {
     if child.pid == child.tid {
         // Every reused pid passes through here, so this also forgets a target that has exited.
         let follow = parent.is_some() && setting!(follow_forks) != 0;
-        let is_ours =
-            task::current().is_some_and(|ids| task::process_state(ids.pid) == process::NEVER);
-        let state = match (follow, is_ours) {
-            (true, _) => process::TRACED,
-            (false, true) => process::NEVER,
-            (false, false) => process::UNLISTED,
+        let state = match task::current().map(|ids| task::process_state(ids.pid)) {
+            Some(process::NEVER) => process::NEVER,
+            Some(process::PARENT_OF_BYSTANDERS) => process::BYSTANDER,
+            Some(process::BYSTANDER) if follow => process::BYSTANDER,
+            _ if follow => process::TRACED,
+            _ => process::UNLISTED,
         };
         task::set_process_state(child.pid, state);
     }
     if task::is_traced(child.pid) {
         debug!(&context, "new thread {} in process {}", child.tid, child.pid);
-        submit_task(child, kind::START, 0);
+        submit_task(child, kind::START, task::process_state(child.pid).into());
         if waits::are_wanted() {
             waits::begin(child, waits::now_ns(), 0);
         }

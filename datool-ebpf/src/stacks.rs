@@ -42,7 +42,7 @@ pub struct Task {
 
 impl Task {
     #[inline(always)]
-    fn current() -> Self {
+    pub fn current() -> Self {
         let pointer = match setting!(stack_offsets.registers_in_stack) {
             // SAFETY: the helper has no preconditions.
             0 => unsafe { bpf_get_current_task_btf() }.cast(),
@@ -53,7 +53,7 @@ impl Task {
 
     /// The address of its registers in user space.
     #[inline(always)]
-    fn registers(self) -> u64 {
+    pub fn registers(self) -> u64 {
         match setting!(stack_offsets.registers_in_stack) {
             // SAFETY: the pointer is one of a task, from the kernel.
             0 => (unsafe { bpf_task_pt_regs(self.pointer.cast()) }) as u64,

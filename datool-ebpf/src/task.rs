@@ -123,7 +123,11 @@ pub fn find_namespace_level(_: RawTracePointContext) -> u32 {
 #[inline(always)]
 pub fn is_traced(pid: u32) -> bool {
     let state = process_state(pid);
-    if setting!(all_processes) != 0 { state != process::NEVER } else { state == process::TRACED }
+    if setting!(all_processes) != 0 {
+        state != process::NEVER
+    } else {
+        state & process::TRACED != 0
+    }
 }
 
 #[inline(always)]

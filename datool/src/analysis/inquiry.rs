@@ -101,7 +101,8 @@ impl Inquiry {
     pub(super) fn take(&mut self, interval: &Interval, overview: &Overview) {
         match interval {
             Interval::Entry(entry) => self.collector.enter(*entry),
-            Interval::Call(call) => self.collector.leave(call),
+            Interval::Call(call) => self.collector.leave(call, &overview.sampling),
+            Interval::UntimedTurn { function } => self.collector.count_untimed_turn(*function),
             Interval::Wait(wait) => self.collector.wait(wait),
             Interval::State(_) => {}
             // The cost of our own probes is no cause.

@@ -35,6 +35,7 @@ pub(crate) use collector::{Collector, Observer, Progress};
 pub(crate) use doctor::{repair, try_facilities};
 pub(crate) use host::{
     check_access,
+    listeners::listeners_of,
     load::CpuTimes,
     origin,
     selection::{find_members, has_workers},

@@ -21,6 +21,7 @@ use super::{
         programs::Programs,
         reads::ReadTable,
         settings::{RingLayout, settings},
+        sockets,
         stacks::{self, OngoingWaits},
     },
     probes::{KernelAttacher, ProbeTable, UserAttacher},
@@ -138,7 +139,7 @@ impl<'a> Tracer<'a> {
         set_up.attach_in_kernel(&pids, &kernel, &types)?;
         let jumps = (!jumps.is_empty()).then(|| set_up.prepare_jumps(jumps)).transpose()?;
         let clocks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
-        let mut hooks = Vec::new();
+        let mut hooks = set_up.watch_sockets(&types)?;
         let ongoing_waits = set_up.watch_waits(&types, &mut hooks)?;
         // A probe slows its target at once, but no budget can take it away until the trace has begun.
         // So the other programs, which are slow to load, come before this.
@@ -157,7 +158,9 @@ impl<'a> Tracer<'a> {
         let naming =
             naming.transpose().context("cannot start the thread that names the samples")?;
         let (decoder, (to_stream, updates)) = (
-            Decoder::new(catalog.sites.clone(), counters, naming).with_syscall_reads(syscall_reads),
+            Decoder::new(catalog.sites.clone(), counters, naming)
+                .with_syscall_reads(syscall_reads)
+                .with_requests(spec.probes.requests.clone()),
             channel(),
         );
         Ok(Self {
@@ -308,6 +311,20 @@ impl SetUp<'_> {
     fn start_clocks(&mut self, pids: &[u32], has_counters: bool) -> Result<Option<Clocks>> {
         let hz = self.spec.stack_hz().or(has_counters.then_some(Counter::READ_HZ));
         hz.map(|hz| Clocks::start(&mut self.programs, self.spec, pids, hz)).transpose()
+    }
+
+    fn watch_sockets(&mut self, types: &Btf) -> Result<Vec<OwnedFd>> {
+        let requests = &self.spec.probes.requests;
+        if !requests.are_wanted() {
+            return Ok(Vec::new());
+        }
+        match sockets::watch(&mut self.programs, types) {
+            Err(error) if requests.is_optional => {
+                self.catalog.warn(format!("this kernel cannot time requests: {error}"));
+                Ok(Vec::new())
+            }
+            links => links.map_err(|error| refused("time requests", &error)),
+        }
     }
 
     fn watch_waits(

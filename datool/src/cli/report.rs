@@ -9,6 +9,7 @@ use super::{input::Input, output};
 use crate::{
     analysis::{Options, Profile, Questions, questions::tail::Grouping},
     event::ReturnRule,
+    event::{ALL_REQUESTS, LABEL},
     phrases::{did_you_mean, some_of},
     report::{self, View},
     session::{
@@ -155,6 +156,11 @@ pub(super) fn check_grouping(profile: &Profile) -> Result<()> {
     );
     match recorded.iter().any(|expression| grouping.names(expression)) {
         true => Ok(()),
+        false if wanted == LABEL => {
+            bail!(
+                "the trace has no labels\nhelp: trace with --labels, while the target is under load"
+            )
+        }
         false if recorded.is_empty() => bail!(
             "the trace has no values\nhelp: trace with --arg 'FUNCTION={wanted}', or with --args"
         ),
@@ -186,7 +192,12 @@ fn check_filters(profile: &Profile, options: &Options) -> Result<()> {
         .chain(questions.functions())
         .chain(options.return_rules.iter().map(|(name, _)| name))
     {
-        if !names().any(|name| name == wanted) {
+        if wanted == ALL_REQUESTS && !profile.functions.iter().any(|it| it.is_named(wanted)) {
+            bail!(
+                "the recording has no requests\nhelp: trace with --requests, while the target is under load"
+            );
+        }
+        if !profile.functions.iter().any(|function| function.is_named(wanted)) {
             let near = did_you_mean(wanted, names());
             bail!(
                 "`{wanted}` was not traced\nhelp: {}",
@@ -195,7 +206,7 @@ fn check_filters(profile: &Profile, options: &Options) -> Result<()> {
         }
     }
     for wanted in questions.functions() {
-        if !profile.functions.iter().filter(|function| function.name == *wanted).any(|function| {
+        if !profile.functions.iter().filter(|function| function.is_named(wanted)).any(|function| {
             let needs_complete =
                 [&questions.explain, &questions.histogram].contains(&&Some(wanted.clone()));
             function.all.is_some()

@@ -1,6 +1,7 @@
 //! The start and the end of a trace, which `trace` and `top` share.
 
 use std::{
+    collections::BTreeSet,
     io::PipeWriter,
     time::{Duration, Instant},
 };
@@ -10,7 +11,9 @@ use anyhow::Result;
 use super::messages;
 use crate::{
     capture::{self, Collector, DeferredSignals, Launch, ProbeHolder, Tracer},
-    session::{CaptureSpec, Plan, Target},
+    phrases::some_of,
+    report,
+    session::{CaptureSpec, Members, Plan, ServerAddress, Target},
     symbols::Resolution,
 };
 
@@ -20,6 +23,35 @@ const PATIENCE: Duration = Duration::from_millis(250);
 /// Looks for the processes of a plan's target, and settles what is to be captured.
 pub(super) fn spec_of(plan: &Plan) -> Result<CaptureSpec> {
     Ok(plan.spec(capture::find_members(plan.members())?))
+}
+
+/// Where the processes listen that a trace begins with.
+pub(super) fn listeners(members: &Members) -> BTreeSet<ServerAddress> {
+    match &members.target {
+        Target::Pids(pids) => capture::listeners_of(pids),
+        Target::Command(_) | Target::All => BTreeSet::new(),
+    }
+}
+
+/// A server may begin to listen later, but more likely the address or the target is mistaken.
+fn warn_of_missing_listeners(spec: &CaptureSpec) {
+    let requests = &spec.probes.requests;
+    let has_processes = matches!(&spec.members.target, Target::Pids(pids) if !pids.is_empty());
+    if !requests.are_wanted() || requests.is_optional || !has_processes {
+        return;
+    }
+    let own = listeners(&spec.members);
+    for wanted in
+        requests.listeners.iter().filter(|wanted| !own.iter().any(|it| wanted.matches(it)))
+    {
+        if own.is_empty() {
+            return log::warn!(
+                "the target listens on no socket so far; if its children do, add --tree"
+            );
+        }
+        let own = report::printable(&some_of(own.iter().map(ServerAddress::to_string), 6));
+        log::warn!("the target does not listen on {wanted} so far, but on {own}");
+    }
 }
 
 pub(super) fn announce(plan: &Plan) {
@@ -33,6 +65,7 @@ pub(super) fn announce(plan: &Plan) {
 
 /// Attaches everything, with the gate closed. `captured` takes a command's output.
 pub(super) fn start(spec: &CaptureSpec, captured: Option<PipeWriter>) -> Result<Collector<'_>> {
+    warn_of_missing_listeners(spec);
     let launch = match &spec.members.target {
         Target::Pids(_) => None,
         Target::Command(words) => {

@@ -30,7 +30,8 @@ use crate::{
 };
 
 pub(super) const EXAMPLES: &str = "Examples:
-  sudo datool why -p 1234                        picks the function that serves requests
+  sudo datool why -p 1234                        times its requests, or else picks a function
+  sudo datool why -p 1234 --labels               also says which requests are slow
   sudo datool why -p 1234 handle_request -t 2m   waits for a rare tail
   sudo datool why --unit postgresql postgresql:query__execute --report why.html";
 
@@ -51,13 +52,13 @@ const SHOWN_FLAGS: [&str; 28] = [
     "all",
     "command",
     "follow_forks",
-    "as_root",
+    "requests",
+    "labels",
     "user",
     "kernel",
     "span",
     "sample",
     "waits",
-    "returns",
     "force",
     "config",
     "duration",
@@ -72,7 +73,7 @@ const SHOWN_FLAGS: [&str; 28] = [
 
 #[derive(Args)]
 pub(super) struct Flags {
-    /// A function, a USDT pair, a region or a span [default: the function that serves requests]
+    /// A function, a USDT pair, a region or a span [default: the target's requests]
     #[arg(value_name = "FUNCTION")]
     words: Vec<String>,
 
@@ -123,6 +124,10 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
     let members = capture::find_members(plan.members())?;
     tracing::announce(&plan);
     let function = function.map(|text| find_function(&mut plan, &members, &text)).transpose()?;
+    let insists_on_requests = plan.requests.are_wanted();
+    if function.is_none() {
+        search::add_requests(&mut plan, !tracing::listeners(&members).is_empty());
+    }
     let spec = plan.spec(members);
     if spec.is_dry_run {
         return list::dry_run(&spec).map(|()| 0);
@@ -137,6 +142,8 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
         function,
         pids: named,
         budget_percent: plan.flags.max_overhead.unwrap_or_default(),
+        expects_requests: spec.probes.requests.are_wanted() && !spec.probes.requests.is_unlikely,
+        insists_on_requests,
     }));
     let functions = FUNCTIONS[usize::from(!collector.has_multi_links())];
     let search = Search::new(Limits { functions, uses_all_time: limits_time });
@@ -287,6 +294,7 @@ impl Observer for Session<'_> {
                     requests.push(Request::Round(round, patterns));
                 }
                 Decision::Follow { pid } => requests.push(Request::Observe { pid }),
+                Decision::FollowServer { pid } => requests.push(Request::ObserveServer { pid }),
                 Decision::Stop => self.is_done = true,
             }
         }

@@ -6,16 +6,20 @@
 mod coverage;
 mod note;
 mod purpose;
+mod shape;
 mod site;
 mod stacks;
+mod transfer;
 mod values;
 
 pub(crate) use coverage::*;
 pub(crate) use datool_common::{IDLE_TID, MAX_COUNTERS};
 pub(crate) use note::*;
 pub(crate) use purpose::*;
+pub(crate) use shape::shape_of;
 pub(crate) use site::*;
 pub(crate) use stacks::*;
+pub(crate) use transfer::*;
 pub(crate) use values::*;
 
 /// Takes a stream. A site's note always comes before the first event that names it.
@@ -102,7 +106,7 @@ pub(crate) enum EventKind {
         counter: u8,
         amount: u64,
     },
-    /// For the thread's next call event.
+    /// For the thread's next call event or transfer.
     Values(Piece),
     Sample(Sample),
     /// Where the thread was during the wait that has just ended, or that outlasts the trace. The
@@ -138,7 +142,11 @@ pub(crate) enum EventKind {
         goroutine: u64,
         since_ns: u64,
     },
+    Transfer(Transfer),
 }
+
+// The speed of a report follows the size of an event.
+const _: () = assert!(size_of::<EventKind>() == size_of::<Call>());
 
 impl EventKind {
     pub(crate) fn stack_mut(&mut self) -> Option<&mut Sample> {

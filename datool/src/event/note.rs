@@ -127,6 +127,9 @@ pub(crate) struct Sources {
     /// Whether any site may have values.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_values: bool,
+    /// Whether it has the transfers on sockets.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_requests: bool,
 }
 
 /// What a socket-wide counter has added during the whole trace, for all programs together.

@@ -19,6 +19,12 @@ pub(crate) struct SearchStart {
     /// The processes that were named. Others, such as their children, count only if these are idle.
     pub(crate) pids: Vec<u32>,
     pub(crate) budget_percent: f64,
+    /// Whether the target had a listener when the search began, so that requests are worth waiting for.
+    #[serde(default)]
+    pub(crate) expects_requests: bool,
+    /// Whether the user has asked for the requests, so that the search does not give up waiting for them.
+    #[serde(default)]
+    pub(crate) insists_on_requests: bool,
 }
 
 /// What a dump of `datool watch` is about.

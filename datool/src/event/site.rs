@@ -47,7 +47,10 @@ impl Site {
             method,
             return_rule: match kind {
                 FunctionKind::Syscall => ReturnRule::Errno,
-                FunctionKind::Region | FunctionKind::Span | FunctionKind::Event => ReturnRule::Void,
+                FunctionKind::Region
+                | FunctionKind::Span
+                | FunctionKind::Request
+                | FunctionKind::Event => ReturnRule::Void,
                 FunctionKind::User | FunctionKind::Kernel => ReturnRule::AssumedInt,
             },
             role: Role::Function,
@@ -77,8 +80,10 @@ pub(crate) enum FunctionKind {
     Syscall,
     /// A stretch of source code between two markers, or between two USDT probes.
     Region,
-    /// A request, from one function's entry to another's, on any threads of a process.
+    /// The time from one function's entry to another's, on any threads of a process.
     Span,
+    /// The requests on one listener, each from its arrival to the last byte of its reply.
+    Request,
     /// A USDT probe without a partner. Its hits are counted, and have no duration.
     Event,
 }
@@ -91,8 +96,19 @@ impl FunctionKind {
             Self::Syscall => "syscall",
             Self::Region => "region",
             Self::Span => "span",
+            Self::Request => "request",
             Self::Event => "event",
         }
+    }
+
+    /// Whether its calls are on no single thread, and so in no call tree.
+    pub(crate) fn crosses_threads(self) -> bool {
+        matches!(self, Self::Span | Self::Request)
+    }
+
+    /// Whether the name, as a user has given it, stands for a function of this kind that is called `own`.
+    pub(crate) fn is_named(self, own: &str, given: &str) -> bool {
+        own == given || (self == Self::Request && given == super::ALL_REQUESTS)
     }
 
     pub(crate) fn is_in_kernel(self) -> bool {
@@ -117,6 +133,8 @@ pub(crate) enum Method {
     Interrupt,
     /// Jumps over the function's entry and its own exits, or over a region's markers.
     Jump,
+    /// The kernel's reads and writes on sockets.
+    Socket,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

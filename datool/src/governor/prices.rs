@@ -1,6 +1,6 @@
 //! What each event has cost the thread that caused it.
 //!
-//! Probes have measured costs. Stacks and switches have assumed ones, on the high side.
+//! Probes have measured costs. Stacks, switches and transfers have assumed ones, on the high side.
 
 use super::account::Charge;
 use crate::event::{Cost, Event, EventKind, Site, SiteId, Step};
@@ -9,6 +9,8 @@ use crate::event::{Cost, Event, EventKind, Site, SiteId, Step};
 const SAMPLE_NS: u64 = 15_000;
 const STACK_NS: u64 = 8_000;
 const SWITCH_NS: u64 = 400;
+/// A read or a write on a connection, with the stamp of its arrival.
+const TRANSFER_NS: u64 = 700;
 /// A Go program that comes by `exec` comes after the costs were measured. Its parks take two
 /// single-stepped probes.
 const UNMEASURED_PARK_NS: u64 = 16_000;
@@ -65,6 +67,7 @@ impl Prices {
             EventKind::SwitchOut { .. } | EventKind::SwitchIn { .. } | EventKind::Wake { .. } => {
                 (event.tid, SWITCH_NS)
             }
+            EventKind::Transfer(_) => (event.tid, TRANSFER_NS),
             _ => return None,
         };
         Some(Charge { tid, time_ns: event.time_ns, cost_ns })

@@ -6,7 +6,10 @@
 use rustc_hash::FxHashMap;
 
 use super::varint::{Column, apply, difference, put};
-use crate::event::{Call, Comm, Context, Event, EventKind, Piece, Sample, Step, TaskState};
+use crate::event::{
+    Call, Comm, Context, Event, EventKind, Opening, Piece, Sample, SocketStep, Step, TaskState,
+    Transfer,
+};
 
 /// In the order of their codes, which come first among the event codes.
 const STEPS: [Step; 6] =
@@ -18,6 +21,20 @@ const STATES: [TaskState; 5] = [
     TaskState::Blocked,
     TaskState::Stopped,
     TaskState::Dead,
+];
+const SOCKET_STEPS: [SocketStep; 12] = [
+    SocketStep::Write,
+    SocketStep::EndOfData,
+    SocketStep::Close,
+    SocketStep::Gone,
+    SocketStep::Read(Opening::Unknown),
+    SocketStep::Read(Opening::Request),
+    SocketStep::Read(Opening::Batch),
+    SocketStep::Read(Opening::Multiplexed),
+    SocketStep::Read(Opening::OneWay),
+    SocketStep::Read(Opening::TlsHandshake),
+    SocketStep::Read(Opening::TlsData),
+    SocketStep::Read(Opening::TlsAlert),
 ];
 
 const SWITCH_OUT: u8 = 8;
@@ -38,6 +55,7 @@ const CPU_HOLDER: u8 = 22;
 const PARKED: u8 = 23;
 const READIES: u8 = 24;
 const VALUES: u8 = 25;
+const TRANSFER: u8 = 26;
 
 /// An event's first byte: its code, and which optional parts follow.
 const CODE_MASK: u8 = 0x1f;
@@ -142,8 +160,20 @@ impl Encoder {
             EventKind::Readies { stack, goroutine, since_ns } => {
                 self.put_stack(stack, &[*goroutine, event.time_ns.wrapping_sub(*since_ns)], READIES)
             }
+            EventKind::Transfer(transfer) => self.put_transfer(*transfer),
         };
         self.heads[first_byte] = tag;
+    }
+
+    fn put_transfer(&mut self, transfer: Transfer) -> u8 {
+        let Transfer { site, socket, link, sender_pid, waited_ns, bytes, step, flags } = transfer;
+        self.heads.extend([code_of(&SOCKET_STEPS, &step), flags]);
+        put(&mut self.heads, site.into());
+        for value in [socket, sender_pid, bytes.into()] {
+            put(&mut self.values, value.into());
+        }
+        put(&mut self.positions, link.into());
+        self.put_value(waited_ns, TRANSFER)
     }
 
     #[inline]
@@ -344,6 +374,16 @@ impl<'a> Decoder<'a> {
                 goroutine: self.values.number()?,
                 since_ns: self.time_ns.wrapping_sub(self.values.number()?),
             },
+            TRANSFER => EventKind::Transfer(Transfer {
+                step: *SOCKET_STEPS.get(usize::from(self.heads.byte()?))?,
+                flags: self.heads.byte()?,
+                site: self.heads.id().filter(|site| (*site as usize) < self.site_count)?,
+                socket: self.values.id()?,
+                sender_pid: self.values.id()?,
+                bytes: self.values.number()?.try_into().ok()?,
+                link: self.positions.id()?,
+                waited_ns: self.values.number()?,
+            }),
             _ => return None,
         })
     }

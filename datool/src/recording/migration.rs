@@ -80,7 +80,12 @@ impl Migration {
                     Some(occasion) => {
                         Note::Dump(Dump { occasion, functions: Vec::from_iter(function) })
                     }
-                    None => Note::Search(SearchStart { function, pids, budget_percent }),
+                    None => Note::Search(SearchStart {
+                        function,
+                        pids,
+                        budget_percent,
+                        ..SearchStart::default()
+                    }),
                 });
             }
             OldNote::Round { time_ns, subjects, suspects, probed, passed } => {

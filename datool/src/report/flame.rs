@@ -27,7 +27,10 @@ impl Kind {
     pub(super) fn of(kind: FunctionKind) -> Self {
         match kind {
             FunctionKind::User => Self::User,
-            FunctionKind::Region | FunctionKind::Span | FunctionKind::Event => Self::Region,
+            FunctionKind::Region
+            | FunctionKind::Span
+            | FunctionKind::Request
+            | FunctionKind::Event => Self::Region,
             FunctionKind::Kernel | FunctionKind::Syscall => Self::Kernel,
         }
     }

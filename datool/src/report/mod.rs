@@ -24,6 +24,7 @@ mod json;
 mod listing;
 pub(crate) mod live;
 mod parquet;
+mod path_words;
 mod perfetto;
 mod pprof;
 mod stack_words;

@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum, builder::NonEmptyStringValueParser};
 
-use super::{Counter, SpanRequest, ValueRequest, ViewFlags};
+use super::{Counter, Listener, SpanRequest, ValueRequest, ViewFlags, listener::ANY_LISTENER};
 use crate::event::ReturnRule;
 
 pub(crate) const DEFAULT_RECORDING: &str = "datool.data";
@@ -70,6 +70,15 @@ pub(crate) struct TraceFlags {
     #[arg(long, help_heading = "Target")]
     pub(crate) as_root: bool,
 
+    /// Time the requests on all listening sockets, or on one such as :8080 or /run/app.sock
+    #[arg(long, value_name = "ADDRESS", value_parser = Listener::parse, help_heading = "Probes")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = ANY_LISTENER)]
+    pub(crate) requests: Vec<Listener>,
+
+    /// Also keep each request's first words: its method and path, its command, or the shape of its SQL
+    #[arg(long, help_heading = "Probes")]
+    pub(crate) labels: bool,
+
     /// User functions: names or globs, mangled or not, separated by commas
     #[arg(short, long, value_name = "[MODULE:]PATTERN", help_heading = "Probes")]
     pub(crate) user: Vec<String>,
@@ -90,7 +99,7 @@ pub(crate) struct TraceFlags {
     #[arg(long, value_name = "PROVIDER:PATTERN", help_heading = "Probes")]
     pub(crate) usdt: Vec<String>,
 
-    /// Time requests from one function's entry to another's, matched by a value, on any threads
+    /// Time work from one function's entry to another's, matched by a value, on any threads
     #[arg(long, value_name = "NAME=START(EXPR)..END(EXPR)", value_parser = SpanRequest::parse)]
     #[arg(help_heading = "Probes")]
     pub(crate) span: Vec<SpanRequest>,

@@ -9,9 +9,9 @@ use std::{
 use clap::{ArgMatches, FromArgMatches as _};
 
 use super::{
-    Budget, Buffers, CaptureSpec, Conduct, Counter, CutCalls, Format, Ids, Members, Pattern,
-    Probes, Returns, Selection, Selector, Target, TraceFlags, UsageError, UsdtPattern, UserPattern,
-    UserProbes,
+    Budget, Buffers, CaptureSpec, Conduct, Counter, CutCalls, Format, Ids, Listener, Members,
+    Pattern, Probes, RequestProbes, Returns, Selection, Selector, Target, TraceFlags, UsageError,
+    UsdtPattern, UserPattern, UserProbes,
     config::Config,
     job,
     legacy_config::LegacyConfig,
@@ -19,7 +19,7 @@ use super::{
     watch_flags::Limit,
 };
 
-use crate::event::MAX_COUNTERS;
+use crate::event::{ALL_REQUESTS, MAX_COUNTERS};
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
 
@@ -32,6 +32,7 @@ pub(crate) struct Plan {
     pub(crate) is_usdt_optional: bool,
     pub(crate) kernel: Vec<Pattern>,
     pub(crate) syscalls: bool,
+    pub(crate) requests: RequestProbes,
     pub(crate) exclude: Vec<Pattern>,
     /// The config that was read although nobody named it.
     pub(crate) implicit_config: Option<PathBuf>,
@@ -94,6 +95,12 @@ impl Plan {
             check_jumps(&flags, &target)?;
         }
 
+        let is_for_requests = |limit: &&Limit| limit.subject == ALL_REQUESTS;
+        if flags.requests.is_empty()
+            && (flags.labels || limits.iter().any(|it| is_for_requests(&it)))
+        {
+            flags.requests.push(Listener::Any);
+        }
         let is_usdt = |text: &mut String| text.starts_with(UsdtPattern::PREFIX);
         flags.usdt.extend(flags.user.extract_if(.., is_usdt));
         let usdt = UsdtPattern::parse_all(&flags.usdt);
@@ -114,6 +121,11 @@ impl Plan {
         let mut plan = Self {
             target,
             syscalls: flags.syscalls,
+            requests: RequestProbes {
+                listeners: flags.requests.clone(),
+                has_labels: flags.labels,
+                ..RequestProbes::default()
+            },
             user,
             usdt,
             is_usdt_optional: false,
@@ -127,7 +139,8 @@ impl Plan {
             plan.trace_subject(&request.subject, &request.function, has_probes);
         }
         // A limit can also be for a region, whose name says nothing of that.
-        for limit in if plan.flags.regions { &[] } else { limits } {
+        let limits = if plan.flags.regions { &[] } else { limits };
+        for limit in limits.iter().filter(|limit| !is_for_requests(limit)) {
             plan.trace_subject(&limit.subject, &limit.function, has_probes);
         }
         plan.syscalls |= !has_probes && plan.user.is_empty();
@@ -183,6 +196,7 @@ impl Plan {
             is_usdt_optional: self.is_usdt_optional,
             kernel: self.kernel.clone(),
             spans: flags.span.clone(),
+            requests: self.requests.clone(),
             syscalls: self.syscalls,
             regions: flags.regions,
             interrupts: flags.irqs,
@@ -230,6 +244,8 @@ impl Plan {
 fn names_probes(flags: &TraceFlags) -> bool {
     [&flags.user, &flags.kernel, &flags.usdt].iter().any(|patterns| !patterns.is_empty())
         || !flags.span.is_empty()
+        || !flags.requests.is_empty()
+        || flags.labels
         || flags.syscalls
         || flags.regions
         || flags.sample.is_some()

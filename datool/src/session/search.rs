@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Conduct, DEFAULT_MIN_WAIT, Ids, Plan, Target, UsageError, UsdtPattern, UserPattern,
-    parse_duration,
+    Conduct, DEFAULT_MIN_WAIT, Ids, Listener, Plan, RequestProbes, Target, UsageError, UsdtPattern,
+    UserPattern, parse_duration,
 };
 use crate::event::{FunctionKind, Tracer};
 
@@ -33,7 +33,7 @@ pub(crate) fn settle(plan: &mut Plan, words: &[String]) -> Result<Option<String>
                 .into(),
         ));
     }
-    if functions.is_empty() && plan.target == Target::All {
+    if functions.is_empty() && plan.target == Target::All && !plan.requests.are_wanted() {
         return Err(UsageError(
             "why cannot pick a function among all processes\nhelp: give --pid PID, or name one as PATH:FUNCTION".into(),
         ));
@@ -50,6 +50,18 @@ pub(crate) fn settle(plan: &mut Plan, words: &[String]) -> Result<Option<String>
     Ok(functions.pop())
 }
 
+/// Lets a search without a function time the requests on all listeners, unless the user has named some.
+pub(crate) fn add_requests(plan: &mut Plan, has_listener: bool) {
+    if !plan.requests.are_wanted() {
+        plan.requests = RequestProbes {
+            listeners: vec![Listener::Any],
+            has_labels: false,
+            is_optional: true,
+            is_unlikely: !has_listener,
+        };
+    }
+}
+
 /// What the function's name may stand for, the likeliest first, each as a dry run with no other probes.
 pub(crate) fn readings(plan: &Plan, text: &str) -> Vec<(&'static [FunctionKind], Plan)> {
     let mut bare = Plan {
@@ -57,6 +69,7 @@ pub(crate) fn readings(plan: &Plan, text: &str) -> Vec<(&'static [FunctionKind],
         usdt: Vec::new(),
         kernel: Vec::new(),
         syscalls: false,
+        requests: RequestProbes::default(),
         ..plan.clone()
     };
     let flags = &mut bare.flags;
@@ -126,7 +139,10 @@ fn trace_words(plan: &Plan) -> Vec<String> {
         ("--tree", flags.tree),
         ("-f", flags.follow_forks),
         ("--regions", flags.regions),
+        ("--labels", flags.labels),
     ];
+    let named = flags.requests.iter().filter(|listener| **listener != Listener::Any);
+    words.extend(named.map(|listener| format!("--requests={listener}")));
     words.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.into()));
     if let Target::Command(command) = &plan.target {
         words.push("--".into());

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use super::{
-    Counter, KernelProbes, Members, Pattern, Returns, Selector, SpanRequest, Target, UsdtPattern,
-    UserPattern, UserProbes, ValueRequest,
+    Counter, KernelProbes, Listener, Members, Pattern, Returns, Selector, ServerAddress,
+    SpanRequest, Target, UsdtPattern, UserPattern, UserProbes, ValueRequest,
 };
 use crate::event::WaitSource;
 
@@ -38,6 +38,7 @@ pub(crate) struct Probes {
     pub(crate) is_usdt_optional: bool,
     pub(crate) kernel: Vec<Pattern>,
     pub(crate) spans: Vec<SpanRequest>,
+    pub(crate) requests: RequestProbes,
     pub(crate) syscalls: bool,
     pub(crate) regions: bool,
     pub(crate) interrupts: bool,
@@ -51,6 +52,28 @@ pub(crate) struct Probes {
     pub(crate) max_kernel_probes: usize,
     /// The user vouches that the target copies none of its code.
     pub(crate) is_forced: bool,
+}
+
+/// Which requests are timed at their sockets. That takes no probe in the target.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct RequestProbes {
+    /// Empty if none are.
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) has_labels: bool,
+    /// Nobody has asked for them, so a kernel that cannot time them is no error.
+    pub(crate) is_optional: bool,
+    /// The target may well serve none.
+    pub(crate) is_unlikely: bool,
+}
+
+impl RequestProbes {
+    pub(crate) fn are_wanted(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    pub(crate) fn has(&self, address: &ServerAddress) -> bool {
+        self.listeners.iter().any(|listener| listener.matches(address))
+    }
 }
 
 /// The ring buffers. What is not given follows from the number of CPUs.
@@ -114,6 +137,7 @@ impl CaptureSpec {
     /// Whether anything is traced even if no function can be.
     pub(crate) fn can_do_without_functions(&self) -> bool {
         self.probes.syscalls
+            || self.probes.requests.are_wanted()
             || (self.stack_hz().is_some() && !self.conduct.needs_functions)
             || (!self.has_user_probes() && self.probes.kernel.is_empty())
     }
@@ -140,9 +164,18 @@ impl CaptureSpec {
         )
     }
 
+    /// Whether the trace is about requests alone, and so leaves the target's code as it is. Only a search
+    /// that goes on to functions changes that.
+    pub(crate) fn spares_code(&self) -> bool {
+        let requests = &self.probes.requests;
+        requests.are_wanted() && !requests.is_unlikely && !self.has_user_probes()
+    }
+
     /// The waits of a Go program need probes in its runtime.
     pub(crate) fn may_probe_user_code(&self) -> bool {
-        self.has_user_probes() || (self.min_wait.is_some() && self.members.target != Target::All)
+        let probes_parks = self.min_wait.is_some() && self.members.target != Target::All;
+        self.has_user_probes()
+            || (probes_parks && (self.conduct.picks_functions || !self.spares_code()))
     }
 
     /// The rate of samples, if the trace takes stacks of any kind.

@@ -8,7 +8,7 @@ use toml::{
     de::{DeString, DeTable, DeValue},
 };
 
-use super::{TraceFlags, flags::DEFAULT_MIN_WAIT, problem::Problem};
+use super::{TraceFlags, flags::DEFAULT_MIN_WAIT, listener::ANY_LISTENER, problem::Problem};
 use crate::phrases::did_you_mean;
 
 /// One flag, with the words that give it on a command line.
@@ -156,6 +156,9 @@ fn values_of(flag: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, &'static st
         _ if !flag.get_action().takes_values() => Err("true or false, without quotes"),
         DeValue::Boolean(on) if flag.get_id() == "waits" => {
             Ok(on.then(|| DEFAULT_MIN_WAIT.into()).into_iter().collect())
+        }
+        DeValue::Boolean(on) if flag.get_id() == "requests" => {
+            Ok(on.then(|| ANY_LISTENER.into()).into_iter().collect())
         }
         DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
         _ if flag.is_positional() => Err("a list of words, such as [\"ls\", \"-l\"]"),

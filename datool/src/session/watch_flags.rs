@@ -11,6 +11,7 @@ use clap::{ArgMatches, Args};
 use super::{
     Conduct, Counter, PaceKind, Plan, TraceFlags, UsageError, UserPattern, parse_duration,
 };
+use crate::event::{ALL_REQUESTS, REQUESTS_ON};
 
 /// The flags of `trace` that are about its recording and its report.
 pub(crate) const NOT_FOR_WATCH: [&str; 11] = [
@@ -109,7 +110,8 @@ impl Limit {
         let UserPattern { module, pattern, .. } = &self.function;
         let without_provider =
             module.as_ref().and_then(|it| name.strip_prefix(it)?.strip_prefix(':'));
-        name == self.subject || pattern.matches(without_provider.unwrap_or(name))
+        let is_request = self.subject == ALL_REQUESTS && name.starts_with(REQUESTS_ON);
+        is_request || name == self.subject || pattern.matches(without_provider.unwrap_or(name))
     }
 }
 

@@ -235,8 +235,8 @@ impl Metrics {
             (0..calls).for_each(|_| histogram.observe(mean_s, None, None));
         }
         self.incomplete.get_or_create(labels).inc_by(tally.incomplete);
-        // A span is on no thread, so nothing says when it ran.
-        if tally.kind != FunctionKind::Span {
+        // A span or a request is on no single thread, so nothing says when it ran.
+        if !tally.kind.crosses_threads() {
             self.off_cpu.get_or_create(labels).inc_by(seconds(tally.off_cpu_ns));
             self.unknown.get_or_create(labels).inc_by(seconds(tally.unknown_ns));
         }

@@ -116,9 +116,11 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// System calls have no sites until they happen.
+    /// System calls and requests have no sites until they happen.
     fn warn_of_idle_limits(&mut self) {
-        let is_idle = |name: &&str| name.parse::<syscalls::Sysno>().is_err();
+        let is_idle = |name: &&str| {
+            name.parse::<syscalls::Sysno>().is_err() && *name != crate::event::ALL_REQUESTS
+        };
         let unused = self
             .flags
             .slower_than

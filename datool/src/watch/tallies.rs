@@ -39,8 +39,8 @@ impl Tally {
     /// A call that `is_withheld` goes into no bucket.
     pub(super) fn add(&mut self, call: &CallInterval, is_withheld: bool) {
         if !call.is_complete() {
-            // The meter counts those of spans.
-            self.incomplete += u64::from(self.kind != FunctionKind::Span);
+            // The meter counts those of spans and of requests.
+            self.incomplete += u64::from(!self.kind.crosses_threads());
             return;
         }
         add_saturating(&mut self.off_cpu_ns, call.off_cpu_ns);

@@ -187,6 +187,7 @@ impl OpenSpans {
                 outcome,
                 cpu: aggregator.cpu,
                 values: Some(values),
+                request: None,
             }));
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    analysis::{Counts, Detail, Latency, Reason, Waits},
+    analysis::{Apart, Counts, Detail, Latency, Reason, Waits},
     event::{FunctionKind, Method, ReturnRule},
 };
 
@@ -57,9 +57,18 @@ pub(crate) struct Function {
     pub(crate) ok: Option<Latency>,
     /// The latency of the calls that failed, according to `return_rule`.
     pub(crate) failed: Option<Latency>,
+    /// For requests: the time from the arrival of a complete one to its first read.
+    pub(crate) queue: Option<Latency>,
+    /// For requests: how many turns of their connections were none, by reason.
+    pub(crate) apart: BTreeMap<Apart, u64>,
 }
 
 impl Function {
+    /// Whether the name, as a user has given it, stands for this function.
+    pub(crate) fn is_named(&self, given: &str) -> bool {
+        self.kind.is_named(&self.name, given)
+    }
+
     pub(crate) fn calls(&self) -> u64 {
         Latency::calls_of(self.all) + self.hits
     }
@@ -75,7 +84,7 @@ impl Function {
     }
 
     pub(crate) fn is_called(&self) -> bool {
-        self.calls() + self.incomplete_calls() > 0
+        self.calls() + self.incomplete_calls() > 0 || !self.apart.is_empty()
     }
 
     pub(crate) fn incomplete_calls(&self) -> u64 {

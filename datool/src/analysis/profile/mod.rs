@@ -4,8 +4,9 @@
 //! `reason` for each call that has none, and each `thread`, with its `scheduling`, its tree of
 //! `node`s and its `legacy` figures for da-tool. `detail` says why time was spent, `waits` has the
 //! long waits, and `sampling` the stacks that both refer to. `values` are those of single calls.
-//! `coverage` and `purpose` say what the trace observed, and what for.
+//! `apart` says why a turn of a connection is no request. `coverage` and `purpose` say what the trace observed, and what for.
 
+mod apart;
 mod coverage;
 mod detail;
 mod function;
@@ -21,6 +22,7 @@ mod trace;
 mod values;
 mod waits;
 
+pub(crate) use apart::Apart;
 pub(crate) use coverage::Coverage;
 pub(crate) use detail::*;
 pub(crate) use function::Function;

@@ -23,7 +23,9 @@ pub(crate) enum Reason {
     NoReturnProbe,
     /// A span whose start or end could not read the value that matches them.
     NoKey,
-    /// A span that had to make room for later ones.
+    /// A request whose connection was closed without a reply.
+    NoReply,
+    /// A span or a request that had to make room for later ones.
     TooManyOpen,
     /// The call was seen whole, but `--cut-calls drop` leaves it out.
     CutOff,
@@ -34,7 +36,10 @@ impl Reason {
     /// the other reasons, the call may have returned earlier without being seen to.
     pub(crate) fn gives_lower_bound(self) -> bool {
         use Reason::*;
-        matches!(self, EntryNotSeen | StillRunning | EventsLost | Unwound | ThreadExited | Exec)
+        matches!(
+            self,
+            EntryNotSeen | StillRunning | EventsLost | Unwound | ThreadExited | Exec | NoReply
+        )
     }
 
     pub(crate) fn text(self) -> &'static str {
@@ -52,6 +57,7 @@ impl Reason {
             Self::Detached => "probes removed",
             Self::NoReturnProbe => "no return probe",
             Self::NoKey => "value not read",
+            Self::NoReply => "no reply",
             Self::TooManyOpen => "too many open",
             Self::CutOff => "cut off",
         }

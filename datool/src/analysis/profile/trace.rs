@@ -71,8 +71,9 @@ impl Profile {
         &self,
         name: Option<&str>,
     ) -> impl Iterator<Item = usize> {
-        let is_wanted =
-            move |function: &Function| name == Some(&function.name) && function.all.is_some();
+        let is_wanted = move |function: &Function| {
+            name.is_some_and(|name| function.is_named(name)) && function.all.is_some()
+        };
         (0..self.functions.len()).filter(move |index| is_wanted(&self.functions[*index]))
     }
 
@@ -91,6 +92,9 @@ impl Profile {
 
     /// For how long a function had probes; `None` unless a search changed them as it went.
     pub(crate) fn observed_ns(&self, function: &Function) -> Option<u64> {
+        if function.kind == FunctionKind::Request {
+            return self.coverage.has_rounds().then_some(self.duration_ns);
+        }
         let is_probed =
             |round: &Round| function.kind.is_in_kernel() || round.probed.contains(&function.name);
         let until_ns = function.detached_at_ns.unwrap_or(u64::MAX);

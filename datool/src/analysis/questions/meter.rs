@@ -115,7 +115,7 @@ impl Meter {
         std::mem::take(&mut self.probe_cost_ns)
     }
 
-    /// The number of incomplete instances of `--span` since the last time, by function.
+    /// The number of incomplete spans and requests since the last time, by function.
     /// [`Self::events`] does not pass on all of those.
     pub(crate) fn take_incomplete_spans(&mut self) -> impl Iterator<Item = (usize, u64)> {
         let by_function = self.analyzer.aggregator.functions.take_calls().into_iter();

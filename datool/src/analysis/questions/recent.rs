@@ -57,9 +57,9 @@ impl RecentFunction {
     /// The times that come from the call tree are left at zero.
     fn new(totals: &FunctionTotals, calls: &Calls) -> Self {
         let latency = calls.latency();
-        // A span is in no tree, so its total comes from its durations.
+        // A span or a request is in no tree, so its total comes from its durations.
         let total_ns = match latency {
-            Some(latency) if totals.kind == FunctionKind::Span => latency.sum_ns,
+            Some(latency) if totals.kind.crosses_threads() => latency.sum_ns,
             _ => 0,
         };
         Self {

@@ -46,6 +46,15 @@ const LIBRARY: [&str; 36] = [
 const COLLECTOR: [&str; 4] =
     ["runtime.gc", "runtime.GC", "runtime.markroot", "runtime.stopTheWorld"];
 
+/// Where a thread looks for a goroutine to run, or watches over those that do.
+const SCHEDULER: [&str; 5] = [
+    "runtime.findRunnable",
+    "runtime.findrunnable",
+    "runtime.stopm",
+    "runtime.stoplockedm",
+    "runtime.sysmon",
+];
+
 /// The function through which a goroutine parks, and what it then waits on. The first that fits counts.
 const PARKS: [(&str, ObjectKind, &str); 13] = [
     ("sync.(*RWMutex).", ObjectKind::Futex, "a sync.RWMutex"),
@@ -76,6 +85,7 @@ impl Runtime for Go {
             FrameRole::Library => starts_with_any(&LIBRARY),
             FrameRole::Collection => starts_with_any(&COLLECTOR),
             FrameRole::Handler => frame.name == "net/http.serverHandler.ServeHTTP",
+            FrameRole::Idle => starts_with_any(&SCHEDULER),
             FrameRole::Main => frame.name == "main.main",
             // Go's locks have the usual words in their names, and its goroutines never block in a send.
             FrameRole::Lock | FrameRole::Send | FrameRole::Receive => false,

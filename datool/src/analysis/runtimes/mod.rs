@@ -20,6 +20,8 @@ pub(crate) enum FrameRole {
     /// It takes or releases a lock.
     Lock,
     Collection,
+    /// A thread that waits in it has nothing to do.
+    Idle,
     /// It writes or sends. A wait in it brings no work.
     Send,
     /// It reads or receives.

@@ -59,7 +59,7 @@ impl Runtime for Native {
             FrameRole::Send => is_standard_call(frame, &["write", "send"]),
             FrameRole::Receive => is_standard_call(frame, &["read", "recv"]),
             FrameRole::Main => frame.name == "main",
-            FrameRole::Handler => false,
+            FrameRole::Idle | FrameRole::Handler => false,
         }
     }
 }

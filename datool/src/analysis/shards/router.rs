@@ -8,6 +8,7 @@
 //! - the stacks of waits ask what a waker did;
 //! - a process joins or leaves the trace with all its threads;
 //! - values match the starts and ends of spans across threads, and share one bounded table of groups;
+//! - a request moves between threads and processes;
 //! - an `exec` ends the other threads of its process;
 //! - folding adds threads to each other, once enough of them have exited.
 
@@ -90,7 +91,7 @@ impl<'a> Router<'a> {
         self.overview.note(&note);
         self.has_ended |= matches!(note, Note::End { .. });
         self.are_threads_tied |= self.overview.sampling.waits.is_some()
-            || matches!(&note, Note::Sources(sources) if sources.has_values);
+            || matches!(&note, Note::Sources(sources) if sources.has_values || sources.has_requests);
         if let Note::Coverage { change, .. } = &note {
             self.change_members(change);
         }

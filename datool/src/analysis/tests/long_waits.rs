@@ -192,7 +192,7 @@ fn what_is_hot_in_every_call_is_no_cause() {
         profile_with(&[&events, &extra.concat()], &Options { questions, ..Options::default() });
     let causes = why::answer(&profile, &why::TUNING).unwrap().causes;
     let found: Vec<_> =
-        causes.iter().map(|cause| (cause.stack, cause.state, cause.extra_ns / MS)).collect();
+        causes.iter().map(|cause| (cause.stack, cause.state(), cause.extra_ns / MS)).collect();
     assert_eq!(
         found,
         [(stack("compare"), None, 111), (stack("mutex_lock"), Some(Wait::Sleep), 29)]

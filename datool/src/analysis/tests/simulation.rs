@@ -319,6 +319,7 @@ pub(super) fn first_notes(function: Option<&str>) -> [Note; 5] {
             function: function.map(String::from),
             pids: vec![1],
             budget_percent: 5.0,
+            ..SearchStart::default()
         }),
         Note::Cost(COST),
         Note::Sources(Sources {

@@ -263,6 +263,7 @@ impl Aggregator {
                     outcome,
                     cpu,
                     values,
+                    request: None,
                 })
             });
             // A pass without a tree wants only the intervals.

@@ -7,7 +7,7 @@ use std::{
 
 use super::series::Series;
 use crate::{
-    analysis::{Function, Latency, Options, Reason},
+    analysis::{Apart, Function, Latency, Options, Reason},
     event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId, ValueName},
 };
 
@@ -62,6 +62,9 @@ pub(in crate::analysis) struct Calls {
     at_least_ns: BTreeMap<Reason, u64>,
     errors: BTreeMap<u16, u64>,
     tail_jumps: u64,
+    /// These two are only for requests.
+    queue: Series,
+    apart: BTreeMap<Apart, u64>,
 }
 
 impl Calls {
@@ -70,6 +73,7 @@ impl Calls {
             (&mut self.ok, &other.ok),
             (&mut self.failed, &other.failed),
             (&mut self.undecided, &other.undecided),
+            (&mut self.queue, &other.queue),
         ] {
             series.absorb(more);
             series.spill_if_long();
@@ -82,6 +86,9 @@ impl Calls {
         }
         for (error, count) in &other.errors {
             *self.errors.entry(*error).or_default() += count;
+        }
+        for (apart, count) in &other.apart {
+            *self.apart.entry(*apart).or_default() += count;
         }
         self.tail_jumps += other.tail_jumps;
     }
@@ -154,6 +161,16 @@ impl FunctionTotals {
         series.record(duration_ns);
     }
 
+    pub(in crate::analysis) fn complete_request(&mut self, duration_ns: u64, queue_ns: u64) {
+        self.calls.undecided.record(duration_ns);
+        self.calls.queue.record(queue_ns);
+    }
+
+    /// Counts a turn of a connection that is no request.
+    pub(in crate::analysis) fn count_apart(&mut self, apart: Apart) {
+        *self.calls.apart.entry(apart).or_default() += 1;
+    }
+
     #[inline(never)]
     fn count_error(&mut self, result: u64) {
         if self.return_rule == ReturnRule::Errno {
@@ -174,7 +191,7 @@ impl FunctionTotals {
         let calls = std::mem::take(&mut self.calls);
         let has_complete =
             [&calls.ok, &calls.failed, &calls.undecided].iter().any(|series| series.calls() > 0);
-        (has_complete || !calls.incomplete.is_empty()).then_some(calls)
+        (has_complete || !calls.incomplete.is_empty() || !calls.apart.is_empty()).then_some(calls)
     }
 
     /// Makes the profile's entry for the function. The times that come from the call tree are left
@@ -182,12 +199,13 @@ impl FunctionTotals {
     pub(in crate::analysis) fn into_function(self, calls: Calls) -> Function {
         let all = calls.latency();
         let is_event = self.kind == FunctionKind::Event;
-        // A span is in no thread's tree, so its total comes from its durations.
+        // A span or a request is in no thread's tree, so its total comes from its durations.
         let total_ns = match all {
-            Some(all) if self.kind == FunctionKind::Span => all.sum_ns,
+            Some(all) if self.kind.crosses_threads() => all.sum_ns,
             _ => 0,
         };
-        let Calls { ok, failed, incomplete, at_least_ns, errors, tail_jumps, .. } = calls;
+        let Calls { ok, failed, incomplete, at_least_ns, errors, tail_jumps, queue, apart, .. } =
+            calls;
         Function {
             name: self.name,
             module: self.module,
@@ -213,6 +231,8 @@ impl FunctionTotals {
             all: all.filter(|_| !is_event),
             ok: ok.latency(),
             failed: failed.latency(),
+            queue: queue.latency(),
+            apart,
         }
     }
 }
@@ -270,6 +290,10 @@ impl Functions {
     pub(in crate::analysis) fn take_calls(&mut self) -> BTreeMap<FunctionId, Calls> {
         let functions = (0..).zip(&mut self.totals);
         functions.filter_map(|(id, totals)| Some((id, totals.take_calls()?))).collect()
+    }
+
+    pub(in crate::analysis) fn name_of_site(&self, id: SiteId) -> &str {
+        self.site(id).map_or("", |site| &self.totals[site.function as usize].name)
     }
 
     #[inline]

@@ -2,7 +2,10 @@
 
 use super::tree::MAX_TREE_DEPTH;
 use crate::{
-    analysis::{Function, Options, Profile, Reason, Wait, pairing::spans::MAX_OPEN_SPANS},
+    analysis::{
+        Function, Options, Profile, Reason, Wait,
+        pairing::{requests::MAX_OPEN_TURNS, spans::MAX_OPEN_SPANS},
+    },
     event::{FunctionKind, Method},
     phrases::{
         about_tables::{COSTLY_PROBES, FEW_SAMPLES, INCOMPLETE, PARTLY_PROBED, STRAY_CALLS},
@@ -27,6 +30,7 @@ pub(super) fn add_all(profile: &mut Profile, oddities: Oddities) {
     warn_of_compensation(profile);
     warn_of_samples(profile);
     warn_of_spans(profile);
+    warn_of_requests(profile);
     warn_of_focus(profile);
     warn_of_rounds(profile);
 }
@@ -152,6 +156,32 @@ fn warn_of_spans(profile: &mut Profile) {
         if let dropped @ 1.. = count(Reason::TooManyOpen) {
             profile.warnings.push(format!(
                 "{dropped} instances of the span {name} were given up, since more than {MAX_OPEN_SPANS} were open; they may be its slowest"
+            ));
+        }
+    }
+}
+
+/// Warns of the requests that are in no figure.
+fn warn_of_requests(profile: &mut Profile) {
+    let Profile { warnings, functions, rerun, .. } = profile;
+    for listener in functions.iter().filter(|function| function.kind == FunctionKind::Request) {
+        let name = &listener.name;
+        if !rerun.options.tids.is_empty() {
+            warnings.push(format!(
+                "the {name} are left out, since they cross threads; use --pid in place of --tid"
+            ));
+        }
+        for (apart, turns) in listener.apart.iter().filter(|(apart, _)| apart.hides_requests()) {
+            if *turns > listener.calls() / 100 {
+                warnings.push(format!(
+                    "the {name} lack {turns} turns of their connections, which were {}; to time those, trace the function that serves one",
+                    apart.text()
+                ));
+            }
+        }
+        if let Some(dropped) = listener.incomplete.get(&Reason::TooManyOpen) {
+            warnings.push(format!(
+                "{dropped} {name} were given up, since more than {MAX_OPEN_TURNS} were open; they may be the slowest"
             ));
         }
     }

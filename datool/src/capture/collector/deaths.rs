@@ -51,7 +51,7 @@ impl Deaths {
         match change {
             Change::Failure(failure) => self.of_failure(failure),
             // It may have the id of an earlier one.
-            Change::NewProcess { pid } => {
+            Change::NewProcess { pid } | Change::NewBystander { pid } => {
                 self.first.remove(&pid);
                 self.named.remove(&pid);
                 self.told.retain(|earlier| *earlier != pid);

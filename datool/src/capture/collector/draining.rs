@@ -84,8 +84,11 @@ impl Run<'_> {
                 return Ok(());
             }
             let pace = Pace::of(self.spec);
-            let has_calls =
-                self.reader.events().iter().any(|it| matches!(it.kind, EventKind::Call(_)));
+            let has_calls = self
+                .reader
+                .events()
+                .iter()
+                .any(|it| matches!(it.kind, EventKind::Call(_) | EventKind::Transfer(_)));
             let tick = if has_calls { pace.tick } else { pace.idle_tick };
             let a_ring_is_filling = poll_fn(|context| {
                 let woken = rings.iter().filter_map(|ring| match ring.poll_read_ready(context) {

@@ -37,7 +37,8 @@ impl Run<'_> {
             excluded_syscalls: excluded_syscalls(self.spec),
             lacks_switches: false,
             waits: self.spec.waits(),
-            has_values: self.spec.reads_values(),
+            has_values: self.spec.reads_values() || self.spec.probes.requests.has_labels,
+            has_requests: self.spec.probes.requests.are_wanted(),
         }));
         self.reader.announce(observer);
     }

@@ -3,6 +3,7 @@
 mod access;
 mod cgroups;
 pub(super) mod events;
+pub(super) mod listeners;
 pub(super) mod load;
 mod pods;
 pub(super) mod selection;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     sync::OnceLock,
 };
 
@@ -55,7 +56,7 @@ pub(in crate::capture) fn has_name(pid: u32, name: &str) -> bool {
             .and_then(|it| it.cmdline())
             .is_ok_and(|words| words.iter().take(3).any(|word| is_it(word)))
     };
-    let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    let program = program_of(pid).unwrap_or_default();
     let comm = Comm::new(name.as_bytes());
     is_it(&program.to_string_lossy())
         || (comm_of(pid) == comm && (comm.text() == name || has_word()))
@@ -73,12 +74,23 @@ fn descendants(roots: &BTreeSet<u32>) -> BTreeSet<u32> {
     found
 }
 
+fn program_of(pid: u32) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{pid}/exe")).ok()
+}
+
 /// Whether a descendant runs the same program as one of these, as a server's workers do.
 pub(crate) fn has_workers(pids: &[u32]) -> bool {
-    let program = |pid: &u32| std::fs::read_link(format!("/proc/{pid}/exe")).ok();
+    let program = |pid: &u32| program_of(*pid);
     let own = BTreeSet::from_iter(pids.iter().filter_map(program));
     let below = descendants(&pids.iter().copied().collect());
     below.iter().filter_map(program).any(|program| own.contains(&program))
+}
+
+/// The process that has forked this one, if both are of one server. Only a new program gets a new stack.
+pub(in crate::capture) fn master_of(pid: u32) -> Option<u32> {
+    let identity =
+        |pid: u32| Some((program_of(pid)?, Process::new(pid as i32).ok()?.stat().ok()?.startstack));
+    parent_of(pid).filter(|parent| identity(*parent).is_some_and(|own| Some(own) == identity(pid)))
 }
 
 /// Whether it can be traced: it is alive, has user code, and is not ours.

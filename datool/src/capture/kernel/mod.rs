@@ -8,5 +8,6 @@ mod patched_code;
 pub(super) mod programs;
 pub(super) mod reads;
 pub(super) mod settings;
+pub(super) mod sockets;
 pub(super) mod stacks;
 pub(super) mod sys;

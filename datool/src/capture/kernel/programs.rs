@@ -18,7 +18,8 @@ use aya::{
 use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
 use datool_common::{
-    MAX_PARKED_GOROUTINES, MAX_READ_LISTS, ProbeSpec, ReadList, Settings, WAIT_ROWS, counter,
+    MAX_PARKED_GOROUTINES, MAX_READ_LISTS, MAX_SOCKETS, ProbeSpec, ReadList, SENDER_ROWS, Settings,
+    WAIT_ROWS, counter,
     jumps::{MAX_PATCHED_FILES, TRAPS_ONLY_ROW},
 };
 use zerocopy::IntoBytes as _;
@@ -55,6 +56,7 @@ fn map_data(map: &Map) -> Result<&MapData> {
         Map::Array(data)
         | Map::ArrayOfMaps(data)
         | Map::HashMap(data)
+        | Map::LruHashMap(data)
         | Map::PerCpuArray(data)
         | Map::PerfEventArray(data)
         | Map::RingBuf(data) => Ok(data),
@@ -71,7 +73,10 @@ impl Programs {
     ) -> Result<Self> {
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let for_waits = |entries: u32| if settings.min_wait_ns == 0 { 1 } else { entries };
+        let for_requests = |entries: u32| if settings.times_requests == 0 { 1 } else { entries };
         let ebpf = EbpfLoader::new()
+            .map_max_entries("SOCKETS", for_requests(MAX_SOCKETS))
+            .map_max_entries("SENDERS", for_requests(SENDER_ROWS))
             .map_max_entries("WAITS", for_waits(WAIT_ROWS))
             .map_max_entries("PARKED", for_waits(MAX_PARKED_GOROUTINES))
             .map_max_entries("READS", if settings.reads_values == 0 { 1 } else { MAX_READ_LISTS })

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt as _;
 use anyhow::{Context as _, Result};
 use datool_common::{CounterSource, EXCLUDABLE_SYSCALLS, KernelOffsets, MAX_RINGS, Settings};
 
-use super::{clocks, stacks};
+use super::{clocks, sockets, stacks};
 use crate::{
     capture::host,
     event::Comm,
@@ -50,9 +50,17 @@ pub(in crate::capture) fn settings(
     let is_own = |number| cfg!(target_arch = "x86_64") && matches!(number, 335 | 336);
     let is_excluded =
         |number: usize| is_own(number) || spec.is_excluded(&syscall_name(number as u32));
+    let times_requests = spec.probes.requests.are_wanted();
+    let reads_tasks = times_requests || spec.stack_hz().is_some();
     Ok(Settings {
         min_wait_ns: spec.waits().map_or(0, |waits| waits.min_ns),
-        stack_offsets: spec.stack_hz().map(|_| stacks::offsets(types)).unwrap_or_default(),
+        stack_offsets: reads_tasks.then(|| stacks::offsets(types)).unwrap_or_default(),
+        // If a field is missing, attaching to the sockets says so.
+        socket_offsets: times_requests
+            .then(|| sockets::offsets(types).ok())
+            .flatten()
+            .unwrap_or_default(),
+        times_requests: times_requests.into(),
         reads_values: spec.reads_values().into(),
         syscall_reads,
         hurries_new_processes: spec.members.selector.is_some().into(),

@@ -6,18 +6,21 @@ use std::{
 
 use datool_common::{
     COMPAT_SYSCALL, CounterRecord, CpuHolderRecord, GoProbeRecord, Header, InterruptRecord,
-    PeerRecord, ProbeRecord, StackRecord, SwitchRecord, TaskRecord, interrupt, kind,
+    PeerRecord, ProbeRecord, StackRecord, SwitchRecord, TaskRecord, interrupt, kind, process,
 };
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
-use super::{counters::Counters, naming::Naming, stacks, values::ValueDecoder};
+use super::{
+    counters::Counters, naming::Naming, stacks, transfers::TransferDecoder, values::ValueDecoder,
+};
 use crate::{
     capture::{jumps::Hit, kernel::interrupts, probes::Cookies},
     event::{
         Call, Comm, Context, Event, EventKind, FunctionKind, LASTING_PEER_NAMES, Method, Site,
         SiteId, Step, TaskState,
     },
+    session::RequestProbes,
     symbols::{Catalog, ExitAction, Meaning, Reads, SiteList, syscall_name},
 };
 
@@ -28,6 +31,10 @@ const TRAMPOLINE_SHIFT_BYTES: u64 = if cfg!(target_arch = "x86_64") { 8 } else {
 #[derive(Clone, Copy)]
 pub(in crate::capture) enum Change {
     NewProcess {
+        pid: u32,
+    },
+    /// The child of a process that is traced only because a target waits for it.
+    NewBystander {
         pid: u32,
     },
     Exec {
@@ -63,6 +70,7 @@ pub(in crate::capture) struct Decoder {
     changes: Vec<Change>,
     pub(super) counters: Counters,
     values: ValueDecoder,
+    transfers: TransferDecoder,
     /// `None` if the trace takes no stacks.
     pub(super) naming: Option<Naming>,
     /// System calls and interrupts are added as they first happen.
@@ -98,6 +106,10 @@ impl Decoder {
     ) -> Self {
         self.values.of_syscalls = reads;
         self
+    }
+
+    pub(in crate::capture) fn with_requests(self, wanted: RequestProbes) -> Self {
+        Self { transfers: TransferDecoder::new(wanted), ..self }
     }
 
     pub(super) fn sites(&self) -> &SiteList {
@@ -166,6 +178,9 @@ impl Decoder {
                 emit(EventKind::CpuHolder { other_pid: holder.pid, other_tid: holder.tid });
             }
             kind::SAMPLE..=kind::READIER_STACK => self.stack(record, emit)?,
+            kind::SOCKET_READ..=kind::SOCKET_CLOSE => {
+                self.transfers.decode(record, &self.sites, emit)?
+            }
             _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),
         }
         Some(())
@@ -318,9 +333,11 @@ impl Decoder {
             self.changes.push(Change::Failure(Failure { time_ns, pid, comm, status }));
         }
         let (event, change) = match record.header.kind {
-            kind::START => {
-                (EventKind::Start(comm), (pid == tid).then_some(Change::NewProcess { pid }))
+            kind::START if pid != tid => (EventKind::Start(comm), None),
+            kind::START if record.number == u64::from(process::BYSTANDER) => {
+                (EventKind::Start(comm), Some(Change::NewBystander { pid }))
             }
+            kind::START => (EventKind::Start(comm), Some(Change::NewProcess { pid })),
             kind::UNTRACED_FORK => {
                 let child = record.number as u32;
                 (EventKind::UntracedFork, Some(Change::UntracedFork { parent: pid, child }))

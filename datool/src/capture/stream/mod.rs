@@ -8,11 +8,13 @@ mod counters;
 mod decode;
 mod merge;
 mod naming;
+mod protocols;
 mod reader;
 mod rings;
 mod socket_counters;
 mod stacks;
 mod timed_notes;
+mod transfers;
 mod values;
 mod young_programs;
 

@@ -78,7 +78,9 @@ fn name_stacks(
                 drop(outbox.send(Answer::Named { ticket, named, request_bytes }));
                 symbolizer.take_new_places().into_iter().for_each(|it| drop(to_finder.send(it)));
             }
-            Request::Follow(Change::NewProcess { pid }) => symbolizer.forget(pid),
+            Request::Follow(Change::NewProcess { pid } | Change::NewBystander { pid }) => {
+                symbolizer.forget(pid)
+            }
             Request::Follow(Change::Exec { pid }) => {
                 symbolizer.forget(pid);
                 symbolizer.note_program(pid);

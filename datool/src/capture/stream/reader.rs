@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use super::{Change, Counters, Decoder, Naming, Rings, timed_notes::TimedNotes};
 use crate::{
     capture::probes::Cookies,
-    event::{CoverageChange, Event, EventKind, Note, Sink, Site, SiteId},
+    event::{Call, CoverageChange, Event, EventKind, Note, Sink, Site, SiteId, Transfer},
     symbols::{Catalog, SiteList},
 };
 
@@ -150,8 +150,10 @@ impl Reader {
         }
         let sites = self.sites.lock();
         for event in self.batch.iter().take(if due < sites.len() { usize::MAX } else { 0 }) {
-            if let EventKind::Call(call) = event.kind {
-                due = due.max(call.site as usize + 1);
+            if let EventKind::Call(Call { site, .. }) | EventKind::Transfer(Transfer { site, .. }) =
+                event.kind
+            {
+                due = due.max(site as usize + 1);
             }
         }
         self.announced.extend_from_slice(&sites[known..due]);

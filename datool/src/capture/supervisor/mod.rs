@@ -205,13 +205,14 @@ impl<'a> Supervisor<'a> {
 
     fn carry_out(&mut self, order: Order) -> Result<()> {
         match order {
-            Order::Follow(Change::NewProcess { pid }) if self.is_child_of_observed(pid) => {
+            Order::Follow(Change::NewBystander { pid }) => {
                 self.observed.insert(pid);
                 // Its own events have named its thread already.
                 let child = Newcomer { pid, is_bystander: true, threads: Vec::new() };
                 self.announce(CoverageChange::Joined(child));
             }
             Order::Follow(Change::NewProcess { pid }) if self.processes.insert(pid) => {
+                self.observed.remove(&pid);
                 self.welcome(pid)?
             }
             Order::Follow(Change::NewProcess { .. }) => {}

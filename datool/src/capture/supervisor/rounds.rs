@@ -7,7 +7,7 @@ use datool_common::process;
 
 use super::{Attached, Supervisor};
 use crate::{
-    capture::host::selection::{is_eligible, parent_of},
+    capture::host::selection::{is_eligible, master_of},
     event::{CoverageChange, Role, Round},
     session::{Target, UserPattern},
     symbols::{Image, ProbeSet},
@@ -18,26 +18,33 @@ pub(crate) enum Request {
     Round(Round, Option<Vec<UserPattern>>),
     /// Takes this process's samples and waits from now on. It gets no probes.
     Observe { pid: u32 },
+    /// The same for a process of an upstream, and for those that its master starts from now on. Such a one may
+    /// serve a single connection, and be gone before it can be asked for.
+    ObserveServer { pid: u32 },
 }
 
 impl Supervisor<'_> {
     pub(super) fn grant(&mut self, request: Request) -> Result<()> {
         match request {
             Request::Round(round, patterns) => self.begin_round(round, patterns),
-            Request::Observe { pid } if !self.processes.contains(&pid) && is_eligible(pid) => {
-                self.observed.insert(pid);
-                self.announce_newcomer(pid, true);
-                self.attached.programs.set_process_state(pid, process::TRACED)
+            Request::Observe { pid } => self.observe(pid, process::BYSTANDER),
+            Request::ObserveServer { pid } => {
+                if let Some(master) = master_of(pid) {
+                    self.observe(master, process::PARENT_OF_BYSTANDERS)?;
+                }
+                self.observe(pid, process::BYSTANDER)
             }
-            Request::Observe { .. } => Ok(()),
         }
     }
 
-    /// Such a process gets no probes either, unless the selector picks it.
-    pub(super) fn is_child_of_observed(&self, pid: u32) -> bool {
-        !self.observed.is_empty()
-            && !self.processes.contains(&pid)
-            && parent_of(pid).is_some_and(|parent| self.observed.contains(&parent))
+    fn observe(&mut self, pid: u32, state: u8) -> Result<()> {
+        if self.processes.contains(&pid) || !is_eligible(pid) {
+            return Ok(());
+        }
+        if self.observed.insert(pid) {
+            self.announce_newcomer(pid, true);
+        }
+        self.attached.programs.set_process_state(pid, state)
     }
 
     fn begin_round(&mut self, round: Round, patterns: Option<Vec<UserPattern>>) -> Result<()> {

@@ -3,8 +3,8 @@
 use super::{causes::SHOWN_CAUSES, verdict::is_too_short, with_module};
 use crate::{
     analysis::{
-        Profile,
-        questions::why::{Answer, Doubt, Verdict},
+        Profile, Stage,
+        questions::why::{Answer, Cause, Doubt, Verdict},
     },
     report::printable,
 };
@@ -42,20 +42,27 @@ fn command(subcommand: &str, more: &[&str], profile: &Profile) -> String {
 }
 
 /// Whether a search has picked the function by itself.
-fn is_picked(profile: &Profile) -> bool {
+pub(super) fn is_picked(profile: &Profile) -> bool {
     profile.purpose.search.as_ref().is_some_and(|search| search.function.is_none())
 }
 
 pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
     // As `-u` takes it.
-    let function = answer.function.as_ref().map(|name| with_module(name, ':', profile));
+    let function = answer.function.as_ref().filter(|_| !answer.is_of_requests);
+    let function = function.map(|name| with_module(name, ':', profile));
     let why_again = |more: &[&str]| {
         command("why", &[&Vec::from_iter(function.as_deref()), more].concat(), profile)
     };
     let without_probes = || command("trace", &["--waits", "--sample", "99", "-t", "10"], profile);
     let longer = format!("{}m", (profile.duration_ns / 15_000_000_000).max(2));
     let (purpose, command) = match answer.verdict {
+        Verdict::Found if answer.is_of_requests => next_step(answer, profile),
         Verdict::Found => ("Check it", check(answer, function.clone(), profile)),
+        Verdict::Unsure(Doubt::NoRequests) => ("Put it under load, and ask again", why_again(&[])),
+        Verdict::Unsure(Doubt::UntimedTurns) => (
+            "Name the function that serves one request, from this list",
+            command("list", &[], profile),
+        ),
         Verdict::Steady => ("To wait for a rarer tail", why_again(&["-t", &longer])),
         Verdict::Unsure(Doubt::NoFunction) if is_too_short(profile) => {
             ("Search for longer, with the target under load", why_again(&[]))
@@ -92,7 +99,7 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
         Verdict::Unsure(Doubt::WaitsWithoutStacks) => {
             ("Take the stacks of all waits", why_again(&[]))
         }
-        Verdict::Unsure(Doubt::UnknownState) => {
+        Verdict::Unsure(Doubt::UnknownState) if !answer.is_of_requests => {
             ("Allow more probes", why_again(&["--max-overhead", "25%"]))
         }
         Verdict::Unsure(_) if answer.is_partly_covered() && answer.latency.is_some() => {
@@ -101,6 +108,21 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
         Verdict::Unsure(_) => ("Give it longer", why_again(&["-t", &longer])),
     };
     Advice { purpose, command }
+}
+
+/// The labels say which requests are slow, and the slowest show their whole paths.
+fn next_step(answer: &Answer, profile: &Profile) -> (&'static str, String) {
+    let (flags, _) = target_words(profile);
+    let is_unfollowed =
+        |cause: &&Cause| cause.stage == Stage::Upstream && profile.purpose.search.is_none();
+    if answer.causes.first().filter(is_unfollowed).is_some() {
+        return ("Follow it into that server", command("why", &[], profile));
+    }
+    let mut words = vec!["--slowest", "3"];
+    if !flags.contains(&"--labels") {
+        words.insert(0, "--labels");
+    }
+    ("See which requests are slow, step by step", command("why", &words, profile))
 }
 
 /// A trace that counts the calls on the causes' paths, and shows each of their waits.

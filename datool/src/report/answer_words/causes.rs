@@ -1,14 +1,16 @@
 //! A paragraph for each cause: what it is, where it is, and whom it waited for.
 
+use super::{noun, requests};
 use crate::{
     analysis::{
-        Located, Profile, Wait, Waker,
+        Located, Profile, Stage, Wait, Waker,
         questions::why::{Answer, Cause, CauseKind, Pattern},
     },
     event::Sample,
     report::{
-        printable,
-        stack_words::{self, path, path_of, state_on, user_frames},
+        path_words, printable,
+        stack_words::{self, path, path_of, state_on},
+        value_words,
         words::{Paragraph, count, duration},
     },
 };
@@ -33,22 +35,30 @@ pub(super) fn paragraphs(answer: &Answer, profile: &Profile) -> Vec<Paragraph> {
     if answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump) {
         add(answer.unexplained_share(), "unexplained");
     } else {
-        add(answer.unexplained_share(), "the usual spread of the calls, with no cause of its own");
+        add(
+            answer.unexplained_share(),
+            &format!("the usual spread of the {}s, with no cause of its own", noun(answer)),
+        );
     }
     paragraphs
 }
 
-fn what(cause: &Cause, profile: &Profile) -> String {
+fn what(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
+    if let Some(what) = requests::what(cause) {
+        return what;
+    }
     let sampling = &profile.sampling;
     let on =
-        cause.state.and_then(|state| stack_words::on(sampling, state, cause.stack, cause.object));
+        cause.state().and_then(|state| stack_words::on(sampling, state, cause.stack, cause.object));
     let with_object =
         |text: &str| on.map_or(text.into(), |on| format!("{text} ({})", printable(on)));
     let is_remote = cause.waited_for.as_ref().is_some_and(|waker| !is_named(waker.pid, profile));
     let mean =
         |calls: f64| if calls < 10.0 { format!("{calls:.1}") } else { count(calls.round() as u64) };
     match (cause.kind, &cause.pattern) {
-        (CauseKind::Code, Pattern::OnlyWhenSlow) => "running code that typical calls do not".into(),
+        (CauseKind::Code, Pattern::OnlyWhenSlow) => {
+            format!("running code that typical {}s do not", noun(answer))
+        }
         (CauseKind::Code, Pattern::SlowerOrMoreCalls) => {
             "running the same code for longer, or more often".into()
         }
@@ -61,17 +71,17 @@ fn what(cause: &Cause, profile: &Profile) -> String {
                 mean(*typical)
             )
         }
-        (CauseKind::PageFaults, _) if cause.state.is_some() => "page faults that wait".into(),
+        (CauseKind::PageFaults, _) if cause.state().is_some() => "page faults that wait".into(),
         (CauseKind::PageFaults, _) => "page faults".into(),
         (CauseKind::Collection, _) => "garbage collection".into(),
         (CauseKind::Lock, _) => "waiting for a lock".into(),
         (CauseKind::Reply, _) if is_remote => with_object("waiting for another process"),
         (CauseKind::Reply, _) => with_object("waiting for a reply"),
-        (CauseKind::Thread, _) if cause.state == Some(Wait::Parked) => {
+        (CauseKind::Thread, _) if cause.state() == Some(Wait::Parked) => {
             with_object("waiting for another goroutine")
         }
         (CauseKind::Thread, _) => "waiting for another thread".into(),
-        (CauseKind::Disk, _) if cause.state.is_none() => "the kernel's work on files".into(),
+        (CauseKind::Disk, _) if cause.state().is_none() => "the kernel's work on files".into(),
         (CauseKind::Disk, _) if on.is_some_and(|on| on.starts_with("the disk")) => {
             format!("waiting for {}", printable(on.unwrap_or_default()))
         }
@@ -81,9 +91,14 @@ fn what(cause: &Cause, profile: &Profile) -> String {
         (CauseKind::Child, _) => "waiting for a child process".into(),
         (CauseKind::Neighbour, _) => "waiting for a CPU".into(),
         (CauseKind::Throttling, _) => "throttled by a cgroup's CPU limit".into(),
-        (CauseKind::Stopped | CauseKind::Other, _) => {
-            state_on(cause.state.unwrap_or(Wait::Unknown), on)
-        }
+        (
+            CauseKind::Stopped
+            | CauseKind::Queue
+            | CauseKind::Task
+            | CauseKind::Network
+            | CauseKind::Other,
+            _,
+        ) => state_on(cause.state().unwrap_or(Wait::Unknown), on),
     }
 }
 
@@ -100,28 +115,41 @@ pub(super) fn share(cause: &Cause) -> String {
 }
 
 /// Takes frames leaf first. A long path leaves out its middle.
-pub(super) fn path_from_subject(frames: &[Located<'_>]) -> String {
+fn path_from_subject(frames: &[Located<'_>], answer: &Answer) -> String {
     match (path(frames), frames.last()) {
-        (text, Some((subject, _))) if text.starts_with('…') => {
+        (text, Some((subject, _))) if text.starts_with('…') && !answer.is_of_requests => {
             format!("{} > {text}", printable(&subject.name))
         }
         (text, _) => text,
     }
 }
 
-fn place(cause: &Cause) -> Vec<String> {
+pub(super) fn path_of_cause(cause: &Cause, answer: &Answer) -> String {
+    path_from_subject(&cause.frames(), answer)
+}
+
+fn place(cause: &Cause, answer: &Answer) -> Vec<String> {
     let frames = cause.frames();
-    let whole = path_from_subject(&frames);
+    if frames.is_empty() {
+        return Vec::from_iter(requests::hint(cause).map(String::from));
+    }
+    let whole = path_from_subject(&frames, answer);
     let innermost_own = frames.iter().position(|(symbol, _)| symbol.is_own()).unwrap_or(0);
     let (inner, outer) = frames.split_at(frames.len().min(innermost_own + 1));
     if whole.chars().count() <= MAX_PATH_CHARS || outer.is_empty() {
         return vec![format!("in {whole}")];
     }
-    vec![format!("in {}", path(inner)), format!("called through {}", path_from_subject(outer))]
+    vec![
+        format!("in {}", path(inner)),
+        format!("called through {}", path_from_subject(outer, answer)),
+    ]
 }
 
 fn paragraph(cause: &Cause, answer: &Answer, profile: &Profile) -> Paragraph {
-    let mut lines = place(cause);
+    let what = what(cause, answer, profile);
+    let (what, mut lines) =
+        requests::through_servers(cause, &what, profile).unwrap_or((what, Vec::new()));
+    lines.extend(place(cause, answer));
     if let Pattern::MoreCalls { function, slow, typical } = &cause.pattern
         && cause.kind != CauseKind::Code
     {
@@ -133,27 +161,33 @@ fn paragraph(cause: &Cause, answer: &Answer, profile: &Profile) -> Paragraph {
     if let Some(limit) = profile.throttling.as_ref().filter(|_| cause.kind == CauseKind::Throttling)
     {
         lines.push(format!(
-            "the limit of {} held each slow call back for {}, on average",
+            "the limit of {} held each slow {} back for {}, on average",
             printable(&limit.cgroup),
+            noun(answer),
             duration(cause.extra_ns.min(answer.extra_ns))
         ));
     }
     let mut verb = match cause.kind {
         CauseKind::Lock => "held by",
-        CauseKind::Neighbour => "behind",
+        CauseKind::Neighbour | CauseKind::Queue | CauseKind::Task => "behind",
         CauseKind::Stopped => "resumed by",
         _ => "woken by",
     };
     let first = cause.waited_for.as_ref();
     for waker in std::iter::successors(first, |waker| waker.doing.as_ref()?.waited_for.as_ref()) {
-        let whose = if cause.state == Some(Wait::Parked) { "a goroutine on " } else { "" };
+        let whose =
+            if cause.stage == Stage::Waiting(Wait::Parked) { "a goroutine on " } else { "" };
         lines.push(format!("{verb} {whose}{}", waker_and_deed(waker, profile)));
         verb = "which in turn waited for";
     }
-    Paragraph {
-        title: format!("{} of the extra time: {}", share(cause), what(cause, profile)),
-        lines,
+    if let Some((label, share)) = &cause.label {
+        lines.push(format!(
+            "{:.0}% of that is in requests for {}",
+            share * 100.0,
+            value_words::text(label.get())
+        ));
     }
+    Paragraph { title: format!("{} of the extra time: {what}", share(cause)), lines }
 }
 
 fn waker_and_deed(waker: &Waker, profile: &Profile) -> String {
@@ -164,7 +198,7 @@ fn waker_and_deed(waker: &Waker, profile: &Profile) -> String {
         (true, _) => format!("process {}{}", waker.pid, name.unwrap_or_default()),
         _ => format!("thread {}{} of process {}", waker.tid, name.unwrap_or_default(), waker.pid),
     };
-    let Some(doing) = &waker.doing else {
+    let Some(deed) = path_words::deed(waker, profile) else {
         let is_known = waker.stack != Sample::NONE;
         return if is_known {
             format!("{who}, which ended the wait in {}", path_of(sampling, waker.stack))
@@ -172,9 +206,5 @@ fn waker_and_deed(waker: &Waker, profile: &Profile) -> String {
             who
         };
     };
-    let state = doing.state.map(|state| {
-        state_on(state, stack_words::on(sampling, state, doing.stack, doing.object)) + " "
-    });
-    let at = path(&user_frames(sampling, doing.stack, doing.skipped_frames));
-    format!("{who}, which was {}in {at}", state.unwrap_or_default())
+    format!("{who}, which was {deed}")
 }

@@ -5,12 +5,13 @@
 
 mod advice;
 mod causes;
+mod requests;
 mod verdict;
 
-pub(super) use self::advice::Advice;
+pub(super) use self::{advice::Advice, requests::other_side};
 use super::{
     printable,
-    words::{Paragraph, counted, duration},
+    words::{Paragraph, count, counted, duration},
 };
 use crate::{
     analysis::{
@@ -30,11 +31,14 @@ pub(super) struct Wording {
 }
 
 pub(super) fn of(answer: &Answer, profile: &Profile) -> Wording {
-    let paragraphs = match answer.verdict {
+    let mut paragraphs = match answer.verdict {
         Verdict::Found => causes::paragraphs(answer, profile),
-        Verdict::Steady => vec![verdict::steady(answer)],
+        Verdict::Steady => vec![verdict::steady(answer, profile)],
         Verdict::Unsure(doubt) => vec![verdict::unsure(doubt, answer, profile)],
     };
+    if !answer.is_of_requests && advice::is_picked(profile) {
+        paragraphs.splice(..0, requests::why_no_requests(profile));
+    }
     Wording {
         headline: headline(answer, profile),
         paragraphs,
@@ -55,13 +59,24 @@ fn with_module(name: &str, separator: char, profile: &Profile) -> String {
     }
 }
 
+/// The word for one of the things that the answer is about.
+fn noun(answer: &Answer) -> &'static str {
+    if answer.is_of_requests { "request" } else { "call" }
+}
+
 fn headline(answer: &Answer, profile: &Profile) -> String {
     let Some(function) = &answer.function else {
-        return "No function was seen to serve requests".into();
+        let text = if answer.is_of_requests {
+            "No request came"
+        } else {
+            "No function was seen to serve requests"
+        };
+        return text.into();
     };
     let name = printable(&with_module(function, '+', profile));
-    let Some(all) = answer.latency else { return format!("{name}: no complete call") };
-    let mut text = format!("{name}: {}", counted(all.calls, "call"));
+    let Some(all) = answer.latency else { return format!("{name}: no complete {}", noun(answer)) };
+    let calls = if answer.is_of_requests { count(all.calls) } else { counted(all.calls, "call") };
+    let mut text = format!("{name}: {calls}");
     if answer.is_partly_covered() {
         text +=
             &format!(" in the {:.0}% of the time that was observed", answer.covered_share * 100.0);
@@ -113,7 +128,7 @@ pub(crate) fn occasion_of_dump(occasion: Occasion, function: &str) -> String {
 fn size_of_tail(answer: &Answer) -> String {
     format!(
         "{} took {} or more, on average {} longer than a typical one",
-        counted(answer.slow_calls, "slow call"),
+        counted(answer.slow_calls, &format!("slow {}", noun(answer))),
         duration(answer.slow_from_ns()),
         duration(answer.extra_ns)
     )
@@ -133,7 +148,7 @@ fn footnote(answer: &Answer, profile: &Profile) -> String {
     let search = profile.purpose.search.as_ref();
     let mut about_trace =
         format!("The {} took {length}", if search.is_some() { "search" } else { "trace" });
-    if search.is_some() && answer.function.is_some() {
+    if search.is_some() && answer.function.is_some() && !answer.is_of_requests {
         about_trace += &format!(", and compared calls for {}", duration(answer.compared_ns));
     }
     sentences.push(format!(

@@ -1,58 +1,65 @@
 //! The paragraph of an answer that has no cause: `steady`, or `unsure` with what was missing.
 
 use super::{
-    causes::{SHOWN_CAUSES, path_from_subject, share},
-    namesakes, size_of_tail,
+    causes::{self, SHOWN_CAUSES, share},
+    namesakes, noun, size_of_tail,
 };
 use crate::{
     analysis::{
-        Profile, Wait,
+        Profile, Stage, Wait,
         questions::{
             search::EARLIEST_ANSWER_NS,
-            why::{Answer, Doubt},
+            why::{Answer, Doubt, Server},
         },
     },
     report::{
-        printable,
+        path_words, printable,
         stack_words::{self, path_of, state_on},
         words::{Paragraph, counted, duration},
     },
 };
 
 /// A verdict, and below it where the time of all calls goes, if that is known.
-fn with_where_time_goes(mut title: String, answer: &Answer) -> Paragraph {
+fn with_where_time_goes(mut title: String, answer: &Answer, profile: &Profile) -> Paragraph {
     let mut lines = Vec::new();
     for part in answer.heaviest.iter().take(SHOWN_CAUSES) {
-        let state = part.state.map_or("running", Wait::text);
-        lines.push(format!(
-            "{} {state} in {}",
-            share(part).to_lowercase(),
-            path_from_subject(&part.frames())
-        ));
+        let mut line = format!("{} {}", share(part).to_lowercase(), path_words::stage(part.stage));
+        if !part.frames().is_empty() && part.stage != Stage::Collection {
+            line += &format!(" in {}", causes::path_of_cause(part, answer));
+        }
+        if let Some(Server { hop, pid, .. }) = part.servers.last() {
+            line += &format!(
+                ", at {} on {}",
+                path_words::process(*pid, profile),
+                printable(&hop.address)
+            );
+        }
+        lines.push(line);
     }
     if !lines.is_empty() {
-        title += " The time of all calls goes to:";
+        title += &format!(" The time of all {}s goes to:", noun(answer));
     }
     Paragraph { title, lines }
 }
 
-pub(super) fn steady(answer: &Answer) -> Paragraph {
+pub(super) fn steady(answer: &Answer, profile: &Profile) -> Paragraph {
+    let noun = noun(answer);
     let slow_calls = format!(
         "{} of {} or more",
-        counted(answer.slow_calls, "call"),
+        counted(answer.slow_calls, noun),
         duration(answer.slow_from_ns())
     );
     let title = if answer.slow_calls == 0 {
-        format!("Steady: no call took {} or more.", duration(answer.slow_from_ns()))
+        format!("Steady: no {noun} took {} or more.", duration(answer.slow_from_ns()))
     } else if answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump) {
         let percent = answer.tail_share * 100.0;
         format!(
             "Steady: {slow_calls} added {percent:.1}% to the time, which a machine's own interruptions can."
         )
     } else {
-        format!("Steady: the calls vary, but the {slow_calls} did what the others do.")
+        format!("Steady: the {noun}s vary, but the {slow_calls} did what the others do.")
     };
-    with_where_time_goes(title, answer)
+    with_where_time_goes(title, answer, profile)
 }
 
 /// Whether a search may have ended before it could pick a candidate.
@@ -69,7 +76,15 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
         let percent = answer.tail_share * 100.0;
         format!("{}, which is {percent:.1}% of all the time; but {missing}", size_of_tail(answer))
     };
+    let noun = noun(answer);
     match doubt {
+        Doubt::NoRequests => "the target listens, but nobody asked it anything".into(),
+        Doubt::UntimedTurns => {
+            "some of its connections do not take turns, as with HTTP/2, pipelining or streams, so their \
+             requests could not be timed"
+                .into()
+        }
+        Doubt::MostlyUnexplained => of_tail("the trace shows a cause for less than half of that"),
         Doubt::NoFunction if is_too_short(profile) => "the search ended early, or the target was idle".into(),
         Doubt::NoFunction => "the target was idle, or does its work in one function, or in generated code".into(),
         Doubt::MakesCode => {
@@ -82,16 +97,16 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
              probes away, after they had slowed its longest call"
                 .into()
         }
-        Doubt::FewCalls => "there were too few calls to tell what is typical".into(),
+        Doubt::FewCalls => format!("there were too few {noun}s to tell what is typical"),
         Doubt::ShortTime => {
-            format!("no tail showed, but calls were observed for only {}", duration(answer.compared_ns))
+            format!("no tail showed, but {noun}s were observed for only {}", duration(answer.compared_ns))
         }
         Doubt::PartlyCovered => {
             let percent = (1.0 - answer.covered_share) * 100.0;
             format!("no tail showed, but one may lie in the {percent:.0}% of the time that was not observed")
         }
         Doubt::TwoHumps { quick_ns } => format!(
-            "no tail showed, but the calls are of two sorts: a quarter of them take {} or less, \
+            "no tail showed, but the {noun}s are of two sorts: a quarter of them take {} or less, \
              far below the typical one",
             duration(quick_ns)
         ),
@@ -101,6 +116,7 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
         Doubt::ShortTail => of_tail("that is too short for stacks to explain"),
         Doubt::FewStacks => of_tail("too few stacks fell into them to name a cause"),
         Doubt::UnknownState if is_go => of_tail("their goroutines were not running, and nothing shows why"),
+        Doubt::UnknownState if answer.is_of_requests => of_tail("the trace does not show what they waited for"),
         Doubt::UnknownState => of_tail("the trace does not show whether they ran or waited"),
         Doubt::WaitsWithoutStacks => of_tail("they waited, and the trace has no stacks of such waits"),
     }
@@ -128,11 +144,11 @@ fn largest_wait(profile: &Profile) -> Option<String> {
 
 pub(super) fn unsure(doubt: Doubt, answer: &Answer, profile: &Profile) -> Paragraph {
     let title = format!("Unsure: {}.", reason(doubt, answer, profile));
-    let Paragraph { title, mut lines } = with_where_time_goes(title, answer);
+    let Paragraph { title, mut lines } = with_where_time_goes(title, answer, profile);
     if doubt == Doubt::MakesCode {
         lines.extend(hottest_leaves(profile));
     }
-    if lines.is_empty() {
+    if lines.is_empty() && !answer.is_of_requests {
         lines.extend(largest_wait(profile));
     }
     Paragraph { title, lines }

@@ -11,6 +11,7 @@ use crate::{
             why::Answer,
         },
     },
+    event::FunctionKind,
     report::{
         answer_words::{self, Wording},
         printable, wait_words,
@@ -56,6 +57,7 @@ fn largest_breakdown(profile: &Profile, explanations: &[Explanation]) -> Option<
         let function = &profile.functions[found.function];
         // A system call is slow whenever it waits for work.
         asked.map_or(!function.kind.is_in_kernel(), |name| *name == function.name)
+            && function.kind != FunctionKind::Request
             && found.slow.calls > 0
     };
     let extra_ns = |found: &&Explanation| {

@@ -3,8 +3,10 @@
 //! Every list is cut to a fixed length, so the page's size does not follow the trace's. The script
 //! puts names into the page only as text.
 
+mod bar;
 mod charts;
 mod findings;
+mod path;
 mod timeline;
 mod trees;
 
@@ -25,7 +27,7 @@ use crate::{
             why,
         },
     },
-    event::ReturnRule,
+    event::{FunctionKind, ReturnRule},
 };
 
 const MAX_FUNCTIONS: usize = 2000;
@@ -142,6 +144,8 @@ fn function(
 ) -> Value {
     let explanation =
         explanations.get(index).filter(|it| it.typical.calls > 0 && function.calls() > 1);
+    // A request has no callees to break its time down by.
+    let explanation = explanation.filter(|_| function.kind != FunctionKind::Request);
     let histogram = charts.histograms.get(index).map(|histogram| {
         histogram
             .buckets

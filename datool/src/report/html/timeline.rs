@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{MAX_NAME_CHARS, Names, shortened};
+use super::{MAX_NAME_CHARS, Names, bar::Bar, path, shortened};
 use crate::{
     analysis::{
         Profile, Wait, WaitInterval,
@@ -20,16 +20,6 @@ use crate::{
 
 const MAX_BARS: usize = 300;
 const DESCRIBED_WAITS: usize = 5;
-
-struct Bar {
-    depth: usize,
-    name: String,
-    kind: &'static str,
-    from_ns: u64,
-    to_ns: u64,
-    /// With any, its times are estimates.
-    samples: u64,
-}
 
 struct Axis<'a> {
     profile: &'a Profile,
@@ -171,6 +161,8 @@ pub(super) fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -
     steps.iter().for_each(|step| axis.add_step(step));
     axis.add_samples();
     let mut bars = axis.bars;
+    let path = slow.call.request.as_ref().map_or(&[][..], |request| &request.path);
+    bars.extend(path::bars(path, profile));
     bars[1..]
         .sort_by_key(|bar| (std::cmp::Reverse(bar.to_ns.saturating_sub(bar.from_ns)), bar.depth));
     let row = |bar: &Bar| {
@@ -185,6 +177,7 @@ pub(super) fn slow_call(profile: &Profile, slow: &SlowCall, names: &mut Names) -
     }));
     waits.sort_by_key(|wait| std::cmp::Reverse(wait.duration_ns));
     let waits = waits.iter().filter_map(|wait| describe(wait, entry.start_ns, profile));
+    let waits = waits.chain(path::describe(path, entry.start_ns, profile));
     let function = &profile.functions[entry.function];
     json!({
         "function": entry.function,

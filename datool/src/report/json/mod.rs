@@ -1,5 +1,6 @@
 //! The JSON report. Its fields are a contract: add to them, and rename none.
 
+mod requests;
 mod stacks;
 mod tail;
 mod why;
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     analysis::{Counts, Detail, Function, Latency, Node, Peer, Profile, Thread, Wait, Waits},
-    event::{Context, Death},
+    event::{Context, Death, FunctionKind},
 };
 
 /// jq 1.6 reads 256 levels, of which a call takes three, and the rest of a report some more.
@@ -77,6 +78,7 @@ pub(super) fn write(
         ("schema", json!(1)),
         ("deaths", profile.deaths.iter().map(|it| death(profile, it)).collect()),
         ("origin", json!(profile.origin)),
+        ("begin_ns", json!(profile.begin_ns)),
         ("duration_ns", json!(profile.duration_ns)),
         (
             "events",
@@ -167,7 +169,7 @@ fn function(profile: &Profile, function: &Function) -> Value {
         .collect();
     let errors: Value =
         function.errors.iter().map(|(number, count)| (error_name(*number), *count)).collect();
-    let fields = json!({
+    let mut fields = json!({
         "name": function.name,
         "module": function.module,
         "kind": function.kind,
@@ -194,6 +196,9 @@ fn function(profile: &Profile, function: &Function) -> Value {
         "ipc": profile.ipc(&function.counts),
         "samples": samples(profile, &function.own),
     });
+    if function.kind == FunctionKind::Request {
+        requests::add_to_row(&mut fields, function);
+    }
     with_waits(fields, &function.waits)
 }
 

@@ -125,7 +125,7 @@ pub(super) fn cause(sampling: &Sampling, cause: &Cause) -> Value {
     json!({
         "stack": names(&frames),
         "source": source(&frames),
-        "state": cause.state.map_or("on_cpu", Wait::key),
+        "state": cause.state().map_or("on_cpu", Wait::key),
         "estimated": cause.is_estimated,
         "extra_ns": cause.extra_ns,
         "slow_ns": cause.typical_ns.saturating_add(cause.extra_ns),

@@ -65,7 +65,7 @@ fn call(profile: &Profile, call: &CallInterval) -> Value {
             .flat_map(|values| values.iter())
             .map(|(name, value)| (&name.expression, value))
     };
-    let fields = json!({
+    let mut fields = json!({
         "args": Value::from_iter(values().map(|(name, value)| (name, value_words::json(value)))),
         "arg_marks": Value::from_iter(values().filter_map(|(name, value)| Some((name, value_words::mark(value)?)))),
         "start_ns": call.entry.start_ns.saturating_sub(profile.begin_ns),
@@ -76,6 +76,9 @@ fn call(profile: &Profile, call: &CallInterval) -> Value {
         "return_rule": rule.name(),
         "incomplete_reason": incomplete,
     });
+    if let Some(request) = &call.request {
+        super::requests::add_to_call(&mut fields, request, profile);
+    }
     of_function(profile, call.entry.function, fields)
 }
 

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::{latency, stacks};
 use crate::{
     analysis::{
-        Latency, Profile, Wait,
-        questions::why::{Answer, Cause, Pattern},
+        Latency, Profile, Stage, Wait,
+        questions::why::{Answer, Cause, CauseKind, Pattern, Server},
     },
-    report::{answer_words, stack_words},
+    report::{answer_words, stack_words, value_words},
 };
 
 pub(super) fn answer(profile: &Profile, answer: &Answer) -> Value {
@@ -16,7 +16,7 @@ pub(super) fn answer(profile: &Profile, answer: &Answer) -> Value {
         |causes: &[Cause]| Value::from_iter(causes.iter().map(|found| cause(profile, found)));
     let advice = answer_words::of(answer, profile).advice;
     json!({
-        "subject": "function",
+        "subject": if answer.is_of_requests { "requests" } else { "function" },
         "function": answer.function,
         "verdict": answer.verdict.key(),
         "overhead_percent": answer.overhead_percent,
@@ -42,10 +42,18 @@ fn cause(profile: &Profile, cause: &Cause) -> Value {
         }
         Pattern::SlowerOrMoreCalls | Pattern::Slower | Pattern::OnlyWhenSlow => Value::Null,
     };
+    let server = |server: &Server| json!({"address": &*server.hop.address, "pid": server.pid, "comm": profile.peer_names.get(&server.pid)});
+    let own_object =
+        cause.state().and_then(|state| stack_words::on(sampling, state, cause.stack, cause.object));
+    let is_reply = cause.is_reply_of_server();
     json!({
         "path": stacks::names(&frames),
-        "state": cause.state.map_or("on_cpu", Wait::key),
-        "kind": cause.kind.key(),
+        "state": cause.state().map_or("on_cpu", Wait::key),
+        "stage": cause.stage.key(),
+        "kind": if is_reply { CauseKind::Reply } else { cause.kind }.key(),
+        "ends_in": (is_reply && cause.stage != Stage::Upstream).then(|| cause.kind.key()),
+        "servers": Value::from_iter(cause.servers.iter().map(server)),
+        "label": cause.label.as_ref().map(|(label, _)| value_words::json(label.get())),
         "pattern": cause.pattern.key(),
         "more_calls": counts,
         "extra_ns": cause.extra_ns,
@@ -53,7 +61,7 @@ fn cause(profile: &Profile, cause: &Cause) -> Value {
         "estimated": cause.is_estimated,
         "calls": cause.calls,
         "source": stack_words::source(&frames),
-        "on": cause.state.and_then(|state| stack_words::on(sampling, state, cause.stack, cause.object)),
-        "waited_for": cause.waited_for.as_ref().map(|waker| stacks::waker(profile, waker)),
+        "on": answer_words::other_side(cause).as_deref().or(own_object),
+        "waited_for": cause.chain(sampling).map(|waker| stacks::waker(profile, &waker)),
     })
 }

@@ -53,6 +53,7 @@ const OF_CALL: Columns = &[
     ("off_cpu_ns", Integer),
     ("self_unknown_ns", Integer),
     ("result", Integer),
+    ("queue_ns", Integer),
 ];
 const OF_INCOMPLETE_CALL: Columns = &[("at_least_ns", Integer), ("reason", Text)];
 const OF_WAIT: Columns = &[
@@ -173,7 +174,7 @@ impl<W: Write + Send> Tables<'_, W> {
             Interval::Call(call) => return self.leave(call),
             Interval::State(state) => return self.state(state),
             Interval::LongWait(wait) => return self.long_wait(wait),
-            Interval::ShortWait(_) => return Ok(()),
+            Interval::ShortWait(_) | Interval::UntimedTurn { .. } => return Ok(()),
             // Without `--sample`, they are only there to tell what a waker did.
             Interval::Sample(sample) if self.profile.sampling.hz.is_some() => {
                 return self.sample(sample);
@@ -263,15 +264,15 @@ impl<W: Write + Send> Tables<'_, W> {
             }
             Outcome::Jumped => None,
         };
-        // An event has no duration, and a span no thread whose time it could be.
+        // An event has no duration, and a span or a request no thread whose time it could be.
         let (has_length, has_thread) =
-            (own.kind != FunctionKind::Event, own.kind != FunctionKind::Span);
+            (own.kind != FunctionKind::Event, !own.kind.crosses_threads());
         let parts = [interval.self_ns, interval.off_cpu_ns, interval.unknown_ns]
             .map(|ns| (has_length && has_thread).then_some(ns).into());
         self.calls.row(
             lead.chain([has_length.then_some(interval.duration_ns).into()])
                 .chain(parts)
-                .chain([result.into()]),
+                .chain([result.into(), interval.request.as_ref().map(|it| it.queue_ns).into()]),
         )
     }
 

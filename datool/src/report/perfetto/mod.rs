@@ -11,9 +11,10 @@ use prost::Message as _;
 use rustc_hash::FxHashMap;
 
 use self::schema::*;
-use super::{caveats, printable, value_words, words};
+use super::{caveats, path_words, printable, value_words, words};
 use crate::analysis::{
-    CallInterval, Entry, Interval, Node, Peer, Profile, StackId, State, StateInterval, Timeline,
+    CallInterval, Entry, Interval, Node, Peer, Profile, Segment, StackId, State, StateInterval,
+    Timeline,
 };
 
 /// The viewer opens no slice much deeper, but would still close one for each end.
@@ -53,7 +54,8 @@ enum Track {
 
 #[derive(Clone, Default)]
 struct ThreadTracks {
-    free_lanes: Vec<usize>,
+    /// Each with the moment since which it is free.
+    free_lanes: Vec<(usize, u64)>,
     lanes: usize,
     /// The arrow that ends when it next runs.
     wake_up: Option<u64>,
@@ -112,7 +114,7 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
         Interval::LongWait(wait) => writer.long_wait(wait),
         Interval::ShortWait(_) => {}
         Interval::Sample(sample) => writer.sample(sample),
-        Interval::Wait(_) => {}
+        Interval::Wait(_) | Interval::UntimedTurn { .. } => {}
     })?;
     writer.outcome
 }
@@ -190,7 +192,9 @@ impl Writer<'_> {
             Track::States(index) | Track::Stacks(index) | Track::Lane(index, _) => {
                 descriptor.parent_uuid = Some(self.uuid(Track::Thread(index)));
                 descriptor.name = Some(match track {
-                    Track::Lane(_, lane) => format!("fibers, goroutines and spans {}", lane + 1),
+                    Track::Lane(_, lane) => {
+                        format!("requests, spans, fibers and goroutines {}", lane + 1)
+                    }
                     Track::Stacks(_) => "stacks".into(),
                     _ => "state".into(),
                 });
@@ -208,7 +212,9 @@ impl Writer<'_> {
         } else {
             let state = &mut self.threads[thread];
             let (lane, open) = self.lanes.entry(entry.stack).or_insert_with(|| {
-                let lane = state.free_lanes.pop().unwrap_or(state.lanes);
+                // A request comes only when it is over, so a lane may have been in use at its start.
+                let free = state.free_lanes.iter().rposition(|(_, since_ns)| *since_ns <= time_ns);
+                let lane = free.map_or(state.lanes, |index| state.free_lanes.remove(index).0);
                 state.lanes = state.lanes.max(lane + 1);
                 (lane, 0)
             });
@@ -238,9 +244,12 @@ impl Writer<'_> {
             track = Track::Lane(stack.thread, *lane);
             *open -= 1;
             if *open == 0 {
-                self.threads[stack.thread].free_lanes.push(*lane);
+                self.threads[stack.thread].free_lanes.push((*lane, call.end_ns));
                 self.lanes.remove(&stack);
             }
+        }
+        if let Some(request) = &call.request {
+            self.path(track, &request.path);
         }
         let result = words::outcome(call.outcome, self.profile.functions[function].return_rule);
         let mut debug_annotations =
@@ -258,7 +267,25 @@ impl Writer<'_> {
         );
     }
 
-    fn state(&mut self, &StateInterval { thread, state, start_ns, end_ns }: &StateInterval) {
+    /// The longest segments of a request's path, as slices inside its own.
+    fn path(&mut self, track: Track, path: &[Segment]) {
+        const MAX_SEGMENTS: usize = 20;
+        for segment in path_words::notable(path, MAX_SEGMENTS) {
+            let mut debug_annotations =
+                annotation("where", path_words::place(segment, self.profile));
+            debug_annotations
+                .extend(annotation("what", path_words::details(segment, self.profile).join("; ")));
+            let title = named(SLICE_BEGIN, path_words::title(segment, self.profile), "path");
+            self.event(track, segment.start_ns, TrackEvent { debug_annotations, ..title });
+            self.event(
+                track,
+                segment.end_ns,
+                TrackEvent { kind: SLICE_END, ..TrackEvent::default() },
+            );
+        }
+    }
+
+    fn state(&mut self, &StateInterval { thread, state, start_ns, end_ns, .. }: &StateInterval) {
         if self.profile.threads[thread].tid == 0 {
             return;
         }

@@ -31,6 +31,9 @@ pub(super) fn write(
         if let Some(all) = function.all {
             table.row(figures(all), name.clone());
         }
+        if let Some(queue) = function.queue {
+            table.row(figures(queue), "└─ of that, queued before the first read".into());
+        }
         if function.hits > 0 {
             hits.row([count(function.hits)], name.clone());
         }

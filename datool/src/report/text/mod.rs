@@ -2,6 +2,7 @@
 
 mod counters;
 mod latency;
+mod requests;
 mod samples;
 mod scheduling;
 mod syscalls;
@@ -50,6 +51,7 @@ pub(super) fn write(
     let groups = groups::of(&profile.threads, view.per_thread);
     tree::write(&groups, &names, view, profile.is_compensated, out)?;
     latency::write(&profile.functions, &names, out)?;
+    requests::write_apart(&profile.functions, &names, out)?;
     tail::write(profile, answers, &names, out)?;
     syscalls::write(&profile.functions, out)?;
     counters::write(profile, &names, out)?;
@@ -94,7 +96,7 @@ fn names(functions: &[Function]) -> Vec<String> {
             {
                 format!("{name} [{module}]")
             }
-            FunctionKind::User => name,
+            FunctionKind::User | FunctionKind::Request => name,
             FunctionKind::Region | FunctionKind::Span | FunctionKind::Event => {
                 format!("{name} [{}]", function.kind.name())
             }

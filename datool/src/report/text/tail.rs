@@ -73,10 +73,13 @@ fn slowest(
     if is_brief {
         return writeln!(out, "`datool report --slowest 5` shows what happened inside them");
     }
-    for (number, slow) in
-        (1_u64..).zip(calls).filter(|(_, slow)| !slow.steps.is_empty() || !slow.samples.is_empty())
-    {
-        timeline(profile, slow, names).write(&format!("Inside call {number}"), out)?;
+    for (number, slow) in (1_u64..).zip(calls) {
+        if let Some(request) = &slow.call.request {
+            super::requests::path(&slow.call, request, profile)
+                .write(&format!("The path of request {number}"), out)?;
+        } else if !slow.steps.is_empty() || !slow.samples.is_empty() {
+            timeline(profile, slow, names).write(&format!("Inside call {number}"), out)?;
+        }
     }
     let steps = Vec::from_iter(calls.iter().flat_map(SlowCall::with_steps));
     let shown = steps.iter().filter_map(|step| match step {
@@ -176,6 +179,9 @@ fn explain(
     const SHOWN: usize = 10;
     let Explanation { function, slow, typical, extra_times, .. } = explanation;
     let name = &names[*function];
+    if profile.functions[*function].kind == FunctionKind::Request {
+        return explain_requests(profile, explanation, answers, out);
+    }
     if let Some(answer) = &answers.why {
         writeln!(out)?;
         super::why::write(profile, answer, out)?;
@@ -231,6 +237,29 @@ fn explain(
             out,
             "To see the code inside these functions, trace again with --waits --sample 499"
         )?;
+    }
+    super::values::shared(profile, explanation, out)
+}
+
+/// Requests have no callees to break their time down by. The answer is about one listener, and names the others.
+fn explain_requests(
+    profile: &Profile,
+    explanation: &Explanation,
+    answers: &Answers,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let name = &profile.functions[explanation.function].name;
+    match &answers.why {
+        Some(answer) if answer.function.as_ref() == Some(name) => {
+            writeln!(out)?;
+            super::why::write(profile, answer, out)?;
+        }
+        Some(_) => return Ok(()),
+        None => writeln!(
+            out,
+            "\nTo see why {} are slow, trace again with --waits --sample 499, or ask `datool why`",
+            words::printable(name)
+        )?,
     }
     super::values::shared(profile, explanation, out)
 }

@@ -138,7 +138,12 @@ impl Btf {
 
     /// The byte offset of a member, which may lie inside anonymous structs and unions.
     pub(crate) fn offset_of(&self, structure: &str, member: &str) -> Option<u32> {
-        self.member_offset(self.named(STRUCT, structure)?, member)
+        self.bit_offset_of(structure, member).map(|bits| bits / 8)
+    }
+
+    /// The same in bits, for a bit field.
+    pub(crate) fn bit_offset_of(&self, structure: &str, member: &str) -> Option<u32> {
+        self.member_bit_offset(self.named(STRUCT, structure)?, member)
     }
 
     pub(crate) fn size_of(&self, structure: &str) -> Option<u32> {
@@ -149,14 +154,14 @@ impl Btf {
         self.all(FUNCTION).find(|(_, found)| self.has_name(found, name)).map(|(id, _)| id)
     }
 
-    fn member_offset(&self, outer: Type<'_>, wanted: &str) -> Option<u32> {
+    fn member_bit_offset(&self, outer: Type<'_>, wanted: &str) -> Option<u32> {
         outer.rest.as_chunks().0.iter().take(outer.count).find_map(|&[name, id, bits]| {
-            let offset = (bits & 0xff_ffff) / 8;
+            let offset = bits & 0xff_ffff;
             if name != 0 {
                 return (self.text(name) == wanted.as_bytes()).then_some(offset);
             }
             let inner = self.plain(id).filter(|inner| [STRUCT, UNION].contains(&inner.kind))?;
-            Some(offset + self.member_offset(inner, wanted)?)
+            Some(offset + self.member_bit_offset(inner, wanted)?)
         })
     }
 

@@ -39,6 +39,8 @@ pub(super) struct Extras<'a> {
     spec: &'a CaptureSpec,
     /// By the process that the probes are limited to.
     searched: HashMap<Option<u32>, HashSet<(Inode, Search)>>,
+    /// Whether the parks of goroutines get probes.
+    pub(super) wants_parks: bool,
     has_regions: bool,
     /// For each pattern, whether it has matched anywhere.
     has_usdt: Vec<bool>,
@@ -69,6 +71,7 @@ impl<'a> Extras<'a> {
     pub(super) fn new(spec: &'a CaptureSpec) -> Self {
         let (searched, has_regions, usdt_names, spans, span_misses) = Default::default();
         Self {
+            wants_parks: spec.min_wait.is_some() && !spec.spares_code(),
             spec,
             searched,
             has_regions,
@@ -104,7 +107,7 @@ impl<'a> Extras<'a> {
             if !self.spec.probes.usdt.is_empty() && self.is_new(job, file, Search::Usdt) {
                 sets.push(self.usdt(job, file));
             }
-            if self.spec.min_wait.is_some() && file.is_go && self.is_new(job, file, Search::Parks) {
+            if self.wants_parks && file.is_go && self.is_new(job, file, Search::Parks) {
                 sets.extend(self.parks(job, file));
             }
         }

@@ -163,6 +163,7 @@ impl<'a> UserResolver<'a> {
     pub(crate) fn replace_functions(&mut self, added: Option<Vec<UserPattern>>) -> bool {
         let is_change = added != self.added;
         if is_change {
+            self.extras.wants_parks |= added.as_ref().is_some_and(|added| !added.is_empty());
             self.added = added;
             self.done.clear();
         }

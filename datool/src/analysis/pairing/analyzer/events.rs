@@ -116,6 +116,7 @@ impl Analyzer {
             | EventKind::CpuHolder { .. }
             | EventKind::Parked { .. }
             | EventKind::Readies { .. } => self.stack_event(slot, time_ns, &event.kind),
+            EventKind::Transfer(transfer) => self.transfer(slot, *transfer, event),
             EventKind::Count { .. } | EventKind::PeerName { .. } => {}
         }
     }
@@ -154,13 +155,14 @@ fn proves_running(kind: &EventKind) -> bool {
             | EventKind::Exit
             | EventKind::UntracedFork
             | EventKind::Sample(_)
+            | EventKind::Transfer(_)
             | EventKind::WaitStack { is_ongoing: false, .. }
     )
 }
 
 /// Why a thread waits that has left the CPU in this state.
 #[inline]
-fn wait_in_state(state: TaskState) -> Wait {
+pub(super) fn wait_in_state(state: TaskState) -> Wait {
     match state {
         TaskState::Runnable => Wait::Runqueue,
         TaskState::Blocked => Wait::Blocked,

@@ -3,11 +3,13 @@
 //! - `events` has the fast path for calls, and the slow path for all other events.
 //! - `lifecycle` says which thread an event belongs to, as threads start, exec and exit.
 //! - `coverage` follows the changes of the probes and of the traced processes.
-//! - `stacks` takes the events that bring a stack trace, and `values` the events that bring values.
+//! - `stacks` takes the events that bring a stack trace, `values` those that bring values, and `requests`
+//!   the transfers on sockets.
 
 mod coverage;
 mod events;
 mod lifecycle;
+mod requests;
 mod stacks;
 mod values;
 
@@ -15,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub(in crate::analysis) use self::lifecycle::{SkippedLoss, UNFOLDED_THREADS, may_follow_exit};
 use super::{
+    requests::Requests,
     spans::OpenSpans,
     thread::{SideStacks, ThreadTracker},
 };
@@ -83,6 +86,8 @@ pub(crate) struct Analyzer {
     /// `[pid, tid]`, since a process that is not wanted may get the id of a thread whose exit was lost.
     recent: [Option<([u32; 2], ThreadSlot)>; RECENT_THREADS],
     spans: OpenSpans,
+    /// `None` unless the trace has the transfers on sockets.
+    requests: Option<Box<Requests>>,
     /// The note that ends the trace has come.
     has_ended: bool,
     /// The trace has no context switches, so all time between two events of a thread is unknown.
@@ -118,6 +123,7 @@ impl Analyzer {
             live_by_tid: FxHashMap::default(),
             recent: [None; RECENT_THREADS],
             spans: OpenSpans::default(),
+            requests: None,
             has_ended: false,
             lacks_switches: false,
             are_parks_detached: false,
@@ -151,6 +157,9 @@ impl Analyzer {
     /// [`Self::take_intervals`] often, since they pile up.
     pub(in crate::analysis) fn keep_intervals(&mut self) {
         self.aggregator.intervals = Some(Vec::new());
+        if let Some(requests) = &mut self.requests {
+            requests.find_paths();
+        }
     }
 
     /// Whether this pass would have counted other calls, had it known the stream's end.
@@ -197,7 +206,7 @@ impl Analyzer {
 
     /// Ends all that is still open at the end of the trace. A second call does nothing.
     pub(in crate::analysis) fn finish_threads(&mut self) {
-        let end_ns = self.overview.end_ns;
+        let (end_ns, yielded) = (self.overview.end_ns, self.yielded());
         self.spans.give_up_all(Reason::StillRunning, Some(end_ns), &mut self.aggregator);
         for process in &mut self.processes {
             for thread in process.threads.drain(..) {
@@ -205,6 +214,9 @@ impl Analyzer {
             }
             process.side.close(Reason::StillRunning, Some(end_ns), &mut self.aggregator);
         }
+        self.with_requests(yielded, |requests, around, aggregator| {
+            requests.finish(end_ns, around, aggregator)
+        });
     }
 }
 
@@ -220,6 +232,13 @@ impl Sink for Analyzer {
             Note::Site(site) => self.aggregator.functions.add_site(site, &self.options),
             Note::Thread(snapshot) => self.snapshot(snapshot),
             Note::End { .. } => self.has_ended = true,
+            Note::Sources(sources) if sources.has_requests => {
+                let requests = self.requests.insert(Box::default());
+                if self.aggregator.intervals.is_some() {
+                    requests.find_paths();
+                }
+                self.aggregator.is_plain = false;
+            }
             // Without switches a thread's time is unknown, except to da-tool, which takes it for running.
             Note::Sources(sources) if sources.lacks_switches && !self.options.is_for_da_tool => {
                 self.lacks_switches = true;
@@ -263,8 +282,12 @@ impl Analyzer {
                 event
             };
             self.aggregator.cpu = event.cpu;
+            let yielded = self.yielded();
             if self.event(event) {
                 visit(event);
+            }
+            if self.requests.is_some() {
+                self.follow_requests(event, yielded);
             }
             if self.lacks_switches
                 && let Some(slot) = self.live_by_tid.get(&event.tid)

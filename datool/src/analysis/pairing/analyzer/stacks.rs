@@ -5,7 +5,7 @@
 
 use super::{Analyzer, ThreadSlot};
 use crate::{
-    analysis::Waker,
+    analysis::{Sampling, Waker, pairing::thread::ThreadTracker},
     event::{EventKind, Sample},
 };
 
@@ -62,8 +62,6 @@ impl Analyzer {
         }
     }
 
-    /// Describes the thread that `waiter_tid` has waited for. What it did during the wait is known only
-    /// if it is traced.
     fn describe_waker(
         &self,
         pid: u32,
@@ -72,10 +70,23 @@ impl Analyzer {
         wait_ns: [u64; 2],
         waiter_tid: u32,
     ) -> Waker {
-        let Some(slot) = self.live_by_tid.get(&tid) else {
-            return Waker { pid, tid, stack, is_traced: false, doing: None };
-        };
-        let sampling = &self.overview.sampling;
-        self.threads[slot.thread].as_waker(stack, wait_ns, waiter_tid, |_| true, sampling)
+        let tracker = self.live_by_tid.get(&tid).map(|slot| &self.threads[slot.thread]);
+        describe_waker(tracker, [pid, tid], stack, wait_ns, waiter_tid, &self.overview.sampling)
+    }
+}
+
+/// Describes the thread that `waiter_tid` has waited for. What it did during the wait is known only if it is
+/// traced, and so has a tracker.
+pub(super) fn describe_waker(
+    tracker: Option<&ThreadTracker>,
+    [pid, tid]: [u32; 2],
+    stack: Sample,
+    wait_ns: [u64; 2],
+    waiter_tid: u32,
+    sampling: &Sampling,
+) -> Waker {
+    match tracker {
+        Some(tracker) => tracker.as_waker(stack, wait_ns, waiter_tid, |_| true, sampling),
+        None => Waker { pid, tid, stack, is_traced: false, doing: None },
     }
 }

@@ -34,6 +34,7 @@ impl Level {
                 FunctionKind::User
                 | FunctionKind::Region
                 | FunctionKind::Span
+                | FunctionKind::Request
                 | FunctionKind::Event,
                 _,
             ) => Self::User,

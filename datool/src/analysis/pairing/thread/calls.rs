@@ -75,7 +75,7 @@ impl ThreadTracker {
                 self.stack.mark_region(call, site, time_ns, aggregator);
             }
             // A span is on no stack. Its probes always send values, and such hits go to `spans`.
-            _ if site.kind == FunctionKind::Span => {}
+            _ if site.kind.crosses_threads() => {}
             // A probe in Go's scheduler that has no return marks no park.
             _ if site.parks && site.is_entry_only => {}
             _ if site.parks => self.park_or_resume(call, side, aggregator),

@@ -98,7 +98,14 @@ impl ThreadTracker {
         if let Some(intervals) = &mut aggregator.intervals
             && end_ns > start_ns
         {
-            let interval = StateInterval { thread: self.index, state, start_ns, end_ns };
+            let interval = StateInterval {
+                thread: self.index,
+                pid: self.pid,
+                tid: self.tid,
+                state,
+                start_ns,
+                end_ns,
+            };
             intervals.push(Interval::State(interval));
             self.states_until_ns = end_ns;
         }

@@ -147,6 +147,7 @@ impl ThreadTracker {
                 calls: self.running_stack(side).id,
                 thread: self.index,
                 pid: self.pid,
+                tid: self.tid,
                 time_ns,
                 sample,
             }));
@@ -326,6 +327,7 @@ impl ThreadTracker {
                 calls: self.running_stack(side).id,
                 thread: self.index,
                 pid: self.pid,
+                tid: self.tid,
                 wait: state,
                 start_ns,
                 end_ns,

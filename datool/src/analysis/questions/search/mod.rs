@@ -1,5 +1,7 @@
 //! Decides what `datool why` probes next, and when it stops.
 //!
+//! A target that serves requests needs no probe, and the search only compares and follows. For any other:
+//!
 //! 1. *Survey.* The `survey` adds up where the threads are, and `candidates` picks from that the functions
 //!    that may serve requests. The `shortlist` has those that are worth their probes.
 //! 2. *Compare.* Those, or the given function, have probes until the slow calls of one have a cause that
@@ -13,11 +15,13 @@ mod candidates;
 mod shortlist;
 mod survey;
 
+use std::collections::{BTreeMap, btree_map::Entry};
+
 use self::shortlist::Shortlist;
 pub(in crate::analysis) use self::survey::Survey;
 use super::why::{self, Answer, Case, Cause, CauseKind, Doubt, Verdict};
 use crate::{
-    analysis::{Latency, Wait},
+    analysis::{Latency, Stage, Wait},
     event::{Round, Symbol},
     governor::Governor,
 };
@@ -72,6 +76,10 @@ pub(crate) enum Decision {
     Follow {
         pid: u32,
     },
+    /// The same for a process of an upstream.
+    FollowServer {
+        pid: u32,
+    },
     Stop,
 }
 
@@ -80,7 +88,9 @@ impl std::fmt::Display for Decision {
         match self {
             Self::Round(_, None) => write!(out, "pause"),
             Self::Round(round, _) => write!(out, "probe {:?}", round.subjects),
-            Self::Follow { pid } => write!(out, "follow process {pid}"),
+            Self::Follow { pid } | Self::FollowServer { pid } => {
+                write!(out, "follow process {pid}")
+            }
             Self::Stop => write!(out, "stop"),
         }
     }
@@ -93,6 +103,7 @@ pub(crate) struct Search {
     is_done: bool,
     /// Each process that is followed, and since when.
     followed: Vec<(u32, u64)>,
+    followed_servers: BTreeMap<u32, u64>,
     /// The last round that was asked for, and how many there have been.
     last_round: Round,
     rounds: usize,
@@ -111,6 +122,7 @@ impl Search {
             is_paused: false,
             is_done: false,
             followed: Vec::new(),
+            followed_servers: BTreeMap::new(),
             last_round: Round::default(),
             rounds: 0,
             next_judging_ns: 0,
@@ -138,7 +150,7 @@ impl Search {
         }
         let has_dropped_any = self.shortlist.drop_flooding(governor);
 
-        let mut decisions = Vec::new();
+        let mut decisions = self.follow_servers(case);
         // Until the stream has come to the last round, probes are only taken away.
         let awaits_round = case.coverage.rounds().len() < self.rounds;
         if awaits_round && !self.is_paused && !has_dropped_any {
@@ -158,7 +170,7 @@ impl Search {
         if self.is_done && !governor.is_in_debt() {
             return vec![Decision::Stop];
         }
-        let (mut round, symbols) = if self.is_paused || self.is_done {
+        let (mut round, symbols) = if self.is_paused || self.is_done || is_about_requests(case) {
             (self.pause(case), None)
         } else {
             (self.probing_round(case), Some(self.shortlist.symbols()))
@@ -171,6 +183,18 @@ impl Search {
             self.last_round = round.clone();
             self.rounds += 1;
             decisions.push(Decision::Round(round, symbols));
+        }
+        decisions
+    }
+
+    /// An upstream is followed as soon as a request has waited for it. Until then, its time has no cause.
+    fn follow_servers(&mut self, case: Case<'_>) -> Vec<Decision> {
+        let mut decisions = Vec::new();
+        for &pid in &case.evidence.awaited_servers.pids {
+            if let Entry::Vacant(new) = self.followed_servers.entry(pid) {
+                new.insert(case.elapsed_ns);
+                decisions.push(Decision::FollowServer { pid });
+            }
         }
         decisions
     }
@@ -192,7 +216,9 @@ impl Search {
     fn look_for_candidates(&mut self, Situation { case, survey }: Situation<'_>) {
         let lag_ns = case.begin_ns.saturating_add(case.elapsed_ns).saturating_sub(case.settled_ns);
         let is_catching_up = lag_ns > MAX_FIRST_LAG_NS && case.elapsed_ns < EARLIEST_ANSWER_NS;
-        let may_pick = case.given_function().is_none() && !case.purpose.has_only_code_makers;
+        let may_pick = case.given_function().is_none()
+            && !case.purpose.has_only_code_makers
+            && !case.is_about_requests();
         if !may_pick || is_catching_up || case.elapsed_ns < self.next_survey_ns {
             return;
         }
@@ -211,6 +237,10 @@ impl Search {
         let Some(subject) =
             answer.function.as_deref().filter(|name| !self.shortlist.is_too_far_out(name))
         else {
+            if answer.is_of_requests {
+                self.status = "waiting for requests".into();
+                return;
+            }
             // The samples so far are all that such a target will show.
             self.is_done =
                 case.purpose.has_only_code_makers && case.elapsed_ns >= EARLIEST_ANSWER_NS;
@@ -218,13 +248,15 @@ impl Search {
             return;
         };
         let calls = answer.latency.map_or(0, |latency| latency.calls);
-        self.status = format!("{subject}: {calls} calls, {} slow", answer.slow_calls);
+        let noun = if answer.is_of_requests { "" } else { " calls" };
+        self.status = format!("{subject}: {calls}{noun}, {} slow", answer.slow_calls);
         let is_following = self.follow(case, &answer.causes, decisions);
         let is_out_of_patience = case.elapsed_ns >= PATIENCE_NS;
-        let is_clear = (case.given_function().is_some() || self.has_tried_all)
-            && case.elapsed_ns >= EARLIEST_ANSWER_NS
-            && answer.unexplained_share() <= 1.0 - LEAST_EXPLAINED_SHARE
-            && answer.causes.first().is_some_and(is_strong);
+        let is_clear =
+            (case.given_function().is_some() || answer.is_of_requests || self.has_tried_all)
+                && case.elapsed_ns >= EARLIEST_ANSWER_NS
+                && answer.unexplained_share() <= 1.0 - LEAST_EXPLAINED_SHARE
+                && answer.causes.first().is_some_and(is_strong);
         self.is_done = match answer.verdict {
             Verdict::Found if (is_clear || is_out_of_patience) && !is_following => true,
             _ if case.detached_at_ns(subject).is_some() => true,
@@ -240,7 +272,12 @@ impl Search {
     fn follow(&mut self, case: Case<'_>, causes: &[Cause], decisions: &mut Vec<Decision>) -> bool {
         let mut is_following = false;
         for cause in causes {
-            if cause.state != Some(Wait::Sleep) || cause.kind == CauseKind::Stopped {
+            if let Some(server) = cause.servers.last().filter(|_| cause.stage == Stage::Upstream) {
+                let since_ns = self.followed_servers.get(&server.pid);
+                is_following |= cause.share > 1.0 - LEAST_EXPLAINED_SHARE
+                    && since_ns.is_some_and(|since_ns| case.elapsed_ns < since_ns + FOLLOWING_NS);
+            }
+            if cause.stage != Stage::Waiting(Wait::Sleep) || cause.kind == CauseKind::Stopped {
                 continue;
             }
             let hops = std::iter::successors(cause.waited_for.as_ref(), |waker| {
@@ -260,6 +297,10 @@ impl Search {
         }
         is_following
     }
+}
+
+fn is_about_requests(case: Case<'_>) -> bool {
+    case.given_function().is_none() && case.is_about_requests()
 }
 
 /// Whether more time could hardly turn up a tail: there were many calls, and next to none beyond their hump.

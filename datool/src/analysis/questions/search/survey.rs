@@ -56,7 +56,7 @@ impl Survey {
         sampling: &Sampling,
     ) {
         let sums = if is_named { &mut self.of_named_processes } else { &mut self.of_others };
-        let (stack, wait) = (weighted.stack.stack, weighted.state);
+        let (stack, wait) = (weighted.stack.stack, weighted.state());
         let is_full = sums.len() >= MAX_STACKS && !sums.contains_key(&(stack, wait));
         if is_full || matches!(wait, Some(Wait::Runqueue | Wait::Unknown)) {
             return;

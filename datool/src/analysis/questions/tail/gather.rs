@@ -29,7 +29,9 @@ struct Interest {
 
 impl Interest {
     fn new(questions: &Questions, function: &FunctionTotals) -> Self {
-        let is_named_by = |wanted: &Option<String>| wanted.as_ref() == Some(&function.name);
+        let is_named_by = |wanted: &Option<String>| {
+            wanted.as_ref().is_some_and(|name| function.kind.is_named(&function.name, name))
+        };
         let is_explained = is_named_by(&questions.explain);
         let splits_left = if is_explained {
             u64::MAX
@@ -105,7 +107,10 @@ impl Gatherer {
                 }
             }
             Interval::State(state) if self.questions.charts => self.log.state(state),
-            Interval::State(_) | Interval::LongWait(_) | Interval::ShortWait(_) => {}
+            Interval::State(_)
+            | Interval::LongWait(_)
+            | Interval::ShortWait(_)
+            | Interval::UntimedTurn { .. } => {}
         }
     }
 

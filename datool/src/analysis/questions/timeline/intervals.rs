@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
+use super::request::Request;
 use crate::{
     analysis::{Peer, Reason, Values, Wait, WaitStacks, Waker},
     event::Sample,
 };
 
 /// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's. Each instance
-/// of a `--span` has one too.
+/// of a `--span` has one too, and so has each request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct StackId {
     /// An index into the profile's threads.
@@ -69,6 +70,7 @@ pub(crate) struct CallInterval {
     /// The CPU on which the call ended.
     pub(crate) cpu: u32,
     pub(crate) values: Option<Values>,
+    pub(crate) request: Option<Arc<Request>>,
 }
 
 impl CallInterval {
@@ -104,6 +106,7 @@ pub(crate) struct WaitWithStack {
     pub(crate) calls: StackId,
     pub(crate) thread: usize,
     pub(crate) pid: u32,
+    pub(crate) tid: u32,
     pub(crate) wait: Wait,
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
@@ -123,6 +126,7 @@ pub(crate) struct SampleInterval {
     pub(crate) calls: StackId,
     pub(crate) thread: usize,
     pub(crate) pid: u32,
+    pub(crate) tid: u32,
     pub(crate) time_ns: u64,
     pub(crate) sample: Sample,
 }
@@ -144,13 +148,15 @@ pub(crate) enum State {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StateInterval {
     pub(crate) thread: usize,
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
     pub(crate) state: State,
     pub(crate) start_ns: u64,
     pub(crate) end_ns: u64,
 }
 
 /// What the pairing yields. An entry comes when its call begins, and all others come when they end,
-/// so a call follows its callees and its waits.
+/// so a call follows its callees and its waits. Only a request's entry comes late, just before its call.
 #[derive(Clone, Debug)]
 pub(crate) enum Interval {
     Entry(Entry),
@@ -161,6 +167,10 @@ pub(crate) enum Interval {
     /// One of the short waits that are sampled, which stands for others too.
     ShortWait(WaitWithStack),
     Sample(SampleInterval),
+    /// A turn of a connection that is no request, and may have hidden some.
+    UntimedTurn {
+        function: usize,
+    },
 }
 
 impl Interval {

@@ -4,10 +4,12 @@
 //! view needs memory for all of them.
 
 mod intervals;
+mod request;
 
 use std::io;
 
 pub(crate) use intervals::*;
+pub(crate) use request::*;
 
 use crate::{
     analysis::{Analyzer, Options, Profile, totals::aggregator::FirstPassResults},
@@ -68,6 +70,9 @@ impl Rerun {
             | Interval::Call(CallInterval { entry, .. })
             | Interval::Wait(WaitInterval { inside: entry, .. }) => {
                 *entry = self.renumber_entry(*entry)?
+            }
+            Interval::UntimedTurn { function } => {
+                *function = *self.function_indexes.get(*function)?
             }
             Interval::State(StateInterval { thread, .. }) => {
                 *thread = *self.thread_indexes.get(*thread)?;

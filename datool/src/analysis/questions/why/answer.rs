@@ -5,7 +5,7 @@ use super::{
     cause::Cause,
     compare::{Comparison, Setting, compare, short_tail},
     counts,
-    record::fraction,
+    record::{Part, fraction},
     records::CallRecords,
     slow_rule::{Bounds, SlowRule, quick_hump_ns},
     tuning::TUNING,
@@ -42,6 +42,12 @@ pub(crate) enum Doubt {
     /// The function ends in a jump to one that is too hot to probe, so its probes are gone.
     HotTailCall,
     FewCalls,
+    /// Requests were awaited, and none came.
+    NoRequests,
+    /// Too many turns of the connections were no requests for the others to be called steady.
+    UntimedTurns,
+    /// There is a tail, and its causes so far account for too little of it.
+    MostlyUnexplained,
     /// No tail was seen, but the calls were observed only briefly.
     ShortTime,
     /// No tail was seen, but much of the time was not covered.
@@ -66,6 +72,8 @@ pub(crate) enum Doubt {
 pub(crate) struct Answer {
     pub(crate) function: Option<String>,
     pub(crate) is_user_function: bool,
+    /// Whether it is about the requests on a listener, which `function` then names.
+    pub(crate) is_of_requests: bool,
     pub(crate) verdict: Verdict,
     /// The durations of the complete calls.
     pub(crate) latency: Option<Latency>,
@@ -104,6 +112,7 @@ impl Answer {
         Self {
             function: function.map(String::from),
             is_user_function: function.is_some_and(is_user_function),
+            is_of_requests: function.is_some_and(|name| case.evidence.is_listener(name)),
             verdict: Verdict::Unsure(doubt),
             latency: None,
             longest_unfinished_ns: 0,
@@ -127,6 +136,10 @@ impl Answer {
         let Some(records) = case.evidence.records(function) else { return answer };
         answer.latency = records.latency();
         answer.longest_unfinished_ns = records.longest_unfinished_ns();
+        if records.are_no_requests() {
+            answer.verdict = Verdict::Unsure(Doubt::UntimedTurns);
+            return answer;
+        }
         let rule = case.slow_rule(function);
         if rule == SlowRule::Tail && (records.complete_calls() as f64) < case.tuning.least_calls {
             return answer;
@@ -143,10 +156,13 @@ impl Answer {
         answer.tail_share = fraction(comparison.extra_ns(), records.total_ns());
         answer.has_tail = comparison.has_tail || (rule != SlowRule::Tail && answer.slow_calls > 0);
         answer.causes = std::mem::take(&mut comparison.causes);
-        for cause in &mut answer.causes {
+        for cause in answer.causes.iter_mut().filter(|_| !answer.is_of_requests) {
             counts::refine(cause, &comparison, case.evidence, case.sampling, case.tuning);
         }
         answer.verdict = answer.judge(case, records, rule, &comparison);
+        if answer.verdict != Verdict::Found {
+            answer.causes.clear();
+        }
         answer
     }
 
@@ -157,10 +173,16 @@ impl Answer {
         rule: SlowRule,
         comparison: &Comparison,
     ) -> Verdict {
-        if !self.causes.is_empty() {
+        // A request's path has all its time, so a large rest is something that the trace has missed.
+        let is_mostly_unexplained = self.is_of_requests
+            && comparison.bounds.is_beyond_hump
+            && self.unexplained_share() > 0.5;
+        if !self.causes.is_empty() && !is_mostly_unexplained {
             return Verdict::Found;
         }
-        let doubt = if self.has_tail {
+        let doubt = if !self.causes.is_empty() {
+            Doubt::MostlyUnexplained
+        } else if self.has_tail {
             doubt_about_tail(case, comparison)
         } else if rule != SlowRule::Tail {
             Doubt::NoneOverLimit
@@ -168,6 +190,8 @@ impl Answer {
             Doubt::FewCalls
         } else if let Some(quick_ns) = quick_hump_ns(records, case.tuning) {
             Doubt::TwoHumps { quick_ns: quick_ns as u64 }
+        } else if records.untimed_share() > case.tuning.noise_share {
+            Doubt::UntimedTurns
         } else if self.covered_share < case.tuning.least_covered_share {
             Doubt::PartlyCovered
         } else if (self.compared_ns as f64) < case.tuning.least_steady_ns {
@@ -219,6 +243,7 @@ impl Answer {
 fn setting<'a>(case: Case<'a>, subject: &'a Symbol) -> Setting<'a> {
     Setting {
         subject,
+        is_of_requests: case.evidence.is_listener(&subject.name),
         sampling: case.sampling,
         throttled_ns: case.throttling.map_or(0, |throttling| throttling.total_ns),
         tuning: case.tuning,
@@ -228,14 +253,15 @@ fn setting<'a>(case: Case<'a>, subject: &'a Symbol) -> Setting<'a> {
 /// Why a tail has no cause.
 fn doubt_about_tail(case: Case<'_>, comparison: &Comparison) -> Doubt {
     let is_most = |ns: f64| ns > comparison.extra_ns() / 2.0;
-    let waits_ns = Wait::OFF_CPU.map(|wait| comparison.extra_ns_in(Some(wait))).iter().sum();
+    let waits_ns =
+        Wait::OFF_CPU.map(|wait| comparison.extra_ns_in(Part::own(Some(wait)))).iter().sum();
     let samples_short_waits = case.sampling.waits.is_some_and(|waits| waits.period_ns != 0);
     let extra_of_one_ns = fraction(comparison.extra_ns(), comparison.slow.calls.count as f64);
     if extra_of_one_ns < case.tuning.least_extra_ns {
         Doubt::ShortTail
     } else if is_most(waits_ns) && !samples_short_waits {
         Doubt::WaitsWithoutStacks
-    } else if is_most(comparison.extra_ns_in(Some(Wait::Unknown))) {
+    } else if is_most(comparison.extra_ns_in(Part::own(Some(Wait::Unknown)))) {
         Doubt::UnknownState
     } else {
         Doubt::FewStacks

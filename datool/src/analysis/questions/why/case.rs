@@ -3,8 +3,11 @@
 use super::{evidence::Evidence, record::fraction, slow_rule::SlowRule, tuning::Tuning};
 use crate::{
     analysis::{Coverage, Profile, Purpose, Sampling},
-    event::{Occasion, Round, Throttling},
+    event::{ALL_REQUESTS, Occasion, Round, Throttling},
 };
+
+/// A search waits this long for the first request on a listener, before it looks for a function.
+const WAIT_FOR_REQUESTS_NS: u64 = 10_000_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Case<'a> {
@@ -56,7 +59,29 @@ impl<'a> Case<'a> {
     /// The function that the answer must be about; `None` if the engine may choose.
     pub(in crate::analysis) fn given_function(&self) -> Option<&'a str> {
         let of_search = self.purpose.search.as_ref().and_then(|search| search.function.as_deref());
-        self.asked.or(of_search).or(self.stall().map(|(function, _)| function))
+        let asked = self.asked.filter(|_| !self.is_asked_about_requests());
+        let stalled = self.stall().map(|(function, _)| function);
+        asked.or(of_search.filter(|_| self.asked.is_none())).or(stalled)
+    }
+
+    pub(super) fn is_asked_about_requests(&self) -> bool {
+        self.asked == Some(ALL_REQUESTS) && self.evidence.listeners().next().is_some()
+    }
+
+    /// Whether the answer is about requests, unless a function is given. It is also while a search waits for them.
+    pub(in crate::analysis) fn is_about_requests(&self) -> bool {
+        let search = self.purpose.search.as_ref();
+        let requests = self.evidence.complete_requests();
+        let is_waiting = search.is_some_and(|search| {
+            search.insists_on_requests
+                || (search.expects_requests
+                    && (requests > 0 || self.elapsed_ns < WAIT_FOR_REQUESTS_NS))
+        });
+        let has_functions = self.coverage.last_subjects().is_some();
+        let are_there =
+            requests as f64 >= self.tuning.least_calls || (is_waiting && !has_functions);
+        self.is_asked_about_requests()
+            || (are_there && !self.evidence.has_turns_that_are_no_requests())
     }
 
     pub(super) fn slow_rule(&self, function: &str) -> SlowRule {
@@ -73,7 +98,10 @@ impl<'a> Case<'a> {
 
     fn is_compared_in(&self, function: &str, round: &Round) -> bool {
         let has_it = |names: &[String]| names.iter().any(|name| name == function);
-        if self.asked.is_some() && !self.coverage.has_been_subject(function) {
+        if self.evidence.is_listener(function) {
+            // Requests need no round.
+            false
+        } else if self.asked.is_some() && !self.coverage.has_been_subject(function) {
             has_it(&round.probed)
         } else {
             has_it(&round.subjects)
@@ -84,7 +112,7 @@ impl<'a> Case<'a> {
     pub(in crate::analysis) fn compared_ns(&self, function: &str) -> u64 {
         let detached_at_ns = self.detached_at_ns(function).unwrap_or(u64::MAX);
         let until_ns = self.settled_ns.min(self.begin_ns.saturating_add(detached_at_ns));
-        if !self.coverage.has_rounds() {
+        if !self.coverage.has_rounds() || self.evidence.is_listener(function) {
             return until_ns.saturating_sub(self.begin_ns);
         }
         self.coverage.length_ns(until_ns, |round| self.is_compared_in(function, round))

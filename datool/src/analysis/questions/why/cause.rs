@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     judge::{Contrast, Judge},
     kinds::{CauseKind, kind_of},
-    record::fraction,
+    record::{CallRecord, WeightedStack, fraction},
     tree::{Branch, Observation},
 };
 use crate::{
-    analysis::{FrameRole, Located, Sampling, Wait, Waker},
+    analysis::{Doing, FrameRole, Hop, Located, PackedValue, Sampling, Stage, Wait, Waker},
     event::{Sample, Symbol},
 };
 
@@ -38,18 +38,43 @@ impl Pattern {
     }
 }
 
+/// An upstream on the way from a request to its cause.
+#[derive(Clone, Debug)]
+pub(crate) struct Server {
+    /// How it was reached.
+    pub(crate) hop: Hop,
+    /// The thread that served. Both are zero on another host.
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
+}
+
+fn servers_of(stack: &WeightedStack) -> Vec<Server> {
+    let callers = stack.hops().iter().skip(1).map(|hop| (hop.caller_pid, hop.caller_tid));
+    let threads = callers.chain([(stack.pid, stack.tid)]);
+    stack
+        .hops()
+        .iter()
+        .zip(threads)
+        .map(|(hop, (pid, tid))| Server { hop: hop.clone(), pid, tid })
+        .collect()
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Cause {
-    /// From the subject inwards, with inlined functions and source lines.
+    /// From the subject inwards, with inlined functions and source lines. Requests are no frame, so theirs begins
+    /// where its thread does.
     pub(super) path: Vec<(Symbol, Option<String>)>,
     /// The heaviest of the stacks that it stands for, and that one's object.
     pub(crate) stack: Sample,
     pub(crate) object: u32,
     /// How many of that stack's user frames, from the outermost on, lead to the path's end.
     pub(crate) stack_depth: usize,
-    /// `None` is on the CPU.
-    pub(crate) state: Option<Wait>,
+    pub(crate) stage: Stage,
+    /// The upstreams that a request went through, outermost first. All else is about the last of them.
+    pub(crate) servers: Vec<Server>,
     pub(crate) kind: CauseKind,
+    /// The label that most of its time has, and that part.
+    pub(crate) label: Option<(PackedValue, f64)>,
     pub(crate) pattern: Pattern,
     /// The function on the path whose calls are most worth counting.
     pub(crate) telling: Option<String>,
@@ -90,14 +115,16 @@ impl Cause {
                 sampled_ns += seen.ns;
             }
         }
-        let state = heaviest.stack.state;
+        let state = heaviest.stack.state();
         let mut cause = Self {
             path: heaviest.path.frames.iter().take(branch.depth).map(to_owned).collect(),
             stack: heaviest.stack.stack,
             object: heaviest.stack.object,
             stack_depth: (heaviest.path.outer_frames + branch.depth - 1)
                 .saturating_sub(heaviest.path.is_cut().into()),
-            state,
+            stage: heaviest.stack.stage,
+            servers: servers_of(heaviest.stack),
+            label: None,
             kind: kind_of(branch, heaviest.stack, sampling, judge.tuning),
             pattern: if branch.is_only_when_slow() {
                 Pattern::OnlyWhenSlow
@@ -118,6 +145,93 @@ impl Cause {
         Some(cause)
     }
 
+    /// Takes the subject out of the path, and finds the label. `slow` are the records of the branch's slow requests.
+    pub(super) fn make_of_requests(
+        &mut self,
+        branch: &Branch<'_, '_>,
+        slow: &[(&CallRecord, f64)],
+    ) {
+        self.path.remove(0);
+        self.telling = None;
+        let is_held_up = self.stage.is_queue()
+            || matches!(
+                self.kind,
+                CauseKind::Neighbour | CauseKind::Throttling | CauseKind::Stopped
+            );
+        let mut ns_by_label: BTreeMap<PackedValue, f64> = BTreeMap::new();
+        for seen in branch.in_slow_calls().filter(|_| !is_held_up) {
+            let (record, _) = slow[seen.record];
+            if let Some((_, label)) = record.label.as_ref().and_then(|values| values.iter().next())
+            {
+                *ns_by_label.entry(PackedValue::new(label)).or_default() += seen.ns;
+            }
+        }
+        let mut shares =
+            ns_by_label.into_iter().map(|(label, ns)| (label, fraction(ns, branch.slow_ns())));
+        self.label = shares.find(|(_, share)| *share > 0.5);
+    }
+
+    /// `None` is on the CPU.
+    pub(crate) fn state(&self) -> Option<Wait> {
+        self.stage.state()
+    }
+
+    /// Whether it is something that an upstream did, so that to the target it is a wait for a reply. A queue, a
+    /// neighbour and the network are no server's own doing.
+    pub(crate) fn is_reply_of_server(&self) -> bool {
+        !self.servers.is_empty()
+            && !matches!(self.kind, CauseKind::Queue | CauseKind::Neighbour | CauseKind::Network)
+    }
+
+    /// Whom the target waited for, with what that one did and waited for in turn.
+    pub(crate) fn chain(&self, sampling: &Sampling) -> Option<Arc<Waker>> {
+        if !self.is_reply_of_server() {
+            return self.waited_for.clone();
+        }
+        let share_percent = 100;
+        let is_inside_path = |(index, _): &(usize, &Symbol)| {
+            self.path.last().is_some_and(|(last, _)| {
+                sampling
+                    .frames_above(self.stack, *index)
+                    .next()
+                    .is_some_and(|(frame, _)| frame.name == last.name)
+            })
+        };
+        let skipped_frames = sampling
+            .stack(self.stack)
+            .enumerate()
+            .find(is_inside_path)
+            .map_or(0, |(index, _)| index);
+        let mut doing = (self.stack != Sample::NONE).then(|| Doing {
+            stack: self.stack,
+            skipped_frames,
+            state: self.state(),
+            object: self.object,
+            share_percent,
+            waited_for: self.waited_for.clone(),
+        });
+        let mut waker = None;
+        for Server { hop, pid, tid } in self.servers.iter().rev() {
+            let is_traced = doing.is_some() || self.stage != Stage::Upstream;
+            waker = Some(Arc::new(Waker {
+                pid: *pid,
+                tid: *tid,
+                stack: Sample::NONE,
+                is_traced,
+                doing,
+            }));
+            doing = Some(Doing {
+                stack: hop.caller_stack,
+                skipped_frames: 0,
+                state: Some(Wait::Sleep),
+                object: hop.caller_object,
+                share_percent,
+                waited_for: waker.clone(),
+            });
+        }
+        waker
+    }
+
     /// The outermost callee that typical calls do not run, or else the innermost of all.
     fn telling_callee(&self, typical_depth: usize, sampling: &Sampling) -> Option<String> {
         // Where a thread was held up from outside says nothing.
@@ -127,7 +241,7 @@ impl Cause {
         let callees = self.callees(sampling);
         let is_rare = |callee: &&&Symbol| {
             let mut rare = self.path.iter().skip(typical_depth);
-            self.state.is_none() && rare.any(|(symbol, _)| symbol.name == callee.name)
+            self.stage == Stage::Running && rare.any(|(symbol, _)| symbol.name == callee.name)
         };
         callees.iter().find(is_rare).or(callees.last()).map(|callee| callee.name.clone())
     }
@@ -144,7 +258,8 @@ impl Cause {
                 frame.name == wanted.name && frame.is_own() && frame.linker_name.is_some()
             })
         };
-        let inside = self.path.iter().filter(|(symbol, _)| symbol.name != self.path[0].0.name);
+        let subject = self.path.first().map(|(symbol, _)| &symbol.name);
+        let inside = self.path.iter().filter(|(symbol, _)| Some(&symbol.name) != subject);
         inside.filter_map(real_frame).collect()
     }
 

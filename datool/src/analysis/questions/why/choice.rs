@@ -1,7 +1,8 @@
 //! Chooses the function that the answer is about, where several were compared.
 //!
-//! The largest tail leads, whether it has a cause or not. Two kinds of function step back: housekeeping,
-//! for which no request waits, and a client whose slow calls only wait for those of another subject.
+//! Requests come before functions. Then the largest tail leads, whether it has a cause or not. Three kinds of
+//! subject step back: housekeeping, for which no request waits; a function whose slow calls only wait for those of
+//! another subject; and a listener that only another server of the target uses.
 
 use super::{
     answer::{Answer, Doubt, Verdict},
@@ -34,9 +35,22 @@ pub(in crate::analysis) fn choose(case: Case<'_>) -> Answer {
         }
         return answer;
     }
+    if case.is_about_requests() {
+        let listeners = case.evidence.listeners().map(|(name, _)| Answer::about(case, name));
+        let mut answers = Vec::from_iter(listeners);
+        if answers.iter().any(|answer| answer.latency.is_some()) {
+            answers.retain(|answer| answer.latency.is_some());
+        }
+        return best_of(answers, case).unwrap_or_else(|| Answer {
+            is_of_requests: true,
+            verdict: Verdict::Unsure(Doubt::NoRequests),
+            ..Answer::without_calls(case, None)
+        });
+    }
     let mut answers = Vec::new();
     for name in contenders(case) {
-        if !hot_tail_callers.iter().any(|caller| caller == name) {
+        if !hot_tail_callers.iter().any(|caller| caller == name) && !case.evidence.is_listener(name)
+        {
             answers.push(Answer::about(case, name));
         }
     }
@@ -51,14 +65,15 @@ pub(in crate::analysis) fn choose(case: Case<'_>) -> Answer {
             ..Answer::about(case, name)
         });
     }
-    let Some(best) = (0..answers.len()).max_by_key(|index| rank(&answers[*index], &answers, case))
-    else {
-        return Answer::without_calls(case, None);
-    };
+    best_of(answers, case).unwrap_or_else(|| Answer::without_calls(case, None))
+}
+
+fn best_of(mut answers: Vec<Answer>, case: Case<'_>) -> Option<Answer> {
+    let best = (0..answers.len()).max_by_key(|index| rank(&answers[*index], &answers, case))?;
     let mut chosen = answers.swap_remove(best);
     chosen.others =
         answers.into_iter().filter_map(|other| Some((other.function?, other.latency?))).collect();
-    chosen
+    Some(chosen)
 }
 
 /// In a search, these are the last subjects that have not turned out to serve no requests.
@@ -74,7 +89,10 @@ fn contenders(case: Case<'_>) -> Vec<&str> {
 }
 
 /// The greatest rank leads. Without any tail, that is the function which has the most time.
-fn rank(answer: &Answer, all: &[Answer], case: Case<'_>) -> (bool, bool, bool, u64) {
+fn rank(answer: &Answer, all: &[Answer], case: Case<'_>) -> ([bool; 4], u64) {
+    let records = answer.function.as_ref().and_then(|name| case.evidence.records(name));
+    let is_behind_another =
+        records.is_some_and(|records| records.from_servers > records.entries / 2);
     let is_client = all.iter().any(|other| waits_for(answer, other, case));
     let time_ns = if answer.has_tail {
         answer.tail_ns()
@@ -82,7 +100,8 @@ fn rank(answer: &Answer, all: &[Answer], case: Case<'_>) -> (bool, bool, bool, u
         answer.latency.map_or(0.0, |latency| latency.sum_ns as f64)
     };
     let ns_per_second = fraction(time_ns * 1e9, answer.compared_ns as f64);
-    (!is_housekeeping(answer, all, case), answer.has_tail, !is_client, ns_per_second as u64)
+    let is_housekeeping = is_housekeeping(answer, all, case);
+    ([!is_housekeeping, !is_behind_another, answer.has_tail, !is_client], ns_per_second as u64)
 }
 
 fn is_housekeeping(answer: &Answer, all: &[Answer], case: Case<'_>) -> bool {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     analysis::{
-        CallInterval, Entry, Outcome, Reason, Sampling, StackId, Wait, WaitInterval,
+        CallInterval, Entry, Outcome, Reason, Request, Sampling, StackId, Wait, WaitInterval,
         add_saturating, questions::per_stack::PerStack, totals::functions::FunctionTotals,
     },
     event::FunctionKind,
@@ -115,7 +115,7 @@ impl Collector {
         weighted.is_behind_tracer = self.is_behind_tracer(&weighted);
         self.stand_ins.remember(&weighted, thread, sampling);
         let is_in_no_call =
-            weighted.state.is_none() && self.open.get(calls).is_none_or(|open| open.is_empty());
+            weighted.state().is_none() && self.open.get(calls).is_none_or(|open| open.is_empty());
         let resumed =
             if is_in_no_call { self.stack_of_resumed_task(&weighted, sampling) } else { None };
         for open in self.open.get(resumed.unwrap_or(calls)).into_iter().flatten() {
@@ -130,7 +130,7 @@ impl Collector {
     /// Whether this is a wait for a CPU that datool had. A throttled thread leaves its CPU to whoever wants
     /// it, so a wait that throttling can account for is not laid to datool.
     fn is_behind_tracer(&self, weighted: &WeightedStack) -> bool {
-        weighted.state == Some(Wait::Runqueue)
+        weighted.state() == Some(Wait::Runqueue)
             && weighted.waited_ns > self.throttled_ns
             && weighted.waker.as_ref().is_some_and(|holder| Some(holder.pid) == self.tracer_pid)
     }
@@ -151,7 +151,7 @@ impl Collector {
     }
 
     #[inline]
-    pub(in crate::analysis) fn leave(&mut self, call: &CallInterval) {
+    pub(in crate::analysis) fn leave(&mut self, call: &CallInterval, sampling: &Sampling) {
         let Some(open) = self.open.get(call.entry.stack) else { return };
         let ended = open.pop_if(|open| open.entry == call.entry);
         for outer in open.iter_mut() {
@@ -166,8 +166,48 @@ impl Collector {
         let is_plain = ended.record.is_none() && ended.behind_tracer_ns == 0;
         if is_plain && call.entry.stack.is_own() && call.is_complete() {
             self.evidence.subjects[ended.subject].1.add_plain(call.duration_ns);
+        } else if let Some(request) = &call.request {
+            self.book_request(ended.subject, request, call, sampling);
         } else {
             self.book(ended, call);
+        }
+    }
+
+    pub(in crate::analysis) fn count_untimed_turn(&mut self, function: usize) {
+        if let Some(&Some(subject)) = self.subject_by_function.get(function) {
+            let (_, records) = &mut self.evidence.subjects[subject];
+            records.entries += 1;
+            records.untimed_turns += 1;
+        }
+    }
+
+    #[inline(never)]
+    fn book_request(
+        &mut self,
+        subject: usize,
+        request: &Request,
+        call: &CallInterval,
+        sampling: &Sampling,
+    ) {
+        let (start_ns, label) = (call.entry.start_ns, call.values.clone());
+        let mut record = CallRecord { start_ns, label, ..CallRecord::default() };
+        let mut own_ns = call.duration_ns;
+        for segment in &request.path {
+            self.evidence.awaited_servers.note(segment, sampling);
+            let behind_tracer_ns =
+                record.add_segment(segment, sampling, |wait| self.is_behind_tracer(wait));
+            own_ns = own_ns.saturating_sub(behind_tracer_ns);
+        }
+        record.times.calls = Tally { count: 1, ns: own_ns };
+        let (_, records) = &mut self.evidence.subjects[subject];
+        records.from_servers += u64::from(request.is_from_server);
+        match call.outcome {
+            Outcome::Returned(_) => records.add_complete(&record, call.duration_ns),
+            // A request that hangs, or whose client has given up, may well be the slowest.
+            Outcome::Incomplete(Reason::StillRunning | Reason::NoReply) => {
+                records.add_unfinished(&record, call.duration_ns);
+            }
+            Outcome::Jumped | Outcome::Incomplete(_) => {}
         }
     }
 

@@ -10,14 +10,14 @@ use super::{
     judge::Judge,
     kinds::CauseKind,
     paths::Paths,
-    record::{Times, fraction},
+    record::{Part, Times, fraction},
     records::{CallRecords, Class, edge_ns},
     slow_rule::{Bounds, SlowRule},
     tree::{Branch, Descent, Observation},
     tuning::Tuning,
 };
 use crate::{
-    analysis::{Sampling, Wait},
+    analysis::{Sampling, Stage, Wait},
     event::Symbol,
 };
 
@@ -26,6 +26,7 @@ use crate::{
 pub(super) struct Setting<'a> {
     /// The function whose calls they are. Only its name counts.
     pub(super) subject: &'a Symbol,
+    pub(super) is_of_requests: bool,
     pub(super) sampling: &'a Sampling,
     /// For how long a cgroup's CPU limit has held the target back.
     pub(super) throttled_ns: u64,
@@ -54,8 +55,8 @@ impl Comparison {
         self.slow.calls.ns as f64 - self.typical.calls.ns as f64 * self.scale()
     }
 
-    pub(super) fn extra_ns_in(&self, state: Option<Wait>) -> f64 {
-        self.slow.ns_in(state) as f64 - self.typical.ns_in(state) as f64 * self.scale()
+    pub(super) fn extra_ns_in(&self, part: Part) -> f64 {
+        self.slow.ns_in(part) as f64 - self.typical.ns_in(part) as f64 * self.scale()
     }
 }
 
@@ -103,8 +104,9 @@ fn limit_shares(causes: &mut [Cause], most_share: f64) {
 /// A call can run a garbage collection, wait for it and lose its thread to it, all at once. That is one cause.
 /// It has the path of the part that shows the most of the program's own code.
 fn with_one_collection(causes: Vec<Cause>) -> Vec<Cause> {
-    let (parts, mut others): (Vec<_>, Vec<_>) =
-        causes.into_iter().partition(|cause| cause.kind == CauseKind::Collection);
+    let (parts, mut others): (Vec<_>, Vec<_>) = causes
+        .into_iter()
+        .partition(|cause| cause.kind == CauseKind::Collection && cause.servers.is_empty());
     let own_frames =
         |cause: &Cause| cause.frames().iter().filter(|(frame, _)| frame.is_own()).count();
     if let Some(shown) = parts.iter().max_by_key(|part| (own_frames(part), part.extra_ns)) {
@@ -152,14 +154,16 @@ impl<'a> Classes<'a> {
         let all_records = self.slow.records.iter().chain(&self.typical.records);
         let stacks =
             all_records.flat_map(|(record, _)| &record.stacks).map(|weighted| weighted.stack);
+        // A request has no callers, so all of each stack is its path.
+        let stacks = stacks.filter(|_| !self.setting.is_of_requests);
         let mut paths = Paths::new(self.setting.subject, self.setting.sampling, stacks);
         let mut causes = Vec::new();
-        for state in [None].into_iter().chain(Wait::EVERY.map(Some)) {
-            let extra_ns = self.comparison.extra_ns_in(state);
+        for part in self.comparison.slow.parts() {
+            let extra_ns = self.comparison.extra_ns_in(part);
             if extra_ns >= self.judge.least_ns() {
-                let mut of_state = self.causes_in(state, &mut paths);
-                limit_shares(&mut of_state, fraction(extra_ns, self.judge.extra_ns()));
-                causes.append(&mut of_state);
+                let mut of_part = self.causes_in(part, &mut paths);
+                limit_shares(&mut of_part, fraction(extra_ns, self.judge.extra_ns()));
+                causes.append(&mut of_part);
             }
         }
         limit_shares(&mut causes, 1.0);
@@ -190,17 +194,20 @@ impl<'a> Classes<'a> {
         sum_ns
     }
 
-    fn causes_in(&self, state: Option<Wait>, paths: &mut Paths<'a>) -> Vec<Cause> {
-        let observations = self.observations(state, paths);
+    fn causes_in(&self, part: Part, paths: &mut Paths<'a>) -> Vec<Cause> {
+        let waits_for_cpu = part.stage == Stage::Waiting(Wait::Runqueue);
+        let is_in_queue = waits_for_cpu || part.stage.is_queue();
+        if self.setting.is_of_requests && is_in_queue && !self.judge.minds_queues() {
+            return Vec::new();
+        }
+        let observations = self.observations(part, paths);
         let root = Branch::root(&observations);
-        let is_in_queue = state == Some(Wait::Runqueue);
-        let is_throttled = is_in_queue && self.setting.throttled_ns as f64 >= root.extra_ns() / 2.0;
+        let is_throttled = part == Part::own(Some(Wait::Runqueue))
+            && self.setting.throttled_ns as f64 >= root.extra_ns() / 2.0;
         let stands =
             |branch: &Branch<'_, '_>| self.judge.stands(branch, is_in_queue && !is_throttled);
-        let branches = match state {
-            // Where a thread was preempted says little, and where a collector was says nothing.
-            Some(Wait::Runqueue | Wait::Unknown) => Vec::from_iter(stands(&root).then_some(root)),
-            _ => {
+        let branches = match part.stage {
+            Stage::Running | Stage::Waiting(Wait::Sleep | Wait::Blocked | Wait::Parked) => {
                 let descent = Descent {
                     least_ns: self.judge.least_ns(),
                     main_share: self.setting.tuning.main_share,
@@ -209,8 +216,10 @@ impl<'a> Classes<'a> {
                 };
                 descent.causes(root)
             }
+            // Where a thread was preempted says little, and where a collector was says nothing.
+            _ => Vec::from_iter(stands(&root).then_some(root)),
         };
-        let most_ns = self.comparison.extra_ns_in(state);
+        let most_ns = self.comparison.extra_ns_in(part);
         let mut causes = Vec::new();
         for branch in &branches {
             let Some(mut cause) = Cause::of(branch, most_ns, &self.judge, self.setting.sampling)
@@ -221,22 +230,25 @@ impl<'a> Classes<'a> {
                 cause.kind = CauseKind::Throttling;
                 cause.waited_for = None;
             }
+            if self.setting.is_of_requests {
+                cause.make_of_requests(branch, &self.slow.records);
+            }
             causes.push(cause);
         }
         causes
     }
 
-    fn observations(&self, state: Option<Wait>, paths: &mut Paths<'a>) -> Vec<Observation<'a>> {
+    fn observations(&self, part: Part, paths: &mut Paths<'a>) -> Vec<Observation<'a>> {
         let mut observations = Vec::new();
         for (class, is_slow) in [(&self.slow, true), (&self.typical, false)] {
             let class_scale = if is_slow { 1.0 } else { self.comparison.scale() };
             // Typical calls are never taken to have less time than they had, so that no extra time is invented.
             let must_add_up = !is_slow || self.judge.rule == SlowRule::All;
-            let sample_scale = self.scale_of_samples(class, state, must_add_up);
+            let sample_scale = self.scale_of_samples(class, part, must_add_up);
             let mut of_class = Vec::new();
             for (index, &(record, calls)) in class.records.iter().enumerate() {
                 for stack in &record.stacks {
-                    if stack.state != state || stack.is_behind_tracer {
+                    if stack.part() != part || stack.is_behind_tracer {
                         continue;
                     }
                     let scale =
@@ -256,21 +268,21 @@ impl<'a> Classes<'a> {
         observations
     }
 
-    /// The factor that makes a class's sampled stacks add up to its exact time in a state. If they fall short
+    /// The factor that makes a class's sampled stacks add up to its exact time in a part. If they fall short
     /// by more than chance, the rest was time that no clock saw, such as a pause of a virtual machine. Unless
     /// they `must_add_up`, that time is left unexplained.
-    fn scale_of_samples(&self, class: &Class<'_>, state: Option<Wait>, must_add_up: bool) -> f64 {
-        let mut left_ns = class.times.ns_in(state) as f64;
+    fn scale_of_samples(&self, class: &Class<'_>, part: Part, must_add_up: bool) -> f64 {
+        let mut left_ns = class.times.ns_in(part) as f64;
         let mut sampled_ns = 0.0;
         let mut period_ns: f64 = 0.0;
         for (record, calls) in &class.records {
             for stack in &record.stacks {
                 let ns = stack.weight.ns as f64 * calls;
-                if stack.state == state && stack.is_sampled {
+                if stack.part() == part && stack.is_sampled {
                     sampled_ns += ns;
                     period_ns = period_ns.max(stack.weight.mean_ns());
-                } else if stack.state == state
-                    || (state, stack.state) == (None, Some(Wait::Unknown))
+                } else if stack.part() == part
+                    || [part, stack.part()] == [None, Some(Wait::Unknown)].map(Part::own)
                 {
                     // Unknown time counts as running, unless a stack accounts for it.
                     left_ns -= ns;

@@ -1,12 +1,12 @@
 //! All that the engine has gathered: the records of each subject's calls, and what the trace has cost.
 
-use super::records::CallRecords;
+use super::{records::CallRecords, servers::AwaitedServers};
 use crate::{analysis::totals::functions::FunctionTotals, event::FunctionKind, governor::Account};
 
 /// No more functions get records, so that a trace of thousands takes no more memory.
 const MAX_SUBJECTS: usize = 128;
 
-/// The functions whose calls are to be compared.
+/// The functions whose calls are to be compared. Requests always are.
 pub(in crate::analysis) enum Subjects<'a> {
     Named(&'a [String]),
     /// All that are traced, apart from system calls and events.
@@ -16,6 +16,7 @@ pub(in crate::analysis) enum Subjects<'a> {
 impl Subjects<'_> {
     pub(super) fn has(&self, function: &FunctionFacts) -> bool {
         match self {
+            _ if function.kind == FunctionKind::Request => function.is_reported,
             Self::Named(names) => names.contains(&function.name),
             Self::Any => {
                 function.is_reported
@@ -55,6 +56,7 @@ pub(in crate::analysis) struct Evidence {
     pub(super) functions: Vec<FunctionFacts>,
     /// What the trace has cost its target, by estimate.
     pub(in crate::analysis) cost: Account,
+    pub(in crate::analysis) awaited_servers: AwaitedServers,
 }
 
 impl Evidence {
@@ -62,6 +64,16 @@ impl Evidence {
     pub(in crate::analysis) fn records(&self, function: &str) -> Option<&CallRecords> {
         let (_, records) = self.subjects.iter().find(|(name, _)| name == function)?;
         Some(records).filter(|records| records.entries > 0)
+    }
+
+    pub(super) fn is_listener(&self, function: &str) -> bool {
+        self.namesakes(function).any(|facts| facts.kind == FunctionKind::Request)
+    }
+
+    /// The subjects that are the requests on a listener.
+    pub(super) fn listeners(&self) -> impl Iterator<Item = (&str, &CallRecords)> {
+        let all = self.subjects.iter().map(|(name, records)| (&**name, records));
+        all.filter(|(name, records)| records.entries > 0 && self.is_listener(name))
     }
 
     pub(super) fn subject_names(&self) -> impl Iterator<Item = &str> {

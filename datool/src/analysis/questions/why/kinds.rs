@@ -6,7 +6,7 @@ use super::{
     tuning::Tuning,
 };
 use crate::{
-    analysis::{FrameRole, Sampling, Wait, Waker, runtimes},
+    analysis::{FrameRole, Sampling, Stage, Wait, Waker, runtimes},
     event::{Device, ObjectKind, Symbol},
 };
 
@@ -31,6 +31,12 @@ pub(crate) enum CauseKind {
     Neighbour,
     /// A wait for a CPU that a cgroup's limit withholds.
     Throttling,
+    /// A request's wait to be read, or for its thread to be done with others.
+    Queue,
+    /// A request's wait for other work or another task in its process.
+    Task,
+    /// A request's wait for its client, or for a server on another host.
+    Network,
     Other,
 }
 
@@ -50,6 +56,9 @@ impl CauseKind {
             Self::Stopped => "stopped",
             Self::Neighbour => "neighbour",
             Self::Throttling => "throttling",
+            Self::Queue => "queue",
+            Self::Task => "task",
+            Self::Network => "network",
             Self::Other => "other",
         }
     }
@@ -146,11 +155,20 @@ pub(super) fn kind_of(
     tuning: &Tuning,
 ) -> CauseKind {
     let stacks = SlowStacks { branch, sampling };
-    let object = match heaviest.state {
+    match heaviest.stage {
+        Stage::Running | Stage::Waiting(_) => {}
+        Stage::AcceptQueue | Stage::ReceiveQueue | Stage::BusyLoop => return CauseKind::Queue,
+        Stage::IdleLoop if stacks.time_out() => return CauseKind::Timer,
+        Stage::IdleLoop | Stage::OtherWork => return CauseKind::Task,
+        Stage::Collection => return CauseKind::Collection,
+        Stage::Upstream => return CauseKind::Reply,
+        Stage::Remote | Stage::ClientSends | Stage::ClientReads => return CauseKind::Network,
+    }
+    let object = match heaviest.state() {
         Some(Wait::Parked) => Some(runtimes::park_kind(heaviest.stack, sampling)),
         _ => sampling.object(heaviest.object).map(|object| object.kind),
     };
-    match (heaviest.state, object) {
+    match (heaviest.state(), object) {
         (Some(Wait::Runqueue), _) => CauseKind::Neighbour,
         (_, Some(ObjectKind::Stopped)) => CauseKind::Stopped,
         _ if stacks.are_for_collection() => CauseKind::Collection,

@@ -27,6 +27,8 @@ mod kinds;
 mod paths;
 mod record;
 mod records;
+mod requests;
+mod servers;
 mod slow_rule;
 mod stand_ins;
 mod tree;
@@ -34,7 +36,7 @@ mod tuning;
 
 pub(crate) use answer::{Answer, Doubt, Verdict};
 pub(crate) use case::Case;
-pub(crate) use cause::{Cause, Pattern};
+pub(crate) use cause::{Cause, Pattern, Server};
 pub(crate) use choice::answer;
 pub(in crate::analysis) use choice::{LEAST_REQUEST_RATE, choose};
 pub(in crate::analysis) use collector::Collector;

@@ -3,8 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    analysis::{SampleInterval, Sampling, Wait, WaitWithStack, Waits, Waker, add_saturating},
-    event::{NO_OBJECT, Sample},
+    analysis::{
+        Hop, Hops, SampleInterval, Sampling, Stage, Values, Wait, WaitWithStack, Waits, Waker,
+        add_saturating,
+    },
+    event::{NO_OBJECT, Sample, SiteId},
 };
 
 /// A call keeps this many different stacks. The time of any further ones is unexplained.
@@ -15,12 +18,34 @@ pub(super) fn fraction(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
+/// A part of a call's time that is compared by itself. A function's call has one for each state of its thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Part {
+    /// The upstream in which a request spent it.
+    pub(super) server: Option<SiteId>,
+    pub(super) stage: Stage,
+}
+
+impl Part {
+    pub(super) fn new(hops: &[Hop], stage: Stage) -> Self {
+        Self { server: hops.last().map(|hop| hop.site), stage }
+    }
+
+    /// `None` is on the CPU.
+    pub(super) fn own(state: Option<Wait>) -> Self {
+        Self { server: None, stage: Stage::of_state(state) }
+    }
+}
+
 /// One or more samples at one stack, or waits at one stack, on one object and for one thread.
 #[derive(Clone, Debug)]
 pub(in crate::analysis) struct WeightedStack {
     pub(in crate::analysis) stack: Sample,
-    /// `None` is on the CPU.
-    pub(in crate::analysis) state: Option<Wait>,
+    pub(super) stage: Stage,
+    pub(super) hops: Hops,
+    /// The thread of the first of them.
+    pub(super) pid: u32,
+    pub(super) tid: u32,
     pub(in crate::analysis) object: u32,
     pub(super) waker: Option<Arc<Waker>>,
     pub(super) is_ended_by_interrupt: bool,
@@ -40,7 +65,10 @@ impl WeightedStack {
     pub(in crate::analysis) fn of_sample(interval: &SampleInterval, sampling: &Sampling) -> Self {
         Self {
             stack: interval.sample,
-            state: None,
+            stage: Stage::Running,
+            hops: None,
+            pid: interval.pid,
+            tid: interval.tid,
             object: NO_OBJECT,
             waker: None,
             is_ended_by_interrupt: false,
@@ -56,7 +84,10 @@ impl WeightedStack {
         let waited_ns = interval.end_ns - interval.start_ns;
         Self {
             stack: interval.stacks.own,
-            state: Some(interval.wait),
+            stage: Stage::Waiting(interval.wait),
+            hops: None,
+            pid: interval.pid,
+            tid: interval.tid,
             object: interval.stacks.object,
             waker: interval.waker.clone(),
             is_ended_by_interrupt: interval.is_ended_by_interrupt,
@@ -68,9 +99,22 @@ impl WeightedStack {
         }
     }
 
+    /// `None` is on the CPU.
+    pub(in crate::analysis) fn state(&self) -> Option<Wait> {
+        self.stage.state()
+    }
+
+    pub(super) fn hops(&self) -> &[Hop] {
+        self.hops.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn part(&self) -> Part {
+        Part::new(self.hops(), self.stage)
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         let waker_tid = |stack: &Self| stack.waker.as_ref().map(|waker| waker.tid);
-        (self.stack, self.state, self.is_sampled) == (other.stack, other.state, other.is_sampled)
+        (self.stack, self.part(), self.is_sampled) == (other.stack, other.part(), other.is_sampled)
             && (self.object, self.is_behind_tracer) == (other.object, other.is_behind_tracer)
             && waker_tid(self) == waker_tid(other)
     }
@@ -101,6 +145,8 @@ pub(in crate::analysis) struct Times {
     pub(super) waits: Waits,
     /// The calls of other traced functions inside them, by their ids.
     pub(super) callees: BTreeMap<usize, Tally>,
+    /// The time that requests spent on no thread of the target.
+    pub(super) elsewhere: BTreeMap<Part, u64>,
 }
 
 impl Times {
@@ -110,14 +156,34 @@ impl Times {
         for (callee, tally) in &other.callees {
             self.callees.entry(*callee).or_default().add(*tally);
         }
+        for (part, ns) in &other.elsewhere {
+            self.record(*part, *ns);
+        }
     }
 
-    /// `None` is all the time that is not known to be off the CPU.
-    pub(super) fn ns_in(&self, state: Option<Wait>) -> u64 {
-        match state {
-            Some(wait) => self.waits.ns(wait),
-            None => self.calls.ns.saturating_sub(self.waits.total_ns()),
+    pub(super) fn record(&mut self, part: Part, ns: u64) {
+        match (part.server, part.stage) {
+            (None, Stage::Running) => {}
+            (None, Stage::Waiting(wait)) => self.waits.record(wait, ns),
+            _ => add_saturating(self.elsewhere.entry(part).or_default(), ns),
         }
+    }
+
+    /// The target's own running is all the time that is not known to be anything else.
+    pub(super) fn ns_in(&self, part: Part) -> u64 {
+        match (part.server, part.stage) {
+            (None, Stage::Running) => {
+                let left_ns = self.calls.ns.saturating_sub(self.waits.total_ns());
+                self.elsewhere.values().fold(left_ns, |left_ns, ns| left_ns.saturating_sub(*ns))
+            }
+            (None, Stage::Waiting(wait)) => self.waits.ns(wait),
+            _ => self.elsewhere.get(&part).copied().unwrap_or(0),
+        }
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = Part> {
+        let states = [None].into_iter().chain(Wait::EVERY.map(Some));
+        states.map(Part::own).chain(self.elsewhere.keys().copied())
     }
 }
 
@@ -126,11 +192,18 @@ pub(in crate::analysis) struct CallRecord {
     pub(in crate::analysis) start_ns: u64,
     pub(in crate::analysis) times: Times,
     pub(in crate::analysis) stacks: Vec<WeightedStack>,
+    /// A request's first words, if the trace has them.
+    pub(super) label: Option<Values>,
 }
 
 impl CallRecord {
     pub(super) fn add_stack(&mut self, new: &WeightedStack) {
         if let Some(known) = self.stacks.iter_mut().find(|known| known.is_like(new)) {
+            // The longest wait tells the most about its waker.
+            if !new.stage.is_on_thread() && new.waited_ns > known.waited_ns {
+                known.waker.clone_from(&new.waker);
+                known.is_ended_by_interrupt = new.is_ended_by_interrupt;
+            }
             known.weight.add(new.weight);
             add_saturating(&mut known.waited_ns, new.waited_ns);
         } else if self.stacks.len() < MAX_STACKS {

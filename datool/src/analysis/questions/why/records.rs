@@ -72,9 +72,11 @@ impl Bucket {
             };
             highest.remove();
         }
-        // Only the sums of the callees are compared.
-        let times = Times { callees: BTreeMap::new(), ..record.times };
-        let kept = CallRecord { start_ns: record.start_ns, times, stacks: record.stacks.clone() };
+        // Only the sums of the callees and of the other parts are compared.
+        let times =
+            Times { calls: record.times.calls, waits: record.times.waits, ..Times::default() };
+        let (stacks, label) = (record.stacks.clone(), record.label.clone());
+        let kept = CallRecord { start_ns: record.start_ns, times, stacks, label };
         self.kept_by_lot.insert(lot, kept);
     }
 
@@ -145,6 +147,10 @@ pub(in crate::analysis) struct CallRecords {
     pub(in crate::analysis) entries: u64,
     /// Whether another subject was called inside one of them.
     pub(super) has_inner_subject: bool,
+    /// For a listener: how many of the `entries` were turns that are no requests, and how many requests came from
+    /// another server of the target.
+    pub(super) untimed_turns: u64,
+    pub(super) from_servers: u64,
 }
 
 impl CallRecords {
@@ -176,6 +182,8 @@ impl CallRecords {
         self.measured.absorb(&other.measured);
         self.measured.spill_if_long();
         self.entries += other.entries;
+        self.untimed_turns += other.untimed_turns;
+        self.from_servers += other.from_servers;
         self.has_inner_subject |= other.has_inner_subject;
     }
 

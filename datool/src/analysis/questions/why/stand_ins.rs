@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::record::{CallRecord, Tally, WeightedStack};
-use crate::analysis::{Entry, FrameRole, Sampling, Wait};
+use crate::analysis::{Entry, FrameRole, Sampling, Stage, Wait};
 
 /// So many of a thread's latest stacks are kept for spans.
 const RECENT_STACKS: usize = 1000;
@@ -30,7 +30,7 @@ impl StandIns {
         thread: usize,
         sampling: &Sampling,
     ) {
-        if weighted.state.is_none()
+        if weighted.state().is_none()
             && sampling.stack(weighted.stack).any(|frame| frame.has_role(FrameRole::Collection))
         {
             self.collection = Some(weighted.clone());
@@ -51,7 +51,7 @@ impl StandIns {
             recent.iter().rev().take_while(|weighted| weighted.start_ns >= entry.start_ns)
         {
             record.add_stack(weighted);
-            if let Some(wait) = weighted.state {
+            if let Some(wait) = weighted.state() {
                 record.times.waits.record(wait, weighted.weight.ns);
             }
         }
@@ -67,13 +67,13 @@ impl StandIns {
         };
         // Even a call that only ran has up to one period more than its samples say.
         let mut running = sample.weight;
-        for weighted in record.stacks.iter().filter(|weighted| weighted.state.is_none()) {
+        for weighted in record.stacks.iter().filter(|weighted| weighted.state().is_none()) {
             running.add(weighted.weight);
         }
         let ns = record.times.waits.ns(Wait::Unknown).saturating_sub(running.ns);
         if ns > 0 {
             record.add_stack(&WeightedStack {
-                state: Some(Wait::Unknown),
+                stage: Stage::Waiting(Wait::Unknown),
                 is_sampled: false,
                 weight: Tally { count: 1, ns },
                 ..sample.clone()

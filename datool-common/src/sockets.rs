@@ -1,0 +1,96 @@
+//! The records of reads and writes on stream sockets, and what the programs need to fill them.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::Header;
+
+/// How many sockets can have their arrivals stamped at once. The longest unused one makes room.
+pub const MAX_SOCKETS: u32 = 1 << 17;
+/// The size of the table that says which local process has sent some bytes of TCP.
+pub const SENDER_ROWS: u32 = 1 << 14;
+/// How many of the first bytes of a read tell its protocol and its label.
+pub const HEAD_BYTES: usize = 128;
+/// The longest path of a Unix socket.
+pub const ADDRESS_BYTES: usize = 108;
+
+/// Bits of [`TransferRecord::flags`].
+pub mod transfer {
+    /// The socket came from `accept`. Any other has connected to a server.
+    pub const ACCEPTED: u16 = 1;
+    /// Its listener takes connections on every address of the host.
+    pub const ANY_ADDRESS: u16 = 2;
+    /// The bytes that were read had arrived before the connection was accepted.
+    pub const BEFORE_ACCEPT: u16 = 4;
+    /// This side has written since the bytes that were read arrived.
+    pub const WROTE_SINCE: u16 = 8;
+    /// The write has left no room for another.
+    pub const FULL: u16 = 16;
+    /// The process is traced only because a target waits for it.
+    pub const BYSTANDER: u16 = 32;
+}
+
+/// A read or a write on a connection, or its end.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct TransferRecord {
+    pub header: Header,
+    /// For a read: when its first byte arrived, or zero if that is not known.
+    pub arrived_ns: u64,
+    /// The socket's inode.
+    pub socket: u32,
+    /// The inode of a closed socket whose memory this one has taken over, or zero.
+    pub replaced_socket: u32,
+    /// Zero for the end of the other side's data, and for a write that found no room.
+    pub bytes: u32,
+    /// A number that a write and the read of its first byte have in common.
+    pub link: u32,
+    /// For a read: the process on this host that has sent the bytes, or zero.
+    pub sender_pid: u32,
+    pub flags: u16,
+    /// The next four say where the server of this connection listens.
+    pub family: u16,
+    pub port: u16,
+    pub address_bytes: u16,
+    pub address: [u8; ADDRESS_BYTES],
+}
+
+/// A read on an accepted socket. Its head is looked at, and goes into no recording.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct HeadRecord {
+    pub transfer: TransferRecord,
+    pub head_bytes: u64,
+    pub head: [u8; HEAD_BYTES],
+}
+
+const _: () = {
+    assert!(size_of::<TransferRecord>() == 24 + 36 + ADDRESS_BYTES);
+    assert!(size_of::<HeadRecord>() == size_of::<TransferRecord>() + 8 + HEAD_BYTES);
+};
+
+/// Byte offsets of the kernel fields that only sockets need.
+#[derive(Clone, Copy, Default, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct SocketOffsets {
+    pub sock_type: u32,
+    pub sock_protocol: u32,
+    pub sock_socket: u32,
+    pub sock_backlog_limit: u32,
+    /// Counted in bits: the one that is set if the socket's address was chosen by `bind`.
+    pub sock_bound_bit: u32,
+    pub sock_unread_packets: u32,
+    pub sock_unsent_bytes: u32,
+    pub sock_send_limit: u32,
+    pub sock_local_ipv6: u32,
+    pub socket_flags: u32,
+    /// From a `struct socket` to the number of the inode that follows it.
+    pub socket_inode_number: u32,
+    pub tcp_received: u32,
+    pub tcp_read: u32,
+    pub tcp_written: u32,
+    pub unix_peer: u32,
+    pub unix_address: u32,
+    pub address_users: u32,
+    pub address_bytes: u32,
+    pub address_name: u32,
+}

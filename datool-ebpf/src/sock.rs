@@ -1,0 +1,177 @@
+//! Reads the kernel's `struct sock`, for TCP and for Unix stream sockets.
+
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use datool_common::{ADDRESS_BYTES, TransferRecord, transfer};
+
+use crate::{maps::setting, task::field};
+
+const AF_UNIX: u16 = 1;
+const AF_INET: u16 = 2;
+const AF_INET6: u16 = 10;
+
+/// The first fields of every `struct sock`. The loader checks that this kernel has them so.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Common {
+    remote_ipv4: [u8; 4],
+    local_ipv4: [u8; 4],
+    hash: u32,
+    /// Big-endian, unlike the local one.
+    remote_port: u16,
+    local_port: u16,
+    family: u16,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Accepted,
+    Connected,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sock {
+    pub address: u64,
+    common: Common,
+}
+
+impl Sock {
+    /// `None` for any other kind of socket.
+    #[inline(always)]
+    pub fn at(address: u64) -> Option<Self> {
+        const SOCK_STREAM: u16 = 1;
+        const IPPROTO_TCP: u16 = 6;
+        let common: Common = field(address, 0);
+        let is_stream = match common.family {
+            AF_UNIX => field::<u16>(address, setting!(socket_offsets.sock_type)) == SOCK_STREAM,
+            AF_INET | AF_INET6 => {
+                field::<u16>(address, setting!(socket_offsets.sock_protocol)) == IPPROTO_TCP
+            }
+            _ => false,
+        };
+        is_stream.then_some(Self { address, common })
+    }
+
+    #[inline(always)]
+    pub fn is_unix(self) -> bool {
+        self.common.family == AF_UNIX
+    }
+
+    /// Its `struct socket`, which it gets only when it is accepted.
+    #[inline(always)]
+    pub fn socket(self) -> u64 {
+        field(self.address, setting!(socket_offsets.sock_socket))
+    }
+
+    #[inline(always)]
+    pub fn inode(self) -> u32 {
+        field::<u64>(self.socket(), setting!(socket_offsets.socket_inode_number)) as u32
+    }
+
+    /// The address of the other end of a Unix socket.
+    #[inline(always)]
+    pub fn peer(self) -> u64 {
+        field(self.address, setting!(socket_offsets.unix_peer))
+    }
+
+    #[inline(always)]
+    pub fn unread_packets(self) -> u32 {
+        field(self.address, setting!(socket_offsets.sock_unread_packets))
+    }
+
+    /// TCP's sequence number of the next byte to arrive.
+    #[inline(always)]
+    pub fn received(self) -> u32 {
+        field(self.address, setting!(socket_offsets.tcp_received))
+    }
+
+    /// TCP's sequence number of the next byte to be read.
+    #[inline(always)]
+    pub fn read(self) -> u32 {
+        field(self.address, setting!(socket_offsets.tcp_read))
+    }
+
+    /// TCP's sequence number of the next byte to be written.
+    #[inline(always)]
+    pub fn written(self) -> u32 {
+        field(self.address, setting!(socket_offsets.tcp_written))
+    }
+
+    /// Whether a write would have to wait for the other side to read.
+    #[inline(always)]
+    pub fn is_full(self) -> bool {
+        const SOCK_NOSPACE: u64 = 1 << 2;
+        if self.is_unix() {
+            let unsent: u32 = field(self.address, setting!(socket_offsets.sock_unsent_bytes));
+            return unsent >= field(self.address, setting!(socket_offsets.sock_send_limit));
+        }
+        field::<u64>(self.socket(), setting!(socket_offsets.socket_flags)) & SOCK_NOSPACE != 0
+    }
+
+    /// An accepted socket is a copy of its listener, which tells its side even if it is older than the trace.
+    /// `None` for one of a `socketpair`.
+    #[inline(always)]
+    pub fn side(self) -> Option<Side> {
+        if !self.is_unix() {
+            let backlog: u32 = field(self.address, setting!(socket_offsets.sock_backlog_limit));
+            return Some(if backlog != 0 { Side::Accepted } else { Side::Connected });
+        }
+        match (unix_address(self.address), unix_address(self.peer())) {
+            (0, 0) => None,
+            (0, _) => Some(Side::Connected),
+            (_, 0) => Some(Side::Accepted),
+            // A client can have an address too, but shares that with no listener.
+            (own, _) if field::<u32>(own, setting!(socket_offsets.address_users)) > 1 => {
+                Some(Side::Accepted)
+            }
+            _ => Some(Side::Connected),
+        }
+    }
+
+    /// Fills in where the server of this connection listens.
+    #[inline(always)]
+    pub fn describe_server(self, side: Side, record: &mut TransferRecord) {
+        let Common { family, local_port, remote_port, .. } = self.common;
+        let is_accepted = side == Side::Accepted;
+        record.family = family;
+        record.port = if is_accepted { local_port } else { u16::from_be(remote_port) };
+        let (from, bytes) = if self.is_unix() {
+            const FAMILY_BYTES: u32 = 2;
+            let address = unix_address(if is_accepted { self.address } else { self.peer() });
+            let bytes: u32 = field(address, setting!(socket_offsets.address_bytes));
+            let path = setting!(socket_offsets.address_name).wrapping_add(FAMILY_BYTES);
+            (address.wrapping_add(path.into()), bytes.wrapping_sub(FAMILY_BYTES))
+        } else if family == AF_INET {
+            (self.address + if is_accepted { 4 } else { 0 }, 4)
+        } else {
+            // The remote address lies just before the local one.
+            let local = self.address.wrapping_add(setting!(socket_offsets.sock_local_ipv6).into());
+            (if is_accepted { local } else { local.wrapping_sub(16) }, 16)
+        };
+        let bytes = at_most(bytes.into(), ADDRESS_BYTES);
+        record.address_bytes = bytes as u16;
+        // SAFETY: the array has at least that size, and the helper checks the address.
+        unsafe { bpf_probe_read_kernel(record.address.as_mut_ptr().cast(), bytes, from as _) };
+        if is_accepted && !self.is_unix() && !self.is_bound_to_address() {
+            record.flags |= transfer::ANY_ADDRESS;
+        }
+    }
+
+    #[inline(always)]
+    fn is_bound_to_address(self) -> bool {
+        let bit = setting!(socket_offsets.sock_bound_bit);
+        field::<u8>(self.address, bit / 8) >> (bit % 8) & 1 != 0
+    }
+}
+
+#[inline(always)]
+fn unix_address(sock: u64) -> u64 {
+    field(sock, setting!(socket_offsets.unix_address))
+}
+
+/// The smaller of the two, in a form whose bound the verifier of Linux 5.10 can see.
+#[inline(always)]
+pub fn at_most(bytes: u64, limit: usize) -> u32 {
+    // SAFETY: the pointer comes from a reference. Volatile, so that the compiler forgets what it knows.
+    let bytes = unsafe { core::ptr::read_volatile(&bytes) };
+    (if bytes > limit as u64 { limit as u64 } else { bytes }) as u32
+}

@@ -1,0 +1,164 @@
+//! Puts each request's path together, leg by leg.
+//!
+//! A *leg* is the time between two of a request's touches. It is walked a moment after it has ended, because
+//! what belongs to it can come a little later in the stream: an upstream's write is stamped when it returns, and
+//! by then its client may have read it and replied.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    scene::Scene,
+    turn::{Touch, TurnId},
+    upstreams::Upstreams,
+    walk::{Describe, Walk},
+};
+use crate::{
+    analysis::{Sampling, Segment, Stage, Wait, totals::functions::Functions},
+    event::SiteId,
+};
+
+/// How long after its end a leg is walked.
+const DELAY_NS: u64 = 5_000_000;
+/// How far back a path can be followed through short waits and samples. One long wait can begin earlier.
+const MEMORY_NS: u64 = 10_000_000_000;
+/// The most segments in one path. The rest of its time is unknown.
+const MAX_SEGMENTS: usize = 1 << 14;
+
+#[derive(Clone, Copy)]
+pub(super) enum LegKind {
+    /// From an arrival to its read.
+    Queue(Stage),
+    /// The server had all that it needed of the client.
+    Service,
+    /// The same, up to a write.
+    Reply,
+    /// All of it is in this stage.
+    Whole(Stage),
+    /// From the last touch to the end of the trace.
+    Unfinished,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Leg {
+    pub(super) turn: TurnId,
+    pub(super) link: u32,
+    pub(super) first_read_ns: u64,
+    pub(super) kind: LegKind,
+    pub(super) from: Touch,
+    pub(super) to: Touch,
+}
+
+/// What walking needs from the rest of the analysis.
+#[derive(Clone, Copy)]
+pub(in crate::analysis) struct Surroundings<'a> {
+    pub(in crate::analysis) sampling: &'a Sampling,
+    pub(in crate::analysis) describe: Describe<'a>,
+    pub(in crate::analysis) is_alive: &'a dyn Fn(u32) -> bool,
+}
+
+#[derive(Default)]
+pub(super) struct Paths {
+    pub(super) scene: Scene,
+    pub(super) upstreams: Upstreams,
+    /// The legs that are yet to be walked, in the order of their ends.
+    legs: VecDeque<Leg>,
+    by_turn: FxHashMap<TurnId, Vec<Segment>>,
+    addresses: FxHashMap<SiteId, Arc<str>>,
+}
+
+impl Paths {
+    pub(super) fn add_leg(&mut self, leg: Leg) {
+        if leg.from.time_ns < leg.to.time_ns {
+            self.legs.push_back(leg);
+        }
+    }
+
+    /// When a leg that ends at this moment has been walked.
+    pub(super) fn due_ns(end_ns: u64) -> u64 {
+        end_ns.saturating_add(DELAY_NS)
+    }
+
+    pub(super) fn walk_due_legs(
+        &mut self,
+        now_ns: u64,
+        around: Surroundings<'_>,
+        functions: &Functions,
+    ) {
+        while let Some(leg) = self.legs.pop_front_if(|leg| Self::due_ns(leg.to.time_ns) <= now_ns) {
+            let segments = self.walk(leg, around, functions);
+            self.upstreams.add_path(leg.link, &segments, MAX_SEGMENTS);
+            let path = self.by_turn.entry(leg.turn).or_default();
+            path.extend(segments);
+            if path.len() > MAX_SEGMENTS {
+                path.truncate(MAX_SEGMENTS);
+                let rest = &mut path[MAX_SEGMENTS - 1];
+                let stage = Stage::Waiting(Wait::Unknown);
+                *rest = Segment {
+                    end_ns: leg.to.time_ns.max(rest.end_ns),
+                    stage,
+                    hops: None,
+                    wait: None,
+                    ..rest.clone()
+                };
+            }
+        }
+    }
+
+    fn walk(&mut self, leg: Leg, around: Surroundings<'_>, functions: &Functions) -> Vec<Segment> {
+        let Leg { from, to, .. } = leg;
+        let Surroundings { sampling, describe, .. } = around;
+        let Self { scene, upstreams, addresses, .. } = self;
+        let juggles_requests = scene.juggles_requests(to.pid);
+        let mut walk =
+            Walk { scene, sampling, describe, segments: Vec::new(), waits_for_work: Vec::new() };
+        let times_ns = [from.time_ns, to.time_ns];
+        match leg.kind {
+            LegKind::Queue(stage) => walk.queue(from.time_ns, to, stage),
+            LegKind::Whole(stage) => walk.stage(from, times_ns, stage),
+            // Nothing has shown yet what would have brought such a request back.
+            LegKind::Unfinished if juggles_requests => {
+                walk.stage(from, times_ns, Stage::Waiting(Wait::Unknown))
+            }
+            LegKind::Service | LegKind::Reply | LegKind::Unfinished => {
+                let only_tid = (!juggles_requests).then_some(to.tid);
+                let mut reached = from;
+                for exchange in upstreams.take(leg.turn, leg.first_read_ns, [from, to], only_tid) {
+                    let address = addresses.entry(exchange.site);
+                    let address =
+                        address.or_insert_with(|| functions.name_of_site(exchange.site).into());
+                    walk.service(reached, exchange.since, to);
+                    walk.exchange(&exchange, Arc::clone(address), upstreams);
+                    upstreams.forget_path(&exchange);
+                    reached = exchange.read;
+                }
+                walk.service(reached, to, to);
+                if matches!(leg.kind, LegKind::Reply) {
+                    walk.blame_client_for_full_socket(to);
+                }
+            }
+        }
+        let (segments, waits_for_work) = walk.finish();
+        for (stack, object) in waits_for_work {
+            scene.learn_idle_wait(stack, object, sampling);
+        }
+        segments
+    }
+
+    /// Hands over the path of a turn whose legs have all been walked.
+    pub(super) fn take_path(&mut self, turn: TurnId) -> Vec<Segment> {
+        self.by_turn.remove(&turn).unwrap_or_default()
+    }
+
+    /// Whether the request with this link comes from a traced process that serves requests itself.
+    pub(super) fn is_from_server(&self, link: u32) -> bool {
+        let asker = self.upstreams.asker_of(link).and_then(|pid| self.scene.process(pid));
+        asker.is_some_and(|process| process.served > 0)
+    }
+
+    pub(super) fn forget_old(&mut self, now_ns: u64, is_alive: impl Fn(u32) -> bool) {
+        self.scene.forget(now_ns, MEMORY_NS, is_alive);
+        self.upstreams.forget_until(now_ns.saturating_sub(MEMORY_NS));
+    }
+}

@@ -1,0 +1,241 @@
+//! One turn of an accepted connection: from the arrival of a request's first byte to the last byte of its reply.
+//!
+//! No protocol is parsed. A read that follows a write begins the next turn, so a turn is known to have ended only
+//! then, or when its connection closes or falls silent. It is a request only if the connection really alternates.
+//! The other turns are counted apart.
+//!
+//! A TLS handshake is two or three turns by that rule. They count as the beginning of the request that follows at
+//! once, since its client has waited for them, and has perhaps spent that time in the accept queue.
+
+use crate::{
+    analysis::{Apart, Entry, Values},
+    event::{Opening, Transfer},
+};
+
+/// A reply pauses if its next write comes this much later, although there was room for it.
+const PAUSE_NS: u64 = 10_000_000;
+/// A reply with this many pauses is a stream, for whose end nobody waits.
+const STREAM_PAUSES: u32 = 16;
+/// A reply with this many pauses is a stream too, if it has not been seen to end.
+const ENDLESS_STREAM_PAUSES: u32 = 2;
+/// The most that a client sends to finish a handshake, without a certificate. Any request is more.
+const TLS_FINISHED_BYTES: u64 = 80;
+/// The sizes of the notice with which a server closes a connection, in TLS 1.3 and 1.2.
+const TLS_CLOSE_BYTES: [u16; 2] = [24, 31];
+/// A client sends an encrypted request of up to this size in one go. More after a pause is another request.
+const WHOLE_TLS_REQUEST_BYTES: u64 = 4096;
+const TLS_REQUEST_PAUSE_NS: u64 = 1_000_000;
+
+/// A turn's serial number.
+pub(super) type TurnId = u64;
+
+/// A moment at which a thread is known to have worked for a request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Touch {
+    pub(super) time_ns: u64,
+    pub(super) pid: u32,
+    pub(super) tid: u32,
+}
+
+impl Touch {
+    pub(super) fn at(self, time_ns: u64) -> Self {
+        Self { time_ns, ..self }
+    }
+}
+
+/// A read, with what is known of its first byte.
+#[derive(Clone, Copy)]
+pub(super) struct Read {
+    pub(super) touch: Touch,
+    pub(super) arrived_ns: Option<u64>,
+    pub(super) opening: Opening,
+    pub(super) transfer: Transfer,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tls {
+    No,
+    /// The turn began with a hello. The client's latest flight may be the first with a request in it.
+    Handshake {
+        is_first_flight: bool,
+        begins_as_handshake: bool,
+    },
+    Established,
+}
+
+/// What the server has written since the client's latest flight of bytes.
+#[derive(Clone, Copy, Default)]
+struct Reply {
+    pauses: u32,
+    is_socket_full: bool,
+}
+
+pub(super) struct Turn {
+    pub(super) id: TurnId,
+    /// Its start is the arrival.
+    pub(super) entry: Entry,
+    pub(super) is_start_known: bool,
+    pub(super) first_read_ns: u64,
+    /// The latest read or write.
+    pub(super) last: Touch,
+    /// The link of the client's latest flight.
+    pub(super) link: u32,
+    pub(super) label: Option<Values>,
+    /// The client has said that it will send no more.
+    pub(super) has_end_of_data: bool,
+    flight_bytes: u64,
+    reply: Option<Reply>,
+    tls: Tls,
+    /// Why it is no request, if that is known already.
+    apart: Option<Apart>,
+    is_multiplexed: bool,
+}
+
+impl Turn {
+    /// A turn that begins with a write. It is no request.
+    pub(super) fn unasked(id: TurnId, entry: Entry, write: Touch) -> Self {
+        Self {
+            id,
+            entry,
+            is_start_known: false,
+            first_read_ns: write.time_ns,
+            last: write,
+            link: 0,
+            label: None,
+            has_end_of_data: false,
+            flight_bytes: 0,
+            reply: None,
+            tls: Tls::No,
+            apart: Some(Apart::Unasked),
+            is_multiplexed: false,
+        }
+    }
+
+    /// Begins the turn that follows `earlier` on its connection. If the two overlap, neither is a request.
+    pub(super) fn new(id: TurnId, entry: Entry, read: Read, earlier: Option<&mut Self>) -> Self {
+        let mut turn = Self {
+            is_start_known: read.arrived_ns.is_some(),
+            link: read.transfer.link,
+            apart: None,
+            tls: match read.opening {
+                Opening::TlsHandshake => {
+                    Tls::Handshake { is_first_flight: true, begins_as_handshake: true }
+                }
+                Opening::TlsData | Opening::TlsAlert => Tls::Established,
+                _ => Tls::No,
+            },
+            ..Self::unasked(id, entry, read.touch)
+        };
+        if let Some(earlier) = earlier {
+            turn.is_multiplexed = earlier.is_multiplexed;
+            // A greeting, or the tickets after a handshake, can well cross the client's first request.
+            let was_asked = earlier.apart != Some(Apart::Unasked) && !earlier.is_only_handshake();
+            let expects_reply = !matches!(read.opening, Opening::OneWay | Opening::TlsAlert);
+            if read.transfer.has(Transfer::WROTE_SINCE) && was_asked && expects_reply {
+                earlier.apart.get_or_insert(Apart::Overlapping);
+                turn.apart = Some(Apart::Overlapping);
+            }
+        }
+        turn.is_multiplexed |= read.opening == Opening::Multiplexed;
+        match read.opening {
+            Opening::Batch => turn.apart = Some(Apart::Overlapping),
+            Opening::OneWay => turn.apart = Some(Apart::OneWay),
+            Opening::TlsAlert => turn.apart = Some(Apart::Handshake),
+            _ => {}
+        }
+        turn.flight_bytes = read.transfer.bytes.into();
+        turn
+    }
+
+    pub(super) fn has_reply(&self) -> bool {
+        self.reply.is_some()
+    }
+
+    pub(super) fn is_socket_full(&self) -> bool {
+        self.reply.is_some_and(|reply| reply.is_socket_full)
+    }
+
+    /// Whether a client may be waiting for it.
+    pub(super) fn is_asked(&self) -> bool {
+        !matches!(self.apart, Some(Apart::Unasked | Apart::OneWay | Apart::Handshake))
+    }
+
+    fn is_only_handshake(&self) -> bool {
+        match self.tls {
+            Tls::Handshake { begins_as_handshake, .. } => {
+                begins_as_handshake || self.flight_bytes <= TLS_FINISHED_BYTES
+            }
+            Tls::No | Tls::Established => false,
+        }
+    }
+
+    /// Whether this read belongs to the next turn.
+    pub(super) fn is_ended_by(&self, read: Read) -> bool {
+        if read.opening == Opening::TlsAlert && (self.has_reply() || self.is_only_handshake()) {
+            return true;
+        }
+        match self.tls {
+            Tls::Handshake { is_first_flight: true, .. } => false,
+            // A client that pauses for longer than its handshake took was only getting ready.
+            Tls::Handshake { .. } if self.is_only_handshake() => {
+                self.pause_before(read) > self.last.time_ns.saturating_sub(self.entry.start_ns)
+            }
+            _ => self.has_reply() || !self.is_asked(),
+        }
+    }
+
+    fn pause_before(&self, read: Read) -> u64 {
+        read.arrived_ns.unwrap_or(0).saturating_sub(self.last.time_ns)
+    }
+
+    /// Takes a read that does not end the turn.
+    pub(super) fn read_more(&mut self, read: Read) {
+        let may_be_whole = self.tls == Tls::Established
+            && self.flight_bytes <= WHOLE_TLS_REQUEST_BYTES
+            && self.pause_before(read) >= TLS_REQUEST_PAUSE_NS;
+        match read.opening {
+            Opening::Request | Opening::Batch => self.apart = Some(Apart::Overlapping),
+            Opening::TlsData if may_be_whole => self.apart = Some(Apart::Overlapping),
+            // A server may read a message's header by itself.
+            Opening::OneWay if self.flight_bytes <= 4 => self.apart = Some(Apart::OneWay),
+            _ => {}
+        }
+        if self.reply.take().is_some() {
+            let begins_as_handshake = read.opening == Opening::TlsHandshake;
+            self.tls = Tls::Handshake { is_first_flight: false, begins_as_handshake };
+            self.link = read.transfer.link;
+            self.flight_bytes = 0;
+        }
+        self.flight_bytes += u64::from(read.transfer.bytes);
+        self.last = read.touch;
+    }
+
+    /// Whether the write only closes the connection, perhaps long after the reply.
+    pub(super) fn is_closed_by(&self, write: Transfer) -> bool {
+        self.tls != Tls::No && self.has_reply() && TLS_CLOSE_BYTES.contains(&{ write.bytes })
+    }
+
+    pub(super) fn write(&mut self, touch: Touch, write: Transfer) {
+        let has_paused = self.has_reply()
+            && !self.is_socket_full()
+            && touch.time_ns.saturating_sub(self.last.time_ns) >= PAUSE_NS;
+        let reply = self.reply.get_or_insert_default();
+        reply.pauses += u32::from(has_paused);
+        reply.is_socket_full = write.has(Transfer::FULL);
+        self.last = touch;
+    }
+
+    /// Why the turn is no request. `has_ended` is false if the trace or datool's patience ends first.
+    pub(super) fn apart(&self, has_ended: bool) -> Option<Apart> {
+        let most_pauses = if has_ended { STREAM_PAUSES } else { ENDLESS_STREAM_PAUSES };
+        if self.is_multiplexed {
+            Some(Apart::Overlapping)
+        } else if self.reply.is_some_and(|reply| reply.pauses >= most_pauses) {
+            Some(Apart::Stream)
+        } else if self.is_only_handshake() {
+            Some(Apart::Handshake)
+        } else {
+            self.apart
+        }
+    }
+}

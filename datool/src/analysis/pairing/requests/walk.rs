@@ -1,0 +1,408 @@
+//! Finds a request's critical path between two of its touches.
+//!
+//! A thread that stays with its request spends all that time for it. Any other has *left* the request where it
+//! next reads or writes for another, or goes back to its idle wait. The path is then found backwards, from the
+//! later touch: what brought that thread back was another thread, which is walked back in turn, or it was the end
+//! of other work, or something inside the process that no event shows. Answers of upstreams are taken out first,
+//! and there the path goes on in the upstream's own request.
+//!
+//! Being held up from outside is no queue, although requests pile up meanwhile. So wherever a request waits for a
+//! thread, that thread's waits for a CPU, its stops and its process's garbage collections keep their own names.
+
+use std::sync::Arc;
+
+use super::{
+    scene::Scene,
+    trail::{Gap, Trail},
+    turn::Touch,
+    upstreams::{Exchange, Upstreams},
+};
+use crate::{
+    analysis::{FrameRole, Hop, Peer, Sampling, Segment, SegmentWait, Stage, Wait, Waker},
+    event::{Context, NO_OBJECT, ObjectKind, Sample},
+};
+
+/// The most threads through which one stretch is walked back.
+const MAX_HAND_OVERS: usize = 16;
+/// The most upstreams that a path goes through, each behind the other.
+const MAX_HOPS: usize = 6;
+/// A wait that ends this soon after a request's arrival was one for work.
+const PROMPT_NS: u64 = 1_000_000;
+
+/// Says what a thread, given by its process and its id, did between two moments.
+pub(in crate::analysis) type Describe<'a> = &'a dyn Fn(u32, u32, [u64; 2]) -> Waker;
+
+pub(super) struct Walk<'a> {
+    pub(super) scene: &'a Scene,
+    pub(super) sampling: &'a Sampling,
+    pub(super) describe: Describe<'a>,
+    /// In no order until [`Self::finish`].
+    pub(super) segments: Vec<Segment>,
+    /// The stacks and objects of the waits in which threads have been seen to get work.
+    pub(super) waits_for_work: Vec<(Sample, u32)>,
+}
+
+fn segment(thread: Touch, [start_ns, end_ns]: [u64; 2], stage: Stage) -> Segment {
+    let Touch { pid, tid, .. } = thread;
+    let wait = (!stage.is_on_thread()).then_some(SegmentWait {
+        stack: Sample::NONE,
+        object: NO_OBJECT,
+        waker: None,
+        weight: 1.0,
+        is_ended_by_interrupt: false,
+    });
+    Segment {
+        start_ns,
+        end_ns,
+        stage,
+        pid,
+        tid,
+        is_exact: true,
+        hops: None,
+        samples: Vec::new(),
+        wait,
+    }
+}
+
+/// The part of a wait that lies between these moments.
+fn clipped(gap: &Gap, [from_ns, until_ns]: [u64; 2]) -> [u64; 2] {
+    [gap.start_ns.max(from_ns), gap.end_ns.min(until_ns)]
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn finish(mut self) -> (Vec<Segment>, Vec<(Sample, u32)>) {
+        self.segments.sort_by_key(|segment| segment.start_ns);
+        (self.segments, self.waits_for_work)
+    }
+
+    fn push(&mut self, segment: Segment) {
+        if segment.start_ns < segment.end_ns {
+            self.segments.push(segment);
+        }
+    }
+
+    /// A stretch that is on no thread.
+    pub(super) fn stage(&mut self, thread: Touch, times_ns: [u64; 2], stage: Stage) {
+        self.push(segment(thread, times_ns, stage));
+    }
+
+    /// The same, unless the process was collecting garbage meanwhile.
+    fn push_unless_collecting(&mut self, mut held_up: Segment) {
+        let times_ns = [held_up.start_ns, held_up.end_ns.max(held_up.start_ns)];
+        let period_ns = self.sampling.period_ns();
+        if let Some(stack) = self.scene.collection_during(held_up.pid, times_ns, period_ns) {
+            let thread = Touch { time_ns: held_up.start_ns, pid: held_up.pid, tid: held_up.tid };
+            held_up = Segment { is_exact: false, ..segment(thread, times_ns, Stage::Collection) };
+            held_up.wait.iter_mut().for_each(|wait| wait.stack = stack);
+        }
+        self.push(held_up);
+    }
+
+    fn object_kind(&self, gap: &Gap) -> Option<ObjectKind> {
+        self.sampling.object(gap.detail.as_ref()?.object).map(|object| object.kind)
+    }
+
+    fn push_gap(&mut self, thread: Touch, gap: &Gap, times_ns: [u64; 2]) {
+        let wait = gap.detail.as_deref().cloned();
+        let holder = wait.as_ref().and_then(|wait| wait.waker.as_ref());
+        let is_behind_stranger = holder.is_some_and(|holder| holder.pid != thread.pid);
+        let waiting =
+            Segment { wait, ..segment(thread, clipped(gap, times_ns), Stage::Waiting(gap.wait)) };
+        if gap.wait == Wait::Runqueue && !is_behind_stranger {
+            self.push_unless_collecting(waiting);
+        } else {
+            self.push(waiting);
+        }
+    }
+
+    /// A stretch in which this thread worked for the request.
+    fn own(&mut self, thread: Touch, [from_ns, until_ns]: [u64; 2]) {
+        let trail = self.scene.trail(thread.tid);
+        let mut reached_ns =
+            trail.map_or(until_ns, |trail| trail.known_from_ns.max(from_ns).min(until_ns));
+        self.stage(thread, [from_ns, reached_ns], Stage::Waiting(Wait::Unknown));
+        let Some(trail) = trail else { return };
+        let running = |times_ns: [u64; 2]| Segment {
+            samples: trail.samples(times_ns[0], times_ns[1]).collect(),
+            ..segment(thread, times_ns, Stage::Running)
+        };
+        let times_ns = [reached_ns, until_ns];
+        for gap in trail.gaps(reached_ns, until_ns) {
+            self.push(running([reached_ns, gap.start_ns]));
+            self.push_gap(thread, gap, times_ns);
+            reached_ns = gap.end_ns;
+        }
+        self.push(running([reached_ns, until_ns]));
+    }
+
+    /// A stretch in which the request waited for this thread, which had other things to do.
+    fn behind(&mut self, thread: Touch, [from_ns, until_ns]: [u64; 2], stage: Stage) {
+        if from_ns >= until_ns {
+            return;
+        }
+        let Touch { pid, tid, .. } = thread;
+        let is_long = self.sampling.waits.is_some_and(|waits| waits.is_long(until_ns - from_ns));
+        let waker = Arc::new(match is_long {
+            true => (self.describe)(pid, tid, [from_ns, until_ns]),
+            false => Waker { pid, tid, stack: Sample::NONE, is_traced: true, doing: None },
+        });
+        let busy = |times_ns| {
+            let mut busy = segment(thread, times_ns, stage);
+            busy.wait.iter_mut().for_each(|wait| wait.waker = Some(Arc::clone(&waker)));
+            busy
+        };
+        let mut reached_ns = from_ns;
+        for gap in self.scene.trail(tid).into_iter().flat_map(|trail| trail.gaps(from_ns, until_ns))
+        {
+            if gap.wait == Wait::Runqueue || self.object_kind(gap) == Some(ObjectKind::Stopped) {
+                self.push_unless_collecting(busy([reached_ns, gap.start_ns]));
+                self.push_gap(thread, gap, [from_ns, until_ns]);
+                reached_ns = gap.end_ns;
+            }
+        }
+        self.push_unless_collecting(busy([reached_ns, until_ns]));
+    }
+
+    /// Whether a thread that was working for a request has left it with this wait. Where threads stay with their
+    /// requests, a lock can have the very stack of the idle wait, as in Java. So only an event loop's counts there.
+    fn leaves_request(&self, pid: u32, gap: &Gap) -> bool {
+        let is_idle = self.scene.is_idle_wait(gap, self.sampling);
+        if self.scene.juggles_requests(pid) {
+            return is_idle.unwrap_or(true);
+        }
+        is_idle == Some(true) && self.object_kind(gap) == Some(ObjectKind::Events)
+    }
+
+    /// The thread of the same process that has ended this wait.
+    fn hand_over(&self, thread: Touch, gap: &Gap) -> Option<Touch> {
+        let Some(Peer::Thread(tid)) = gap.waker else { return None };
+        (self.scene.pid_of(tid) == Some(thread.pid)).then_some(Touch {
+            time_ns: gap.end_ns,
+            tid,
+            ..thread
+        })
+    }
+
+    fn note_wait_for_work(&mut self, gap: &Gap) {
+        if let Some(detail) = &gap.detail {
+            self.waits_for_work.push((detail.stack, detail.object));
+        }
+    }
+
+    /// The time from the arrival of some bytes until they are read.
+    pub(super) fn queue(&mut self, arrived_ns: u64, read: Touch, stage: Stage) {
+        let mut reached = read;
+        for _ in 0..MAX_HAND_OVERS {
+            let Some(trail) = self.scene.trail(reached.tid) else { break };
+            let is_ended_by_arrival = |gap: &Gap| {
+                gap.wait == Wait::Sleep
+                    && gap.start_ns <= arrived_ns
+                    && gap.end_ns - arrived_ns <= PROMPT_NS
+                    && gap.waker != Some(Peer::Interrupt(Context::HardIrq))
+            };
+            let is_idle = |gap: &&Gap| {
+                gap.end_ns <= reached.time_ns
+                    && (is_ended_by_arrival(gap)
+                        || self.scene.is_idle_wait(gap, self.sampling) == Some(true))
+            };
+            let Some(idle) = trail.gaps(arrived_ns, reached.time_ns).rfind(is_idle) else { break };
+            if is_ended_by_arrival(idle)
+                && trail.marks(idle.end_ns, reached.time_ns).next().is_none()
+            {
+                self.note_wait_for_work(idle);
+            }
+            let Some(earlier) = self.hand_over(reached, idle) else { break };
+            self.behind(reached, [idle.end_ns, reached.time_ns], stage);
+            reached = earlier;
+        }
+        self.behind(reached, [arrived_ns, reached.time_ns], stage);
+    }
+
+    /// When a thread that touched the request went on to something else, if it did before `until_ns`.
+    fn departure_ns(&self, from: Touch, until_ns: u64) -> Option<u64> {
+        let trail = self.scene.trail(from.tid)?;
+        let mark_ns = trail.marks(from.time_ns, until_ns).next().map(|mark| mark.time_ns);
+        let mut gaps = trail.gaps(from.time_ns, mark_ns.unwrap_or(until_ns));
+        let idle = gaps.find(|gap| self.leaves_request(from.pid, gap));
+        idle.map(|gap| gap.start_ns.max(from.time_ns)).or(mark_ns)
+    }
+
+    /// The time between two touches, in which no upstream was awaited. `reply` is the end of the whole leg.
+    pub(super) fn service(&mut self, from: Touch, to: Touch, reply: Touch) {
+        if from.time_ns >= to.time_ns {
+            return;
+        }
+        let left_ns = self.departure_ns(from, to.time_ns);
+        if left_ns.is_none() && from.tid == to.tid {
+            return self.own(from, [from.time_ns, to.time_ns]);
+        }
+        let first = self.segments.len();
+        self.walk_back(from, left_ns, to, reply);
+        for inferred in &mut self.segments[first..] {
+            inferred.is_exact = false;
+        }
+    }
+
+    fn walk_back(&mut self, from: Touch, left_ns: Option<u64>, to: Touch, reply: Touch) {
+        let (mut reached, mut is_ended_by_timer) = (to, false);
+        // From here on the first thread no longer counts as working for the request.
+        let away_from = |reached: Touch| left_ns.unwrap_or(u64::MAX).min(reached.time_ns);
+        for _ in 0..MAX_HAND_OVERS {
+            let Some(trail) = self.scene.trail(reached.tid) else { break };
+            let is_first_thread = reached.tid == from.tid;
+            if is_first_thread && away_from(reached) == reached.time_ns {
+                break;
+            }
+            // No thread can have waited for this request before it had got it.
+            let was_idle_before = |gap: &Gap| {
+                !is_first_thread && gap.wait == Wait::Sleep && gap.start_ns <= from.time_ns
+            };
+            let is_idle = |gap: &&Gap| {
+                gap.end_ns <= reached.time_ns
+                    && (was_idle_before(gap) || self.leaves_request(from.pid, gap))
+            };
+            let Some(idle) = trail.gaps(from.time_ns, reached.time_ns).rfind(is_idle) else {
+                let since_ns = left_ns.filter(|ns| *ns < reached.time_ns).unwrap_or(from.time_ns);
+                // A thread that began meanwhile was started for this very request.
+                let is_older = trail.known_from_ns <= from.time_ns;
+                if is_older
+                    && !is_first_thread
+                    && trail.marks(since_ns, reached.time_ns).next().is_none()
+                {
+                    self.behind(reached, [since_ns, reached.time_ns], Stage::OtherWork);
+                } else {
+                    self.resumed(trail, since_ns, reached);
+                }
+                reached = reached.at(since_ns);
+                break;
+            };
+            if was_idle_before(idle) {
+                self.note_wait_for_work(idle);
+            }
+            self.resumed(trail, idle.end_ns, reached);
+            is_ended_by_timer = idle.waker == Some(Peer::Interrupt(Context::HardIrq));
+            let Some(earlier) = self.hand_over(reached, idle) else {
+                reached = reached.at(idle.end_ns);
+                break;
+            };
+            reached = earlier;
+        }
+        self.own(from, [from.time_ns, away_from(reached)]);
+        self.idle_loop(from, [away_from(reached), reached.time_ns], is_ended_by_timer, reply);
+    }
+
+    /// A stretch without an idle wait, at whose end the thread works for the request. What follows another
+    /// request's read is that one's, and what follows its write is no longer.
+    fn resumed(&mut self, trail: &Trail, since_ns: u64, to: Touch) {
+        let own_from_ns = match trail.marks(since_ns.saturating_sub(1), to.time_ns).next_back() {
+            Some(mark) if mark.is_read => to.time_ns,
+            Some(mark) => mark.time_ns,
+            None => since_ns,
+        };
+        self.behind(to, [since_ns, own_from_ns], Stage::BusyLoop);
+        self.own(to, [own_from_ns, to.time_ns]);
+    }
+
+    fn idle_loop(
+        &mut self,
+        thread: Touch,
+        times_ns: [u64; 2],
+        is_ended_by_timer: bool,
+        reply: Touch,
+    ) {
+        let mut idle = segment(thread, times_ns, Stage::IdleLoop);
+        if !is_ended_by_timer {
+            return self.push_unless_collecting(idle);
+        }
+        let is_own_timer = !self.scene.is_released_with_others(reply, idle.duration_ns());
+        idle.wait.iter_mut().for_each(|wait| wait.is_ended_by_interrupt = is_own_timer);
+        self.push(idle);
+    }
+
+    /// Turns the waits inside a write into what they are: waits for the client to read.
+    pub(super) fn blame_client_for_full_socket(&mut self, write: Touch) {
+        let sampling = self.sampling;
+        let is_in_write = |waiting: &Segment| {
+            waiting.wait.as_ref().is_some_and(|wait| {
+                let leaf = sampling.stack(wait.stack).find(|frame| !frame.is_kernel);
+                sampling.object(wait.object).is_some_and(|object| object.text.contains("socket"))
+                    && leaf.is_some_and(|leaf| leaf.has_role(FrameRole::Send))
+            })
+        };
+        let sleeps =
+            self.segments.iter_mut().rev().filter(|it| it.stage == Stage::Waiting(Wait::Sleep));
+        for waiting in sleeps.filter(|it| it.wait.is_some()) {
+            if waiting.tid != write.tid || !is_in_write(waiting) {
+                return;
+            }
+            waiting.stage = Stage::ClientReads;
+            waiting.wait.iter_mut().for_each(|wait| wait.waker = None);
+        }
+    }
+
+    /// The wait for an upstream's answer, and for the read of that.
+    pub(super) fn exchange(
+        &mut self,
+        exchange: &Exchange,
+        address: Arc<str>,
+        upstreams: &Upstreams,
+    ) {
+        let Exchange { site, since, arrived_ns, read, sender_pid, .. } = *exchange;
+        let times_ns = [since.time_ns, arrived_ns];
+        let gaps = self
+            .scene
+            .trail(since.tid)
+            .into_iter()
+            .flat_map(|it| it.gaps(since.time_ns, arrived_ns));
+        let waits =
+            gaps.filter(|gap| gap.wait == Wait::Sleep && !self.leaves_request(since.pid, gap));
+        let longest =
+            waits.max_by_key(|gap| gap.end_ns - gap.start_ns).and_then(|gap| gap.detail.as_ref());
+        let hop = Hop {
+            site,
+            address,
+            caller_pid: since.pid,
+            caller_tid: since.tid,
+            caller_stack: longest.map_or(Sample::NONE, |wait| wait.stack),
+            caller_object: longest.map_or(NO_OBJECT, |wait| wait.object),
+        };
+        let stage = if upstreams.is_local(site) { Stage::Upstream } else { Stage::Remote };
+        let server = Touch { time_ns: arrived_ns, pid: sender_pid, tid: sender_pid };
+        let first = self.segments.len();
+        self.inside_upstream(
+            hop,
+            upstreams.path_of(exchange.link),
+            segment(server, times_ns, stage),
+        );
+        if self.scene.juggles_requests(read.pid) {
+            self.queue(arrived_ns, read, Stage::BusyLoop);
+            self.segments[first..].iter_mut().for_each(|inferred| inferred.is_exact = false);
+        } else {
+            self.own(read, [arrived_ns, read.time_ns]);
+        }
+    }
+
+    /// Puts the upstream's own path in the place of the `whole` wait for it, as far as that reaches.
+    fn inside_upstream(&mut self, hop: Hop, path: &[Segment], whole: Segment) {
+        let own_hops: Arc<[Hop]> = Arc::new([hop]);
+        let whole = Segment { hops: Some(Arc::clone(&own_hops)), ..whole };
+        let mut reached_ns = whole.start_ns;
+        for inner in path.iter().filter(|inner| inner.hops().len() < MAX_HOPS) {
+            let (start_ns, end_ns) =
+                (inner.start_ns.max(reached_ns), inner.end_ns.min(whole.end_ns));
+            if start_ns >= end_ns {
+                continue;
+            }
+            self.push(Segment { start_ns: reached_ns, end_ns: start_ns, ..whole.clone() });
+            let hops = match &inner.hops {
+                Some(deeper) => own_hops.iter().chain(deeper.iter()).cloned().collect(),
+                None => Arc::clone(&own_hops),
+            };
+            let mut inner = Segment { start_ns, end_ns, hops: Some(hops), ..inner.clone() };
+            inner.samples.retain(|(ns, _)| (start_ns..=end_ns).contains(ns));
+            self.push(inner);
+            reached_ns = end_ns;
+        }
+        self.push(Segment { start_ns: reached_ns, ..whole });
+    }
+}

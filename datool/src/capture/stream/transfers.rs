@@ -1,0 +1,154 @@
+//! Turns the record of a read or a write on a connection into its events, and gives each listener a site.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use datool_common::{HeadRecord, TransferRecord, kind, transfer};
+use rustc_hash::FxHashMap;
+use zerocopy::FromBytes as _;
+
+use super::protocols::Head;
+use crate::{
+    event::{
+        EventKind, FunctionKind, LABEL, Method, Piece, REQUESTS_ON, Role, Site, SiteId, SocketStep,
+        Transfer, Value, ValueName,
+    },
+    session::{RequestProbes, ServerAddress},
+    symbols::SiteList,
+};
+
+/// So many listeners get sites of their own, and as many upstreams. A crawler has upstreams without end.
+const MAX_ADDRESSES: usize = 256;
+const OTHER_ADDRESSES: &str = "other addresses";
+
+/// The bits of a record that the recording keeps, and their values there.
+const KEPT_FLAGS: [(u16, u8); 4] = [
+    (transfer::ACCEPTED, Transfer::ACCEPTED),
+    (transfer::BEFORE_ACCEPT, Transfer::BEFORE_ACCEPT),
+    (transfer::WROTE_SINCE, Transfer::WROTE_SINCE),
+    (transfer::FULL, Transfer::FULL),
+];
+
+/// The sites by their addresses; `None` is that of all further addresses.
+type Sites = FxHashMap<Option<ServerAddress>, SiteId>;
+
+#[derive(Default)]
+pub(super) struct TransferDecoder {
+    wanted: RequestProbes,
+    reported: Sites,
+    /// The sites of upstreams, and of the listeners that nobody has asked about.
+    helpers: Sites,
+    packed_label: Vec<u8>,
+}
+
+impl TransferDecoder {
+    pub(super) fn new(wanted: RequestProbes) -> Self {
+        Self { wanted, ..Self::default() }
+    }
+
+    #[inline(never)]
+    pub(super) fn decode(
+        &mut self,
+        bytes: &[u8],
+        sites: &SiteList,
+        mut emit: impl FnMut(EventKind),
+    ) -> Option<()> {
+        let (record, _) = TransferRecord::ref_from_prefix(bytes).ok()?;
+        let (site, is_reported) = self.site_of(record, sites)?;
+        let kept = KEPT_FLAGS.iter().filter(|(bit, _)| record.flags & bit != 0);
+        let mut transfer = Transfer {
+            site,
+            socket: record.socket,
+            link: record.link,
+            sender_pid: record.sender_pid,
+            waited_ns: 0,
+            bytes: record.bytes.try_into().unwrap_or(u16::MAX),
+            step: SocketStep::Write,
+            flags: kept.map(|(_, flag)| flag).sum(),
+        };
+        if record.replaced_socket != 0 {
+            let (socket, step) = (record.replaced_socket, SocketStep::Gone);
+            let nothing = Transfer { link: 0, sender_pid: 0, bytes: 0, flags: 0, ..transfer };
+            emit(EventKind::Transfer(Transfer { socket, step, ..nothing }));
+        }
+        match record.header.kind {
+            kind::SOCKET_CLOSE => transfer.step = SocketStep::Close,
+            kind::SOCKET_READ if record.bytes == 0 => transfer.step = SocketStep::EndOfData,
+            kind::SOCKET_READ => {
+                let HeadRecord { head, head_bytes, .. } = HeadRecord::ref_from_bytes(bytes).ok()?;
+                let head = Head {
+                    bytes: head.get(..*head_bytes as usize)?,
+                    read_bytes: record.bytes as usize,
+                };
+                transfer.step = SocketStep::Read(head.opening());
+                transfer.waited_ns = match record.arrived_ns {
+                    0 => Transfer::UNKNOWN_WAIT,
+                    arrived_ns => record.header.time_ns.saturating_sub(arrived_ns),
+                };
+                if self.wanted.has_labels && is_reported {
+                    self.emit_label(head, &mut emit);
+                }
+            }
+            _ => {}
+        }
+        emit(EventKind::Transfer(transfer));
+        Some(())
+    }
+
+    fn emit_label(&mut self, head: Head<'_>, emit: impl FnMut(EventKind)) {
+        if let Some(label) = head.label() {
+            self.packed_label.clear();
+            Value::Text { bytes: &label, is_cut: false }.pack(&mut self.packed_label);
+            Piece::all_of(&self.packed_label).map(EventKind::Values).for_each(emit);
+        }
+    }
+
+    /// Also says whether the requests of that site are to be reported.
+    fn site_of(&mut self, record: &TransferRecord, sites: &SiteList) -> Option<(SiteId, bool)> {
+        let address = address_of(record)?;
+        let is_served =
+            record.flags & (transfer::ACCEPTED | transfer::BYSTANDER) == transfer::ACCEPTED;
+        let is_reported = is_served && self.wanted.has(&address);
+        let known = if is_reported { &mut self.reported } else { &mut self.helpers };
+        let mut key = Some(address);
+        if known.len() >= MAX_ADDRESSES && !known.contains_key(&key) {
+            key = None;
+        }
+        let site = known.entry(key).or_insert_with_key(|address| {
+            let address = address.as_ref().map_or(OTHER_ADDRESSES.into(), ServerAddress::to_string);
+            sites.add(new_site(&address, is_reported, self.wanted.has_labels))
+        });
+        Some((*site, is_reported))
+    }
+}
+
+fn new_site(address: &str, is_reported: bool, has_labels: bool) -> Site {
+    let named = |name: &str| Site::new(name, "socket", FunctionKind::Request, Method::Socket);
+    if !is_reported {
+        return Site { role: Role::Helper, ..named(address) };
+    }
+    let mut site = named(&format!("{REQUESTS_ON}{address}"));
+    if has_labels {
+        site.values.push(ValueName { expression: LABEL.into(), is_text: true });
+    }
+    site
+}
+
+fn address_of(record: &TransferRecord) -> Option<ServerAddress> {
+    let bytes = record.address.get(..record.address_bytes.into())?;
+    let is_any = record.flags & transfer::ANY_ADDRESS != 0;
+    let ip: IpAddr = match (i32::from(record.family), bytes) {
+        (libc::AF_UNIX, [0, name @ ..]) => {
+            let name = String::from_utf8_lossy(name);
+            return Some(ServerAddress::Unix(format!("@{}", name.trim_end_matches('\0'))));
+        }
+        (libc::AF_UNIX, _) => {
+            let path = bytes.split(|byte| *byte == 0).next()?;
+            return Some(ServerAddress::Unix(String::from_utf8_lossy(path).into()));
+        }
+        (libc::AF_INET, _) if is_any => Ipv4Addr::UNSPECIFIED.into(),
+        (libc::AF_INET, _) => <[u8; 4]>::try_from(bytes).ok()?.into(),
+        _ if is_any => Ipv6Addr::UNSPECIFIED.into(),
+        _ => <[u8; 16]>::try_from(bytes).ok()?.into(),
+    };
+    Some(ServerAddress::Tcp(SocketAddr::new(ip.to_canonical(), record.port)))
+}

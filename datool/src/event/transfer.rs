@@ -1,0 +1,81 @@
+//! What a thread does on a connection. The analysis makes requests of these events.
+
+use super::SiteId;
+
+/// A listener's site has this before the listener's address in its name.
+pub(crate) const REQUESTS_ON: &str = "requests on ";
+/// The name that stands for all listeners, as in `--explain requests`.
+pub(crate) const ALL_REQUESTS: &str = "requests";
+/// The expression of the value that `--labels` reads.
+pub(crate) const LABEL: &str = "label";
+
+/// A read or a write on a stream socket, or the socket's end. It is packed, so that events stay small.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(Rust, packed(4))]
+pub(crate) struct Transfer {
+    /// The listener that the connection was made to. That of an upstream is a helper, named by its address.
+    pub(crate) site: SiteId,
+    /// No other open socket has this number.
+    pub(crate) socket: u32,
+    /// A number that a write and the read of its first byte have in common, or zero.
+    pub(crate) link: u32,
+    /// For a read: the process on this host that has sent the bytes, or zero.
+    pub(crate) sender_pid: u32,
+    /// For a read: how long its first byte had been waiting, or [`Self::UNKNOWN_WAIT`].
+    pub(crate) waited_ns: u64,
+    /// Only small sizes tell anything, so any larger one counts as the most that fits.
+    pub(crate) bytes: u16,
+    pub(crate) step: SocketStep,
+    pub(crate) flags: u8,
+}
+
+impl Transfer {
+    pub(crate) const UNKNOWN_WAIT: u64 = u64::MAX;
+
+    /// The thread serves this connection. Without this flag it is the client of an upstream.
+    pub(crate) const ACCEPTED: u8 = 1;
+    /// The bytes that were read had arrived before the connection was accepted.
+    pub(crate) const BEFORE_ACCEPT: u8 = 2;
+    /// This side has written since the bytes that were read arrived.
+    pub(crate) const WROTE_SINCE: u8 = 4;
+    /// The write has left no room for another.
+    pub(crate) const FULL: u8 = 8;
+
+    pub(crate) fn has(self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// When the first byte of a read at this moment arrived.
+    pub(crate) fn arrived_ns(self, read_ns: u64) -> Option<u64> {
+        read_ns.checked_sub(self.waited_ns).filter(|_| self.waited_ns != Self::UNKNOWN_WAIT)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SocketStep {
+    Read(Opening),
+    Write,
+    /// A read has found that the other side will send no more.
+    EndOfData,
+    Close,
+    /// The socket was closed unseen, at some earlier time.
+    Gone,
+}
+
+/// What the first bytes of a read say about it, if they begin a message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Opening {
+    Unknown,
+    /// One request of a known protocol.
+    Request,
+    /// Several requests at once.
+    Batch,
+    /// A frame of HTTP/2, whose requests share their connection.
+    Multiplexed,
+    /// A message that gets no reply.
+    OneWay,
+    TlsHandshake,
+    TlsData,
+    /// As a rule, the notice that the client is closing the connection.
+    TlsAlert,
+}

@@ -1,0 +1,96 @@
+//! The words for what only requests wait for: queues, tasks, clients and upstreams.
+
+use crate::{
+    analysis::{
+        Profile, Stage,
+        questions::why::{Cause, CauseKind, Server},
+    },
+    event::{FunctionKind, Sample},
+    report::{
+        path_words, printable,
+        stack_words::path_of,
+        words::{Paragraph, count},
+    },
+};
+
+/// `None` for a cause on a thread, which is told as a function's is.
+pub(super) fn what(cause: &Cause) -> Option<String> {
+    Some(match (cause.stage, cause.kind) {
+        (Stage::Running | Stage::Waiting(_), _) => return None,
+        (Stage::IdleLoop, CauseKind::Timer) => "waiting for a timer of the event loop".into(),
+        (Stage::IdleLoop, _) => "waiting for another task of the same process".into(),
+        (stage, _) => path_words::stage(stage).into(),
+    })
+}
+
+/// What can be said in place of a stack.
+pub(super) fn hint(cause: &Cause) -> Option<&'static str> {
+    match (cause.stage, cause.kind) {
+        (Stage::IdleLoop, CauseKind::Task) => Some(
+            "no thread worked for it and no upstream was asked, as with a lock between tasks, a channel or a timer",
+        ),
+        (Stage::Upstream, _) => Some("what that did meanwhile was not traced"),
+        _ => None,
+    }
+}
+
+/// The other side of a wait for the network.
+pub(in crate::report) fn other_side(cause: &Cause) -> Option<String> {
+    match cause.stage {
+        Stage::ClientSends => Some("the client, to send".into()),
+        Stage::ClientReads => Some("the client, to read".into()),
+        _ => cause
+            .servers
+            .last()
+            .filter(|_| !cause.stage.is_on_thread())
+            .map(|it| it.hop.address.to_string()),
+    }
+}
+
+/// Such as `postgres (pid 640) at 127.0.0.1:5432, in query > PQgetResult`.
+fn awaited(Server { hop, pid, .. }: &Server, profile: &Profile) -> String {
+    let mut text = format!("{} at {}", path_words::process(*pid, profile), printable(&hop.address));
+    if hop.caller_stack != Sample::NONE {
+        text += &format!(", from {}", path_of(&profile.sampling, hop.caller_stack));
+    }
+    text
+}
+
+/// For a cause in an upstream: what the target waited for, and the lines that lead from there to `what`.
+pub(super) fn through_servers(
+    cause: &Cause,
+    what: &str,
+    profile: &Profile,
+) -> Option<(String, Vec<String>)> {
+    let (first, further) = cause.servers.split_first()?;
+    let mut lines = Vec::from_iter(
+        further.iter().map(|it| format!("which waited for {}", awaited(it, profile))),
+    );
+    match cause.stage {
+        Stage::Upstream => {}
+        Stage::Remote => {
+            lines.push("which is on another host, so the time is its own or the network's".into())
+        }
+        _ => lines.push(format!("where the time went to: {what}")),
+    }
+    Some((format!("waiting for {}", awaited(first, profile)), lines))
+}
+
+/// Says why an answer is about a function although the target has connections.
+pub(super) fn why_no_requests(profile: &Profile) -> Option<Paragraph> {
+    let listeners =
+        profile.functions.iter().filter(|function| function.kind == FunctionKind::Request);
+    let (listener, apart, turns) = listeners
+        .flat_map(|listener| {
+            listener.apart.iter().map(move |(apart, turns)| (listener, apart, *turns))
+        })
+        .filter(|(_, apart, _)| apart.hides_requests())
+        .max_by_key(|(.., turns)| *turns)?;
+    let title = format!(
+        "The {} could not be timed: {} turns of their connections were {}. So datool has looked for a function.",
+        printable(&listener.name),
+        count(turns),
+        apart.text()
+    );
+    Some(Paragraph { title, lines: Vec::new() })
+}
