@@ -1,0 +1,21 @@
+/* The client's command line. `USAGE` in options.c describes each option. */
+#pragma once
+#include "protocol.h"
+
+struct options {
+    const struct protocol *protocol;
+    struct address address;
+    const char *usual_request;
+    const char *rare_request;
+    double rare_percent;
+    int threads;
+    double think_ms;
+    /* For each thread. 0 means no limit. */
+    long requests;
+    bool is_one_shot;
+    long send_pause_us;
+    long read_pause_us;
+    long seed;
+};
+
+struct options parse_options(int argc, char **argv);
