@@ -5,7 +5,7 @@ arch=$1 out=$2
 cd "$(dirname "$0")"
 # The stamp has the time at which the last whole build began.
 stamp=$out.built
-[ -e "$stamp" ] && [ -z "$(find . ../../datool/include -newer "$stamp")" ] && exit 0
+[ -e "$stamp" ] && [ -z "$(find . ../servers/apps/shop.go ../../datool/include -newer "$stamp")" ] && exit 0
 rm -rf "$out" "$stamp"; mkdir -p "$out"; touch "$stamp.new"
 trap '[ $? != 0 ] || mv "$stamp.new" "$stamp"' EXIT
 tools=$arch-linux-gnu
@@ -31,6 +31,7 @@ for name in abandon throw; do
 done
 $cc -g -fomit-frame-pointer stacks.c -o "$out/stacks"
 $cc -g -fomit-frame-pointer planted/server.c -o "$out/planted-c"
+$cc load_client/*.c -lm -o "$out/load_client"
 $cc -static huge_text.c -o "$out/huge_text-static"
 $cc -Oz huge_text.c -o "$out/huge_text-small"
 $cc -O0 -fno-omit-frame-pointer -Wl,--emit-relocs loops.c -o "$out/loops"
@@ -67,6 +68,7 @@ g++ -O2 -Wall -Wextra -Werror -pthread -fomit-frame-pointer planted/server.cc -o
 rustc --edition=2024 -O -Dwarnings -Cstrip=debuginfo planted/server.rs -o "$out/planted-rust"
 $go -o "$out/planted-go" planted/server.go
 $go -o "$out/planted-web" planted/web.go
+$go -o "$out/go_shop" ../servers/apps/shop.go
 $go -o "$out/parks" parks.go
 env GOCACHE="$out/../go-cache" GO111MODULE=off CGO_ENABLED=1 \
     go build -ldflags='-s -w -linkmode=external' -o "$out/with_c" with_c.go

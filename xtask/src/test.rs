@@ -27,6 +27,8 @@ const PACKAGES: &[&str] = &[
     "gdb",
     "git",
     "golang-go",
+    "gunicorn",
+    "iproute2",
     "jq",
     "libc6-dev-arm64-cross",
     "libjemalloc2",
@@ -43,7 +45,9 @@ const PACKAGES: &[&str] = &[
     "postgresql-15",
     "prometheus",
     "python3",
+    "python3-flask",
     "python3-pip",
+    "python3-psycopg2",
     "python3-selenium",
     "qemu-system-arm",
     "qemu-system-x86",
@@ -92,7 +96,7 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>, settings: &[&str]) ->
         format!("DATOOL_PROGRAMS={}", programs.display()),
         format!("DATOOL_TOKIO_SERVER={}", target.join("debug/examples/tokio_server").display()),
     ];
-    cmd!(sh, "cargo build --locked --package datool-tests --example tokio_server").run()?;
+    cmd!(sh, "cargo build --locked --package datool-tests --examples").run()?;
     cmd!(sh, "sh tests/programs/build.sh x86_64 {programs}/x86_64").run()?;
     let is_other_machine = |filter: &str| {
         ["host::", "jumps::", "5.10::", "6.1::", "6.12::"]

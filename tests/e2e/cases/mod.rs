@@ -24,6 +24,7 @@ mod overhead;
 mod page;
 mod planted;
 mod processes;
+mod real_servers;
 mod recordings;
 mod regions;
 mod reports;
@@ -71,6 +72,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("page", page::CASES),
     ("planted", planted::CASES),
     ("processes", processes::CASES),
+    ("real_servers", real_servers::CASES),
     ("recordings", recordings::CASES),
     ("regions", regions::CASES),
     ("reports", reports::CASES),

@@ -122,6 +122,7 @@ fn run_here(script: &str) -> Output {
         .env("P", programs)
         .env("TOOLS", concat!(env!("CARGO_MANIFEST_DIR"), "/tools"))
         .env("SOURCES", concat!(env!("CARGO_MANIFEST_DIR"), "/programs"))
+        .env("SERVERS", concat!(env!("CARGO_MANIFEST_DIR"), "/servers"))
         .env("PYTHONPATH", setting("DATOOL_PYTHON"))
         .env("RUSTC", setting("DATOOL_RUSTC"))
         .env("PACKAGES", setting("DATOOL_PACKAGES"))

@@ -42,7 +42,7 @@ const SECTIONS: [(&str, Section); 19] = [
 
 /// Builds everything as the user, then measures as root.
 pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
-    // These long forms of tests run only on request, and need no release build.
+    // These long forms of tests run only on request, and need none of the measuring tools.
     let is_asked = |name: &str| sections.iter().any(|section| section == name);
     if is_asked("signals") {
         end_to_end(sh, Some("signals::no_signal"), &["DATOOL_ROUNDS=100"])?;
@@ -51,7 +51,10 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
         cmd!(sh, "cargo test --locked --package datool --lib sweep:: -- --ignored --nocapture")
             .run()?;
     }
-    let is_done = |section: &String| section == "signals" || section == "tuning";
+    if is_asked("servers") {
+        real_servers(sh)?;
+    }
+    let is_done = |section: &String| ["signals", "tuning", "servers"].contains(&section.as_str());
     if !sections.is_empty() && sections.iter().all(is_done) {
         return Ok(());
     }
@@ -59,8 +62,7 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
         ["libpython3.11-testsuite", "postgresql-15", "python3.11", "redis-server", "redis-tools"];
     install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "linux-perf", "uftrace"])?;
     install::debian_packages(sh, &servers)?;
-    cmd!(sh, "cargo build --locked --release --package datool").run()?;
-    let release = format!("DATOOL_X86_64={}/target/release/datool", repository().display());
+    let release = build_release(sh)?;
     for section in sections {
         match &**section {
             "why" => end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?,
@@ -100,6 +102,29 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     sh.copy_file(repository().join("target/release/datool"), &dir)?;
     sh.change_dir(dir);
     Ok(install::as_root(sh, std::env::current_exe()?).arg("measure").args(sections).run()?)
+}
+
+/// Returns the setting that makes the tests use the release build.
+fn build_release(sh: &Shell) -> Result<String> {
+    cmd!(sh, "cargo build --locked --release --package datool").run()?;
+    Ok(format!("DATOOL_X86_64={}/target/release/datool", repository().display()))
+}
+
+/// Asks `why` about every case in `tests/servers/`.
+fn real_servers(sh: &Shell) -> Result<()> {
+    install::debian_packages(
+        sh,
+        &["haproxy", "memcached", "php8.2-fpm", "puma", "python3-aiohttp"],
+    )?;
+    let mut settings = vec!["DATOOL_ALL_SERVERS=1".to_owned(), build_release(sh)?];
+    // `sudo` would drop them from the environment.
+    for name in ["DATOOL_ONLY", "DATOOL_ROUNDS", "DATOOL_KEEP"] {
+        if let Ok(value) = std::env::var(name) {
+            settings.push(format!("{name}={value}"));
+        }
+    }
+    let settings: Vec<&str> = settings.iter().map(String::as_str).collect();
+    end_to_end(sh, Some("host::real_servers"), &settings)
 }
 
 /// Runs in the directory with the programs.

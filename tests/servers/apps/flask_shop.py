@@ -1,0 +1,57 @@
+"""A Flask application, for gunicorn."""
+
+import functools
+import hashlib
+import random
+import time
+
+import flask
+import psycopg2
+import psycopg2.extensions
+
+app = flask.Flask(__name__)
+BLOCK = bytes(1024)
+
+
+@functools.cache
+def database() -> psycopg2.extensions.connection:
+    """One connection for each worker. The environment says where the server is."""
+    connection = psycopg2.connect("")
+    connection.autocommit = True
+    return connection
+
+
+def query(sql: str) -> str:
+    with database().cursor() as cursor:
+        cursor.execute(sql)
+        return str(cursor.fetchone())
+
+
+@app.get("/")
+def home() -> str:
+    return "ok"
+
+
+@app.get("/wait")
+def wait() -> str:
+    time.sleep(0.05)
+    return "ok"
+
+
+@app.get("/varied")
+def varied() -> str:
+    """Does a log-normal amount of work."""
+    digest = hashlib.md5()
+    for _ in range(round(300 * random.lognormvariate(0, 0.5))):
+        digest.update(BLOCK)
+    return digest.hexdigest()
+
+
+@app.get("/balance")
+def balance() -> str:
+    return query("select balance from accounts where id = 1")
+
+
+@app.get("/pay")
+def pay() -> str:
+    return query("update accounts set balance = balance + 1 where id = 1 returning balance")

@@ -1,0 +1,58 @@
+# Starts a case, asks `datool why` about its server, and prints JSON with all that is needed to judge the answer:
+#
+#     unshare --net sh ask.sh CASE [DIRECTORY]
+#
+# It runs as root in an empty directory, with $SERVERS naming this one. DIRECTORY gets a copy of the recording,
+# the answer and the logs.
+. "$SERVERS/../e2e/harness/prelude.sh"
+. "$SERVERS/processes.sh"
+. "$SERVERS/servers.sh"
+. "$SERVERS/cases.sh"
+
+# Prints a line for each sign of a probe in the server's processes. A breakpoint or a jump turns a page of a
+# file's code into an anonymous one, and the first hit of a uprobe adds a mapping.
+signs_of_probes() {
+    for pid in $(family "$SERVER"); do
+        awk -v pid="$pid" '
+            $1 !~ /:$/ { is_code = $2 ~ /x/ && $6 ~ /^\//; name = $6 }
+            $6 == "[uprobes]" { print pid, name }
+            $1 == "Anonymous:" && is_code && $2 > 0 { print pid, name, $2, "kB" }
+        ' "/proc/$pid/smaps" 2>/dev/null || true
+    done
+}
+
+# Reading smaps takes CPU time from the server, so this is rare.
+keep_looking_for_probes() {
+    while sleep 2; do
+        signs_of_probes >>signs.after
+    done
+}
+
+now_ms() {
+    date +%s%3N
+}
+
+ip link set lo up
+"$1"
+# The client's threads open their connections meanwhile.
+sleep 0.5
+
+signs_of_probes >signs.before
+spawn keep_looking_for_probes
+start_ms=$(now_ms)
+datool why -p "$SERVER" --format json >report.json 2>datool.log || true
+wall_ms=$(($(now_ms) - start_ms))
+stop "$PID" || true
+signs_of_probes >>signs.after
+stop "$CLIENT" || { cat log >&2; exit 1; }
+
+if [ $# -gt 1 ]; then
+    mkdir -p "$2"
+    cp report.json datool.log requests log "$2"
+    [ ! -e datool.data ] || cp datool.data "$2"
+fi
+awk '{ print "{\"start_ns\":" $1 ",\"end_ns\":" $2 "}" }' requests >requests.json
+jq --null-input --compact-output --argjson wall_ms "$wall_ms" --rawfile messages datool.log \
+    --rawfile report report.json --slurpfile requests requests.json \
+    --rawfile before signs.before --rawfile after signs.after \
+    '{$wall_ms, $messages, $report, $requests, changed_code: ($after / "\n" - $before / "\n" - [""] | unique)}'
