@@ -12,7 +12,7 @@ use std::{collections::VecDeque, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    analysis::{Doing, Sampling, Waker, add_saturating, totals::wait_sums::WaitPlace},
+    analysis::{Doing, Sampling, Waker, add_saturating, runtimes, totals::wait_sums::WaitPlace},
     event::{NO_OBJECT, Sample},
 };
 
@@ -55,7 +55,7 @@ struct WaitsAtStack<'a> {
     /// The place of the wait that stands for them all.
     place: &'a WaitPlace,
     /// The thread that ended that same wait.
-    waker: Option<&'a Waker>,
+    waker: Option<&'a Arc<Waker>>,
 }
 
 /// One thread's recent samples and long waits.
@@ -128,7 +128,15 @@ impl History {
             state: Some(waits.place.state),
             object: waits.place.object,
             share_percent: percent(waits.total_ns),
-            waited_for: waits.waker.and_then(|waker| cut_chain(waker, waiter_tid, MAX_HOPS - 1)),
+            waited_for: waits.waker.and_then(|waker| {
+                // A long queue for one lock would leave no room in the chain for its holder.
+                let WaitPlace { stack, object, .. } = *waits.place;
+                cut_chain(
+                    runtimes::first_holder(waker, stack, object, sampling),
+                    waiter_tid,
+                    MAX_HOPS - 1,
+                )
+            }),
         });
         let running = main_path(&samples, sampling).map(|path| Doing {
             stack: path.sample,
@@ -160,7 +168,7 @@ impl History {
             match &entry.activity {
                 Activity::Running(sample) if is_own(*sample) => samples.push((*sample, overlap_ns)),
                 Activity::Waiting(place, waker) if is_own(place.stack) => {
-                    let waker = waker.as_deref();
+                    let waker = waker.as_ref();
                     let first = WaitsAtStack { total_ns: 0, place, waker };
                     let waits = waits_by_stack.entry(place.stack).or_insert(first);
                     // A wait that outweighs all later ones at its stack stands for them.

@@ -5,10 +5,13 @@
 //! functions here, and knows no runtime's names.
 
 mod go;
+mod hotspot;
 mod native;
 
+use std::sync::Arc;
+
 use crate::{
-    analysis::Sampling,
+    analysis::{Sampling, Wait, Waker},
     event::{ObjectKind, Sample, Symbol},
 };
 
@@ -19,6 +22,8 @@ pub(crate) enum FrameRole {
     Library,
     /// It takes or releases a lock.
     Lock,
+    /// A thread waits in it on a futex of its own, whatever it waits for.
+    OwnFutex,
     Collection,
     /// A thread that waits in it has nothing to do.
     Idle,
@@ -62,7 +67,7 @@ trait Runtime: Sync {
     }
 }
 
-static RUNTIMES: [&dyn Runtime; 2] = [&go::Go, &native::Native];
+static RUNTIMES: [&dyn Runtime; 3] = [&go::Go, &hotspot::HotSpot, &native::Native];
 
 impl Symbol {
     /// No frame of the kernel has a role.
@@ -100,6 +105,27 @@ pub(super) fn is_idle_task(stack: Sample, sampling: &Sampling) -> bool {
 pub(super) fn first_function_of_task(stack: Sample, sampling: &Sampling) -> Option<&str> {
     let names = real_names(stack, sampling);
     RUNTIMES.iter().find_map(|runtime| runtime.first_function(&names))
+}
+
+/// Threads that queue for one lock wake each other in turn. The one to blame for a wait at this stack and on this
+/// object is the first of them, which did not wait.
+pub(super) fn first_holder<'a>(
+    mut waker: &'a Arc<Waker>,
+    stack: Sample,
+    object: u32,
+    sampling: &Sampling,
+) -> &'a Arc<Waker> {
+    let has = |stack: Sample, role| sampling.frames(stack).any(|(symbol, _)| symbol.has_role(role));
+    let is_on_own_futex = |stack| has(stack, FrameRole::OwnFutex) && has(stack, FrameRole::Lock);
+    while let Some(doing) = &waker.doing
+        && doing.state == Some(Wait::Sleep)
+        && let Some(next) = &doing.waited_for
+        && ((doing.object == object && has(doing.stack, FrameRole::Lock))
+            || (is_on_own_futex(stack) && is_on_own_futex(doing.stack)))
+    {
+        waker = next;
+    }
+    waker
 }
 
 /// Whether a wait on this kind of object, at this stack, can be one for work. Among such waits, a thread's

@@ -14,9 +14,9 @@ const LIBRARY_FILES: [&str; 8] =
 const LIBRARY_NAMES: [&str; 8] =
     ["std::", "<std::", "void std::", "core::", "<core::", "alloc::", "<alloc::", "__"];
 
-/// The starts of names in the collectors of Python, Boehm, V8 and HotSpot.
+/// The starts of names in the collectors of Python, Boehm, V8 and PHP.
 const COLLECTOR_NAMES: [&str; 4] =
-    ["gc_collect", "GC_", "v8::internal::Heap::CollectGarbage", "SafepointSynchronize::"];
+    ["gc_collect", "GC_", "v8::internal::Heap::CollectGarbage", "zend_gc_collect_cycles"];
 
 fn starts_with_any(name: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| name.starts_with(start))
@@ -59,7 +59,7 @@ impl Runtime for Native {
             FrameRole::Send => is_standard_call(frame, &["write", "send"]),
             FrameRole::Receive => is_standard_call(frame, &["read", "recv"]),
             FrameRole::Main => frame.name == "main",
-            FrameRole::Idle | FrameRole::Handler => false,
+            FrameRole::Idle | FrameRole::OwnFutex | FrameRole::Handler => false,
         }
     }
 }

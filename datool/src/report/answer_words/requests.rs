@@ -5,10 +5,10 @@ use crate::{
         Profile, Stage,
         questions::why::{Cause, CauseKind, Server},
     },
-    event::{FunctionKind, Sample},
+    event::FunctionKind,
     report::{
         path_words, printable,
-        stack_words::path_of,
+        stack_words::path,
         words::{Paragraph, count},
     },
 };
@@ -50,8 +50,12 @@ pub(in crate::report) fn other_side(cause: &Cause) -> Option<String> {
 /// Such as `postgres (pid 640) at 127.0.0.1:5432, in query > PQgetResult`.
 fn awaited(Server { hop, pid, .. }: &Server, profile: &Profile) -> String {
     let mut text = format!("{} at {}", path_words::process(*pid, profile), printable(&hop.address));
-    if hop.caller_stack != Sample::NONE {
-        text += &format!(", from {}", path_of(&profile.sampling, hop.caller_stack));
+    // The innermost names say which client library has waited, and that is enough here.
+    const SHOWN_FRAMES: usize = 2;
+    let frames = profile.sampling.frames(hop.caller_stack);
+    let named = frames.filter(|(symbol, _)| symbol.is_own() && symbol.linker_name.is_some());
+    if let frames @ [_, ..] = &Vec::from_iter(named.take(SHOWN_FRAMES))[..] {
+        text += &format!(", in {}", path(frames));
     }
     text
 }

@@ -167,10 +167,11 @@ impl<'a> Walk<'a> {
     /// requests, a lock can have the very stack of the idle wait, as in Java. So only an event loop's counts there.
     fn leaves_request(&self, pid: u32, gap: &Gap) -> bool {
         let is_idle = self.scene.is_idle_wait(gap, self.sampling);
+        let is_for_events = self.object_kind(gap) == Some(ObjectKind::Events);
         if self.scene.juggles_requests(pid) {
-            return is_idle.unwrap_or(true);
+            return is_idle.unwrap_or(true) || (is_for_events && gap.wait == Wait::Sleep);
         }
-        is_idle == Some(true) && self.object_kind(gap) == Some(ObjectKind::Events)
+        is_idle == Some(true) && is_for_events
     }
 
     /// The thread of the same process that has ended this wait.
@@ -276,7 +277,13 @@ impl<'a> Walk<'a> {
                 reached = reached.at(since_ns);
                 break;
             };
-            if was_idle_before(idle) {
+            // A thread whose last mark is a read may have waited in the middle of that request.
+            let is_between_requests =
+                trail.marks(0, idle.start_ns).next_back().is_none_or(|mark| !mark.is_read);
+            if was_idle_before(idle)
+                && is_between_requests
+                && matches!(idle.waker, Some(Peer::Thread(_)))
+            {
                 self.note_wait_for_work(idle);
             }
             self.resumed(trail, idle.end_ns, reached);

@@ -9,7 +9,7 @@ use super::{
     tree::{Branch, Observation},
 };
 use crate::{
-    analysis::{Doing, FrameRole, Hop, Located, PackedValue, Sampling, Stage, Wait, Waker},
+    analysis::{Doing, Hop, Located, PackedValue, Sampling, Stage, Wait, Waker, runtimes},
     event::{Sample, Symbol},
 };
 
@@ -292,25 +292,13 @@ fn one_of_heaviest_group<'a, 'b>(
     groups.into_values().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, seen)| seen)
 }
 
-/// Threads that queue for one lock wake each other in turn. The one to blame is the first, which did not wait.
-fn first_holder<'a>(mut waker: &'a Arc<Waker>, object: u32, sampling: &Sampling) -> &'a Arc<Waker> {
-    while let Some(doing) = &waker.doing
-        && doing.object == object
-        && doing.state == Some(Wait::Sleep)
-        && sampling.frames(doing.stack).any(|(symbol, _)| symbol.has_role(FrameRole::Lock))
-        && let Some(next) = &doing.waited_for
-    {
-        waker = next;
-    }
-    waker
-}
-
 /// The thread that ended most of the slow calls' waiting, as it was in the wait that tells the most.
 fn main_waker(branch: &Branch<'_, '_>, sampling: &Sampling) -> Option<Arc<Waker>> {
     let mut waits_by_tid: BTreeMap<u32, Vec<(&Arc<Waker>, u64)>> = BTreeMap::new();
     for seen in branch.in_slow_calls() {
         if let Some(waker) = &seen.stack.waker {
-            let holder = first_holder(waker, seen.stack.object, sampling);
+            let holder =
+                runtimes::first_holder(waker, seen.stack.stack, seen.stack.object, sampling);
             waits_by_tid.entry(holder.tid).or_default().push((holder, seen.ns as u64));
         }
     }

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use super::{
     cause::Cause,
-    cut_stacks,
+    congestion, cut_stacks,
     judge::Judge,
     kinds::CauseKind,
     paths::Paths,
@@ -63,7 +63,10 @@ impl Comparison {
 /// Without any cause, the result is about the rule's most telling bounds.
 pub(super) fn compare(records: &CallRecords, rule: SlowRule, setting: Setting<'_>) -> Comparison {
     let mut first = None;
-    for bounds in rule.bounds(records, setting.tuning) {
+    for mut bounds in rule.bounds(records, setting.tuning) {
+        if setting.is_of_requests && rule == SlowRule::Tail {
+            bounds = congestion::raised(bounds, records, setting.tuning);
+        }
         let comparison = Classes::new(records, rule, bounds, setting).compare();
         if !comparison.causes.is_empty() {
             return comparison;
@@ -77,7 +80,10 @@ pub(super) fn compare(records: &CallRecords, rule: SlowRule, setting: Setting<'_
 /// themselves can have added.
 pub(super) fn short_tail(records: &CallRecords, setting: Setting<'_>) -> Option<Comparison> {
     let without_floor = Tuning { least_extra_ns: 0.0, ..*setting.tuning };
-    let bounds = *SlowRule::Tail.bounds(records, &without_floor).first()?;
+    let mut bounds = *SlowRule::Tail.bounds(records, &without_floor).first()?;
+    if setting.is_of_requests {
+        bounds = congestion::raised(bounds, records, setting.tuning);
+    }
     let Classes { comparison, .. } = Classes::new(records, SlowRule::Tail, bounds, setting);
     let share_of_samples =
         fraction(setting.tuning.least_extra_ns, setting.sampling.period_ns() as f64);
@@ -101,12 +107,12 @@ fn limit_shares(causes: &mut [Cause], most_share: f64) {
     }
 }
 
-/// A call can run a garbage collection, wait for it and lose its thread to it, all at once. That is one cause.
-/// It has the path of the part that shows the most of the program's own code.
-fn with_one_collection(causes: Vec<Cause>) -> Vec<Cause> {
-    let (parts, mut others): (Vec<_>, Vec<_>) = causes
-        .into_iter()
-        .partition(|cause| cause.kind == CauseKind::Collection && cause.servers.is_empty());
+/// Makes one cause of all of this kind. A call can run a garbage collection, wait for it and lose its thread to it,
+/// all at once, and a stop strikes wherever a thread is. The cause has the path of the part that shows the most of
+/// the program's own code.
+fn as_one(kind: CauseKind, causes: Vec<Cause>) -> Vec<Cause> {
+    let (parts, mut others): (Vec<_>, Vec<_>) =
+        causes.into_iter().partition(|cause| cause.kind == kind && cause.servers.is_empty());
     let own_frames =
         |cause: &Cause| cause.frames().iter().filter(|(frame, _)| frame.is_own()).count();
     if let Some(shown) = parts.iter().max_by_key(|part| (own_frames(part), part.extra_ns)) {
@@ -167,7 +173,7 @@ impl<'a> Classes<'a> {
             }
         }
         limit_shares(&mut causes, 1.0);
-        let mut causes = with_one_collection(causes);
+        let mut causes = as_one(CauseKind::Stopped, as_one(CauseKind::Collection, causes));
         causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
         self.comparison.causes = causes;
@@ -194,10 +200,18 @@ impl<'a> Classes<'a> {
         sum_ns
     }
 
+    /// The longer requests of a hump are, among others, those that had to wait for their turn.
+    fn is_ordinary_congestion(&self, part: Part) -> bool {
+        let least_ns = self.setting.tuning.crowded_share * self.judge.total_ns;
+        let held_back_ns =
+            congestion::behind_strangers_ns(&self.slow).max(self.setting.throttled_ns as f64);
+        let is_crowded_out = !part.stage.is_queue() && held_back_ns >= least_ns;
+        !self.judge.is_beyond_hump && !is_crowded_out
+    }
+
     fn causes_in(&self, part: Part, paths: &mut Paths<'a>) -> Vec<Cause> {
-        let waits_for_cpu = part.stage == Stage::Waiting(Wait::Runqueue);
-        let is_in_queue = waits_for_cpu || part.stage.is_queue();
-        if self.setting.is_of_requests && is_in_queue && !self.judge.minds_queues() {
+        let is_in_queue = congestion::is_wait_for_turn(part);
+        if self.setting.is_of_requests && is_in_queue && self.is_ordinary_congestion(part) {
             return Vec::new();
         }
         let observations = self.observations(part, paths);
@@ -245,7 +259,6 @@ impl<'a> Classes<'a> {
             // Typical calls are never taken to have less time than they had, so that no extra time is invented.
             let must_add_up = !is_slow || self.judge.rule == SlowRule::All;
             let sample_scale = self.scale_of_samples(class, part, must_add_up);
-            let mut of_class = Vec::new();
             for (index, &(record, calls)) in class.records.iter().enumerate() {
                 for stack in &record.stacks {
                     if stack.part() != part || stack.is_behind_tracer {
@@ -253,7 +266,7 @@ impl<'a> Classes<'a> {
                     }
                     let scale =
                         if stack.is_sampled { class_scale * sample_scale } else { class_scale };
-                    of_class.push(Observation {
+                    observations.push(Observation {
                         path: paths.of(stack.stack),
                         stack,
                         is_slow,
@@ -263,9 +276,8 @@ impl<'a> Classes<'a> {
                     });
                 }
             }
-            observations.extend(cut_stacks::share_out(of_class, self.setting.tuning));
         }
-        observations
+        cut_stacks::share_out(observations, self.setting.tuning)
     }
 
     /// The factor that makes a class's sampled stacks add up to its exact time in a part. If they fall short

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 
 use super::{tree::Observation, tuning::Tuning};
 
-/// Takes the observations of one class of calls. A cut stack stays as it is if too few whole ones are like it.
+/// Cut stacks stay as they are if too few whole ones are like them, among the slow calls or among the typical ones.
+/// Moving them in only one class would make the same code look like two different paths.
 pub(super) fn share_out<'a>(
     observations: Vec<Observation<'a>>,
     tuning: &Tuning,
@@ -29,14 +30,24 @@ pub(super) fn share_out<'a>(
         let same_leaf = frames.last().and_then(|leaf| whole_by_leaf.get(&(object, *leaf)));
         let mut alike = same_leaf.cloned().unwrap_or_default();
         alike.retain(|index| kept[*index].path.ends_with(&frames));
-        let whole_ns: f64 = alike.iter().map(|index| kept[*index].ns).sum();
-        if alike.len() as f64 >= tuning.least_calls && whole_ns > 0.0 {
-            let factor = 1.0 + cut.iter().map(|seen| seen.ns).sum::<f64>() / whole_ns;
-            for index in alike {
-                kept[index].ns *= factor;
+        let factor_of_class = |is_slow: bool| {
+            let cut_ns: f64 =
+                cut.iter().filter(|seen| seen.is_slow == is_slow).map(|seen| seen.ns).sum();
+            let whole =
+                alike.iter().map(|index| &kept[*index]).filter(|seen| seen.is_slow == is_slow);
+            let whole_ns: f64 = whole.clone().map(|seen| seen.ns).sum();
+            if cut_ns == 0.0 {
+                return Some(1.0);
             }
-        } else {
+            (whole.count() as f64 >= tuning.least_calls && whole_ns > 0.0)
+                .then(|| 1.0 + cut_ns / whole_ns)
+        };
+        let Some((of_slow, of_typical)) = factor_of_class(true).zip(factor_of_class(false)) else {
             kept.extend(cut);
+            continue;
+        };
+        for index in alike {
+            kept[index].ns *= if kept[index].is_slow { of_slow } else { of_typical };
         }
     }
     kept

@@ -72,12 +72,6 @@ impl Judge<'_> {
         self.holds(&contrast, contrast.sampling_error_ns())
     }
 
-    /// Whether a queue of requests can be a cause. Any server has one now and then, when requests happen to come
-    /// together, and those are then its hump's longer ones.
-    pub(super) fn minds_queues(&self) -> bool {
-        self.is_beyond_hump
-    }
-
     /// `is_wait_for_cpu` is for a wait that no known limit of the program's own explains.
     pub(super) fn stands(&self, branch: &Branch<'_, '_>, is_wait_for_cpu: bool) -> bool {
         let Tuning { noise_share, least_time_share, longest_noise_ns, .. } = *self.tuning;

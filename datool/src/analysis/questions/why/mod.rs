@@ -19,6 +19,7 @@ mod cause;
 mod choice;
 mod collector;
 mod compare;
+mod congestion;
 mod counts;
 mod cut_stacks;
 mod evidence;

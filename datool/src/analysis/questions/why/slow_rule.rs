@@ -94,6 +94,13 @@ impl SlowRule {
     }
 }
 
+/// The duration that only one in a hundred of the hump's calls exceeds.
+pub(super) fn longest_ordinary_ns(records: &CallRecords, tuning: &Tuning) -> f64 {
+    const DEVIATIONS: f64 = 2.326;
+    let hump = Hump::of(records, tuning);
+    hump.median_ns * (DEVIATIONS * hump.width).exp()
+}
+
 /// The duration of the quick calls, if a quarter or more are far below the median. No single hump is that wide,
 /// so the calls are of two sorts, and the slower sort is too common to be a tail.
 pub(super) fn quick_hump_ns(records: &CallRecords, tuning: &Tuning) -> Option<f64> {

@@ -1,0 +1,60 @@
+//! Tells the short queues of a healthy server from a tail.
+//!
+//! Now and then two requests come together, and one waits for the other's thread or its CPU. That makes the
+//! longer requests more common than one hump would, and there is nothing to mend. Such a wait is about as long as
+//! an ordinary request. So where most of the extra time is of that kind, slow requests begin only beyond it. The same
+//! goes for other programs that take a CPU for so short a time, unless they do so very often.
+
+use super::{
+    record::{Part, Times},
+    records::{CallRecords, Class, bucket_of},
+    slow_rule::{Bounds, longest_ordinary_ns},
+    tuning::Tuning,
+};
+use crate::analysis::{Stage, Wait};
+
+pub(super) fn is_wait_for_turn(part: Part) -> bool {
+    part.stage.is_queue() || part.stage == Stage::Waiting(Wait::Runqueue)
+}
+
+fn waits_for_turn_ns(times: &Times) -> f64 {
+    times.parts().filter(|part| is_wait_for_turn(*part)).map(|part| times.ns_in(part) as f64).sum()
+}
+
+/// The time for which the calls have waited for a CPU behind threads that are not traced.
+pub(super) fn behind_strangers_ns(class: &Class<'_>) -> f64 {
+    let mut sum_ns = 0.0;
+    for (record, calls) in &class.records {
+        for stack in
+            record.stacks.iter().filter(|stack| stack.stage == Stage::Waiting(Wait::Runqueue))
+        {
+            if !stack.is_behind_tracer
+                && stack.waker.as_ref().is_some_and(|holder| !holder.is_traced)
+            {
+                sum_ns += stack.weight.ns as f64 * calls;
+            }
+        }
+    }
+    sum_ns
+}
+
+/// The same bounds, or higher ones if the requests just above them have only waited for their turn.
+pub(super) fn raised(bounds: Bounds, records: &CallRecords, tuning: &Tuning) -> Bounds {
+    let ceiling_ns =
+        records.quantile_ns(0.5) + tuning.slow_factor * longest_ordinary_ns(records, tuning);
+    let first_slow = bucket_of(ceiling_ns as u64).saturating_add(1);
+    if !bounds.is_beyond_hump || first_slow <= bounds.first_slow {
+        return bounds;
+    }
+    let (between, typical) =
+        (records.class(bounds.first_slow..first_slow), records.class(..bounds.after_typical));
+    let extra_ns = between.times.calls.ns as f64
+        - typical.times.calls.mean_ns() * between.times.calls.count as f64;
+    let strangers_ns = behind_strangers_ns(&between);
+    let is_crowded_out =
+        strangers_ns > extra_ns / 2.0 && strangers_ns >= tuning.crowded_share * records.total_ns();
+    if waits_for_turn_ns(&between.times) > extra_ns / 2.0 && !is_crowded_out {
+        return Bounds { first_slow, ..bounds };
+    }
+    bounds
+}
