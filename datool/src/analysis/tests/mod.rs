@@ -5,6 +5,7 @@ mod intervals;
 mod long_waits;
 mod merging;
 mod properties;
+mod requests;
 mod searches;
 mod simulation;
 mod sweep;
@@ -235,9 +236,36 @@ fn any_wait_detail(numbers: impl Strategy<Value = u64>) -> impl Strategy<Value =
     })
 }
 
+/// Any read or write on one of a few sockets, of these sites.
+fn any_transfer(
+    sites: std::ops::Range<SiteId>,
+    numbers: impl Strategy<Value = u64>,
+) -> impl Strategy<Value = EventKind> {
+    use Opening::*;
+    let openings = [Unknown, Request, Batch, Multiplexed, OneWay, TlsHandshake, TlsData, TlsAlert];
+    let mut steps = Vec::from(openings.map(SocketStep::Read));
+    steps.extend([SocketStep::Read(Unknown), SocketStep::Write].repeat(8));
+    steps.extend([SocketStep::EndOfData, SocketStep::Close, SocketStep::Gone]);
+    let small = [0..3_u32, 0..3, 0..3];
+    (sites, small, numbers, 0..100_u16, prop::sample::select(steps), 0..16_u8).prop_map(
+        |(site, [socket, link, sender_pid], waited_ns, bytes, step, flags)| {
+            EventKind::Transfer(Transfer {
+                site,
+                socket,
+                link,
+                sender_pid,
+                waited_ns,
+                bytes,
+                step,
+                flags,
+            })
+        },
+    )
+}
+
 /// Events that follow no rules. Their times, positions and amounts come from `numbers`.
 pub(crate) fn any_events(
-    numbers: impl Strategy<Value = u64> + Clone,
+    numbers: impl Strategy<Value = u64> + Clone + 'static,
 ) -> impl Strategy<Value = Vec<Event>> {
     let states = prop::sample::select(vec![
         TaskState::Runnable,
@@ -256,6 +284,7 @@ pub(crate) fn any_events(
         1 => (0..10_u8, numbers.clone()).prop_map(|(counter, amount)| EventKind::Count { counter, amount }),
         1 => (0..2_u32, any::<u32>()).prop_map(|(stack, offset_bytes)| EventKind::Sample(Sample { stack, offset_bytes })),
         3 => any_wait_detail(numbers.clone()),
+        1 => any_transfer(0..11, numbers.clone()),
         4 => prop::collection::vec(prop_oneof![0..3_u8, 0x13..0x1a_u8], 0..5).prop_map(|bytes| EventKind::Values(Piece::new(&bytes).unwrap())),
         1 => numbers.clone().prop_map(|count| EventKind::Loss { count }),
         1 => prop::sample::select(vec![

@@ -112,12 +112,12 @@ fn log_uniform(random: &mut Rng, from: f64, to: f64) -> f64 {
     from * (to / from).powf(random.f64())
 }
 
-fn exponential(random: &mut Rng, mean: f64) -> f64 {
+pub(super) fn exponential(random: &mut Rng, mean: f64) -> f64 {
     -mean * (1.0 - random.f64()).ln()
 }
 
 /// Its median is 1.
-fn log_normal(random: &mut Rng, sigma: f64) -> f64 {
+pub(super) fn log_normal(random: &mut Rng, sigma: f64) -> f64 {
     let normal = exponential(random, 2.0).sqrt() * (TAU * random.f64()).cos();
     (sigma * normal).exp()
 }

@@ -3,7 +3,9 @@
 use std::os::unix::fs::MetadataExt as _;
 
 use anyhow::{Context as _, Result};
-use datool_common::{CounterSource, EXCLUDABLE_SYSCALLS, KernelOffsets, MAX_RINGS, Settings};
+use datool_common::{
+    CounterSource, EXCLUDABLE_SYSCALLS, KernelOffsets, MAX_RINGS, Settings, StackOffsets,
+};
 
 use super::{clocks, sockets, stacks};
 use crate::{
@@ -54,7 +56,7 @@ pub(in crate::capture) fn settings(
     let reads_tasks = times_requests || spec.stack_hz().is_some();
     Ok(Settings {
         min_wait_ns: spec.waits().map_or(0, |waits| waits.min_ns),
-        stack_offsets: reads_tasks.then(|| stacks::offsets(types)).unwrap_or_default(),
+        stack_offsets: if reads_tasks { stacks::offsets(types) } else { StackOffsets::default() },
         // If a field is missing, attaching to the sockets says so.
         socket_offsets: times_requests
             .then(|| sockets::offsets(types).ok())

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::{
     scene::Scene,
     turn::{Touch, TurnId},
-    upstreams::Upstreams,
+    upstreams::{Exchange, Upstreams},
     walk::{Describe, Walk},
 };
 use crate::{
@@ -87,30 +87,64 @@ impl Paths {
         functions: &Functions,
     ) {
         while let Some(leg) = self.legs.pop_front_if(|leg| Self::due_ns(leg.to.time_ns) <= now_ns) {
-            let segments = self.walk(leg, around, functions);
-            self.upstreams.add_path(leg.link, &segments, MAX_SEGMENTS);
-            let path = self.by_turn.entry(leg.turn).or_default();
-            path.extend(segments);
-            if path.len() > MAX_SEGMENTS {
-                path.truncate(MAX_SEGMENTS);
-                let rest = &mut path[MAX_SEGMENTS - 1];
-                let stage = Stage::Waiting(Wait::Unknown);
-                *rest = Segment {
-                    end_ns: leg.to.time_ns.max(rest.end_ns),
-                    stage,
-                    hops: None,
-                    wait: None,
-                    ..rest.clone()
-                };
+            let exchanges = self.take_exchanges(leg);
+            // An upstream's last write may even be stamped after its client's.
+            for exchange in exchanges
+                .iter()
+                .filter(|it| self.upstreams.lacks_end_of_path(it))
+                .collect::<Vec<_>>()
+            {
+                let late = self.legs.iter().position(|late| late.link == exchange.link);
+                if let Some(late) = late.and_then(|index| self.legs.remove(index)) {
+                    let its_exchanges = self.take_exchanges(late);
+                    self.add_to_path(late, &its_exchanges, around, functions);
+                }
+            }
+            self.add_to_path(leg, &exchanges, around, functions);
+        }
+    }
+
+    fn take_exchanges(&mut self, leg: Leg) -> Vec<Exchange> {
+        let juggles_requests = self.scene.juggles_requests(leg.to.pid);
+        match leg.kind {
+            LegKind::Queue(_) | LegKind::Whole(_) => Vec::new(),
+            LegKind::Unfinished if juggles_requests => Vec::new(),
+            LegKind::Service | LegKind::Reply | LegKind::Unfinished => {
+                let only_tid = (!juggles_requests).then_some(leg.to.tid);
+                self.upstreams.take(leg.turn, leg.first_read_ns, [leg.from, leg.to], only_tid)
             }
         }
     }
 
-    fn walk(&mut self, leg: Leg, around: Surroundings<'_>, functions: &Functions) -> Vec<Segment> {
+    fn add_to_path(
+        &mut self,
+        leg: Leg,
+        exchanges: &[Exchange],
+        around: Surroundings<'_>,
+        functions: &Functions,
+    ) {
+        let segments = self.walk(leg, exchanges, around, functions);
+        self.upstreams.add_path(leg.link, &segments, MAX_SEGMENTS);
+        let path = self.by_turn.entry(leg.turn).or_default();
+        path.extend(segments);
+        if path.len() > MAX_SEGMENTS {
+            path.truncate(MAX_SEGMENTS);
+            let rest = &mut path[MAX_SEGMENTS - 1];
+            let (end_ns, stage) = (leg.to.time_ns.max(rest.end_ns), Stage::Waiting(Wait::Unknown));
+            *rest = Segment { end_ns, stage, hops: None, wait: None, ..rest.clone() };
+        }
+    }
+
+    fn walk(
+        &mut self,
+        leg: Leg,
+        exchanges: &[Exchange],
+        around: Surroundings<'_>,
+        functions: &Functions,
+    ) -> Vec<Segment> {
         let Leg { from, to, .. } = leg;
         let Surroundings { sampling, describe, .. } = around;
         let Self { scene, upstreams, addresses, .. } = self;
-        let juggles_requests = scene.juggles_requests(to.pid);
         let mut walk =
             Walk { scene, sampling, describe, segments: Vec::new(), waits_for_work: Vec::new() };
         let times_ns = [from.time_ns, to.time_ns];
@@ -118,19 +152,18 @@ impl Paths {
             LegKind::Queue(stage) => walk.queue(from.time_ns, to, stage),
             LegKind::Whole(stage) => walk.stage(from, times_ns, stage),
             // Nothing has shown yet what would have brought such a request back.
-            LegKind::Unfinished if juggles_requests => {
-                walk.stage(from, times_ns, Stage::Waiting(Wait::Unknown))
+            LegKind::Unfinished if scene.juggles_requests(to.pid) => {
+                walk.stage(from, times_ns, Stage::Waiting(Wait::Unknown));
             }
             LegKind::Service | LegKind::Reply | LegKind::Unfinished => {
-                let only_tid = (!juggles_requests).then_some(to.tid);
                 let mut reached = from;
-                for exchange in upstreams.take(leg.turn, leg.first_read_ns, [from, to], only_tid) {
+                for exchange in exchanges {
                     let address = addresses.entry(exchange.site);
                     let address =
                         address.or_insert_with(|| functions.name_of_site(exchange.site).into());
                     walk.service(reached, exchange.since, to);
-                    walk.exchange(&exchange, Arc::clone(address), upstreams);
-                    upstreams.forget_path(&exchange);
+                    walk.exchange(exchange, Arc::clone(address), upstreams);
+                    upstreams.forget_path(exchange);
                     reached = exchange.read;
                 }
                 walk.service(reached, to, to);
@@ -148,7 +181,10 @@ impl Paths {
 
     /// Hands over the path of a turn whose legs have all been walked.
     pub(super) fn take_path(&mut self, turn: TurnId) -> Vec<Segment> {
-        self.by_turn.remove(&turn).unwrap_or_default()
+        let mut path = self.by_turn.remove(&turn).unwrap_or_default();
+        // A late leg may have been walked before its turn.
+        path.sort_by_key(|segment| segment.start_ns);
+        path
     }
 
     /// Whether the request with this link comes from a traced process that serves requests itself.

@@ -143,6 +143,11 @@ impl Upstreams {
         self.questions.get(&link).map_or(&[], |question| &question.path)
     }
 
+    /// Whether the upstream is traced, and its path does not reach the answer yet.
+    pub(super) fn lacks_end_of_path(&self, exchange: &Exchange) -> bool {
+        self.path_of(exchange.link).last().is_some_and(|last| last.end_ns < exchange.arrived_ns)
+    }
+
     /// Frees the path up to the answer that a request has just used, unless others share that.
     pub(super) fn forget_path(&mut self, exchange: &Exchange) {
         if let Some(question) = self.questions.get_mut(&exchange.link).filter(|it| it.shares == 1) {

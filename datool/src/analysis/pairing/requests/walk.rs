@@ -142,10 +142,10 @@ impl<'a> Walk<'a> {
         }
         let Touch { pid, tid, .. } = thread;
         let is_long = self.sampling.waits.is_some_and(|waits| waits.is_long(until_ns - from_ns));
-        let waker = Arc::new(match is_long {
-            true => (self.describe)(pid, tid, [from_ns, until_ns]),
-            false => Waker { pid, tid, stack: Sample::NONE, is_traced: true, doing: None },
-        });
+        let doing = is_long.then(|| (self.describe)(pid, tid, [from_ns, until_ns]).doing).flatten();
+        // Its waits for a CPU get segments of their own.
+        let doing = doing.filter(|doing| doing.state != Some(Wait::Runqueue));
+        let waker = Arc::new(Waker { pid, tid, stack: Sample::NONE, is_traced: true, doing });
         let busy = |times_ns| {
             let mut busy = segment(thread, times_ns, stage);
             busy.wait.iter_mut().for_each(|wait| wait.waker = Some(Arc::clone(&waker)));
@@ -206,7 +206,11 @@ impl<'a> Walk<'a> {
                     && (is_ended_by_arrival(gap)
                         || self.scene.is_idle_wait(gap, self.sampling) == Some(true))
             };
-            let Some(idle) = trail.gaps(arrived_ns, reached.time_ns).rfind(is_idle) else { break };
+            let Some(idle) =
+                trail.gaps(arrived_ns.saturating_sub(1), reached.time_ns).rfind(is_idle)
+            else {
+                break;
+            };
             if is_ended_by_arrival(idle)
                 && trail.marks(idle.end_ns, reached.time_ns).next().is_none()
             {

@@ -202,7 +202,7 @@ impl<'a> Classes<'a> {
 
     /// The longer requests of a hump are, among others, those that had to wait for their turn.
     fn is_ordinary_congestion(&self, part: Part) -> bool {
-        let least_ns = self.setting.tuning.crowded_share * self.judge.total_ns;
+        let least_ns = congestion::CROWDED_SHARE * self.judge.total_ns;
         let held_back_ns =
             congestion::behind_strangers_ns(&self.slow).max(self.setting.throttled_ns as f64);
         let is_crowded_out = !part.stage.is_queue() && held_back_ns >= least_ns;

@@ -13,6 +13,10 @@ use super::{
 };
 use crate::analysis::{Stage, Wait};
 
+/// Other programs take a server's CPU for a moment now and then. Such short waits are a cause only if they take
+/// this part of the time of all requests.
+pub(super) const CROWDED_SHARE: f64 = 0.08;
+
 pub(super) fn is_wait_for_turn(part: Part) -> bool {
     part.stage.is_queue() || part.stage == Stage::Waiting(Wait::Runqueue)
 }
@@ -52,7 +56,7 @@ pub(super) fn raised(bounds: Bounds, records: &CallRecords, tuning: &Tuning) -> 
         - typical.times.calls.mean_ns() * between.times.calls.count as f64;
     let strangers_ns = behind_strangers_ns(&between);
     let is_crowded_out =
-        strangers_ns > extra_ns / 2.0 && strangers_ns >= tuning.crowded_share * records.total_ns();
+        strangers_ns > extra_ns / 2.0 && strangers_ns >= CROWDED_SHARE * records.total_ns();
     if waits_for_turn_ns(&between.times) > extra_ns / 2.0 && !is_crowded_out {
         return Bounds { first_slow, ..bounds };
     }

@@ -10,7 +10,11 @@
 //!    `cut_stacks` moves the time of stacks that were cut short to whole ones like them.
 //! 4. The `answer` gives the verdict, and `choice` picks among several functions.
 //!
-//! The numbers that tune the comparison and the verdict are in `tuning`; `choice` has a few of its own.
+//! For `requests`, a record is made of the critical path. `congestion` keeps their ordinary queues from
+//! passing for a tail, and `servers` says which upstreams a search should follow.
+//!
+//! The numbers that tune the comparison and the verdict are in `tuning`. `choice`, `requests` and `congestion`
+//! have a few of their own.
 //! Nothing here needs a kernel, and the answer depends on the stream alone, so a recording gives it again.
 
 mod answer;

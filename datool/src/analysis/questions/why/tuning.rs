@@ -26,9 +26,6 @@ pub(crate) struct Tuning {
     /// Interrupts, kernel threads and a hypervisor can take up to this part of the time of all calls.
     /// What looks like their doing must take more.
     pub(crate) noise_share: f64,
-    /// Other programs on a machine take a server's CPU for a moment now and then. Such waits are a cause only
-    /// if they are long, or take this part of the time of all requests.
-    pub(crate) crowded_share: f64,
     /// No such noise holds one call up for this long, so a single call of that kind counts.
     pub(crate) longest_noise_ns: f64,
     /// Slow calls do something else than typical ones where a path's part of their time is this many times
@@ -59,7 +56,6 @@ pub(crate) const TUNING: Tuning = Tuning {
     least_share: 0.05,
     least_time_share: 0.002,
     noise_share: 0.015,
-    crowded_share: 0.08,
     longest_noise_ns: 50e6,
     unlike_factor: 2.0,
     main_share: 0.8,
@@ -83,7 +79,6 @@ impl Tuning {
             ("least_share", &mut self.least_share),
             ("least_time_share", &mut self.least_time_share),
             ("noise_share", &mut self.noise_share),
-            ("crowded_share", &mut self.crowded_share),
             ("longest_noise_ns", &mut self.longest_noise_ns),
             ("unlike_factor", &mut self.unlike_factor),
             ("main_share", &mut self.main_share),

@@ -1,0 +1,150 @@
+//! The critical path of a request, for each way in which servers are built.
+
+use super::{WokenBy::*, *};
+use crate::analysis::{Stage::*, Wait};
+
+const ASLEEP: Stage = Waiting(Wait::Sleep);
+
+/// An event loop that has served one request, which shows where it waits for work.
+fn event_loop() -> Script {
+    let mut script = Script::default();
+    script.sleep(10, [0, 2000], "poll_events", Packet).read(10, 9, [2000, 2010]).write(10, 9, 2020);
+    script.sleep(10, [2030, 10_000], "poll_events", Packet);
+    script
+}
+
+#[test]
+fn a_thread_that_stays_with_its_request_waits_for_that() {
+    let mut script = event_loop();
+    script.read(10, 1, [10_000, 10_100]).sleep(10, [10_200, 15_200], "mutex_lock", Thread(11));
+    script.preempt(10, [15_300, 18_300]).write(10, 1, 18_400);
+    let preempted = (Waiting(Wait::Runqueue), 10, 3000);
+    let running = (Running, 10, 100);
+    assert_eq!(
+        script.path(10_000),
+        [(ReceiveQueue, 10, 100), running, (ASLEEP, 10, 5000), running, preempted, running]
+    );
+}
+
+#[test]
+fn a_queue_keeps_apart_what_held_its_thread_up_from_outside() {
+    let mut script = event_loop();
+    script
+        .read(10, 1, [10_000, 10_000])
+        .run(10, [10_000, 14_000], "crunch")
+        .preempt(10, [14_000, 17_000]);
+    script.run(10, [17_000, 27_000], "gc_collect").write(10, 1, 27_000);
+    script.read(10, 2, [11_000, 27_000]).flag(Transfer::BEFORE_ACCEPT).write(10, 2, 27_100);
+    let preempted = (Waiting(Wait::Runqueue), 10, 3000);
+    assert_eq!(
+        script.path(11_000),
+        [(AcceptQueue, 10, 3000), preempted, (Collection, 10, 10_000), (Running, 10, 100)]
+    );
+}
+
+#[test]
+fn in_a_batch_the_time_after_a_read_is_that_requests() {
+    let mut script = event_loop();
+    script
+        .read(10, 1, [10_000, 10_000])
+        .read(10, 2, [10_001, 10_100])
+        .write(10, 1, 30_000)
+        .write(10, 2, 30_100);
+    assert_eq!(script.path(10_000), [(Running, 10, 100), (BusyLoop, 10, 19_900)]);
+    assert_eq!(script.path(10_001), [(ReceiveQueue, 10, 99), (Running, 10, 30_100 - 10_100)]);
+}
+
+#[test]
+fn the_idle_wait_of_a_loop_is_never_the_requests_own() {
+    let mut script = event_loop();
+    script
+        .read(10, 1, [10_000, 10_000])
+        .sleep(10, [10_100, 50_100], "poll_events", Timer)
+        .write(10, 1, 50_200);
+    assert_eq!(
+        script.path(10_000),
+        [(Running, 10, 100), (IdleLoop, 10, 40_000), (Running, 10, 100)]
+    );
+}
+
+#[test]
+fn a_hand_over_leads_through_the_worker_and_back() {
+    let mut script = event_loop();
+    script.read(10, 1, [10_000, 10_000]).sleep(11, [500, 10_100], "next_job", Thread(10));
+    script.sleep(10, [10_150, 40_000], "poll_events", Thread(11)).sleep(
+        11,
+        [11_000, 39_000],
+        "nap",
+        Timer,
+    );
+    script.write(10, 1, 40_200);
+    let on_worker = [(Running, 11, 900), (ASLEEP, 11, 28_000), (Running, 11, 1000)];
+    assert_eq!(
+        script.path(10_000),
+        [&[(Running, 10, 100)], &on_worker[..], &[(Running, 10, 200)]].concat()
+    );
+}
+
+#[test]
+fn a_thread_that_was_busy_before_the_request_came_does_not_work_for_it() {
+    let mut script = event_loop();
+    script.run(11, [0, 30_000], "crunch").read(10, 1, [10_000, 10_000]);
+    script.sleep(10, [10_100, 30_000], "poll_events", Thread(11)).write(10, 1, 30_100);
+    assert_eq!(
+        script.path(10_000),
+        [(Running, 10, 100), (OtherWork, 11, 19_900), (Running, 10, 100)]
+    );
+}
+
+#[test]
+fn the_path_goes_on_in_a_traced_upstream() {
+    let mut script = event_loop();
+    script.read(10, 1, [10_000, 10_000]).write(10, 5, 10_100).with_upstream(DATABASE, 0);
+    script
+        .sleep(10, [10_150, 30_000], "query", Packet)
+        .read(10, 5, [30_000, 30_050])
+        .with_upstream(DATABASE, 20);
+    script.write(10, 1, 30_100);
+    // Its write is stamped only after its client has replied.
+    script.sleep(20, [0, 10_100], "next_job", Packet).read(20, 5, [10_100, 10_300]);
+    script.sleep(20, [10_400, 29_900], "mutex_lock", Thread(21)).write(20, 5, 30_400);
+    let upstream =
+        [(ReceiveQueue, 20, 200), (Running, 20, 100), (ASLEEP, 20, 19_500), (Running, 20, 100)];
+    assert_eq!(
+        script.path(10_000),
+        [&[(Running, 10, 100)], &upstream[..], &[(Running, 10, 100)]].concat()
+    );
+}
+
+#[test]
+fn each_request_of_a_loop_takes_its_own_upstream() {
+    let mut script = event_loop();
+    // The first waits for another host, the second for a local cache, and the third for a timer.
+    script.read(10, 1, [10_000, 10_000]).write(10, 5, 10_010).with_upstream(DATABASE, 0);
+    script
+        .read(10, 3, [10_020, 10_020])
+        .read(10, 2, [10_030, 10_030])
+        .write(10, 6, 10_040)
+        .with_upstream(CACHE, 0);
+    script.sleep(10, [10_050, 20_000], "poll_events", Packet);
+    script.read(10, 6, [20_000, 20_000]).with_upstream(CACHE, 30).write(10, 2, 20_010);
+    script.sleep(10, [20_020, 40_000], "poll_events", Packet);
+    script.read(10, 5, [40_000, 40_000]).with_upstream(DATABASE, 0).write(10, 1, 40_010);
+    script.sleep(10, [40_020, 60_000], "poll_events", Timer).write(10, 3, 60_010);
+    let running = (Running, 10, 10);
+    assert_eq!(script.path(10_000), [running, (Remote, 0, 29_990), running]);
+    assert_eq!(script.path(10_030), [running, (Upstream, 30, 9960), running]);
+    assert_eq!(script.path(10_020), [running, (IdleLoop, 10, 49_970), running]);
+}
+
+#[test]
+fn a_slow_client_is_on_the_path_and_no_other() {
+    let mut script = event_loop();
+    script.read(10, 1, [10_000, 10_000]).sleep(10, [10_010, 20_000], "poll_events", Packet);
+    script.read(10, 1, [20_000, 20_100]).write(10, 1, 20_200).flag(Transfer::FULL);
+    script.sleep(10, [20_210, 50_000], "poll_events", Packet).write(10, 1, 50_200);
+    assert_eq!(
+        script.path(10_000),
+        [(ClientSends, 10, 10_000), (Running, 10, 200), (ClientReads, 10, 30_000)]
+    );
+}
