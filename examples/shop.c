@@ -1,4 +1,4 @@
-/* A toy shop for `cargo xtask demo`. Four workers handle orders; one charge in twenty is slow,
+/* A toy shop for the manual's examples. Four workers handle orders; one charge in twenty is slow,
  * and one cart in eight is out of stock. The argument is the number of orders for each worker. */
 #define _GNU_SOURCE
 #include <pthread.h>

@@ -1,18 +1,30 @@
-//! Asks why the bundled example is slow.
+//! Asks why some requests of a real server are slow. `xtask/demo.sh` starts and ends the servers.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{cache_dir, install, repository};
 
+const PACKAGES: [&str; 8] = [
+    "gcc",
+    "gunicorn",
+    "iproute2",
+    "libc6-dev",
+    "nginx",
+    "postgresql-15",
+    "python3-flask",
+    "python3-psycopg2",
+];
+
 pub(crate) fn run(sh: &Shell) -> Result<()> {
-    if cmd!(sh, "cc --version").ignore_stdout().quiet().run().is_err() {
-        install::debian_packages(sh, &["gcc", "libc6-dev"])?;
-    }
+    install::debian_packages(sh, &PACKAGES)?;
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
     let dir = sh.create_dir(cache_dir().join("demo"))?;
-    cmd!(sh, "cc -O2 -g -pthread examples/shop.c -o {dir}/shop").run()?;
-    sh.change_dir(dir);
-    let why = ["why", "--", "./shop", "5000"];
-    Ok(install::as_root(sh, repository().join("target/release/datool")).args(why).run()?)
+    sh.copy_file(repository().join("target/release/datool"), &dir)?;
+    let mut sources = sh.read_dir("tests/programs/load_client")?;
+    sources.retain(|path| path.extension() == Some("c".as_ref()));
+    cmd!(sh, "gcc -O2 -pthread {sources...} -lm -o {dir}/load_client").quiet().run()?;
+    // In a network namespace of their own, the servers take no port of the host, and nobody else can reach them.
+    let script = repository().join("xtask/demo.sh");
+    Ok(install::as_root(sh, "unshare").args(["--net", "sh"]).arg(script).arg(dir).run()?)
 }

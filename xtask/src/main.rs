@@ -23,7 +23,7 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Build datool, and have it find why a bundled example is slow
+    /// Build datool, and have it find why nginx, in front of gunicorn and PostgreSQL, is slow
     Demo,
     /// Make a static binary, a .deb and an .rpm in target/dist
     Dist,
