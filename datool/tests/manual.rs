@@ -26,7 +26,7 @@ fn the_examples_print_what_the_manual_says() {
         .case(repository().join("README.md"))
         .case(repository().join("docs/*.md"))
         .run();
-    assert!(Path::new("shop.html").exists() && Path::new("changes.json").exists());
+    assert!(Path::new("nginx.html").exists() && Path::new("changes.json").exists());
 }
 
 #[test]
