@@ -32,6 +32,12 @@ done
 $cc -g -fomit-frame-pointer stacks.c -o "$out/stacks"
 $cc -g -fomit-frame-pointer planted/server.c -o "$out/planted-c"
 $cc load_client/*.c -lm -o "$out/load_client"
+http_client="load_client/connection.c load_client/http.c"
+$cc -g known_server/*.c $http_client -o "$out/known_server"
+for name in client_steps many_connections; do
+    $cc $name.c $http_client -o "$out/$name"
+done
+$cc raw_upstream.c -o "$out/raw_upstream"
 $cc -static huge_text.c -o "$out/huge_text-static"
 $cc -Oz huge_text.c -o "$out/huge_text-small"
 $cc -O0 -fno-omit-frame-pointer -Wl,--emit-relocs loops.c -o "$out/loops"

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdarg.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/un.h>
@@ -26,12 +27,17 @@ static struct address parse_path(const char *path) {
     if (strlen(path) >= sizeof local.sun_path)
         fail("the path %s is too long for a socket", path);
     strcpy(local.sun_path, path);
+    if (path[0] == '@') {
+        /* An abstract name begins with a zero, and has no padding. */
+        local.sun_path[0] = '\0';
+        address.length = offsetof(struct sockaddr_un, sun_path) + strlen(path);
+    }
     memcpy(&address.storage, &local, sizeof local);
     return address;
 }
 
 struct address parse_address(const char *text) {
-    if (strchr(text, '/'))
+    if (strchr(text, '/') || text[0] == '@')
         return parse_path(text);
     char host[64], port[8];
     struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV}, *found;

@@ -23,7 +23,7 @@ struct connection {
 
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Takes `127.0.0.1:80`, `[::1]:80`, or the path of a Unix socket, which must have a slash. */
+/* Takes `127.0.0.1:80`, `[::1]:80`, `@abstract-name`, or the path of a Unix socket, which must have a slash. */
 struct address parse_address(const char *text);
 
 /* A `receive_buffer_bytes` of 0 leaves the size to the kernel. */
