@@ -61,6 +61,11 @@ pub mod kind {
     pub const SOCKET_WRITE: u8 = 27;
     /// A [`TransferRecord`](crate::TransferRecord): the thread closes an accepted TCP socket.
     pub const SOCKET_CLOSE: u8 = 28;
+    /// A [`TransferRecord`](crate::TransferRecord): some of what the thread wrote is still in its socket.
+    pub const SOCKET_UNSENT: u8 = 29;
+    /// A [`TransferRecord`](crate::TransferRecord) whose `bytes` counts the attempts to connect that the socket's
+    /// listener has dropped.
+    pub const SOCKET_DROPS: u8 = 30;
 }
 
 /// Bits of [`Header::interrupt`].

@@ -6,6 +6,8 @@ use crate::Header;
 
 /// How many sockets can have their arrivals stamped at once. The longest unused one makes room.
 pub const MAX_SOCKETS: u32 = 1 << 17;
+/// How many sockets with unsent bytes can be known at once, and as many listeners with a full queue.
+pub const MAX_CONGESTED_SOCKETS: u32 = 1 << 14;
 /// The size of the table that says which local process has sent some bytes of TCP.
 pub const SENDER_ROWS: u32 = 1 << 14;
 /// How many of the first bytes of a read tell its protocol and its label.
@@ -27,6 +29,8 @@ pub mod transfer {
     pub const FULL: u16 = 16;
     /// The process is traced only because a target waits for it.
     pub const BYSTANDER: u16 = 32;
+    /// It is Nagle's algorithm that keeps the bytes unsent.
+    pub const NAGLE: u16 = 64;
 }
 
 /// A read or a write on a connection, or its end.
@@ -75,7 +79,10 @@ pub struct SocketOffsets {
     pub sock_type: u32,
     pub sock_protocol: u32,
     pub sock_socket: u32,
+    pub sock_backlog: u32,
     pub sock_backlog_limit: u32,
+    pub sock_drops: u32,
+    pub sock_namespace: u32,
     /// Counted in bits: the one that is set if the socket's address was chosen by `bind`.
     pub sock_bound_bit: u32,
     pub sock_unread_packets: u32,
@@ -85,9 +92,18 @@ pub struct SocketOffsets {
     pub socket_flags: u32,
     /// From a `struct socket` to the number of the inode that follows it.
     pub socket_inode_number: u32,
+    pub inet_local_port: u32,
     pub tcp_received: u32,
     pub tcp_read: u32,
     pub tcp_written: u32,
+    pub tcp_sent: u32,
+    pub tcp_acknowledged: u32,
+    /// The end of the last packet that was less than full.
+    pub tcp_small_sent: u32,
+    pub tcp_packet_bytes: u32,
+    /// Counted in bits: those for `TCP_NODELAY` and `TCP_CORK`.
+    pub tcp_no_delay_bit: u32,
+    pub tcp_cork_bit: u32,
     pub unix_peer: u32,
     pub unix_address: u32,
     pub address_users: u32,

@@ -14,7 +14,7 @@ use aya_ebpf::{
 };
 use datool_common::{SENDER_ROWS, transfer};
 
-use crate::{sock::Sock, task, waits};
+use crate::{backlog, sock::Sock, task, waits};
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -67,6 +67,10 @@ pub fn row_of<'a>(sock: u64) -> Option<&'a mut Row> {
 
 #[inline(always)]
 pub fn on_arrival(sock: Sock) -> Option<()> {
+    if sock.is_tcp_listener() {
+        backlog::on_connection(sock);
+        return None;
+    }
     let row = if sock.is_unix() {
         // This runs inside the sender's write.
         if let Some(sender) = known_row(sock.peer()) {

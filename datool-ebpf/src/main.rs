@@ -11,6 +11,7 @@
 
 mod arch;
 mod arrivals;
+mod backlog;
 mod cgo;
 mod counters;
 mod files;
@@ -27,6 +28,7 @@ mod sockets;
 mod stacks;
 mod syscalls;
 mod task;
+mod unsent;
 mod values;
 mod waits;
 

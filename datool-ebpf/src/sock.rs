@@ -16,10 +16,12 @@ struct Common {
     remote_ipv4: [u8; 4],
     local_ipv4: [u8; 4],
     hash: u32,
-    /// Big-endian, unlike the local one.
+    /// Big-endian.
     remote_port: u16,
-    local_port: u16,
+    /// A reset clears this one.
+    _local_port: u16,
     family: u16,
+    state: u8,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +56,40 @@ impl Sock {
     #[inline(always)]
     pub fn is_unix(self) -> bool {
         self.common.family == AF_UNIX
+    }
+
+    #[inline(always)]
+    pub fn is_tcp_listener(self) -> bool {
+        const TCP_LISTEN: u8 = 10;
+        !self.is_unix() && self.common.state == TCP_LISTEN
+    }
+
+    #[inline(always)]
+    pub fn is_accept_queue_full(self) -> bool {
+        field::<u32>(self.address, setting!(socket_offsets.sock_backlog)) > self.backlog_limit()
+    }
+
+    #[inline(always)]
+    fn backlog_limit(self) -> u32 {
+        field(self.address, setting!(socket_offsets.sock_backlog_limit))
+    }
+
+    /// How many packets it has dropped.
+    #[inline(always)]
+    pub fn drops(self) -> u32 {
+        field(self.address, setting!(socket_offsets.sock_drops))
+    }
+
+    #[inline(always)]
+    fn local_port(self) -> u16 {
+        u16::from_be(field(self.address, setting!(socket_offsets.inet_local_port)))
+    }
+
+    /// A number for its network namespace and its port, which a listener shares with its connections.
+    #[inline(always)]
+    pub fn port_key(self) -> u64 {
+        let namespace: u64 = field(self.address, setting!(socket_offsets.sock_namespace));
+        namespace << 16 | u64::from(self.local_port())
     }
 
     /// Its `struct socket`, which it gets only when it is accepted.
@@ -96,6 +132,24 @@ impl Sock {
         field(self.address, setting!(socket_offsets.tcp_written))
     }
 
+    /// How much has been written to a TCP socket, and has not left it yet.
+    #[inline(always)]
+    pub fn unsent_bytes(self) -> u32 {
+        self.written().wrapping_sub(field(self.address, setting!(socket_offsets.tcp_sent)))
+    }
+
+    /// Nagle's algorithm holds back less than a packet, while an earlier small packet is unacknowledged.
+    #[inline(always)]
+    pub fn is_held_by_nagle(self) -> bool {
+        let small_sent: u32 = field(self.address, setting!(socket_offsets.tcp_small_sent));
+        let acknowledged: u32 = field(self.address, setting!(socket_offsets.tcp_acknowledged));
+        let packet_bytes: u32 = field(self.address, setting!(socket_offsets.tcp_packet_bytes));
+        !self.has_bit(setting!(socket_offsets.tcp_no_delay_bit))
+            && !self.has_bit(setting!(socket_offsets.tcp_cork_bit))
+            && self.unsent_bytes() < packet_bytes
+            && small_sent.wrapping_sub(acknowledged) as i32 > 0
+    }
+
     /// Whether a write would have to wait for the other side to read.
     #[inline(always)]
     pub fn is_full(self) -> bool {
@@ -112,8 +166,7 @@ impl Sock {
     #[inline(always)]
     pub fn side(self) -> Option<Side> {
         if !self.is_unix() {
-            let backlog: u32 = field(self.address, setting!(socket_offsets.sock_backlog_limit));
-            return Some(if backlog != 0 { Side::Accepted } else { Side::Connected });
+            return Some(if self.backlog_limit() != 0 { Side::Accepted } else { Side::Connected });
         }
         match (unix_address(self.address), unix_address(self.peer())) {
             (0, 0) => None,
@@ -130,10 +183,10 @@ impl Sock {
     /// Fills in where the server of this connection listens.
     #[inline(always)]
     pub fn describe_server(self, side: Side, record: &mut TransferRecord) {
-        let Common { family, local_port, remote_port, .. } = self.common;
+        let Common { family, remote_port, .. } = self.common;
         let is_accepted = side == Side::Accepted;
         record.family = family;
-        record.port = if is_accepted { local_port } else { u16::from_be(remote_port) };
+        record.port = if is_accepted { self.local_port() } else { u16::from_be(remote_port) };
         let (from, bytes) = if self.is_unix() {
             const FAMILY_BYTES: u32 = 2;
             let address = unix_address(if is_accepted { self.address } else { self.peer() });
@@ -151,14 +204,14 @@ impl Sock {
         record.address_bytes = bytes as u16;
         // SAFETY: the array has at least that size, and the helper checks the address.
         unsafe { bpf_probe_read_kernel(record.address.as_mut_ptr().cast(), bytes, from as _) };
-        if is_accepted && !self.is_unix() && !self.is_bound_to_address() {
+        if is_accepted && !self.is_unix() && !self.has_bit(setting!(socket_offsets.sock_bound_bit))
+        {
             record.flags |= transfer::ANY_ADDRESS;
         }
     }
 
     #[inline(always)]
-    fn is_bound_to_address(self) -> bool {
-        let bit = setting!(socket_offsets.sock_bound_bit);
+    fn has_bit(self, bit: u32) -> bool {
         field::<u8>(self.address, bit / 8) >> (bit % 8) & 1 != 0
     }
 }

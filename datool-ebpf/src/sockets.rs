@@ -11,11 +11,13 @@ use datool_common::{HEAD_BYTES, HeadRecord, Header, TransferRecord, kind, proces
 use crate::{
     arch,
     arrivals::{self, Arrival},
+    backlog,
     maps::setting,
     ring,
     sock::{Side, Sock, at_most},
     stacks::Task,
     task::{self, Ids, field},
+    unsent,
 };
 
 const EAGAIN: i32 = 11;
@@ -49,6 +51,17 @@ pub fn inet_sock_set_state(context: RawTracePointContext) -> u32 {
     const LAST_ACK: u32 = 9;
     if matches!(context.arg(2), FIN_WAIT1 | LAST_ACK) {
         on_close(context.arg(0));
+    }
+    0
+}
+
+/// Argument: an established TCP socket that is about to take a packet.
+#[raw_tracepoint]
+pub fn tcp_probe(context: RawTracePointContext) -> u32 {
+    if let Some((sock, hold)) = unsent::on_packet(context.arg(0)) {
+        let mut held = Transfer::about_accepted(sock, 0);
+        held.arrival.flags = if hold.is_by_nagle != 0 { transfer::NAGLE } else { 0 };
+        held.submit(hold.writer, kind::SOCKET_UNSENT);
     }
     0
 }
@@ -115,6 +128,13 @@ impl Transfer {
         Self { sock, side, inode, replaced_inode, bytes, arrival: Arrival::default() }
     }
 
+    /// For a record that is neither a read nor a write.
+    #[inline(always)]
+    fn about_accepted(sock: Sock, bytes: u32) -> Self {
+        let (side, inode) = (Side::Accepted, sock.inode());
+        Self { sock, side, inode, replaced_inode: 0, bytes, arrival: Arrival::default() }
+    }
+
     #[inline(always)]
     fn fill(&self, header: Header, record: &mut TransferRecord) {
         record.header = header;
@@ -157,6 +177,12 @@ fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
     let Some(ids) = task::current_traced() else { return arrivals::forget(address) };
     let sock = Sock::at(address)?;
     let Some(side) = sock.side() else { return arrivals::forget(address) };
+    if side == Side::Accepted
+        && !sock.is_unix()
+        && let Some(drops) = backlog::take_drops(sock)
+    {
+        Transfer::about_accepted(sock, drops).submit(ids, kind::SOCKET_DROPS);
+    }
     let arrival = arrivals::on_read(sock, result as u32).unwrap_or_default();
     let row = arrivals::row_of(address)?;
     let read = Transfer { arrival, ..Transfer::on(sock, side, row, result as u32) };
@@ -194,6 +220,9 @@ fn on_write(address: u64, result: i32) -> Option<()> {
     write.arrival.link = arrivals::link_of_write(sock, write.bytes);
     if result < 0 || sock.is_full() {
         write.arrival.flags = transfer::FULL;
+    }
+    if side == Side::Accepted && !sock.is_unix() {
+        unsent::on_write(sock, ids);
     }
     write.submit(ids, kind::SOCKET_WRITE)
 }

@@ -9,18 +9,6 @@
 . "$SERVERS/servers.sh"
 . "$SERVERS/cases.sh"
 
-# Prints a line for each sign of a probe in the server's processes. A breakpoint or a jump turns a page of a
-# file's code into an anonymous one, and the first hit of a uprobe adds a mapping.
-signs_of_probes() {
-    for pid in $(family "$SERVER"); do
-        awk -v pid="$pid" '
-            $1 !~ /:$/ { is_code = $2 ~ /x/ && $6 ~ /^\//; name = $6 }
-            $6 == "[uprobes]" { print pid, name }
-            $1 == "Anonymous:" && is_code && $2 > 0 { print pid, name, $2, "kB" }
-        ' "/proc/$pid/smaps" 2>/dev/null || true
-    done
-}
-
 # Reading smaps takes CPU time from the server, so this is rare.
 keep_looking_for_probes() {
     while sleep 2; do

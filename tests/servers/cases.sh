@@ -74,6 +74,20 @@ nginx_php_slow_script() {
     load $LIGHT --rare-percent 3 http 127.0.0.1:8080 / /login
 }
 
+nginx_upstream_nagle() {
+    start_plain_python 8081
+    start_nginx_proxy 'listen 127.0.0.1:8080;'
+    load $LIGHT --rare-percent 4 http 127.0.0.1:8080 / /parts
+}
+
+# nginx gives up before its upstream answers, and sends a page of its own.
+nginx_upstream_timeout() {
+    start_node 8081
+    start_nginx_proxy 'listen 127.0.0.1:8080; proxy_read_timeout 40ms;
+        error_page 504 =200 /sorry; location /sorry { return 200 sorry; }'
+    load $SOME_ARE_SLOW http 127.0.0.1:8080 / /hang
+}
+
 haproxy_slow_upstream() {
     start_node 8081
     start_haproxy
@@ -84,6 +98,22 @@ haproxy_slow_upstream() {
 gunicorn_queue() {
     start_gunicorn 8080 --workers 1
     load --threads 12 --think-ms 25 --rare-percent 0.8 http 127.0.0.1:8080 / /wait
+}
+
+gunicorn_gil() {
+    start_gunicorn 8080 --threads 8
+    load --threads 8 --think-ms 25 --rare-percent 0.8 http 127.0.0.1:8080 / /report
+}
+
+gunicorn_new_connections() {
+    start_postgresql
+    start_gunicorn 8080 --workers 4
+    load $LIGHT --rare-percent 3 http 127.0.0.1:8080 / /audit
+}
+
+python_nagle() {
+    start_plain_python 8080
+    load $LIGHT --rare-percent 4 http 127.0.0.1:8080 / /parts
 }
 
 aiohttp_blocked_loop() {
@@ -189,6 +219,11 @@ healthy_java() {
     start_java 8080
     warm_up 8080 2000 /varied
     load $LIGHT http 127.0.0.1:8080 /varied
+}
+
+healthy_postgresql() {
+    start_postgresql
+    load $ALL_ALIKE postgresql 127.0.0.1:5432 'select * from accounts'
 }
 
 healthy_node() {

@@ -99,7 +99,11 @@ start_gunicorn() {
     warm_up "$port" 100 /
 }
 
-# Each of the next four takes a port.
+# Each of the next five takes a port.
+
+start_plain_python() {
+    serve http "127.0.0.1:$1" / python3 "$APPS/plain_shop.py" "$1"
+}
 
 start_aiohttp() {
     serve http "127.0.0.1:$1" / python3 "$APPS/aiohttp_shop.py" "$1"

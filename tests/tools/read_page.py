@@ -254,7 +254,21 @@ def names() -> Seen:
     return {"injected": len(every("img, #injected")), "first_name": texts(FUNCTION_NAMES)[0]}
 
 
-READERS: list[Callable[[], Seen]] = [mouse, keyboard, phone, answer, outline, flames, time_axis, scrolling, names]
+def request() -> Seen:
+    """The bars of the slowest request from the top down, and all text, once that request is chosen."""
+    click("#slowest tbody tr", "requests on")
+    bars = sorted(every("#slowest .frame"), key=lambda bar: bar.rect["y"])
+    return {
+        "bars": [bar.get_property("textContent") for bar in bars],
+        "ticks": len(every("#slowest .axis span")),
+        "injected": len(every("img, #injected")),
+        "text": shown("body"),
+    }
+
+
+READERS: list[Callable[[], Seen]] = [
+    mouse, keyboard, phone, answer, outline, flames, time_axis, scrolling, names, request,
+]
 
 options = ChromeOptions()
 for flag in FLAGS:

@@ -35,8 +35,8 @@ enum Task {
     Vm { filter: Option<String> },
     /// Measure datool's costs: all, or calls, values, bystanders, compensation, waits, unwinding, why, watch,
     /// start, list, flood, cores, html, memory, threads, paths and text. Named, `why` also tries every planted
-    /// problem; `servers`, `signals`, `soak` and `tuning` run the long forms of tests, and `fleet` tries Kubernetes
-    /// and Spark
+    /// problem; `connections`, `servers`, `signals`, `soak` and `tuning` run the long forms of tests, and `fleet`
+    /// tries Kubernetes and Spark
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root
     #[command(hide = true)]

@@ -102,7 +102,9 @@ impl Inquiry {
         match interval {
             Interval::Entry(entry) => self.collector.enter(*entry),
             Interval::Call(call) => self.collector.leave(call, &overview.sampling),
-            Interval::UntimedTurn { function } => self.collector.count_untimed_turn(*function),
+            Interval::UntimedTurns { function, apart, count } => {
+                self.collector.count_untimed_turns(*function, *apart, *count)
+            }
             Interval::Wait(wait) => self.collector.wait(wait),
             Interval::State(_) => {}
             // The cost of our own probes is no cause.

@@ -294,7 +294,11 @@ impl Observer for Session<'_> {
                     requests.push(Request::Round(round, patterns));
                 }
                 Decision::Follow { pid } => requests.push(Request::Observe { pid }),
-                Decision::FollowServer { pid } => requests.push(Request::ObserveServer { pid }),
+                Decision::FollowServer { pid, upstream } => requests.push(Request::ObserveServer {
+                    pid,
+                    address: upstream.address.to_string(),
+                    caller_pid: upstream.caller_pid,
+                }),
                 Decision::Stop => self.is_done = true,
             }
         }

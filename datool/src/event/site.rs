@@ -47,10 +47,8 @@ impl Site {
             method,
             return_rule: match kind {
                 FunctionKind::Syscall => ReturnRule::Errno,
-                FunctionKind::Region
-                | FunctionKind::Span
-                | FunctionKind::Request
-                | FunctionKind::Event => ReturnRule::Void,
+                FunctionKind::Region | FunctionKind::Span | FunctionKind::Event => ReturnRule::Void,
+                FunctionKind::Request => ReturnRule::Reply,
                 FunctionKind::User | FunctionKind::Kernel => ReturnRule::AssumedInt,
             },
             role: Role::Function,
@@ -179,6 +177,8 @@ pub(crate) enum ReturnRule {
     Bool,
     Void,
     Errno,
+    /// For requests: the result is whether there was a reply.
+    Reply,
 }
 
 impl ReturnRule {
@@ -193,12 +193,12 @@ impl ReturnRule {
             | ((self == Self::Char) & ((value as i8) < 0))
             | ((self == Self::Short) & ((value as i16) < 0))
             | ((self == Self::Long) & ((value as i64) < 0))
-            | ((self == Self::Pointer) & (value == 0))
+            | (is_any_of(&[Self::Pointer, Self::Reply]) & (value == 0))
             | ((self == Self::Bool) & (value as u8 == 0));
         (!is_any_of(&[Self::Unsigned, Self::Void])).then_some(has_failed)
     }
 
-    /// The result in a register, as this type; `None` for `void`.
+    /// The result in a register, as this type; `None` for `void` and for a request.
     pub(crate) fn read(self, value: u64) -> Option<i128> {
         Some(match self {
             Self::Char => (value as i8).into(),
@@ -207,7 +207,7 @@ impl ReturnRule {
             Self::Long | Self::Errno => (value as i64).into(),
             Self::Unsigned | Self::Pointer => value.into(),
             Self::Bool => (value as u8).into(),
-            Self::Void => return None,
+            Self::Void | Self::Reply => return None,
         })
     }
 
@@ -223,6 +223,7 @@ impl ReturnRule {
             Self::Bool => "bool",
             Self::Void => "void",
             Self::Errno => "errno",
+            Self::Reply => "reply",
         }
     }
 }

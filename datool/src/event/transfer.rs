@@ -40,6 +40,8 @@ impl Transfer {
     pub(crate) const WROTE_SINCE: u8 = 4;
     /// The write has left no room for another.
     pub(crate) const FULL: u8 = 8;
+    /// It is Nagle's algorithm that keeps the bytes unsent.
+    pub(crate) const NAGLE: u8 = 16;
 
     pub(crate) fn has(self, flag: u8) -> bool {
         self.flags & flag != 0
@@ -60,6 +62,10 @@ pub(crate) enum SocketStep {
     Close,
     /// The socket was closed unseen, at some earlier time.
     Gone,
+    /// Some of what the thread wrote has not left the socket yet. The thread itself may be doing anything.
+    Unsent,
+    /// The socket's listener has dropped attempts to connect, as many as `bytes`, since its queue was full.
+    Drops,
 }
 
 /// What the first bytes of a read say about it, if they begin a message.
@@ -74,6 +80,8 @@ pub(crate) enum Opening {
     Multiplexed,
     /// A message that gets no reply.
     OneWay,
+    /// A request to wait until there is something to tell.
+    LongPoll,
     TlsHandshake,
     TlsData,
     /// As a rule, the notice that the client is closing the connection.

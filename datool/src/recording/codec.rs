@@ -22,7 +22,7 @@ const STATES: [TaskState; 5] = [
     TaskState::Stopped,
     TaskState::Dead,
 ];
-const SOCKET_STEPS: [SocketStep; 12] = [
+const SOCKET_STEPS: [SocketStep; 15] = [
     SocketStep::Write,
     SocketStep::EndOfData,
     SocketStep::Close,
@@ -35,6 +35,9 @@ const SOCKET_STEPS: [SocketStep; 12] = [
     SocketStep::Read(Opening::TlsHandshake),
     SocketStep::Read(Opening::TlsData),
     SocketStep::Read(Opening::TlsAlert),
+    SocketStep::Read(Opening::LongPoll),
+    SocketStep::Unsent,
+    SocketStep::Drops,
 ];
 
 const SWITCH_OUT: u8 = 8;

@@ -29,6 +29,7 @@ pub(super) fn stage(stage: Stage) -> &'static str {
         Stage::Remote => "waiting for another host",
         Stage::ClientSends => "waiting for the client to send the rest of the request",
         Stage::ClientReads => "waiting for the client to read the reply",
+        Stage::Nagle => "the end of the reply was held back by Nagle's algorithm",
     }
 }
 

@@ -86,6 +86,7 @@ pub(super) fn outcome(outcome: Outcome, rule: ReturnRule) -> String {
         (Outcome::Returned(value), ReturnRule::Errno) if rule.is_failure(value) == Some(true) => {
             error_name(value.wrapping_neg() as u16)
         }
+        (Outcome::Returned(0), ReturnRule::Reply) => "closed without a reply".into(),
         (Outcome::Returned(value), ReturnRule::Pointer) => format!("{value:#x}"),
         (Outcome::Returned(value), ReturnRule::AssumedInt) => format!("{}?", value as i32),
         (Outcome::Returned(value), _) => {

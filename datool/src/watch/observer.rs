@@ -16,7 +16,7 @@ use super::{
     trigger::{Action, Stall, Trigger},
 };
 use crate::{
-    analysis::questions::meter::Meter,
+    analysis::{CallInterval, questions::meter::Meter},
     capture::{self, Observer, Progress},
     event::{CoverageChange, Dump, Event, FunctionKind, Note, Occasion, Origin, Sink},
     phrases::some_of,
@@ -133,6 +133,18 @@ impl<'a> Watcher<'a> {
             );
             self.note(&Note::Warning { text });
         }
+    }
+
+    /// Counts the calls that the meter passes on in this step.
+    fn count_calls(&mut self, step: impl FnOnce(&mut Meter, &mut dyn FnMut(&CallInterval))) {
+        step(&mut self.meter, &mut |call| {
+            let (kind, limit_ns) = self.functions[call.entry.function];
+            let is_withheld = limit_ns.is_some_and(|limit_ns| self.trigger.end(call, limit_ns));
+            self.tallies
+                .entry(call.entry.function)
+                .or_insert(Tally::new(kind))
+                .add(call, is_withheld);
+        });
     }
 
     fn send_figures(&mut self) {
@@ -320,14 +332,7 @@ impl Sink for Watcher<'_> {
 
     fn events(&mut self, events: &[Event]) {
         self.recorder.events(events);
-        self.meter.events(events, |call| {
-            let (kind, limit_ns) = self.functions[call.entry.function];
-            let is_withheld = limit_ns.is_some_and(|limit_ns| self.trigger.end(call, limit_ns));
-            self.tallies
-                .entry(call.entry.function)
-                .or_insert(Tally::new(kind))
-                .add(call, is_withheld);
-        });
+        self.count_calls(|meter, visit| meter.events(events, visit));
     }
 }
 
@@ -341,6 +346,7 @@ impl Observer for Watcher<'_> {
                 Order::Go => {}
             }
         }
+        self.count_calls(|meter, visit| meter.pass_time(progress.settled_ns, visit));
         self.run_flight_recorder();
         let is_due = |(then, _): (Progress, u64)| {
             let has_news = !self.tallies.is_empty()

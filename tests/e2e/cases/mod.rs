@@ -28,6 +28,7 @@ mod real_servers;
 mod recordings;
 mod regions;
 mod reports;
+mod requests;
 mod sampling;
 mod servers;
 mod signals;
@@ -76,6 +77,12 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("recordings", recordings::CASES),
     ("regions", regions::CASES),
     ("reports", reports::CASES),
+    ("requests::counts", requests::counts::CASES),
+    ("requests::fall_back", requests::fall_back::CASES),
+    ("requests::labels", requests::labels::CASES),
+    ("requests::outputs", requests::outputs::CASES),
+    ("requests::paths", requests::paths::CASES),
+    ("requests::scale", requests::scale::CASES),
     ("sampling", sampling::CASES),
     ("servers", servers::CASES),
     ("signals", signals::CASES),

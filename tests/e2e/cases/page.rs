@@ -19,7 +19,12 @@ cases! {
 
 /// What a reader sees in the `report.html` that the script makes.
 pub(super) fn read(machine: &Machine, script: &str, reader: &str) -> Value {
-    machine.json(&format!("{script}\nHOME=$PWD python3 $TOOLS/read_page.py report.html {reader}"))
+    machine.json(&format!("{script}\n{}", reading(reader)))
+}
+
+/// The command that prints what a reader sees in `report.html`.
+pub(super) fn reading(reader: &str) -> String {
+    format!("HOME=$PWD python3 $TOOLS/read_page.py report.html {reader}")
 }
 
 fn of_threads() -> String {

@@ -17,7 +17,7 @@ cases! {
 }
 
 /// `open SCRIPT` runs it in a terminal of its own, and `see` and `miss` wait for the screen.
-const TMUX: &str = r#"export LANG=C.UTF-8
+pub(super) const TMUX: &str = r#"export LANG=C.UTF-8
     mux() { tmux -S ./socket -f /dev/null "$@"; }
     trap 'touch stop; mux capture-pane -p >&2; mux kill-server' EXIT
     open() { printf '%s\nsleep 300\n' "$1" >pane.sh; mux new-session -d -x 110 -y 24 'sh pane.sh'; }

@@ -50,6 +50,9 @@ pub(crate) struct Function {
     pub(crate) latency_ns: Option<Latency>,
     pub(crate) ok: Class,
     pub(crate) failed: Class,
+    /// Only a row of requests has this and `overlapping`.
+    pub(crate) queue_ns: Option<Latency>,
+    pub(crate) overlapping: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -158,7 +161,10 @@ impl Report {
             assert_eq!(function.off_cpu_ns, function.waits.sum_ns(), "{}", function.name);
         }
         let in_tree: u64 = report.paths().values().map(|path| path.calls).sum();
-        let on_threads = report.functions.iter().filter(|function| function.kind != "span");
+        let on_threads = report
+            .functions
+            .iter()
+            .filter(|function| !["span", "request"].contains(&&*function.kind));
         assert_eq!(in_tree, on_threads.map(|function| function.calls).sum::<u64>());
         report
     }

@@ -28,7 +28,8 @@ static int listen_on(const char *text) {
     int fd = socket(address.storage.ss_family, SOCK_STREAM, 0), on = 1;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    if (bind(fd, (struct sockaddr *)&address.storage, address.length) != 0 || listen(fd, SOMAXCONN) != 0)
+    int backlog = getenv("BACKLOG") ? atoi(getenv("BACKLOG")) : SOMAXCONN;
+    if (bind(fd, (struct sockaddr *)&address.storage, address.length) != 0 || listen(fd, backlog) != 0)
         fail("cannot listen on %s: %s", text, strerror(errno));
     return fd;
 }

@@ -1,6 +1,8 @@
 /* What the server does for each path. Any path that is not named here gets its reply at once. */
 #include "server.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 
@@ -68,6 +70,11 @@ bool answer(const struct request *request) {
     if (is_for(request, "/two-writes")) {
         write_text(request->fd, REPLY_HEAD);
         take_a_nap();
+        write_text(request->fd, REPLY_BODY);
+    } else if (is_for(request, "/nagle")) {
+        int off = 0;
+        setsockopt(request->fd, IPPROTO_TCP, TCP_NODELAY, &off, sizeof off);
+        write_text(request->fd, REPLY_HEAD);
         write_text(request->fd, REPLY_BODY);
     } else if (is_for(request, "/sendfile")) {
         write_text(request->fd, REPLY_HEAD);

@@ -1,5 +1,6 @@
 """A Flask application, for gunicorn."""
 
+import contextlib
 import functools
 import hashlib
 import random
@@ -55,3 +56,17 @@ def balance() -> str:
 @app.get("/pay")
 def pay() -> str:
     return query("update accounts set balance = balance + 1 where id = 1 returning balance")
+
+
+@app.get("/report")
+def report() -> str:
+    """Keeps the GIL from the other threads."""
+    return str(sum(number * number for number in range(1_500_000)))
+
+
+@app.get("/audit")
+def audit() -> str:
+    """Its connection, and so its process in PostgreSQL, lasts for one query."""
+    with contextlib.closing(psycopg2.connect("")) as connection, connection.cursor() as cursor:
+        cursor.execute("select pg_sleep(0.05)")
+    return "ok"

@@ -23,6 +23,7 @@ function hashBlocks(count) {
 const handlers = {
   '/': (response) => response.end('ok'),
   '/wait': (response) => setTimeout(() => response.end('ok'), 40),
+  '/hang': () => {},
   // Blocks the event loop.
   '/import': (response) => response.end(String(JSON.parse(PRICES).length)),
   // Runs on libuv's thread pool.

@@ -67,6 +67,9 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
         match &**section {
             "why" => end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?,
             "soak" => end_to_end(sh, Some("host::watch::memory"), &["DATOOL_SOAK=1", &release])?,
+            "connections" => {
+                end_to_end(sh, Some("host::requests::scale"), &["DATOOL_CONNECTIONS=1", &release])?
+            }
             "generated" => {
                 end_to_end(sh, Some("host::jumps::generated"), &["DATOOL_ROUNDS=20", &release])?
             }

@@ -12,6 +12,10 @@ pub(crate) enum Apart {
     Handshake,
     /// The client's message is of a kind that gets no reply.
     OneWay,
+    /// The client has asked to be told when something happens, as with Redis's `BLPOP`.
+    LongPoll,
+    /// No turn at all: an attempt to connect that the kernel dropped, since the accept queue was full.
+    Dropped,
 }
 
 impl Apart {
@@ -27,6 +31,8 @@ impl Apart {
             Self::Unasked => "writes that no request was seen for",
             Self::Handshake => "only the start or the end of TLS",
             Self::OneWay => "messages that get no reply",
+            Self::LongPoll => "commands that wait for data on purpose",
+            Self::Dropped => "attempts to connect that were dropped at a full accept queue",
         }
     }
 
@@ -38,6 +44,8 @@ impl Apart {
             Self::Unasked => "unasked",
             Self::Handshake => "handshakes",
             Self::OneWay => "one_way",
+            Self::LongPoll => "long_polls",
+            Self::Dropped => "dropped_connections",
         }
     }
 }

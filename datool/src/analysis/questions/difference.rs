@@ -101,6 +101,10 @@ impl<'a> FunctionChanges<'a> {
     pub(crate) fn own_change_ns(&self) -> i128 {
         let own_ns = |side: Option<&Function>| {
             side.map_or(0, |function| {
+                // A request has no callees.
+                if function.kind == crate::event::FunctionKind::Request {
+                    return function.total_ns.into();
+                }
                 i128::from(function.self_ns) + i128::from(function.own.waits.total_ns())
             })
         };

@@ -40,7 +40,10 @@ impl Meter {
     /// they would only pile up.
     pub(crate) fn note(&mut self, note: &Note) {
         match note {
-            Note::Sources(_) => self.analyzer.note(&Note::Sources(Sources::default())),
+            Note::Sources(sources) => {
+                let has_requests = sources.has_requests;
+                self.analyzer.note(&Note::Sources(Sources { has_requests, ..Sources::default() }))
+            }
             Note::Warning { .. } => {}
             _ if note.is_definition() => {}
             _ => self.analyzer.note(note),
@@ -57,6 +60,12 @@ impl Meter {
             self.count_probe_cost(batch);
         }
         self.analyzer.overview.peer_names.clear();
+    }
+
+    /// Passes on the requests whose replies have fallen silent, now that all events up to this moment have come.
+    pub(crate) fn pass_time(&mut self, settled_ns: u64, mut visit: impl FnMut(&CallInterval)) {
+        self.analyzer.pass_time(settled_ns);
+        self.take_intervals(&mut visit);
     }
 
     /// Charges the whole cost of a call's probes at its entry.

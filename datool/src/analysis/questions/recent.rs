@@ -114,6 +114,11 @@ impl Recent {
         }
     }
 
+    /// Says that all events up to this moment have come.
+    pub(crate) fn pass_time(&mut self, settled_ns: u64) {
+        self.analyzer.pass_time(settled_ns);
+    }
+
     /// Ends a slice of this length, and forgets those that the window no longer needs.
     pub(crate) fn end_slice(&mut self, duration_ns: u64, window_ns: u64) {
         let open: FxHashSet<NodeId> = self.analyzer.open_nodes().collect();

@@ -21,7 +21,7 @@ const COLLECTOR: [&str; 14] = [
     "G1CollectedHeap::attempt_allocation_slow",
     "G1CollectedHeap::do_collection_pause",
     "GenCollectedHeap::mem_allocate_work",
-    "ParallelScavengeHeap::mem_allocate_work",
+    "ParallelScavengeHeap::mem_allocate",
     "ShenandoahPacer::",
     "ZPageAllocator::alloc_page_stall",
 ];

@@ -4,6 +4,7 @@
 //! Each language runtime has a module that implements [`Runtime`]. The rest of the analysis asks the
 //! functions here, and knows no runtime's names.
 
+mod cpython;
 mod go;
 mod hotspot;
 mod native;
@@ -51,6 +52,11 @@ pub(crate) struct Park {
 trait Runtime: Sync {
     fn has_role(&self, frame: &Symbol, role: FrameRole) -> bool;
 
+    /// The name of the runtime's one lock for all threads, if a thread with these frames waits for that.
+    fn global_lock(&self, _frames: &[&Symbol]) -> Option<&'static str> {
+        None
+    }
+
     /// Why the task with this stack is parked. Only a runtime that schedules tasks of its own can say.
     fn park(&self, _stack: &[&str]) -> Option<Park> {
         None
@@ -67,7 +73,8 @@ trait Runtime: Sync {
     }
 }
 
-static RUNTIMES: [&dyn Runtime; 3] = [&go::Go, &hotspot::HotSpot, &native::Native];
+static RUNTIMES: [&dyn Runtime; 4] =
+    [&cpython::CPython, &go::Go, &hotspot::HotSpot, &native::Native];
 
 impl Symbol {
     /// No frame of the kernel has a role.
@@ -90,6 +97,11 @@ pub(crate) fn park(stack: Sample, sampling: &Sampling) -> Option<Park> {
     // The function through which a task parks may have been inlined.
     let names = Vec::from_iter(sampling.frames(stack).map(|(symbol, _)| &*symbol.name));
     RUNTIMES.iter().find_map(|runtime| runtime.park(&names))
+}
+
+pub(crate) fn global_lock(stack: Sample, sampling: &Sampling) -> Option<&'static str> {
+    let frames = Vec::from_iter(sampling.stack(stack).filter(|symbol| !symbol.is_kernel));
+    RUNTIMES.iter().find_map(|runtime| runtime.global_lock(&frames))
 }
 
 /// What a parked task waits on, in the kernel's terms. Most parks are waits for another task.
@@ -139,5 +151,6 @@ pub(super) fn may_bring_work(kind: ObjectKind, stack: Sample, sampling: &Samplin
     let leaf = sampling.stack(stack).find(|frame| !frame.is_kernel);
     matches!(kind, Futex | Stream | Events | Child | Timer)
         && !sampling.stack(stack).any(is_busy)
+        && global_lock(stack, sampling).is_none()
         && !leaf.is_some_and(|leaf| leaf.has_role(FrameRole::Send))
 }

@@ -95,7 +95,7 @@ proptest! {
                 }
             }
             Interval::State(state) => drawn_ns[state.thread] += state.end_ns - state.start_ns,
-            Interval::Wait(_) | Interval::LongWait(_) | Interval::ShortWait(_) | Interval::Sample(_) | Interval::UntimedTurn { .. } => {}
+            Interval::Wait(_) | Interval::LongWait(_) | Interval::ShortWait(_) | Interval::Sample(_) | Interval::UntimedTurns { .. } => {}
         }).unwrap();
         prop_assert!(open.is_empty());
         for ((function, histogram), hits) in profile.functions.iter().zip(histograms).zip(hits) {

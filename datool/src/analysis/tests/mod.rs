@@ -242,12 +242,14 @@ fn any_transfer(
     numbers: impl Strategy<Value = u64>,
 ) -> impl Strategy<Value = EventKind> {
     use Opening::*;
-    let openings = [Unknown, Request, Batch, Multiplexed, OneWay, TlsHandshake, TlsData, TlsAlert];
+    let openings =
+        [Unknown, Request, Batch, Multiplexed, OneWay, TlsHandshake, TlsData, TlsAlert, LongPoll];
     let mut steps = Vec::from(openings.map(SocketStep::Read));
     steps.extend([SocketStep::Read(Unknown), SocketStep::Write].repeat(8));
     steps.extend([SocketStep::EndOfData, SocketStep::Close, SocketStep::Gone]);
+    steps.extend([SocketStep::Unsent, SocketStep::Drops]);
     let small = [0..3_u32, 0..3, 0..3];
-    (sites, small, numbers, 0..100_u16, prop::sample::select(steps), 0..16_u8).prop_map(
+    (sites, small, numbers, 0..100_u16, prop::sample::select(steps), 0..32_u8).prop_map(
         |(site, [socket, link, sender_pid], waited_ns, bytes, step, flags)| {
             EventKind::Transfer(Transfer {
                 site,

@@ -161,14 +161,14 @@ impl FunctionTotals {
         series.record(duration_ns);
     }
 
-    pub(in crate::analysis) fn complete_request(&mut self, duration_ns: u64, queue_ns: u64) {
-        self.calls.undecided.record(duration_ns);
+    /// Notes for how long a complete request had waited before it was read.
+    pub(in crate::analysis) fn queued(&mut self, queue_ns: u64) {
         self.calls.queue.record(queue_ns);
     }
 
-    /// Counts a turn of a connection that is no request.
-    pub(in crate::analysis) fn count_apart(&mut self, apart: Apart) {
-        *self.calls.apart.entry(apart).or_default() += 1;
+    /// Counts turns of connections that are no requests.
+    pub(in crate::analysis) fn count_apart(&mut self, apart: Apart, count: u64) {
+        *self.calls.apart.entry(apart).or_default() += count;
     }
 
     #[inline(never)]

@@ -3,7 +3,7 @@
 use super::tree::MAX_TREE_DEPTH;
 use crate::{
     analysis::{
-        Function, Options, Profile, Reason, Wait,
+        Apart, Function, Options, Profile, Reason, Wait,
         pairing::{requests::MAX_OPEN_TURNS, spans::MAX_OPEN_SPANS},
     },
     event::{FunctionKind, Method},
@@ -178,6 +178,11 @@ fn warn_of_requests(profile: &mut Profile) {
                     apart.text()
                 ));
             }
+        }
+        if let Some(attempts) = listener.apart.get(&Apart::Dropped) {
+            warnings.push(format!(
+                "the kernel dropped {attempts} attempts to connect, since the accept queue was full; their clients waited a second or more, and the {name} lack that time; raise the server's backlog"
+            ));
         }
         if let Some(dropped) = listener.incomplete.get(&Reason::TooManyOpen) {
             warnings.push(format!(

@@ -7,17 +7,49 @@ use procfs::{
     process::{FDTarget, Process},
 };
 
-use crate::session::ServerAddress;
+use super::selection::{all_pids, master_of};
+use crate::session::{Listener, ServerAddress};
+
+fn sockets_of(process: &Process) -> impl Iterator<Item = u64> {
+    process.fd().into_iter().flatten().flatten().filter_map(|descriptor| match descriptor.target {
+        FDTarget::Socket(inode) => Some(inode),
+        _ => None,
+    })
+}
+
+/// The master of the processes that listen on this address, in the caller's network namespace.
+pub(in crate::capture) fn owner_of(address: &str, caller_pid: u32) -> Option<u32> {
+    let (wanted, caller) = (Listener::parse(address).ok()?, Process::new(caller_pid as i32).ok()?);
+    let mut inodes = BTreeSet::new();
+    for entry in [caller.tcp(), caller.tcp6()].into_iter().flatten().flatten() {
+        if entry.state == TcpState::Listen
+            && wanted.matches(&ServerAddress::Tcp(entry.local_address))
+        {
+            inodes.insert(entry.inode);
+        }
+    }
+    for entry in caller.unix().unwrap_or_default() {
+        let is_at_address = entry.path.is_some_and(|path| path.as_os_str() == address);
+        if entry.state == UnixState::UNCONNECTED && is_at_address {
+            inodes.insert(entry.inode);
+        }
+    }
+    if inodes.is_empty() {
+        return None;
+    }
+    let has_one = |pid: &u32| {
+        Process::new(*pid as i32)
+            .is_ok_and(|it| sockets_of(&it).any(|inode| inodes.contains(&inode)))
+    };
+    // With socket activation, the first process of the system has the listener too.
+    let owner = all_pids().filter(|pid| *pid != 1).find(has_one)?;
+    Some(master_of(owner).unwrap_or(owner))
+}
 
 /// The listeners that these processes have, or from which they have a connection.
 pub(crate) fn listeners_of(pids: &[u32]) -> BTreeSet<ServerAddress> {
     let processes = Vec::from_iter(pids.iter().filter_map(|pid| Process::new(*pid as i32).ok()));
-    let mut sockets = BTreeSet::new();
-    for descriptor in processes.iter().flat_map(Process::fd).flatten().flatten() {
-        if let FDTarget::Socket(inode) = descriptor.target {
-            sockets.insert(inode);
-        }
-    }
+    let sockets = BTreeSet::from_iter(processes.iter().flat_map(sockets_of));
     let mut listeners = BTreeSet::new();
     let mut namespaces = BTreeSet::new();
     for process in &processes {

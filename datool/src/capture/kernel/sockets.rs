@@ -34,7 +34,10 @@ pub(super) fn offsets(types: &Btf) -> Result<SocketOffsets> {
         sock_type: at("sock", "sk_type")?,
         sock_protocol: at("sock", "sk_protocol")?,
         sock_socket: at("sock", "sk_socket")?,
+        sock_backlog: at("sock", "sk_ack_backlog")?,
         sock_backlog_limit: at("sock", "sk_max_ack_backlog")?,
+        sock_drops: at("sock", "sk_drops")?,
+        sock_namespace: at("sock_common", "skc_net")?,
         sock_bound_bit: bit("sock", "sk_userlocks")? + BOUND_BIT,
         sock_unread_packets: at("sock", "sk_receive_queue")? + at("sk_buff_head", "qlen")?,
         sock_unsent_bytes: at("sock", "sk_wmem_alloc")?,
@@ -43,9 +46,16 @@ pub(super) fn offsets(types: &Btf) -> Result<SocketOffsets> {
         sock_local_ipv6: at("sock_common", "skc_v6_rcv_saddr").unwrap_or(0),
         socket_flags: at("socket", "flags")?,
         socket_inode_number: at("socket_alloc", "vfs_inode")? + at("inode", "i_ino")?,
+        inet_local_port: at("inet_sock", "inet_sport")?,
         tcp_received: at("tcp_sock", "rcv_nxt")?,
         tcp_read: at("tcp_sock", "copied_seq")?,
         tcp_written: at("tcp_sock", "write_seq")?,
+        tcp_sent: at("tcp_sock", "snd_nxt")?,
+        tcp_acknowledged: at("tcp_sock", "snd_una")?,
+        tcp_small_sent: at("tcp_sock", "snd_sml")?,
+        tcp_packet_bytes: at("tcp_sock", "mss_cache")?,
+        tcp_no_delay_bit: bit("tcp_sock", "nonagle")?,
+        tcp_cork_bit: bit("tcp_sock", "nonagle")? + 1,
         unix_peer: at("unix_sock", "peer")?,
         unix_address: at("unix_sock", "addr")?,
         address_users: at("unix_address", "refcnt")?,
@@ -54,7 +64,7 @@ pub(super) fn offsets(types: &Btf) -> Result<SocketOffsets> {
     })
 }
 
-/// Has the programs run at each arrival, read, write and close. The result, if any, keeps them attached.
+/// Has the programs run at each packet, arrival, read, write and close. The result, if any, keeps them attached.
 pub(in crate::capture) fn watch(programs: &mut Programs, types: &Btf) -> Result<Vec<OwnedFd>> {
     offsets(types)?;
     let mut links = Vec::new();
@@ -78,6 +88,8 @@ pub(in crate::capture) fn watch(programs: &mut Programs, types: &Btf) -> Result<
             }
         }
     }
-    programs.attach_tracepoint("inet_sock_set_state", "inet_sock_set_state")?;
+    for name in ["inet_sock_set_state", "tcp_probe"] {
+        programs.attach_tracepoint(name, name)?;
+    }
     Ok(links)
 }

@@ -6,6 +6,7 @@
 
 mod counters;
 mod decode;
+mod labels;
 mod merge;
 mod naming;
 mod protocols;

@@ -2,12 +2,22 @@
 //!
 //! Requests are timed without any parser, by the turns of their connection. But turns cannot show that one read
 //! has brought several requests, or that a message expects no reply. The common protocols show that in their
-//! first bytes, and those also give a request its label. Anything else is simply unknown.
+//! first bytes. Anything else is simply unknown.
 
-use crate::event::{Opening, shape_of};
+use crate::event::Opening;
 
 const HTTP_METHODS: [&[u8]; 9] =
     [b"GET", b"HEAD", b"POST", b"PUT", b"PATCH", b"DELETE", b"OPTIONS", b"CONNECT", b"TRACE"];
+
+/// The commands of Redis that wait for data.
+const WAITING_COMMANDS: &str = "BLPOP BRPOP BRPOPLPUSH BLMOVE BLMPOP BZPOPMIN BZPOPMAX BZMPOP \
+    SUBSCRIBE PSUBSCRIBE SSUBSCRIBE MONITOR SYNC PSYNC";
+
+/// Whether the text's first letters are this word, in any case.
+pub(super) fn starts_with_word(text: &[u8], word: &str) -> bool {
+    let first = text.split(|byte| !byte.is_ascii_alphabetic()).next();
+    first.is_some_and(|first| first.eq_ignore_ascii_case(word.as_bytes()))
+}
 
 /// The first bytes of a read.
 #[derive(Clone, Copy)]
@@ -24,26 +34,11 @@ impl<'a> Head<'a> {
             Opening::Multiplexed
         } else if self.is_one_way() {
             Opening::OneWay
+        } else if self.is_long_poll() {
+            Opening::LongPoll
         } else {
             known.unwrap_or(Opening::Unknown)
         }
-    }
-
-    /// The method and the path, the command, or the shape of the SQL. It has no query string, no argument
-    /// and no literal, since those can be secret and would make every label differ.
-    pub(super) fn label(self) -> Option<Vec<u8>> {
-        if let Some(method) = self.http_method() {
-            let target = &self.bytes[method.len() + 1..];
-            let path = target.split(|byte| b" ?#;\r".contains(byte)).next()?;
-            let parts = Vec::from_iter(path.split(|byte| *byte == b'/').map(without_id));
-            return Some([method, b" ", &parts.join(&b'/')].concat());
-        }
-        if let Some(sql) = self.sql() {
-            let words = sql.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-            return Some(shape_of(&Vec::from_iter(words).join(&b' ')));
-        }
-        let command = self.redis_command().map(|(command, _)| command);
-        command.or_else(|| self.first_word()).map(<[u8]>::to_ascii_uppercase)
     }
 
     fn tls(self) -> Option<Opening> {
@@ -69,7 +64,7 @@ impl<'a> Head<'a> {
         }
     }
 
-    fn http_method(self) -> Option<&'static [u8]> {
+    pub(super) fn http_method(self) -> Option<&'static [u8]> {
         let is_it = |method: &&[u8]| {
             self.bytes.strip_prefix(*method).is_some_and(|rest| rest.starts_with(b" /"))
         };
@@ -84,7 +79,7 @@ impl<'a> Head<'a> {
     }
 
     /// The name of the first command, and where that command ends if the head tells.
-    fn redis_command(self) -> Option<(&'a [u8], Option<usize>)> {
+    pub(super) fn redis_command(self) -> Option<(&'a [u8], Option<usize>)> {
         let (words, start) = self.redis_number(b'*', 0)?;
         let (name_bytes, name_start) = self.redis_number(b'$', start)?;
         let name = self.bytes.get(name_start..name_start + name_bytes)?;
@@ -113,7 +108,7 @@ impl<'a> Head<'a> {
     }
 
     /// The command of a protocol of lines, such as memcached's.
-    fn first_word(self) -> Option<&'a [u8]> {
+    pub(super) fn first_word(self) -> Option<&'a [u8]> {
         const MAX_COMMAND_BYTES: usize = 16;
         let end = self.bytes.windows(2).position(|bytes| bytes == b"\r\n")?;
         let line = &self.bytes[..end];
@@ -122,6 +117,17 @@ impl<'a> Head<'a> {
         let is_command = (1..=MAX_COMMAND_BYTES).contains(&word.len())
             && word.iter().all(u8::is_ascii_alphabetic);
         (is_text && is_command).then_some(word)
+    }
+
+    /// Whether it asks Redis or PostgreSQL for what will come, however long that takes.
+    fn is_long_poll(self) -> bool {
+        let Some((command, _)) = self.redis_command() else {
+            return matches!(self.bytes, [b'Q', 0, _, _, _, sql @ ..] if starts_with_word(sql, "LISTEN"));
+        };
+        let is_one_of = |names: &str| names.split(' ').any(|name| starts_with_word(command, name));
+        let has_block =
+            || self.bytes.windows(9).any(|it| it.eq_ignore_ascii_case(b"\r\nBLOCK\r\n"));
+        is_one_of(WAITING_COMMANDS) || (is_one_of("XREAD XREADGROUP") && has_block())
     }
 
     fn is_one_way(self) -> bool {
@@ -138,34 +144,6 @@ impl<'a> Head<'a> {
             }
         }
     }
-
-    fn sql(self) -> Option<&'a [u8]> {
-        const MYSQL_QUERY: u8 = 0x03;
-        const MYSQL_PREPARE: u8 = 0x16;
-        let string = |bytes: &'a [u8], index: usize| bytes.split(|byte| *byte == 0).nth(index);
-        let text = match self.bytes {
-            // PostgreSQL: a query; one to parse, after its name; the name of one to run, after a portal's.
-            [b'Q', 0, _, _, _, rest @ ..] => string(rest, 0)?,
-            [b'P' | b'B', 0, _, _, _, rest @ ..] => string(rest, 1)?,
-            [_, _, 0, 0, MYSQL_QUERY | MYSQL_PREPARE, rest @ ..]
-            | [MYSQL_QUERY | MYSQL_PREPARE, rest @ ..] => {
-                // MySQL 8 puts a count of no attributes before the text.
-                rest.strip_prefix(&[0, 1]).unwrap_or(rest)
-            }
-            _ => return None,
-        };
-        let is_text = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
-        (text.len() > 2 && text.iter().all(is_text)).then_some(text)
-    }
-}
-
-/// A part of a path that is a number, a UUID or a hash becomes `{id}`.
-fn without_id(part: &[u8]) -> &[u8] {
-    const LEAST_HASH_BYTES: usize = 16;
-    let is_number = !part.is_empty() && part.iter().all(u8::is_ascii_digit);
-    let is_hash = part.len() >= LEAST_HASH_BYTES
-        && part.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
-    if is_number || is_hash { b"{id}" } else { part }
 }
 
 #[cfg(test)]
@@ -181,7 +159,11 @@ mod tests {
     #[test]
     fn the_first_bytes_tell_what_turns_cannot() {
         use Opening::*;
-        let cases: [(&[u8], Opening); 14] = [
+        let cases: [(&[u8], Opening); 18] = [
+            (b"*3\r\n$5\r\nblpop\r\n$1\r\nk\r\n$1\r\n0\r\n", LongPoll),
+            (b"*3\r\n$5\r\nXREAD\r\n$5\r\nblock\r\n$1\r\n0\r\n", LongPoll),
+            (b"*3\r\n$5\r\nXREAD\r\n$7\r\nstreams\r\n$1\r\nk\r\n", Request),
+            (b"Q\0\0\0\x10listen jobs\0", LongPoll),
             (b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", Request),
             (b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi", Request),
             (b"GET / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\n\r\n", Batch),
@@ -203,25 +185,6 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_label_has_no_values_in_it() {
-        let cases: [(&[u8], &str); 9] = [
-            (b"GET /users/17/cart?token=secret HTTP/1.1\r\n", "GET /users/{id}/cart"),
-            (b"PUT /a/123e4567-e89b-12d3-a456-426614174000 HTTP/1.1", "PUT /a/{id}"),
-            (b"*2\r\n$4\r\nauth\r\n$6\r\nsecret\r\n", "AUTH"),
-            (b"get secret\r\n", "GET"),
-            (b"Q\0\0\0\x20select *\n from t where a = 'secret'\0", "select * from t where a = ?"),
-            (b"Q\0\0\x01\x20select 'a secret that is cut sho", "select ?"),
-            (b"P\0\0\0\x20name\0select $1\0\0\0", "select $?"),
-            (b"\x09\0\0\0\x03select 7", "select ?"),
-            (b"\x03select 7", "select ?"),
-        ];
-        for (bytes, label) in cases {
-            assert_eq!(head(bytes).label().as_deref(), Some(label.as_bytes()));
-        }
-        assert_eq!(head(b"\x16\x03\x01\x02\0\x01").label(), None);
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -229,7 +192,7 @@ mod tests {
         fn no_bytes_cause_a_panic(text in r"(GET /|\*[0-9]{1,11}\r\n|\$[0-9]{1,11}\r\n|\r\n|[QPB]\x00|\x03|.){0,12}") {
             let head = head(text.as_bytes());
             let _: Opening = head.opening();
-            prop_assert!(head.label().is_none_or(|label| label.len() <= 3 * text.len()));
+            prop_assert!(crate::capture::stream::labels::of(head).is_none_or(|label| label.len() <= 3 * text.len()));
         }
     }
 }

@@ -6,7 +6,7 @@ use datool_common::{HeadRecord, TransferRecord, kind, transfer};
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
-use super::protocols::Head;
+use super::{labels, protocols::Head};
 use crate::{
     event::{
         EventKind, FunctionKind, LABEL, Method, Piece, REQUESTS_ON, Role, Site, SiteId, SocketStep,
@@ -21,7 +21,8 @@ const MAX_ADDRESSES: usize = 256;
 const OTHER_ADDRESSES: &str = "other addresses";
 
 /// The bits of a record that the recording keeps, and their values there.
-const KEPT_FLAGS: [(u16, u8); 4] = [
+const KEPT_FLAGS: [(u16, u8); 5] = [
+    (transfer::NAGLE, Transfer::NAGLE),
     (transfer::ACCEPTED, Transfer::ACCEPTED),
     (transfer::BEFORE_ACCEPT, Transfer::BEFORE_ACCEPT),
     (transfer::WROTE_SINCE, Transfer::WROTE_SINCE),
@@ -72,6 +73,8 @@ impl TransferDecoder {
         }
         match record.header.kind {
             kind::SOCKET_CLOSE => transfer.step = SocketStep::Close,
+            kind::SOCKET_UNSENT => transfer.step = SocketStep::Unsent,
+            kind::SOCKET_DROPS => transfer.step = SocketStep::Drops,
             kind::SOCKET_READ if record.bytes == 0 => transfer.step = SocketStep::EndOfData,
             kind::SOCKET_READ => {
                 let HeadRecord { head, head_bytes, .. } = HeadRecord::ref_from_bytes(bytes).ok()?;
@@ -95,7 +98,7 @@ impl TransferDecoder {
     }
 
     fn emit_label(&mut self, head: Head<'_>, emit: impl FnMut(EventKind)) {
-        if let Some(label) = head.label() {
+        if let Some(label) = labels::of(head) {
             self.packed_label.clear();
             Value::Text { bytes: &label, is_cut: false }.pack(&mut self.packed_label);
             Piece::all_of(&self.packed_label).map(EventKind::Values).for_each(emit);

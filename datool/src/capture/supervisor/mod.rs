@@ -77,6 +77,8 @@ pub(super) struct Supervisor<'a> {
     held_back: Vec<Order>,
     /// The processes that a search only looks at.
     observed: BTreeSet<u32>,
+    /// The upstreams whose listeners have been looked for.
+    looked_up_addresses: BTreeSet<String>,
     cpu_limits: Option<CpuLimits>,
 }
 
@@ -101,6 +103,7 @@ impl<'a> Supervisor<'a> {
             heirs: Heirs::default(),
             held_back: Vec::new(),
             observed: BTreeSet::new(),
+            looked_up_addresses: BTreeSet::new(),
             cpu_limits: spec.watches_cpu_limits().then(|| CpuLimits::of(pids)),
         };
         supervisor.send_new_notes();

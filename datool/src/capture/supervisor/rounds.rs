@@ -7,7 +7,10 @@ use datool_common::process;
 
 use super::{Attached, Supervisor};
 use crate::{
-    capture::host::selection::{is_eligible, master_of},
+    capture::host::{
+        listeners,
+        selection::{is_eligible, master_of},
+    },
     event::{CoverageChange, Role, Round},
     session::{Target, UserPattern},
     symbols::{Image, ProbeSet},
@@ -19,8 +22,9 @@ pub(crate) enum Request {
     /// Takes this process's samples and waits from now on. It gets no probes.
     Observe { pid: u32 },
     /// The same for a process of an upstream, and for those that its master starts from now on. Such a one may
-    /// serve a single connection, and be gone before it can be asked for.
-    ObserveServer { pid: u32 },
+    /// serve a single connection, and be gone by now. Its master is then whoever listens on the `address` that the
+    /// caller has used.
+    ObserveServer { pid: u32, address: String, caller_pid: u32 },
 }
 
 impl Supervisor<'_> {
@@ -28,8 +32,15 @@ impl Supervisor<'_> {
         match request {
             Request::Round(round, patterns) => self.begin_round(round, patterns),
             Request::Observe { pid } => self.observe(pid, process::BYSTANDER),
-            Request::ObserveServer { pid } => {
-                if let Some(master) = master_of(pid) {
+            Request::ObserveServer { pid, address, caller_pid } => {
+                let is_gone = !is_eligible(pid);
+                // The search for a listener's owner reads the descriptors of all processes.
+                let master = if is_gone && self.looked_up_addresses.insert(address.clone()) {
+                    listeners::owner_of(&address, caller_pid)
+                } else {
+                    master_of(pid)
+                };
+                if let Some(master) = master {
                     self.observe(master, process::PARENT_OF_BYSTANDERS)?;
                 }
                 self.observe(pid, process::BYSTANDER)

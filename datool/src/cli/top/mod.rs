@@ -161,6 +161,7 @@ impl<'a> Top<'a> {
         let length = progress.elapsed - self.sliced.0;
         let is_slice_over = length >= self.flags.interval;
         if is_slice_over {
+            self.recent.pass_time(progress.settled_ns);
             self.recent.end_slice(length.as_nanos() as u64, self.flags.window.as_nanos() as u64);
             self.screen.show(|| self.recent.snapshot(crate::report::brief_wait));
             let status = &mut self.screen.status;

@@ -59,7 +59,11 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
         Verdict::Found if answer.is_of_requests => next_step(answer, profile),
         Verdict::Found => ("Check it", check(answer, function.clone(), profile)),
         Verdict::Unsure(Doubt::NoRequests) => ("Put it under load, and ask again", why_again(&[])),
-        Verdict::Unsure(Doubt::UntimedTurns) => (
+        Verdict::Unsure(Doubt::DroppedConnections { .. }) => (
+            "Raise the server's backlog, and net.core.somaxconn if that is lower. Then ask again",
+            why_again(&[]),
+        ),
+        Verdict::Unsure(Doubt::UntimedTurns | Doubt::MayWaitForWork) => (
             "Name the function that serves one request, from this list",
             command("list", &[], profile),
         ),
@@ -118,11 +122,11 @@ fn next_step(answer: &Answer, profile: &Profile) -> (&'static str, String) {
     if answer.causes.first().filter(is_unfollowed).is_some() {
         return ("Follow it into that server", command("why", &[], profile));
     }
-    let mut words = vec!["--slowest", "3"];
-    if !flags.contains(&"--labels") {
-        words.insert(0, "--labels");
+    let purpose = "See which requests are slow, step by step";
+    if flags.contains(&"--labels") {
+        return (purpose, "datool report --slowest 3".into());
     }
-    ("See which requests are slow, step by step", command("why", &words, profile))
+    (purpose, command("why", &["--labels", "--slowest", "3"], profile))
 }
 
 /// A trace that counts the calls on the causes' paths, and shows each of their waits.

@@ -5,6 +5,7 @@ use crate::{
     analysis::{
         Located, Profile, Stage, Wait, Waker,
         questions::why::{Answer, Cause, CauseKind, Pattern},
+        runtimes,
     },
     event::Sample,
     report::{
@@ -74,7 +75,10 @@ fn what(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
         (CauseKind::PageFaults, _) if cause.state().is_some() => "page faults that wait".into(),
         (CauseKind::PageFaults, _) => "page faults".into(),
         (CauseKind::Collection, _) => "garbage collection".into(),
-        (CauseKind::Lock, _) => "waiting for a lock".into(),
+        (CauseKind::Lock, _) => match runtimes::global_lock(cause.stack, sampling) {
+            Some(name) => format!("waiting for a lock ({name})"),
+            None => "waiting for a lock".into(),
+        },
         (CauseKind::Reply, _) if is_remote => with_object("waiting for another process"),
         (CauseKind::Reply, _) => with_object("waiting for a reply"),
         (CauseKind::Thread, _) if cause.state() == Some(Wait::Parked) => {

@@ -17,8 +17,12 @@ use crate::{
 pub(super) fn what(cause: &Cause) -> Option<String> {
     Some(match (cause.stage, cause.kind) {
         (Stage::Running | Stage::Waiting(_), _) => return None,
-        (Stage::IdleLoop, CauseKind::Timer) => "waiting for a timer of the event loop".into(),
-        (Stage::IdleLoop, _) => "waiting for another task of the same process".into(),
+        (Stage::IdleLoop, CauseKind::Timer) => {
+            "waiting for a timer, while its thread was free".into()
+        }
+        (Stage::IdleLoop, _) => {
+            "waiting for another task of the same process, or for a timer".into()
+        }
         (stage, _) => path_words::stage(stage).into(),
     })
 }
@@ -27,8 +31,11 @@ pub(super) fn what(cause: &Cause) -> Option<String> {
 pub(super) fn hint(cause: &Cause) -> Option<&'static str> {
     match (cause.stage, cause.kind) {
         (Stage::IdleLoop, CauseKind::Task) => Some(
-            "no thread worked for it and no upstream was asked, as with a lock between tasks, a channel or a timer",
+            "no thread worked for it and no upstream was asked, as with a lock between tasks, a channel or a full pool of connections",
         ),
+        (Stage::Nagle, _) => {
+            Some("set TCP_NODELAY on the server's sockets, or send each reply in one write")
+        }
         (Stage::Upstream, _) => Some("what that did meanwhile was not traced"),
         _ => None,
     }
@@ -39,6 +46,7 @@ pub(in crate::report) fn other_side(cause: &Cause) -> Option<String> {
     match cause.stage {
         Stage::ClientSends => Some("the client, to send".into()),
         Stage::ClientReads => Some("the client, to read".into()),
+        Stage::Nagle => Some("the client, to acknowledge".into()),
         _ => cause
             .servers
             .last()

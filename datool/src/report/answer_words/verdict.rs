@@ -2,7 +2,7 @@
 
 use super::{
     causes::{self, SHOWN_CAUSES, share},
-    namesakes, noun, size_of_tail,
+    namesakes, noun, requests, size_of_tail,
 };
 use crate::{
     analysis::{
@@ -33,6 +33,9 @@ fn with_where_time_goes(mut title: String, answer: &Answer, profile: &Profile) -
                 path_words::process(*pid, profile),
                 printable(&hop.address)
             );
+        }
+        if let Some(hint) = requests::hint(part).filter(|_| part.stage == Stage::Nagle) {
+            line += &format!("; {hint}");
         }
         lines.push(line);
     }
@@ -83,6 +86,14 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
             "some of its connections do not take turns, as with HTTP/2, pipelining or streams, so their \
              requests could not be timed"
                 .into()
+        }
+        Doubt::DroppedConnections { attempts } => format!(
+            "the accept queue was full, so the kernel dropped {} to connect. Each of those clients waited \
+             a second or more to try again, which is in none of these figures",
+            counted(attempts, "attempt")
+        ),
+        Doubt::MayWaitForWork => {
+            "its slow calls waited on a socket, which may only have been a wait for the next request".into()
         }
         Doubt::MostlyUnexplained => of_tail("the trace shows a cause for less than half of that"),
         Doubt::NoFunction if is_too_short(profile) => "the search ended early, or the target was idle".into(),

@@ -67,10 +67,16 @@ impl Screen {
             return;
         }
         let is_first = self.snapshot.duration_ns == 0;
+        let had_functions = !self.snapshot.functions.is_empty();
         self.snapshot = snapshot();
         if is_first && self.snapshot.functions.is_empty() {
             self.page = Page::Table;
             self.turn_page();
+        }
+        // Requests get their rows when the first one comes, and are in no tree.
+        let first_row = self.snapshot.functions.first().filter(|_| !had_functions);
+        if first_row.is_some_and(|row| row.kind == crate::event::FunctionKind::Request) {
+            self.page = Page::Table;
         }
     }
 

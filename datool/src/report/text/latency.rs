@@ -32,7 +32,8 @@ pub(super) fn write(
             table.row(figures(all), name.clone());
         }
         if let Some(queue) = function.queue {
-            table.row(figures(queue), "└─ of that, queued before the first read".into());
+            let branch = if function.failed.is_some() { '├' } else { '└' };
+            table.row(figures(queue), format!("{branch}─ of that, queued before the first read"));
         }
         if function.hits > 0 {
             hits.row([count(function.hits)], name.clone());
@@ -41,6 +42,8 @@ pub(super) fn write(
             let [ok_label, failed_label] = if function.return_rule == ReturnRule::AssumedInt {
                 has_guess = true;
                 ["├─ result ≥ 0?".into(), "└─ result < 0?".into()]
+            } else if function.return_rule == ReturnRule::Reply {
+                ["├─ answered".into(), "└─ closed without a reply".into()]
             } else {
                 ["├─ ok".into(), format!("└─ failed ({})", function.return_rule.name())]
             };

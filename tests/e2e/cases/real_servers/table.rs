@@ -47,8 +47,33 @@ pub(super) const SERVERS: &[Server] = &[
         planted: &[&[Kind("reply"), Via(&["php.socket"]), EndsIn("code")]],
         effects: &[],
     },
+    Server {
+        name: "nginx_upstream_nagle",
+        planted: &[&[Kind("network"), Via(&[":8081"]), On("acknowledge")]],
+        effects: &[],
+    },
+    Server {
+        name: "nginx_upstream_timeout",
+        planted: &[&[Kind("reply"), Via(&[":8081"])]],
+        effects: &[],
+    },
     Server { name: "haproxy_slow_upstream", planted: &[UPSTREAM_SLEEPS], effects: &[] },
     Server { name: "gunicorn_queue", planted: &[QUEUE_BEHIND_SLEEP], effects: &[SLEEP, QUEUE] },
+    Server {
+        name: "gunicorn_gil",
+        planted: &[&[Kind("lock")]],
+        effects: &[&[Kind("code")], QUEUE],
+    },
+    Server {
+        name: "gunicorn_new_connections",
+        planted: &[&[Kind("reply"), Via(&[":5432"]), In("pg_sleep")]],
+        effects: &[&[Kind("reply"), Via(&[":5432"])]],
+    },
+    Server {
+        name: "python_nagle",
+        planted: &[&[Kind("network"), On("acknowledge")]],
+        effects: &[],
+    },
     Server {
         name: "aiohttp_blocked_loop",
         planted: &[QUEUE_BEHIND_SLEEP],
@@ -95,5 +120,6 @@ pub(super) const SERVERS: &[Server] = &[
     Server { name: "healthy_gunicorn", planted: &[], effects: &[] },
     Server { name: "healthy_go", planted: &[], effects: &[] },
     Server { name: "healthy_java", planted: &[], effects: &[] },
+    Server { name: "healthy_postgresql", planted: &[], effects: &[] },
     Server { name: "healthy_node", planted: &[], effects: &[] },
 ];

@@ -6,7 +6,7 @@
 use super::{Analyzer, RECENT_THREADS, ThreadSlot};
 use crate::{
     analysis::{Peer, Reason, Switch, Wait},
-    event::{ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, TaskState},
+    event::{ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, SocketStep, TaskState, Transfer},
 };
 
 impl Analyzer {
@@ -38,6 +38,12 @@ impl Analyzer {
         }
         if let EventKind::PeerName { other_tid, comm } = event.kind {
             self.overview.peer_names.insert(other_tid, comm.text());
+            return false;
+        }
+        // The thread that once wrote those bytes may be asleep, or gone.
+        if let EventKind::Transfer(unsent @ Transfer { step: SocketStep::Unsent, .. }) = event.kind
+        {
+            self.requests.iter_mut().for_each(|requests| requests.hold(unsent, event.time_ns));
             return false;
         }
         let Some(slot) = self.slot_of(event) else { return false };

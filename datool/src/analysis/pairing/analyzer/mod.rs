@@ -234,7 +234,8 @@ impl Sink for Analyzer {
             Note::End { .. } => self.has_ended = true,
             Note::Sources(sources) if sources.has_requests => {
                 let requests = self.requests.insert(Box::default());
-                if self.aggregator.intervals.is_some() {
+                // Nobody looks at the paths in a trace without an end.
+                if self.aggregator.intervals.is_some() && !self.forgets_exited {
                     requests.find_paths();
                 }
                 self.aggregator.is_plain = false;

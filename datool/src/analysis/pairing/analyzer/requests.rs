@@ -50,6 +50,13 @@ impl Analyzer {
         });
     }
 
+    /// Ends the replies that have been silent for long enough, although no event has come to tell the time.
+    pub(in crate::analysis) fn pass_time(&mut self, settled_ns: u64) {
+        self.with_requests(self.yielded(), |requests, around, aggregator| {
+            requests.advance(settled_ns, around, aggregator)
+        });
+    }
+
     /// Does nothing in a trace without requests.
     pub(super) fn with_requests(
         &mut self,

@@ -1,12 +1,14 @@
 //! Makes requests of the reads and writes on connections, and finds their critical paths.
 //!
-//! This file keeps the open `turn` of each accepted connection, and counts it when it ends. If the analysis yields
+//! This file keeps the open `turn` of each accepted connection, and `endings` counts it. If the analysis yields
 //! intervals, `paths` also has each leg of a turn explained by a `walk`. That goes through the `scene`, which has a
-//! `trail` for each thread, and through what `upstreams` were asked.
+//! `trail` for each thread, and in `hops` through what `upstreams` were asked.
 //!
 //! A request is yielded whole when it is over: its entry, and then its call. Memory follows the connections that
 //! were active in the last seconds, and is bounded. An idle connection takes none.
 
+mod endings;
+mod hops;
 mod paths;
 mod scene;
 mod trail;
@@ -14,54 +16,26 @@ mod turn;
 mod upstreams;
 mod walk;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
 pub(super) use self::paths::Surroundings;
 use self::{
+    endings::{EndedTurn, Ending},
     paths::{Leg, LegKind, Paths},
     turn::{Read, Touch, Turn, TurnId},
 };
 use crate::{
     analysis::{
-        Apart, CallInterval, Entry, Interval, Outcome, Reason, Request, Sampling, StackId, Stage,
-        Values, Wait, totals::aggregator::Aggregator,
+        Apart, Entry, Interval, Sampling, StackId, Stage, Values, Wait,
+        totals::aggregator::Aggregator,
     },
     event::{Event, SocketStep, Transfer},
 };
 
 /// The most turns that can be open at once.
 pub(in crate::analysis) const MAX_OPEN_TURNS: usize = 1 << 16;
-/// A reply has ended once its connection has been silent for this long.
-const SILENCE_NS: u64 = 10_000_000_000;
-const TIDYING_INTERVAL_NS: u64 = 500_000_000;
-
-/// How a turn came to its end.
-#[derive(Clone, Copy, PartialEq)]
-enum Ending {
-    /// The next one began, or its connection closed. It is known to have been open until this moment.
-    Seen {
-        time_ns: u64,
-    },
-    /// It has a reply, and nothing more has come.
-    Silence,
-    TraceEnd {
-        time_ns: u64,
-    },
-    GivenUp(Reason),
-}
-
-/// A turn that has ended, and waits until its last legs have been walked.
-struct EndedTurn {
-    due_ns: u64,
-    id: TurnId,
-    link: u32,
-    queue_ns: u64,
-    /// `None` if it is no request, or nobody has asked about its listener.
-    call: Option<CallInterval>,
-}
-
 /// What comes with a transfer, from its thread.
 pub(super) struct Origin<'a> {
     pub(super) event: &'a Event,
@@ -133,14 +107,41 @@ impl Requests {
                 }
             }
             SocketStep::EndOfData => self.end_of_data(transfer.socket, aggregator),
+            SocketStep::Unsent => self.hold(transfer, time_ns),
+            SocketStep::Drops => {
+                if let Some(site) = aggregator.functions.site(transfer.site) {
+                    let attempts = transfer.bytes.into();
+                    endings::count_apart(
+                        site.function as usize,
+                        Apart::Dropped,
+                        attempts,
+                        aggregator,
+                    );
+                }
+            }
             SocketStep::Close | SocketStep::Gone => {
                 if let Some(turn) = self.open.remove(&{ transfer.socket }) {
-                    let last = if transfer.step == SocketStep::Close { touch } else { turn.last };
-                    self.end(turn, Ending::Seen { time_ns: last.time_ns }, aggregator);
+                    let ending = match transfer.step {
+                        SocketStep::Close => Ending::Seen { time_ns: touch.time_ns },
+                        _ if turn.has_reply() => Ending::Seen { time_ns: turn.last.time_ns },
+                        _ => Ending::Unseen,
+                    };
+                    self.end(turn, ending, aggregator);
                 } else if let Some(paths) = &mut self.paths {
                     paths.upstreams.close(transfer.socket);
                 }
             }
+        }
+    }
+
+    /// Notes that the end of a reply has not left its socket by this moment.
+    pub(super) fn hold(&mut self, unsent: Transfer, time_ns: u64) {
+        self.now_ns = self.now_ns.max(time_ns);
+        let stage = if unsent.has(Transfer::NAGLE) { Stage::Nagle } else { Stage::ClientReads };
+        if let Some(turn) = self.open.get_mut(&{ unsent.socket }) {
+            let touches = [turn.reached_ns(), self.now_ns].map(|ns| turn.last.at(ns));
+            turn.hold(self.now_ns, stage);
+            Self::add_leg(&mut self.paths, turn, LegKind::ForClient(stage), touches);
         }
     }
 
@@ -228,8 +229,8 @@ impl Requests {
     /// A client may shut its side down right after its request, and still wait for the reply.
     fn end_of_data(&mut self, socket: u32, aggregator: &mut Aggregator) {
         let Some(turn) = self.open.get_mut(&socket) else { return };
-        if !turn.has_reply() || turn.has_end_of_data || turn.is_socket_full() {
-            turn.has_end_of_data = true;
+        if !turn.has_reply() || turn.end_of_data_ns.is_some() || turn.is_socket_full() {
+            turn.end_of_data_ns.get_or_insert(self.now_ns);
         } else if let Some(turn) = self.open.remove(&socket) {
             let time_ns = turn.last.time_ns;
             self.end(turn, Ending::Seen { time_ns }, aggregator);
@@ -250,145 +251,5 @@ impl Requests {
         }
         self.started += 1;
         Some((self.started, Entry { start_ns, stack, depth: 0, function }))
-    }
-
-    /// Ends a quarter of the turns: the oldest of those that have a reply, and only then any others.
-    fn make_room(&mut self, aggregator: &mut Aggregator) {
-        let rank = |turn: &Turn| (!turn.has_reply(), turn.last.time_ns, turn.id);
-        let mut ranks = Vec::from_iter(self.open.values().map(rank));
-        let (_, &mut highest, _) = ranks.select_nth_unstable(MAX_OPEN_TURNS / 4);
-        let ending = |turn: &Turn| {
-            let ending = if turn.has_reply() {
-                Ending::Silence
-            } else {
-                Ending::GivenUp(Reason::TooManyOpen)
-            };
-            (rank(turn) <= highest).then_some(ending)
-        };
-        self.end_each(ending, aggregator);
-    }
-
-    /// Ends the turns for which `ending` has one, in the order of their starts.
-    fn end_each(&mut self, ending: impl Fn(&Turn) -> Option<Ending>, aggregator: &mut Aggregator) {
-        let mut turns = Vec::from_iter(self.open.extract_if(|_, turn| ending(turn).is_some()));
-        turns.sort_unstable_by_key(|(_, turn)| turn.id);
-        for (_, turn) in turns {
-            if let Some(ending) = ending(&turn) {
-                self.end(turn, ending, aggregator);
-            }
-        }
-    }
-
-    /// Counts a turn. Its interval follows when its path is known.
-    fn end(&mut self, turn: Turn, ending: Ending, aggregator: &mut Aggregator) {
-        let Turn { entry, last, .. } = turn;
-        let is_answered = turn.has_reply() && !turn.is_socket_full();
-        let (outcome, end_ns) = match ending {
-            Ending::GivenUp(reason) => (Outcome::Incomplete(reason), entry.start_ns),
-            Ending::TraceEnd { time_ns } if !is_answered => {
-                (Outcome::Incomplete(Reason::StillRunning), time_ns)
-            }
-            Ending::Seen { time_ns } if !turn.has_reply() => {
-                (Outcome::Incomplete(Reason::NoReply), time_ns)
-            }
-            _ if !turn.is_start_known => (Outcome::Incomplete(Reason::EntryNotSeen), last.time_ns),
-            _ => (Outcome::Returned(0), last.time_ns),
-        };
-        let rest = if turn.is_socket_full() {
-            LegKind::Whole(Stage::ClientReads)
-        } else {
-            LegKind::Unfinished
-        };
-        Self::add_leg(&mut self.paths, &turn, rest, [last, last.at(end_ns)]);
-
-        let duration_ns = end_ns.saturating_sub(entry.start_ns);
-        let queue_ns = turn.first_read_ns.saturating_sub(entry.start_ns);
-        let apart = turn.apart(matches!(ending, Ending::Seen { .. }));
-        let totals = &mut aggregator.functions.totals[entry.function];
-        let is_wanted = totals.is_reported && (!aggregator.has_focus || totals.is_focus);
-        match (apart, outcome) {
-            _ if !is_wanted => {}
-            (Some(apart), _) => totals.count_apart(apart),
-            (None, Outcome::Incomplete(reason)) => totals.incomplete(reason, duration_ns),
-            (None, _) => totals.complete_request(duration_ns, queue_ns),
-        }
-        let Some(intervals) = aggregator.intervals.as_mut().filter(|_| self.paths.is_some()) else {
-            return;
-        };
-        if is_wanted && apart.is_some_and(Apart::hides_requests) {
-            intervals.push(Interval::UntimedTurn { function: entry.function });
-        }
-        let call = (is_wanted && apart.is_none()).then(|| CallInterval {
-            entry,
-            was_entered: true,
-            end_ns: entry.start_ns + duration_ns,
-            duration_ns,
-            self_ns: 0,
-            unknown_ns: 0,
-            off_cpu_ns: 0,
-            outcome,
-            cpu: aggregator.cpu,
-            values: turn.label,
-            request: None,
-        });
-        let due_ns = Paths::due_ns(self.now_ns);
-        self.ended.push_back(EndedTurn { due_ns, id: turn.id, link: turn.link, queue_ns, call });
-    }
-
-    /// Does what has become due by this moment of the stream.
-    pub(super) fn advance(
-        &mut self,
-        now_ns: u64,
-        around: Surroundings<'_>,
-        aggregator: &mut Aggregator,
-    ) {
-        self.now_ns = self.now_ns.max(now_ns);
-        let now_ns = self.now_ns;
-        self.yield_due(now_ns, around, aggregator);
-        if now_ns >= self.next_tidying_ns {
-            self.next_tidying_ns = now_ns.saturating_add(TIDYING_INTERVAL_NS);
-            let is_silent = |turn: &Turn| {
-                (!turn.is_asked() || (turn.has_reply() && !turn.is_socket_full()))
-                    && now_ns - turn.last.time_ns >= SILENCE_NS
-            };
-            self.end_each(|turn| is_silent(turn).then_some(Ending::Silence), aggregator);
-            if let Some(paths) = &mut self.paths {
-                paths.forget_old(now_ns, around.is_alive);
-            }
-        }
-    }
-
-    fn yield_due(&mut self, now_ns: u64, around: Surroundings<'_>, aggregator: &mut Aggregator) {
-        let Some(paths) = &mut self.paths else { return };
-        paths.walk_due_legs(now_ns, around, &aggregator.functions);
-        while let Some(ended) = self.ended.pop_front_if(|ended| ended.due_ns <= now_ns) {
-            let path = paths.take_path(ended.id);
-            if let Some((mut call, intervals)) = ended.call.zip(aggregator.intervals.as_mut()) {
-                let is_from_server = paths.is_from_server(ended.link);
-                let path = if call.duration_ns == 0 { Vec::new() } else { path };
-                call.request =
-                    Some(Arc::new(Request { queue_ns: ended.queue_ns, is_from_server, path }));
-                intervals.extend([Interval::Entry(call.entry), Interval::Call(call)]);
-            }
-        }
-    }
-
-    /// Gives up all open turns, since any of them may have gone on among lost events.
-    pub(super) fn lose_events(&mut self, aggregator: &mut Aggregator) {
-        if !self.open.is_empty() {
-            self.end_each(|_| Some(Ending::GivenUp(Reason::EventsLost)), aggregator);
-        }
-    }
-
-    /// Ends all turns at the end of the trace.
-    pub(super) fn finish(
-        &mut self,
-        end_ns: u64,
-        around: Surroundings<'_>,
-        aggregator: &mut Aggregator,
-    ) {
-        let time_ns = end_ns.max(self.now_ns);
-        self.end_each(|_| Some(Ending::TraceEnd { time_ns }), aggregator);
-        self.yield_due(u64::MAX, around, aggregator);
     }
 }

@@ -36,7 +36,9 @@ pub(super) enum LegKind {
     Reply,
     /// All of it is in this stage.
     Whole(Stage),
-    /// From the last touch to the end of the trace.
+    /// The same, for the sake of a traced client alone. Whether the time was the turn's own shows only at its end.
+    ForClient(Stage),
+    /// From the last touch to the end of the trace, or to a close without a reply.
     Unfinished,
 }
 
@@ -106,14 +108,20 @@ impl Paths {
 
     fn take_exchanges(&mut self, leg: Leg) -> Vec<Exchange> {
         let juggles_requests = self.scene.juggles_requests(leg.to.pid);
-        match leg.kind {
-            LegKind::Queue(_) | LegKind::Whole(_) => Vec::new(),
+        let mut exchanges = match leg.kind {
+            LegKind::Queue(_) | LegKind::Whole(_) | LegKind::ForClient(_) => return Vec::new(),
             LegKind::Unfinished if juggles_requests => Vec::new(),
             LegKind::Service | LegKind::Reply | LegKind::Unfinished => {
                 let only_tid = (!juggles_requests).then_some(leg.to.tid);
                 self.upstreams.take(leg.turn, leg.first_read_ns, [leg.from, leg.to], only_tid)
             }
-        }
+        };
+        let after = exchanges.last().map_or(leg.from, |exchange| exchange.read);
+        let trail = self.scene.trail(after.tid);
+        let next_mark = trail.and_then(|trail| trail.marks(after.time_ns, leg.to.time_ns).next());
+        let left_ns = next_mark.map_or(leg.to.time_ns, |mark| mark.time_ns);
+        exchanges.extend(self.upstreams.take_unanswered(leg.turn, [after, leg.to], left_ns));
+        exchanges
     }
 
     fn add_to_path(
@@ -125,6 +133,9 @@ impl Paths {
     ) {
         let segments = self.walk(leg, exchanges, around, functions);
         self.upstreams.add_path(leg.link, &segments, MAX_SEGMENTS);
+        if let LegKind::ForClient(_) = leg.kind {
+            return;
+        }
         let path = self.by_turn.entry(leg.turn).or_default();
         path.extend(segments);
         if path.len() > MAX_SEGMENTS {
@@ -150,9 +161,9 @@ impl Paths {
         let times_ns = [from.time_ns, to.time_ns];
         match leg.kind {
             LegKind::Queue(stage) => walk.queue(from.time_ns, to, stage),
-            LegKind::Whole(stage) => walk.stage(from, times_ns, stage),
+            LegKind::Whole(stage) | LegKind::ForClient(stage) => walk.stage(from, times_ns, stage),
             // Nothing has shown yet what would have brought such a request back.
-            LegKind::Unfinished if scene.juggles_requests(to.pid) => {
+            LegKind::Unfinished if scene.juggles_requests(to.pid) && exchanges.is_empty() => {
                 walk.stage(from, times_ns, Stage::Waiting(Wait::Unknown));
             }
             LegKind::Service | LegKind::Reply | LegKind::Unfinished => {

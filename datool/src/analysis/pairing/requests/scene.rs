@@ -132,15 +132,17 @@ impl Scene {
         ((samples as u64).saturating_mul(period_ns) >= (until_ns - from_ns) / 2).then_some(*sample)
     }
 
-    /// Whether another request got its reply at about the same moment, after at least half as long a wait. Timers
-    /// of their own would hardly have run out together.
+    /// Whether another request got its reply at about the same moment, after a long wait of another length. Timers
+    /// of their own would have run out together only for requests that had come together.
     pub(super) fn is_released_with_others(&self, reply: Touch, waited_ns: u64) -> bool {
         let Some(Process { replies, .. }) = self.process(reply.pid) else { return false };
         let near_ns = waited_ns / 10;
         let first = replies.partition_point(|(ns, _)| ns.saturating_add(near_ns) < reply.time_ns);
         let near =
             replies.range(first..).take_while(|(ns, _)| ns.abs_diff(reply.time_ns) <= near_ns);
-        near.filter(|(ns, _)| *ns != reply.time_ns).any(|(_, took_ns)| *took_ns >= waited_ns / 2)
+        near.filter(|(ns, _)| *ns != reply.time_ns).any(|(_, took_ns)| {
+            *took_ns >= waited_ns / 4 && took_ns.abs_diff(waited_ns) > 2 * near_ns
+        })
     }
 
     /// Notes that a thread got work in this wait, if that can be one for work.

@@ -8,14 +8,14 @@
 //! once, since its client has waited for them, and has perhaps spent that time in the accept queue.
 
 use crate::{
-    analysis::{Apart, Entry, Values},
+    analysis::{Apart, Entry, Stage, Values},
     event::{Opening, Transfer},
 };
 
 /// A reply pauses if its next write comes this much later, although there was room for it.
 const PAUSE_NS: u64 = 10_000_000;
 /// A reply with this many pauses is a stream, for whose end nobody waits.
-const STREAM_PAUSES: u32 = 16;
+const STREAM_PAUSES: u32 = 4;
 /// A reply with this many pauses is a stream too, if it has not been seen to end.
 const ENDLESS_STREAM_PAUSES: u32 = 2;
 /// The most that a client sends to finish a handshake, without a certificate. Any request is more.
@@ -25,6 +25,8 @@ const TLS_CLOSE_BYTES: [u16; 2] = [24, 31];
 /// A client sends an encrypted request of up to this size in one go. More after a pause is another request.
 const WHOLE_TLS_REQUEST_BYTES: u64 = 4096;
 const TLS_REQUEST_PAUSE_NS: u64 = 1_000_000;
+/// Two overlaps within so many turns show that requests share their connection, for as many further turns.
+const SHARING_TURNS: u32 = 100;
 
 /// A turn's serial number.
 pub(super) type TurnId = u64;
@@ -68,6 +70,33 @@ enum Tls {
 struct Reply {
     pauses: u32,
     is_socket_full: bool,
+    /// Until when the end of the latest write is known to have stayed in the socket, and why.
+    held: Option<(u64, Stage)>,
+}
+
+/// Where requests share a connection, a turn that seems to stand alone may still end with another one's reply.
+#[derive(Clone, Copy, Default)]
+struct Sharing {
+    is_http2: bool,
+    turns_since_overlap: Option<u32>,
+    doubtful_turns: u32,
+}
+
+impl Sharing {
+    fn in_next_turn(self) -> Self {
+        Self {
+            turns_since_overlap: self.turns_since_overlap.map(|turns| turns.saturating_add(1)),
+            doubtful_turns: self.doubtful_turns.saturating_sub(1),
+            ..self
+        }
+    }
+
+    fn note_overlap(&mut self) {
+        // One overlap can show in two turns in a row.
+        if let Some(2..=SHARING_TURNS) = self.turns_since_overlap.replace(0) {
+            self.doubtful_turns = SHARING_TURNS;
+        }
+    }
 }
 
 pub(super) struct Turn {
@@ -80,15 +109,18 @@ pub(super) struct Turn {
     pub(super) last: Touch,
     /// The link of the client's latest flight.
     pub(super) link: u32,
+    pub(super) client_pid: u32,
     pub(super) label: Option<Values>,
-    /// The client has said that it will send no more.
-    pub(super) has_end_of_data: bool,
+    /// When the server learnt that the client will send no more.
+    pub(super) end_of_data_ns: Option<u64>,
     flight_bytes: u64,
     reply: Option<Reply>,
     tls: Tls,
     /// Why it is no request, if that is known already.
     apart: Option<Apart>,
-    is_multiplexed: bool,
+    /// Whether its first bytes show a request of a protocol in which each gets a reply.
+    is_known_request: bool,
+    sharing: Sharing,
 }
 
 impl Turn {
@@ -101,13 +133,15 @@ impl Turn {
             first_read_ns: write.time_ns,
             last: write,
             link: 0,
+            client_pid: 0,
             label: None,
-            has_end_of_data: false,
+            end_of_data_ns: None,
             flight_bytes: 0,
             reply: None,
             tls: Tls::No,
             apart: Some(Apart::Unasked),
-            is_multiplexed: false,
+            is_known_request: false,
+            sharing: Sharing::default(),
         }
     }
 
@@ -116,7 +150,9 @@ impl Turn {
         let mut turn = Self {
             is_start_known: read.arrived_ns.is_some(),
             link: read.transfer.link,
+            client_pid: read.transfer.sender_pid,
             apart: None,
+            is_known_request: read.opening == Opening::Request,
             tls: match read.opening {
                 Opening::TlsHandshake => {
                     Tls::Handshake { is_first_flight: true, begins_as_handshake: true }
@@ -127,24 +163,51 @@ impl Turn {
             ..Self::unasked(id, entry, read.touch)
         };
         if let Some(earlier) = earlier {
-            turn.is_multiplexed = earlier.is_multiplexed;
+            turn.sharing = earlier.sharing.in_next_turn();
             // A greeting, or the tickets after a handshake, can well cross the client's first request.
             let was_asked = earlier.apart != Some(Apart::Unasked) && !earlier.is_only_handshake();
             let expects_reply = !matches!(read.opening, Opening::OneWay | Opening::TlsAlert);
             if read.transfer.has(Transfer::WROTE_SINCE) && was_asked && expects_reply {
                 earlier.apart.get_or_insert(Apart::Overlapping);
-                turn.apart = Some(Apart::Overlapping);
+                turn.overlap();
             }
         }
-        turn.is_multiplexed |= read.opening == Opening::Multiplexed;
+        turn.sharing.is_http2 |= read.opening == Opening::Multiplexed;
         match read.opening {
             Opening::Batch => turn.apart = Some(Apart::Overlapping),
             Opening::OneWay => turn.apart = Some(Apart::OneWay),
+            Opening::LongPoll => turn.apart = Some(Apart::LongPoll),
             Opening::TlsAlert => turn.apart = Some(Apart::Handshake),
             _ => {}
         }
         turn.flight_bytes = read.transfer.bytes.into();
         turn
+    }
+
+    fn overlap(&mut self) {
+        self.apart = Some(Apart::Overlapping);
+        self.sharing.note_overlap();
+    }
+
+    /// Whether it has surely failed, if it gets no reply. In an unknown protocol it may have needed none.
+    pub(super) fn needs_reply(&self) -> bool {
+        self.is_known_request || self.tls != Tls::No
+    }
+
+    /// The last moment at which it is known to have been under way.
+    pub(super) fn reached_ns(&self) -> u64 {
+        self.held().map_or(self.last.time_ns, |(until_ns, _)| until_ns)
+    }
+
+    pub(super) fn held(&self) -> Option<(u64, Stage)> {
+        self.reply?.held
+    }
+
+    /// Notes that the end of the latest write has not left the socket by this moment.
+    pub(super) fn hold(&mut self, until_ns: u64, stage: Stage) {
+        if let Some(reply) = &mut self.reply {
+            reply.held = Some((until_ns, stage));
+        }
     }
 
     pub(super) fn has_reply(&self) -> bool {
@@ -194,8 +257,8 @@ impl Turn {
             && self.flight_bytes <= WHOLE_TLS_REQUEST_BYTES
             && self.pause_before(read) >= TLS_REQUEST_PAUSE_NS;
         match read.opening {
-            Opening::Request | Opening::Batch => self.apart = Some(Apart::Overlapping),
-            Opening::TlsData if may_be_whole => self.apart = Some(Apart::Overlapping),
+            Opening::Request | Opening::Batch | Opening::LongPoll => self.overlap(),
+            Opening::TlsData if may_be_whole => self.overlap(),
             // A server may read a message's header by itself.
             Opening::OneWay if self.flight_bytes <= 4 => self.apart = Some(Apart::OneWay),
             _ => {}
@@ -222,14 +285,17 @@ impl Turn {
         let reply = self.reply.get_or_insert_default();
         reply.pauses += u32::from(has_paused);
         reply.is_socket_full = write.has(Transfer::FULL);
+        reply.held = None;
         self.last = touch;
     }
 
     /// Why the turn is no request. `has_ended` is false if the trace or datool's patience ends first.
     pub(super) fn apart(&self, has_ended: bool) -> Option<Apart> {
         let most_pauses = if has_ended { STREAM_PAUSES } else { ENDLESS_STREAM_PAUSES };
-        if self.is_multiplexed {
+        if self.sharing.is_http2 || (self.sharing.doubtful_turns > 0 && self.is_asked()) {
             Some(Apart::Overlapping)
+        } else if self.apart == Some(Apart::LongPoll) {
+            self.apart
         } else if self.reply.is_some_and(|reply| reply.pauses >= most_pauses) {
             Some(Apart::Stream)
         } else if self.is_only_handshake() {

@@ -6,7 +6,7 @@
 
 use std::{cmp::Reverse, collections::VecDeque};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::turn::{Read, Touch, TurnId};
 use crate::{
@@ -21,6 +21,7 @@ const MAX_CANDIDATES: usize = 2048;
 
 /// One turn of a connection to an upstream.
 struct Question {
+    site: SiteId,
     /// The latest write or read.
     last: Touch,
     first_write: Touch,
@@ -55,8 +56,10 @@ pub(super) struct Upstreams {
     link_by_socket: FxHashMap<u32, u32>,
     /// By process, in the order of their reads.
     exchanges: FxHashMap<u32, VecDeque<Exchange>>,
-    /// The upstreams that have been seen to answer from this host.
-    local_sites: FxHashSet<SiteId>,
+    /// By thread: when it asked each question, and its link.
+    asked: FxHashMap<u32, VecDeque<(u64, u32)>>,
+    /// The upstreams that have answered, and whether any of their answers came from this host.
+    is_local_by_site: FxHashMap<SiteId, bool>,
 }
 
 impl Upstreams {
@@ -73,6 +76,7 @@ impl Upstreams {
             self.forget_older_half();
         }
         let question = Question {
+            site: transfer.site,
             last: touch,
             first_write: touch,
             last_write_ns: touch.time_ns,
@@ -84,6 +88,7 @@ impl Upstreams {
         };
         self.questions.insert(transfer.link, question);
         self.link_by_socket.insert(transfer.socket, transfer.link);
+        self.asked.entry(touch.tid).or_default().push_back((touch.time_ns, transfer.link));
     }
 
     fn question_on(&mut self, socket: u32) -> Option<&mut Question> {
@@ -92,9 +97,7 @@ impl Upstreams {
 
     pub(super) fn read(&mut self, Read { touch, arrived_ns, transfer, .. }: Read) {
         let Transfer { site, socket, sender_pid, .. } = transfer;
-        if sender_pid != 0 {
-            self.local_sites.insert(site);
-        }
+        *self.is_local_by_site.entry(site).or_default() |= sender_pid != 0;
         let Some(&link) = self.link_by_socket.get(&socket) else { return };
         let Some(question) = self.questions.get_mut(&link) else { return };
         let is_first_shared = question.shares > 1 && !question.has_answer;
@@ -121,8 +124,8 @@ impl Upstreams {
         self.link_by_socket.remove(&socket);
     }
 
-    pub(super) fn is_local(&self, site: SiteId) -> bool {
-        self.local_sites.contains(&site)
+    pub(super) fn is_remote(&self, site: SiteId) -> bool {
+        self.is_local_by_site.get(&site) == Some(&false)
     }
 
     /// The process that has asked the question with this link.
@@ -196,6 +199,26 @@ impl Upstreams {
         taken
     }
 
+    /// Takes the wait for an answer that has not come by the moment `to`, as when a request times out. Only the
+    /// first question counts that the thread has asked `after` it worked for the request, and before `left_ns`.
+    pub(super) fn take_unanswered(
+        &mut self,
+        turn: TurnId,
+        [after, to]: [Touch; 2],
+        left_ns: u64,
+    ) -> Option<Exchange> {
+        let asked = self.asked.get(&after.tid)?;
+        let first = asked.partition_point(|(ns, _)| *ns < after.time_ns);
+        let &(asked_ns, link) = asked.get(first).filter(|(ns, _)| *ns < left_ns)?;
+        let question = self.questions.get_mut(&link)?;
+        if question.has_answer || !question.taken_by.is_empty() {
+            return None;
+        }
+        question.taken_by.push(turn);
+        let (site, since) = (question.site, after.at(asked_ns));
+        Some(Exchange { link, site, since, arrived_ns: to.time_ns, read: to, sender_pid: 0 })
+    }
+
     /// A question without an answer stays for as long as there is room.
     pub(super) fn forget_until(&mut self, time_ns: u64) {
         self.keep_questions(|question| question.last.time_ns > time_ns || !question.has_answer);
@@ -214,5 +237,11 @@ impl Upstreams {
     fn keep_questions(&mut self, is_kept: impl Fn(&Question) -> bool) {
         self.questions.retain(|_, question| is_kept(question));
         self.link_by_socket.retain(|_, link| self.questions.contains_key(link));
+        self.asked.retain(|_, asked| {
+            let is_known =
+                |ns, link| self.questions.get(&link).is_some_and(|it| it.first_write.time_ns == ns);
+            asked.retain(|&(ns, link)| is_known(ns, link));
+            !asked.is_empty()
+        });
     }
 }

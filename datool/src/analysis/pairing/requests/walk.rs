@@ -15,17 +15,15 @@ use super::{
     scene::Scene,
     trail::{Gap, Trail},
     turn::Touch,
-    upstreams::{Exchange, Upstreams},
 };
 use crate::{
-    analysis::{FrameRole, Hop, Peer, Sampling, Segment, SegmentWait, Stage, Wait, Waker},
+    analysis::{FrameRole, Peer, Sampling, Segment, SegmentWait, Stage, Wait, Waker},
     event::{Context, NO_OBJECT, ObjectKind, Sample},
 };
 
 /// The most threads through which one stretch is walked back.
 const MAX_HAND_OVERS: usize = 16;
-/// The most upstreams that a path goes through, each behind the other.
-const MAX_HOPS: usize = 6;
+
 /// A wait that ends this soon after a request's arrival was one for work.
 const PROMPT_NS: u64 = 1_000_000;
 
@@ -42,7 +40,7 @@ pub(super) struct Walk<'a> {
     pub(super) waits_for_work: Vec<(Sample, u32)>,
 }
 
-fn segment(thread: Touch, [start_ns, end_ns]: [u64; 2], stage: Stage) -> Segment {
+pub(super) fn segment(thread: Touch, [start_ns, end_ns]: [u64; 2], stage: Stage) -> Segment {
     let Touch { pid, tid, .. } = thread;
     let wait = (!stage.is_on_thread()).then_some(SegmentWait {
         stack: Sample::NONE,
@@ -75,7 +73,7 @@ impl<'a> Walk<'a> {
         (self.segments, self.waits_for_work)
     }
 
-    fn push(&mut self, segment: Segment) {
+    pub(super) fn push(&mut self, segment: Segment) {
         if segment.start_ns < segment.end_ns {
             self.segments.push(segment);
         }
@@ -90,12 +88,24 @@ impl<'a> Walk<'a> {
     fn push_unless_collecting(&mut self, mut held_up: Segment) {
         let times_ns = [held_up.start_ns, held_up.end_ns.max(held_up.start_ns)];
         let period_ns = self.sampling.period_ns();
-        if let Some(stack) = self.scene.collection_during(held_up.pid, times_ns, period_ns) {
+        let collection = self.scene.collection_during(held_up.pid, times_ns, period_ns);
+        if let Some(stack) = collection.filter(|_| !self.runs_other_code(held_up.tid, times_ns)) {
             let thread = Touch { time_ns: held_up.start_ns, pid: held_up.pid, tid: held_up.tid };
             held_up = Segment { is_exact: false, ..segment(thread, times_ns, Stage::Collection) };
             held_up.wait.iter_mut().for_each(|wait| wait.stack = stack);
         }
         self.push(held_up);
+    }
+
+    /// Whether the thread ran outside the collector for most of this time. A collector beside it is then no cause.
+    fn runs_other_code(&self, tid: u32, [from_ns, until_ns]: [u64; 2]) -> bool {
+        let collects = |sample: Sample| {
+            self.sampling.stack(sample).any(|frame| frame.has_role(FrameRole::Collection))
+        };
+        let samples =
+            self.scene.trail(tid).into_iter().flat_map(|it| it.samples(from_ns, until_ns));
+        let others = samples.filter(|(_, sample)| !collects(*sample)).count() as u64;
+        others.saturating_mul(self.sampling.period_ns()) > (until_ns - from_ns) / 2
     }
 
     fn object_kind(&self, gap: &Gap) -> Option<ObjectKind> {
@@ -116,7 +126,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A stretch in which this thread worked for the request.
-    fn own(&mut self, thread: Touch, [from_ns, until_ns]: [u64; 2]) {
+    pub(super) fn own(&mut self, thread: Touch, [from_ns, until_ns]: [u64; 2]) {
         let trail = self.scene.trail(thread.tid);
         let mut reached_ns =
             trail.map_or(until_ns, |trail| trail.known_from_ns.max(from_ns).min(until_ns));
@@ -165,7 +175,7 @@ impl<'a> Walk<'a> {
 
     /// Whether a thread that was working for a request has left it with this wait. Where threads stay with their
     /// requests, a lock can have the very stack of the idle wait, as in Java. So only an event loop's counts there.
-    fn leaves_request(&self, pid: u32, gap: &Gap) -> bool {
+    pub(super) fn leaves_request(&self, pid: u32, gap: &Gap) -> bool {
         let is_idle = self.scene.is_idle_wait(gap, self.sampling);
         let is_for_events = self.object_kind(gap) == Some(ObjectKind::Events);
         if self.scene.juggles_requests(pid) {
@@ -349,71 +359,5 @@ impl<'a> Walk<'a> {
             waiting.stage = Stage::ClientReads;
             waiting.wait.iter_mut().for_each(|wait| wait.waker = None);
         }
-    }
-
-    /// The wait for an upstream's answer, and for the read of that.
-    pub(super) fn exchange(
-        &mut self,
-        exchange: &Exchange,
-        address: Arc<str>,
-        upstreams: &Upstreams,
-    ) {
-        let Exchange { site, since, arrived_ns, read, sender_pid, .. } = *exchange;
-        let times_ns = [since.time_ns, arrived_ns];
-        let gaps = self
-            .scene
-            .trail(since.tid)
-            .into_iter()
-            .flat_map(|it| it.gaps(since.time_ns, arrived_ns));
-        let waits =
-            gaps.filter(|gap| gap.wait == Wait::Sleep && !self.leaves_request(since.pid, gap));
-        let longest =
-            waits.max_by_key(|gap| gap.end_ns - gap.start_ns).and_then(|gap| gap.detail.as_ref());
-        let hop = Hop {
-            site,
-            address,
-            caller_pid: since.pid,
-            caller_tid: since.tid,
-            caller_stack: longest.map_or(Sample::NONE, |wait| wait.stack),
-            caller_object: longest.map_or(NO_OBJECT, |wait| wait.object),
-        };
-        let stage = if upstreams.is_local(site) { Stage::Upstream } else { Stage::Remote };
-        let server = Touch { time_ns: arrived_ns, pid: sender_pid, tid: sender_pid };
-        let first = self.segments.len();
-        self.inside_upstream(
-            hop,
-            upstreams.path_of(exchange.link),
-            segment(server, times_ns, stage),
-        );
-        if self.scene.juggles_requests(read.pid) {
-            self.queue(arrived_ns, read, Stage::BusyLoop);
-            self.segments[first..].iter_mut().for_each(|inferred| inferred.is_exact = false);
-        } else {
-            self.own(read, [arrived_ns, read.time_ns]);
-        }
-    }
-
-    /// Puts the upstream's own path in the place of the `whole` wait for it, as far as that reaches.
-    fn inside_upstream(&mut self, hop: Hop, path: &[Segment], whole: Segment) {
-        let own_hops: Arc<[Hop]> = Arc::new([hop]);
-        let whole = Segment { hops: Some(Arc::clone(&own_hops)), ..whole };
-        let mut reached_ns = whole.start_ns;
-        for inner in path.iter().filter(|inner| inner.hops().len() < MAX_HOPS) {
-            let (start_ns, end_ns) =
-                (inner.start_ns.max(reached_ns), inner.end_ns.min(whole.end_ns));
-            if start_ns >= end_ns {
-                continue;
-            }
-            self.push(Segment { start_ns: reached_ns, end_ns: start_ns, ..whole.clone() });
-            let hops = match &inner.hops {
-                Some(deeper) => own_hops.iter().chain(deeper.iter()).cloned().collect(),
-                None => Arc::clone(&own_hops),
-            };
-            let mut inner = Segment { start_ns, end_ns, hops: Some(hops), ..inner.clone() };
-            inner.samples.retain(|(ns, _)| (start_ns..=end_ns).contains(ns));
-            self.push(inner);
-            reached_ns = end_ns;
-        }
-        self.push(Segment { start_ns: reached_ns, ..whole });
     }
 }

@@ -15,11 +15,11 @@ mod candidates;
 mod shortlist;
 mod survey;
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::BTreeSet;
 
 use self::shortlist::Shortlist;
 pub(in crate::analysis) use self::survey::Survey;
-use super::why::{self, Answer, Case, Cause, CauseKind, Doubt, Verdict};
+use super::why::{self, Answer, Case, Cause, CauseKind, Doubt, Upstream, Verdict};
 use crate::{
     analysis::{Latency, Stage, Wait},
     event::{Round, Symbol},
@@ -79,6 +79,7 @@ pub(crate) enum Decision {
     /// The same for a process of an upstream.
     FollowServer {
         pid: u32,
+        upstream: Upstream,
     },
     Stop,
 }
@@ -88,7 +89,7 @@ impl std::fmt::Display for Decision {
         match self {
             Self::Round(_, None) => write!(out, "pause"),
             Self::Round(round, _) => write!(out, "probe {:?}", round.subjects),
-            Self::Follow { pid } | Self::FollowServer { pid } => {
+            Self::Follow { pid } | Self::FollowServer { pid, .. } => {
                 write!(out, "follow process {pid}")
             }
             Self::Stop => write!(out, "stop"),
@@ -103,7 +104,7 @@ pub(crate) struct Search {
     is_done: bool,
     /// Each process that is followed, and since when.
     followed: Vec<(u32, u64)>,
-    followed_servers: BTreeMap<u32, u64>,
+    followed_servers: BTreeSet<u32>,
     /// The last round that was asked for, and how many there have been.
     last_round: Round,
     rounds: usize,
@@ -122,7 +123,7 @@ impl Search {
             is_paused: false,
             is_done: false,
             followed: Vec::new(),
-            followed_servers: BTreeMap::new(),
+            followed_servers: BTreeSet::new(),
             last_round: Round::default(),
             rounds: 0,
             next_judging_ns: 0,
@@ -190,10 +191,9 @@ impl Search {
     /// An upstream is followed as soon as a request has waited for it. Until then, its time has no cause.
     fn follow_servers(&mut self, case: Case<'_>) -> Vec<Decision> {
         let mut decisions = Vec::new();
-        for &pid in &case.evidence.awaited_servers.pids {
-            if let Entry::Vacant(new) = self.followed_servers.entry(pid) {
-                new.insert(case.elapsed_ns);
-                decisions.push(Decision::FollowServer { pid });
+        for (&pid, upstream) in &case.evidence.awaited_servers.by_pid {
+            if self.followed_servers.insert(pid) {
+                decisions.push(Decision::FollowServer { pid, upstream: upstream.clone() });
             }
         }
         decisions
@@ -260,7 +260,9 @@ impl Search {
         self.is_done = match answer.verdict {
             Verdict::Found if (is_clear || is_out_of_patience) && !is_following => true,
             _ if case.detached_at_ns(subject).is_some() => true,
-            Verdict::Unsure(Doubt::HotTailCall) => is_out_of_patience,
+            Verdict::Unsure(
+                Doubt::HotTailCall | Doubt::DroppedConnections { .. } | Doubt::MayWaitForWork,
+            ) => is_out_of_patience,
             Verdict::Steady => {
                 is_out_of_patience && !self.limits.uses_all_time && is_clearly_steady(&answer, case)
             }
@@ -273,9 +275,9 @@ impl Search {
         let mut is_following = false;
         for cause in causes {
             if let Some(server) = cause.servers.last().filter(|_| cause.stage == Stage::Upstream) {
-                let since_ns = self.followed_servers.get(&server.pid);
                 is_following |= cause.share > 1.0 - LEAST_EXPLAINED_SHARE
-                    && since_ns.is_some_and(|since_ns| case.elapsed_ns < since_ns + FOLLOWING_NS);
+                    && self.followed_servers.contains(&server.pid)
+                    && case.elapsed_ns < PATIENCE_NS;
             }
             if cause.stage != Stage::Waiting(Wait::Sleep) || cause.kind == CauseKind::Stopped {
                 continue;

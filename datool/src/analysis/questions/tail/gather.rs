@@ -110,7 +110,7 @@ impl Gatherer {
             Interval::State(_)
             | Interval::LongWait(_)
             | Interval::ShortWait(_)
-            | Interval::UntimedTurn { .. } => {}
+            | Interval::UntimedTurns { .. } => {}
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::request::Request;
 use crate::{
-    analysis::{Peer, Reason, Values, Wait, WaitStacks, Waker},
+    analysis::{Apart, Peer, Reason, Values, Wait, WaitStacks, Waker},
     event::Sample,
 };
 
@@ -167,9 +167,11 @@ pub(crate) enum Interval {
     /// One of the short waits that are sampled, which stands for others too.
     ShortWait(WaitWithStack),
     Sample(SampleInterval),
-    /// A turn of a connection that is no request, and may have hidden some.
-    UntimedTurn {
+    /// Turns of a listener that are no requests.
+    UntimedTurns {
         function: usize,
+        apart: Apart,
+        count: u64,
     },
 }
 

@@ -71,7 +71,7 @@ impl Rerun {
             | Interval::Wait(WaitInterval { inside: entry, .. }) => {
                 *entry = self.renumber_entry(*entry)?
             }
-            Interval::UntimedTurn { function } => {
+            Interval::UntimedTurns { function, .. } => {
                 *function = *self.function_indexes.get(*function)?
             }
             Interval::State(StateInterval { thread, .. }) => {

@@ -14,6 +14,8 @@ pub(crate) struct Request {
     pub(crate) queue_ns: u64,
     /// Whether another traced server has sent it, to serve a request of its own.
     pub(crate) is_from_server: bool,
+    /// The process on this host that has sent it, or zero.
+    pub(crate) client_pid: u32,
     /// In order, and without gaps.
     pub(crate) path: Vec<Segment>,
 }
@@ -45,6 +47,8 @@ pub(crate) enum Stage {
     ClientSends,
     /// The client had not read enough of the reply to make room for more.
     ClientReads,
+    /// The reply's end was written, and Nagle's algorithm held it back until the client acknowledged its start.
+    Nagle,
 }
 
 impl Stage {
@@ -86,6 +90,7 @@ impl Stage {
             Self::Remote => "remote_upstream",
             Self::ClientSends => "client_sends",
             Self::ClientReads => "client_reads",
+            Self::Nagle => "nagle",
         }
     }
 }

@@ -5,6 +5,7 @@ use super::{
     cause::Cause,
     compare::{Comparison, Setting, compare, short_tail},
     counts,
+    kinds::CauseKind,
     record::{Part, fraction},
     records::CallRecords,
     slow_rule::{Bounds, SlowRule, quick_hump_ns},
@@ -46,6 +47,12 @@ pub(crate) enum Doubt {
     NoRequests,
     /// Too many turns of the connections were no requests for the others to be called steady.
     UntimedTurns,
+    /// Clients have waited to connect again, for longer than the slow requests took.
+    DroppedConnections {
+        attempts: u64,
+    },
+    /// The search has picked a function of a server, whose slow calls may only have waited for the next request.
+    MayWaitForWork,
     /// There is a tail, and its causes so far account for too little of it.
     MostlyUnexplained,
     /// No tail was seen, but the calls were observed only briefly.
@@ -160,6 +167,7 @@ impl Answer {
             counts::refine(cause, &comparison, case.evidence, case.sampling, case.tuning);
         }
         answer.verdict = answer.judge(case, records, rule, &comparison);
+        answer.has_tail &= answer.verdict != Verdict::Unsure(Doubt::MayWaitForWork);
         if answer.verdict != Verdict::Found {
             answer.causes.clear();
         }
@@ -173,6 +181,14 @@ impl Answer {
         rule: SlowRule,
         comparison: &Comparison,
     ) -> Verdict {
+        let least_ns = self.tail_ns().max(case.tuning.noise_share * records.total_ns());
+        if records.retries_ns() > least_ns {
+            let attempts = records.dropped_connections;
+            return Verdict::Unsure(Doubt::DroppedConnections { attempts });
+        }
+        if self.may_wait_for_work(case) {
+            return Verdict::Unsure(Doubt::MayWaitForWork);
+        }
         // A request's path has all its time, so a large rest is something that the trace has missed.
         let is_mostly_unexplained = self.is_of_requests
             && comparison.bounds.is_beyond_hump
@@ -200,6 +216,15 @@ impl Answer {
             return Verdict::Steady;
         };
         Verdict::Unsure(doubt)
+    }
+
+    /// Where requests share connections, a function reads those all the time. A wait on a socket is then a cause
+    /// only in a function that the user has named.
+    fn may_wait_for_work(&self, case: Case<'_>) -> bool {
+        !self.is_of_requests
+            && case.given_function().is_none()
+            && case.evidence.has_turns_that_are_no_requests()
+            && self.causes.first().is_some_and(|cause| cause.kind == CauseKind::Reply)
     }
 
     /// Fills in where the time of all calls goes, for an answer that has no cause to show.

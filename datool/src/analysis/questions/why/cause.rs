@@ -272,13 +272,17 @@ impl Cause {
     }
 }
 
-/// One of the slow calls' observations: at the stack that has the most time, and on the object that has most of
-/// that.
+/// One of the slow calls' observations: at the stack that has the most time, and with the caller of an upstream
+/// and the object that have most of that.
 fn heaviest<'a, 'b>(branch: &Branch<'a, 'b>) -> Option<&'b Observation<'a>> {
     let stack_of = |seen: &Observation<'_>| seen.stack.stack.stack;
     let stack = stack_of(one_of_heaviest_group(branch.in_slow_calls(), stack_of)?);
-    let at_stack = branch.in_slow_calls().filter(|seen| stack_of(seen) == stack);
-    one_of_heaviest_group(at_stack, |seen| seen.stack.object)
+    let at_stack = || branch.in_slow_calls().filter(|seen| stack_of(seen) == stack);
+    let caller_of = |seen: &Observation<'_>| seen.stack.caller_stack();
+    let caller = caller_of(one_of_heaviest_group(at_stack(), caller_of)?);
+    one_of_heaviest_group(at_stack().filter(|seen| caller_of(seen) == caller), |seen| {
+        seen.stack.object
+    })
 }
 
 fn one_of_heaviest_group<'a, 'b>(

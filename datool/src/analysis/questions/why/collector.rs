@@ -10,8 +10,9 @@ use super::{
 };
 use crate::{
     analysis::{
-        CallInterval, Entry, Outcome, Reason, Request, Sampling, StackId, Wait, WaitInterval,
-        add_saturating, questions::per_stack::PerStack, totals::functions::FunctionTotals,
+        Apart, CallInterval, Entry, Outcome, Reason, Request, Sampling, StackId, Wait,
+        WaitInterval, add_saturating, questions::per_stack::PerStack,
+        totals::functions::FunctionTotals,
     },
     event::FunctionKind,
 };
@@ -173,11 +174,19 @@ impl Collector {
         }
     }
 
-    pub(in crate::analysis) fn count_untimed_turn(&mut self, function: usize) {
-        if let Some(&Some(subject)) = self.subject_by_function.get(function) {
-            let (_, records) = &mut self.evidence.subjects[subject];
-            records.entries += 1;
-            records.untimed_turns += 1;
+    pub(in crate::analysis) fn count_untimed_turns(
+        &mut self,
+        function: usize,
+        apart: Apart,
+        count: u64,
+    ) {
+        let Some(&Some(subject)) = self.subject_by_function.get(function) else { return };
+        let (_, records) = &mut self.evidence.subjects[subject];
+        if apart.hides_requests() {
+            records.entries += count;
+            records.untimed_turns += count;
+        } else if apart == Apart::Dropped {
+            records.dropped_connections += count;
         }
     }
 
@@ -201,6 +210,7 @@ impl Collector {
         record.times.calls = Tally { count: 1, ns: own_ns };
         let (_, records) = &mut self.evidence.subjects[subject];
         records.from_servers += u64::from(request.is_from_server);
+        records.note_client(request.client_pid);
         match call.outcome {
             Outcome::Returned(_) => records.add_complete(&record, call.duration_ns),
             // A request that hangs, or whose client has given up, may well be the slowest.

@@ -12,7 +12,8 @@ use super::{
     paths::Paths,
     record::{Part, Times, fraction},
     records::{CallRecords, Class, edge_ns},
-    slow_rule::{Bounds, SlowRule},
+    servers,
+    slow_rule::{Bounds, SlowRule, longest_ordinary_ns},
     tree::{Branch, Descent, Observation},
     tuning::Tuning,
 };
@@ -173,6 +174,7 @@ impl<'a> Classes<'a> {
             }
         }
         limit_shares(&mut causes, 1.0);
+        servers::share_out_untraced(&mut causes);
         let mut causes = as_one(CauseKind::Stopped, as_one(CauseKind::Collection, causes));
         causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
@@ -203,10 +205,19 @@ impl<'a> Classes<'a> {
     /// The longer requests of a hump are, among others, those that had to wait for their turn.
     fn is_ordinary_congestion(&self, part: Part) -> bool {
         let least_ns = congestion::CROWDED_SHARE * self.judge.total_ns;
-        let held_back_ns =
-            congestion::behind_strangers_ns(&self.slow).max(self.setting.throttled_ns as f64);
+        let held_back_ns = congestion::behind_strangers_ns(&self.slow, self.records)
+            .max(self.setting.throttled_ns as f64);
         let is_crowded_out = !part.stage.is_queue() && held_back_ns >= least_ns;
         !self.judge.is_beyond_hump && !is_crowded_out
+    }
+
+    /// A server's requests are of many sorts, so the longer ones of a hump may well do other things. That is a cause
+    /// only if it would by itself make a typical request an unusual one.
+    fn is_ordinary_variety(&self, cause: &Cause) -> bool {
+        let all_ns = cause.extra_ns as f64 * self.judge.slow.count as f64;
+        let with_it_ns = self.records.quantile_ns(0.5) + fraction(all_ns, cause.calls as f64);
+        !self.judge.is_beyond_hump
+            && with_it_ns < longest_ordinary_ns(self.records, self.setting.tuning)
     }
 
     fn causes_in(&self, part: Part, paths: &mut Paths<'a>) -> Vec<Cause> {
@@ -245,6 +256,9 @@ impl<'a> Classes<'a> {
                 cause.waited_for = None;
             }
             if self.setting.is_of_requests {
+                if !is_in_queue && self.is_ordinary_variety(&cause) {
+                    continue;
+                }
                 cause.make_of_requests(branch, &self.slow.records);
             }
             causes.push(cause);

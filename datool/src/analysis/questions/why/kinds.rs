@@ -158,11 +158,16 @@ pub(super) fn kind_of(
     match heaviest.stage {
         Stage::Running | Stage::Waiting(_) => {}
         Stage::AcceptQueue | Stage::ReceiveQueue | Stage::BusyLoop => return CauseKind::Queue,
-        Stage::IdleLoop if stacks.time_out() => return CauseKind::Timer,
+        // A timer can also be what another task has waited for, so it takes a clear majority.
+        Stage::IdleLoop if stacks.share(|wait| wait.is_ended_by_interrupt) > 2.0 / 3.0 => {
+            return CauseKind::Timer;
+        }
         Stage::IdleLoop | Stage::OtherWork => return CauseKind::Task,
         Stage::Collection => return CauseKind::Collection,
         Stage::Upstream => return CauseKind::Reply,
-        Stage::Remote | Stage::ClientSends | Stage::ClientReads => return CauseKind::Network,
+        Stage::Remote | Stage::ClientSends | Stage::ClientReads | Stage::Nagle => {
+            return CauseKind::Network;
+        }
     }
     let object = match heaviest.state() {
         Some(Wait::Parked) => Some(runtimes::park_kind(heaviest.stack, sampling)),
@@ -181,6 +186,9 @@ pub(super) fn kind_of(
         _ if stacks.wait_for_the_disk() => CauseKind::Disk,
         (_, Some(ObjectKind::Timer)) => CauseKind::Timer,
         _ if stacks.are_mostly_in(|frame| frame.has_role(FrameRole::Lock)) => CauseKind::Lock,
+        _ if stacks.are_mostly(|wait| runtimes::global_lock(wait.stack, sampling).is_some()) => {
+            CauseKind::Lock
+        }
         (_, Some(ObjectKind::Futex | ObjectKind::Events)) if stacks.time_out() => {
             CauseKind::Timeout
         }

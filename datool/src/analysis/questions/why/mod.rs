@@ -49,6 +49,7 @@ pub(in crate::analysis) use evidence::{Evidence, Subjects};
 pub(crate) use kinds::CauseKind;
 pub(in crate::analysis) use record::{Tally, WeightedStack};
 pub(in crate::analysis) use records::CallRecords;
+pub(crate) use servers::Upstream;
 pub(crate) use slow_rule::Bounds;
 pub(crate) use tuning::TUNING;
 #[cfg(test)]

@@ -112,11 +112,17 @@ impl WeightedStack {
         Part::new(self.hops(), self.stage)
     }
 
+    /// Where the innermost upstream was asked.
+    pub(super) fn caller_stack(&self) -> u32 {
+        self.hops().last().map_or(Sample::NONE, |hop| hop.caller_stack).stack
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         let waker_tid = |stack: &Self| stack.waker.as_ref().map(|waker| waker.tid);
         (self.stack, self.part(), self.is_sampled) == (other.stack, other.part(), other.is_sampled)
             && (self.object, self.is_behind_tracer) == (other.object, other.is_behind_tracer)
             && waker_tid(self) == waker_tid(other)
+            && self.caller_stack() == other.caller_stack()
     }
 }
 
@@ -147,12 +153,15 @@ pub(in crate::analysis) struct Times {
     pub(super) callees: BTreeMap<usize, Tally>,
     /// The time that requests spent on no thread of the target.
     pub(super) elsewhere: BTreeMap<Part, u64>,
+    /// The unknown time of requests. Unlike a call's, it does not count as running.
+    pub(super) unseen_ns: u64,
 }
 
 impl Times {
     pub(super) fn add(&mut self, other: &Self) {
         self.calls.add(other.calls);
         self.waits.add(&other.waits);
+        add_saturating(&mut self.unseen_ns, other.unseen_ns);
         for (callee, tally) in &other.callees {
             self.callees.entry(*callee).or_default().add(*tally);
         }
@@ -174,6 +183,7 @@ impl Times {
         match (part.server, part.stage) {
             (None, Stage::Running) => {
                 let left_ns = self.calls.ns.saturating_sub(self.waits.total_ns());
+                let left_ns = left_ns.saturating_sub(self.unseen_ns);
                 self.elsewhere.values().fold(left_ns, |left_ns, ns| left_ns.saturating_sub(*ns))
             }
             (None, Stage::Waiting(wait)) => self.waits.ns(wait),

@@ -5,7 +5,7 @@
 //! bucket also keeps a fair choice of the records that have stacks.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher},
     ops::RangeBounds,
 };
@@ -151,6 +151,9 @@ pub(in crate::analysis) struct CallRecords {
     /// another server of the target.
     pub(super) untimed_turns: u64,
     pub(super) from_servers: u64,
+    /// For a listener: the attempts to connect that the kernel has dropped, and its clients on this host.
+    pub(super) dropped_connections: u64,
+    pub(super) client_pids: BTreeSet<u32>,
 }
 
 impl CallRecords {
@@ -184,6 +187,8 @@ impl CallRecords {
         self.entries += other.entries;
         self.untimed_turns += other.untimed_turns;
         self.from_servers += other.from_servers;
+        self.dropped_connections += other.dropped_connections;
+        other.client_pids.iter().for_each(|pid| self.note_client(*pid));
         self.has_inner_subject |= other.has_inner_subject;
     }
 

@@ -6,7 +6,7 @@ use super::{
     records::CallRecords,
 };
 use crate::{
-    analysis::{Sampling, Segment, Stage},
+    analysis::{Sampling, Segment, Stage, Wait, add_saturating},
     event::NO_OBJECT,
 };
 
@@ -14,8 +14,23 @@ use crate::{
 const MOST_UNTIMED_SHARE: f64 = 0.25;
 /// So many such turns must have been seen to say so.
 const LEAST_UNTIMED_TURNS: u64 = 20;
+/// The most clients of a listener that are known by their pids.
+const MAX_CLIENTS: usize = 4096;
+/// TCP tries to connect again after this long.
+const RETRY_NS: f64 = 1e9;
 
 impl CallRecords {
+    pub(super) fn note_client(&mut self, pid: u32) {
+        if pid != 0 && self.client_pids.len() < MAX_CLIENTS {
+            self.client_pids.insert(pid);
+        }
+    }
+
+    /// The time that clients have waited to connect again, which is in no request.
+    pub(super) fn retries_ns(&self) -> f64 {
+        self.dropped_connections as f64 * RETRY_NS
+    }
+
     /// The part of the turns that may have hidden requests.
     pub(super) fn untimed_share(&self) -> f64 {
         self.untimed_turns as f64 / self.entries.max(1) as f64
@@ -96,7 +111,11 @@ impl CallRecord {
                 start_ns: time_ns,
             });
         }
-        self.times.record(Part::new(segment.hops(), segment.stage), segment.duration_ns());
+        let part = Part::new(segment.hops(), segment.stage);
+        self.times.record(part, segment.duration_ns());
+        if part == Part::own(Some(Wait::Unknown)) {
+            add_saturating(&mut self.times.unseen_ns, segment.duration_ns());
+        }
         0
     }
 }

@@ -16,6 +16,7 @@ enum Trouble {
     Nap { us: u64 },
     Neighbour { us: u64 },
     Pipelining,
+    Drop,
 }
 
 /// The work of a request is log-normal with this `width`, and takes this part of the server's time. The trouble
@@ -41,6 +42,9 @@ fn answer(seed: u64, width: f64, load: f64, trouble: Trouble, every: u64) -> Ans
             Trouble::Neighbour { us } => {
                 free_us += us;
                 script.preempt(10, [done_us, free_us]);
+            }
+            Trouble::Drop => {
+                script.transfer(10, read_us, socket, SocketStep::Drops).with(|it| it.bytes = 1);
             }
             Trouble::Pipelining => drop(script.opening(Opening::Batch, 100)),
         }
@@ -90,4 +94,13 @@ fn turns_that_hide_requests_rule_out_steady() {
         let answer = answer(0, 0.5, 0.2, Trouble::Pipelining, every);
         assert_eq!(answer.verdict, Verdict::Unsure(Doubt::UntimedTurns));
     }
+}
+
+#[test]
+fn dropped_connections_rule_out_steady() {
+    let answer = answer(0, 0.5, 0.2, Trouble::Drop, 300);
+    assert!(
+        matches!(answer.verdict, Verdict::Unsure(Doubt::DroppedConnections { .. })),
+        "{answer:#?}"
+    );
 }

@@ -148,3 +148,22 @@ fn a_slow_client_is_on_the_path_and_no_other() {
         [(ClientSends, 10, 10_000), (Running, 10, 200), (ClientReads, 10, 30_000)]
     );
 }
+
+#[test]
+fn a_request_that_times_out_has_waited_for_its_upstream() {
+    let mut script = event_loop();
+    script.read(10, 1, [10_000, 10_000]).write(10, 5, 10_010).with_upstream(DATABASE, 0);
+    script.sleep(10, [10_020, 50_000], "poll_events", Timer).write(10, 1, 50_010);
+    assert_eq!(script.path(10_000), [(Running, 10, 10), (Upstream, 0, 40_000)]);
+}
+
+#[test]
+fn a_collector_beside_a_busy_thread_does_not_hold_up_its_queue() {
+    let mut script = event_loop();
+    script.read(10, 1, [10_000, 10_000]).run(10, [10_000, 30_000], "crunch").write(10, 1, 30_000);
+    script
+        .run(11, [10_000, 30_000], "gc_collect")
+        .read(10, 2, [11_000, 30_000])
+        .write(10, 2, 30_100);
+    assert_eq!(script.path(11_000), [(ReceiveQueue, 10, 19_000), (Running, 10, 100)]);
+}

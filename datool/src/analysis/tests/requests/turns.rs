@@ -119,3 +119,44 @@ fn a_full_table_loses_no_answered_request_and_counts_the_others() {
         assert_eq!((given_up >= sockets / 2, row.calls() == sockets), (!is_answered, is_answered));
     }
 }
+
+#[test]
+fn a_known_request_without_a_reply_has_failed() {
+    let mut script = Script::default();
+    script.read(10, 1, [0, 10]).opening(Opening::Request, 100);
+    let row = script.transfer(10, 700, 1, SocketStep::Close).row();
+    assert_eq!((figures(&row), row.failed.map(|failed| failed.calls)), ((1, 700), Some(1)));
+}
+
+#[test]
+fn only_the_last_write_can_be_held_back() {
+    let mut script = Script::default();
+    script.read(10, 1, [0, 0]).write(10, 1, 10).transfer(10, 900, 1, SocketStep::Unsent);
+    script.write(10, 1, 1000).transfer(10, 41_000, 1, SocketStep::Unsent).flag(Transfer::NAGLE);
+    assert_eq!(script.path(0), [(Stage::Running, 10, 1000), (Stage::Nagle, 10, 40_000)]);
+}
+
+#[test]
+fn a_long_poll_is_no_request_however_often_it_is_answered() {
+    let mut script = Script::default();
+    script.read(10, 1, [0, 10]).opening(Opening::LongPoll, 100);
+    for tick in 1..9 {
+        script.write(10, 1, tick * 100_000);
+    }
+    assert_eq!(apart(&script.row()), [(Apart::LongPoll, 1)]);
+}
+
+#[test]
+fn after_two_overlaps_a_connection_counts_as_shared_for_a_while() {
+    for (overlaps, requests) in [(&[10][..], 298), (&[10, 20], 197)] {
+        let mut script = Script::default();
+        for turn in 0..300 {
+            script.read(10, 1, [100 * turn, 100 * turn]);
+            if overlaps.contains(&turn) {
+                script.flag(Transfer::WROTE_SINCE);
+            }
+            script.write(10, 1, 100 * turn + 50);
+        }
+        assert_eq!(script.row().calls(), requests);
+    }
+}
