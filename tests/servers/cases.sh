@@ -17,8 +17,9 @@ LIGHT='--threads 6 --think-ms 22'
 PAYMENT='update accounts set balance = balance + 1 where id = 1'
 LONG_TRANSACTION="begin; $PAYMENT; select pg_sleep(0.04); commit"
 
+# A client that waits for a CPU would measure that wait too, which no client on another host has.
 load() {
-    spawn_client load_client "$@"
+    spawn_client chrt --fifo 1 load_client "$@"
 }
 
 load_with_tls() {
