@@ -78,8 +78,8 @@ fn no_sibling_files_import_each_other_in_a_circle() {
 }
 
 fn is_product_code(path: &Path) -> bool {
-    let is_test =
-        path.ends_with("tests.rs") || path.parent().is_some_and(|folder| folder.ends_with("tests"));
+    let mut folders = path.ancestors().take_while(|folder| !folder.ends_with("src"));
+    let is_test = path.ends_with("tests.rs") || folders.any(|folder| folder.ends_with("tests"));
     path.extension() == Some("rs".as_ref()) && !is_test
 }
 

@@ -129,11 +129,13 @@ pub(super) fn first_holder<'a>(
 ) -> &'a Arc<Waker> {
     let has = |stack: Sample, role| sampling.frames(stack).any(|(symbol, _)| symbol.has_role(role));
     let is_on_own_futex = |stack| has(stack, FrameRole::OwnFutex) && has(stack, FrameRole::Lock);
+    let is_for_global_lock = |stack| global_lock(stack, sampling).is_some();
     while let Some(doing) = &waker.doing
         && doing.state == Some(Wait::Sleep)
         && let Some(next) = &doing.waited_for
         && ((doing.object == object && has(doing.stack, FrameRole::Lock))
-            || (is_on_own_futex(stack) && is_on_own_futex(doing.stack)))
+            || (is_on_own_futex(stack) && is_on_own_futex(doing.stack))
+            || (is_for_global_lock(stack) && is_for_global_lock(doing.stack)))
     {
         waker = next;
     }

@@ -7,7 +7,8 @@
 //! and there the path goes on in the upstream's own request.
 //!
 //! Being held up from outside is no queue, although requests pile up meanwhile. So wherever a request waits for a
-//! thread, that thread's waits for a CPU, its stops and its process's garbage collections keep their own names.
+//! thread, that thread's waits for a CPU or for its runtime's global lock, its stops and its process's garbage
+//! collections keep their own names.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use super::{
     turn::Touch,
 };
 use crate::{
-    analysis::{FrameRole, Peer, Sampling, Segment, SegmentWait, Stage, Wait, Waker},
+    analysis::{FrameRole, Peer, Sampling, Segment, SegmentWait, Stage, Wait, Waker, runtimes},
     event::{Context, NO_OBJECT, ObjectKind, Sample},
 };
 
@@ -164,13 +165,21 @@ impl<'a> Walk<'a> {
         let mut reached_ns = from_ns;
         for gap in self.scene.trail(tid).into_iter().flat_map(|trail| trail.gaps(from_ns, until_ns))
         {
-            if gap.wait == Wait::Runqueue || self.object_kind(gap) == Some(ObjectKind::Stopped) {
+            if self.is_held_up_from_outside(gap) {
                 self.push_unless_collecting(busy([reached_ns, gap.start_ns]));
                 self.push_gap(thread, gap, [from_ns, until_ns]);
                 reached_ns = gap.end_ns;
             }
         }
         self.push_unless_collecting(busy([reached_ns, until_ns]));
+    }
+
+    fn is_held_up_from_outside(&self, gap: &Gap) -> bool {
+        let is_for_global_lock =
+            |wait: &SegmentWait| runtimes::global_lock(wait.stack, self.sampling).is_some();
+        gap.wait == Wait::Runqueue
+            || self.object_kind(gap) == Some(ObjectKind::Stopped)
+            || gap.detail.as_deref().is_some_and(is_for_global_lock)
     }
 
     /// Whether a thread that was working for a request has left it with this wait. Where threads stay with their

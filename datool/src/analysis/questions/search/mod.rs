@@ -286,7 +286,10 @@ impl Search {
                 waker.doing.as_ref()?.waited_for.as_ref()
             });
             let Some(last) = hops.last().filter(|last| last.doing.is_none()) else { continue };
-            let is_wanted = !last.is_traced && case.sampling.is_worth_tracing(last.stack);
+            // A thread that a client wakes has waited for work.
+            let is_wanted = !last.is_traced
+                && case.sampling.is_worth_tracing(last.stack)
+                && !(is_about_requests(case) && case.evidence.is_client(last.pid));
             match self.followed.iter().find(|(pid, _)| *pid == last.pid) {
                 Some((_, since_ns)) => is_following |= case.elapsed_ns < since_ns + FOLLOWING_NS,
                 None if is_wanted && self.followed.len() < MAX_FOLLOWED => {

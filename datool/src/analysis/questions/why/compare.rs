@@ -18,7 +18,7 @@ use super::{
     tuning::Tuning,
 };
 use crate::{
-    analysis::{Sampling, Stage, Wait},
+    analysis::{Sampling, Stage, Wait, runtimes},
     event::Symbol,
 };
 
@@ -108,12 +108,12 @@ fn limit_shares(causes: &mut [Cause], most_share: f64) {
     }
 }
 
-/// Makes one cause of all of this kind. A call can run a garbage collection, wait for it and lose its thread to it,
-/// all at once, and a stop strikes wherever a thread is. The cause has the path of the part that shows the most of
-/// the program's own code.
-fn as_one(kind: CauseKind, causes: Vec<Cause>) -> Vec<Cause> {
+/// Makes one cause of all that are parts of it. A call can run a garbage collection, wait for it and lose its thread
+/// to it, all at once, and a stop or a global lock strikes wherever a thread is. The cause has the path of the part
+/// that shows the most of the program's own code.
+fn as_one(is_part: impl Fn(&Cause) -> bool, causes: Vec<Cause>) -> Vec<Cause> {
     let (parts, mut others): (Vec<_>, Vec<_>) =
-        causes.into_iter().partition(|cause| cause.kind == kind && cause.servers.is_empty());
+        causes.into_iter().partition(|cause| is_part(cause) && cause.servers.is_empty());
     let own_frames =
         |cause: &Cause| cause.frames().iter().filter(|(frame, _)| frame.is_own()).count();
     if let Some(shown) = parts.iter().max_by_key(|part| (own_frames(part), part.extra_ns)) {
@@ -175,7 +175,14 @@ impl<'a> Classes<'a> {
         }
         limit_shares(&mut causes, 1.0);
         servers::share_out_untraced(&mut causes);
-        let mut causes = as_one(CauseKind::Stopped, as_one(CauseKind::Collection, causes));
+        for kind in [CauseKind::Collection, CauseKind::Stopped] {
+            causes = as_one(|cause| cause.kind == kind, causes);
+        }
+        let is_for_global_lock = |cause: &Cause| {
+            cause.kind == CauseKind::Lock
+                && runtimes::global_lock(cause.stack, self.setting.sampling).is_some()
+        };
+        causes = as_one(is_for_global_lock, causes);
         causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
         self.comparison.causes = causes;

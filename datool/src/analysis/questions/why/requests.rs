@@ -52,6 +52,10 @@ impl Evidence {
         self.busiest_listener().is_some_and(CallRecords::are_no_requests)
     }
 
+    pub(in crate::analysis) fn is_client(&self, pid: u32) -> bool {
+        self.listeners().any(|(_, records)| records.client_pids.contains(&pid))
+    }
+
     pub(in crate::analysis) fn complete_requests(&self) -> u64 {
         self.listeners().map(|(_, records)| records.complete_calls()).sum()
     }
