@@ -59,7 +59,7 @@ pub mod kind {
     pub const SOCKET_READ: u8 = 26;
     /// A [`TransferRecord`](crate::TransferRecord).
     pub const SOCKET_WRITE: u8 = 27;
-    /// A [`TransferRecord`](crate::TransferRecord): the thread closes an accepted TCP socket.
+    /// A [`TransferRecord`](crate::TransferRecord): a TCP socket that the thread used last is closed or reset.
     pub const SOCKET_CLOSE: u8 = 28;
     /// A [`TransferRecord`](crate::TransferRecord): some of what the thread wrote is still in its socket.
     pub const SOCKET_UNSENT: u8 = 29;

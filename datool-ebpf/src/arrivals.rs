@@ -27,6 +27,9 @@ pub struct Row {
     sender_pid: u32,
     /// The inode of the last socket at this address that a traced process has used.
     pub inode: u32,
+    /// The traced thread that has used it last.
+    pub pid: u32,
+    pub tid: u32,
     /// Bits of [`transfer`].
     flags: u32,
     is_unread: u32,

@@ -21,6 +21,7 @@ use crate::{
 };
 
 const EAGAIN: i32 = 11;
+const EPIPE: i32 = 32;
 
 /// Argument: the socket.
 #[raw_tracepoint]
@@ -46,10 +47,15 @@ pub fn sock_send_length(context: RawTracePointContext) -> u32 {
 /// Arguments: the socket, its old state and its new one. Unix sockets have no such tracepoint.
 #[raw_tracepoint]
 pub fn inet_sock_set_state(context: RawTracePointContext) -> u32 {
-    /// The states that only the process's own `close` or `shutdown` leads to.
+    const ESTABLISHED: u32 = 1;
     const FIN_WAIT1: u32 = 4;
+    const CLOSE: u32 = 7;
+    const CLOSE_WAIT: u32 = 8;
     const LAST_ACK: u32 = 9;
-    if matches!(context.arg(2), FIN_WAIT1 | LAST_ACK) {
+    // These are the ways in which `close`, `shutdown` or a reset ends a socket's writing.
+    if let (ESTABLISHED | CLOSE_WAIT, FIN_WAIT1 | LAST_ACK | CLOSE) =
+        (context.arg(1), context.arg(2))
+    {
         on_close(context.arg(0));
     }
     0
@@ -59,7 +65,7 @@ pub fn inet_sock_set_state(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 pub fn tcp_probe(context: RawTracePointContext) -> u32 {
     if let Some((sock, hold)) = unsent::on_packet(context.arg(0)) {
-        let mut held = Transfer::about_accepted(sock, 0);
+        let mut held = Transfer::about(sock, Side::Accepted, 0);
         held.arrival.flags = if hold.is_by_nagle != 0 { transfer::NAGLE } else { 0 };
         held.submit(hold.writer, kind::SOCKET_UNSENT);
     }
@@ -119,9 +125,10 @@ struct Transfer {
 }
 
 impl Transfer {
-    /// Also notes in the socket's row that this socket has it now.
+    /// Also notes in the socket's row that this socket and this thread have it now.
     #[inline(always)]
-    fn on(sock: Sock, side: Side, row: &mut arrivals::Row, bytes: u32) -> Self {
+    fn on(sock: Sock, side: Side, row: &mut arrivals::Row, ids: Ids, bytes: u32) -> Self {
+        (row.pid, row.tid) = (ids.pid, ids.tid);
         let inode = sock.inode();
         let earlier = core::mem::replace(&mut row.inode, inode);
         let replaced_inode = if earlier == inode { 0 } else { earlier };
@@ -130,8 +137,8 @@ impl Transfer {
 
     /// For a record that is neither a read nor a write.
     #[inline(always)]
-    fn about_accepted(sock: Sock, bytes: u32) -> Self {
-        let (side, inode) = (Side::Accepted, sock.inode());
+    fn about(sock: Sock, side: Side, bytes: u32) -> Self {
+        let inode = sock.inode();
         Self { sock, side, inode, replaced_inode: 0, bytes, arrival: Arrival::default() }
     }
 
@@ -181,11 +188,11 @@ fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
         && !sock.is_unix()
         && let Some(drops) = backlog::take_drops(sock)
     {
-        Transfer::about_accepted(sock, drops).submit(ids, kind::SOCKET_DROPS);
+        Transfer::about(sock, side, drops).submit(ids, kind::SOCKET_DROPS);
     }
     let arrival = arrivals::on_read(sock, result as u32).unwrap_or_default();
     let row = arrivals::row_of(address)?;
-    let read = Transfer { arrival, ..Transfer::on(sock, side, row, result as u32) };
+    let read = Transfer { arrival, ..Transfer::on(sock, side, row, ids, result as u32) };
     ring::submit_bytes(
         ids,
         kind::SOCKET_READ,
@@ -205,7 +212,7 @@ fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
 
 #[inline(always)]
 fn on_write(address: u64, result: i32) -> Option<()> {
-    if result <= 0 && result != -EAGAIN {
+    if result <= 0 && result != -EAGAIN && result != -EPIPE {
         return None;
     }
     let (ids, sock) = (task::current()?, Sock::at(address)?);
@@ -216,7 +223,11 @@ fn on_write(address: u64, result: i32) -> Option<()> {
         return None;
     }
     let (side, row) = (sock.side()?, arrivals::row_of(address)?);
-    let mut write = Transfer::on(sock, side, row, result.max(0) as u32);
+    let mut write = Transfer::on(sock, side, row, ids, result.max(0) as u32);
+    // Nothing else shows that the client of a Unix socket has gone.
+    if result == -EPIPE {
+        return write.submit(ids, kind::SOCKET_CLOSE);
+    }
     write.arrival.link = arrivals::link_of_write(sock, write.bytes);
     if result < 0 || sock.is_full() {
         write.arrival.flags = transfer::FULL;
@@ -229,11 +240,10 @@ fn on_write(address: u64, result: i32) -> Option<()> {
 
 #[inline(always)]
 fn on_close(address: u64) -> Option<()> {
-    let ids = task::current_traced()?;
-    let (sock, row) = (Sock::at(address)?, arrivals::known_row(address)?);
-    // A client may shut its side down and still read the reply.
-    let side = sock.side().filter(|side| *side == Side::Accepted)?;
-    Transfer::on(sock, side, row, 0).submit(ids, kind::SOCKET_CLOSE)
+    // A reset comes in an interrupt, so only the row tells whose socket it is.
+    let &mut arrivals::Row { inode, pid, tid, .. } = arrivals::known_row(address)?;
+    let sock = Sock::at(address).filter(|sock| inode != 0 && sock.inode() == inode)?;
+    Transfer::about(sock, sock.side()?, 0).submit(Ids { pid, tid }, kind::SOCKET_CLOSE)
 }
 
 /// Copies the first bytes that the running system call has just read. Nothing tells where io_uring puts them.

@@ -7,6 +7,7 @@
  *   read reply    reads a reply
  *   read end      reads until the server closes the connection
  *   shut down     tells the server that nothing more will be sent
+ *   reset now     aborts the connection
  *   sleep MS, create FILE, await FILE */
 #include "common.h"
 #include "load_client/protocol.h"
@@ -69,6 +70,10 @@ int main(int argc, char **argv) {
             skip_until_closed(current);
         } else if (is(verb, "shut")) {
             shutdown(current->fd, SHUT_WR);
+        } else if (is(verb, "reset")) {
+            struct linger abort = {.l_onoff = 1};
+            setsockopt(current->fd, SOL_SOCKET, SO_LINGER, &abort, sizeof abort);
+            close_connection(current);
         } else if (is(verb, "sleep")) {
             usleep(atoi(object) * 1000);
         } else if (is(verb, "create")) {

@@ -59,6 +59,7 @@ pub(crate) enum SocketStep {
     Write,
     /// A read has found that the other side will send no more.
     EndOfData,
+    /// Nothing more can be written. The thread has used the socket last, and may be doing anything now.
     Close,
     /// The socket was closed unseen, at some earlier time.
     Gone,
@@ -66,6 +67,13 @@ pub(crate) enum SocketStep {
     Unsent,
     /// The socket's listener has dropped attempts to connect, as many as `bytes`, since its queue was full.
     Drops,
+}
+
+impl SocketStep {
+    /// Whether it is about the socket alone. Its thread may be asleep, or gone.
+    pub(crate) fn needs_no_thread(self) -> bool {
+        matches!(self, Self::Close | Self::Unsent)
+    }
 }
 
 /// What the first bytes of a read say about it, if they begin a message.

@@ -178,10 +178,11 @@ fn an_occasional_keys_in_redis_is_found(machine: &Machine) {
     answer_for(machine, &setup).cause("code", "keysCommand");
 }
 
-/// A saturated Redis serves hundreds of quick requests without a wait, which must not pass for a tight loop.
+/// A saturated Redis serves hundreds of quick requests without a wait, which must not pass for a tight loop. They
+/// come in batches here, so that the search needs a function.
 fn a_saturated_redis_keeps_its_function(machine: &Machine) {
     let rounds = machine.stdout(&format!(
-        r#"{REDIS}; redis-benchmark -s socket -q -l -t get >/dev/null &
+        r#"{REDIS}; redis-benchmark -s socket -q -l -t get -P 2 >/dev/null &
         datool why -v -p $SERVER -t 10 2>&1 | grep ': probe \['"#
     ));
     let has_it = |round: &&str| round.contains("readQueryFromClient");

@@ -49,11 +49,15 @@ impl Supervisor<'_> {
     }
 
     fn observe(&mut self, pid: u32, state: u8) -> Result<()> {
-        if self.processes.contains(&pid) || !is_eligible(pid) {
+        let is_target = self.processes.contains(&pid) || self.spec.members.target == Target::All;
+        if is_target || !is_eligible(pid) {
             return Ok(());
         }
         if self.observed.insert(pid) {
             self.announce_newcomer(pid, true);
+        } else if state == process::BYSTANDER {
+            // It may be a master, and must stay one.
+            return Ok(());
         }
         self.attached.programs.set_process_state(pid, state)
     }

@@ -19,7 +19,7 @@ const LISTENERS: &str = r#"
     spawn_ready env UPSTREAM=127.0.0.1:9000 known_server loop \
         127.0.0.1:8000 '[::1]:8001' 0.0.0.0:8002 '[::]:8003' /tmp/$$.socket @known \
         127.0.0.1:8010 127.0.0.1:8011 127.0.0.1:8012 127.0.0.1:8013 127.0.0.1:8014 127.0.0.1:8015 \
-        127.0.0.1:8016 127.0.0.1:8020 127.0.0.1:8021 127.0.0.1:8022 @queued
+        127.0.0.1:8016 127.0.0.1:8017 127.0.0.1:8020 127.0.0.1:8021 127.0.0.1:8022 @queued
     SERVER=$PID
     spawn_ready client_steps open 127.0.0.1:8011 get / create ready await go get / get / get / create done
     attach -p $SERVER --requests --waits
@@ -36,7 +36,9 @@ const LISTENERS: &str = r#"
         open 127.0.0.1:8013 get /sendfile get /sendfile \
         open 127.0.0.1:8014 get /upstream get /upstream \
         open 127.0.0.1:8015 send /nap shut down read reply read end \
-        open 127.0.0.1:8016 get / send /no-reply read end
+        open 127.0.0.1:8016 get / send /no-reply read end \
+        open 127.0.0.1:8016 send /hang open 127.0.0.1:8017 send /hang open 127.0.0.1:8016 get / get / \
+        use 127.0.0.1:8017 reset now
 
     # While the server is blocked, requests come on two connections that it has accepted, and on a new one.
     client_steps open 127.0.0.1:8021 get / open @queued get / open 127.0.0.1:8020 send /block await blocked \
@@ -51,6 +53,7 @@ fn each_listener_has_its_own_requests(machine: &Machine) {
     let [two_writes, sendfile] = ["127.0.0.1:8012", "127.0.0.1:8013"];
     let [asks_upstream, shut_down, no_reply] =
         ["127.0.0.1:8014", "127.0.0.1:8015", "127.0.0.1:8016"];
+    let reset = "127.0.0.1:8017";
     let [blocker, unread, unaccepted] = ["127.0.0.1:8020", "127.0.0.1:8021", "127.0.0.1:8022"];
     assert_counts(
         &report,
@@ -67,7 +70,8 @@ fn each_listener_has_its_own_requests(machine: &Machine) {
             (sendfile, 2),
             (asks_upstream, 2),
             (shut_down, 1),
-            (no_reply, 2),
+            (no_reply, 5),
+            (reset, 1),
             (blocker, 1),
             (unread, 2),
             ("@queued", 2),
@@ -75,7 +79,8 @@ fn each_listener_has_its_own_requests(machine: &Machine) {
         ],
     );
     for row in &report.functions {
-        let failed = u64::from(row.name == row_name(no_reply));
+        let failed =
+            2 * u64::from(row.name == row_name(no_reply)) + u64::from(row.name == row_name(reset));
         assert_eq!(
             (row.failed.calls, row.incomplete, row.overlapping),
             (failed, 0, Some(0)),

@@ -7,6 +7,7 @@ cases! {
     pipelined_commands_are_no_requests: HOST,
     streams_of_http2_are_no_requests: HOST,
     a_target_without_a_socket_gets_a_function: HOST,
+    health_checks_do_not_hide_a_workers_function: HOST,
     an_idle_server_has_had_no_request: HOST,
 }
 
@@ -57,6 +58,18 @@ fn a_target_without_a_socket_gets_a_function(machine: &Machine) {
     let answer = &parse(&answer)["why"];
     assert!(answer["subject"] == "function" && answer["function"].is_string(), "{text}");
     assert!(!text.contains("requests on") && !text.contains("No request came"), "{text}");
+}
+
+fn health_checks_do_not_hide_a_workers_function(machine: &Machine) {
+    let [answer] = run(
+        machine,
+        "spawn_ready known_server loop 127.0.0.1:8000; SERVER=$PID
+         spawn_ready env HOLD=1 planted-c lock; WORKER=$PID
+         spawn sh -c 'while client_steps open 127.0.0.1:8000 get /; do sleep 2; done'
+         datool why -p $WORKER -p $SERVER -t 14 --format json",
+    );
+    let answer = &parse(&answer)["why"];
+    assert!(answer["subject"] == "function" && answer["function"].is_string(), "{answer:#}");
 }
 
 fn an_idle_server_has_had_no_request(machine: &Machine) {

@@ -118,7 +118,7 @@ fn watch_counts_requests_and_dumps_a_slow_one(machine: &Machine) {
             "spawn_ready known_server loop {ADDRESS} 127.0.0.1:8001; SERVER=$PID
              spawn load_client --think-ms 10 http 127.0.0.1:8001 /
              ({WATCH}
-             watch -p $SERVER --requests=:8000 --slower-than requests=200ms --dumps dumps
+             watch -p $SERVER --requests=:8000 --slower-than requests=200ms --waits=1ms --dumps dumps
              ask {ADDRESS} 100 /
              client_steps open {ADDRESS} send /block await blocked sleep 300 create released read reply
              await is dumps_total 1; fetch /metrics; stop)

@@ -6,7 +6,7 @@
 use super::{Analyzer, RECENT_THREADS, ThreadSlot};
 use crate::{
     analysis::{Peer, Reason, Switch, Wait},
-    event::{ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, SocketStep, TaskState, Transfer},
+    event::{ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, TaskState},
 };
 
 impl Analyzer {
@@ -40,10 +40,12 @@ impl Analyzer {
             self.overview.peer_names.insert(other_tid, comm.text());
             return false;
         }
-        // The thread that once wrote those bytes may be asleep, or gone.
-        if let EventKind::Transfer(unsent @ Transfer { step: SocketStep::Unsent, .. }) = event.kind
+        if let EventKind::Transfer(transfer) = event.kind
+            && transfer.step.needs_no_thread()
         {
-            self.requests.iter_mut().for_each(|requests| requests.hold(unsent, event.time_ns));
+            if let Some(requests) = &mut self.requests {
+                requests.socket_event(transfer, event.time_ns, &mut self.aggregator);
+            }
             return false;
         }
         let Some(slot) = self.slot_of(event) else { return false };

@@ -48,6 +48,10 @@ fn outcome_of(turn: &Turn, ending: Ending) -> (Outcome, u64) {
     let is_answered = turn.has_reply() && !turn.is_socket_full();
     let end_ns = match ending {
         Ending::GivenUp(reason) => return (Outcome::Incomplete(reason), turn.entry.start_ns),
+        // The close of a Unix socket is never seen.
+        Ending::TraceEnd { .. } if !turn.has_reply() && turn.end_of_data_ns.is_some() => {
+            return outcome_of(turn, Ending::Unseen);
+        }
         Ending::Unseen => {
             return (
                 Outcome::Incomplete(Reason::NoReply),

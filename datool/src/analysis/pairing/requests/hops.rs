@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    turn::Touch,
+    turn::{Touch, TurnId},
     upstreams::{Exchange, Upstreams},
     walk::{Walk, segment},
 };
@@ -16,6 +16,22 @@ use crate::{
 const MAX_HOPS: usize = 6;
 
 impl Walk<'_> {
+    /// The wait for an answer that has not come by the moment `to`, as when a request times out. Only the first
+    /// question counts that the thread has asked `after` it worked for the request, and only once it has left that.
+    pub(super) fn unanswered(
+        &self,
+        turn: TurnId,
+        [after, to]: [Touch; 2],
+        upstreams: &mut Upstreams,
+    ) -> Option<Exchange> {
+        let (asked_ns, link) = upstreams.next_question(after).filter(|(ns, _)| *ns < to.time_ns)?;
+        if self.scene.trail(after.tid)?.marks(after.time_ns, asked_ns).next().is_some() {
+            return None;
+        }
+        let left_ns = self.departure_ns(after.at(asked_ns), to.time_ns)?;
+        upstreams.take_unanswered(turn, link, [after.at(left_ns), to])
+    }
+
     /// The wait for an upstream's answer, and for the read of that.
     pub(super) fn exchange(
         &mut self,

@@ -107,10 +107,26 @@ impl Requests {
                 }
             }
             SocketStep::EndOfData => self.end_of_data(transfer.socket, aggregator),
-            SocketStep::Unsent => self.hold(transfer, time_ns),
+            SocketStep::Close | SocketStep::Gone | SocketStep::Unsent | SocketStep::Drops => {
+                self.socket_event(transfer, time_ns, aggregator);
+            }
+        }
+    }
+
+    /// Takes what is no read and no write.
+    pub(super) fn socket_event(
+        &mut self,
+        event: Transfer,
+        time_ns: u64,
+        aggregator: &mut Aggregator,
+    ) {
+        self.now_ns = self.now_ns.max(time_ns);
+        let (socket, now_ns) = (event.socket, self.now_ns);
+        match event.step {
+            SocketStep::Unsent => self.hold(event),
             SocketStep::Drops => {
-                if let Some(site) = aggregator.functions.site(transfer.site) {
-                    let attempts = transfer.bytes.into();
+                if let Some(site) = aggregator.functions.site(event.site) {
+                    let attempts = event.bytes.into();
                     endings::count_apart(
                         site.function as usize,
                         Apart::Dropped,
@@ -119,24 +135,22 @@ impl Requests {
                     );
                 }
             }
-            SocketStep::Close | SocketStep::Gone => {
-                if let Some(turn) = self.open.remove(&{ transfer.socket }) {
-                    let ending = match transfer.step {
-                        SocketStep::Close => Ending::Seen { time_ns: touch.time_ns },
-                        _ if turn.has_reply() => Ending::Seen { time_ns: turn.last.time_ns },
-                        _ => Ending::Unseen,
-                    };
-                    self.end(turn, ending, aggregator);
-                } else if let Some(paths) = &mut self.paths {
-                    paths.upstreams.close(transfer.socket);
+            step => match (self.open.remove(&socket), &mut self.paths) {
+                (Some(turn), _) if step == SocketStep::Gone && !turn.has_reply() => {
+                    self.end(turn, Ending::Unseen, aggregator);
                 }
-            }
+                (Some(turn), _) => self.end(turn, Ending::Seen { time_ns: now_ns }, aggregator),
+                (None, Some(paths)) if step == SocketStep::Gone => {
+                    paths.upstreams.forget_socket(socket)
+                }
+                (None, Some(paths)) => paths.upstreams.close(socket, now_ns),
+                (None, None) => {}
+            },
         }
     }
 
-    /// Notes that the end of a reply has not left its socket by this moment.
-    pub(super) fn hold(&mut self, unsent: Transfer, time_ns: u64) {
-        self.now_ns = self.now_ns.max(time_ns);
+    /// Notes that the end of a reply has not left its socket by now.
+    fn hold(&mut self, unsent: Transfer) {
         let stage = if unsent.has(Transfer::NAGLE) { Stage::Nagle } else { Stage::ClientReads };
         if let Some(turn) = self.open.get_mut(&{ unsent.socket }) {
             let touches = [turn.reached_ns(), self.now_ns].map(|ns| turn.last.at(ns));
@@ -146,7 +160,7 @@ impl Requests {
     }
 
     fn add_leg(paths: &mut Option<Paths>, turn: &Turn, kind: LegKind, [from, to]: [Touch; 2]) {
-        if let Some(paths) = paths.as_mut().filter(|_| turn.is_asked()) {
+        if let Some(paths) = paths.as_mut().filter(|_| turn.needs_path()) {
             let Turn { id, link, first_read_ns, .. } = *turn;
             paths.add_leg(Leg { turn: id, link, first_read_ns, kind, from, to });
         }

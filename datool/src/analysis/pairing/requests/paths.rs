@@ -25,6 +25,9 @@ const DELAY_NS: u64 = 5_000_000;
 const MEMORY_NS: u64 = 10_000_000_000;
 /// The most segments in one path. The rest of its time is unknown.
 const MAX_SEGMENTS: usize = 1 << 14;
+/// The most segments in the paths of all open turns. Beyond that, a path gets only a few.
+const MAX_OPEN_SEGMENTS: usize = 1 << 19;
+const LEAST_SEGMENTS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum LegKind {
@@ -67,6 +70,7 @@ pub(super) struct Paths {
     /// The legs that are yet to be walked, in the order of their ends.
     legs: VecDeque<Leg>,
     by_turn: FxHashMap<TurnId, Vec<Segment>>,
+    open_segments: usize,
     addresses: FxHashMap<SiteId, Arc<str>>,
 }
 
@@ -108,20 +112,14 @@ impl Paths {
 
     fn take_exchanges(&mut self, leg: Leg) -> Vec<Exchange> {
         let juggles_requests = self.scene.juggles_requests(leg.to.pid);
-        let mut exchanges = match leg.kind {
-            LegKind::Queue(_) | LegKind::Whole(_) | LegKind::ForClient(_) => return Vec::new(),
+        match leg.kind {
+            LegKind::Queue(_) | LegKind::Whole(_) | LegKind::ForClient(_) => Vec::new(),
             LegKind::Unfinished if juggles_requests => Vec::new(),
             LegKind::Service | LegKind::Reply | LegKind::Unfinished => {
                 let only_tid = (!juggles_requests).then_some(leg.to.tid);
                 self.upstreams.take(leg.turn, leg.first_read_ns, [leg.from, leg.to], only_tid)
             }
-        };
-        let after = exchanges.last().map_or(leg.from, |exchange| exchange.read);
-        let trail = self.scene.trail(after.tid);
-        let next_mark = trail.and_then(|trail| trail.marks(after.time_ns, leg.to.time_ns).next());
-        let left_ns = next_mark.map_or(leg.to.time_ns, |mark| mark.time_ns);
-        exchanges.extend(self.upstreams.take_unanswered(leg.turn, [after, leg.to], left_ns));
-        exchanges
+        }
     }
 
     fn add_to_path(
@@ -137,10 +135,15 @@ impl Paths {
             return;
         }
         let path = self.by_turn.entry(leg.turn).or_default();
+        let earlier = path.len();
+        let room = MAX_OPEN_SEGMENTS.saturating_sub(self.open_segments);
+        let most = (earlier + room).clamp(LEAST_SEGMENTS, MAX_SEGMENTS);
         path.extend(segments);
-        if path.len() > MAX_SEGMENTS {
-            path.truncate(MAX_SEGMENTS);
-            let rest = &mut path[MAX_SEGMENTS - 1];
+        self.open_segments += path.len().min(most) - earlier;
+        if path.len() > most {
+            path.truncate(most);
+            path.shrink_to_fit();
+            let rest = &mut path[most - 1];
             let (end_ns, stage) = (leg.to.time_ns.max(rest.end_ns), Stage::Waiting(Wait::Unknown));
             *rest = Segment { end_ns, stage, hops: None, wait: None, ..rest.clone() };
         }
@@ -162,13 +165,11 @@ impl Paths {
         match leg.kind {
             LegKind::Queue(stage) => walk.queue(from.time_ns, to, stage),
             LegKind::Whole(stage) | LegKind::ForClient(stage) => walk.stage(from, times_ns, stage),
-            // Nothing has shown yet what would have brought such a request back.
-            LegKind::Unfinished if scene.juggles_requests(to.pid) && exchanges.is_empty() => {
-                walk.stage(from, times_ns, Stage::Waiting(Wait::Unknown));
-            }
             LegKind::Service | LegKind::Reply | LegKind::Unfinished => {
+                let after = exchanges.last().map_or(from, |exchange| exchange.read);
+                let unanswered = walk.unanswered(leg.turn, [after, to], upstreams);
                 let mut reached = from;
-                for exchange in exchanges {
+                for exchange in exchanges.iter().chain(&unanswered) {
                     let address = addresses.entry(exchange.site);
                     let address =
                         address.or_insert_with(|| functions.name_of_site(exchange.site).into());
@@ -177,7 +178,12 @@ impl Paths {
                     upstreams.forget_path(exchange);
                     reached = exchange.read;
                 }
-                walk.service(reached, to, to);
+                if matches!(leg.kind, LegKind::Unfinished) && walk.scene.juggles_requests(to.pid) {
+                    // Nothing has shown yet what would have brought such a request back.
+                    walk.stage(from, [reached.time_ns, to.time_ns], Stage::Waiting(Wait::Unknown));
+                } else {
+                    walk.service(reached, to, to);
+                }
                 if matches!(leg.kind, LegKind::Reply) {
                     walk.blame_client_for_full_socket(to);
                 }
@@ -193,6 +199,7 @@ impl Paths {
     /// Hands over the path of a turn whose legs have all been walked.
     pub(super) fn take_path(&mut self, turn: TurnId) -> Vec<Segment> {
         let mut path = self.by_turn.remove(&turn).unwrap_or_default();
+        self.open_segments -= path.len();
         // A late leg may have been walked before its turn.
         path.sort_by_key(|segment| segment.start_ns);
         path

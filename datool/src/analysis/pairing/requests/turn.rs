@@ -22,6 +22,12 @@ const ENDLESS_STREAM_PAUSES: u32 = 2;
 const TLS_FINISHED_BYTES: u64 = 80;
 /// The sizes of the notice with which a server closes a connection, in TLS 1.3 and 1.2.
 const TLS_CLOSE_BYTES: [u16; 2] = [24, 31];
+/// A server may read the header of a TLS record by itself.
+const TLS_HEADER_BYTES: u64 = 5;
+/// A goodbye to a database has at most this size under TLS.
+const TLS_GOODBYE_BYTES: u64 = 34;
+/// The size of HTTP's `100 Continue`, after which the client sends the rest of its request.
+const CONTINUE_BYTES: u16 = 25;
 /// A client sends an encrypted request of up to this size in one go. More after a pause is another request.
 const WHOLE_TLS_REQUEST_BYTES: u64 = 4096;
 const TLS_REQUEST_PAUSE_NS: u64 = 1_000_000;
@@ -70,6 +76,7 @@ enum Tls {
 struct Reply {
     pauses: u32,
     is_socket_full: bool,
+    may_be_continue: bool,
     /// Until when the end of the latest write is known to have stayed in the socket, and why.
     held: Option<(u64, Stage)>,
 }
@@ -223,6 +230,11 @@ impl Turn {
         !matches!(self.apart, Some(Apart::Unasked | Apart::OneWay | Apart::Handshake))
     }
 
+    /// Whether anybody may look at its path. A stream could add to that without end.
+    pub(super) fn needs_path(&self) -> bool {
+        self.is_asked() && !matches!(self.apart(true), Some(Apart::Stream | Apart::LongPoll))
+    }
+
     fn is_only_handshake(&self) -> bool {
         match self.tls {
             Tls::Handshake { begins_as_handshake, .. } => {
@@ -237,7 +249,10 @@ impl Turn {
         if read.opening == Opening::TlsAlert && (self.has_reply() || self.is_only_handshake()) {
             return true;
         }
+        let may_be_continue = self.reply.is_some_and(|reply| reply.may_be_continue);
         match self.tls {
+            Tls::No if may_be_continue && read.opening == Opening::Unknown => false,
+            Tls::Established if !self.has_reply() && self.flight_bytes == TLS_HEADER_BYTES => false,
             Tls::Handshake { is_first_flight: true, .. } => false,
             // A client that pauses for longer than its handshake took was only getting ready.
             Tls::Handshake { .. } if self.is_only_handshake() => {
@@ -263,7 +278,7 @@ impl Turn {
             Opening::OneWay if self.flight_bytes <= 4 => self.apart = Some(Apart::OneWay),
             _ => {}
         }
-        if self.reply.take().is_some() {
+        if self.reply.take().is_some() && self.tls != Tls::No {
             let begins_as_handshake = read.opening == Opening::TlsHandshake;
             self.tls = Tls::Handshake { is_first_flight: false, begins_as_handshake };
             self.link = read.transfer.link;
@@ -282,7 +297,15 @@ impl Turn {
         let has_paused = self.has_reply()
             && !self.is_socket_full()
             && touch.time_ns.saturating_sub(self.last.time_ns) >= PAUSE_NS;
+        let is_first = !self.has_reply();
+        let is_goodbye = self.tls == Tls::Established
+            && self.flight_bytes <= TLS_GOODBYE_BYTES
+            && TLS_CLOSE_BYTES.contains(&{ write.bytes });
+        if is_first && is_goodbye {
+            self.apart.get_or_insert(Apart::OneWay);
+        }
         let reply = self.reply.get_or_insert_default();
+        reply.may_be_continue = is_first && self.is_known_request && write.bytes == CONTINUE_BYTES;
         reply.pauses += u32::from(has_paused);
         reply.is_socket_full = write.has(Transfer::FULL);
         reply.held = None;

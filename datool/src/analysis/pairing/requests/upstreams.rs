@@ -19,6 +19,9 @@ const MAX_QUESTIONS: usize = 1 << 15;
 /// A request chooses among so many of the latest reads.
 const MAX_CANDIDATES: usize = 2048;
 
+/// A message of at most this size that gets no answer is a goodbye, as to PostgreSQL or MySQL.
+const GOODBYE_BYTES: u16 = 5;
+
 /// One turn of a connection to an upstream.
 struct Question {
     site: SiteId,
@@ -27,6 +30,8 @@ struct Question {
     first_write: Touch,
     last_write_ns: u64,
     has_answer: bool,
+    /// From this moment on no request waits for an answer that has not come.
+    given_up_ns: u64,
     /// Several requests share a question if they write to one connection before its first answer comes.
     shares: usize,
     /// How many reads and writes the process had made for its own clients by the last write.
@@ -81,6 +86,7 @@ impl Upstreams {
             first_write: touch,
             last_write_ns: touch.time_ns,
             has_answer: false,
+            given_up_ns: if transfer.bytes <= GOODBYE_BYTES { touch.time_ns } else { u64::MAX },
             shares: 1,
             served_at_write: served,
             taken_by: Vec::new(),
@@ -120,7 +126,14 @@ impl Upstreams {
         }
     }
 
-    pub(super) fn close(&mut self, socket: u32) {
+    /// The answer can still come, since a client may shut down only its own side.
+    pub(super) fn close(&mut self, socket: u32, time_ns: u64) {
+        if let Some(question) = self.question_on(socket) {
+            question.given_up_ns = question.given_up_ns.min(time_ns);
+        }
+    }
+
+    pub(super) fn forget_socket(&mut self, socket: u32) {
         self.link_by_socket.remove(&socket);
     }
 
@@ -199,29 +212,34 @@ impl Upstreams {
         taken
     }
 
-    /// Takes the wait for an answer that has not come by the moment `to`, as when a request times out. Only the
-    /// first question counts that the thread has asked `after` it worked for the request, and before `left_ns`.
+    /// When the thread next asked an upstream after this moment, and that question's link.
+    pub(super) fn next_question(&self, after: Touch) -> Option<(u64, u32)> {
+        let asked = self.asked.get(&after.tid)?;
+        asked.get(asked.partition_point(|(ns, _)| *ns < after.time_ns)).copied()
+    }
+
+    /// Takes the wait for a question between these moments, if it has no answer and is no other request's.
     pub(super) fn take_unanswered(
         &mut self,
         turn: TurnId,
-        [after, to]: [Touch; 2],
-        left_ns: u64,
+        link: u32,
+        [since, to]: [Touch; 2],
     ) -> Option<Exchange> {
-        let asked = self.asked.get(&after.tid)?;
-        let first = asked.partition_point(|(ns, _)| *ns < after.time_ns);
-        let &(asked_ns, link) = asked.get(first).filter(|(ns, _)| *ns < left_ns)?;
         let question = self.questions.get_mut(&link)?;
-        if question.has_answer || !question.taken_by.is_empty() {
+        let end = to.at(to.time_ns.min(question.given_up_ns));
+        if question.has_answer || !question.taken_by.is_empty() || end.time_ns <= since.time_ns {
             return None;
         }
         question.taken_by.push(turn);
-        let (site, since) = (question.site, after.at(asked_ns));
-        Some(Exchange { link, site, since, arrived_ns: to.time_ns, read: to, sender_pid: 0 })
+        let site = question.site;
+        Some(Exchange { link, site, since, arrived_ns: end.time_ns, read: end, sender_pid: 0 })
     }
 
-    /// A question without an answer stays for as long as there is room.
+    /// A question whose answer is still awaited stays for as long as there is room.
     pub(super) fn forget_until(&mut self, time_ns: u64) {
-        self.keep_questions(|question| question.last.time_ns > time_ns || !question.has_answer);
+        self.keep_questions(|it| {
+            it.last.time_ns > time_ns || (!it.has_answer && it.given_up_ns > time_ns)
+        });
         self.exchanges.retain(|_, exchanges| {
             exchanges.drain(..exchanges.partition_point(|it| it.read.time_ns <= time_ns));
             !exchanges.is_empty()

@@ -243,7 +243,7 @@ impl<'a> Walk<'a> {
     }
 
     /// When a thread that touched the request went on to something else, if it did before `until_ns`.
-    fn departure_ns(&self, from: Touch, until_ns: u64) -> Option<u64> {
+    pub(super) fn departure_ns(&self, from: Touch, until_ns: u64) -> Option<u64> {
         let trail = self.scene.trail(from.tid)?;
         let mark_ns = trail.marks(from.time_ns, until_ns).next().map(|mark| mark.time_ns);
         let mut gaps = trail.gaps(from.time_ns, mark_ns.unwrap_or(until_ns));

@@ -6,8 +6,10 @@ use crate::{
     event::{ALL_REQUESTS, Occasion, Round, Throttling},
 };
 
-/// A search waits this long for the first request on a listener, before it looks for a function.
+/// A search waits this long for requests on a listener, before it looks for a function.
 const WAIT_FOR_REQUESTS_NS: u64 = 10_000_000_000;
+/// Requests that are further apart may be only the health checks of a program that has other work.
+const RARE_REQUEST_INTERVAL_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Case<'a> {
@@ -74,12 +76,12 @@ impl<'a> Case<'a> {
         let requests = self.evidence.complete_requests();
         let is_waiting = search.is_some_and(|search| {
             search.insists_on_requests
-                || (search.expects_requests
-                    && (requests > 0 || self.elapsed_ns < WAIT_FOR_REQUESTS_NS))
+                || (search.expects_requests && self.elapsed_ns < WAIT_FOR_REQUESTS_NS)
         });
         let has_functions = self.coverage.last_subjects().is_some();
-        let are_there =
-            requests as f64 >= self.tuning.least_calls || (is_waiting && !has_functions);
+        let are_rare = search.is_some() && requests < self.elapsed_ns / RARE_REQUEST_INTERVAL_NS;
+        let are_there = (requests as f64 >= self.tuning.least_calls && !are_rare)
+            || (is_waiting && !has_functions);
         self.is_asked_about_requests()
             || (are_there && !self.evidence.has_turns_that_are_no_requests())
     }

@@ -36,17 +36,33 @@ pub(in crate::analysis) fn choose(case: Case<'_>) -> Answer {
         return answer;
     }
     if case.is_about_requests() {
-        let listeners = case.evidence.listeners().map(|(name, _)| Answer::about(case, name));
-        let mut answers = Vec::from_iter(listeners);
-        if answers.iter().any(|answer| answer.latency.is_some()) {
-            answers.retain(|answer| answer.latency.is_some());
-        }
-        return best_of(answers, case).unwrap_or_else(|| Answer {
-            is_of_requests: true,
-            verdict: Verdict::Unsure(Doubt::NoRequests),
-            ..Answer::without_calls(case, None)
-        });
+        return about_requests(case);
     }
+    let of_function = about_function(case, hot_tail_callers);
+    if case.evidence.complete_requests() > 0 && !case.evidence.has_turns_that_are_no_requests() {
+        // Even rare requests are the target's work, unless a function has turned out to do much more.
+        let of_requests = about_requests(case);
+        if of_function.calls_per_second() < HOUSEKEEPING_FACTOR * of_requests.calls_per_second() {
+            return of_requests;
+        }
+    }
+    of_function
+}
+
+fn about_requests(case: Case<'_>) -> Answer {
+    let listeners = case.evidence.listeners().map(|(name, _)| Answer::about(case, name));
+    let mut answers = Vec::from_iter(listeners);
+    if answers.iter().any(|answer| answer.latency.is_some()) {
+        answers.retain(|answer| answer.latency.is_some());
+    }
+    best_of(answers, case).unwrap_or_else(|| Answer {
+        is_of_requests: true,
+        verdict: Verdict::Unsure(Doubt::NoRequests),
+        ..Answer::without_calls(case, None)
+    })
+}
+
+fn about_function(case: Case<'_>, hot_tail_callers: &[String]) -> Answer {
     let mut answers = Vec::new();
     for name in contenders(case) {
         if !hot_tail_callers.iter().any(|caller| caller == name) && !case.evidence.is_listener(name)

@@ -154,7 +154,21 @@ fn a_request_that_times_out_has_waited_for_its_upstream() {
     let mut script = event_loop();
     script.read(10, 1, [10_000, 10_000]).write(10, 5, 10_010).with_upstream(DATABASE, 0);
     script.sleep(10, [10_020, 50_000], "poll_events", Timer).write(10, 1, 50_010);
-    assert_eq!(script.path(10_000), [(Running, 10, 10), (Upstream, 0, 40_000)]);
+    assert_eq!(script.path(10_000), [(Running, 10, 20), (Upstream, 0, 39_990)]);
+}
+
+#[test]
+fn nobody_waits_for_an_answer_to_a_goodbye() {
+    for is_asleep in [false, true] {
+        let mut script = event_loop();
+        script.read(10, 1, [10_000, 10_000]).write(10, 5, 10_010).with_upstream(DATABASE, 0);
+        if is_asleep {
+            script.transfer(10, 10_015, 5, SocketStep::Close).with_upstream(DATABASE, 0);
+            script.sleep(10, [10_020, 50_000], "poll_events", Timer);
+        }
+        let path = script.write(10, 1, 50_010).path(10_000);
+        assert!(path.iter().all(|(stage, ..)| [Running, IdleLoop].contains(stage)), "{path:?}");
+    }
 }
 
 #[test]

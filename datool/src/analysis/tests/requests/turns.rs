@@ -160,3 +160,35 @@ fn after_two_overlaps_a_connection_counts_as_shared_for_a_while() {
         assert_eq!(script.row().calls(), requests);
     }
 }
+
+#[test]
+fn a_goodbye_under_tls_is_no_request() {
+    for (header, body_bytes, reason) in
+        [(Opening::TlsAlert, 19, Apart::Handshake), (Opening::TlsData, 22, Apart::OneWay)]
+    {
+        let mut script = Script::default();
+        script.read(10, 1, [0, 10]).opening(Opening::TlsData, 120).write(10, 1, 50);
+        script.read(10, 1, [100, 110]).opening(header, 5);
+        script.read(10, 1, [100, 120]).opening(Opening::Unknown, body_bytes);
+        let row = script.write(10, 1, 130).with(|close| close.bytes = 24).row();
+        assert_eq!((figures(&row), apart(&row)), ((1, 50), vec![(reason, 1)]));
+    }
+}
+
+#[test]
+fn a_request_goes_on_after_100_continue() {
+    let mut script = Script::default();
+    script.read(10, 1, [0, 10]).opening(Opening::Request, 120);
+    script.write(10, 1, 20).with(|interim| interim.bytes = 25);
+    script.read(10, 1, [100, 110]).write(10, 1, 900);
+    let row = script.read(10, 1, [1000, 1010]).write(10, 1, 1020).row();
+    assert_eq!(figures(&row), (2, 900));
+}
+
+#[test]
+fn a_request_ends_when_its_client_is_gone() {
+    let mut script = Script::default();
+    script.read(10, 1, [0, 10]).transfer(10, 500, 1, SocketStep::EndOfData);
+    let row = script.run(10, [500, 900_000], "crunch").row();
+    assert_eq!(row.at_least_ns, [(Reason::NoReply, 500 * US)].into());
+}
