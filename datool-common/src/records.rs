@@ -66,6 +66,8 @@ pub mod kind {
     /// A [`TransferRecord`](crate::TransferRecord) whose `bytes` counts the attempts to connect that the socket's
     /// listener has dropped.
     pub const SOCKET_DROPS: u8 = 30;
+    /// A [`TransferRecord`](crate::TransferRecord): a read whose result this kernel cannot show.
+    pub const SOCKET_UNSEEN: u8 = 31;
 }
 
 /// Bits of [`Header::interrupt`].

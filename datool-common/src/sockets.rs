@@ -8,6 +8,8 @@ use crate::Header;
 pub const MAX_SOCKETS: u32 = 1 << 17;
 /// How many sockets with unsent bytes can be known at once, and as many listeners with a full queue.
 pub const MAX_CONGESTED_SOCKETS: u32 = 1 << 14;
+/// How many threads on the host can be inside a read or a write at once, where kprobes must see those.
+pub const MAX_PENDING_TRANSFERS: u32 = 1 << 15;
 /// The size of the table that says which local process has sent some bytes of TCP.
 pub const SENDER_ROWS: u32 = 1 << 14;
 /// How many of the first bytes of a read tell its protocol and its label.

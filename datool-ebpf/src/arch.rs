@@ -14,6 +14,11 @@ mod layout {
     pub const READV: u32 = 19;
     pub const RECVFROM: u32 = 45;
     pub const RECVMSG: u32 = 47;
+    pub const WRITE: u32 = 1;
+    pub const WRITEV: u32 = 20;
+    pub const SENDTO: u32 = 44;
+    pub const SENDMSG: u32 = 46;
+    pub const SPLICE: u32 = 275;
     /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 10;
     pub const IP: usize = 16;
@@ -46,6 +51,11 @@ mod layout {
     pub const READV: u32 = 65;
     pub const RECVFROM: u32 = 207;
     pub const RECVMSG: u32 = 212;
+    pub const WRITE: u32 = 64;
+    pub const WRITEV: u32 = 66;
+    pub const SENDTO: u32 = 206;
+    pub const SENDMSG: u32 = 211;
+    pub const SPLICE: u32 = 76;
     /// It also holds the first argument of a Go function.
     pub const RESULT: usize = 0;
     pub const IP: usize = 32;

@@ -24,6 +24,7 @@ mod ring;
 mod sampling;
 mod scheduler;
 mod sock;
+mod socket_kprobes;
 mod sockets;
 mod stacks;
 mod syscalls;

@@ -1,7 +1,7 @@
 //! Sends a record for each read and write of a traced process on a connection. The analysis makes requests of them.
 //!
 //! Linux 6.3 has tracepoints for all of this. Before that, the same code runs at the returns of the protocols'
-//! own functions.
+//! own functions, or without fentry from `socket_kprobes`.
 
 use aya_ebpf::{
     helpers::generated::bpf_probe_read_user, macros::raw_tracepoint, programs::RawTracePointContext,
@@ -175,7 +175,7 @@ impl Transfer {
 }
 
 #[inline(always)]
-fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
+pub fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
     /// These take no bytes from the stream.
     const OUT_OF_BAND_PEEK_OR_ERRORS: u32 = 0x1 | 0x2 | 0x2000;
     if result < 0 || flags & OUT_OF_BAND_PEEK_OR_ERRORS != 0 {
@@ -211,7 +211,7 @@ fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
 }
 
 #[inline(always)]
-fn on_write(address: u64, result: i32) -> Option<()> {
+pub fn on_write(address: u64, result: i32) -> Option<()> {
     if result <= 0 && result != -EAGAIN && result != -EPIPE {
         return None;
     }
@@ -236,6 +236,14 @@ fn on_write(address: u64, result: i32) -> Option<()> {
         unsent::on_write(sock, ids);
     }
     write.submit(ids, kind::SOCKET_WRITE)
+}
+
+/// For a read whose result cannot be had.
+#[inline(always)]
+pub fn on_unseen_read(sock: Sock) -> Option<()> {
+    let ids = task::current_traced()?;
+    let side = sock.side().filter(|side| *side == Side::Accepted)?;
+    Transfer::about(sock, side, 1).submit(ids, kind::SOCKET_UNSEEN)
 }
 
 #[inline(always)]

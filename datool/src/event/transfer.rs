@@ -67,6 +67,8 @@ pub(crate) enum SocketStep {
     Unsent,
     /// The socket's listener has dropped attempts to connect, as many as `bytes`, since its queue was full.
     Drops,
+    /// A read whose result this kernel cannot show. Its `bytes` is 1.
+    UnseenRead,
 }
 
 impl SocketStep {

@@ -22,7 +22,7 @@ const STATES: [TaskState; 5] = [
     TaskState::Stopped,
     TaskState::Dead,
 ];
-const SOCKET_STEPS: [SocketStep; 15] = [
+const SOCKET_STEPS: [SocketStep; 16] = [
     SocketStep::Write,
     SocketStep::EndOfData,
     SocketStep::Close,
@@ -38,6 +38,7 @@ const SOCKET_STEPS: [SocketStep; 15] = [
     SocketStep::Read(Opening::LongPoll),
     SocketStep::Unsent,
     SocketStep::Drops,
+    SocketStep::UnseenRead,
 ];
 
 const SWITCH_OUT: u8 = 8;

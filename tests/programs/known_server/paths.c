@@ -57,6 +57,8 @@ static bool is_for(const struct request *request, const char *path) {
 bool answer(const struct request *request) {
     if (is_for(request, "/no-reply"))
         return false;
+    if (is_for(request, "/hang"))
+        return true;
 
     if (is_for(request, "/nap")) {
         take_a_nap();

@@ -16,18 +16,21 @@ pub(crate) enum Apart {
     LongPoll,
     /// No turn at all: an attempt to connect that the kernel dropped, since the accept queue was full.
     Dropped,
+    /// The server read through io_uring, on a kernel that gives no way to follow that.
+    Unseen,
 }
 
 impl Apart {
     /// Whether such turns may hide requests that nobody has timed.
     pub(crate) fn hides_requests(self) -> bool {
-        matches!(self, Self::Overlapping | Self::Stream)
+        matches!(self, Self::Overlapping | Self::Stream | Self::Unseen)
     }
 
     pub(crate) fn text(self) -> &'static str {
         match self {
             Self::Overlapping => "overlapping, as with HTTP/2 or pipelining",
             Self::Stream => "streams",
+            Self::Unseen => "read through io_uring, which this kernel cannot show",
             Self::Unasked => "writes that no request was seen for",
             Self::Handshake => "only the start or the end of TLS",
             Self::OneWay => "messages that get no reply",
@@ -41,6 +44,7 @@ impl Apart {
         match self {
             Self::Overlapping => "overlapping",
             Self::Stream => "streams",
+            Self::Unseen => "unseen",
             Self::Unasked => "unasked",
             Self::Handshake => "handshakes",
             Self::OneWay => "one_way",

@@ -247,7 +247,7 @@ fn any_transfer(
     let mut steps = Vec::from(openings.map(SocketStep::Read));
     steps.extend([SocketStep::Read(Unknown), SocketStep::Write].repeat(8));
     steps.extend([SocketStep::EndOfData, SocketStep::Close, SocketStep::Gone]);
-    steps.extend([SocketStep::Unsent, SocketStep::Drops]);
+    steps.extend([SocketStep::Unsent, SocketStep::Drops, SocketStep::UnseenRead]);
     let small = [0..3_u32, 0..3, 0..3];
     (sites, small, numbers, 0..100_u16, prop::sample::select(steps), 0..32_u8).prop_map(
         |(site, [socket, link, sender_pid], waited_ns, bytes, step, flags)| {

@@ -18,8 +18,8 @@ use aya::{
 use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
 use datool_common::{
-    MAX_CONGESTED_SOCKETS, MAX_PARKED_GOROUTINES, MAX_READ_LISTS, MAX_SOCKETS, ProbeSpec, ReadList,
-    SENDER_ROWS, Settings, WAIT_ROWS, counter,
+    MAX_CONGESTED_SOCKETS, MAX_PARKED_GOROUTINES, MAX_PENDING_TRANSFERS, MAX_READ_LISTS,
+    MAX_SOCKETS, ProbeSpec, ReadList, SENDER_ROWS, Settings, WAIT_ROWS, counter,
     jumps::{MAX_PATCHED_FILES, TRAPS_ONLY_ROW},
 };
 use zerocopy::IntoBytes as _;
@@ -80,6 +80,7 @@ impl Programs {
             .map_max_entries("HOLDS", for_requests(MAX_CONGESTED_SOCKETS))
             .map_max_entries("FULL_LISTENERS", for_requests(MAX_CONGESTED_SOCKETS))
             .map_max_entries("DROPS", for_requests(MAX_CONGESTED_SOCKETS))
+            .map_max_entries("PENDING", for_requests(MAX_PENDING_TRANSFERS))
             .map_max_entries("WAITS", for_waits(WAIT_ROWS))
             .map_max_entries("PARKED", for_waits(MAX_PARKED_GOROUTINES))
             .map_max_entries("READS", if settings.reads_values == 0 { 1 } else { MAX_READ_LISTS })

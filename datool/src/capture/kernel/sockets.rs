@@ -7,19 +7,22 @@ use datool_common::SocketOffsets;
 
 use super::{
     programs::Programs,
-    sys::{self, Hook},
+    sys::{self, AttachPoint, Hook},
 };
 use crate::symbols::Btf;
 
 /// These came together, in Linux 6.3.
 const TRACEPOINTS: [&str; 3] = ["sk_data_ready", "sock_recv_length", "sock_send_length"];
 
-/// For older kernels: each program, and the functions at whose return it runs.
-const AT_RETURNS: [(&str, &[&str]); 3] = [
-    ("after_recvmsg", &["inet_recvmsg", "inet6_recvmsg", "unix_stream_recvmsg"]),
-    ("after_sendmsg", &["inet_sendmsg", "inet6_sendmsg", "unix_stream_sendmsg"]),
-    ("after_sendpage", &["inet_sendpage", "unix_stream_sendpage"]),
+/// For older kernels: the program for fentry or fexit, that for a kprobe, and the functions at which they run.
+const IN_FUNCTIONS: [(&str, &str, &[&str]); 4] = [
+    (ARRIVAL_PROGRAM, "at_readable", &["sock_def_readable"]),
+    ("after_recvmsg", "at_recvmsg", &["inet_recvmsg", "inet6_recvmsg", "unix_stream_recvmsg"]),
+    ("after_sendmsg", "at_sendmsg", &["inet_sendmsg", "inet6_sendmsg", "unix_stream_sendmsg"]),
+    ("after_sendpage", "at_sendmsg", &["inet_sendpage", "unix_stream_sendpage"]),
 ];
+/// The only one that runs at a function's entry.
+const ARRIVAL_PROGRAM: &str = "before_readable";
 
 pub(super) fn offsets(types: &Btf) -> Result<SocketOffsets> {
     /// The place of `SOCK_BINDADDR_LOCK` among a socket's locks.
@@ -73,23 +76,49 @@ pub(in crate::capture) fn watch(programs: &mut Programs, types: &Btf) -> Result<
             programs.attach_tracepoint(name, name)?;
         }
     } else {
-        let mut link = |program: &str, hook: Hook| {
-            let loaded = programs.instance(program, hook, None)?;
-            links.push(sys::link_trampoline(loaded.as_fd())?);
-            programs.count_misses_of(loaded);
-            std::io::Result::Ok(())
+        links = match link_trampolines(programs, types) {
+            Ok(links) => links,
+            Err(_) => link_kprobes(programs, types)
+                .context("before Linux 6.3, that needs fentry or kprobes")?,
         };
-        const NEEDS: &str = "before Linux 6.3, that needs fentry";
-        let arrival = types.function_id("sock_def_readable").context(NEEDS)?;
-        link("before_readable", Hook::Fentry(arrival)).context(NEEDS)?;
-        for (program, functions) in AT_RETURNS {
-            for id in functions.iter().filter_map(|name| types.function_id(name)) {
-                link(program, Hook::Fexit(id)).context(NEEDS)?;
-            }
-        }
     }
     for name in ["inet_sock_set_state", "tcp_probe"] {
         programs.attach_tracepoint(name, name)?;
+    }
+    Ok(links)
+}
+
+fn link_trampolines(programs: &mut Programs, types: &Btf) -> Result<Vec<OwnedFd>> {
+    let mut links = Vec::new();
+    for (program, _, functions) in IN_FUNCTIONS {
+        let earlier = links.len();
+        for id in functions.iter().filter_map(|name| types.function_id(name)) {
+            let hook = if program == ARRIVAL_PROGRAM { Hook::Fentry(id) } else { Hook::Fexit(id) };
+            let loaded = programs.instance(program, hook, None)?;
+            links.push(sys::link_trampoline(loaded.as_fd())?);
+            programs.count_misses_of(loaded);
+        }
+        ensure!(links.len() > earlier, "this kernel has no {}", functions[0]);
+    }
+    Ok(links)
+}
+
+fn link_kprobes(programs: &mut Programs, types: &Btf) -> Result<Vec<OwnedFd>> {
+    programs.attach_tracepoint("after_socket_syscall", "sys_exit")?;
+    let mut links = Vec::new();
+    for (_, program, functions) in IN_FUNCTIONS {
+        let loaded = programs.instance(program, Hook::PerfEvent, None)?;
+        // Only the first function is in every kernel.
+        let further = functions[1..].iter().filter(|name| types.function_id(name).is_some());
+        for name in functions[..1].iter().chain(further) {
+            links.push(sys::attach_probe(
+                loaded.as_fd(),
+                &AttachPoint::KernelSymbol(name),
+                false,
+                None,
+            )?);
+        }
+        programs.count_misses_of(loaded);
     }
     Ok(links)
 }

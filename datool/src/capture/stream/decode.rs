@@ -178,7 +178,7 @@ impl Decoder {
                 emit(EventKind::CpuHolder { other_pid: holder.pid, other_tid: holder.tid });
             }
             kind::SAMPLE..=kind::READIER_STACK => self.stack(record, emit)?,
-            kind::SOCKET_READ..=kind::SOCKET_DROPS => {
+            kind::SOCKET_READ..=kind::SOCKET_UNSEEN => {
                 self.transfers.decode(record, &self.sites, emit)?
             }
             _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),

@@ -75,6 +75,7 @@ impl TransferDecoder {
             kind::SOCKET_CLOSE => transfer.step = SocketStep::Close,
             kind::SOCKET_UNSENT => transfer.step = SocketStep::Unsent,
             kind::SOCKET_DROPS => transfer.step = SocketStep::Drops,
+            kind::SOCKET_UNSEEN => transfer.step = SocketStep::UnseenRead,
             kind::SOCKET_READ if record.bytes == 0 => transfer.step = SocketStep::EndOfData,
             kind::SOCKET_READ => {
                 let HeadRecord { head, head_bytes, .. } = HeadRecord::ref_from_bytes(bytes).ok()?;

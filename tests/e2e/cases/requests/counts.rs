@@ -37,7 +37,7 @@ const LISTENERS: &str = r#"
         open 127.0.0.1:8014 get /upstream get /upstream \
         open 127.0.0.1:8015 send /nap shut down read reply read end \
         open 127.0.0.1:8016 get / send /no-reply read end \
-        open 127.0.0.1:8016 send /hang open 127.0.0.1:8017 send /hang open 127.0.0.1:8016 get / get / \
+        open 127.0.0.1:8017 send /hang open 127.0.0.1:8016 get / get / \
         use 127.0.0.1:8017 reset now
 
     # While the server is blocked, requests come on two connections that it has accepted, and on a new one.
@@ -70,7 +70,7 @@ fn each_listener_has_its_own_requests(machine: &Machine) {
             (sendfile, 2),
             (asks_upstream, 2),
             (shut_down, 1),
-            (no_reply, 5),
+            (no_reply, 4),
             (reset, 1),
             (blocker, 1),
             (unread, 2),
@@ -79,8 +79,7 @@ fn each_listener_has_its_own_requests(machine: &Machine) {
         ],
     );
     for row in &report.functions {
-        let failed =
-            2 * u64::from(row.name == row_name(no_reply)) + u64::from(row.name == row_name(reset));
+        let failed = u64::from([no_reply, reset].map(row_name).contains(&row.name));
         assert_eq!(
             (row.failed.calls, row.incomplete, row.overlapping),
             (failed, 0, Some(0)),
@@ -133,7 +132,11 @@ fn every_kind_of_server_is_counted(machine: &Machine) {
     let (report, slowest) = (Report::parse(&report), parse(&slowest));
     let pool = "127.0.0.1:8001";
     let mut expected = vec![("127.0.0.1:8000", 14), (pool, 3), ("127.0.0.1:8003", 2)];
-    if has_ring == "yes" {
+    if has_ring == "yes" && machine.name == "arm64" {
+        // This kernel has neither the tracepoints nor fentry.
+        report.assert_warns("read through io_uring");
+        expected.push(("127.0.0.1:8002", 0));
+    } else if has_ring == "yes" {
         expected.push(("127.0.0.1:8002", 11));
     } else {
         eprintln!("io_uring is left out, since this kernel has it turned off");

@@ -7,7 +7,7 @@ use crate::{
 };
 
 cases! {
-    the_answer_of_why_is_in_its_recording_and_on_its_page: HOST,
+    a_recording_has_the_answer_and_its_page_the_path: HOST,
     exports_hold_each_request: HOST,
     diff_fails_on_slower_requests: HOST,
     top_has_a_row_of_requests: HOST,
@@ -17,7 +17,8 @@ cases! {
 
 const ADDRESS: &str = "127.0.0.1:8000";
 
-fn the_answer_of_why_is_in_its_recording_and_on_its_page(machine: &Machine) {
+/// The page is of a second trace: a search's slowest request may be from before it followed the upstream.
+fn a_recording_has_the_answer_and_its_page_the_path(machine: &Machine) {
     let [live, explained, upstream_pid, seen] = run(
         machine,
         &format!(
@@ -26,6 +27,7 @@ fn the_answer_of_why_is_in_its_recording_and_on_its_page(machine: &Machine) {
              spawn load_client --think-ms 1 --rare-percent 4 http {ADDRESS} / /upstream
              datool why -p $SERVER --format json; stop $PID; next
              datool report --explain requests --format json; next; printf $UPSTREAM_PID; next
+             attach -p $SERVER $UPSTREAM_PID --requests=:8000 --waits; ask {ADDRESS} 2 /upstream; finish >/dev/null
              datool report -o report.html; {}",
             page::reading("request")
         ),

@@ -107,7 +107,11 @@ impl Requests {
                 }
             }
             SocketStep::EndOfData => self.end_of_data(transfer.socket, aggregator),
-            SocketStep::Close | SocketStep::Gone | SocketStep::Unsent | SocketStep::Drops => {
+            SocketStep::Close
+            | SocketStep::Gone
+            | SocketStep::Unsent
+            | SocketStep::Drops
+            | SocketStep::UnseenRead => {
                 self.socket_event(transfer, time_ns, aggregator);
             }
         }
@@ -124,13 +128,13 @@ impl Requests {
         let (socket, now_ns) = (event.socket, self.now_ns);
         match event.step {
             SocketStep::Unsent => self.hold(event),
-            SocketStep::Drops => {
+            step @ (SocketStep::Drops | SocketStep::UnseenRead) => {
+                let apart = if step == SocketStep::Drops { Apart::Dropped } else { Apart::Unseen };
                 if let Some(site) = aggregator.functions.site(event.site) {
-                    let attempts = event.bytes.into();
                     endings::count_apart(
                         site.function as usize,
-                        Apart::Dropped,
-                        attempts,
+                        apart,
+                        event.bytes.into(),
                         aggregator,
                     );
                 }
