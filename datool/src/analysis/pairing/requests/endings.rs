@@ -91,7 +91,7 @@ impl Requests {
     /// Ends a quarter of the turns: the oldest of those that have a reply, and only then any others.
     pub(super) fn make_room(&mut self, aggregator: &mut Aggregator) {
         let rank = |turn: &Turn| (!turn.has_reply(), turn.last.time_ns, turn.id);
-        let mut ranks = Vec::from_iter(self.open.values().map(rank));
+        let mut ranks = Vec::from_iter(self.open.values().map(|turn| rank(turn)));
         let (_, &mut highest, _) = ranks.select_nth_unstable(MAX_OPEN_TURNS / 4);
         let ending = |turn: &Turn| {
             let ending = if turn.has_reply() {
@@ -110,7 +110,7 @@ impl Requests {
         turns.sort_unstable_by_key(|(_, turn)| turn.id);
         for (_, turn) in turns {
             if let Some(ending) = ending(&turn) {
-                self.end(turn, ending, aggregator);
+                self.end(*turn, ending, aggregator);
             }
         }
     }

@@ -47,8 +47,8 @@ pub(super) struct Origin<'a> {
 
 #[derive(Default)]
 pub(super) struct Requests {
-    /// By socket.
-    open: FxHashMap<u32, Turn>,
+    /// By socket. Each is boxed, since a table that is never full would take several times their size.
+    open: FxHashMap<u32, Box<Turn>>,
     started: TurnId,
     /// `None` unless the analysis yields intervals.
     paths: Option<Paths>,
@@ -141,9 +141,9 @@ impl Requests {
             }
             step => match (self.open.remove(&socket), &mut self.paths) {
                 (Some(turn), _) if step == SocketStep::Gone && !turn.has_reply() => {
-                    self.end(turn, Ending::Unseen, aggregator);
+                    self.end(*turn, Ending::Unseen, aggregator);
                 }
-                (Some(turn), _) => self.end(turn, Ending::Seen { time_ns: now_ns }, aggregator),
+                (Some(turn), _) => self.end(*turn, Ending::Seen { time_ns: now_ns }, aggregator),
                 (None, Some(paths)) if step == SocketStep::Gone => {
                     paths.upstreams.forget_socket(socket)
                 }
@@ -198,11 +198,11 @@ impl Requests {
             return;
         };
         let mut earlier = self.open.remove(&socket);
-        let mut turn = Turn::new(id, entry, read, earlier.as_mut());
+        let mut turn = Turn::new(id, entry, read, earlier.as_deref_mut());
         turn.label = origin.label;
         if let Some(earlier) = earlier {
             let time_ns = earlier.last.time_ns;
-            self.end(earlier, Ending::Seen { time_ns }, aggregator);
+            self.end(*earlier, Ending::Seen { time_ns }, aggregator);
         }
         let queue = if transfer.has(Transfer::BEFORE_ACCEPT) {
             Stage::AcceptQueue
@@ -210,7 +210,7 @@ impl Requests {
             Stage::ReceiveQueue
         };
         Self::add_leg(&mut self.paths, &turn, LegKind::Queue(queue), [touch.at(start_ns), touch]);
-        self.open.insert(socket, turn);
+        self.open.insert(socket, Box::new(turn));
         self.mark(touch, true, None);
     }
 
@@ -227,7 +227,7 @@ impl Requests {
             {
                 let mut turn = Turn::unasked(id, entry, touch);
                 turn.write(touch, transfer);
-                self.open.insert(socket, turn);
+                self.open.insert(socket, Box::new(turn));
             }
             return;
         };
@@ -251,7 +251,7 @@ impl Requests {
             turn.end_of_data_ns.get_or_insert(self.now_ns);
         } else if let Some(turn) = self.open.remove(&socket) {
             let time_ns = turn.last.time_ns;
-            self.end(turn, Ending::Seen { time_ns }, aggregator);
+            self.end(*turn, Ending::Seen { time_ns }, aggregator);
         }
     }
 
