@@ -112,6 +112,12 @@ gunicorn_new_connections() {
     load $LIGHT --rare-percent 3 http 127.0.0.1:8080 / /audit
 }
 
+gunicorn_helper_thread() {
+    start_node 8081
+    start_gunicorn 8080 --threads 8
+    load $LIGHT --rare-percent 3 http 127.0.0.1:8080 / /stock
+}
+
 python_nagle() {
     start_plain_python 8080
     load $LIGHT --rare-percent 4 http 127.0.0.1:8080 / /parts
@@ -166,6 +172,11 @@ node_blocked_loop() {
 node_timer() {
     start_node 8080
     load $SOME_ARE_SLOW http 127.0.0.1:8080 / /wait
+}
+
+node_child() {
+    start_node 8080
+    load $LIGHT --rare-percent 3 http 127.0.0.1:8080 / /convert
 }
 
 node_thread_pool() {

@@ -21,9 +21,12 @@ pub(super) fn stage(stage: Stage) -> &'static str {
         Stage::Waiting(wait) => wait.text(),
         Stage::AcceptQueue => "queued before its connection was accepted",
         Stage::ReceiveQueue => "queued before it was read",
-        Stage::BusyLoop => "queued behind other requests on its thread",
-        Stage::OtherWork => "waiting for other work in the same process",
+        Stage::BusyLoop => {
+            "waiting for other requests, which had its thread or a lock that it needs"
+        }
+        Stage::OtherWork => "waiting for other work, which had a thread or a lock that it needs",
         Stage::IdleLoop => "waiting for another task or a timer",
+        Stage::OtherProcess => "waiting for another process, such as a child",
         Stage::Collection => "garbage collection",
         Stage::Upstream => "waiting for its reply",
         Stage::Remote => "waiting for another host",

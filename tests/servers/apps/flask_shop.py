@@ -5,6 +5,8 @@ import functools
 import hashlib
 import random
 import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import flask
 import psycopg2
@@ -12,6 +14,7 @@ import psycopg2.extensions
 
 app = flask.Flask(__name__)
 BLOCK = bytes(1024)
+HELPERS = ThreadPoolExecutor(4)
 
 
 @functools.cache
@@ -62,6 +65,13 @@ def pay() -> str:
 def report() -> str:
     """Keeps the GIL from the other threads."""
     return str(sum(number * number for number in range(1_500_000)))
+
+
+@app.get("/stock")
+def stock() -> bytes:
+    """Has another thread ask an upstream."""
+    with HELPERS.submit(urllib.request.urlopen, "http://127.0.0.1:8081/wait").result() as reply:
+        return reply.read()
 
 
 @app.get("/audit")

@@ -1,5 +1,6 @@
 // A Node server on the port that its argument names.
 'use strict';
+const childProcess = require('child_process');
 const crypto = require('crypto');
 const http = require('http');
 
@@ -24,6 +25,7 @@ const handlers = {
   '/': (response) => response.end('ok'),
   '/wait': (response) => setTimeout(() => response.end('ok'), 40),
   '/hang': () => {},
+  '/convert': (response) => childProcess.execFile('sleep', ['0.05'], () => response.end('ok')),
   // Blocks the event loop.
   '/import': (response) => response.end(String(JSON.parse(PRICES).length)),
   // Runs on libuv's thread pool.

@@ -67,6 +67,14 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
             "Name the function that serves one request, from this list",
             command("list", &[], profile),
         ),
+        Verdict::Steady
+            if answer.heaviest.iter().any(|it| it.stage.is_queue() && it.share > 0.5) =>
+        {
+            (
+                "The requests mostly queue. Add workers or shorten their work, and ask again",
+                why_again(&[]),
+            )
+        }
         Verdict::Steady => ("To wait for a rarer tail", why_again(&["-t", &longer])),
         Verdict::Unsure(Doubt::NoFunction) if is_too_short(profile) => {
             ("Search for longer, with the target under load", why_again(&[]))

@@ -87,6 +87,10 @@ fn headline(answer: &Answer, profile: &Profile) -> String {
     } else {
         text += &format!("longest {}", duration(all.max_ns));
     }
+    let failed = namesakes(function, profile).filter_map(|it| it.failed).map(|it| it.calls).sum();
+    if answer.is_of_requests && failed > 0 {
+        text += &format!("; {} closed without a reply", count(failed));
+    }
     if let Some(cost_ns) =
         probe_cost_ns(answer, profile).filter(|cost_ns| *cost_ns > all.p50_ns / 20)
     {

@@ -31,12 +31,14 @@ pub(super) fn what(cause: &Cause) -> Option<String> {
 pub(super) fn hint(cause: &Cause) -> Option<&'static str> {
     match (cause.stage, cause.kind) {
         (Stage::IdleLoop, CauseKind::Task) => Some(
-            "no thread worked for it and no upstream was asked, as with a lock between tasks, a channel or a full pool of connections",
+            "no thread worked for it, as with a lock between tasks, a full pool of connections, a long poll or a reply over UDP",
         ),
         (Stage::Nagle, _) => {
             Some("set TCP_NODELAY on the server's sockets, or send each reply in one write")
         }
-        (Stage::Upstream, _) => Some("what that did meanwhile was not traced"),
+        (Stage::Upstream, _) => {
+            Some("what that did meanwhile was not traced, or led to no reply in time")
+        }
         _ => None,
     }
 }

@@ -53,7 +53,9 @@ pub(super) fn steady(answer: &Answer, profile: &Profile) -> Paragraph {
         duration(answer.slow_from_ns())
     );
     let title = if answer.slow_calls == 0 {
-        format!("Steady: no {noun} took {} or more.", duration(answer.slow_from_ns()))
+        let has_longer = answer.latency.is_some_and(|all| all.max_ns >= answer.slow_from_ns());
+        let exception = if has_longer { ", except while datool had the CPU" } else { "" };
+        format!("Steady: no {noun} took {} or more{exception}.", duration(answer.slow_from_ns()))
     } else if answer.bounds.is_some_and(|bounds| bounds.is_beyond_hump) {
         let percent = answer.tail_share * 100.0;
         format!(

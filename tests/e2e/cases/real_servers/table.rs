@@ -79,6 +79,7 @@ pub(super) const SERVERS: &[Server] = &[
         planted: &[QUEUE_BEHIND_SLEEP],
         effects: &[SLEEP, QUEUE],
     },
+    Server { name: "gunicorn_helper_thread", planted: &[UPSTREAM_SLEEPS], effects: &[] },
     Server { name: "puma_sleep", planted: &[SLEEP, RUBY_TIMES_OUT], effects: &[] },
     Server { name: "tokio_mutex", planted: &[&[Kind("task")]], effects: &[SLEEP] },
     Server { name: "java_lock", planted: &[&[Kind("lock")]], effects: &[&[Kind("code")], QUEUE] },
@@ -93,6 +94,11 @@ pub(super) const SERVERS: &[Server] = &[
         name: "node_blocked_loop",
         planted: &[&[Kind("queue"), Doing("json")], &[Kind("code"), In("json")]],
         effects: &[QUEUE],
+    },
+    Server {
+        name: "node_child",
+        planted: &[&[Kind("reply"), For("sleep")]],
+        effects: &[&[Kind("task")], QUEUE],
     },
     Server { name: "node_timer", planted: &[SLEEP], effects: &[] },
     Server {

@@ -61,6 +61,9 @@ fn outcome_of(turn: &Turn, ending: Ending) -> (Outcome, u64) {
         Ending::TraceEnd { time_ns } if !is_answered => {
             return (Outcome::Incomplete(Reason::StillRunning), time_ns);
         }
+        Ending::TraceEnd { time_ns } if turn.may_go_on(time_ns) => {
+            return (Outcome::Incomplete(Reason::StillRunning), turn.reached_ns());
+        }
         Ending::Seen { time_ns } if !turn.has_reply() && turn.needs_reply() => time_ns,
         Ending::Seen { time_ns } if !turn.has_reply() => {
             return (Outcome::Incomplete(Reason::NoReply), time_ns);

@@ -94,6 +94,9 @@ impl Requests {
                 let arrived_ns =
                     transfer.arrived_ns(time_ns).filter(|ns| *ns >= origin.trace_begin_ns);
                 let read = Read { touch, arrived_ns, opening, transfer };
+                if let Some(paths) = &mut self.paths {
+                    paths.scene.note_sender(transfer.sender_pid);
+                }
                 if is_accepted {
                     self.read(read, origin, aggregator);
                 } else if let Some(paths) = &mut self.paths {

@@ -111,13 +111,26 @@ impl Paths {
     }
 
     fn take_exchanges(&mut self, leg: Leg) -> Vec<Exchange> {
-        let juggles_requests = self.scene.juggles_requests(leg.to.pid);
+        let Leg { turn, first_read_ns, from, to, .. } = leg;
+        let juggles_requests = self.scene.juggles_requests(to.pid);
         match leg.kind {
             LegKind::Queue(_) | LegKind::Whole(_) | LegKind::ForClient(_) => Vec::new(),
             LegKind::Unfinished if juggles_requests => Vec::new(),
+            LegKind::Service | LegKind::Reply if juggles_requests => {
+                self.upstreams.take(turn, first_read_ns, [from, to], |_| true)
+            }
+            // The request stays on one thread, which has waited even for what a helper has asked.
             LegKind::Service | LegKind::Reply | LegKind::Unfinished => {
-                let only_tid = (!juggles_requests).then_some(leg.to.tid);
-                self.upstreams.take(leg.turn, leg.first_read_ns, [leg.from, leg.to], only_tid)
+                let may_be_its = |exchange: &Exchange| {
+                    exchange.read.tid == to.tid
+                        || self.scene.has_helped(to.tid, [exchange.since, exchange.read])
+                };
+                let mut exchanges =
+                    self.upstreams.take(turn, first_read_ns, [from, to], may_be_its);
+                for Exchange { since, read, .. } in &mut exchanges {
+                    (*since, *read) = (to.at(since.time_ns), to.at(read.time_ns));
+                }
+                exchanges
             }
         }
     }

@@ -9,7 +9,7 @@ use super::{
     turn::Touch,
 };
 use crate::{
-    analysis::{FrameRole, Interval, Sampling, Wait, runtimes},
+    analysis::{FrameRole, Interval, Peer, Sampling, Wait, runtimes},
     event::{ObjectKind, Sample},
 };
 
@@ -46,6 +46,8 @@ pub(super) struct Scene {
     processes: FxHashMap<u32, Process>,
     /// The stacks at which threads have been seen to wait for work.
     idle_stacks: FxHashSet<u32>,
+    /// The processes on this host that have lately sent something on a connection: clients and upstreams.
+    senders: FxHashSet<u32>,
 }
 
 impl Scene {
@@ -116,6 +118,37 @@ impl Scene {
                 (touch.time_ns, touch.time_ns.saturating_sub(earlier.time_ns)),
             );
         }
+    }
+
+    pub(super) fn note_sender(&mut self, pid: u32) {
+        if self.senders.len() == MAX_RECENT {
+            self.senders.clear();
+        }
+        self.senders.insert(pid);
+    }
+
+    /// Whether a process has ended this wait that is no client, no upstream and not the thread's own.
+    pub(super) fn is_ended_by_outsider(&self, gap: &Gap, own_pid: u32) -> bool {
+        let Some(Peer::Thread(tid @ 1..)) = gap.waker else { return false };
+        let waker = gap.detail.as_ref().and_then(|detail| detail.waker.as_ref());
+        let pid = waker.map(|waker| waker.pid).or(self.pid_of(tid)).unwrap_or(tid);
+        pid != own_pid && !self.senders.contains(&pid)
+    }
+
+    /// Whether another thread has waited for an upstream between these touches on behalf of this one, as with a
+    /// future. That thread serves no request itself, and its wait is most of one sleep of this one.
+    pub(super) fn has_helped(&self, tid: u32, [since, read]: [Touch; 2]) -> bool {
+        let is_ended_after_it = |gap: &Gap| {
+            gap.wait == Wait::Sleep
+                && matches!(gap.waker, Some(Peer::Thread(_)))
+                && gap.end_ns >= read.time_ns
+                && read.time_ns.saturating_sub(since.time_ns.max(gap.start_ns))
+                    > (gap.end_ns - gap.start_ns) / 2
+        };
+        let last_mark = || self.trail(read.tid)?.marks(0, read.time_ns).next_back();
+        let sleep =
+            self.trail(tid).and_then(|trail| trail.gaps(since.time_ns, read.time_ns).next_back());
+        sleep.is_some_and(is_ended_after_it) && last_mark().is_none_or(|mark| !mark.is_read)
     }
 
     /// A sample of the process's collector, if that ran for half of this time or more.

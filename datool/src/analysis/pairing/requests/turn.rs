@@ -232,7 +232,14 @@ impl Turn {
 
     /// Whether anybody may look at its path. A stream could add to that without end.
     pub(super) fn needs_path(&self) -> bool {
-        self.is_asked() && !matches!(self.apart(true), Some(Apart::Stream | Apart::LongPoll))
+        self.is_asked() && self.reply.is_none_or(|reply| reply.pauses < STREAM_PAUSES)
+    }
+
+    /// Whether its reply may only be in another pause at this moment.
+    pub(super) fn may_go_on(&self, now_ns: u64) -> bool {
+        let silence_ns = now_ns.saturating_sub(self.last.time_ns);
+        self.reply.is_some_and(|reply| reply.pauses > 0)
+            && silence_ns < self.last.time_ns.saturating_sub(self.entry.start_ns)
     }
 
     fn is_only_handshake(&self) -> bool {

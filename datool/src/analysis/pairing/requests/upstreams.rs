@@ -173,21 +173,19 @@ impl Upstreams {
     }
 
     /// Takes the exchanges that a request has waited for between two of its touches, in order. It was first read
-    /// at `first_read_ns`. With `only_tid`, no other thread can have worked for it.
+    /// at `first_read_ns`. Only those that `may_be_its` allows are candidates.
     pub(super) fn take(
         &mut self,
         turn: TurnId,
         first_read_ns: u64,
         [from, to]: [Touch; 2],
-        only_tid: Option<u32>,
+        may_be_its: impl Fn(&Exchange) -> bool,
     ) -> Vec<Exchange> {
         let Some(all) = self.exchanges.get(&to.pid) else { return Vec::new() };
         let after = all.partition_point(|exchange| exchange.read.time_ns <= to.time_ns);
         let mut candidates = Vec::new();
         let latest = all.range(..after).rev().take_while(|it| it.read.time_ns > from.time_ns);
-        for exchange in
-            latest.filter(|it| only_tid.is_none_or(|tid| tid == it.read.tid)).take(MAX_CANDIDATES)
-        {
+        for exchange in latest.filter(|it| may_be_its(it)).take(MAX_CANDIDATES) {
             let since = exchange.since.at(exchange.since.time_ns.max(from.time_ns));
             let arrived_ns = exchange.arrived_ns.max(since.time_ns);
             candidates.push(Exchange { since, arrived_ns, ..*exchange });

@@ -268,7 +268,7 @@ impl<'a> Walk<'a> {
     }
 
     fn walk_back(&mut self, from: Touch, left_ns: Option<u64>, to: Touch, reply: Touch) {
-        let (mut reached, mut is_ended_by_timer) = (to, false);
+        let (mut reached, mut last_idle) = (to, None);
         // From here on the first thread no longer counts as working for the request.
         let away_from = |reached: Touch| left_ns.unwrap_or(u64::MAX).min(reached.time_ns);
         for _ in 0..MAX_HAND_OVERS {
@@ -310,15 +310,15 @@ impl<'a> Walk<'a> {
                 self.note_wait_for_work(idle);
             }
             self.resumed(trail, idle.end_ns, reached);
-            is_ended_by_timer = idle.waker == Some(Peer::Interrupt(Context::HardIrq));
             let Some(earlier) = self.hand_over(reached, idle) else {
+                last_idle = Some(idle);
                 reached = reached.at(idle.end_ns);
                 break;
             };
             reached = earlier;
         }
         self.own(from, [from.time_ns, away_from(reached)]);
-        self.idle_loop(from, [away_from(reached), reached.time_ns], is_ended_by_timer, reply);
+        self.idle_loop(from, [away_from(reached), reached.time_ns], last_idle, reply);
     }
 
     /// A stretch without an idle wait, at whose end the thread works for the request. What follows another
@@ -333,15 +333,24 @@ impl<'a> Walk<'a> {
         self.own(to, [own_from_ns, to.time_ns]);
     }
 
+    /// A stretch in which no thread worked for the request. `last_idle` is the wait whose end brought it back.
     fn idle_loop(
         &mut self,
         thread: Touch,
         times_ns: [u64; 2],
-        is_ended_by_timer: bool,
+        last_idle: Option<&Gap>,
         reply: Touch,
     ) {
         let mut idle = segment(thread, times_ns, Stage::IdleLoop);
-        if !is_ended_by_timer {
+        if let Some(gap) = last_idle.filter(|gap| self.scene.is_ended_by_outsider(gap, thread.pid))
+        {
+            // What that process did is known only for this one wait, which may be a small part.
+            let waker = gap.detail.as_ref().and_then(|detail| detail.waker.as_deref());
+            let waker = waker.map(|waker| Arc::new(Waker { doing: None, ..waker.clone() }));
+            idle.wait.iter_mut().for_each(|wait| wait.waker.clone_from(&waker));
+            return self.push(Segment { stage: Stage::OtherProcess, ..idle });
+        }
+        if last_idle.and_then(|gap| gap.waker) != Some(Peer::Interrupt(Context::HardIrq)) {
             return self.push_unless_collecting(idle);
         }
         let is_own_timer = !self.scene.is_released_with_others(reply, idle.duration_ns());

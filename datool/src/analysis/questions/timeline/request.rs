@@ -35,9 +35,11 @@ pub(crate) enum Stage {
     BusyLoop,
     /// It waited for a thread that was busy with work from before it came.
     OtherWork,
-    /// Its thread had gone back to its loop or its pool, and nothing outside the process was awaited.
+    /// Its thread had gone back to its loop or its pool, and no upstream was awaited.
     IdleLoop,
-    /// The process was collecting garbage, in one of those five stages or while it had the CPU.
+    /// The same, until a process brought it back that is no client and no upstream, as a child does.
+    OtherProcess,
+    /// The process was collecting garbage, while the request waited for a thread, a task or a CPU.
     Collection,
     /// It waited for a server on this host, and the trace does not show what that did.
     Upstream,
@@ -85,6 +87,7 @@ impl Stage {
             Self::BusyLoop => "busy_loop",
             Self::OtherWork => "other_work",
             Self::IdleLoop => "idle_loop",
+            Self::OtherProcess => "other_process",
             Self::Collection => "garbage_collection",
             Self::Upstream => "upstream",
             Self::Remote => "remote_upstream",

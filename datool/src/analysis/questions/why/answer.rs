@@ -186,6 +186,10 @@ impl Answer {
             let attempts = records.dropped_connections;
             return Verdict::Unsure(Doubt::DroppedConnections { attempts });
         }
+        // Streams take long, so they may be what the clients see as the tail.
+        if records.streams > self.slow_calls && records.untimed_share() > case.tuning.noise_share {
+            return Verdict::Unsure(Doubt::UntimedTurns);
+        }
         if self.may_wait_for_work(case) {
             return Verdict::Unsure(Doubt::MayWaitForWork);
         }

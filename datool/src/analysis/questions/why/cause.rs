@@ -296,14 +296,26 @@ fn one_of_heaviest_group<'a, 'b>(
     groups.into_values().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, seen)| seen)
 }
 
-/// The thread that ended most of the slow calls' waiting, as it was in the wait that tells the most.
+/// The thread that ended most of the slow calls' waiting, as it was in the wait that tells the most. Only waits
+/// count in which the waker was in its usual state, since one wait stands for all.
 fn main_waker(branch: &Branch<'_, '_>, sampling: &Sampling) -> Option<Arc<Waker>> {
-    let mut waits_by_tid: BTreeMap<u32, Vec<(&Arc<Waker>, u64)>> = BTreeMap::new();
+    let mut all = Vec::new();
+    let mut ns_by_state: BTreeMap<Option<Wait>, f64> = BTreeMap::new();
     for seen in branch.in_slow_calls() {
         if let Some(waker) = &seen.stack.waker {
             let holder =
                 runtimes::first_holder(waker, seen.stack.stack, seen.stack.object, sampling);
-            waits_by_tid.entry(holder.tid).or_default().push((holder, seen.ns as u64));
+            all.push((holder, seen.ns as u64));
+            if let Some(doing) = &holder.doing {
+                *ns_by_state.entry(doing.state).or_default() += seen.ns;
+            }
+        }
+    }
+    let usual = ns_by_state.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(state, _)| state);
+    let mut waits_by_tid: BTreeMap<u32, Vec<(&Arc<Waker>, u64)>> = BTreeMap::new();
+    for (holder, ns) in all {
+        if holder.doing.as_ref().is_none_or(|doing| Some(doing.state) == usual) {
+            waits_by_tid.entry(holder.tid).or_default().push((holder, ns));
         }
     }
     let waits = waits_by_tid.into_values().max_by_key(|waits| {

@@ -136,6 +136,23 @@ impl Collector {
             && weighted.waker.as_ref().is_some_and(|holder| Some(holder.pid) == self.tracer_pid)
     }
 
+    /// Whether this is a wait for a thread that spent most of it behind datool, as a lock's holder can.
+    fn is_for_one_behind_tracer(&self, weighted: &WeightedStack) -> bool {
+        let doings = std::iter::successors(
+            weighted.waker.as_ref().and_then(|it| it.doing.as_ref()),
+            |doing| doing.waited_for.as_ref()?.doing.as_ref(),
+        );
+        let mut main = doings.take_while(|doing| doing.share_percent > 50);
+        weighted.waited_ns > self.throttled_ns
+            && main.any(|doing| {
+                doing.state == Some(Wait::Runqueue)
+                    && doing
+                        .waited_for
+                        .as_ref()
+                        .is_some_and(|holder| Some(holder.pid) == self.tracer_pid)
+            })
+    }
+
     /// A runtime can resume a task that it has preempted unseen, on any thread. The task's samples still show
     /// a subject, and belong to the call of that which has been open longest.
     fn stack_of_resumed_task(
@@ -185,6 +202,7 @@ impl Collector {
         if apart.hides_requests() {
             records.entries += count;
             records.untimed_turns += count;
+            records.streams += if apart == Apart::Stream { count } else { 0 };
         } else if apart == Apart::Dropped {
             records.dropped_connections += count;
         }
@@ -203,8 +221,9 @@ impl Collector {
         let mut own_ns = call.duration_ns;
         for segment in &request.path {
             self.evidence.awaited_servers.note(segment, sampling);
-            let behind_tracer_ns =
-                record.add_segment(segment, sampling, |wait| self.is_behind_tracer(wait));
+            let behind_tracer_ns = record.add_segment(segment, sampling, |wait| {
+                self.is_behind_tracer(wait) || self.is_for_one_behind_tracer(wait)
+            });
             own_ns = own_ns.saturating_sub(behind_tracer_ns);
         }
         record.times.calls = Tally { count: 1, ns: own_ns };

@@ -164,7 +164,7 @@ pub(super) fn kind_of(
         }
         Stage::IdleLoop | Stage::OtherWork => return CauseKind::Task,
         Stage::Collection => return CauseKind::Collection,
-        Stage::Upstream => return CauseKind::Reply,
+        Stage::Upstream | Stage::OtherProcess => return CauseKind::Reply,
         Stage::Remote | Stage::ClientSends | Stage::ClientReads | Stage::Nagle => {
             return CauseKind::Network;
         }

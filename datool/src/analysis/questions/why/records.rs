@@ -151,6 +151,8 @@ pub(in crate::analysis) struct CallRecords {
     /// another server of the target.
     pub(super) untimed_turns: u64,
     pub(super) from_servers: u64,
+    /// Those of the untimed turns that were streams.
+    pub(super) streams: u64,
     /// For a listener: the attempts to connect that the kernel has dropped, and its clients on this host.
     pub(super) dropped_connections: u64,
     pub(super) client_pids: BTreeSet<u32>,
@@ -187,6 +189,7 @@ impl CallRecords {
         self.entries += other.entries;
         self.untimed_turns += other.untimed_turns;
         self.from_servers += other.from_servers;
+        self.streams += other.streams;
         self.dropped_connections += other.dropped_connections;
         other.client_pids.iter().for_each(|pid| self.note_client(*pid));
         self.has_inner_subject |= other.has_inner_subject;

@@ -158,6 +158,29 @@ fn a_request_that_times_out_has_waited_for_its_upstream() {
 }
 
 #[test]
+fn a_helper_asks_for_a_sleeping_thread_unless_it_has_a_request_of_its_own() {
+    for (has_own_request, expected) in [(false, Remote), (true, ASLEEP)] {
+        let mut script = event_loop();
+        if has_own_request {
+            script.read(11, 2, [9000, 9000]);
+        }
+        script.read(10, 1, [10_000, 10_000]).sleep(10, [10_100, 40_100], "mutex_lock", Thread(11));
+        script.write(11, 5, 10_200).with_upstream(DATABASE, 0);
+        script.read(11, 5, [40_000, 40_000]).with_upstream(DATABASE, 0).write(10, 1, 40_200);
+        let longest = script.path(10_000).into_iter().max_by_key(|(.., us)| *us);
+        assert_eq!(longest.map(|(stage, ..)| stage), Some(expected));
+    }
+}
+
+#[test]
+fn a_loop_can_wait_for_a_child() {
+    let mut script = event_loop();
+    script.read(10, 1, [10_000, 10_000]).sleep(10, [10_100, 50_100], "poll_events", Thread(70));
+    let path = script.write(10, 1, 50_200).path(10_000);
+    assert_eq!(path, [(Running, 10, 100), (OtherProcess, 10, 40_000), (Running, 10, 100)]);
+}
+
+#[test]
 fn nobody_waits_for_an_answer_to_a_goodbye() {
     for is_asleep in [false, true] {
         let mut script = event_loop();
