@@ -213,13 +213,10 @@ impl Cause {
         let mut waker = None;
         for Server { hop, pid, tid } in self.servers.iter().rev() {
             let is_traced = doing.is_some() || self.stage != Stage::Upstream;
-            waker = Some(Arc::new(Waker {
-                pid: *pid,
-                tid: *tid,
-                stack: Sample::NONE,
-                is_traced,
-                doing,
-            }));
+            // Nothing tells which process an upstream is that has not answered.
+            waker = (*pid != 0).then(|| {
+                Arc::new(Waker { pid: *pid, tid: *tid, stack: Sample::NONE, is_traced, doing })
+            });
             doing = Some(Doing {
                 stack: hop.caller_stack,
                 skipped_frames: 0,

@@ -158,10 +158,7 @@ pub(super) fn kind_of(
     match heaviest.stage {
         Stage::Running | Stage::Waiting(_) => {}
         Stage::AcceptQueue | Stage::ReceiveQueue | Stage::BusyLoop => return CauseKind::Queue,
-        // A timer can also be what another task has waited for, so it takes a clear majority.
-        Stage::IdleLoop if stacks.share(|wait| wait.is_ended_by_interrupt) > 2.0 / 3.0 => {
-            return CauseKind::Timer;
-        }
+        Stage::IdleLoop if stacks.time_out() => return CauseKind::Timer,
         Stage::IdleLoop | Stage::OtherWork => return CauseKind::Task,
         Stage::Collection => return CauseKind::Collection,
         Stage::Upstream | Stage::OtherProcess => return CauseKind::Reply,
