@@ -261,6 +261,7 @@ def request() -> Seen:
     return {
         "bars": [bar.get_property("textContent") for bar in bars],
         "ticks": len(every("#slowest .axis span")),
+        "self_and_off_cpu": texts("#functions tbody tr:first-child td")[5:7],
         "injected": len(every("img, #injected")),
         "text": shown("body"),
     }

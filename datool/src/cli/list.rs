@@ -71,6 +71,9 @@ pub(super) fn dry_run(spec: &CaptureSpec) -> Result<()> {
         "the scheduler{} would be traced",
         if spec.probes.syscalls { " and system calls" } else { "" }
     );
+    if spec.probes.requests.are_wanted() {
+        log::info!("requests would be timed at the target's sockets");
+    }
     Ok(())
 }
 

@@ -38,13 +38,19 @@ impl Listener {
         let text = text.trim();
         let port = text.trim_start_matches("localhost").trim_start_matches(['*', ':']);
         let path = text.strip_prefix("unix:").unwrap_or(text);
+        // A URL has slashes too, but a colon comes before the first.
+        let is_path = match path.split_once('/') {
+            _ if path.starts_with('@') => true,
+            Some((first_part, _)) => !first_part.contains(':'),
+            None => path.ends_with(".sock"),
+        };
         if text == ANY_LISTENER {
             Ok(Self::Any)
         } else if let Ok(port @ 1..) = port.parse() {
             Ok(Self::Port(port))
         } else if let Ok(address) = text.parse() {
             Ok(Self::At(ServerAddress::Tcp(address)))
-        } else if path.contains('/') || path.starts_with('@') || path.ends_with(".sock") {
+        } else if is_path {
             Ok(Self::At(ServerAddress::Unix(path.trim_start_matches("./").into())))
         } else {
             Err("expected a port such as :8080, an address such as 127.0.0.1:8080, or a path such as /run/app.sock".into())
@@ -100,6 +106,7 @@ mod tests {
             ("10.0.0.5:80", tcp("127.0.0.1:80"), false),
             ("[::1]:80", tcp("[::1]:80"), true),
             ("unix:/run/a.sock", unix("/run/a.sock"), true),
+            ("unix:///run/a.sock", unix("/run/a.sock"), true),
             ("/srv/app/socket", unix("socket"), true),
             ("./socket", unix("/srv/app/socket"), true),
             ("/run/a.sock", unix("/run/data.sock"), false),
@@ -109,7 +116,7 @@ mod tests {
             assert_eq!(parsed.matches(&listener), is_match, "{text}");
             assert_eq!(Listener::parse(&parsed.to_string()), Ok(parsed));
         }
-        for wrong in ["", "0", ":70000", "example.com:80"] {
+        for wrong in ["", "0", ":70000", "example.com:80", "http://[::1]:80", "localhost:80/pay"] {
             assert!(Listener::parse(wrong).is_err(), "{wrong}");
         }
     }

@@ -9,7 +9,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
-use crate::analysis::{CallInterval, Function, Interval, Timeline};
+use crate::{
+    analysis::{CallInterval, Function, Interval, Timeline},
+    event::FunctionKind,
+};
 
 /// Chance alone gives a difference of this many standard errors one time in twenty.
 const CLEAR_ERRORS: f64 = 1.96;
@@ -60,7 +63,8 @@ impl Metric {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Change {
-    /// The metric in the first trace and in the second. A latency is `None` without complete calls.
+    /// The metric in the first trace and in the second. A latency is `None` without complete calls,
+    /// and so is the self time of requests, which move between threads.
     pub(crate) values: [Option<u64>; 2],
     /// False if the change is too small for the number of calls and their spread.
     pub(crate) is_clear: bool,
@@ -84,8 +88,14 @@ pub(crate) struct FunctionChanges<'a> {
 impl<'a> FunctionChanges<'a> {
     /// No change counts as clear yet.
     fn new(sides: [Option<&'a Function>; 2]) -> Self {
-        let change =
-            |metric: Metric| Change { values: sides.map(|side| metric.of(side)), is_clear: false };
+        let is_request = sides.iter().flatten().any(|side| side.kind == FunctionKind::Request);
+        let change = |metric: Metric| {
+            let values = match metric {
+                Metric::SelfTime if is_request => [None, None],
+                _ => sides.map(|side| metric.of(side)),
+            };
+            Change { values, is_clear: false }
+        };
         Self { sides, changes: Metric::ALL.map(change) }
     }
 
@@ -102,7 +112,7 @@ impl<'a> FunctionChanges<'a> {
         let own_ns = |side: Option<&Function>| {
             side.map_or(0, |function| {
                 // A request has no callees.
-                if function.kind == crate::event::FunctionKind::Request {
+                if function.kind == FunctionKind::Request {
                     return function.total_ns.into();
                 }
                 i128::from(function.self_ns) + i128::from(function.own.waits.total_ns())

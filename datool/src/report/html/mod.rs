@@ -160,6 +160,8 @@ fn function(
             .collect::<Vec<_>>()
     });
     let latency = |figure: fn(Latency) -> u64| function.all.map(figure);
+    // A span or a request is on no single thread, so nothing says when it ran.
+    let of_thread = |ns: u64| (!function.kind.crosses_threads()).then_some(ns);
     json!({
         "id": index,
         "name": names.index(&function.name),
@@ -172,8 +174,8 @@ fn function(
         "at_least_ns": function.longest_incomplete_ns(),
         "incomplete": function.incomplete_calls(),
         "total_ns": function.total_ns,
-        "self_ns": function.self_ns,
-        "off_cpu_ns": function.off_cpu_ns,
+        "self_ns": of_thread(function.self_ns),
+        "off_cpu_ns": of_thread(function.off_cpu_ns),
         "p50_ns": latency(|all| all.p50_ns),
         "p95_ns": latency(|all| all.p95_ns),
         "p99_ns": latency(|all| all.p99_ns),

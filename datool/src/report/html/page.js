@@ -10,7 +10,7 @@
  * @typedef {{title: string, lines: string[]}} Paragraph
  * @typedef {{id: number, name: number, module: number, kind: string, calls: number, failed: number,
  *     is_type_guessed: boolean, is_uncertain: boolean, at_least_ns: ?number, cost_ns: ?number,
- *     incomplete: number, total_ns: number, self_ns: number, off_cpu_ns: number, p50_ns: ?number,
+ *     incomplete: number, total_ns: number, self_ns: ?number, off_cpu_ns: ?number, p50_ns: ?number,
  *     p95_ns: ?number, p99_ns: ?number, max_ns: ?number, histogram: ?number[][],
  *     over_time: ?number[][], explanation: ?Paragraph[]}} Traced
  * @typedef {{function: number, name: number, at_ns: number, span_ns: number, duration: string, result: string,

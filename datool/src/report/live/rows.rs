@@ -47,6 +47,8 @@ struct Figures {
     unknown_ns: u64,
     is_uncertain: bool,
     is_type_guessed: bool,
+    /// A span or a request is on no single thread, so nothing says when it ran.
+    crosses_threads: bool,
     /// Such waits come last.
     is_idle: bool,
 }
@@ -64,13 +66,14 @@ impl Row {
     fn value(&self, column: Column) -> Option<u64> {
         let figures = &self.figures;
         let of_calls = |ns| Some(ns).filter(|_| figures.total_ns > 0);
+        let of_thread = |ns| of_calls(ns).filter(|_| !figures.crosses_threads);
         match column {
             Column::Rate => Some(figures.calls),
             Column::Failures => Some(figures.failed),
             Column::Total => of_calls(figures.total_ns),
-            Column::SelfTime => of_calls(figures.self_ns),
-            Column::OffCpu => of_calls(figures.off_cpu_ns),
-            Column::Unknown => of_calls(figures.unknown_ns),
+            Column::SelfTime => of_thread(figures.self_ns),
+            Column::OffCpu => of_thread(figures.off_cpu_ns),
+            Column::Unknown => of_thread(figures.unknown_ns),
             Column::Mean => figures.mean_ns,
             Column::P50 => figures.latency.map(|latency| latency.p50_ns),
             Column::P99 => figures.latency.map(|latency| latency.p99_ns),
@@ -271,6 +274,7 @@ fn function_row((index, function): (usize, &RecentFunction)) -> Option<Row> {
             unknown_ns: function.unknown_ns,
             is_uncertain: function.own_waits.casts_doubt_on(self_ns),
             is_type_guessed: function.return_rule == ReturnRule::AssumedInt,
+            crosses_threads: function.kind.crosses_threads(),
             ..Figures::default()
         },
     })

@@ -45,6 +45,7 @@ fn a_recording_has_the_answer_and_its_page_the_path(machine: &Machine) {
     let upstream = format!("known_server (pid {upstream_pid}) at 127.0.0.1:9000");
     let levels = [&row_name(ADDRESS), &upstream, "take_a_nap"].map(level_of);
     assert!(levels.is_sorted() && seen["ticks"].as_u64() >= Some(2), "{seen:#}");
+    assert_eq!(seen["self_and_off_cpu"], serde_json::json!(["–", "–"]), "nothing measures these");
 }
 
 /// Four clients wait for one thread, so their requests overlap in time.
