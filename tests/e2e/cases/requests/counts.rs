@@ -115,14 +115,16 @@ fn each_listener_has_its_own_requests(machine: &Machine) {
 /// The last server is in a network namespace of its own, and so is its client.
 const MODELS: &str = r#"
     spawn_ready known_server fork 127.0.0.1:8000; TARGETS=$PID
-    spawn_ready known_server pool 127.0.0.1:8001; TARGETS="$TARGETS $PID"
+    spawn_ready known_server pool 127.0.0.1:8001; POOL=$PID; TARGETS="$TARGETS $PID"
     HAS_RING=yes; grep -qs 2 /proc/sys/kernel/io_uring_disabled && HAS_RING=no
     [ $HAS_RING = no ] || { spawn_ready known_server io_uring 127.0.0.1:8002; TARGETS="$TARGETS $PID"; }
     spawn_ready unshare -n sh -c 'ip link set lo up; exec known_server loop 127.0.0.1:8003'
     attach -p $TARGETS $PID --tree --requests --waits
 
     ask 127.0.0.1:8000 5 / --threads 2; ask 127.0.0.1:8000 4 / --one-shot
-    ask 127.0.0.1:8001 3 /nap
+    # Nothing shows where a job begins if its worker is still running when the request is read.
+    pool_is_idle() { ! grep -q '^State:.R' /proc/$POOL/task/*/status; }
+    for _ in 1 2 3; do await pool_is_idle; ask 127.0.0.1:8001 1 /nap; done
     [ $HAS_RING = no ] || { ask 127.0.0.1:8002 7 /; ask 127.0.0.1:8002 4 / --one-shot; }
     nsenter -t $PID -n client_steps open 127.0.0.1:8003 get / get /
     finish; next; datool report --slowest 100 --format json; next; printf $HAS_RING"#;

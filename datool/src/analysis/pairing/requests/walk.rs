@@ -25,7 +25,8 @@ use crate::{
 /// The most threads through which one stretch is walked back.
 const MAX_HAND_OVERS: usize = 16;
 
-/// A wait that ends this soon after a request's arrival was one for work.
+/// A wait that ends this soon after a request's arrival was one for work. Likewise, a thread that has run no
+/// longer than this since its last reply has begun nothing else.
 const PROMPT_NS: u64 = 1_000_000;
 
 /// Says what a thread, given by its process and its id, did between two moments.
@@ -66,6 +67,23 @@ pub(super) fn segment(thread: Touch, [start_ns, end_ns]: [u64; 2], stage: Stage)
 /// The part of a wait that lies between these moments.
 fn clipped(gap: &Gap, [from_ns, until_ns]: [u64; 2]) -> [u64; 2] {
     [gap.start_ns.max(from_ns), gap.end_ns.min(until_ns)]
+}
+
+/// Whether the thread had just written a reply, and only a wait for a CPU kept it from its idle wait at this
+/// moment. The client that a reply wakes often takes that CPU, and asks again at once.
+fn is_about_to_idle(trail: &Trail, time_ns: u64) -> bool {
+    let Some(reply) = trail.marks(0, time_ns).next_back().filter(|mark| !mark.is_read) else {
+        return false;
+    };
+    let times_ns = [reply.time_ns, time_ns];
+    let waits_for_cpu =
+        || trail.gaps(reply.time_ns, time_ns).filter(|it| it.wait == Wait::Runqueue);
+    let is_still_waiting = waits_for_cpu().next_back().is_some_and(|gap| gap.end_ns >= time_ns);
+    is_still_waiting && {
+        let waits_ns =
+            waits_for_cpu().map(|gap| clipped(gap, times_ns)).map(|[from, to]| to - from);
+        time_ns - reply.time_ns <= waits_ns.sum::<u64>() + PROMPT_NS
+    }
 }
 
 impl<'a> Walk<'a> {
@@ -286,10 +304,13 @@ impl<'a> Walk<'a> {
                     && (was_idle_before(gap) || self.leaves_request(from.pid, gap))
             };
             let Some(idle) = trail.gaps(from.time_ns, reached.time_ns).rfind(is_idle) else {
-                let since_ns = left_ns.filter(|ns| *ns < reached.time_ns).unwrap_or(from.time_ns);
+                let was_free = !is_first_thread && is_about_to_idle(trail, from.time_ns);
+                let since_ns =
+                    left_ns.filter(|ns| *ns < reached.time_ns && !was_free).unwrap_or(from.time_ns);
                 // A thread that began meanwhile was started for this very request.
                 let is_older = trail.known_from_ns <= from.time_ns;
                 if is_older
+                    && !was_free
                     && !is_first_thread
                     && trail.marks(since_ns, reached.time_ns).next().is_none()
                 {

@@ -97,6 +97,21 @@ fn a_thread_that_was_busy_before_the_request_came_does_not_work_for_it() {
 }
 
 #[test]
+fn a_worker_that_lost_its_cpu_at_its_last_reply_is_free_for_the_next_request() {
+    let path_after = |replied_us: u64| {
+        let mut script = event_loop();
+        script.read(11, 2, [3000, 3000]).write(11, 2, replied_us).preempt(11, [9900, 11_000]);
+        script.read(10, 1, [10_000, 10_000]).sleep(10, [10_100, 50_000], "poll_events", Packet);
+        script.sleep(11, [11_100, 41_100], "nap", Timer).write(11, 1, 41_200);
+        script.path(10_000)
+    };
+    let (preempted, running) = ((Waiting(Wait::Runqueue), 11, 1000), (Running, 11, 100));
+    assert_eq!(path_after(9800), [preempted, running, (ASLEEP, 11, 30_000), running]);
+    // One that has run for long since its reply is in the middle of something else.
+    assert_eq!(path_after(4000).last(), Some(&(OtherWork, 11, 30_200)));
+}
+
+#[test]
 fn the_path_goes_on_in_a_traced_upstream() {
     let mut script = event_loop();
     script.read(10, 1, [10_000, 10_000]).write(10, 5, 10_100).with_upstream(DATABASE, 0);
