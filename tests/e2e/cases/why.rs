@@ -175,7 +175,16 @@ fn an_occasional_keys_in_redis_is_found(machine: &Machine) {
          redis-cli -s socket -r -1 -i 0.001 get key:1 >/dev/null &
          redis-cli -s socket -r -1 -i 0.4 keys 'none*' >/dev/null &"
     );
-    answer_for(machine, &setup).cause("code", "keysCommand");
+    // Each `KEYS` holds up one `GET` for about as long as it runs, so either of the two may lead.
+    let answer = answer_for(machine, &setup);
+    let leading = Vec::from_iter(answer.own_causes().into_iter().take(2));
+    let is_keys = |cause: &Cause| cause.kind == "code" && cause.path.has("keysCommand");
+    let is_behind_keys = |cause: &Cause| {
+        cause.kind == "queue"
+            && cause.waited_for.as_ref().is_some_and(|busy| busy.doing.has("keysCommand"))
+    };
+    assert!(leading.iter().any(|cause| is_keys(cause)), "{answer:#?}");
+    assert!(is_keys(leading[0]) || is_behind_keys(leading[0]), "{answer:#?}");
 }
 
 /// A saturated Redis serves hundreds of quick requests without a wait, which must not pass for a tight loop. They
