@@ -33,6 +33,9 @@ pub(super) fn hint(cause: &Cause) -> Option<&'static str> {
         (Stage::IdleLoop, CauseKind::Task) => Some(
             "no thread worked for it, as with a lock between tasks, a full pool of connections, a long poll or a reply over UDP",
         ),
+        (Stage::IdleLoop, CauseKind::Timer) => Some(
+            "look for a delay or a retry in the handler; in Go, name the handler as the FUNCTION to see where it sleeps",
+        ),
         (Stage::Nagle, _) => {
             Some("set TCP_NODELAY on the server's sockets, or send each reply in one write")
         }
