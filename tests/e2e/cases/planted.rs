@@ -15,8 +15,8 @@ const RUST: Server = ("planted-rust", "server::respond");
 const WEB: Server = ("planted-web", "main.showCart");
 const GO: Server = ("planted-go", "main.serve");
 
-/// Each right cause is its kind and a part of its path; then perhaps its pattern, or `for` and a function
-/// of the thread that it waits for.
+/// Each right cause is its kind and a part of its path, if it has one; then perhaps its pattern, or `for`
+/// and a function of the thread that it waits for.
 const PROBLEMS: [(Server, &str, &[&str]); 37] = [
     (C, "deep", &["code, level6 > level7 > rebuild_index, only_when_slow"]),
     (C, "inlined", &["code, insert > rehash"]),
@@ -57,13 +57,14 @@ const PROBLEMS: [(Server, &str, &[&str]); 37] = [
     (GO, "steady", &[]),
 ];
 
-const QUICK: [(Server, &str); 7] = [
+const QUICK: [(Server, &str); 8] = [
     (C, "tail_call"),
     (C, "two"),
     (C, "reply"),
     (CPP, "more_calls"),
     (RUST, "lock"),
     (GO, "rare"),
+    (WEB, "sleep"),
     (C, "steady_socket"),
 ];
 
@@ -74,7 +75,7 @@ fn is_described(cause: &Cause, description: &str) -> bool {
         None => cause.pattern == detail,
     };
     parts.next() == Some(&cause.kind)
-        && parts.next().is_some_and(|path| cause.path.has(path))
+        && parts.next().map_or(cause.path.0.is_empty(), |path| cause.path.has(path))
         && parts.all(has_detail)
 }
 
@@ -101,6 +102,9 @@ fn why_finds_each_problem_and_invents_none(machine: &Machine) {
                 continue;
             }
             let function = if is_named { function } else { "" };
+            // Its requests are timed without probes, and only a probe shows where a goroutine parks.
+            let has_no_path = (server, problem) == (WEB, "sleep") && !is_named;
+            let planted = if has_no_path { &["sleep"] } else { planted };
             let start = std::time::Instant::now();
             let answer = Answer::of(&machine.json(&format!(
                 "start {program} {problem}; datool why -p $PID {function} --format json"
