@@ -1,11 +1,11 @@
 //! Finds the functions that one pattern names among a process's modules.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use crate::{
     parallel::flat_map_on_cores,
     phrases::{did_you_mean, some_of},
-    session::{Pattern, UserPattern},
+    session::{CaptureSpec, Pattern, UserPattern},
     symbols::{
         code::{self, Refusal},
         demangle,
@@ -49,6 +49,31 @@ pub(in crate::symbols) struct Miss {
     pub(in crate::symbols) remedy: String,
     /// The module is not there, so the process may load it later.
     pub(in crate::symbols) lacks_module: bool,
+}
+
+/// With `--follow-forks`, a pattern without a module also holds in each program that the target may
+/// run. Those that other patterns name are known already, and so get their probes in time.
+pub(super) fn search_everywhere(
+    wanted: &UserPattern,
+    spec: &CaptureSpec,
+    image: &Image,
+    files: &mut Files,
+) -> Result<Vec<Found>, Miss> {
+    let here = search(wanted, image, files);
+    let modules = spec.probes.user.iter().filter_map(|other| other.module.clone());
+    let modules: BTreeSet<String> =
+        modules.filter(|_| spec.members.follows_forks && wanted.module.is_none()).collect();
+    let mut elsewhere: Vec<Found> = modules
+        .into_iter()
+        .map(|module| UserPattern { module: Some(module), ..wanted.clone() })
+        .flat_map(|there| search(&there, image, files).unwrap_or_default())
+        .filter(|found| found.file.is_program || found.importer.is_some())
+        .collect();
+    if elsewhere.is_empty() {
+        return here;
+    }
+    elsewhere.extend(here.unwrap_or_default());
+    Ok(elsewhere)
 }
 
 pub(in crate::symbols) fn search(

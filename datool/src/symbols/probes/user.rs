@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result};
 use rustc_hash::FxHashSet;
 
 use super::{
+    aliases,
     catalog::{Catalog, Unmatched},
     copying::Copying,
     extras::{Extras, Job},
@@ -19,7 +20,7 @@ use super::{
     misses::Misses,
     polls,
     probe::ProbeSet,
-    search::{Found, Match, Miss, search},
+    search::{Found, Match, search, search_everywhere},
     selection::{Limits, Selection, Sites},
     sentinels::{self, Sentinel},
     signatures::Signatures,
@@ -28,7 +29,6 @@ use crate::{
     event::SiteId,
     session::{CaptureSpec, Target, UserPattern},
     symbols::{
-        code,
         elf::{Elf, Inode},
         process::{
             files::Files,
@@ -317,7 +317,7 @@ impl<'a> UserResolver<'a> {
             return None;
         }
         file.table().problems.iter().for_each(|problem| catalog.warn(problem.clone()));
-        warn_of_shared_code(&file, &matches, catalog);
+        aliases::warn(&file, &matches, catalog);
         let signatures =
             self.signatures.of((&file, &matches), (image, &mut self.files), self.spec, catalog);
         if !self.spec.is_dry_run {
@@ -374,31 +374,6 @@ impl<'a> UserResolver<'a> {
     }
 }
 
-/// With `--follow-forks`, a pattern without a module also holds in each program that the target may
-/// run. Those that other patterns name are known already, and so get their probes in time.
-fn search_everywhere(
-    wanted: &UserPattern,
-    spec: &CaptureSpec,
-    image: &Image,
-    files: &mut Files,
-) -> Result<Vec<Found>, Miss> {
-    let here = search(wanted, image, files);
-    let modules = spec.probes.user.iter().filter_map(|other| other.module.clone());
-    let modules: BTreeSet<String> =
-        modules.filter(|_| spec.members.follows_forks && wanted.module.is_none()).collect();
-    let mut elsewhere: Vec<Found> = modules
-        .into_iter()
-        .map(|module| UserPattern { module: Some(module), ..wanted.clone() })
-        .flat_map(|there| search(&there, image, files).unwrap_or_default())
-        .filter(|found| found.file.is_program || found.importer.is_some())
-        .collect();
-    if elsewhere.is_empty() {
-        return here;
-    }
-    elsewhere.extend(here.unwrap_or_default());
-    Ok(elsewhere)
-}
-
 fn group_of<'a>(
     groups: &'a mut Vec<Group>,
     file: &Arc<Elf>,
@@ -416,40 +391,4 @@ fn group_of<'a>(
         groups.len() - 1
     });
     &mut groups[index]
-}
-
-/// A probe cannot tell under which name its code was called.
-fn warn_of_shared_code(file: &Elf, matches: &[Match], catalog: &mut Catalog) {
-    let named: Vec<(&str, u64)> = matches
-        .iter()
-        .filter(|found| found.is_named)
-        .filter_map(|found| Some((&*found.name, found.address.ok()?)))
-        .collect();
-    if named.is_empty() {
-        return;
-    }
-    let selectors = file.table().symbols.iter().filter(|symbol| symbol.is_indirect);
-    let selectors: Vec<_> = selectors
-        .map(|symbol| (symbol, code::implementations(file, symbol.address).unwrap_or_default()))
-        .collect();
-    for (name, address) in named {
-        let indirect = selectors
-            .iter()
-            .filter(|(_, choices)| choices.contains(&address))
-            .map(|(symbol, _)| *symbol);
-        let mut others: Vec<&str> =
-            file.table().at(address).iter().chain(indirect).map(|symbol| symbol.name()).collect();
-        // Most aliases are a library's own spellings of the same name.
-        others.retain(|other| {
-            !other.starts_with('_') && !other.contains(name) && !name.contains(other)
-        });
-        others.sort_unstable();
-        others.dedup();
-        if !others.is_empty() {
-            catalog.warn(format!(
-                "{name} shares its code with {}, whose calls count as its own",
-                others.join(", ")
-            ));
-        }
-    }
 }
