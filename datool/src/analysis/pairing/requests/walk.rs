@@ -69,21 +69,26 @@ fn clipped(gap: &Gap, [from_ns, until_ns]: [u64; 2]) -> [u64; 2] {
     [gap.start_ns.max(from_ns), gap.end_ns.min(until_ns)]
 }
 
-/// Whether the thread had just written a reply, and only a wait for a CPU kept it from its idle wait at this
-/// moment. The client that a reply wakes often takes that CPU, and asks again at once.
+/// Whether the thread was free for new work at this moment, although it had not gone to sleep yet.
+///
+/// A reply wakes its client, which often takes the worker's CPU and asks again at once. The worker then
+/// waits for a CPU instead of for work, and so looks busy. It counts as free if it is still in such a wait,
+/// and has spent hardly any time outside those waits since its reply.
 fn is_about_to_idle(trail: &Trail, time_ns: u64) -> bool {
     let Some(reply) = trail.marks(0, time_ns).next_back().filter(|mark| !mark.is_read) else {
         return false;
     };
-    let times_ns = [reply.time_ns, time_ns];
     let waits_for_cpu =
-        || trail.gaps(reply.time_ns, time_ns).filter(|it| it.wait == Wait::Runqueue);
+        || trail.gaps(reply.time_ns, time_ns).filter(|gap| gap.wait == Wait::Runqueue);
     let is_still_waiting = waits_for_cpu().next_back().is_some_and(|gap| gap.end_ns >= time_ns);
-    is_still_waiting && {
-        let waits_ns =
-            waits_for_cpu().map(|gap| clipped(gap, times_ns)).map(|[from, to]| to - from);
-        time_ns - reply.time_ns <= waits_ns.sum::<u64>() + PROMPT_NS
+    if !is_still_waiting {
+        return false;
     }
+    let waited_ns: u64 = waits_for_cpu()
+        .map(|gap| clipped(gap, [reply.time_ns, time_ns]))
+        .map(|[from_ns, until_ns]| until_ns - from_ns)
+        .sum();
+    time_ns - reply.time_ns <= waited_ns + PROMPT_NS
 }
 
 impl<'a> Walk<'a> {
