@@ -102,7 +102,8 @@ fn why_finds_each_problem_and_invents_none(machine: &Machine) {
                 continue;
             }
             let function = if is_named { function } else { "" };
-            // Its requests are timed without probes, and only a probe shows where a goroutine parks.
+            // From the pid alone, `why` times this server's requests and sets no probe. Only a probe shows
+            // where a goroutine sleeps, so the right cause then has no path.
             let has_no_path = (server, problem) == (WEB, "sleep") && !is_named;
             let planted = if has_no_path { &["sleep"] } else { planted };
             let start = std::time::Instant::now();

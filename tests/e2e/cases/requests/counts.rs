@@ -122,7 +122,8 @@ const MODELS: &str = r#"
     attach -p $TARGETS $PID --tree --requests --waits
 
     ask 127.0.0.1:8000 5 / --threads 2; ask 127.0.0.1:8000 4 / --one-shot
-    # Nothing shows where a job begins if its worker is still running when the request is read.
+    # datool sees a pool's job begin only if its worker was waiting when the request was read.
+    # So each request waits until no thread of the pool is running.
     pool_is_idle() { ! grep -q '^State:.R' /proc/$POOL/task/*/status; }
     for _ in 1 2 3; do await pool_is_idle; ask 127.0.0.1:8001 1 /nap; done
     [ $HAS_RING = no ] || { ask 127.0.0.1:8002 7 /; ask 127.0.0.1:8002 4 / --one-shot; }
