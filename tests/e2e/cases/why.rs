@@ -256,20 +256,20 @@ fn a_slow_file_in_nginx_is_found(machine: &Machine) {
     answer_for(machine, &setup).cause("code", "deflate");
 }
 
-/// Under the default budget, 32 busy threads are observed for too little of the time to be sure of the lock.
+/// Defragmenting the full cache holds its lock for milliseconds, and every query needs that lock. The load is light,
+/// so that waits for a CPU do not make a tail of their own.
 fn the_query_cache_of_mariadb_is_found(machine: &Machine) {
-    let script = format!(
+    let setup = format!(
         "{MARIADB}
-         mariadb-slap $client --concurrency=32 --number-of-queries=100000000 --query='select n from t' >/dev/null 2>&1 &
-         sleep 0.5; datool why -p $SERVER --max-overhead 50% --format json"
+         seq 60000 | sed 's/.*/select n from t where n < &;/' | mariadb $client mysqlslap >/dev/null
+         repeat() {{
+             python3 -uc \"import time\nwhile True: print('$1'); time.sleep($2)\" 2>/dev/null |
+                 mariadb $client mysqlslap >/dev/null 2>&1
+         }}
+         for reader in 1 2 3 4 5 6; do repeat 'select n from t;' 0.002 & done
+         repeat 'flush query cache;' 0.1 &"
     );
-    let answer = Answer::of(&machine.json(&script));
-    // Both `try_lock` and `unlock` wait for the cache's mutex. Unless one has nearly all of that time, the
-    // path ends in the function that calls both. If the server leaves datool too little of the CPUs, the rings
-    // have room for no whole stack, and the path must then show its gap.
-    let is_it = |cause: &Cause| {
-        let paths = ["Query_cache::send_result_to_client", "dispatch_command > …"];
-        cause.kind == "lock" && paths.iter().any(|path| cause.path.has(path))
-    };
-    assert!(answer.causes.iter().any(is_it), "{answer:#?}");
+    let answer = answer_for(machine, &setup);
+    let holder = answer.cause("lock", "Query_cache::try_lock").waited_for.as_ref().unwrap();
+    assert!(holder.doing.has("Query_cache::pack"), "{answer:#?}");
 }
