@@ -256,8 +256,11 @@ fn a_slow_file_in_nginx_is_found(machine: &Machine) {
     answer_for(machine, &setup).cause("code", "deflate");
 }
 
-/// Defragmenting the full cache holds its lock for milliseconds, and every query needs that lock. The load is light,
-/// so that waits for a CPU do not make a tail of their own.
+/// Every query needs the lock of the query cache. The test first fills the cache with 60,000 different queries, so that
+/// `flush query cache`, which defragments it, holds that lock for milliseconds.
+///
+/// The load is light, so that waits for a CPU do not make a tail of their own. For the same reason Python paces the
+/// clients: a shell would start a `sleep` process for each query.
 fn the_query_cache_of_mariadb_is_found(machine: &Machine) {
     let setup = format!(
         "{MARIADB}
