@@ -25,7 +25,8 @@ int main(int argc, char **argv) {
     for (long index = 0; index < count; index++) {
         sleep_until(start, index * NS_PER_SECOND / per_second);
         open_connection(&connection, &address, 0);
-        HTTP.exchange(&connection, "/", !keeps);
+        HTTP.ask(&connection, "/", !keeps);
+        HTTP.read_reply(&connection);
         if (!keeps) {
             /* Whoever closes first keeps its port for a minute, and a client would run out of them. */
             skip_until_closed(&connection);

@@ -1,6 +1,8 @@
 /* Runs a command under empty eBPF programs: the least that any eBPF tracer can cost.
  *   floor OFFSET COMMAND...     a uprobe and a uretprobe in the command's file, as multi links
- *   floor syscalls COMMAND...   the two system-call tracepoints */
+ *   floor syscalls COMMAND...   the two system-call tracepoints
+ *   floor sockets COMMAND...    the tracepoints at which datool counts requests
+ *   floor switches COMMAND...   the scheduler's two tracepoints */
 #include <linux/bpf.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -33,6 +35,26 @@ static int load_empty(int type, int attach_type) {
     return bpf(BPF_PROG_LOAD, &load, sizeof load);
 }
 
+/* The names end with NULL. */
+static void attach_tracepoints(const char **names) {
+    for (; *names; names++) {
+        static union bpf_attr open;
+        open.raw_tracepoint.name = (uintptr_t)*names;
+        open.raw_tracepoint.prog_fd = load_empty(BPF_PROG_TYPE_RAW_TRACEPOINT, 0);
+        bpf(BPF_RAW_TRACEPOINT_OPEN, &open, sizeof open);
+    }
+}
+
+static void attach_uprobes(const char *path, uint64_t offset, pid_t pid) {
+    for (int is_return = 0; is_return < 2; is_return++) {
+        struct multi_link link = {
+            .program = load_empty(BPF_PROG_TYPE_KPROBE, UPROBE_MULTI), .attach_type = UPROBE_MULTI,
+            .path = (uintptr_t)path, .offsets = (uintptr_t)&offset, .count = 1,
+            .is_return = is_return, .pid = pid};
+        bpf(BPF_LINK_CREATE, &link, sizeof link);
+    }
+}
+
 int main(int count, char **word) {
     int go[2], status;
     if (count < 3 || pipe(go))
@@ -40,20 +62,14 @@ int main(int count, char **word) {
     pid_t child = fork();
     if (child == 0)
         return close(go[1]), read(go[0], &status, 1) == 1 ? execv(word[2], word + 2) : 1;
-    for (int is_exit = 0; is_exit < 2; is_exit++) {
-        if (!strcmp(word[1], "syscalls")) {
-            static union bpf_attr open;
-            open.raw_tracepoint.name = (uintptr_t)(is_exit ? "sys_exit" : "sys_enter");
-            open.raw_tracepoint.prog_fd = load_empty(BPF_PROG_TYPE_RAW_TRACEPOINT, 0);
-            bpf(BPF_RAW_TRACEPOINT_OPEN, &open, sizeof open);
-            continue;
-        }
-        uint64_t offset = strtoull(word[1], NULL, 16);
-        struct multi_link link = {
-            .program = load_empty(BPF_PROG_TYPE_KPROBE, UPROBE_MULTI), .attach_type = UPROBE_MULTI,
-            .path = (uintptr_t)word[2], .offsets = (uintptr_t)&offset, .count = 1,
-            .is_return = is_exit, .pid = child};
-        bpf(BPF_LINK_CREATE, &link, sizeof link);
-    }
+    if (!strcmp(word[1], "syscalls"))
+        attach_tracepoints((const char *[]){"sys_enter", "sys_exit", NULL});
+    else if (!strcmp(word[1], "switches"))
+        attach_tracepoints((const char *[]){"sched_switch", "sched_waking", NULL});
+    else if (!strcmp(word[1], "sockets"))
+        attach_tracepoints((const char *[]){"sk_data_ready", "sock_recv_length", "sock_send_length",
+                                            "inet_sock_set_state", "tcp_probe", NULL});
+    else
+        attach_uprobes(word[2], strtoull(word[1], NULL, 16), child);
     return write(go[1], "", 1) != 1 || wait(&status) < 0 || status != 0;
 }

@@ -46,7 +46,8 @@ TRACED static void ask_upstream(void) {
     struct address address = parse_address(getenv("UPSTREAM"));
     struct connection upstream = {0};
     open_connection(&upstream, &address, 0);
-    HTTP.exchange(&upstream, "/nap", true);
+    HTTP.ask(&upstream, "/nap", true);
+    HTTP.read_reply(&upstream);
     close_connection(&upstream);
 }
 

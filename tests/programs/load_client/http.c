@@ -54,11 +54,14 @@ static void skip_chunks(struct connection *connection) {
     } while (line[0] != '\0');
 }
 
-static bool exchange(struct connection *connection, const char *path, bool is_last) {
+static void ask(struct connection *connection, const char *path, bool is_last) {
     char message[MAX_MESSAGE_BYTES];
     int length = sprintf(message, "GET %s HTTP/1.1\r\nHost: localhost\r\n%s\r\n", path,
                          is_last ? "Connection: close\r\n" : "");
     send_bytes(connection, message, length);
+}
+
+static bool read_reply(struct connection *connection) {
     struct head head = read_head(connection);
     if (head.is_chunked) {
         skip_chunks(connection);
@@ -71,4 +74,4 @@ static bool exchange(struct connection *connection, const char *path, bool is_la
     return head.stays_open;
 }
 
-const struct protocol HTTP = {.name = "http", .exchange = exchange};
+const struct protocol HTTP = {.name = "http", .ask = ask, .read_reply = read_reply};

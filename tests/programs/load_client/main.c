@@ -1,17 +1,15 @@
 /* Puts load on a server, and measures the latency that a client sees.
  *
- * Each thread is a closed loop: it thinks for a random time, sends a request and reads the reply. The output has
- * a line for each request, with its start and its end in nanoseconds of CLOCK_MONOTONIC. A request that needs a
- * new connection starts before `connect`. */
+ * Each client is a closed loop: it thinks for a random time, sends a request and reads the reply. `log.h` describes
+ * the output. A request that needs a new connection starts before `connect`. */
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "log.h"
 #include "options.h"
 
 /* With the kernel's own choice, a whole reply could wait in the buffer, and no server would notice a slow reader. */
@@ -20,14 +18,11 @@
 static struct options options;
 static atomic_int threads_left;
 
-/* Holds some two million lines, so that no request waits for the log's file. */
-static char log_buffer[64 << 20];
-
-static long long now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000LL + now.tv_nsec;
-}
+struct client {
+    struct connection connection;
+    /* When its open request began, or 0 if it has none. */
+    long long start_ns;
+};
 
 /* Exponential pauses make the arrivals nearly a Poisson process, like those of independent users. */
 static void think(unsigned short random_state[3]) {
@@ -35,9 +30,21 @@ static void think(unsigned short random_state[3]) {
         usleep(-log(1 - erand48(random_state)) * options.think_ms * 1000);
 }
 
-static void make_request(struct connection *connection, bool is_rare) {
-    const char *request = is_rare ? options.rare_request : options.usual_request;
-    long long start_ns = now_ns();
+/* Waits until the next request is due, and returns when the one after that is. Time that was lost is made up
+ * for only if it was short, as after a sleep that overran. */
+static long long keep_rate(long long due_ns) {
+    const long long most_behind_ns = 1000000;
+    long long ahead_ns = due_ns - now_ns();
+    if (ahead_ns > 0)
+        usleep(ahead_ns / 1000);
+    if (-ahead_ns > most_behind_ns)
+        due_ns = now_ns();
+    return due_ns + 1e9 / options.rate;
+}
+
+static void begin_request(struct client *client, bool is_rare) {
+    struct connection *connection = &client->connection;
+    client->start_ns = now_ns();
     if (connection->fd < 0) {
         open_connection(connection, &options.address, options.read_pause_us ? SLOW_READERS_BUFFER_BYTES : 0);
         if (options.protocol->log_in)
@@ -45,10 +52,17 @@ static void make_request(struct connection *connection, bool is_rare) {
     }
     connection->send_pause_us = is_rare ? options.send_pause_us : 0;
     connection->read_pause_us = is_rare ? options.read_pause_us : 0;
-    bool stays_open = options.protocol->exchange(connection, request, options.is_one_shot);
-    printf("%lld %lld\n", start_ns, now_ns());
+    options.protocol->ask(connection, is_rare ? options.rare_request : options.usual_request, options.is_one_shot);
+}
+
+static void finish_request(struct client *client) {
+    if (client->start_ns == 0)
+        return;
+    bool stays_open = options.protocol->read_reply(&client->connection);
+    log_request(client->start_ns, now_ns());
+    client->start_ns = 0;
     if (options.is_one_shot || !stays_open)
-        close_connection(connection);
+        close_connection(&client->connection);
 }
 
 static void *run_client(void *index) {
@@ -56,11 +70,23 @@ static void *run_client(void *index) {
     /* Similar seeds give similar first numbers. */
     for (int round = 0; round < 4; round++)
         erand48(random_state);
-    struct connection connection = {.fd = -1};
-    for (long done = 0; options.requests == 0 || done < options.requests; done++) {
+    struct client *clients = calloc(options.connections, sizeof *clients);
+    if (!clients)
+        fail("there is no memory for %d connections", options.connections);
+    for (int turn = 0; turn < options.connections; turn++)
+        clients[turn].connection.fd = -1;
+
+    long long due_ns = 0;
+    for (long begun = 0; options.requests == 0 || begun < options.requests; begun++) {
+        struct client *client = &clients[begun % options.connections];
+        finish_request(client);
         think(random_state);
-        make_request(&connection, erand48(random_state) * 100 < options.rare_percent);
+        if (options.rate > 0)
+            due_ns = keep_rate(due_ns);
+        begin_request(client, erand48(random_state) * 100 < options.rare_percent);
     }
+    for (int turn = 0; turn < options.connections; turn++)
+        finish_request(&clients[turn]);
     if (--threads_left == 0)
         kill(getpid(), SIGTERM);
     return NULL;
@@ -68,7 +94,7 @@ static void *run_client(void *index) {
 
 int main(int argc, char **argv) {
     options = parse_options(argc, argv);
-    setvbuf(stdout, log_buffer, _IOFBF, sizeof log_buffer);
+    open_log(options.sums_up);
     sigset_t stop;
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
@@ -82,7 +108,5 @@ int main(int argc, char **argv) {
     }
     int signal_number;
     sigwait(&stop, &signal_number);
-    /* The lock is kept, so that no thread adds half a line. */
-    flockfile(stdout);
-    _exit(fflush(stdout) == 0 ? 0 : 1);
+    close_log();
 }

@@ -4,10 +4,14 @@
 
 #include "protocol.h"
 
-static bool exchange(struct connection *connection, const char *command, bool is_last) {
+static void ask(struct connection *connection, const char *command, bool is_last) {
     (void)is_last;
-    char message[MAX_MESSAGE_BYTES], line[512];
+    char message[MAX_MESSAGE_BYTES];
     send_bytes(connection, message, sprintf(message, "%s\r\n", command));
+}
+
+static bool read_reply(struct connection *connection) {
+    char line[512];
     /* Any values come first, and then one line such as END or STORED. */
     for (;;) {
         size_t length;
@@ -21,4 +25,4 @@ static bool exchange(struct connection *connection, const char *command, bool is
     return true;
 }
 
-const struct protocol MEMCACHED = {.name = "memcached", .exchange = exchange};
+const struct protocol MEMCACHED = {.name = "memcached", .ask = ask, .read_reply = read_reply};

@@ -7,16 +7,22 @@
 static const char USAGE[] =
     "usage: load_client [OPTIONS] http|redis|memcached|postgresql ADDRESS USUAL_REQUEST [RARE_REQUEST]\n"
     "  --threads N         clients that each wait for a reply before they ask again (1)\n"
+    "  --connections N     how many of those clients each thread plays, in turn (1)\n"
+    "  --rate R            the most requests a second from each thread\n"
     "  --think-ms MS       the mean of the random pause before each request (0)\n"
     "  --requests N        end after this many from each thread, and not only on SIGTERM\n"
     "  --one-shot          open a connection for each request\n"
     "  --rare-percent P    how many requests are the rare one (0)\n"
     "  --send-pause-us US  pause in the middle of sending a rare request\n"
     "  --read-pause-us US  pause before each read of the reply to a rare request\n"
-    "  --seed N            for the pauses and the choice of requests (1)";
+    "  --seed N            for the pauses and the choice of requests (1)\n"
+    "  --summary           print a line for every 10 ms, and not one for each request";
 
 static const struct option FLAGS[] = {
     {"threads", required_argument, NULL, 't'},
+    {"connections", required_argument, NULL, 'c'},
+    {"rate", required_argument, NULL, 'a'},
+    {"summary", no_argument, NULL, 'u'},
     {"think-ms", required_argument, NULL, 'k'},
     {"requests", required_argument, NULL, 'n'},
     {"one-shot", no_argument, NULL, 'o'},
@@ -36,11 +42,14 @@ static const struct protocol *find_protocol(const char *name) {
 }
 
 struct options parse_options(int argc, char **argv) {
-    struct options options = {.threads = 1, .seed = 1};
+    struct options options = {.threads = 1, .connections = 1, .seed = 1};
     int flag;
     while ((flag = getopt_long(argc, argv, "", FLAGS, NULL)) != -1) {
         switch (flag) {
         case 't': options.threads = atoi(optarg); break;
+        case 'c': options.connections = atoi(optarg); break;
+        case 'a': options.rate = atof(optarg); break;
+        case 'u': options.sums_up = true; break;
         case 'k': options.think_ms = atof(optarg); break;
         case 'n': options.requests = atol(optarg); break;
         case 'o': options.is_one_shot = true; break;
@@ -53,7 +62,7 @@ struct options parse_options(int argc, char **argv) {
     }
     char **words = argv + optind;
     int count = argc - optind;
-    if (count < 3 || count > 4 || options.threads < 1)
+    if (count < 3 || count > 4 || options.threads < 1 || options.connections < 1)
         fail("%s", USAGE);
     options.protocol = find_protocol(words[0]);
     options.address = parse_address(words[1]);

@@ -56,7 +56,7 @@ static void log_in(struct connection *connection) {
     skip_until_ready(connection);
 }
 
-static bool exchange(struct connection *connection, const char *sql, bool is_last) {
+static void ask(struct connection *connection, const char *sql, bool is_last) {
     (void)is_last;
     char message[MAX_MESSAGE_BYTES];
     size_t length = 4 + strlen(sql) + 1;
@@ -64,8 +64,11 @@ static bool exchange(struct connection *connection, const char *sql, bool is_las
     put_number(message + 1, length);
     strcpy(message + 5, sql);
     send_bytes(connection, message, 1 + length);
+}
+
+static bool read_reply(struct connection *connection) {
     skip_until_ready(connection);
     return true;
 }
 
-const struct protocol POSTGRESQL = {.name = "postgresql", .log_in = log_in, .exchange = exchange};
+const struct protocol POSTGRESQL = {.name = "postgresql", .log_in = log_in, .ask = ask, .read_reply = read_reply};

@@ -10,9 +10,10 @@ struct protocol {
     const char *name;
     /* Runs once on each new connection. NULL if the protocol has no handshake. */
     void (*log_in)(struct connection *connection);
-    /* Sends a request and reads all of its reply. `is_last` says that the client will then close the
-     * connection. Returns whether the server keeps it open. */
-    bool (*exchange)(struct connection *connection, const char *request, bool is_last);
+    /* Sends a request. `is_last` says that the client will then close the connection. */
+    void (*ask)(struct connection *connection, const char *request, bool is_last);
+    /* Reads all of a reply. Returns whether the server keeps the connection open. */
+    bool (*read_reply)(struct connection *connection);
 };
 
 extern const struct protocol HTTP, MEMCACHED, POSTGRESQL, REDIS;

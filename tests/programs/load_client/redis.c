@@ -5,7 +5,8 @@
 
 #include "protocol.h"
 
-static void send_command(struct connection *connection, const char *command) {
+static void ask(struct connection *connection, const char *command, bool is_last) {
+    (void)is_last;
     int words = 1;
     for (const char *letter = command; *letter; letter++)
         words += *letter == ' ';
@@ -33,11 +34,9 @@ static void skip_value(struct connection *connection) {
             skip_value(connection);
 }
 
-static bool exchange(struct connection *connection, const char *command, bool is_last) {
-    (void)is_last;
-    send_command(connection, command);
+static bool read_reply(struct connection *connection) {
     skip_value(connection);
     return true;
 }
 
-const struct protocol REDIS = {.name = "redis", .exchange = exchange};
+const struct protocol REDIS = {.name = "redis", .ask = ask, .read_reply = read_reply};
