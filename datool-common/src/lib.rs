@@ -5,12 +5,14 @@
 #![no_std]
 
 pub mod jumps;
+mod levels;
 mod maps;
 mod records;
 mod sockets;
 mod stacks;
 mod values;
 
+pub use levels::*;
 pub use maps::*;
 pub use records::*;
 pub use sockets::*;

@@ -84,6 +84,11 @@ pub struct CounterSource {
     pub task_fields: [u32; 2],
 }
 
+/// The number of a helper that no kernel has. The loader puts a call of `bpf_rdonly_cast` in its place.
+pub const CAST_PLACEHOLDER: i32 = 0x0da7_0001;
+/// An instruction that puts this number plus an offset into a register asks for the setting at that offset.
+pub const SETTING_PLACEHOLDER: i32 = 0x0da8_0000;
+
 /// Fixed for a whole trace. The verifier sees these as constants and drops the unused branches.
 #[derive(Clone, Copy, Immutable, IntoBytes)]
 #[repr(C)]
@@ -125,6 +130,15 @@ pub struct Settings {
     pub has_jumps: u32,
     /// If not zeros, the name under which an untraced process is announced when it starts a program.
     pub wanted_comm: [u64; 2],
+    /// The id of a kernel type that holds just one word, if the programs may read memory through a pointer of that
+    /// type (Linux 6.2). If it is zero, each read takes a helper's call.
+    pub word_type: u32,
+    /// Whether the level can change.
+    pub has_levels: u32,
+    /// Whether the programs measure their own time.
+    pub is_metered: u32,
+    /// What the interrupt of a sampling clock costs, apart from its program.
+    pub tick_ns: u32,
 }
 
 /// Values of [`ProbeSpec::value`].

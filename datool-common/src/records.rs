@@ -68,6 +68,8 @@ pub mod kind {
     pub const SOCKET_DROPS: u8 = 30;
     /// A [`TransferRecord`](crate::TransferRecord): a read whose result this kernel cannot show.
     pub const SOCKET_UNSEEN: u8 = 31;
+    /// A [`WithheldRecord`](crate::WithheldRecord).
+    pub const SOCKET_WITHHELD: u8 = 32;
 }
 
 /// Bits of [`Header::interrupt`].

@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::Header;
 
 /// How many sockets can have their arrivals stamped at once. The longest unused one makes room.
-pub const MAX_SOCKETS: u32 = 1 << 17;
+pub const MAX_SOCKETS: u32 = 1 << 16;
 /// How many sockets with unsent bytes can be known at once, and as many listeners with a full queue.
 pub const MAX_CONGESTED_SOCKETS: u32 = 1 << 14;
 /// How many threads on the host can be inside a read or a write at once, where kprobes must see those.
@@ -42,6 +42,8 @@ pub struct TransferRecord {
     pub header: Header,
     /// For a read: when its first byte arrived, or zero if that is not known.
     pub arrived_ns: u64,
+    /// For a read on an accepted socket: the number by which the programs know its listener.
+    pub listener_key: u64,
     /// The socket's inode.
     pub socket: u32,
     /// The inode of a closed socket whose memory this one has taken over, or zero.
@@ -69,8 +71,77 @@ pub struct HeadRecord {
     pub head: [u8; HEAD_BYTES],
 }
 
+/// Values of [`Turn::phase`].
+pub mod phase {
+    /// No turn is open.
+    pub const IDLE: u8 = 0;
+    /// User space has a read, and awaits its reply.
+    pub const SENT_READ: u8 = 1;
+    pub const SENT_REPLY: u8 = 2;
+    pub const WITHHELD_READ: u8 = 3;
+    /// The turn is in the counts.
+    pub const WITHHELD_REPLY: u8 = 4;
+}
+
+/// A withheld turn keeps so many of its first bytes.
+pub const WITHHELD_HEAD_BYTES: usize = 64;
+
+/// What a trace with levels knows of the latest turn of an accepted socket. All zeros is none.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Turn {
+    pub arrived_ns: u64,
+    /// When its first read and its latest write were.
+    pub read_ns: u64,
+    pub written_ns: u64,
+    /// The low bits of [`LevelRow::watched_since_ns`](crate::LevelRow::watched_since_ns) when this was last true.
+    pub watched_since: u32,
+    pub read_bytes: u32,
+    /// Bits of [`transfer`].
+    pub flags: u16,
+    pub phase: u8,
+    /// Whether user space has heard of the socket, and so must hear of its end.
+    pub is_known: u8,
+    /// One more than its listener's row in the counts; zero until that is known.
+    pub listener: u8,
+    /// So many more reads are sent, whatever they look like.
+    pub flights_to_send: u8,
+    pub head_bytes: u16,
+    pub head: [u8; WITHHELD_HEAD_BYTES],
+}
+
+/// What the programs remember of a socket. A row outlives its socket, and the next one at that address finds it.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct SocketRow {
+    /// When its oldest unread byte arrived.
+    pub arrived_ns: u64,
+    /// For TCP: how far the socket had read and written then.
+    pub read: u32,
+    pub written: u32,
+    /// For a Unix socket.
+    pub sender_pid: u32,
+    /// The inode of the last socket at this address that a traced process has used.
+    pub inode: u32,
+    /// The traced thread that has used it last.
+    pub pid: u32,
+    pub tid: u32,
+    /// Bits of [`transfer`].
+    pub flags: u32,
+    pub is_unread: u32,
+    pub turn: Turn,
+}
+
+/// A turn that the kernel had meant only to count. Its transfer tells only the socket and its listener.
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct WithheldRecord {
+    pub transfer: TransferRecord,
+    pub turn: Turn,
+}
+
 const _: () = {
-    assert!(size_of::<TransferRecord>() == 24 + 36 + ADDRESS_BYTES);
+    assert!(size_of::<TransferRecord>() == 24 + 44 + ADDRESS_BYTES);
     assert!(size_of::<HeadRecord>() == size_of::<TransferRecord>() + 8 + HEAD_BYTES);
 };
 

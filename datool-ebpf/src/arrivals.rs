@@ -12,32 +12,22 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, LruHashMap},
 };
-use datool_common::{SENDER_ROWS, transfer};
+use datool_common::{SENDER_ROWS, SocketRow, transfer};
 
-use crate::{backlog, sock::Sock, task, waits};
+use crate::{
+    backlog, level,
+    sock::{Side, Sock},
+    task, waits,
+};
 
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct Row {
-    arrived_ns: u64,
-    /// For TCP: how far the socket had read and written then.
-    read: u32,
-    written: u32,
-    /// For a Unix socket.
-    sender_pid: u32,
-    /// The inode of the last socket at this address that a traced process has used.
-    pub inode: u32,
-    /// The traced thread that has used it last.
-    pub pid: u32,
-    pub tid: u32,
-    /// Bits of [`transfer`].
-    flags: u32,
-    is_unread: u32,
-}
+/// A new row is a copy of this, since the stack has no room for one.
+// SAFETY: a row holds only integers.
+#[unsafe(no_mangle)]
+static EMPTY_ROW: SocketRow = unsafe { core::mem::zeroed() };
 
 /// By the address of the `struct sock`. The loader gives it its size.
 #[map]
-static SOCKETS: LruHashMap<u64, Row> = LruHashMap::with_max_entries(1, 0);
+static SOCKETS: LruHashMap<u64, SocketRow> = LruHashMap::with_max_entries(1, 0);
 
 /// The sequence number at which a write of TCP has ended, and the writer's pid. Its row is that number modulo
 /// the size, which the loader sets.
@@ -54,17 +44,17 @@ pub struct Arrival {
 }
 
 #[inline(always)]
-pub fn known_row<'a>(sock: u64) -> Option<&'a mut Row> {
+pub fn known_row<'a>(sock: u64) -> Option<&'a mut SocketRow> {
     // SAFETY: the map's memory is never freed, and a race can only spoil one stamp.
     SOCKETS.get_ptr_mut(sock).map(|row| unsafe { &mut *row })
 }
 
 #[inline(always)]
-pub fn row_of<'a>(sock: u64) -> Option<&'a mut Row> {
+pub fn row_of<'a>(sock: u64) -> Option<&'a mut SocketRow> {
     if let Some(row) = known_row(sock) {
         return Some(row);
     }
-    let _ = SOCKETS.insert(sock, Row::default(), BPF_NOEXIST.into());
+    let _ = SOCKETS.insert(sock, &EMPTY_ROW, BPF_NOEXIST.into());
     known_row(sock)
 }
 
@@ -74,16 +64,25 @@ pub fn on_arrival(sock: Sock) -> Option<()> {
         backlog::on_connection(sock);
         return None;
     }
+    // Between bursts nobody asks when the answers to clients arrive.
+    let is_unwanted = !level::is_full() && sock.side() != Some(Side::Accepted);
+    // This runs inside the sender's write.
+    if sock.is_unix()
+        && (is_unwanted || level::is_full())
+        && let Some(sender) = known_row(sock.peer())
+    {
+        sender.flags |= u32::from(transfer::WROTE_SINCE);
+    }
+    if is_unwanted {
+        return None;
+    }
     let row = if sock.is_unix() {
-        // This runs inside the sender's write.
-        if let Some(sender) = known_row(sock.peer()) {
-            sender.flags |= u32::from(transfer::WROTE_SINCE);
-        }
         if sock.unread_packets() != 1 {
             return None;
         }
         let row = row_of(sock.address)?;
-        row.sender_pid = task::current().map_or(0, |ids| ids.pid);
+        row.sender_pid =
+            if level::is_full() { task::current().map_or(0, |ids| ids.pid) } else { 0 };
         row
     } else {
         let (row, read) = (row_of(sock.address)?, sock.read());
@@ -109,8 +108,7 @@ pub fn forget(sock: u64) -> Option<()> {
 
 /// Takes the stamp for a read of so many bytes. Any bytes that are left keep it.
 #[inline(always)]
-pub fn on_read(sock: Sock, bytes: u32) -> Option<Arrival> {
-    let row = known_row(sock.address)?;
+pub fn on_read(sock: Sock, row: &mut SocketRow, bytes: u32) -> Option<Arrival> {
     let mut flags = row.flags as u16;
     if sock.is_unix() {
         if row.is_unread == 0 {
@@ -118,7 +116,7 @@ pub fn on_read(sock: Sock, bytes: u32) -> Option<Arrival> {
             return Some(Arrival { time_ns: waits::now_ns(), ..Arrival::default() });
         }
         row.is_unread = (sock.unread_packets() != 0).into();
-        let Row { arrived_ns, sender_pid, .. } = *row;
+        let SocketRow { arrived_ns, sender_pid, .. } = *row;
         return Some(Arrival { time_ns: arrived_ns, link: arrived_ns as u32, sender_pid, flags });
     }
     let (read, received) = (sock.read(), sock.received());
@@ -131,7 +129,8 @@ pub fn on_read(sock: Sock, bytes: u32) -> Option<Arrival> {
     }
     let link = core::mem::replace(&mut row.read, read);
     row.is_unread = (read != received).into();
-    Some(Arrival { time_ns: row.arrived_ns, link, sender_pid: sender_of(received), flags })
+    let sender_pid = if level::is_full() { sender_of(received) } else { 0 };
+    Some(Arrival { time_ns: row.arrived_ns, link, sender_pid, flags })
 }
 
 /// The number that the reader of a write's first byte will have as its [`Arrival::link`].
@@ -148,7 +147,10 @@ pub fn link_of_write(sock: Sock, bytes: u32) -> u32 {
 #[inline(always)]
 pub fn note_sender(sock: Sock, pid: u32) {
     let written = sock.written();
-    let _ = SENDERS.set(written % SENDER_ROWS, [written, pid], 0);
+    if let Some(row) = SENDERS.get_ptr_mut(written % SENDER_ROWS) {
+        // SAFETY: array rows live as long as the map, and a race can only misname one sender.
+        unsafe { *row = [written, pid] };
+    }
 }
 
 #[inline(always)]

@@ -7,7 +7,7 @@ use aya_ebpf::{
 use datool_common::{CounterRecord, kind, moment};
 
 use crate::{
-    maps::setting,
+    maps::{setting, stored_setting},
     ring,
     task::{self, Ids},
 };
@@ -32,14 +32,14 @@ counters!(0 EVENTS_0, 1 EVENTS_1, 2 EVENTS_2, 3 EVENTS_3, 4 EVENTS_4, 5 EVENTS_5
 
 #[inline(always)]
 fn read<const INDEX: usize>(events: &PerfEventArray<u32>, task: u64) -> u64 {
-    if setting!(counters[INDEX].is_of_cpu) != 0 {
+    if stored_setting!(counters[INDEX].is_of_cpu) != 0 {
         let map = core::ptr::from_ref(events).cast_mut().cast();
         // SAFETY: `events` is a map of the type that the helper takes.
         return unsafe { bpf_perf_event_read(map, BPF_F_CURRENT_CPU) };
     }
     let field = |offset: u32| if offset == 0 { 0 } else { task::field::<u64>(task, offset) };
-    field(setting!(counters[INDEX].task_fields[0]))
-        .wrapping_add(field(setting!(counters[INDEX].task_fields[1])))
+    field(stored_setting!(counters[INDEX].task_fields[0]))
+        .wrapping_add(field(stored_setting!(counters[INDEX].task_fields[1])))
 }
 
 /// `task` is the one with these ids, and is on this CPU or about to be.

@@ -5,7 +5,7 @@ use datool_common::{counter, kind, parking};
 
 use crate::{
     maps::COUNTERS,
-    ring,
+    meter, ring,
     stacks::{self, Context},
     task::Ids,
     waits,
@@ -39,7 +39,10 @@ pub fn on_probe(context: Context, ids: Ids, step: u8, running: u64, argument: u6
         kind = kind::PARKED_STACK;
     }
     if waits::gets_stack(since_ns, now_ns) {
-        stacks::submit_for_goroutine(context, ids, kind, goroutine, since_ns);
+        meter::copy(
+            #[inline(always)]
+            || stacks::submit_for_goroutine(context, ids, kind, goroutine, since_ns),
+        );
     }
     None
 }

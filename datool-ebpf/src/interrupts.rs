@@ -9,6 +9,7 @@ use datool_common::{InterruptRecord, hold_up, interrupt, kind, source};
 use crate::{
     counters,
     maps::{IN_INTERRUPT, Interrupt, setting},
+    meter::{self, Timer},
     ring, task,
 };
 
@@ -58,7 +59,11 @@ fn mark(source: u32, is_inside: bool) {
 /// The first argument of each of these tracepoints, but for a timer's, is the interrupt's number.
 #[inline(always)]
 fn on_interrupt(context: &RawTracePointContext, source: u32, kind: u8) -> u32 {
-    mark(source, kind == kind::INTERRUPT_BEGIN);
+    meter::run(
+        Timer::Interrupt,
+        #[inline(always)]
+        || mark(source, kind == kind::INTERRUPT_BEGIN),
+    );
     if setting!(traces_interrupts) != 0
         && let Some(ids) = task::current_traced()
     {

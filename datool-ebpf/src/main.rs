@@ -1,4 +1,5 @@
-//! datool's kernel-side programs. Each only filters, stamps and submits a record.
+//! datool's kernel-side programs. They filter, stamp and submit records, and on a busy server count the quick
+//! turns of connections instead.
 //!
 //! One probe can preempt another on the same CPU, so nothing here uses per-CPU scratch space:
 //! records are written straight into their ring slot.
@@ -7,6 +8,8 @@
 #![no_main]
 // The BPF target has no stable atomic add.
 #![feature(core_intrinsics)]
+// Nor has it stable assembly, by which a setting becomes part of an instruction.
+#![feature(asm_experimental_arch)]
 #![expect(internal_features, reason = "see above")]
 
 mod arch;
@@ -17,9 +20,12 @@ mod counters;
 mod files;
 mod functions;
 mod goroutines;
+mod heads;
 mod interrupts;
 mod jumps;
+mod level;
 mod maps;
+mod meter;
 mod ring;
 mod sampling;
 mod scheduler;
@@ -29,6 +35,8 @@ mod sockets;
 mod stacks;
 mod syscalls;
 mod task;
+mod transfers;
+mod turns;
 mod unsent;
 mod values;
 mod waits;

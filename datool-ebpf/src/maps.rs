@@ -71,13 +71,35 @@ pub static IN_INTERRUPT: PerCpuArray<[Interrupt; 2]> = PerCpuArray::with_max_ent
 #[unsafe(no_mangle)]
 pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
 
-/// Reads a setting in a way that keeps the compiler from folding in the zeros above.
+/// A setting of the type `u32`. It is one instruction, into which the loader writes the value.
 macro_rules! setting {
+    ($($field:ident).+) => {{
+        const OFFSET: usize = core::mem::offset_of!(datool_common::Settings, $($field).+);
+        // This does not compile for a field of another type.
+        const _: fn(&datool_common::Settings) -> u32 = |settings| settings.$($field).+;
+        $crate::maps::patched::<{ datool_common::SETTING_PLACEHOLDER + OFFSET as i32 }>()
+    }};
+}
+pub(crate) use setting;
+
+#[inline(always)]
+pub fn patched<const PLACEHOLDER: i32>() -> u32 {
+    let value: u64;
+    // SAFETY: it only sets a register, and the loader leaves the upper half of that zero.
+    unsafe {
+        core::arch::asm!("{} = {}", out(reg) value, const PLACEHOLDER, options(pure, nomem, nostack));
+        core::hint::assert_unchecked(value <= u32::MAX.into());
+    }
+    value as u32
+}
+
+/// Reads any other setting from memory, in a way that keeps the compiler from folding in the zeros above.
+macro_rules! stored_setting {
     ($($place:tt)+) => {
         $crate::maps::read_setting(&$crate::maps::SETTINGS.$($place)+)
     };
 }
-pub(crate) use setting;
+pub(crate) use stored_setting;
 
 #[inline(always)]
 pub fn read_setting<T: Copy>(field: &T) -> T {

@@ -48,9 +48,40 @@ pub fn submit_in_place<R: 'static>(
 /// The same for a slot whose size the verifier knows, although the compiler may not.
 #[inline(always)]
 pub fn submit_bytes(
+    ids: Ids,
+    kind: u8,
+    bytes: usize,
+    fill: impl FnOnce(Header, *mut u8),
+) -> Option<()> {
+    submit_stamped(ids, kind, bytes, 0, fill)
+}
+
+/// For the second record of one moment, which spares a reading of the clock. `time_ns` is the first one's stamp, or
+/// zero if there was none.
+#[inline(always)]
+pub fn submit_at<R: 'static>(
+    ids: Ids,
+    kind: u8,
+    time_ns: u64,
+    build: impl FnOnce(Header) -> R,
+) -> Option<()> {
+    submit_stamped(
+        ids,
+        kind,
+        size_of::<R>(),
+        time_ns,
+        #[inline(always)]
+        // SAFETY: the slot has that size, is aligned for any record, and is ours alone.
+        |header, slot| unsafe { slot.cast::<R>().write(build(header)) },
+    )
+}
+
+#[inline(always)]
+fn submit_stamped(
     mut ids: Ids,
     kind: u8,
     bytes: usize,
+    known_time_ns: u64,
     fill: impl FnOnce(Header, *mut u8),
 ) -> Option<()> {
     if *GATE.get(0)? == 0 {
@@ -69,7 +100,7 @@ pub fn submit_bytes(
     // Stamped after the reservation: a reserved slot holds back the records behind it, so the
     // collector can still put those of a preempting probe in front.
     // SAFETY: the helper has no preconditions.
-    let time_ns = unsafe { bpf_ktime_get_ns() };
+    let time_ns = if known_time_ns != 0 { known_time_ns } else { unsafe { bpf_ktime_get_ns() } };
     let losses = losses_so_far(thread).unwrap_or(0);
     let Ids { pid, tid } = ids;
     fill(
@@ -81,7 +112,9 @@ pub fn submit_bytes(
         datool_common::kind::START | datool_common::kind::EXEC | datool_common::kind::NAMESAKE
     ) && setting!(hurries_new_processes) != 0
         && pid == tid;
-    slot.submit(if is_urgent { BPF_RB_FORCE_WAKEUP } else { wake_flag(ring, bytes as u64) }.into());
+    slot.submit(
+        if is_urgent { BPF_RB_FORCE_WAKEUP } else { wake_flag(ring, kind, bytes as u64) }.into(),
+    );
     Some(())
 }
 
@@ -100,7 +133,12 @@ pub fn has_room_for(ids: Ids, bytes: u64) -> bool {
 }
 
 #[inline(always)]
-fn wake_flag(ring: &Ring, record_bytes: u64) -> u32 {
+fn wake_flag(ring: &Ring, kind: u8, record_bytes: u64) -> u32 {
+    use datool_common::kind::{PREEMPTED, SWITCH_OUT, WAKE};
+    // A switch-in follows these on the same ring, and the window has room for them all.
+    if matches!(kind, SWITCH_OUT | PREEMPTED | WAKE) {
+        return BPF_RB_NO_WAKEUP;
+    }
     let past_mark_bytes = fill_bytes(ring).wrapping_sub(setting!(wake_mark_bytes).into());
     if past_mark_bytes < WAKE_WINDOW_BYTES + record_bytes {
         BPF_RB_FORCE_WAKEUP
@@ -150,4 +188,11 @@ fn count_loss(thread: u64, kind: u8) -> Option<()> {
 pub fn increment(counter: *mut u64) {
     // SAFETY: callers pass the result of a map look-up, which is valid and aligned.
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(counter, 1) };
+}
+
+/// The same for a count that may wrap around.
+#[inline(always)]
+pub fn add(count: &mut u32, change: u32) {
+    // SAFETY: the pointer comes from a reference.
+    unsafe { atomic_xadd::<u32, u32, { AtomicOrdering::Relaxed }>(count, change) };
 }

@@ -6,11 +6,17 @@ use aya_ebpf::{
 };
 use datool_common::kind;
 
-use crate::{counters, maps::setting, stacks, task};
+use crate::{counters, level, maps::setting, meter, stacks, task};
 
 #[perf_event]
 pub fn tick(context: PerfEventContext) -> u32 {
-    let Some(ids) = task::current_traced().filter(|ids| ids.tid != 0) else { return 0 };
+    let Some(ids) = task::current().filter(|ids| ids.tid != 0) else { return 0 };
+    if setting!(is_metered) != 0 {
+        meter::charge(setting!(tick_ns).into());
+    }
+    if !task::is_traced(ids.pid) || !level::is_full() {
+        return 0;
+    }
     // A thread that neither switches nor meets a probe would otherwise never be read.
     counters::submit(ids);
     // SAFETY: the helper has no preconditions.

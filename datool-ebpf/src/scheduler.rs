@@ -8,23 +8,35 @@ use aya_log_ebpf::debug;
 use datool_common::{Header, PeerRecord, SwitchRecord, TaskRecord, kind, moment, process};
 
 use crate::{
-    counters, interrupts, jumps,
-    maps::setting,
+    counters, interrupts, jumps, level,
+    maps::{setting, stored_setting},
+    meter::{self, Timer},
     ring,
     task::{self, Ids},
     waits,
 };
 
 /// Arguments: the preempt flag, the task that leaves, the task that comes, and perhaps a state.
-/// Idle tasks send nothing: their switches only mirror those of the other threads.
 #[raw_tracepoint]
+#[inline(always)]
 pub fn sched_switch(context: RawTracePointContext) -> u32 {
+    meter::run(
+        Timer::Scheduler,
+        #[inline(always)]
+        || on_switch(&context),
+    )
+}
+
+/// Idle tasks send nothing: their switches only mirror those of the other threads.
+#[inline(always)]
+fn on_switch(context: &RawTracePointContext) {
+    if !level::is_full() {
+        return;
+    }
     let (previous, next): (u64, u64) = (context.arg(1), context.arg(2));
     // The time of the latest record, which spares the waits a reading of the clock.
     let (mut time_ns, mut traced_next) = (0, None);
-    if let Some(ids) = task::current_traced()
-        && ids.tid != 0
-    {
+    if let Some(ids) = task::traced_ids_of(previous) {
         let state: u32 = if setting!(switch_has_state) != 0 {
             context.arg(3)
         } else {
@@ -54,18 +66,14 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
             waits::begin(ids, time_ns.max(1), if is_runnable { 0 } else { state });
         }
     }
-    if let Some(pid) = task::pid_of(next)
-        && pid != 0
-        && task::is_traced(pid)
-        && let Some(tid) = task::tid_of(next)
-    {
+    if let Some(ids) = task::traced_ids_of(next) {
         let other_tid = task::tid_of(previous).unwrap_or(0);
-        ring::submit(Ids { pid, tid }, kind::SWITCH_IN, |header| {
+        ring::submit_at(ids, kind::SWITCH_IN, time_ns, |header| {
             time_ns = header.time_ns;
             SwitchRecord { header, other_tid, state: 0, padding: 0 }
         });
-        counters::submit_for(Ids { pid, tid }, next, moment::ARRIVING);
-        traced_next = Some(Ids { pid, tid });
+        counters::submit_for(ids, next, moment::ARRIVING);
+        traced_next = Some(ids);
     }
     if jumps::are_wanted() {
         jumps::on_switch(traced_next);
@@ -73,35 +81,33 @@ pub fn sched_switch(context: RawTracePointContext) -> u32 {
     if waits::are_wanted() {
         waits::switch(traced_next, if time_ns == 0 { waits::now_ns() } else { time_ns });
     }
-    0
 }
 
 /// Argument: the task that is woken. It runs in the waker, perhaps before that task has left its CPU.
 #[raw_tracepoint]
 pub fn sched_waking(context: RawTracePointContext) -> u32 {
-    let woken = context.arg(0);
-    if let Some(pid) = task::pid_of(woken)
-        && task::is_traced(pid)
-        && let Some(tid) = task::tid_of(woken)
-    {
-        let (interrupt, other_tid) =
-            (interrupts::current(), task::current().map_or(0, |ids| ids.tid));
-        let other_comm = bpf_get_current_comm().unwrap_or_default();
-        let mut time_ns = 0;
-        ring::submit(Ids { pid, tid }, kind::WAKE, |header| {
-            time_ns = header.time_ns;
-            PeerRecord {
-                header: Header { interrupt, ..header },
-                other_tid,
-                preempted: 0,
-                other_comm,
-            }
-        });
-        if waits::are_wanted() && time_ns != 0 {
-            waits::wake(context.as_ptr(), Ids { pid, tid }, time_ns);
-        }
+    meter::run(
+        Timer::WakeUp,
+        #[inline(always)]
+        || on_waking(&context),
+    )
+}
+
+#[inline(always)]
+fn on_waking(context: &RawTracePointContext) -> Option<()> {
+    let woken = task::traced_ids_of(context.arg(0)).filter(|_| level::is_full())?;
+    let (interrupt, waker) = (interrupts::current(), task::current_task());
+    let other_tid = task::tid_of(waker).unwrap_or(0);
+    let other_comm = task::field(waker, setting!(offsets.task_comm));
+    let mut time_ns = 0;
+    ring::submit(woken, kind::WAKE, |header| {
+        time_ns = header.time_ns;
+        PeerRecord { header: Header { interrupt, ..header }, other_tid, preempted: 0, other_comm }
+    })?;
+    if waits::are_wanted() {
+        waits::wake(context.as_ptr(), woken, time_ns);
     }
-    0
+    None
 }
 
 /// Arguments: the parent and the child, which has not run yet.
@@ -144,10 +150,10 @@ pub fn sched_process_exec(context: RawTracePointContext) -> u32 {
         debug!(&context, "process {} runs a new program", ids.pid);
         submit_task(ids, kind::EXEC, 0);
         counters::submit(ids);
-    } else if setting!(wanted_comm[0]) != 0 {
+    } else if stored_setting!(wanted_comm[0]) != 0 {
         let comm: [u64; 2] = task::field(task::current_task(), setting!(offsets.task_comm));
         // Only a hint, which must not count as a loss of a thread that is not traced.
-        if comm == setting!(wanted_comm) && ring::has_room_for(ids, 0) {
+        if comm == stored_setting!(wanted_comm) && ring::has_room_for(ids, 0) {
             submit_task(ids, kind::NAMESAKE, 0);
         }
     }

@@ -9,20 +9,12 @@ const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 
-/// The first fields of every `struct sock`. The loader checks that this kernel has them so.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Common {
-    remote_ipv4: [u8; 4],
-    local_ipv4: [u8; 4],
-    hash: u32,
-    /// Big-endian.
-    remote_port: u16,
-    /// A reset clears this one.
-    _local_port: u16,
-    family: u16,
-    state: u8,
-}
+// Every `struct sock` begins with these fields. The loader checks that this kernel has them so.
+const REMOTE_IPV4_AT: u32 = 0;
+const LOCAL_IPV4_AT: u32 = 4;
+const REMOTE_PORT_AT: u32 = 12;
+/// The family has two bytes, and the state follows it.
+const FAMILY_AT: u32 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
@@ -33,7 +25,8 @@ pub enum Side {
 #[derive(Clone, Copy)]
 pub struct Sock {
     pub address: u64,
-    common: Common,
+    family: u16,
+    state: u8,
 }
 
 impl Sock {
@@ -42,26 +35,27 @@ impl Sock {
     pub fn at(address: u64) -> Option<Self> {
         const SOCK_STREAM: u16 = 1;
         const IPPROTO_TCP: u16 = 6;
-        let common: Common = field(address, 0);
-        let is_stream = match common.family {
+        let both: u32 = field(address, FAMILY_AT);
+        let (family, state) = (both as u16, (both >> 16) as u8);
+        let is_stream = match family {
             AF_UNIX => field::<u16>(address, setting!(socket_offsets.sock_type)) == SOCK_STREAM,
             AF_INET | AF_INET6 => {
                 field::<u16>(address, setting!(socket_offsets.sock_protocol)) == IPPROTO_TCP
             }
             _ => false,
         };
-        is_stream.then_some(Self { address, common })
+        is_stream.then_some(Self { address, family, state })
     }
 
     #[inline(always)]
     pub fn is_unix(self) -> bool {
-        self.common.family == AF_UNIX
+        self.family == AF_UNIX
     }
 
     #[inline(always)]
     pub fn is_tcp_listener(self) -> bool {
         const TCP_LISTEN: u8 = 10;
-        !self.is_unix() && self.common.state == TCP_LISTEN
+        !self.is_unix() && self.state == TCP_LISTEN
     }
 
     #[inline(always)]
@@ -90,6 +84,32 @@ impl Sock {
     pub fn port_key(self) -> u64 {
         let namespace: u64 = field(self.address, setting!(socket_offsets.sock_namespace));
         namespace << 16 | u64::from(self.local_port())
+    }
+
+    /// A number that all the connections of one listener have, and no others.
+    #[inline(always)]
+    pub fn listener_key(self) -> u64 {
+        /// It spreads an address over all bits.
+        const ODD_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+        if self.is_unix() {
+            return unix_address(self.address);
+        }
+        let address = if self.is_on_any_address() {
+            0
+        } else if self.family == AF_INET {
+            field::<u32>(self.address, LOCAL_IPV4_AT).into()
+        } else {
+            let [high, low]: [u64; 2] =
+                field(self.address, setting!(socket_offsets.sock_local_ipv6));
+            high.wrapping_mul(ODD_FACTOR) ^ low
+        };
+        self.port_key() ^ (address ^ u64::from(self.family)).wrapping_mul(ODD_FACTOR)
+    }
+
+    /// For an accepted TCP socket: whether its listener takes connections on every address of the host.
+    #[inline(always)]
+    fn is_on_any_address(self) -> bool {
+        !self.has_bit(setting!(socket_offsets.sock_bound_bit))
     }
 
     /// Its `struct socket`, which it gets only when it is accepted.
@@ -132,10 +152,9 @@ impl Sock {
         field(self.address, setting!(socket_offsets.tcp_written))
     }
 
-    /// How much has been written to a TCP socket, and has not left it yet.
     #[inline(always)]
     pub fn unsent_bytes(self) -> u32 {
-        self.written().wrapping_sub(field(self.address, setting!(socket_offsets.tcp_sent)))
+        unsent_bytes_of(self.address)
     }
 
     /// Nagle's algorithm holds back less than a packet, while an earlier small packet is unacknowledged.
@@ -183,10 +202,14 @@ impl Sock {
     /// Fills in where the server of this connection listens.
     #[inline(always)]
     pub fn describe_server(self, side: Side, record: &mut TransferRecord) {
-        let Common { family, remote_port, .. } = self.common;
+        let family = self.family;
         let is_accepted = side == Side::Accepted;
         record.family = family;
-        record.port = if is_accepted { self.local_port() } else { u16::from_be(remote_port) };
+        record.port = if is_accepted {
+            self.local_port()
+        } else {
+            u16::from_be(field(self.address, REMOTE_PORT_AT))
+        };
         let (from, bytes) = if self.is_unix() {
             const FAMILY_BYTES: u32 = 2;
             let address = unix_address(if is_accepted { self.address } else { self.peer() });
@@ -194,7 +217,7 @@ impl Sock {
             let path = setting!(socket_offsets.address_name).wrapping_add(FAMILY_BYTES);
             (address.wrapping_add(path.into()), bytes.wrapping_sub(FAMILY_BYTES))
         } else if family == AF_INET {
-            (self.address + if is_accepted { 4 } else { 0 }, 4)
+            (self.address + u64::from(if is_accepted { LOCAL_IPV4_AT } else { REMOTE_IPV4_AT }), 4)
         } else {
             // The remote address lies just before the local one.
             let local = self.address.wrapping_add(setting!(socket_offsets.sock_local_ipv6).into());
@@ -204,8 +227,7 @@ impl Sock {
         record.address_bytes = bytes as u16;
         // SAFETY: the array has at least that size, and the helper checks the address.
         unsafe { bpf_probe_read_kernel(record.address.as_mut_ptr().cast(), bytes, from as _) };
-        if is_accepted && !self.is_unix() && !self.has_bit(setting!(socket_offsets.sock_bound_bit))
-        {
+        if is_accepted && !self.is_unix() && self.is_on_any_address() {
             record.flags |= transfer::ANY_ADDRESS;
         }
     }
@@ -216,15 +238,28 @@ impl Sock {
     }
 }
 
+/// How much has been written to the TCP socket at this address, and has not left it yet.
+#[inline(always)]
+pub fn unsent_bytes_of(sock: u64) -> u32 {
+    let written: u32 = field(sock, setting!(socket_offsets.tcp_written));
+    written.wrapping_sub(field(sock, setting!(socket_offsets.tcp_sent)))
+}
+
 #[inline(always)]
 fn unix_address(sock: u64) -> u64 {
     field(sock, setting!(socket_offsets.unix_address))
 }
 
+/// The same number, of which the compiler knows nothing. So it keeps a test of bounds that the verifier needs.
+#[inline(always)]
+pub fn opaque(number: u64) -> u64 {
+    // SAFETY: the pointer comes from a reference.
+    unsafe { core::ptr::read_volatile(&number) }
+}
+
 /// The smaller of the two, in a form whose bound the verifier of Linux 5.10 can see.
 #[inline(always)]
 pub fn at_most(bytes: u64, limit: usize) -> u32 {
-    // SAFETY: the pointer comes from a reference. Volatile, so that the compiler forgets what it knows.
-    let bytes = unsafe { core::ptr::read_volatile(&bytes) };
+    let bytes = opaque(bytes);
     (if bytes > limit as u64 { limit as u64 } else { bytes }) as u32
 }

@@ -10,12 +10,14 @@ use aya_ebpf::{
 };
 
 use crate::{
-    arch, arrivals,
+    arch,
     maps::setting,
+    meter::{self, Timer},
     sock::Sock,
     sockets,
     stacks::Task,
     task::{self, field},
+    transfers,
 };
 
 #[derive(Clone, Copy)]
@@ -33,28 +35,38 @@ static PENDING: LruHashMap<u64, Pending> = LruHashMap::with_max_entries(1, 0);
 
 #[kprobe]
 pub fn at_readable(context: ProbeContext) -> u32 {
-    context.arg(0).and_then(Sock::at).and_then(arrivals::on_arrival);
-    0
+    sockets::on_arrival(context.arg(0).unwrap_or(0))
 }
 
 #[kprobe]
 pub fn at_recvmsg(context: ProbeContext) -> u32 {
-    begin(&context, true);
-    0
+    metered_begin(&context, true)
 }
 
 /// Also serves `sendpage`.
 #[kprobe]
 pub fn at_sendmsg(context: ProbeContext) -> u32 {
-    begin(&context, false);
-    0
+    metered_begin(&context, false)
 }
 
 /// Arguments: the registers and the result.
 #[raw_tracepoint]
+#[inline(always)]
 pub fn after_socket_syscall(context: RawTracePointContext) -> u32 {
-    end(syscall_in(context.arg(0)), context.arg(1));
-    0
+    meter::run(
+        Timer::Transfer,
+        #[inline(always)]
+        || end(syscall_in(context.arg(0)), context.arg(1)),
+    )
+}
+
+#[inline(always)]
+fn metered_begin(context: &ProbeContext, is_read: bool) -> u32 {
+    meter::run(
+        Timer::Transfer,
+        #[inline(always)]
+        || begin(context, is_read),
+    )
 }
 
 #[inline(always)]
@@ -77,7 +89,7 @@ fn begin(context: &ProbeContext, is_read: bool) -> Option<()> {
     let sock = Sock::at(field(context.arg(0)?, setting!(stack_offsets.socket_sock)))?;
     let syscall = syscall_in(Task::current().registers());
     if !returns_bytes(syscall) {
-        return if is_read { sockets::on_unseen_read(sock) } else { None };
+        return if is_read { transfers::on_unseen_read(sock) } else { None };
     }
     let flags = context.arg::<u64>(3)? as u32;
     let pending = Pending { sock: sock.address, syscall, flags, is_read: is_read.into() };
@@ -96,8 +108,8 @@ fn end(syscall: u32, result: i64) -> Option<()> {
     if pending.syscall != syscall {
         None
     } else if pending.is_read != 0 {
-        sockets::on_read(pending.sock, result as i32, pending.flags)
+        transfers::on_read(pending.sock, result as i32, pending.flags)
     } else {
-        sockets::on_write(pending.sock, result as i32)
+        transfers::on_write(pending.sock, result as i32)
     }
 }

@@ -18,7 +18,7 @@ use datool_common::{
 use crate::{
     arch, cgo, interrupts,
     maps::{COUNTERS, setting},
-    ring,
+    meter, ring,
     task::{self, Ids, field},
     waits,
 };
@@ -92,6 +92,14 @@ fn pages_for(bytes: u64) -> u64 {
 /// Submits the stack of the running thread, `owner`, as an event of the thread `subject`.
 #[inline(always)]
 pub fn submit(context: Context, subject: Ids, owner: Ids, kind: u8) {
+    meter::copy(
+        #[inline(always)]
+        || copy_and_submit(context, subject, owner, kind),
+    );
+}
+
+#[inline(always)]
+fn copy_and_submit(context: Context, subject: Ids, owner: Ids, kind: u8) {
     let task = Task::current();
     let mm: u64 = field(task.address, setting!(offsets.task_mm));
     let start = copy_start(task);

@@ -5,7 +5,7 @@ use datool_common::{COMPAT_SYSCALL, EXCLUDABLE_SYSCALLS, GoProbeRecord, ProbeRec
 
 use crate::{
     arch, counters,
-    maps::setting,
+    maps::stored_setting,
     ring, task,
     values::{self, memory},
 };
@@ -28,7 +28,7 @@ fn on_syscall(kind: u8, registers: u64, result: u64) -> Option<()> {
     let words = task::field(registers, arch::SYSCALL_WORDS_AT as u32 * 8);
     let (number, stack_pointer, is_compat) = arch::syscall_parts(&words);
     let index = number as usize % EXCLUDABLE_SYSCALLS;
-    let is_excluded = setting!(excluded_syscalls[index]) != 0;
+    let is_excluded = stored_setting!(excluded_syscalls[index]) != 0;
     if is_excluded && !is_compat && index == number as usize {
         return None;
     }
@@ -43,7 +43,7 @@ fn on_syscall(kind: u8, registers: u64, result: u64) -> Option<()> {
     // A path may not be resident until the kernel has used it, so strings are read again at the exit.
     if values::are_wanted()
         // Before the comparison, after which old verifiers lose track of the index.
-        && let row = setting!(syscall_reads[index])
+        && let row = stored_setting!(syscall_reads[index])
         && index == id as usize
         && let Some(list) = values::list(row.into())
         && (kind == kind::SYSCALL_ENTER || list.texts != 0)

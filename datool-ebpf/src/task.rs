@@ -5,7 +5,7 @@ use aya_ebpf::{
     macros::raw_tracepoint,
     programs::RawTracePointContext,
 };
-use datool_common::{PIDS_PER_ROW, process};
+use datool_common::{CAST_PLACEHOLDER, PIDS_PER_ROW, process};
 
 use crate::maps::{NAMESPACE_LEVEL, PROCESSES, setting};
 
@@ -24,12 +24,40 @@ pub struct Ids {
 #[inline(always)]
 pub fn field<T: Default>(base: u64, offset: u32) -> T {
     let (mut value, address) = (T::default(), base.wrapping_add(offset.into()));
-    // SAFETY: `value` has that size, and is only ever made of integers. The helper checks the address,
-    // and fills in zeros instead of faulting.
+    let (to, bytes) = (&raw mut value, size_of::<T>());
+    // SAFETY: `value` has that size, and is only ever made of integers. The helper checks the address, and the
+    // kernel guards each direct read. Both give zeros instead of faulting.
     unsafe {
-        bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address as *const _)
-    };
+        match (setting!(word_type), bytes) {
+            (1.., 1) => to.cast::<u8>().write(read_directly(address)),
+            (1.., 2) => to.cast::<u16>().write_unaligned(read_directly(address)),
+            (1.., 4) => to.cast::<u32>().write_unaligned(read_directly(address)),
+            (1.., 8 | 16) => {
+                for word in 0..bytes / 8 {
+                    let from = address.wrapping_add(8 * word as u64);
+                    to.cast::<u64>().add(word).write_unaligned(read_directly(from));
+                }
+            }
+            _ => drop(bpf_probe_read_kernel(to.cast(), bytes as u32, address as *const _)),
+        }
+    }
     value
+}
+
+/// Reads the kernel's memory without a helper's call, which would take ten times as long. The verifier replaces
+/// the call in here with a plain move.
+///
+/// # Safety
+///
+/// The settings must have a word's type, and `T` must be an integer.
+#[inline(always)]
+unsafe fn read_directly<T>(address: u64) -> T {
+    type Cast<T> = unsafe extern "C" fn(u64, u32) -> *const T;
+    // SAFETY: in eBPF, the address of a function is the number of a helper. The caller vouches for the rest.
+    unsafe {
+        let cast = core::mem::transmute::<usize, Cast<T>>(CAST_PLACEHOLDER as usize);
+        cast(address, setting!(word_type)).read_volatile()
+    }
 }
 
 #[inline(always)]
@@ -52,6 +80,13 @@ pub fn current() -> Option<Ids> {
 #[inline(always)]
 pub fn current_traced() -> Option<Ids> {
     current().filter(|ids| is_traced(ids.pid))
+}
+
+/// The ids of a task, if it is traced and no idle task.
+#[inline(always)]
+pub fn traced_ids_of(task: u64) -> Option<Ids> {
+    let pid = pid_of(task).filter(|pid| *pid != 0 && is_traced(*pid))?;
+    Some(Ids { pid, tid: tid_of(task)? })
 }
 
 #[inline(always)]

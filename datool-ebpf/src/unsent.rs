@@ -6,7 +6,12 @@
 
 use aya_ebpf::{macros::map, maps::LruHashMap};
 
-use crate::{sock::Sock, task::Ids, waits};
+use crate::{
+    maps::setting,
+    sock::{Sock, unsent_bytes_of},
+    task::Ids,
+    waits,
+};
 
 /// A hold gets a record when it has grown by this much, and by this part of its length.
 const LEAST_GROWTH_NS: u64 = 200_000;
@@ -46,6 +51,11 @@ pub fn on_write(sock: Sock, writer: Ids) {
 /// For any packet that an established connection gets. Returns the hold if that is due for a record.
 #[inline(always)]
 pub fn on_packet(address: u64) -> Option<(Sock, Hold)> {
+    // Hardly any socket has unsent bytes. Where reading that is cheap, it spares the look-up. A hold that is
+    // left over then does no harm, since the next write that leaves such bytes replaces it.
+    if setting!(word_type) != 0 && unsent_bytes_of(address) == 0 {
+        return None;
+    }
     // SAFETY: the map's memory is never freed, and a race can only spoil one hold.
     let hold = unsafe { &mut *HOLDS.get_ptr_mut(address)? };
     let sock = Sock::at(address)?;

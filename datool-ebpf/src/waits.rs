@@ -14,8 +14,9 @@ use aya_ebpf::{
 use datool_common::{CpuHolderRecord, Identity, StackRecord, WAIT_ROWS, has_tick, hold_up, kind};
 
 use crate::{
-    files, interrupts,
-    maps::setting,
+    files, interrupts, level,
+    maps::{setting, stored_setting},
+    meter::{self, Timer},
     ring,
     stacks::{self, Context, Task},
     task::{self, Ids},
@@ -25,7 +26,8 @@ use crate::{
 /// analysis goes by the events' own times.
 #[repr(C)]
 struct ThreadWait {
-    tid: u64,
+    /// The number of the burst, and the thread's id below it.
+    owner: u64,
     /// Zero while it runs.
     since_ns: u64,
     /// Zero while it is not runnable.
@@ -93,7 +95,7 @@ static CPU_HISTORY: PerCpuArray<CpuHistory> = PerCpuArray::with_max_entries(1, 0
 
 #[inline(always)]
 pub fn are_wanted() -> bool {
-    setting!(min_wait_ns) != 0
+    stored_setting!(min_wait_ns) != 0
 }
 
 #[inline(always)]
@@ -108,13 +110,14 @@ pub fn gets_stack(since_ns: u64, until_ns: u64) -> bool {
     until_ns.wrapping_sub(since_ns) >= min_ns || has_tick(since_ns, until_ns, period_ns)
 }
 
-/// The thread's row. One that was another's says that it has waited since long ago.
+/// The thread's row. One that was another's, or is from an earlier burst, says that it has waited since long ago.
 #[inline(always)]
 fn row_of<'a>(ids: Ids) -> Option<&'a mut ThreadWait> {
     // SAFETY: array rows live as long as the map, and a race can only misjudge one wait.
     let row = unsafe { &mut *WAITS.get_ptr_mut(ids.tid % WAIT_ROWS)? };
-    if row.tid != ids.tid.into() {
-        *row = ThreadWait { tid: ids.tid.into(), since_ns: 1, ready_ns: 0, hold_up: 0 };
+    let owner = u64::from(level::row().map_or(0, |row| row.burst)) << 32 | u64::from(ids.tid);
+    if row.owner != owner {
+        *row = ThreadWait { owner, since_ns: 1, ready_ns: 0, hold_up: 0 };
     }
     Some(row)
 }
@@ -198,7 +201,7 @@ pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
     // SAFETY: the value belongs to this CPU, on which no switch interrupts another.
     let cpu = unsafe { &mut *CPU_HISTORY.get_ptr_mut(0)? };
     let from_ns = core::mem::replace(&mut cpu.switched_ns, time_ns);
-    if time_ns.wrapping_sub(from_ns) >= setting!(min_wait_ns) / 4
+    if time_ns.wrapping_sub(from_ns) >= stored_setting!(min_wait_ns) / 4
         && let Some(holder) = running_thread()
     {
         cpu.runs[cpu.run_count % KEPT_RUNS] = Run { holder, from_ns, until_ns: time_ns };
@@ -217,8 +220,17 @@ pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
 }
 
 #[inline(always)]
-fn resume(context: Context) -> Option<()> {
-    let ids = task::current_traced().filter(|ids| ids.tid != 0)?;
+fn resume(context: Context) -> u32 {
+    meter::run(
+        Timer::Scheduler,
+        #[inline(always)]
+        || send_stack_of_wait(context),
+    )
+}
+
+#[inline(always)]
+fn send_stack_of_wait(context: Context) -> Option<()> {
+    let ids = task::current_traced().filter(|ids| ids.tid != 0 && level::is_full())?;
     let since_ns = core::mem::take(&mut row_of(ids)?.since_ns);
     if since_ns != 0 && gets_stack(since_ns, now_ns()) {
         stacks::submit(context, ids, ids, kind::WAIT_STACK);
@@ -228,16 +240,16 @@ fn resume(context: Context) -> Option<()> {
 
 /// Runs in a thread that has just got the CPU (Linux 6.16).
 #[raw_tracepoint]
+#[inline(always)]
 pub fn sched_exit_tp(context: RawTracePointContext) -> u32 {
-    resume(context.as_ptr());
-    0
+    resume(context.as_ptr())
 }
 
 /// The same for older kernels, on the function of this name.
 #[kprobe]
+#[inline(always)]
 pub fn finish_task_switch(context: ProbeContext) -> u32 {
-    resume(context.as_ptr());
-    0
+    resume(context.as_ptr())
 }
 
 /// Runs for each task, once, when the trace ends. The context's second word is the task, or null.

@@ -3,14 +3,15 @@
 /// The words that mark the warnings about a trace's tables, which the answer of `why` allows for.
 pub(crate) mod about_tables {
     pub(crate) const PARTLY_PROBED: &str = "had probes for only a part of the trace";
+    pub(crate) const IN_BURSTS: &str = "to keep within its budget, the search";
     pub(crate) const INCOMPLETE: &str = "is incomplete, and so in no percentile";
     pub(crate) const LATECOMERS: &str = "came during the trace";
     pub(crate) const FEW_SAMPLES: &str = "samples were taken";
     pub(crate) const COSTLY_PROBES: &str = "tracing costs more than the work itself";
     pub(crate) const STRAY_CALLS: &str = "calls of other functions were slowed too";
 
-    pub(crate) const ALL: [&str; 6] =
-        [PARTLY_PROBED, INCOMPLETE, LATECOMERS, FEW_SAMPLES, COSTLY_PROBES, STRAY_CALLS];
+    pub(crate) const ALL: [&str; 7] =
+        [IN_BURSTS, PARTLY_PROBED, INCOMPLETE, LATECOMERS, FEW_SAMPLES, COSTLY_PROBES, STRAY_CALLS];
 }
 
 /// A part of the warning about a debugger, which cannot wait for the end of a trace.

@@ -21,9 +21,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo build --locked --release --package datool").run()?;
     let dir = sh.create_dir(cache_dir().join("demo"))?;
     sh.copy_file(repository().join("target/release/datool"), &dir)?;
-    let mut sources = sh.read_dir("tests/programs/load_client")?;
-    sources.retain(|path| path.extension() == Some("c".as_ref()));
-    cmd!(sh, "gcc -O2 -pthread {sources...} -lm -o {dir}/load_client").quiet().run()?;
+    install::load_client(sh, &dir)?;
     // In a network namespace of their own, the servers take no port of the host, and nobody else can reach them.
     let script = repository().join("xtask/demo.sh");
     Ok(install::as_root(sh, "unshare").args(["--net", "sh"]).arg(script).arg(dir).run()?)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use xshell::{Shell, cmd};
 
-use crate::cache_dir;
+use crate::{cache_dir, install};
 
 struct Guest {
     name: &'static str,
@@ -59,7 +59,7 @@ pub(crate) fn fetch_all(sh: &Shell) -> Result<PathBuf> {
 fn fetch(sh: &Shell, guest: &Guest, dir: &Path) -> Result<()> {
     let scratch = sh.create_temp_dir()?;
     let _inside = sh.push_dir(scratch.path());
-    let options = &private_apt(sh, guest, scratch.path())?;
+    let options = &install::private_apt(sh, guest.suite, guest.debian_arch, scratch.path())?;
     cmd!(sh, "apt-get {options...} update").quiet().run()?;
     let metapackage = guest.metapackage;
     let depends = cmd!(sh, "apt-cache {options...} depends {metapackage}").read()?;
@@ -91,39 +91,4 @@ fn fetch(sh: &Shell, guest: &Guest, dir: &Path) -> Result<()> {
         sh.copy_file(find(pattern)?, dir.join(name))?;
     }
     Ok(())
-}
-
-/// Options that give apt a state of its own in `dir`, on the mirrors that this machine uses. That
-/// reaches other releases and architectures without root and without touching the system's.
-fn private_apt(sh: &Shell, guest: &Guest, dir: &Path) -> Result<Vec<String>> {
-    let listed =
-        cmd!(sh, "apt-get indextargets --no-release-info --format").arg("$(REPO_URI)").read()?;
-    let mut sources = String::new();
-    for suite in [guest.suite.trim_end_matches("-security"), guest.suite] {
-        let archive = if suite.ends_with("-security") { "/debian-security/" } else { "/debian/" };
-        let mirror = listed
-            .lines()
-            .find(|mirror| mirror.ends_with(archive))
-            .with_context(|| format!("apt has no source that ends in {archive}"))?;
-        let key = "/usr/share/keyrings/debian-archive-keyring.gpg";
-        let line = format!("deb [signed-by={key} target=Packages] {mirror} {suite} main\n");
-        if !sources.contains(&line) {
-            sources += &line;
-        }
-    }
-    sh.write_file("sources.list", sources)?;
-    sh.create_dir("lists/partial")?;
-    sh.create_dir("empty")?;
-    let (dir, arch) = (dir.display(), guest.debian_arch);
-    let settings = [
-        format!("Dir::Etc::sourcelist={dir}/sources.list"),
-        format!("Dir::Etc::sourceparts={dir}/empty"),
-        format!("Dir::State::lists={dir}/lists"),
-        "Dir::State::status=/dev/null".into(),
-        format!("Dir::Cache={dir}"),
-        format!("APT::Architecture={arch}"),
-        format!("APT::Architectures={arch}"),
-        "quiet=2".into(),
-    ];
-    Ok(settings.into_iter().flat_map(|setting| ["-o".into(), setting]).collect())
 }

@@ -1,6 +1,10 @@
 //! Installs the tools that a task lacks. Only `apt-get` runs as root.
 
-use std::{ffi::OsStr, os::unix::fs::MetadataExt as _, path::PathBuf};
+use std::{
+    ffi::OsStr,
+    os::unix::fs::MetadataExt as _,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, Result, bail};
 use xshell::{Cmd, Shell, cmd};
@@ -35,6 +39,71 @@ pub(crate) fn debian_packages(sh: &Shell, packages: &[&str]) -> Result<()> {
         .args(&missing)
         .run()
         .with_context(|| format!("could not install {}", missing.join(", ")))
+}
+
+/// Options that give apt a state of its own in `dir`, the current directory, on the mirrors that this machine uses. That
+/// reaches other releases and architectures without root and without touching the system's.
+pub(crate) fn private_apt(sh: &Shell, suite: &str, arch: &str, dir: &Path) -> Result<Vec<String>> {
+    let listed =
+        cmd!(sh, "apt-get indextargets --no-release-info --format").arg("$(REPO_URI)").read()?;
+    let mut sources = String::new();
+    for suite in [suite.trim_end_matches("-security"), suite] {
+        let archive = if suite.ends_with("-security") { "/debian-security/" } else { "/debian/" };
+        let mirror = listed
+            .lines()
+            .find(|mirror| mirror.ends_with(archive))
+            .with_context(|| format!("apt has no source that ends in {archive}"))?;
+        let key = "/usr/share/keyrings/debian-archive-keyring.gpg";
+        let line = format!("deb [signed-by={key} target=Packages] {mirror} {suite} main\n");
+        if !sources.contains(&line) {
+            sources += &line;
+        }
+    }
+    sh.write_file("sources.list", sources)?;
+    sh.create_dir("lists/partial")?;
+    sh.create_dir("empty")?;
+    let dir = dir.display();
+    let settings = [
+        format!("Dir::Etc::sourcelist={dir}/sources.list"),
+        format!("Dir::Etc::sourceparts={dir}/empty"),
+        format!("Dir::State::lists={dir}/lists"),
+        "Dir::State::status=/dev/null".into(),
+        format!("Dir::Cache={dir}"),
+        format!("APT::Architecture={arch}"),
+        format!("APT::Architectures={arch}"),
+        "quiet=2".into(),
+    ];
+    Ok(settings.into_iter().flat_map(|setting| ["-o".into(), setting]).collect())
+}
+
+/// Unpacks a package of another release of Debian into `tree`, with all that it depends on.
+pub(crate) fn debian_tree(sh: &Shell, suite: &str, package: &str, tree: &Path) -> Result<()> {
+    if tree.exists() {
+        return Ok(());
+    }
+    let scratch = sh.create_temp_dir()?;
+    let _inside = sh.push_dir(scratch.path());
+    let arch = cmd!(sh, "dpkg --print-architecture").read()?;
+    let options = &private_apt(sh, suite, &arch, scratch.path())?;
+    sh.create_dir("archives/partial")?;
+    cmd!(sh, "apt-get {options...} update").quiet().run()?;
+    cmd!(sh, "apt-get {options...} install --download-only --no-install-recommends {package}")
+        .quiet()
+        .run()?;
+    let unfinished = tree.with_extension("part");
+    for file in
+        sh.read_dir("archives")?.iter().filter(|file| file.extension() == Some("deb".as_ref()))
+    {
+        cmd!(sh, "dpkg-deb --extract {file} {unfinished}").quiet().run()?;
+    }
+    Ok(std::fs::rename(unfinished, tree)?)
+}
+
+/// Builds the client of the tests into this directory.
+pub(crate) fn load_client(sh: &Shell, dir: &Path) -> Result<()> {
+    let mut sources = sh.read_dir("tests/programs/load_client")?;
+    sources.retain(|path| path.extension() == Some("c".as_ref()));
+    Ok(cmd!(sh, "gcc -O2 -pthread {sources...} -lm -o {dir}/load_client").quiet().run()?)
 }
 
 /// The directory to put into `PYTHONPATH` for Debian's Python.

@@ -105,6 +105,7 @@ impl Inquiry {
             Interval::UntimedTurns { function, apart, count } => {
                 self.collector.count_untimed_turns(*function, *apart, *count)
             }
+            Interval::Counted { function, turns } => self.collector.add_counted(*function, turns),
             Interval::Wait(wait) => self.collector.wait(wait),
             Interval::State(_) => {}
             // The cost of our own probes is no cause.

@@ -36,7 +36,6 @@ pub(crate) use doctor::{repair, try_facilities};
 pub(crate) use host::{
     check_access,
     listeners::listeners_of,
-    load::CpuTimes,
     origin,
     selection::{find_members, has_workers},
     threads::{check_process, debugger_of, ticks_since_boot, was_running_at},

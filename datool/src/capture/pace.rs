@@ -1,11 +1,11 @@
 //! How often a trace looks at things. One that runs for months must cost next to nothing while its
-//! target is idle, and may notice changes a little later for that.
+//! target is idle, and may notice changes a little later for that. The same goes for a search between its bursts.
 
 use std::time::{Duration, Instant};
 
 use crate::session::{CaptureSpec, PaceKind};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Pace {
     /// Records are submitted without a wake-up, and fetched this often.
     pub(super) tick: Duration,
@@ -28,7 +28,7 @@ impl Pace {
         time_share: 50,
     };
 
-    const THRIFTY: Self = Self {
+    pub(super) const THRIFTY: Self = Self {
         tick: Duration::from_millis(100),
         idle_tick: Duration::from_millis(250),
         interval: Duration::from_millis(500),

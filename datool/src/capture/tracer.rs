@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    os::fd::OwnedFd,
     sync::{Arc, mpsc::channel},
 };
 
@@ -12,12 +11,13 @@ use datool_common::{EXCLUDABLE_SYSCALLS, process};
 
 use super::{
     calibration::{Calibration, UserClass},
-    host,
+    host::{self, load::CpuTimes},
     jumps::Jumps,
     kernel::{
         clocks::Clocks,
         gate::Gate,
         interrupts,
+        levels::{LevelMaps, ProgramTimes},
         programs::Programs,
         reads::ReadTable,
         settings::{RingLayout, settings},
@@ -30,21 +30,16 @@ use super::{
     supervisor::{Attached, Supervisor},
 };
 use crate::{
-    event::{Cost, Method},
+    event::{Cost, Level, Method},
     session::{CaptureSpec, Counter, Returns, Target},
     symbols::{
         Btf, Catalog, JumpSet, KernelProbe, ProbeSet, Reads, Resolution, Symbolizer, UserResolver,
     },
 };
 
-const ALWAYS: [&str; 6] = [
-    "sched_switch",
-    "sched_waking",
-    "sched_process_fork",
-    "sched_process_exec",
-    "sched_process_exit",
-    "task_rename",
-];
+const OF_SCHEDULER: [&str; 2] = ["sched_switch", "sched_waking"];
+const OF_LIVES: [&str; 4] =
+    ["sched_process_fork", "sched_process_exec", "sched_process_exit", "task_rename"];
 
 /// A trace that is ready to begin.
 pub(crate) struct Tracer<'a> {
@@ -55,6 +50,11 @@ pub(crate) struct Tracer<'a> {
     pub(super) holder_pid: Option<u32>,
     pub(super) costs: Vec<Cost>,
     pub(super) gate: Gate,
+    /// These two are only for a trace that measures its cost, and one that has levels.
+    pub(super) program_times: Option<ProgramTimes>,
+    pub(super) level_maps: Option<LevelMaps>,
+    /// The times of the CPUs before the trace was set up.
+    pub(super) cpu_times: Option<CpuTimes>,
     pub(super) jumps: Option<Jumps>,
     pub(super) ongoing_waits: Option<OngoingWaits>,
     pub(super) socket_counters: SocketCounters,
@@ -88,7 +88,7 @@ pub(super) fn load(
     }
     let layout = RingLayout::new(spec.buffers);
     let settings = settings(spec, types, layout, &counters.sources(), rows)?;
-    let mut programs = Programs::load(&settings, table, patched_files)
+    let mut programs = Programs::load(settings, types, table, patched_files)
         .map_err(|error| refused("load the eBPF programs", &error))?;
     // Such a thread would wait for itself, if a probe asked for the page that it is about to serve.
     let serves_faults = || matches!(&spec.members.target, Target::Pids(pids) if pids.iter().any(|pid| host::threads::serves_page_faults(*pid)));
@@ -119,6 +119,7 @@ impl<'a> Tracer<'a> {
              help: narrow the pattern, or raise --max-kernel-probes",
             kernel.len()
         );
+        let cpu_times = CpuTimes::now();
         let types = host::kernel_types()?;
         host::raise_limits();
         let (counters, socket_counters) = Counters::open(&spec.counters, &types, &mut catalog);
@@ -139,8 +140,8 @@ impl<'a> Tracer<'a> {
         set_up.attach_in_kernel(&pids, &kernel, &types)?;
         let jumps = (!jumps.is_empty()).then(|| set_up.prepare_jumps(jumps)).transpose()?;
         let clocks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
-        let mut hooks = set_up.watch_sockets(&types)?;
-        let ongoing_waits = set_up.watch_waits(&types, &mut hooks)?;
+        let level_maps = set_up.watch_sockets(&types)?;
+        let ongoing_waits = set_up.watch_waits(&types)?;
         // A probe slows its target at once, but no budget can take it away until the trace has begun.
         // So the other programs, which are slow to load, come before this.
         set_up.attach_user(user)?;
@@ -168,6 +169,13 @@ impl<'a> Tracer<'a> {
             holder_pid,
             costs,
             gate: Gate::of(&programs)?,
+            program_times: spec
+                .budget
+                .is_measured
+                .then(|| ProgramTimes::of(&programs))
+                .transpose()?,
+            level_maps,
+            cpu_times,
             jumps,
             ongoing_waits,
             socket_counters,
@@ -175,7 +183,7 @@ impl<'a> Tracer<'a> {
             kernel_log: spec.logs_kernel_side.then(|| programs.log()).transpose()?,
             supervisor: Supervisor::new(
                 spec,
-                Attached { programs, probes, resolver, catalog, clocks, hooks },
+                Attached { programs, probes, resolver, catalog, clocks },
                 to_stream,
                 &pids,
             ),
@@ -196,7 +204,8 @@ impl SetUp<'_> {
             .then(|| KernelAttacher::new(self.spec.probes.kernel_method, &self.programs, types))
             .transpose()?;
         self.calibrate(attacher, kernel, types)?;
-        self.attach_tracepoints(&ALWAYS)?;
+        self.attach_tracepoints(&OF_SCHEDULER, Level::Full)?;
+        self.attach_tracepoints(&OF_LIVES, Level::Off)?;
         let is_command = matches!(self.spec.members.target, Target::Command(_));
         let state = if is_command { process::AWAITING_EXEC } else { process::TRACED };
         pids.iter().try_for_each(|pid| self.programs.set_process_state(*pid, state))?;
@@ -281,7 +290,7 @@ impl SetUp<'_> {
             self.costs = calibration.end()?;
         }
         if self.spec.probes.syscalls {
-            self.attach_tracepoints(&["sys_exit", "sys_enter"])?;
+            self.attach_tracepoints(&["sys_exit", "sys_enter"], Level::Off)?;
             let mut calibration =
                 Calibration::begin(&mut self.programs, &mut self.rings, &mut self.probes, None)?;
             calibration.syscalls()?;
@@ -290,10 +299,10 @@ impl SetUp<'_> {
         Ok(())
     }
 
-    fn attach_tracepoints(&mut self, names: &[&str]) -> Result<()> {
+    fn attach_tracepoints(&mut self, names: &[&str], level: Level) -> Result<()> {
         names.iter().try_for_each(|name| {
             self.programs
-                .attach_tracepoint(name, name)
+                .attach_tracepoint(name, name, level)
                 .map_err(|error| refused(&format!("attach to {name}"), &error))
         })
     }
@@ -313,31 +322,29 @@ impl SetUp<'_> {
         hz.map(|hz| Clocks::start(&mut self.programs, self.spec, pids, hz)).transpose()
     }
 
-    fn watch_sockets(&mut self, types: &Btf) -> Result<Vec<OwnedFd>> {
+    /// Returns the maps of a trace that has levels.
+    fn watch_sockets(&mut self, types: &Btf) -> Result<Option<LevelMaps>> {
         let requests = &self.spec.probes.requests;
         if !requests.are_wanted() {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         match sockets::watch(&mut self.programs, types) {
+            Ok(()) => self.spec.has_levels().then(|| LevelMaps::of(&self.programs)).transpose(),
             Err(error) if requests.is_optional => {
-                self.catalog.warn(format!("this kernel cannot time requests: {error}"));
-                Ok(Vec::new())
+                self.catalog.warn(format!("this kernel cannot time requests: {error:#}"));
+                Ok(None)
             }
-            links => links.map_err(|error| refused("time requests", &error)),
+            Err(error) => Err(refused("time requests", &error)),
         }
     }
 
-    fn watch_waits(
-        &mut self,
-        types: &Btf,
-        hooks: &mut Vec<OwnedFd>,
-    ) -> Result<Option<OngoingWaits>> {
+    fn watch_waits(&mut self, types: &Btf) -> Result<Option<OngoingWaits>> {
         if self.spec.min_wait.is_none() {
             return Ok(None);
         }
-        let hook = stacks::watch_hold_ups(&mut self.programs, types)
-            .and_then(|()| stacks::watch_wait_ends(&mut self.programs, types));
-        hooks.extend(hook.map_err(|error| refused("show where waits end", &error))?);
+        stacks::watch_hold_ups(&mut self.programs, types)
+            .and_then(|()| stacks::watch_wait_ends(&mut self.programs, types))
+            .map_err(|error| refused("show where waits end", &error))?;
         let warn = |error: &std::io::Error| {
             self.catalog.warn(format!(
                 "waits that outlast the trace get no stack, as the kernel lists no tasks: {error}"
@@ -348,10 +355,8 @@ impl SetUp<'_> {
 }
 
 fn refused(action: &str, error: &anyhow::Error) -> anyhow::Error {
-    let whole = format!("{error:#}");
-    whole.lines().for_each(|line| log::debug!("{line}"));
-    let cause = whole.split(". Verifier output").next().unwrap_or_default();
+    let cause = format!("{error:#}");
     let usual =
         "run `datool doctor`, or add -v for the verifier's log; Linux 5.10 or later is needed";
-    anyhow!("the kernel would not {action}: {cause}\nhelp: {}", host::remedy(cause, usual))
+    anyhow!("the kernel would not {action}: {cause}\nhelp: {}", host::remedy(&cause, usual))
 }

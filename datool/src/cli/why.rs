@@ -20,7 +20,7 @@ use crate::{
     },
     capture::{self, Observer, Progress, Request},
     event::{Event, FunctionKind, Note, Role, SearchStart, Sink, Symbol},
-    governor::Governor,
+    governor::{Governor, Need},
     phrases::some_of,
     report::View,
     session::{
@@ -155,14 +155,7 @@ pub(super) fn run(flags: &Flags, matches: &ArgMatches) -> Result<u8> {
         has_begun: false,
         is_done: false,
     };
-    let times = capture::CpuTimes::now();
     collector.collect(&mut session)?;
-    if let Some(percent) = times.and_then(|it| it.taken_percent()).filter(|it| *it >= 1.0) {
-        let text = format!(
-            "the CPUs were busy, and datool itself took {percent:.0}% of their time, beyond the estimate"
-        );
-        session.note(&Note::Warning { text });
-    }
     let view = View { is_only_answer: true, ..View::from(&plan.flags.view) };
     let reported = session.recorder.finish(&view);
     let exit_status = tracing::finish(collector);
@@ -275,6 +268,10 @@ impl Observer for Session<'_> {
             messages::set_status(&format!("{:.1} s, {status:.70}", progress.elapsed.as_secs_f64()));
         }
         self.recorder.has_room()
+    }
+
+    fn need(&self) -> Need {
+        self.search.need()
     }
 
     fn steer(&mut self, progress: &Progress, governor: &Governor) -> Vec<Request> {

@@ -24,9 +24,23 @@ pub(crate) enum CoverageChange {
     Left { pid: u32 },
     /// Some probes were missing for a moment, so no call may pair across it.
     Gap,
+    /// From now on the trace observes this much. It begins at the full level.
+    Level { level: Level },
     /// A change that a later release has added.
     #[serde(other)]
     Unknown,
+}
+
+/// How much a search of requests observes. On a busy server it can afford the full level only in *bursts*.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Level {
+    /// Only the starts and ends of threads are seen.
+    Off,
+    /// Requests are timed, and the quick ones are only counted. Nothing is seen of what their threads do.
+    Counts,
+    #[default]
+    Full,
 }
 
 /// A stretch of a search with one set of probes. It lasts until the probes change again.

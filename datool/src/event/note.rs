@@ -57,6 +57,11 @@ pub(crate) enum Note {
         /// Whether all the other traced processes do so too.
         is_last: bool,
     },
+    Counted(super::CountedTurns),
+    /// By how much the trace has slowed its target, by the measurements that were made while it ran.
+    Overhead {
+        percent: f64,
+    },
     Death(Death),
     SocketCount(SocketCount),
     /// The trace ended in good order. These are the kernel side's own counts.

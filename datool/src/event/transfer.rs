@@ -1,5 +1,7 @@
 //! What a thread does on a connection. The analysis makes requests of these events.
 
+use serde::{Deserialize, Serialize};
+
 use super::SiteId;
 
 /// A listener's site has this before the listener's address in its name.
@@ -17,7 +19,8 @@ pub(crate) struct Transfer {
     pub(crate) site: SiteId,
     /// No other open socket has this number.
     pub(crate) socket: u32,
-    /// A number that a write and the read of its first byte have in common, or zero.
+    /// A number that a write and the read of its first byte have in common, or zero. With [`Self::LATE`] it
+    /// says how many microseconds before its event the transfer happened.
     pub(crate) link: u32,
     /// For a read: the process on this host that has sent the bytes, or zero.
     pub(crate) sender_pid: u32,
@@ -42,9 +45,17 @@ impl Transfer {
     pub(crate) const FULL: u8 = 8;
     /// It is Nagle's algorithm that keeps the bytes unsent.
     pub(crate) const NAGLE: u8 = 16;
+    /// The kernel had withheld it, in the hope that the turn would be a quick one. Its thread may be doing anything.
+    pub(crate) const LATE: u8 = 32;
 
     pub(crate) fn has(self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    /// When it happened, if its event is from this moment.
+    pub(crate) fn time_ns(self, event_ns: u64) -> u64 {
+        let late_us = if self.has(Self::LATE) { self.link } else { 0 };
+        event_ns.saturating_sub(u64::from(late_us) * 1000)
     }
 
     /// When the first byte of a read at this moment arrived.
@@ -96,4 +107,16 @@ pub(crate) enum Opening {
     TlsData,
     /// As a rule, the notice that the client is closing the connection.
     TlsAlert,
+}
+
+/// Quick turns of one listener that the kernel has counted since the last such note. They have no events.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CountedTurns {
+    pub(crate) site: SiteId,
+    /// When the counts were read.
+    pub(crate) time_ns: u64,
+    /// Each duration, to within 2%, with its number of turns.
+    pub(crate) durations_ns: Vec<(u64, u32)>,
+    /// The same for the times from their arrival to their first read.
+    pub(crate) queues_ns: Vec<(u64, u32)>,
 }

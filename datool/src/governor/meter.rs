@@ -18,6 +18,8 @@ pub(super) struct CostMeter {
     /// The cost of each site's calls so far, on all threads.
     by_site_ns: FxHashMap<SiteId, u64>,
     pub(super) whole: Account,
+    /// The part that probes on functions have. No program can measure the trap that leads to it.
+    pub(super) calls: Account,
     /// The part that a pause saves.
     pub(super) user_functions: Account,
     /// The stacks of the waits that would still get one, since the stream can be far behind a change of the rule.
@@ -34,6 +36,7 @@ impl CostMeter {
             left_cpu_at_ns: FxHashMap::default(),
             by_site_ns: FxHashMap::default(),
             whole: Account::new(cpus),
+            calls: Account::new(cpus),
             user_functions: Account::new(cpus),
             all_wait_stacks: Account::new(cpus),
             short_wait_stacks: Account::new(cpus),
@@ -58,6 +61,7 @@ impl CostMeter {
             }
         }
         self.whole.forget_windows();
+        self.calls.forget_windows();
         self.user_functions.forget_windows();
         self.all_wait_stacks.forget_windows();
         self.short_wait_stacks.forget_windows();
@@ -84,6 +88,7 @@ impl CostMeter {
     }
 
     fn add_call(&mut self, site: SiteId, charge: Charge) {
+        self.calls.add(charge);
         let spent_ns = self.by_site_ns.entry(site).or_default();
         *spent_ns = spent_ns.saturating_add(charge.cost_ns);
         if self.prices.site(site).is_some_and(|priced| priced.site.is_user_function()) {

@@ -1,8 +1,10 @@
 //! Keeps what a trace costs its target within the budget.
 //!
-//! That cost is estimated from the stream: `prices` says what each event has cost, and an `account` adds it up.
-//! The `meter` has such accounts, and on their figures the [`Governor`] acts in three ways:
+//! The cost of probes is estimated from the stream: `prices` says what each event has cost, and an `account` adds it
+//! up. The `meter` has such accounts. A search also measures the `usage` of all its other programs, and of datool
+//! itself. On these figures the [`Governor`] acts in four ways:
 //!
+//! - `bursts` has a search of requests observe less for a part of the time, with an eye on their `turns`;
 //! - `pausing` takes the probes of user functions away for a part of the time;
 //! - `thinning` takes the stacks of fewer waits;
 //! - `removal` takes probes away for good.
@@ -11,6 +13,9 @@
 //! a kernel: events and times go in, and actions come out.
 
 mod account;
+#[cfg(test)]
+mod burst_tests;
+mod bursts;
 mod floods;
 mod meter;
 mod pausing;
@@ -19,15 +24,20 @@ mod removal;
 #[cfg(test)]
 mod tests;
 mod thinning;
+mod turns;
+mod usage;
+
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-pub(crate) use self::{account::Account, prices::Prices};
+pub(crate) use self::{account::Account, prices::Prices, usage::Usage};
 use self::{
-    floods::Floods, meter::CostMeter, pausing::Pausing, removal::Removal, thinning::Thinning,
+    bursts::Bursts, floods::Floods, meter::CostMeter, pausing::Pausing, removal::Removal,
+    thinning::Thinning, usage::Spending,
 };
 use crate::{
-    event::{Cost, Event, Site, SiteId, WaitSource},
+    event::{Cost, Event, Level, Site, SiteId, WaitSource},
     session::Budget,
 };
 
@@ -35,6 +45,8 @@ use crate::{
 const USUAL_PERCENT: f64 = 5.0;
 /// The rest of a budget is for what the meter leaves out, such as cold caches.
 const METERED_PART: f64 = 0.7;
+/// A search that ends early has had less time to pay for its start, and may have used this part of its budget.
+const PART_AT_END: f64 = 0.92;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
@@ -44,6 +56,16 @@ pub(crate) enum Action {
     DropHelpers(FxHashSet<SiteId>),
     ThinWaits(WaitSource),
     Warn(&'static str),
+}
+
+/// What a trace's observer needs at present.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Need {
+    Everything,
+    /// The durations of requests, and as many of their paths as the budget allows.
+    Requests,
+    /// It has its answer, and only waits until the budget has been kept.
+    Nothing,
 }
 
 /// How far a trace has come, counted from its beginning.
@@ -57,7 +79,16 @@ pub(crate) struct Moment {
 pub(crate) struct Governor {
     meter: CostMeter,
     removal: Removal,
-    /// These three exist only where the budget allows their remedy.
+    cpus: u32,
+    /// A trace that can lower its level should not end before its cost has fallen to this.
+    most_percent_at_end: f64,
+    spending: Spending,
+    /// How long the trace has been below its full level.
+    between_bursts_ns: u64,
+    level: Level,
+    need: Need,
+    /// These four exist only where the budget allows their remedy.
+    bursts: Option<Bursts>,
     pausing: Option<Pausing>,
     floods: Option<Floods>,
     thinning: Option<Thinning>,
@@ -74,11 +105,19 @@ impl Governor {
         for cost in costs {
             meter.prices.add_cost(*cost);
         }
-        let share = budget.percent.unwrap_or(USUAL_PERCENT) / 100.0 * METERED_PART;
+        let whole_share = budget.percent.unwrap_or(USUAL_PERCENT) / 100.0;
+        let share = whole_share * METERED_PART;
         let can_thin = waits.is_some_and(|waits| waits.period_ns != 0 || budget.may_raise_min_wait);
         Self {
             meter,
             removal: Removal::new(budget, waits.is_some()),
+            cpus,
+            most_percent_at_end: 100.0 * whole_share * PART_AT_END,
+            spending: Spending::default(),
+            between_bursts_ns: 0,
+            level: Level::Full,
+            need: Need::Everything,
+            bursts: budget.is_measured.then(|| Bursts::new(whole_share)),
             pausing: budget.pauses_functions.then(|| Pausing::new(share)),
             floods: budget.pauses_functions.then(Floods::default),
             thinning: can_thin.then(|| Thinning::new(share, budget.may_raise_min_wait)),
@@ -102,14 +141,71 @@ impl Governor {
         }
     }
 
+    /// Takes the events that have just left their rings. They come to [`Self::count`] later.
+    pub(crate) fn preview(&mut self, events: &[Event]) {
+        if let Some(bursts) = &mut self.bursts {
+            bursts.turns.take(events);
+        }
+    }
+
+    /// Takes the measurements of the setting up, for a trace that takes `longest` at most.
+    pub(crate) fn begin(&mut self, setting_up: &Usage, longest: Duration) {
+        self.spending.add(setting_up, self.cpus);
+        self.spending.end_start();
+        if let Some(bursts) = &mut self.bursts {
+            bursts.begin(self.spending, longest);
+        }
+    }
+
+    /// Takes the measurements of the next stretch of time.
+    pub(crate) fn add_usage(&mut self, usage: &Usage) {
+        self.spending.add(usage, self.cpus);
+        if self.level != Level::Full {
+            self.between_bursts_ns += usage.length_ns;
+        }
+    }
+
+    /// The level that the trace should have. `present` is the one that it has, and `left` the time until it ends.
+    pub(crate) fn choose_level(
+        &mut self,
+        present: Level,
+        now_ns: u64,
+        left: Duration,
+        need: Need,
+    ) -> Level {
+        (self.level, self.need) = (present, need);
+        match (&mut self.bursts, need) {
+            (None, _) | (_, Need::Everything) => Level::Full,
+            (Some(bursts), _) => bursts.choose(present, self.spending, now_ns, left, need),
+        }
+    }
+
+    /// The longest turn that the kernel is only to count between bursts.
+    pub(crate) fn quick_ns(&self) -> u64 {
+        self.bursts.as_ref().map_or(0, |bursts| bursts.turns.quick_ns)
+    }
+
+    /// By how much the trace has slowed its target so far, from the start of its setting up.
+    pub(crate) fn overhead_percent(&self) -> f64 {
+        let spent_ns = self.spending.start_ns()
+            + self.spending.spent_ns()
+            + self.meter.calls.spent_ns() as f64;
+        100.0 * spent_ns / self.spending.elapsed_ns.max(1.0)
+    }
+
     /// Call it often: a hot probe goes on costing its target until the next call.
     pub(crate) fn step(&mut self, moment: Moment) -> Vec<Action> {
         let mut actions = self.removal.judge(&self.meter.prices, moment.settled_ns);
         if let Some(pausing) = &mut self.pausing {
             pausing.update(&self.meter, moment.elapsed_ns);
         }
+        // Stacks are taken only in bursts, so they are set against the time of those.
+        let in_bursts = Moment {
+            settled_ns: moment.settled_ns.saturating_sub(self.between_bursts_ns),
+            ..moment
+        };
         if let Some(thinning) = &mut self.thinning
-            && let Some(waits) = thinning.judge(&self.meter, moment)
+            && let Some(waits) = thinning.judge(&self.meter, in_bursts)
         {
             self.meter.waits = Some(waits);
             actions.push(Action::ThinWaits(waits));
@@ -122,9 +218,14 @@ impl Governor {
         self.pausing.as_ref().is_some_and(Pausing::is_paused)
     }
 
+    pub(crate) fn is_between_bursts(&self) -> bool {
+        self.level != Level::Full
+    }
+
     /// Whether the trace has so far cost more than its budget. One that ended now would have broken it.
     pub(crate) fn is_in_debt(&self) -> bool {
         self.pausing.as_ref().is_some_and(Pausing::is_in_debt)
+            || (self.need != Need::Everything && self.overhead_percent() > self.most_percent_at_end)
     }
 
     /// What the probes of this function have cost so far, on all threads.

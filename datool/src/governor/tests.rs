@@ -7,8 +7,12 @@ use crate::event::{
 
 const US: u64 = 1000;
 const SECOND: u64 = 1_000_000_000;
-const REMOVING: Budget =
-    Budget { percent: Some(5.0), pauses_functions: false, may_raise_min_wait: false };
+const REMOVING: Budget = Budget {
+    percent: Some(5.0),
+    pauses_functions: false,
+    may_raise_min_wait: false,
+    is_measured: false,
+};
 const SEARCHING: Budget = Budget { pauses_functions: true, may_raise_min_wait: true, ..REMOVING };
 const WAITS: WaitSource = WaitSource { min_ns: 250 * US, period_ns: 0, sample_hz: 499 };
 

@@ -220,6 +220,7 @@ impl Plan {
                 percent: flags.max_overhead,
                 pauses_functions: self.conduct.picks_functions,
                 may_raise_min_wait: self.conduct.picks_functions,
+                is_measured: self.conduct.picks_functions,
             },
             conduct: self.conduct,
             duration: flags.duration,

@@ -92,6 +92,8 @@ pub(crate) struct Budget {
     pub(crate) pauses_functions: bool,
     /// Whether the least length of a long wait may rise. A table of waits promises one length throughout.
     pub(crate) may_raise_min_wait: bool,
+    /// Whether the programs measure their own time, and datool's own work counts too.
+    pub(crate) is_measured: bool,
 }
 
 /// How a trace behaves where the commands differ.
@@ -169,6 +171,17 @@ impl CaptureSpec {
     pub(crate) fn spares_code(&self) -> bool {
         let requests = &self.probes.requests;
         requests.are_wanted() && !requests.is_unlikely && !self.has_user_probes()
+    }
+
+    /// Whether the trace may lower its [`Level`](crate::event::Level) while it is about requests. Probes that the
+    /// user has named need the scheduler's events all the time.
+    pub(crate) fn has_levels(&self) -> bool {
+        let Probes { requests, kernel, syscalls, interrupts, .. } = &self.probes;
+        self.budget.is_measured
+            && requests.are_wanted()
+            && !(self.has_user_probes() || *syscalls || *interrupts)
+            && kernel.is_empty()
+            && self.counters.is_empty()
     }
 
     /// The waits of a Go program need probes in its runtime.

@@ -77,6 +77,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("recordings", recordings::CASES),
     ("regions", regions::CASES),
     ("reports", reports::CASES),
+    ("requests::bursts", requests::bursts::CASES),
     ("requests::counts", requests::counts::CASES),
     ("requests::fall_back", requests::fall_back::CASES),
     ("requests::labels", requests::labels::CASES),

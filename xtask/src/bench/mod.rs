@@ -3,11 +3,14 @@
 //! It traces only its own programs. Times are never tests: they are printed, and nothing fails on them.
 
 mod calls;
+mod client;
 mod jumps;
 mod load;
 mod run;
+mod search;
 mod servers;
 mod stacks;
+mod tails;
 mod watch;
 mod why;
 
@@ -18,7 +21,7 @@ use crate::{cache_dir, install, repository, test::end_to_end};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 19] = [
+const SECTIONS: [(&str, Section); 24] = [
     ("calls", calls::traced_calls),
     ("jumps", jumps::calls),
     ("programs", jumps::whole_programs),
@@ -26,8 +29,13 @@ const SECTIONS: [(&str, Section); 19] = [
     ("bystanders", calls::bystanders),
     ("compensation", calls::compensation),
     ("waits", stacks::cost),
+    ("switches", stacks::switches),
     ("unwinding", stacks::beside_perf),
     ("why", why::cost),
+    ("counting", why::counting),
+    ("worst", tails::worst_requests),
+    ("stalls", tails::stalls),
+    ("scale", tails::scale),
     ("watch", watch::cost),
     ("start", load::start_up),
     ("list", load::listing),
@@ -62,10 +70,13 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
         ["libpython3.11-testsuite", "postgresql-15", "python3.11", "redis-server", "redis-tools"];
     install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "linux-perf", "uftrace"])?;
     install::debian_packages(sh, &servers)?;
+    install::debian_packages(sh, &["iproute2", "nginx", "nodejs", "openjdk-17-jdk-headless"])?;
     let release = build_release(sh)?;
     for section in sections {
         match &**section {
-            "why" => end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?,
+            "planted" => {
+                end_to_end(sh, Some("host::planted"), &["DATOOL_ALL_PROBLEMS=1", &release])?
+            }
             "soak" => end_to_end(sh, Some("host::watch::memory"), &["DATOOL_SOAK=1", &release])?,
             "connections" => {
                 end_to_end(sh, Some("host::requests::scale"), &["DATOOL_CONNECTIONS=1", &release])?
@@ -102,9 +113,17 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     cmd!(sh, "rustc --edition=2024 -O -Dwarnings xtask/bench/work.rs -o {dir}/work-rust")
         .quiet()
         .run()?;
+    install::load_client(sh, &dir)?;
+    if sections.is_empty() || is_asked("counting") {
+        // Older ones have no raw tracepoints, and so would need tracefs.
+        install::debian_tree(sh, "trixie", "bpftrace", &dir.join("trixie"))?;
+    }
     sh.copy_file(repository().join("target/release/datool"), &dir)?;
     sh.change_dir(dir);
-    Ok(install::as_root(sh, std::env::current_exe()?).arg("measure").args(sections).run()?)
+    let in_own_network = ["--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"];
+    let measure =
+        install::as_root(sh, "unshare").args(in_own_network).arg(std::env::current_exe()?);
+    Ok(measure.arg("measure").args(sections).run()?)
 }
 
 /// Returns the setting that makes the tests use the release build.

@@ -1,35 +1,38 @@
-//! Debian's servers, each with a client that keeps it busy.
+//! Debian's servers, and the commands of their clients.
 
 use std::{
     fs,
     os::unix::fs::PermissionsExt as _,
-    path::PathBuf,
     process::{Child, Command, Stdio},
     time::Duration,
 };
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use xshell::{Shell, TempDir};
 
-use super::run::{Run, run};
+use super::run::run;
+use crate::repository;
 
 const POSTGRESQL: &str = "/usr/lib/postgresql/15/bin";
 
-/// It listens on a socket in a folder of its own, and is stopped when it is dropped.
+/// It listens on a fixed port, since the benchmarks have a network namespace of their own. It is stopped when it
+/// is dropped.
 pub(super) struct Server {
     pub(super) name: &'static str,
+    /// The name of its threads.
+    pub(super) comm: &'static str,
     process: Child,
-    /// A command that loads it for about the given time, and prints a rate after `rate_label`.
-    pub(super) client: String,
-    /// The same with one connection.
-    pub(super) lone_client: String,
-    rate_label: &'static str,
-    folder: TempDir,
+    /// For `load_client`: its protocol and its address, and its usual request.
+    place: &'static str,
+    request: &'static str,
+    /// So many requests at once keep it busy.
+    busy_connections: u32,
+    _folder: TempDir,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        drop(run(&format!("kill -INT {}", self.process.id())));
+        drop(run(&format!("kill -TERM {}", self.process.id())));
         drop(self.process.wait());
     }
 }
@@ -54,65 +57,109 @@ fn retry(command: &str) -> Result<()> {
     bail!("{command} keeps failing")
 }
 
-pub(super) fn redis(seconds: u32) -> Result<Server> {
-    let folder = Shell::new()?.create_temp_dir()?;
-    let socket = folder.path().join("socket").display().to_string();
-    let server = Server {
+pub(super) fn redis() -> Result<Server> {
+    Server {
         name: "Redis",
-        process: spawn(&format!("exec redis-server --port 0 --unixsocket {socket} --save ''"))?,
-        client: format!("redis-benchmark -s {socket} -n {} -t get", seconds * 150_000),
-        lone_client: format!("redis-benchmark -s {socket} -c 1 -n {} -t get", seconds * 40_000),
-        rate_label: "throughput summary:",
-        folder,
-    };
-    retry(&format!("redis-cli -s {socket} ping")).map(|()| server)
+        comm: "redis-server",
+        process: spawn(
+            "exec redis-server --bind 127.0.0.1 --save '' --enable-debug-command local",
+        )?,
+        place: "redis 127.0.0.1:6379",
+        request: "GET key",
+        busy_connections: 50,
+        _folder: new_folder()?,
+    }
+    .once_it_answers()
 }
 
-pub(super) fn postgresql(seconds: u32) -> Result<Server> {
-    let folder = Shell::new()?.create_temp_dir()?;
-    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777))?;
+pub(super) fn postgresql() -> Result<Server> {
+    let folder = new_folder()?;
     let (path, as_nobody) =
         (folder.path().display(), "setpriv --reuid 65534 --regid 65534 --clear-groups");
     let start = format!(
-        "{as_nobody} {POSTGRESQL}/initdb {path}/data &&
-         exec {as_nobody} {POSTGRESQL}/postgres -D {path}/data -k {path} -c listen_addresses="
+        "{as_nobody} {POSTGRESQL}/initdb --no-sync {path}/data &&
+         exec {as_nobody} {POSTGRESQL}/postgres -D {path}/data -k '' -h 127.0.0.1"
     );
-    let pgbench = format!("{POSTGRESQL}/pgbench -h {path} -U nobody");
-    let client = format!("{pgbench} -n -S -c 4 -T {seconds} postgres");
     let server = Server {
         name: "PostgreSQL",
+        comm: "postgres",
         process: spawn(&start)?,
-        client,
-        lone_client: format!("{pgbench} -n -S -T {seconds} postgres"),
-        rate_label: "tps =",
-        folder,
+        place: "postgresql 127.0.0.1:5432",
+        request: "select abalance from pgbench_accounts where aid = 77",
+        busy_connections: 8,
+        _folder: folder,
     };
-    retry(&format!("{pgbench} -i -s 5 postgres")).map(|()| server)
+    retry(&format!("{POSTGRESQL}/pgbench -h 127.0.0.1 -U nobody -i -s 5 postgres")).map(|()| server)
+}
+
+pub(super) fn nginx() -> Result<Server> {
+    let folder = new_folder()?;
+    let path = folder.path().display();
+    let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+    let temporary = kinds.map(|kind| format!("{kind}_temp_path {path};")).concat();
+    fs::write(folder.path().join("page"), "hello")?;
+    fs::write(
+        folder.path().join("nginx.conf"),
+        format!(
+            "daemon off; user root; pid nginx.pid; worker_processes 2; events {{}}
+             http {{ {temporary} access_log off; keepalive_requests 1000000000;
+                     server {{ listen 127.0.0.1:8080; root {path}; }} }}"
+        ),
+    )?;
+    let process = spawn(&format!("exec nginx -p {path} -e stderr -c nginx.conf"))?;
+    of_http("nginx", process, "/page", folder)
+}
+
+pub(super) fn node() -> Result<Server> {
+    let process =
+        spawn(&format!("exec node {}/tests/servers/apps/shop.js 8080", repository().display()))?;
+    of_http("node", process, "/", new_folder()?)
+}
+
+pub(super) fn java() -> Result<Server> {
+    let source = repository().join("tests/servers/apps/Shop.java");
+    let process = spawn(&format!("exec java -XX:-UsePerfData {} 8080", source.display()))?;
+    of_http("java", process, "/", new_folder()?)
+}
+
+fn of_http(
+    name: &'static str,
+    process: Child,
+    request: &'static str,
+    folder: TempDir,
+) -> Result<Server> {
+    let place = "http 127.0.0.1:8080";
+    Server { name, comm: name, process, place, request, busy_connections: 50, _folder: folder }
+        .once_it_answers()
+}
+
+fn new_folder() -> Result<TempDir> {
+    let folder = Shell::new()?.create_temp_dir()?;
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777))?;
+    Ok(folder)
 }
 
 impl Server {
+    /// The first requests also let a runtime compile its hot code.
+    fn once_it_answers(self) -> Result<Self> {
+        retry(&self.load("--summary --connections 4 --requests 20000")).map(|()| self)
+    }
+
     pub(super) fn pid(&self) -> u32 {
         self.process.id()
     }
 
-    /// That of Redis.
-    pub(super) fn socket(&self) -> PathBuf {
-        self.folder.path().join("socket")
+    /// The command of a client with these flags.
+    pub(super) fn load(&self, flags: &str) -> String {
+        self.asking(flags, self.request)
     }
 
-    /// A command that runs the client while `tracer` runs, which is ready once `recording` has content.
-    pub(super) fn under(&self, tracer: &str, recording: &str) -> String {
-        format!(
-            "bash -mc 'rm -f {recording}; {tracer} -p {} >/dev/null & until [ -s {recording} ]; do sleep 0.05; done
-             sleep 0.2; {}; kill -INT $! || true; wait $! || true'",
-            self.process.id(),
-            self.client
-        )
+    pub(super) fn asking(&self, flags: &str, request: &str) -> String {
+        format!("./load_client {flags} {} '{request}'", self.place)
     }
 
-    pub(super) fn rate(&self, run: &Run) -> Result<f64> {
-        let (_, rest) =
-            run.stdout.split_once(self.rate_label).context("the client printed no rate")?;
-        Ok(rest.split_whitespace().next().unwrap_or_default().parse()?)
+    /// The command of a client that keeps it busy.
+    pub(super) fn full_load(&self) -> String {
+        self.load(&format!("--summary --connections {}", self.busy_connections))
     }
 }

@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::Result;
 
 use super::{
+    client::{Client, median, now_s, sleep},
     row,
     run::{Run, medians, run},
     servers::{postgresql, redis},
@@ -13,27 +14,49 @@ use super::{
 const FLAGS: &str = "--waits --sample 99";
 const ROUNDS: usize = 15;
 const LOAD_SECONDS: u32 = 2;
+const GAP_S: f64 = 1.0;
 
 pub(super) fn cost() -> Result<()> {
     for start in [redis, postgresql] {
-        let server = start(LOAD_SECONDS)?;
-        let traced = server.under(&format!("./datool trace -f {FLAGS}"), "datool.data");
-        let [plain, traced] = medians(ROUNDS, [&server.client, &traced], |run| server.rate(run))?;
-        let percent = (1.0 - traced / plain) * 100.0;
-        let result = format!("{percent:.1}% of {plain:.0} requests a second");
+        let server = start()?;
+        let client = Client::start("client", &server.full_load())?;
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            sleep(GAP_S);
+            let start_s = now_s();
+            let trace = run(&format!(
+                "./datool trace --format json --tree {FLAGS} -t {LOAD_SECONDS} -p {}",
+                server.pid()
+            ))?;
+            let begin_s = trace.figure("/begin_ns")? / 1e9;
+            rounds
+                .push([start_s - GAP_S / 2.0..start_s, begin_s..begin_s + f64::from(LOAD_SECONDS)]);
+        }
+        let summary = client.into_summary()?;
+        let rates =
+            Vec::from_iter(rounds.into_iter().map(|spans| spans.map(|span| summary.rate(&[span]))));
+        let percent = median(rates.iter().map(|[plain, traced]| (1.0 - traced / plain) * 100.0))?;
+        let result = format!(
+            "{percent:.1}% of {:.0} requests a second",
+            median(rates.iter().map(|[plain, _]| *plain))?
+        );
         row(&format!("What `{FLAGS}` costs {}", server.name), &result);
     }
-    let [without, with] = ["-u ./many:f0000", FLAGS]
-        .map(|flags| format!("./datool trace {flags} -- ./work switch 100000"));
-    let [plain, without, with] =
-        medians(ROUNDS, ["./work switch 100000", &without, &with], Run::ns)?;
-    let result = format!(
-        "{:+.1}% on tracing the scheduler alone ({:.2} µs for two switches; {:.2} µs untraced)",
-        (with / without - 1.0) * 100.0,
-        without / 1000.0,
-        plain / 1000.0
-    );
-    row("The same for a program that only switches", &result);
+    Ok(())
+}
+
+/// The program switches twice for each operation that it times.
+pub(super) fn switches() -> Result<()> {
+    let program = "./work switch 100000";
+    let floor = format!("./floor switches {program}");
+    let [without, with] =
+        ["-u ./many:f0000", FLAGS].map(|flags| format!("./datool trace {flags} -- {program}"));
+    let [plain, floor, without, with] =
+        medians(ROUNDS, [program, &floor, &without, &with], Run::ns)?;
+    let [floor, without, with] = [floor, without, with].map(|ns| (ns - plain) / 2.0);
+    let result =
+        format!("{without:.0} ns, and {with:.0} ns with `{FLAGS}` (the floor: {floor:.0} ns)");
+    row("A traced switch, with its wake-up", &result);
     Ok(())
 }
 
@@ -46,9 +69,14 @@ pub(super) fn beside_perf() -> Result<()> {
         "perf record -q -e cpu-clock -F 999 --call-graph dwarf",
     );
     for start in [redis, postgresql] {
-        let server = start(LOAD_SECONDS)?;
-        run(&server.under(datool, "datool.data"))?;
-        run(&server.under(perf, "perf.data"))?;
+        let server = start()?;
+        let (client, pid) = (Client::start("client", &server.full_load())?, server.pid());
+        sleep(GAP_S);
+        run(&format!("{datool} --tree -t {LOAD_SECONDS} -p {pid}"))?;
+        let children =
+            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?.replace(' ', ",");
+        run(&format!("{perf} -p {children}{pid} sleep {LOAD_SECONDS}"))?;
+        drop(client);
         compare_recordings(server.name)?;
     }
     run(&format!("{datool} -- {PYTHON}"))?;

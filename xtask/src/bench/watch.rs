@@ -9,7 +9,7 @@ use xshell::{Shell, cmd};
 use super::{
     row,
     run::run,
-    servers::{Server, redis, spawn},
+    servers::{redis, spawn},
 };
 use crate::{cache_dir, install, repository};
 
@@ -18,7 +18,7 @@ const SECONDS: u64 = 20;
 const WARM_UP_SECONDS: u64 = 12;
 
 /// Of the process and its descendants.
-fn cpu_ns(pid: &str) -> Result<u64> {
+pub(super) fn cpu_ns(pid: &str) -> Result<u64> {
     let mut total_ns = 0;
     for task in fs::read_dir(format!("/proc/{pid}/task"))? {
         let read = |name| {
@@ -30,15 +30,15 @@ fn cpu_ns(pid: &str) -> Result<u64> {
     Ok(total_ns)
 }
 
-fn commands(server: &Server) -> Result<f64> {
-    let stats = run(&format!("redis-cli -s {} info stats", server.socket().display()))?;
+fn commands() -> Result<f64> {
+    let stats = run("redis-cli info stats")?;
     Ok(stats.word("total_commands_processed:")?.rsplit(':').next().unwrap_or_default().parse()?)
 }
 
 /// The watcher's share of a core in percent, and the commands a second meanwhile.
-fn measure(watcher: u32, server: &Server) -> Result<(f64, f64)> {
+fn measure(watcher: u32) -> Result<(f64, f64)> {
     sleep(Duration::from_secs(WARM_UP_SECONDS));
-    let read = || anyhow::Ok((cpu_ns(&watcher.to_string())? as f64, commands(server)?));
+    let read = || anyhow::Ok((cpu_ns(&watcher.to_string())? as f64, commands()?));
     let before = read()?;
     sleep(Duration::from_secs(SECONDS));
     let after = read()?;
@@ -46,7 +46,7 @@ fn measure(watcher: u32, server: &Server) -> Result<(f64, f64)> {
 }
 
 pub(super) fn cost() -> Result<()> {
-    let server = redis(1)?;
+    let server = redis()?;
     let flags = [
         "watch",
         "--listen",
@@ -57,12 +57,9 @@ pub(super) fn cost() -> Result<()> {
         &server.pid().to_string(),
     ];
     let mut watcher = Command::new("./datool").args(flags).spawn()?;
-    let idle = measure(watcher.id(), &server);
-    let mut client = spawn(&format!(
-        "exec redis-cli -s {} -r -1 -i 0.00088 get key",
-        server.socket().display()
-    ))?;
-    let busy = measure(watcher.id(), &server);
+    let idle = measure(watcher.id());
+    let mut client = spawn("exec redis-cli -r -1 -i 0.00088 get key")?;
+    let busy = measure(watcher.id());
     run(&format!("kill {} {}", client.id(), watcher.id()))?;
     client.wait()?;
     ensure!(watcher.wait()?.success(), "the watcher failed");

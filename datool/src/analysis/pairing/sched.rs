@@ -143,6 +143,21 @@ impl Clock {
         }
     }
 
+    /// Stops the clock as at the end of a trace. All further time is unknown, until [`Self::start_again`].
+    pub(in crate::analysis) fn pause(&mut self, time_ns: u64) -> Option<Gap> {
+        let gap = self.stop(time_ns);
+        self.state = State::Unknown;
+        gap
+    }
+
+    /// Goes on as at the beginning of a trace, and returns the unknown time before that.
+    pub(in crate::analysis) fn start_again(&mut self, time_ns: u64) -> Gap {
+        let gap = self.lose_events(time_ns);
+        self.state = State::Undiscovered;
+        self.wait = Wait::Sleep;
+        gap
+    }
+
     /// Takes an event that merely confirms that the thread is on this CPU, as nearly all do. Returns
     /// false for any other, which needs [`Self::running`].
     #[inline(always)]

@@ -1,9 +1,9 @@
-//! The one timeline of what a trace has observed: which functions had probes when, and which processes
-//! were only bystanders. Every rate and every verdict is about covered time.
+//! The one timeline of what a trace has observed: which functions had probes when, at which level
+//! requests were observed, and which processes were only bystanders. Every rate and every verdict is about covered time.
 
 use std::collections::BTreeSet;
 
-use crate::event::{CoverageChange, Note, Round};
+use crate::event::{CoverageChange, Level, Note, Round};
 
 #[derive(Debug)]
 struct TimedRound {
@@ -22,6 +22,8 @@ pub(crate) struct Coverage {
     /// The subjects of all rounds so far.
     subjects: BTreeSet<String>,
     bystanders: BTreeSet<u32>,
+    /// Each change of the level, with its time.
+    levels: Vec<(u64, Level)>,
 }
 
 impl Coverage {
@@ -48,6 +50,7 @@ impl Coverage {
                     end_ns: None,
                 });
             }
+            CoverageChange::Level { level } => self.levels.push((time_ns, *level)),
             CoverageChange::Joined(newcomer) if newcomer.is_bystander => {
                 self.bystanders.insert(newcomer.pid);
             }
@@ -59,6 +62,25 @@ impl Coverage {
         if let Some(last) = self.rounds.last_mut() {
             last.end_ns.get_or_insert(time_ns);
         }
+    }
+
+    /// Each change of the level, with its time. A trace without any has had the full level throughout.
+    pub(crate) fn levels(&self) -> &[(u64, Level)] {
+        &self.levels
+    }
+
+    /// When the requests were last observed, if they no longer are.
+    pub(in crate::analysis) fn off_since_ns(&self) -> Option<u64> {
+        self.levels.last().filter(|(_, level)| *level == Level::Off).map(|(time_ns, _)| *time_ns)
+    }
+
+    /// For how long the trace has had a lower level than this one, up to `until_ns`.
+    pub(crate) fn ns_below(&self, level: Level, until_ns: u64) -> u64 {
+        let ends_ns = self.levels.iter().skip(1).map(|(time_ns, _)| *time_ns).chain([until_ns]);
+        let lower = self.levels.iter().zip(ends_ns).filter(|((_, its), _)| *its < level);
+        let lengths_ns =
+            lower.map(|((start_ns, _), end_ns)| end_ns.min(until_ns).saturating_sub(*start_ns));
+        lengths_ns.fold(0, u64::saturating_add)
     }
 
     pub(crate) fn has_rounds(&self) -> bool {

@@ -10,6 +10,8 @@ pub(crate) struct Purpose {
     pub(crate) tracer: Option<Tracer>,
     pub(crate) search: Option<SearchStart>,
     pub(crate) dump: Option<Dump>,
+    /// What a search has measured of its own cost. Older recordings, and those that were cut short, lack it.
+    pub(crate) overhead_percent: Option<f64>,
     /// The processes that make code as they run, in which a search may pick no function.
     pub(crate) code_makers: BTreeSet<u32>,
     /// Whether no other process was traced when the latest of the `code_makers` was found.
@@ -22,6 +24,7 @@ impl Purpose {
             Note::Tracer(tracer) => self.tracer = Some(tracer.clone()),
             Note::Search(search) => self.search = Some(search.clone()),
             Note::Dump(dump) => self.dump = Some(dump.clone()),
+            Note::Overhead { percent } => self.overhead_percent = Some(*percent),
             Note::MakesCode { pid, is_last } => {
                 self.code_makers.insert(*pid);
                 self.has_only_code_makers = *is_last;

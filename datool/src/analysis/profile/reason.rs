@@ -27,6 +27,8 @@ pub(crate) enum Reason {
     NoReply,
     /// A span or a request that had to make room for later ones.
     TooManyOpen,
+    /// A request that was open when the timing of requests paused, to keep within the budget.
+    Paused,
     /// The call was seen whole, but `--cut-calls drop` leaves it out.
     CutOff,
 }
@@ -38,7 +40,14 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            EntryNotSeen | StillRunning | EventsLost | Unwound | ThreadExited | Exec | NoReply
+            EntryNotSeen
+                | StillRunning
+                | EventsLost
+                | Unwound
+                | ThreadExited
+                | Exec
+                | NoReply
+                | Paused
         )
     }
 
@@ -59,6 +68,7 @@ impl Reason {
             Self::NoKey => "value not read",
             Self::NoReply => "no reply",
             Self::TooManyOpen => "too many open",
+            Self::Paused => "timing paused",
             Self::CutOff => "cut off",
         }
     }

@@ -7,7 +7,7 @@ use crate::{
         Counts, Coverage, Detail, Function, LongWaits, Options, Purpose, Rerun, Sampling, Thread,
         questions::{tail::SingleCalls, why::Evidence},
     },
-    event::{Death, FunctionKind, Method, Origin, Round, SocketCount, Throttling},
+    event::{Death, FunctionKind, Level, Method, Origin, Round, SocketCount, Throttling},
 };
 
 /// Everything that the analysis has found in one trace.
@@ -90,15 +90,16 @@ impl Profile {
         }
     }
 
-    /// For how long a function had probes; `None` unless a search changed them as it went.
+    /// For how long a function had probes, or requests were timed; `None` unless a search changed them as it went.
     pub(crate) fn observed_ns(&self, function: &Function) -> Option<u64> {
+        let end_ns = self.begin_ns.saturating_add(self.duration_ns);
         if function.kind == FunctionKind::Request {
-            return self.coverage.has_rounds().then_some(self.duration_ns);
+            let paused_ns = self.coverage.ns_below(Level::Counts, end_ns);
+            return self.coverage.has_rounds().then(|| self.duration_ns.saturating_sub(paused_ns));
         }
         let is_probed =
             |round: &Round| function.kind.is_in_kernel() || round.probed.contains(&function.name);
         let until_ns = function.detached_at_ns.unwrap_or(u64::MAX);
-        let end_ns = self.begin_ns.saturating_add(self.duration_ns);
         self.coverage.has_rounds().then(|| self.coverage.length_ns(end_ns, is_probed).min(until_ns))
     }
 

@@ -139,6 +139,7 @@ fn shares_by_cpu(timeline: &mut Timeline<'_>) -> io::Result<Vec<BTreeMap<u32, Sh
     timeline.each(|interval| {
         if let Interval::Call(call) = interval
             && call.is_complete()
+            && !call.is_between_bursts()
         {
             let share = by_cpu[call.entry.function].entry(call.cpu).or_default();
             share.calls += 1;

@@ -214,7 +214,9 @@ pub(crate) fn difference<'a>(
             }
         }
         timeline.each(|interval| {
-            if let Interval::Call(call) = interval {
+            if let Interval::Call(call) = interval
+                && !call.is_between_bursts()
+            {
                 let row = row_of[call.entry.function];
                 statistics[row][side].add(call, &rows[row].changes);
             }

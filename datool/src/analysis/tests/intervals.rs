@@ -91,11 +91,11 @@ proptest! {
                 match profile.functions[call.entry.function].kind {
                     _ if !call.is_complete() => {}
                     FunctionKind::Event => hits[call.entry.function] += 1,
-                    _ => histograms[call.entry.function].record(call.duration_ns),
+                    _ => histograms[call.entry.function].record(call.duration_ns, 1),
                 }
             }
             Interval::State(state) => drawn_ns[state.thread] += state.end_ns - state.start_ns,
-            Interval::Wait(_) | Interval::LongWait(_) | Interval::ShortWait(_) | Interval::Sample(_) | Interval::UntimedTurns { .. } => {}
+            Interval::Wait(_) | Interval::LongWait(_) | Interval::ShortWait(_) | Interval::Sample(_) | Interval::UntimedTurns { .. } | Interval::Counted { .. } => {}
         }).unwrap();
         prop_assert!(open.is_empty());
         for ((function, histogram), hits) in profile.functions.iter().zip(histograms).zip(hits) {

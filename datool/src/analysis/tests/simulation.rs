@@ -354,7 +354,12 @@ impl Searched {
 
 /// Serves the request of each number from 1 on, until the search stops or its time is over.
 pub(super) fn search(setup: Setup, mut request: impl FnMut(u64) -> Vec<Stretch>) -> Searched {
-    let budget = Budget { percent: Some(5.0), pauses_functions: true, may_raise_min_wait: true };
+    let budget = Budget {
+        percent: Some(5.0),
+        pauses_functions: true,
+        may_raise_min_wait: true,
+        is_measured: false,
+    };
     let mut governor = Governor::new(budget, Some(WAITS), &[COST], 1);
     let mut server = Server::new(setup);
     let mut pass = Pass::for_search(Analyzer::new(Options::default()));

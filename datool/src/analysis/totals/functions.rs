@@ -8,7 +8,7 @@ use std::{
 use super::series::Series;
 use crate::{
     analysis::{Apart, Function, Latency, Options, Reason},
-    event::{Cost, FunctionKind, Method, ReturnRule, Role, Site, SiteId, ValueName},
+    event::{Cost, CountedTurns, FunctionKind, Method, ReturnRule, Role, Site, SiteId, ValueName},
 };
 
 pub(in crate::analysis) type FunctionId = u32;
@@ -164,6 +164,12 @@ impl FunctionTotals {
     /// Notes for how long a complete request had waited before it was read.
     pub(in crate::analysis) fn queued(&mut self, queue_ns: u64) {
         self.calls.queue.record(queue_ns);
+    }
+
+    /// Takes quick requests that only the kernel has seen. Each has had its reply.
+    pub(in crate::analysis) fn add_counted(&mut self, counted: &CountedTurns) {
+        self.calls.ok.record_counts(&counted.durations_ns);
+        self.calls.queue.record_counts(&counted.queues_ns);
     }
 
     /// Counts turns of connections that are no requests.

@@ -50,6 +50,15 @@ impl<const MAX_RAW_VALUES: usize, const DIGITS: u8> Series<MAX_RAW_VALUES, DIGIT
         }
     }
 
+    /// Adds calls of which only a histogram is known, each duration with its count.
+    pub(in crate::analysis) fn record_counts(&mut self, counts: &[(u64, u32)]) {
+        for &(duration_ns, count) in counts.iter().filter(|(_, count)| *count > 0) {
+            let count = u64::from(count);
+            self.widen(count, duration_ns.saturating_mul(count), duration_ns, duration_ns);
+            record_into(self.spill(), duration_ns, count);
+        }
+    }
+
     pub(in crate::analysis) fn calls(&self) -> u64 {
         self.calls
     }

@@ -6,9 +6,11 @@ use crate::{
         Apart, Function, Options, Profile, Reason, Wait,
         pairing::{requests::MAX_OPEN_TURNS, spans::MAX_OPEN_SPANS},
     },
-    event::{FunctionKind, Method},
+    event::{FunctionKind, Level, Method},
     phrases::{
-        about_tables::{COSTLY_PROBES, FEW_SAMPLES, INCOMPLETE, PARTLY_PROBED, STRAY_CALLS},
+        about_tables::{
+            COSTLY_PROBES, FEW_SAMPLES, IN_BURSTS, INCOMPLETE, PARTLY_PROBED, STRAY_CALLS,
+        },
         some_of,
     },
 };
@@ -33,6 +35,7 @@ pub(super) fn add_all(profile: &mut Profile, oddities: Oddities) {
     warn_of_requests(profile);
     warn_of_focus(profile);
     warn_of_rounds(profile);
+    warn_of_bursts(profile);
 }
 
 /// The counts that only warnings mention, and that a profile therefore does not keep.
@@ -211,11 +214,28 @@ fn warn_of_rounds(profile: &mut Profile) {
         let ns = profile.observed_ns(function).filter(|ns| *ns < profile.duration_ns / 20 * 19)?;
         Some(format!("{} ({:.1} s)", function.name, ns as f64 / 1e9))
     };
-    let called = profile.functions.iter().filter(|function| function.is_called());
+    let called = profile
+        .functions
+        .iter()
+        .filter(|function| function.is_called() && function.kind != FunctionKind::Request);
     let parts = some_of(called.filter_map(describe_if_partly_probed), SHOWN_NAMES);
     if !parts.is_empty() {
         profile.warnings.push(format!(
             "some functions {PARTLY_PROBED}, so their counts and totals cover only that: {parts}"
+        ));
+    }
+}
+
+fn warn_of_bursts(profile: &mut Profile) {
+    let end_ns = profile.begin_ns.saturating_add(profile.duration_ns);
+    let [timed_s, full_s] = [Level::Counts, Level::Full].map(|level| {
+        profile.duration_ns.saturating_sub(profile.coverage.ns_below(level, end_ns)) as f64 / 1e9
+    });
+    if !profile.coverage.levels().is_empty() {
+        profile.warnings.push(format!(
+            "{IN_BURSTS} timed requests for {timed_s:.1} s and saw what their threads did for only {full_s:.1} s; \
+             samples, waits, paths and labels are from that time, and between those bursts only the slow requests \
+             were recorded one by one; for more, raise --max-overhead"
         ));
     }
 }

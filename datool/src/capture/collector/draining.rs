@@ -18,9 +18,12 @@ use tokio::io::{Interest, unix::AsyncFd};
 use super::{GRACE, Observer, Progress, Run, TICK};
 use crate::{
     capture::{kernel::sys, pace::Pace, process::Signals, stream::Change, supervisor::Order},
-    event::{CoverageChange, EventKind, Note, SiteId},
-    governor::{Action, Moment},
+    event::{CoverageChange, Event, EventKind, Level, Note, SiteId},
+    governor::{Action, Moment, Need},
 };
+
+/// Few records come between bursts, and each wake-up takes a CPU from a busy server.
+const TICK_BETWEEN_BURSTS: Duration = Duration::from_millis(100);
 
 impl Run<'_> {
     pub(super) async fn until_stopped(
@@ -50,6 +53,7 @@ impl Run<'_> {
                 has_backlog = self.drain(observer);
             }
             self.keep_within_budget(start.elapsed(), observer);
+            self.keep_level(duration.saturating_sub(start.elapsed()), observer.need())?;
             self.follow_changes(exited, observer);
             let is_all_read = !has_backlog && !self.reader.is_held_up();
             let may_get_more = self.traces_all() || self.spec.awaits_strangers();
@@ -89,7 +93,12 @@ impl Run<'_> {
                 .events()
                 .iter()
                 .any(|it| matches!(it.kind, EventKind::Call(_) | EventKind::Transfer(_)));
-            let tick = if has_calls { pace.tick } else { pace.idle_tick };
+            let tick = match &self.levels {
+                Some(levels) if levels.is_rising() => pace.tick / 4,
+                Some(levels) if levels.present != Level::Full => TICK_BETWEEN_BURSTS,
+                _ if has_calls => pace.tick,
+                _ => pace.idle_tick,
+            };
             let a_ring_is_filling = poll_fn(|context| {
                 let woken = rings.iter().filter_map(|ring| match ring.poll_read_ready(context) {
                     Poll::Ready(guard) => guard.ok(),
@@ -113,7 +122,8 @@ impl Run<'_> {
 
     /// Returns whether records are still waiting.
     fn drain(&mut self, observer: &mut impl Observer) -> bool {
-        let has_backlog = self.reader.drain(self.clock.now_ns(), observer);
+        let preview = |events: &[Event]| self.governor.preview(events);
+        let has_backlog = self.reader.drain(self.clock.now_ns(), preview, observer);
         let events = self.reader.events();
         self.received += events.len() as u64;
         self.governor.count(self.reader.sites(), events);
@@ -141,6 +151,20 @@ impl Run<'_> {
                 Action::Warn(text) => observer.note(&Note::Warning { text: text.into() }),
             }
         }
+    }
+
+    /// `left` is the time until the trace ends at the latest.
+    fn keep_level(&mut self, left: Duration, need: Need) -> Result<()> {
+        let Some(readings) = &mut self.cost_readings else { return Ok(()) };
+        if readings.is_due() {
+            self.governor.add_usage(&readings.take()?);
+        }
+        let Some(levels) = &mut self.levels else { return Ok(()) };
+        let now_ns = self.clock.now_ns();
+        let wanted = self.governor.choose_level(levels.present, now_ns, left, need);
+        levels.maps.set_quick_ns(self.governor.quick_ns())?;
+        self.orders.extend(levels.approach(wanted, &mut self.reader)?);
+        Ok(())
     }
 
     fn detach(&mut self, sites: FxHashSet<SiteId>) {

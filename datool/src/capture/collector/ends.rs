@@ -14,7 +14,7 @@ use crate::{
         host::threads, jumps::Jumps, kernel::settings::excluded_syscalls, process::Launch,
         supervisor::Supervisor,
     },
-    event::{Note, Sources},
+    event::{Level, Note, Sources},
 };
 
 impl Run<'_> {
@@ -48,6 +48,13 @@ impl Run<'_> {
         supervisor: &mut Supervisor<'_>,
         observer: &mut impl Observer,
     ) -> Result<()> {
+        if let Some(readings) = &mut self.cost_readings {
+            self.governor.begin(&readings.take()?, self.spec.duration.unwrap_or(Duration::MAX));
+        }
+        if let Some(levels) = &mut self.levels {
+            levels.maps.set_level(Level::Full, self.clock.now_ns())?;
+        }
+        // Whatever happens between this moment and the opening of the gates is missed.
         let time_ns = self.clock.now_ns();
         self.begin_ns = time_ns;
         observer.note(&Note::Begin { time_ns });
@@ -95,7 +102,11 @@ impl Run<'_> {
     ) -> Result<()> {
         std::thread::sleep(GRACE);
         supervisor.check_at_end();
-        while self.reader.drain(u64::MAX, observer) {}
+        while self.reader.drain(u64::MAX, |_| (), observer) {}
+        if let Some(readings) = &mut self.cost_readings {
+            self.governor.add_usage(&readings.take()?);
+            observer.note(&Note::Overhead { percent: self.governor.overhead_percent() });
+        }
         self.follow_changes(BTreeSet::new(), observer);
         if self.spec.conduct.awaits_source_lines {
             self.await_debug_information(supervisor, is_interrupted, observer);

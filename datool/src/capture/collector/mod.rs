@@ -1,8 +1,10 @@
 //! Runs a trace: opens the gate, drains the rings until something ends it, and counts what was lost.
 
+mod costs;
 mod deaths;
 mod draining;
 mod ends;
+mod levels;
 
 use std::{collections::BTreeMap, os::fd::OwnedFd, sync::mpsc::channel, time::Duration};
 
@@ -10,9 +12,9 @@ use anyhow::{Context as _, Result};
 use aya_log::EbpfLogger;
 use tokio::runtime::Runtime;
 
-use self::deaths::Deaths;
+use self::{costs::CostReadings, deaths::Deaths, levels::Levels};
 use super::{
-    host::{self, KernelClock},
+    host::{self, KernelClock, Niceness},
     jumps::Jumps,
     kernel::{gate::Gate, stacks::OngoingWaits},
     process::{Launch, Signals},
@@ -21,8 +23,8 @@ use super::{
     tracer::Tracer,
 };
 use crate::{
-    event::{Cost, Note, Sink},
-    governor::Governor,
+    event::{Cost, Level, Note, Sink},
+    governor::{Governor, Need},
     session::{CaptureSpec, Target},
 };
 
@@ -53,6 +55,11 @@ pub(crate) trait Observer: Sink {
         Vec::new()
     }
 
+    /// Only if it can do with less than everything may a trace lower its level.
+    fn need(&self) -> Need {
+        Need::Everything
+    }
+
     /// Called after `progress`. If it returns true, the threads that are in a long wait send their stacks, as
     /// at the trace's end.
     fn wants_ongoing_waits(&mut self) -> bool {
@@ -75,6 +82,9 @@ struct Run<'a> {
     launch: Option<Launch>,
     holder_pid: Option<u32>,
     gate: Gate,
+    /// These two are only for a trace that measures its cost, and one that has levels.
+    cost_readings: Option<CostReadings>,
+    levels: Option<Levels>,
     jumps: Option<Jumps>,
     ongoing_waits: Option<OngoingWaits>,
     socket_counters: SocketCounters,
@@ -104,6 +114,9 @@ impl<'a> Collector<'a> {
             holder_pid,
             costs,
             gate,
+            program_times,
+            level_maps,
+            cpu_times,
             jumps,
             ongoing_waits,
             socket_counters,
@@ -116,6 +129,10 @@ impl<'a> Collector<'a> {
             launch,
             holder_pid,
             gate,
+            cost_readings: program_times
+                .zip(cpu_times)
+                .map(|(it, since)| CostReadings::new(it, since)),
+            levels: level_maps.map(Levels::new),
             jumps,
             ongoing_waits,
             socket_counters,
@@ -142,20 +159,26 @@ impl<'a> Collector<'a> {
     /// Feeds the whole trace to `observer`. The probes stay attached, behind a closed gate.
     pub(crate) fn collect(&mut self, observer: &mut impl Observer) -> Result<()> {
         let Self { runtime, signals, run, supervisor } = self;
-        // Before the supervisor's thread starts, which inherits it.
-        host::raise_priority();
+        // A launched command was forked before, and is not affected.
+        let usual = Niceness::present();
+        Niceness::OF_DRAINING.apply();
         run.announce(observer);
         supervisor.say_what_is_awaited();
         run.begin(supervisor, observer)?;
         let (end_ns, snapshots) = std::thread::scope(|scope| {
             let ((to_supervisor, orders), supervisor) = (channel(), &mut *supervisor);
             let worker = std::thread::Builder::new()
-                .spawn_scoped(scope, move || supervisor.run(&orders))
+                .spawn_scoped(scope, move || {
+                    usual.apply();
+                    supervisor.run(&orders)
+                })
                 .context("cannot start the thread that looks after the probes")?;
             let has_failed = || worker.is_finished();
             runtime.block_on(run.until_stopped(signals, &to_supervisor, has_failed, observer))?;
             run.send_ongoing_waits(observer);
+            run.levels.as_mut().map(|levels| levels.end(&mut run.reader)).transpose()?;
             run.set_gates(false)?;
+            usual.apply();
             observer.gate_has_closed();
             run.socket_counters.end().for_each(|note| observer.note(&note));
             let end = (run.clock.now_ns(), run.snapshots());
@@ -211,6 +234,10 @@ impl Run<'_> {
         self.spec.members.target == Target::All
     }
 
+    fn level(&self) -> Level {
+        self.levels.as_ref().map_or(Level::Full, |levels| levels.present)
+    }
+
     fn set_gates(&mut self, is_open: bool) -> Result<()> {
         self.jumps.iter().for_each(|jumps| jumps.set_gate(is_open));
         self.gate.set(is_open)
@@ -222,7 +249,9 @@ impl Run<'_> {
     }
 
     fn send_ongoing_waits(&self, observer: &mut impl Observer) {
-        if let Some(Err(error)) = self.ongoing_waits.as_ref().map(OngoingWaits::send) {
+        if self.level() == Level::Full
+            && let Some(Err(error)) = self.ongoing_waits.as_ref().map(OngoingWaits::send)
+        {
             let text = format!("some waits that outlast the trace have no stack: {error}");
             observer.note(&Note::Warning { text });
         }

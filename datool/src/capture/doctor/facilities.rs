@@ -17,6 +17,7 @@ use crate::{
         stream::{Counters, Rings},
         tracer,
     },
+    event::Level,
     session::Plan,
     symbols::Btf,
 };
@@ -60,7 +61,7 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
     let (programs, _rings) = &mut essential(tried, "eBPF ring buffers", load_idle(&types))?;
     let tracepoints = |programs: &mut Programs, name| {
         programs
-            .attach_tracepoint(name, name)
+            .attach_tracepoint(name, name, Level::Off)
             .map_err(|error| anyhow!("{error:#}\nhelp: boot a kernel built with CONFIG_BPF_EVENTS"))
     };
     essential(tried, "scheduler", tracepoints(programs, "sched_switch"))?;

@@ -60,12 +60,24 @@ pub(in crate::capture) fn raise_limits() {
     }
 }
 
-/// Busy targets must not keep the collector from the CPU until their rings overflow. It takes no
-/// more time for this, only sooner. A launched command was forked before, and is not affected.
-pub(in crate::capture) fn raise_priority() {
-    const NICE: i32 = -15;
-    // SAFETY: the call takes no addresses.
-    if unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, NICE) } != 0 {
-        log::debug!("cannot raise the collector's priority: {}", std::io::Error::last_os_error());
+/// How readily the running thread gives way to others. A new thread inherits it.
+#[derive(Clone, Copy)]
+pub(in crate::capture) struct Niceness(i32);
+
+impl Niceness {
+    /// Busy targets must not keep the thread that drains from the CPU until their rings overflow. It takes no more
+    /// time for this, only sooner. No other thread may have it, since those read large files.
+    pub(in crate::capture) const OF_DRAINING: Self = Self(-15);
+
+    pub(in crate::capture) fn present() -> Self {
+        // SAFETY: the call takes no addresses, and cannot fail for the running thread.
+        Self(unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) })
+    }
+
+    pub(in crate::capture) fn apply(self) {
+        // SAFETY: the call takes no addresses.
+        if unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.0) } != 0 {
+            log::debug!("cannot change a thread's priority: {}", std::io::Error::last_os_error());
+        }
     }
 }

@@ -30,6 +30,7 @@ use self::area::Area;
 pub(super) use self::{hit::Hit, rings::JumpRings};
 use super::{kernel::programs::Programs, probes::ProbeTable};
 use crate::{
+    event::Level,
     event::SiteId,
     session::Buffers,
     symbols::{JumpSet, Meaning, StubMap},
@@ -64,7 +65,7 @@ impl Jumps {
         let meanings = own.into_iter().chain(planned).collect();
         let cookies = probes.attach_recorder(meanings, area.breakpoint(), programs)?;
         area.set_first_cookie(cookies.start);
-        programs.attach_tracepoint("guard_jumps", "sys_enter")?;
+        programs.attach_tracepoint("guard_jumps", "sys_enter", Level::Off)?;
         let area = Arc::new(area);
         let rings = JumpRings::new(Arc::clone(&area), cookies, buffers.bytes_each.is_none());
         Ok((Self { area, sets, stub_map: StubMap::default() }, rings))

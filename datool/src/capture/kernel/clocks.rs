@@ -12,6 +12,7 @@ use std::{
     collections::BTreeSet,
     io,
     os::fd::{AsFd as _, BorrowedFd, OwnedFd},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, anyhow};
@@ -40,6 +41,27 @@ fn tick_hz(hz: u32) -> f64 {
 /// How many of 2^32 ticks must be left out, at random, so that `hz` are left each second.
 pub(super) fn surplus_ticks(hz: u32) -> u32 {
     ((1.0 - f64::from(hz) / tick_hz(hz)) * f64::from(u32::MAX)) as u32
+}
+
+/// What a clock's interrupt costs the thread that it hits; zero if that cannot be measured. This thread watches
+/// the time under such a clock, and the gaps that it sees are the interrupts.
+pub(super) fn measure_interrupt_ns() -> u32 {
+    const PERIOD: Duration = Duration::from_micros(200);
+    const INTERRUPTS: usize = 10;
+    let Ok(_clock) = sys::open_clock(ClockOf::Thread(0), PERIOD.as_nanos() as u64) else {
+        return 0;
+    };
+    let mut longest_gaps = [(); INTERRUPTS].map(|()| {
+        let start = Instant::now();
+        let (mut last, mut longest) = (start, Duration::ZERO);
+        while last - start < PERIOD {
+            let now = Instant::now();
+            (last, longest) = (now, longest.max(now - last));
+        }
+        longest
+    });
+    longest_gaps.sort_unstable();
+    longest_gaps[INTERRUPTS / 2].min(PERIOD).as_nanos() as u32
 }
 
 /// They run until this is dropped.
@@ -89,6 +111,11 @@ impl Clocks {
             self.running = self.open(pids)?;
         }
         Ok(())
+    }
+
+    /// A clock that is stopped interrupts nobody.
+    pub(in crate::capture) fn set_running(&self, is_running: bool) -> io::Result<()> {
+        self.running.iter().try_for_each(|clock| sys::set_running(clock.as_fd(), is_running))
     }
 
     fn open(&self, pids: &[u32]) -> io::Result<Vec<OwnedFd>> {

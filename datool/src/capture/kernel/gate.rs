@@ -1,7 +1,7 @@
 //! The switch without which no probe sends a record, and the count of the records that were lost.
 
 use anyhow::Result;
-use aya::maps::{Array, Map, MapData};
+use aya::maps::{Array, MapData};
 use datool_common::counter;
 
 use super::programs::Programs;
@@ -14,11 +14,7 @@ pub(in crate::capture) struct Gate {
 
 impl Gate {
     pub(in crate::capture) fn of(programs: &Programs) -> Result<Self> {
-        let array = |name| {
-            let descriptor = programs.map_descriptor(name)?.try_clone_to_owned()?;
-            anyhow::Ok(Map::Array(MapData::from_fd(descriptor)?))
-        };
-        Ok(Self { switch: array("GATE")?.try_into()?, counters: array("COUNTERS")?.try_into()? })
+        Ok(Self { switch: programs.own_map("GATE")?, counters: programs.own_map("COUNTERS")? })
     }
 
     pub(in crate::capture) fn set(&mut self, is_open: bool) -> Result<()> {

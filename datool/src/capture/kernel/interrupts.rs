@@ -6,7 +6,7 @@ use datool_common::source;
 use super::programs::Programs;
 use crate::{
     capture::host,
-    event::{Context, FunctionKind, Method, ReturnRule, Site},
+    event::{Context, FunctionKind, Level, Method, ReturnRule, Site},
     symbols::Btf,
 };
 
@@ -37,7 +37,7 @@ pub(in crate::capture) fn track(programs: &mut Programs, types: &Btf) -> Result<
         }
         for (ending, suffix) in [("end", "exit"), ("begin", "entry")] {
             programs
-                .attach_tracepoint(&format!("{program}_{ending}"), &format!("{tracepoints}_{suffix}"))
+                .attach_tracepoint(&format!("{program}_{ending}"), &format!("{tracepoints}_{suffix}"), Level::Full)
                 .map_err(|error| anyhow!("cannot attach to {tracepoints}_{suffix}: {error:#}\nhelp: run `datool doctor`"))?;
         }
     }

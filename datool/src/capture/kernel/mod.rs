@@ -2,8 +2,11 @@
 //! no cookies, and the raw system calls beneath it all.
 
 pub(super) mod clocks;
+mod direct_reads;
 pub(super) mod gate;
+pub(super) mod hooks;
 pub(super) mod interrupts;
+pub(super) mod levels;
 mod patched_code;
 pub(super) mod programs;
 pub(super) mod reads;

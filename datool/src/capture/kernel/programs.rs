@@ -1,7 +1,7 @@
 //! The eBPF object: its maps, its tracepoint programs, and copies of its probe programs.
 //!
-//! aya loads the maps and the tracepoint programs. It has neither multi-uprobe links nor kprobe
-//! cookies, so the probe programs are linked against its maps here and loaded through `sys`.
+//! aya loads the maps. It has neither multi-uprobe links, kprobe cookies nor calls of the kernel's functions, so the
+//! programs are linked against its maps here and loaded through `sys`.
 
 use std::{
     collections::HashMap,
@@ -12,23 +12,28 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{Array, Map, MapData},
-    programs::RawTracePoint,
+    maps::{Array, Map, MapData, MapError},
 };
 use aya_log::EbpfLogger;
 use aya_obj::generated::{bpf_func_id, bpf_insn};
 use datool_common::{
-    MAX_CONGESTED_SOCKETS, MAX_PARKED_GOROUTINES, MAX_PENDING_TRANSFERS, MAX_READ_LISTS,
-    MAX_SOCKETS, ProbeSpec, ReadList, SENDER_ROWS, Settings, WAIT_ROWS, counter,
+    COUNTED_LISTENERS, MAX_CONGESTED_SOCKETS, MAX_PARKED_GOROUTINES, MAX_PENDING_TRANSFERS,
+    MAX_READ_LISTS, MAX_SOCKETS, ProbeSpec, ReadList, SENDER_ROWS, SETTING_PLACEHOLDER, Settings,
+    WAIT_ROWS, counter,
     jumps::{MAX_PATCHED_FILES, TRAPS_ONLY_ROW},
 };
 use zerocopy::IntoBytes as _;
 
 use super::{
+    direct_reads::{DirectReads, MOVE_CONSTANT, is_helper_call},
+    hooks::{Hooks, Place},
     reads::{ReadListBytes, ReadTable},
     sys::{self, Hook},
 };
-use crate::event::WaitSource;
+use crate::{
+    event::{Level, WaitSource},
+    symbols::Btf,
+};
 
 const USER_PROBE: &str = "user_probe";
 const SLEEPABLE_USER_PROBE: &str = "sleepable_user_probe";
@@ -45,7 +50,9 @@ pub(in crate::capture) struct Programs {
     loaded: Vec<OwnedFd>,
     /// The one copy that serves all perf events, by name; `None` on a kernel without cookies.
     shared: HashMap<&'static str, Option<OwnedFd>>,
-    tracepoint_links: Vec<aya::programs::raw_trace_point::RawTracePointLink>,
+    /// The programs for tracepoints, by name. One can serve several.
+    for_tracepoints: HashMap<String, OwnedFd>,
+    pub(in crate::capture) hooks: Hooks,
     reads: ReadTable,
     /// The name of the program for user probes.
     pub(in crate::capture) user_probe: &'static str,
@@ -64,13 +71,28 @@ fn map_data(map: &Map) -> Result<&MapData> {
     }
 }
 
+/// Puts the settings into the instructions that ask for them, which spares the programs a load from memory.
+fn write_settings(settings: &Settings, instructions: &mut [bpf_insn]) {
+    /// The same move for the lower half of a register, which clears the upper half.
+    const MOVE_HALF_CONSTANT: u8 = 0xb4;
+    for instruction in instructions.iter_mut().filter(|it| it.code == MOVE_CONSTANT) {
+        let offset = instruction.imm.wrapping_sub(SETTING_PLACEHOLDER) as usize;
+        if let Some(value) = settings.as_bytes().get(offset..).and_then(<[u8]>::first_chunk) {
+            (instruction.code, instruction.imm) = (MOVE_HALF_CONSTANT, i32::from_ne_bytes(*value));
+        }
+    }
+}
+
 impl Programs {
     /// `reads` has the rows that the settings refer to, and `patched_files` is how many files get jumps.
     pub(in crate::capture) fn load(
-        settings: &Settings,
+        mut settings: Settings,
+        types: &Btf,
         reads: ReadTable,
         patched_files: usize,
     ) -> Result<Self> {
+        let direct_reads = DirectReads::of(types);
+        settings.word_type = direct_reads.map_or(0, |reads| reads.word_type);
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let for_waits = |entries: u32| if settings.min_wait_ns == 0 { 1 } else { entries };
         let for_requests = |entries: u32| if settings.times_requests == 0 { 1 } else { entries };
@@ -81,6 +103,10 @@ impl Programs {
             .map_max_entries("FULL_LISTENERS", for_requests(MAX_CONGESTED_SOCKETS))
             .map_max_entries("DROPS", for_requests(MAX_CONGESTED_SOCKETS))
             .map_max_entries("PENDING", for_requests(MAX_PENDING_TRANSFERS))
+            .map_max_entries(
+                "TURN_COUNTS",
+                if settings.has_levels == 0 { 1 } else { COUNTED_LISTENERS },
+            )
             .map_max_entries("WAITS", for_waits(WAIT_ROWS))
             .map_max_entries("PARKED", for_waits(MAX_PARKED_GOROUTINES))
             .map_max_entries("READS", if settings.reads_values == 0 { 1 } else { MAX_READ_LISTS })
@@ -106,15 +132,19 @@ impl Programs {
         )?;
         object.relocate_calls(&text_sections)?;
         let linked = object.programs.iter().map(|(name, program)| {
-            (name.clone(), object.functions[&program.function_key()].instructions.clone())
+            let mut instructions = object.functions[&program.function_key()].instructions.clone();
+            write_settings(&settings, &mut instructions);
+            direct_reads.inspect(|reads| reads.link(&mut instructions));
+            (name.clone(), instructions)
         });
-        let (loaded, shared, tracepoint_links) = Default::default();
+        let (loaded, shared, for_tracepoints, hooks) = Default::default();
         let mut programs = Self {
             linked: linked.collect(),
             ebpf,
             loaded,
             shared,
-            tracepoint_links,
+            for_tracepoints,
+            hooks,
             reads,
             user_probe: USER_PROBE,
         };
@@ -132,12 +162,12 @@ impl Programs {
     }
 
     fn find_namespace_level(&mut self) -> Result<()> {
-        self.attach_tracepoint("find_namespace_level", "sched_switch")?;
+        self.attach_tracepoint("find_namespace_level", "sched_switch", Level::Off)?;
         for _ in 0..1000 {
             // Going to sleep runs the program in this task.
             std::thread::sleep(std::time::Duration::from_millis(1));
             if self.array::<u32>("NAMESPACE_LEVEL")?.get(&0, 0)? != 0 {
-                self.tracepoint_links.clear();
+                self.hooks.truncate(0);
                 return Ok(());
             }
         }
@@ -151,17 +181,15 @@ impl Programs {
         hook: Hook,
         cookie: Option<u32>,
     ) -> io::Result<OwnedFd> {
-        const CALL: u8 = 0x85;
-        const MOVE_CONSTANT: u8 = 0xb7;
         let mut instructions = self.linked[name].clone();
         for instruction in &mut instructions {
-            let asks_for_cookie = (instruction.code, instruction.src_reg(), instruction.imm)
-                == (CALL, 0, bpf_func_id::BPF_FUNC_get_attach_cookie as i32);
+            let asks_for_cookie =
+                is_helper_call(instruction, bpf_func_id::BPF_FUNC_get_attach_cookie as i32);
             if let Some(cookie) = cookie.filter(|_| asks_for_cookie) {
                 (instruction.code, instruction.imm) = (MOVE_CONSTANT, cookie as i32);
             }
         }
-        sys::load_program(&instructions, hook, name == SLEEPABLE_USER_PROBE)
+        sys::load_program("datool_probe", &instructions, hook, name == SLEEPABLE_USER_PROBE)
     }
 
     pub(in crate::capture) fn count_misses_of(&mut self, program: OwnedFd) {
@@ -209,28 +237,28 @@ impl Programs {
         sys::attach_probe(program.as_fd(), point, is_return, cookie)
     }
 
+    /// `level` is the lowest that needs it.
     pub(in crate::capture) fn attach_tracepoint(
         &mut self,
-        program: &str,
+        name: &str,
         tracepoint: &str,
+        level: Level,
     ) -> Result<()> {
-        let program: &mut RawTracePoint =
-            self.ebpf.program_mut(program).context("no such program")?.try_into()?;
-        if program.fd().is_err() {
-            program.load()?;
-            self.loaded.push(program.fd()?.as_fd().try_clone_to_owned()?);
+        if !self.for_tracepoints.contains_key(name) {
+            let program = sys::load_program(name, &self.linked[name], Hook::Tracepoint, false)
+                .with_context(|| format!("cannot load {name}"))?;
+            self.for_tracepoints.insert(name.into(), program);
         }
-        let link = program.attach(tracepoint)?;
-        self.tracepoint_links.push(program.take_link(link)?);
-        Ok(())
-    }
-
-    pub(in crate::capture) fn take_tracepoint_links(&mut self) -> Vec<impl Send + use<>> {
-        std::mem::take(&mut self.tracepoint_links)
+        let program = self.for_tracepoints[name].try_clone()?;
+        Ok(self.hooks.add(program, Place::Tracepoint(tracepoint.into()), level)?)
     }
 
     pub(in crate::capture) fn misses(&self) -> io::Result<u64> {
-        let programs = self.loaded.iter().chain(self.shared.values().flatten());
+        let programs = self
+            .loaded
+            .iter()
+            .chain(self.shared.values().flatten())
+            .chain(self.for_tracepoints.values());
         programs.map(|program| sys::program_misses(program.as_fd())).sum()
     }
 
@@ -240,6 +268,12 @@ impl Programs {
 
     fn map(&self, name: &str) -> Result<&Map> {
         self.ebpf.map(name).with_context(|| format!("the eBPF object has no map {name}"))
+    }
+
+    /// The map through a descriptor of its own, so that it works while another thread is busy with the programs.
+    pub(super) fn own_map<M: TryFrom<Map, Error = MapError>>(&self, name: &str) -> Result<M> {
+        let data = MapData::from_fd(self.map_descriptor(name)?.try_clone_to_owned()?)?;
+        Ok(Map::from_map_data(data)?.try_into()?)
     }
 
     pub(super) fn array<V: aya::Pod>(&mut self, name: &str) -> Result<Array<&mut MapData, V>> {

@@ -67,6 +67,11 @@ pub(in crate::capture) fn settings(
         syscall_reads,
         hurries_new_processes: spec.members.selector.is_some().into(),
         has_jumps: spec.wants_jumps().into(),
+        // The loader finds out.
+        word_type: 0,
+        has_levels: spec.has_levels().into(),
+        is_metered: spec.budget.is_measured.into(),
+        tick_ns: if spec.budget.is_measured { clocks::measure_interrupt_ns() } else { 0 },
         wanted_comm: match &spec.members.selector {
             Some(Selector::Name(name)) => {
                 zerocopy::transmute!(

@@ -1,15 +1,10 @@
 //! What the programs on sockets need of the kernel: its layouts, and places to run.
 
-use std::os::fd::{AsFd as _, OwnedFd};
-
 use anyhow::{Context as _, Result, ensure};
 use datool_common::SocketOffsets;
 
-use super::{
-    programs::Programs,
-    sys::{self, AttachPoint, Hook},
-};
-use crate::symbols::Btf;
+use super::{hooks::Place, programs::Programs, sys::Hook};
+use crate::{event::Level, symbols::Btf};
 
 /// These came together, in Linux 6.3.
 const TRACEPOINTS: [&str; 3] = ["sk_data_ready", "sock_recv_length", "sock_send_length"];
@@ -67,58 +62,54 @@ pub(super) fn offsets(types: &Btf) -> Result<SocketOffsets> {
     })
 }
 
-/// Has the programs run at each packet, arrival, read, write and close. The result, if any, keeps them attached.
-pub(in crate::capture) fn watch(programs: &mut Programs, types: &Btf) -> Result<Vec<OwnedFd>> {
+/// Has the programs run at each packet, arrival, read, write and close.
+pub(in crate::capture) fn watch(programs: &mut Programs, types: &Btf) -> Result<()> {
     offsets(types)?;
-    let mut links = Vec::new();
+    let earlier_hooks = programs.hooks.count();
     if TRACEPOINTS.iter().all(|name| types.tracepoint_arguments(name).is_some()) {
         for name in TRACEPOINTS {
-            programs.attach_tracepoint(name, name)?;
+            programs.attach_tracepoint(name, name, Level::Counts)?;
         }
-    } else {
-        links = match link_trampolines(programs, types) {
-            Ok(links) => links,
-            Err(_) => link_kprobes(programs, types)
-                .context("before Linux 6.3, that needs fentry or kprobes")?,
-        };
+    } else if link_trampolines(programs, types).is_err() {
+        programs.hooks.truncate(earlier_hooks);
+        link_kprobes(programs, types)
+            .inspect_err(|_| programs.hooks.truncate(earlier_hooks))
+            .context("before Linux 6.3, that needs fentry or kprobes")?;
     }
     for name in ["inet_sock_set_state", "tcp_probe"] {
-        programs.attach_tracepoint(name, name)?;
+        programs.attach_tracepoint(name, name, Level::Counts)?;
     }
-    Ok(links)
+    Ok(())
 }
 
-fn link_trampolines(programs: &mut Programs, types: &Btf) -> Result<Vec<OwnedFd>> {
-    let mut links = Vec::new();
+fn link_trampolines(programs: &mut Programs, types: &Btf) -> Result<()> {
     for (program, _, functions) in IN_FUNCTIONS {
-        let earlier = links.len();
+        let earlier_hooks = programs.hooks.count();
         for id in functions.iter().filter_map(|name| types.function_id(name)) {
             let hook = if program == ARRIVAL_PROGRAM { Hook::Fentry(id) } else { Hook::Fexit(id) };
             let loaded = programs.instance(program, hook, None)?;
-            links.push(sys::link_trampoline(loaded.as_fd())?);
+            programs.hooks.add(loaded.try_clone()?, Place::Trampoline, Level::Counts)?;
             programs.count_misses_of(loaded);
         }
-        ensure!(links.len() > earlier, "this kernel has no {}", functions[0]);
+        ensure!(programs.hooks.count() > earlier_hooks, "this kernel has no {}", functions[0]);
     }
-    Ok(links)
+    Ok(())
 }
 
-fn link_kprobes(programs: &mut Programs, types: &Btf) -> Result<Vec<OwnedFd>> {
-    programs.attach_tracepoint("after_socket_syscall", "sys_exit")?;
-    let mut links = Vec::new();
+fn link_kprobes(programs: &mut Programs, types: &Btf) -> Result<()> {
+    programs.attach_tracepoint("after_socket_syscall", "sys_exit", Level::Counts)?;
     for (_, program, functions) in IN_FUNCTIONS {
         let loaded = programs.instance(program, Hook::PerfEvent, None)?;
         // Only the first function is in every kernel.
         let further = functions[1..].iter().filter(|name| types.function_id(name).is_some());
         for name in functions[..1].iter().chain(further) {
-            links.push(sys::attach_probe(
-                loaded.as_fd(),
-                &AttachPoint::KernelSymbol(name),
-                false,
-                None,
-            )?);
+            programs.hooks.add(
+                loaded.try_clone()?,
+                Place::Kprobe((*name).into()),
+                Level::Counts,
+            )?;
         }
         programs.count_misses_of(loaded);
     }
-    Ok(links)
+    Ok(())
 }

@@ -1,7 +1,6 @@
 //! What the programs that take stacks need of the kernel: its layouts, and places to run.
 
 use std::{
-    fs::File,
     io,
     os::fd::{AsFd as _, OwnedFd},
 };
@@ -10,10 +9,14 @@ use anyhow::{Context as _, Result};
 use datool_common::{ABSENT, StackOffsets};
 
 use super::{
+    hooks::Place,
     programs::Programs,
-    sys::{self, AttachPoint, Hook},
+    sys::{self, Hook},
 };
-use crate::symbols::{Btf, kernel_symbol_of};
+use crate::{
+    event::Level,
+    symbols::{Btf, kernel_symbol_of},
+};
 
 pub(super) fn offsets(types: &Btf) -> StackOffsets {
     const KERNEL_STACK_BYTES: u32 = 16 << 10;
@@ -62,26 +65,23 @@ pub(super) fn offsets(types: &Btf) -> StackOffsets {
 pub(in crate::capture) fn watch_hold_ups(programs: &mut Programs, types: &Btf) -> Result<()> {
     for name in ["hrtimer_expire_entry", "block_rq_complete", "signal_generate"] {
         if types.tracepoint_arguments(name).is_some() {
-            programs.attach_tracepoint(name, name)?;
+            programs.attach_tracepoint(name, name, Level::Full)?;
         }
     }
     Ok(())
 }
 
-/// Has a program run in each thread that gets the CPU. The result, if any, keeps it attached.
-pub(in crate::capture) fn watch_wait_ends(
-    programs: &mut Programs,
-    types: &Btf,
-) -> Result<Option<OwnedFd>> {
+/// Has a program run in each thread that gets the CPU.
+pub(in crate::capture) fn watch_wait_ends(programs: &mut Programs, types: &Btf) -> Result<()> {
     const TRACEPOINT: &str = "sched_exit_tp";
     const FUNCTION: &str = "finish_task_switch";
     if types.tracepoint_arguments(TRACEPOINT).is_some() {
-        return programs.attach_tracepoint(TRACEPOINT, TRACEPOINT).map(|()| None);
+        return programs.attach_tracepoint(TRACEPOINT, TRACEPOINT, Level::Full);
     }
     sys::event_source("kprobe").context("this kernel has neither kprobes nor sched_exit_tp")?;
     let symbol = kernel_symbol_of(FUNCTION).context("this kernel has no finish_task_switch")?;
     let program = programs.instance(FUNCTION, Hook::PerfEvent, None)?;
-    Ok(Some(sys::attach_probe(program.as_fd(), &AttachPoint::KernelSymbol(&symbol), false, None)?))
+    Ok(programs.hooks.add(program, Place::Kprobe(symbol), Level::Full)?)
 }
 
 /// A program that sends the registers of the traced threads that are in a long wait.
@@ -94,8 +94,7 @@ impl OngoingWaits {
         sys::link_iterator(program.as_fd()).map(Self)
     }
 
-    /// Reading the iterator runs the program for each task.
     pub(in crate::capture) fn send(&self) -> io::Result<()> {
-        io::copy(&mut File::from(sys::open_iterator(self.0.as_fd())?), &mut io::sink()).map(drop)
+        sys::run_iterator(self.0.as_fd())
     }
 }

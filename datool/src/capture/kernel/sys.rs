@@ -2,6 +2,7 @@
 
 use std::{
     ffi::{CStr, CString},
+    fs::File,
     io,
     num::NonZero,
     os::{
@@ -15,8 +16,10 @@ use aya_obj::generated::{
     bpf_attach_type, bpf_attr, bpf_cmd, bpf_insn, bpf_link_info, bpf_prog_info, bpf_prog_type,
     perf_event_attr,
 };
+use datool_common::SocketRow;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use serde::{Deserialize, Serialize};
+use zerocopy::FromZeros as _;
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -53,6 +56,7 @@ pub(in crate::capture) enum Hook {
     PerfEvent,
     MultiUprobe,
     Clock,
+    Tracepoint,
     /// With the function's id in the kernel's BTF.
     Fentry(u32),
     Fexit(u32),
@@ -60,7 +64,9 @@ pub(in crate::capture) enum Hook {
     Iterator(u32),
 }
 
+/// The kernel shows the first 15 bytes of `name`.
 pub(in crate::capture) fn load_program(
+    name: &str,
     instructions: &[bpf_insn],
     hook: Hook,
     may_sleep: bool,
@@ -71,6 +77,7 @@ pub(in crate::capture) fn load_program(
         Hook::PerfEvent => (BPF_PROG_TYPE_KPROBE, 0, 0),
         Hook::MultiUprobe => (BPF_PROG_TYPE_KPROBE, BPF_TRACE_UPROBE_MULTI as u32, 0),
         Hook::Clock => (BPF_PROG_TYPE_PERF_EVENT, 0, 0),
+        Hook::Tracepoint => (BPF_PROG_TYPE_RAW_TRACEPOINT, 0, 0),
         Hook::Fentry(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FENTRY as u32, id),
         Hook::Fexit(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_FEXIT as u32, id),
         Hook::Iterator(id) => (BPF_PROG_TYPE_TRACING, BPF_TRACE_ITER as u32, id),
@@ -83,7 +90,9 @@ pub(in crate::capture) fn load_program(
     attributes.__bindgen_anon_3.insns = instructions.as_ptr() as u64;
     attributes.__bindgen_anon_3.insn_cnt = instructions.len() as u32;
     attributes.__bindgen_anon_3.license = c"Dual MIT/GPL".as_ptr() as u64;
-    attributes.__bindgen_anon_3.prog_name = b"datool_probe\0\0\0\0".map(|byte| byte as _);
+    let shown = &name.as_bytes()[..name.len().min(15)];
+    attributes.__bindgen_anon_3.prog_name =
+        std::array::from_fn(|index| shown.get(index).map_or(0, |byte| *byte as _));
     // SAFETY: the instructions and the licence outlive the call.
     let loaded = unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes) };
     if loaded.is_err() && log::log_enabled!(log::Level::Debug) {
@@ -244,6 +253,15 @@ pub(in crate::capture) fn open_clock(owner: ClockOf, period_ns: u64) -> io::Resu
     unsafe { open_event(attributes, pid, cpu) }
 }
 
+/// Stops a clock, or lets it go on.
+pub(in crate::capture) fn set_running(clock: BorrowedFd<'_>, is_running: bool) -> io::Result<()> {
+    const ENABLE: libc::Ioctl = 0x2400;
+    const DISABLE: libc::Ioctl = 0x2401;
+    let request = if is_running { ENABLE } else { DISABLE };
+    // SAFETY: the request takes no address.
+    checked(unsafe { libc::ioctl(clock.as_raw_fd(), request, 0) }.into()).map(drop)
+}
+
 /// Links a program to a probe, with a cookie (Linux 5.15).
 fn link_probe(program: BorrowedFd<'_>, probe: BorrowedFd<'_>, cookie: u32) -> io::Result<OwnedFd> {
     let mut attributes: bpf_attr = zeroed();
@@ -274,6 +292,18 @@ pub(in crate::capture) fn link_trampoline(program: BorrowedFd<'_>) -> io::Result
     unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }.map(owned)
 }
 
+pub(in crate::capture) fn link_tracepoint(
+    program: BorrowedFd<'_>,
+    tracepoint: &str,
+) -> io::Result<OwnedFd> {
+    let name = CString::new(tracepoint)?;
+    let mut attributes: bpf_attr = zeroed();
+    attributes.raw_tracepoint.prog_fd = raw(program);
+    attributes.raw_tracepoint.name = name.as_ptr() as u64;
+    // SAFETY: the name outlives the call.
+    unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes) }.map(owned)
+}
+
 pub(in crate::capture) fn link_iterator(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
     let mut attributes: bpf_attr = zeroed();
     attributes.link_create.__bindgen_anon_1.prog_fd = raw(program);
@@ -282,11 +312,13 @@ pub(in crate::capture) fn link_iterator(program: BorrowedFd<'_>) -> io::Result<O
     unsafe { bpf(bpf_cmd::BPF_LINK_CREATE, &mut attributes) }.map(owned)
 }
 
-pub(in crate::capture) fn open_iterator(link: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+/// Runs the iterator's program for each of its items.
+pub(in crate::capture) fn run_iterator(link: BorrowedFd<'_>) -> io::Result<()> {
     let mut attributes: bpf_attr = zeroed();
     attributes.iter_create.link_fd = raw(link);
     // SAFETY: the attributes hold no addresses.
-    unsafe { bpf(bpf_cmd::BPF_ITER_CREATE, &mut attributes) }.map(owned)
+    let output = unsafe { bpf(bpf_cmd::BPF_ITER_CREATE, &mut attributes) }.map(owned)?;
+    io::copy(&mut File::from(output), &mut io::sink()).map(drop)
 }
 
 /// Puts a map or a perf event into an array of them. It takes a descriptor, so several threads can do it at once.
@@ -302,6 +334,37 @@ pub(in crate::capture) fn set_descriptor(
     attributes.__bindgen_anon_2.__bindgen_anon_1.value = &raw const inner as u64;
     // SAFETY: such an array has four-byte keys and values, and both outlive the call.
     unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
+}
+
+/// Visits each row of the table of sockets. aya would make two system calls for each.
+pub(in crate::capture) fn visit_socket_rows(
+    sockets: BorrowedFd<'_>,
+    mut visit: impl FnMut(&SocketRow),
+) -> io::Result<()> {
+    const ROWS_AT_ONCE: usize = 256;
+    let mut keys = vec![0_u64; ROWS_AT_ONCE];
+    let mut rows = vec![SocketRow::new_zeroed(); ROWS_AT_ONCE];
+    let mut position = 0_u64;
+    let mut attributes: bpf_attr = zeroed();
+    attributes.batch.map_fd = raw(sockets);
+    attributes.batch.out_batch = &raw mut position as u64;
+    loop {
+        attributes.batch.keys = keys.as_mut_ptr() as u64;
+        attributes.batch.values = rows.as_mut_ptr() as u64;
+        attributes.batch.count = ROWS_AT_ONCE as u32;
+        // SAFETY: the arrays have room for that many of this map's keys and values, and all outlive the call.
+        let is_last = match unsafe { bpf(bpf_cmd::BPF_MAP_LOOKUP_BATCH, &mut attributes) } {
+            Err(error) if error.raw_os_error() == Some(libc::ENOENT) => true,
+            result => result.map(|_| false)?,
+        };
+        // SAFETY: every member of this union is made of integers.
+        let count = unsafe { attributes.batch.count };
+        rows.iter().take(count as usize).for_each(&mut visit);
+        if is_last {
+            return Ok(());
+        }
+        attributes.batch.in_batch = &raw const position as u64;
+    }
 }
 
 /// Changes one byte of an array that can be mapped. An update would rewrite a whole element.

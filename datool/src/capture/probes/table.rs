@@ -410,9 +410,10 @@ impl ProbeTable {
     /// many there were.
     pub(in crate::capture) fn remove_all(
         mut self,
-        mut others: Vec<Box<dyn Send>>,
+        hooks: impl Iterator<Item = OwnedFd>,
         progress: impl Fn(usize, usize) + Sync,
     ) {
+        let mut others = Vec::from_iter(hooks.map(|link| Box::new(link) as Box<dyn Send>));
         others.extend(self.kernel_links.drain(..).map(|link| Box::new(link) as _));
         let mut uprobes: Vec<LinkId> = self.groups.iter_mut().flat_map(Group::take_links).collect();
         uprobes.extend(self.recorder_link);

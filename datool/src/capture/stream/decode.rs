@@ -70,7 +70,7 @@ pub(in crate::capture) struct Decoder {
     changes: Vec<Change>,
     pub(super) counters: Counters,
     values: ValueDecoder,
-    transfers: TransferDecoder,
+    pub(super) transfers: TransferDecoder,
     /// `None` if the trace takes no stacks.
     pub(super) naming: Option<Naming>,
     /// System calls and interrupts are added as they first happen.
@@ -178,7 +178,7 @@ impl Decoder {
                 emit(EventKind::CpuHolder { other_pid: holder.pid, other_tid: holder.tid });
             }
             kind::SAMPLE..=kind::READIER_STACK => self.stack(record, emit)?,
-            kind::SOCKET_READ..=kind::SOCKET_UNSEEN => {
+            kind::SOCKET_READ..=kind::SOCKET_WITHHELD => {
                 self.transfers.decode(record, &self.sites, emit)?
             }
             _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),

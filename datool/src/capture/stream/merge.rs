@@ -70,6 +70,13 @@ impl Merge {
         Self { lanes: std::iter::repeat_with(Lane::default).take(lanes).collect(), settled_ns: 0 }
     }
 
+    /// Takes an event that belongs to no lane.
+    pub(super) fn add(&mut self, event: Event) {
+        if let Some(lane) = self.lanes.first_mut() {
+            lane.push(event);
+        }
+    }
+
     /// Has `read` fill the lanes that need it, appends the events whose place in time is settled, and
     /// says whether more are waiting. `now_ns` was read before this call; `u64::MAX` settles all.
     pub(super) fn advance(

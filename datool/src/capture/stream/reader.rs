@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, mpsc::Receiver},
 };
 
+use datool_common::SocketRow;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
@@ -22,6 +23,8 @@ pub(in crate::capture) enum Update {
     Note(Note),
     /// A change that belongs between the events from before and after this moment.
     Coverage(u64, CoverageChange),
+    /// One more order to prepare a level has been carried out.
+    LevelPrepared,
     /// A process that no traced one has started is now traced.
     Joined {
         pid: u32,
@@ -40,6 +43,7 @@ pub(in crate::capture) struct Reader {
     joined: Vec<Change>,
     batch: Vec<Event>,
     settled_ns: u64,
+    prepared_levels: u64,
 }
 
 impl Reader {
@@ -60,6 +64,7 @@ impl Reader {
             joined: Vec::new(),
             batch: Vec::new(),
             settled_ns: 0,
+            prepared_levels: 0,
         }
     }
 
@@ -90,6 +95,33 @@ impl Reader {
         self.joined.drain(..).chain(self.decoder.take_changes()).collect()
     }
 
+    /// How many orders to prepare a level have been carried out.
+    pub(in crate::capture) fn prepared_levels(&self) -> u64 {
+        self.prepared_levels
+    }
+
+    /// The listeners that have had their first read since the last call, each with its key in the kernel.
+    pub(in crate::capture) fn take_new_listeners(&mut self) -> Vec<(u64, SiteId)> {
+        std::mem::take(&mut self.decoder.transfers.new_listeners)
+    }
+
+    /// Passes the note on when the stream has come to this moment.
+    pub(in crate::capture) fn add_note(&mut self, time_ns: u64, note: Note) {
+        self.timed_notes.add(time_ns, note);
+    }
+
+    /// Adds the events of a turn that is still withheld in the kernel. No drain may have come to that moment yet.
+    pub(in crate::capture) fn add_unanswered_turn(
+        &mut self,
+        site: SiteId,
+        row: &SocketRow,
+        time_ns: u64,
+    ) {
+        let SocketRow { pid, tid, inode, ref turn, .. } = *row;
+        let emit = |kind| self.rings.add(Event { time_ns, pid, tid, cpu: 0, kind });
+        self.decoder.transfers.decode_withheld(site, inode, turn, time_ns, emit);
+    }
+
     /// From now on these sites have no events, although their probes may take a while to go.
     pub(in crate::capture) fn ignore(&self, sites: &FxHashSet<SiteId>) {
         self.cookies.lock().forget(sites);
@@ -101,11 +133,18 @@ impl Reader {
     }
 
     /// Passes on the events whose place in time is settled, and says whether more can be had at once.
-    /// `now_ns` was read before this call; `u64::MAX` settles all.
-    pub(in crate::capture) fn drain(&mut self, now_ns: u64, sink: &mut impl Sink) -> bool {
+    /// `now_ns` was read before this call; `u64::MAX` settles all. `preview` sees the events that have just left
+    /// their rings, which can be long before their stacks have names.
+    pub(in crate::capture) fn drain(
+        &mut self,
+        now_ns: u64,
+        preview: impl FnOnce(&[Event]),
+        sink: &mut impl Sink,
+    ) -> bool {
         let is_last = now_ns == u64::MAX;
         self.batch.clear();
         let has_backlog = (is_last || !self.is_held_up()) && self.read_rings(now_ns);
+        preview(&self.batch);
         // After the rings, so that no event overtakes the updates from before it.
         self.announce(sink);
         if let Some(naming) = &mut self.decoder.naming {
@@ -145,6 +184,7 @@ impl Reader {
                 Update::Coverage(time_ns, change) => {
                     self.timed_notes.add(time_ns, Note::Coverage { time_ns, change });
                 }
+                Update::LevelPrepared => self.prepared_levels += 1,
                 Update::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
             }
         }

@@ -99,6 +99,11 @@ impl Rings {
         self.merge.advance(now_ns, read, out)
     }
 
+    /// Takes an event that has come through no ring.
+    pub(super) fn add(&mut self, event: Event) {
+        self.merge.add(event);
+    }
+
     /// The moment up to which the last drain has given all events.
     pub(super) fn settled_ns(&self) -> u64 {
         self.merge.settled_ns

@@ -11,9 +11,9 @@ use crate::event::{Event, Note, Sink};
 pub(super) struct TimedNotes(VecDeque<(u64, Note)>);
 
 impl TimedNotes {
-    /// In the order of their times.
     pub(super) fn add(&mut self, time_ns: u64, note: Note) {
-        self.0.push_back((time_ns, note));
+        self.0
+            .insert(self.0.partition_point(|(other_ns, _)| *other_ns <= time_ns), (time_ns, note));
     }
 
     /// Passes on the events, with the notes among them that are due. No later call has an event from

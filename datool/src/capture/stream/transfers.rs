@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use datool_common::{HeadRecord, TransferRecord, kind, transfer};
-use rustc_hash::FxHashMap;
+use datool_common::{HeadRecord, TransferRecord, Turn, WithheldRecord, kind, phase, transfer};
+use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::FromBytes as _;
 
 use super::{labels, protocols::Head};
@@ -39,6 +39,9 @@ pub(super) struct TransferDecoder {
     /// The sites of upstreams, and of the listeners that nobody has asked about.
     helpers: Sites,
     packed_label: Vec<u8>,
+    /// The keys of listeners that the kernel has sent, and with their sites those that nobody has taken yet.
+    listener_keys: FxHashSet<u64>,
+    pub(super) new_listeners: Vec<(u64, SiteId)>,
 }
 
 impl TransferDecoder {
@@ -55,7 +58,7 @@ impl TransferDecoder {
     ) -> Option<()> {
         let (record, _) = TransferRecord::ref_from_prefix(bytes).ok()?;
         let (site, is_reported) = self.site_of(record, sites)?;
-        let kept = KEPT_FLAGS.iter().filter(|(bit, _)| record.flags & bit != 0);
+        self.note_listener(record.listener_key, site);
         let mut transfer = Transfer {
             site,
             socket: record.socket,
@@ -64,7 +67,7 @@ impl TransferDecoder {
             waited_ns: 0,
             bytes: record.bytes.try_into().unwrap_or(u16::MAX),
             step: SocketStep::Write,
-            flags: kept.map(|(_, flag)| flag).sum(),
+            flags: kept_flags(record.flags),
         };
         if record.replaced_socket != 0 {
             let (socket, step) = (record.replaced_socket, SocketStep::Gone);
@@ -92,10 +95,61 @@ impl TransferDecoder {
                     self.emit_label(head, &mut emit);
                 }
             }
+            kind::SOCKET_WITHHELD => {
+                let turn = &WithheldRecord::ref_from_bytes(bytes).ok()?.turn;
+                return self.decode_withheld(
+                    site,
+                    record.socket,
+                    turn,
+                    record.header.time_ns,
+                    emit,
+                );
+            }
             _ => {}
         }
         emit(EventKind::Transfer(transfer));
         Some(())
+    }
+
+    /// Emits a withheld turn's reads as one, and then its writes, as events from the moment `now_ns`.
+    pub(super) fn decode_withheld(
+        &mut self,
+        site: SiteId,
+        socket: u32,
+        turn: &Turn,
+        now_ns: u64,
+        mut emit: impl FnMut(EventKind),
+    ) -> Option<()> {
+        let bytes = turn.head.get(..turn.head_bytes.into())?;
+        let head = Head { bytes, read_bytes: turn.read_bytes as usize };
+        if self.wanted.has_labels && self.reported.values().any(|reported| *reported == site) {
+            self.emit_label(head, &mut emit);
+        }
+        let late_us = |ns: u64| (now_ns.saturating_sub(ns) / 1000).try_into().unwrap_or(u32::MAX);
+        let read = Transfer {
+            site,
+            socket,
+            link: late_us(turn.read_ns),
+            sender_pid: 0,
+            waited_ns: turn.read_ns.saturating_sub(turn.arrived_ns),
+            bytes: turn.read_bytes.try_into().unwrap_or(u16::MAX),
+            step: SocketStep::Read(head.opening()),
+            flags: kept_flags(turn.flags) | Transfer::ACCEPTED | Transfer::LATE,
+        };
+        emit(EventKind::Transfer(read));
+        if turn.phase == phase::WITHHELD_REPLY {
+            // The kernel has not kept the size, and only a few small ones tell anything.
+            let (step, link, bytes) = (SocketStep::Write, late_us(turn.written_ns), u16::MAX);
+            emit(EventKind::Transfer(Transfer { step, link, bytes, waited_ns: 0, ..read }));
+        }
+        Some(())
+    }
+
+    fn note_listener(&mut self, key: u64, site: SiteId) {
+        let has_room = self.listener_keys.len() < MAX_ADDRESSES;
+        if key != 0 && has_room && self.listener_keys.insert(key) {
+            self.new_listeners.push((key, site));
+        }
     }
 
     fn emit_label(&mut self, head: Head<'_>, emit: impl FnMut(EventKind)) {
@@ -123,6 +177,10 @@ impl TransferDecoder {
         });
         Some((*site, is_reported))
     }
+}
+
+fn kept_flags(bits: u16) -> u8 {
+    KEPT_FLAGS.iter().filter(|(bit, _)| bits & bit != 0).map(|(_, flag)| flag).sum()
 }
 
 fn new_site(address: &str, is_reported: bool, has_labels: bool) -> Site {

@@ -47,7 +47,7 @@ impl Supervisor<'_> {
         // Nothing announces a move into a cgroup. For the others this is only a safety net.
         let is_cgroup = matches!(selector, Selector::Cgroup(_) | Selector::Pods(_));
         let pause = if is_cgroup { Duration::ZERO } else { Duration::from_millis(250) };
-        self.members.looks.end(start, pause, Pace::of(self.spec));
+        self.members.looks.end(start, pause, self.pace);
         let may_leave = is_cgroup && !self.spec.members.follows_forks;
         let moved_out = Vec::from_iter(
             self.processes

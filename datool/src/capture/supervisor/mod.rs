@@ -13,12 +13,11 @@ mod rounds;
 
 use std::{
     collections::BTreeSet,
-    os::fd::OwnedFd,
     sync::mpsc::{Receiver, RecvTimeoutError, Sender},
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::rounds::Request;
@@ -31,8 +30,8 @@ use super::{
     stream::{Change, Reader, Update},
 };
 use crate::{
-    event::{CoverageChange, Event, Newcomer, Note, SiteId, WaitSource},
-    session::{CaptureSpec, PaceKind, Target},
+    event::{CoverageChange, Event, Level, Newcomer, Note, SiteId, WaitSource},
+    session::{CaptureSpec, Target},
     symbols::{Catalog, Image, ProbeSet, START_UP, UserResolver, live_thread},
 };
 
@@ -45,6 +44,8 @@ pub(super) enum Order {
     Detach(FxHashSet<SiteId>),
     /// Take the stacks of fewer waits.
     ThinWaits(WaitSource),
+    /// Attach the hooks and run the clocks that this level needs, and no others.
+    PrepareLevel(Level),
     Grant(Request),
 }
 
@@ -55,8 +56,6 @@ pub(super) struct Attached<'a> {
     pub(super) resolver: UserResolver<'a>,
     pub(super) catalog: Catalog,
     pub(super) clocks: Option<Clocks>,
-    /// Whatever else has a program and is no function's probe.
-    pub(super) hooks: Vec<OwnedFd>,
 }
 
 pub(super) struct Supervisor<'a> {
@@ -64,6 +63,7 @@ pub(super) struct Supervisor<'a> {
     attached: Attached<'a>,
     updates: Sender<Update>,
     clock: KernelClock,
+    pace: Pace,
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeSet<u32>,
     /// The command's own `exec` needs no search: its probes were resolved from its file.
@@ -94,6 +94,7 @@ impl<'a> Supervisor<'a> {
             attached,
             updates,
             clock: KernelClock::new(),
+            pace: Pace::of(spec),
             processes: pids.iter().copied().collect(),
             awaits_first_exec: matches!(spec.members.target, Target::Command(_)),
             new_code: NewCode::default(),
@@ -127,8 +128,8 @@ impl<'a> Supervisor<'a> {
 
     /// Returns when the orders have ended, and all have been carried out.
     pub(super) fn run(&mut self, orders: &Receiver<Order>) -> Result<()> {
-        let pace = Pace::of(self.spec);
         loop {
+            let pace = self.pace;
             let present = if self.new_code.has_new_programs() { Pace::BRISK } else { pace };
             let first = match orders.recv_timeout(present.interval) {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -148,10 +149,7 @@ impl<'a> Supervisor<'a> {
             self.search_postponed()?;
             let running = self.running();
             let start = self.searches.start();
-            if start.is_some()
-                || self.spec.conduct.pace == PaceKind::Brisk
-                || self.new_code.has_new_programs()
-            {
+            if start.is_some() || pace == Pace::BRISK || self.new_code.has_new_programs() {
                 self.search_new_code(&running)?;
             }
             start.into_iter().for_each(|start| self.searches.end(start, Duration::ZERO, pace));
@@ -238,6 +236,15 @@ impl<'a> Supervisor<'a> {
                 // In this order, every wait that the analysis expects a stack for has one.
                 self.announce(CoverageChange::Waits(waits));
                 self.attached.programs.set_wait_rule(waits)?;
+            }
+            Order::PrepareLevel(level) => {
+                let Attached { programs, clocks, .. } = &mut self.attached;
+                let set_clocks = |clocks: &Clocks| clocks.set_running(level == Level::Full);
+                (clocks.iter().try_for_each(set_clocks))
+                    .and_then(|()| programs.hooks.set_level(level))
+                    .context("cannot attach to the kernel again\nhelp: run `datool doctor`")?;
+                drop(self.updates.send(Update::LevelPrepared));
+                self.pace = if level == Level::Full { Pace::of(self.spec) } else { Pace::THRIFTY };
             }
             Order::Detach(sites) => {
                 let Attached { programs, probes, catalog, resolver, .. } = &mut self.attached;
@@ -392,11 +399,8 @@ impl<'a> Supervisor<'a> {
 
     /// Calls `progress` with how many probes are gone and how many there were.
     pub(super) fn detach_all(self, progress: impl Fn(usize, usize) + Sync) {
-        let Attached { mut programs, probes, clocks, hooks, .. } = self.attached;
+        let Attached { programs, probes, clocks, .. } = self.attached;
         drop(clocks);
-        let hooks = hooks.into_iter().map(|hook| Box::new(hook) as Box<dyn Send>);
-        let tracepoints =
-            programs.take_tracepoint_links().into_iter().map(|link| Box::new(link) as _);
-        probes.remove_all(hooks.chain(tracepoints).collect(), progress);
+        probes.remove_all(programs.hooks.into_links(), progress);
     }
 }

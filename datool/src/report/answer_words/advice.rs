@@ -75,6 +75,9 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
                 why_again(&[]),
             )
         }
+        Verdict::Unsure(Doubt::Saturated) => {
+            ("Give it more CPUs or fewer requests at once, and ask again", why_again(&[]))
+        }
         Verdict::Steady => ("To wait for a rarer tail", why_again(&["-t", &longer])),
         Verdict::Unsure(Doubt::NoFunction) if is_too_short(profile) => {
             ("Search for longer, with the target under load", why_again(&[]))
@@ -114,8 +117,14 @@ pub(super) fn of(answer: &Answer, profile: &Profile) -> Advice {
         Verdict::Unsure(Doubt::UnknownState) if !answer.is_of_requests => {
             ("Allow more probes", why_again(&["--max-overhead", "25%"]))
         }
-        Verdict::Unsure(_) if answer.is_partly_covered() && answer.latency.is_some() => {
-            ("Probe it for more of the time", why_again(&["-t", &longer, "--max-overhead", "25%"]))
+        Verdict::Unsure(doubt)
+            if doubt == Doubt::BetweenBursts
+                || (answer.is_partly_covered() && answer.latency.is_some()) =>
+        {
+            (
+                "Observe it for more of the time",
+                why_again(&["-t", &longer, "--max-overhead", "25%"]),
+            )
         }
         Verdict::Unsure(_) => ("Give it longer", why_again(&["-t", &longer])),
     };

@@ -155,14 +155,22 @@ fn footnote(answer: &Answer, profile: &Profile) -> String {
     if search.is_some() && answer.function.is_some() && !answer.is_of_requests {
         about_trace += &format!(", and compared calls for {}", duration(answer.compared_ns));
     }
+    if answer.is_of_requests && answer.burst_share < 1.0 {
+        let percent = (answer.burst_share * 100.0).clamp(1.0, 99.0);
+        about_trace +=
+            &format!(", and followed the paths of requests for {percent:.0}% of that time");
+    }
     sentences.push(format!(
         "{about_trace}; it slowed the target by an estimated {:.1}%.",
         answer.overhead_percent
     ));
     if search.is_some_and(|search| answer.overhead_percent > search.budget_percent) {
-        sentences.push(
-            "That is above --max-overhead: samples and context switches cannot pause.".into(),
-        );
+        let reason = if answer.is_of_requests && answer.burst_share < 1.0 {
+            "the search ended too soon to make up for its start"
+        } else {
+            "samples and context switches cannot pause while functions have probes"
+        };
+        sentences.push(format!("That is above --max-overhead: {reason}."));
     }
     if !answer.others.is_empty() {
         let others = answer.others.iter().map(|(name, all)| {

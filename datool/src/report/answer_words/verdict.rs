@@ -98,6 +98,8 @@ fn reason(doubt: Doubt, answer: &Answer, profile: &Profile) -> String {
             "its slow calls waited on a socket, which may only have been a wait for the next request".into()
         }
         Doubt::MostlyUnexplained => of_tail("the trace shows a cause for less than half of that"),
+        Doubt::Saturated => of_tail("they mostly waited for a CPU or in a queue, as on any server that has more work than it can do"),
+        Doubt::BetweenBursts => of_tail("too few of them came while the budget allowed a look at what they did"),
         Doubt::NoFunction if is_too_short(profile) => "the search ended early, or the target was idle".into(),
         Doubt::NoFunction => "the target was idle, or does its work in one function, or in generated code".into(),
         Doubt::MakesCode => {

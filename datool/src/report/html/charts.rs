@@ -57,10 +57,16 @@ impl Charts {
         let column_ns = width_ns(LATENCY_COLUMNS);
         let since_begin = |time_ns: u64| time_ns.saturating_sub(profile.begin_ns);
         let parts = fold_log(profile, &charts, |part, logged| match logged {
-            Logged::Call { function, end_ns, duration_ns } if function < CHARTED_FUNCTIONS => {
-                part.histograms[function].record(duration_ns);
+            Logged::Call { function, end_ns, duration_ns, calls }
+                if function < CHARTED_FUNCTIONS =>
+            {
+                part.histograms[function].record(duration_ns, calls);
                 let index = ((since_begin(end_ns) / column_ns) as usize).min(LATENCY_COLUMNS - 1);
-                let call = Column { calls: 1, sum_ns: duration_ns, max_ns: duration_ns };
+                let call = Column {
+                    calls,
+                    sum_ns: duration_ns.saturating_mul(calls),
+                    max_ns: duration_ns,
+                };
                 part.latencies[function][index].add(call);
             }
             Logged::Call { .. } => {}

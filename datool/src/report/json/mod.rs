@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     analysis::{Counts, Detail, Function, Latency, Node, Peer, Profile, Thread, Wait, Waits},
-    event::{Context, Death, FunctionKind},
+    event::{Context, Death, FunctionKind, Level},
 };
 
 /// jq 1.6 reads 256 levels, of which a call takes three, and the rest of a report some more.
@@ -74,6 +74,7 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let probe_samples =
         profile.whole.samples.iter().filter(|(sample, _)| profile.sampling.is_probe_cost(**sample));
+    let level = |(time_ns, level): &(u64, Level)| json!({"at_ns": time_ns.saturating_sub(profile.begin_ns), "level": level});
     let mut fields = vec![
         ("schema", json!(1)),
         ("deaths", profile.deaths.iter().map(|it| death(profile, it)).collect()),
@@ -84,6 +85,7 @@ pub(super) fn write(
             "events",
             json!({"received": profile.received, "lost": profile.lost, "lost_calls": profile.lost_calls, "missed": profile.missed}),
         ),
+        ("levels", profile.coverage.levels().iter().map(level).collect()),
         ("compensated", json!(profile.is_compensated)),
         ("warnings", json!([deaths::warnings(profile), profile.warnings.clone()].concat())),
         ("notes", json!(profile.remarks)),

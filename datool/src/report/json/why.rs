@@ -28,6 +28,7 @@ pub(super) fn answer(profile: &Profile, answer: &Answer) -> Value {
         "compared_ns": answer.compared_ns,
         "slow": {"calls": answer.slow_calls, "estimated_calls": 0, "from_ns": answer.slow_from_ns(), "extra_ns": answer.extra_ns},
         "observed_percent": answer.covered_share * 100.0,
+        "burst_percent": answer.burst_share * 100.0,
         "unexplained_share": answer.unexplained_share(),
         "advice": advice.purpose,
         "command": advice.command,

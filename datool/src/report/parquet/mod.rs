@@ -174,7 +174,9 @@ impl<W: Write + Send> Tables<'_, W> {
             Interval::Call(call) => return self.leave(call),
             Interval::State(state) => return self.state(state),
             Interval::LongWait(wait) => return self.long_wait(wait),
-            Interval::ShortWait(_) | Interval::UntimedTurns { .. } => return Ok(()),
+            Interval::ShortWait(_) | Interval::UntimedTurns { .. } | Interval::Counted { .. } => {
+                return Ok(());
+            }
             // Without `--sample`, they are only there to tell what a waker did.
             Interval::Sample(sample) if self.profile.sampling.hz.is_some() => {
                 return self.sample(sample);

@@ -114,7 +114,7 @@ pub(super) fn write(timeline: &mut Timeline<'_>, out: &mut dyn Write) -> io::Res
         Interval::LongWait(wait) => writer.long_wait(wait),
         Interval::ShortWait(_) => {}
         Interval::Sample(sample) => writer.sample(sample),
-        Interval::Wait(_) | Interval::UntimedTurns { .. } => {}
+        Interval::Wait(_) | Interval::UntimedTurns { .. } | Interval::Counted { .. } => {}
     })?;
     writer.outcome
 }

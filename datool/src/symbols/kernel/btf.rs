@@ -150,6 +150,10 @@ impl Btf {
         Some(self.named(STRUCT, structure)?.size_or_type)
     }
 
+    pub(crate) fn struct_id(&self, name: &str) -> Option<u32> {
+        self.all(STRUCT).find(|(_, found)| self.has_name(found, name)).map(|(id, _)| id)
+    }
+
     pub(crate) fn function_id(&self, name: &str) -> Option<u32> {
         self.all(FUNCTION).find(|(_, found)| self.has_name(found, name)).map(|(id, _)| id)
     }

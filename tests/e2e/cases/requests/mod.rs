@@ -3,6 +3,7 @@
 //! Most tests trace `tests/programs/known_server/`, and give each kind of request a listener of its own. So one
 //! trace has a row for each kind, with an exact count.
 
+pub(super) mod bursts;
 pub(super) mod counts;
 pub(super) mod fall_back;
 pub(super) mod labels;

@@ -6,7 +6,7 @@
 use super::{Analyzer, ThreadSlot};
 use crate::{
     analysis::Reason,
-    event::{CoverageChange, Event, EventKind, Newcomer, SiteId},
+    event::{CoverageChange, Event, EventKind, Level, Newcomer, SiteId, TaskState},
 };
 
 impl Analyzer {
@@ -23,7 +23,47 @@ impl Analyzer {
                 self.spans.give_up_all(Reason::EventsLost, None, &mut self.aggregator);
                 self.lose_everywhere(time_ns);
             }
+            CoverageChange::Level { level } => self.change_level(*level, time_ns),
             CoverageChange::Waits(_) | CoverageChange::Unknown => {}
+        }
+    }
+
+    /// A burst ends for each thread as a trace would, and begins as one.
+    fn change_level(&mut self, level: Level, time_ns: u64) {
+        let (earlier, yielded) = (std::mem::replace(&mut self.level, level), self.yielded());
+        self.aggregator.is_plain = false;
+        for process in &mut self.processes {
+            for &index in &process.threads {
+                let thread = &mut self.threads[index];
+                if earlier == Level::Full {
+                    thread.end_burst(time_ns, &mut process.side, &mut self.aggregator);
+                }
+                if level == Level::Full {
+                    thread.begin_burst(time_ns, &mut self.aggregator);
+                }
+            }
+        }
+        self.with_requests(yielded, |requests, _, aggregator| {
+            requests.change_level(level, time_ns, aggregator);
+        });
+    }
+
+    /// Whether the event is to be ignored, because it is one of the few that a hook has sent just outside a burst.
+    #[inline]
+    pub(super) fn falls_between_bursts(&self, event: &Event) -> bool {
+        if self.level == Level::Full {
+            return false;
+        }
+        match event.kind {
+            EventKind::SwitchOut { state, .. } => state != TaskState::Dead,
+            EventKind::Transfer(_) | EventKind::Values(_) => self.level == Level::Off,
+            EventKind::SwitchIn { .. }
+            | EventKind::Wake { .. }
+            | EventKind::CpuHolder { .. }
+            | EventKind::Sample(_)
+            | EventKind::WaitStack { .. }
+            | EventKind::Waker { .. } => true,
+            _ => false,
         }
     }
 

@@ -6,7 +6,7 @@
 use super::{Analyzer, RECENT_THREADS, ThreadSlot};
 use crate::{
     analysis::{Peer, Reason, Switch, Wait},
-    event::{ANY_THREAD, Context, Event, EventKind, MAX_COUNTERS, TaskState},
+    event::{ANY_THREAD, Context, Event, EventKind, Level, MAX_COUNTERS, TaskState, Transfer},
 };
 
 impl Analyzer {
@@ -105,6 +105,10 @@ impl Analyzer {
             EventKind::Exit => {
                 thread.has_exited = true;
                 thread.close_calls(Reason::ThreadExited, aggregator);
+                // Between bursts that switch is not seen.
+                if self.level != Level::Full {
+                    self.remove_thread(slot);
+                }
             }
             EventKind::UntracedFork => aggregator.untraced_forks += 1,
             EventKind::Loss { .. } => thread.lose_events(time_ns, side, aggregator),
@@ -163,9 +167,8 @@ fn proves_running(kind: &EventKind) -> bool {
             | EventKind::Exit
             | EventKind::UntracedFork
             | EventKind::Sample(_)
-            | EventKind::Transfer(_)
             | EventKind::WaitStack { is_ongoing: false, .. }
-    )
+    ) || matches!(kind, EventKind::Transfer(transfer) if !transfer.has(Transfer::LATE))
 }
 
 /// Why a thread waits that has left the CPU in this state.

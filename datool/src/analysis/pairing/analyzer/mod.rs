@@ -32,7 +32,7 @@ use crate::{
             tree::{NodeId, Tree},
         },
     },
-    event::{Event, Note, Sink},
+    event::{Event, Level, Note, Sink},
     session::CutCalls,
 };
 
@@ -92,6 +92,8 @@ pub(crate) struct Analyzer {
     has_ended: bool,
     /// The trace has no context switches, so all time between two events of a thread is unknown.
     lacks_switches: bool,
+    /// Below the full level, nothing is known of what threads do.
+    level: Level,
     /// The probes on Go's parks are going, one by one, so what they still send may be wrong.
     are_parks_detached: bool,
     /// Calls before this moment fall into a change of the probes, and do not count.
@@ -126,6 +128,7 @@ impl Analyzer {
             requests: None,
             has_ended: false,
             lacks_switches: false,
+            level: Level::Full,
             are_parks_detached: false,
             changing_until_ns: 0,
         }
@@ -246,6 +249,7 @@ impl Sink for Analyzer {
                 self.aggregator.is_plain = false;
             }
             Note::Cost(cost) => self.aggregator.functions.costs.push(*cost),
+            Note::Counted(turns) => self.add_counted(turns),
             Note::Coverage { time_ns, change } => self.change_coverage(change, *time_ns),
             _ => {}
         }
@@ -272,7 +276,7 @@ impl Analyzer {
         mut visit: impl FnMut(&Event),
     ) {
         for event in events {
-            if self.falls_in_change(event) {
+            if self.falls_in_change(event) || self.falls_between_bursts(event) {
                 self.overview.count(event);
                 visit(event);
                 continue;
@@ -290,7 +294,7 @@ impl Analyzer {
             if self.requests.is_some() {
                 self.follow_requests(event, yielded);
             }
-            if self.lacks_switches
+            if (self.lacks_switches || self.level != Level::Full)
                 && let Some(slot) = self.live_by_tid.get(&event.tid)
             {
                 self.threads[slot.thread].clock.look_away();

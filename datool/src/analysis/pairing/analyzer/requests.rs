@@ -4,10 +4,10 @@ use super::{Analyzer, ThreadSlot, events::wait_in_state, stacks::describe_waker}
 use crate::{
     analysis::{
         Values,
-        pairing::requests::{Origin, Requests, Surroundings},
+        pairing::requests::{self, Origin, Requests, Surroundings},
         totals::aggregator::Aggregator,
     },
-    event::{Event, EventKind, Sample, TaskState, Transfer},
+    event::{CountedTurns, Event, EventKind, Sample, TaskState, Transfer},
 };
 
 impl Analyzer {
@@ -26,6 +26,12 @@ impl Analyzer {
         let origin = Origin { event, stack: thread.new_stack_id(), label, trace_begin_ns };
         if let Some(requests) = &mut self.requests {
             requests.transfer(transfer, origin, &mut self.aggregator);
+        }
+    }
+
+    pub(super) fn add_counted(&mut self, turns: &CountedTurns) {
+        if self.options.tids.is_empty() {
+            requests::add_counted(turns, &mut self.aggregator);
         }
     }
 

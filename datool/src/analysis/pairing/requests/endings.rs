@@ -6,9 +6,14 @@ use super::{
     MAX_OPEN_TURNS, Requests, Surroundings,
     paths::{LegKind, Paths},
     turn::{Turn, TurnId},
+    walk::segment,
 };
-use crate::analysis::{
-    Apart, CallInterval, Interval, Outcome, Reason, Request, Stage, totals::aggregator::Aggregator,
+use crate::{
+    analysis::{
+        Apart, CallInterval, Interval, Outcome, Reason, Request, Stage, Wait,
+        totals::aggregator::Aggregator,
+    },
+    event::{CountedTurns, Level},
 };
 
 /// A reply has ended once its connection has been silent for this long.
@@ -26,8 +31,10 @@ pub(super) enum Ending {
     Unseen,
     /// It has a reply, and nothing more has come.
     Silence,
+    /// The trace ends, or pauses its timing of requests. `reason` says which, for a turn that is cut short.
     TraceEnd {
         time_ns: u64,
+        reason: Reason,
     },
     GivenUp(Reason),
 }
@@ -37,7 +44,7 @@ pub(super) struct EndedTurn {
     due_ns: u64,
     id: TurnId,
     link: u32,
-    /// It has no path yet.
+    /// It has no path yet, if it is to get one.
     request: Request,
     /// `None` if it is no request, or nobody has asked about its listener.
     call: Option<CallInterval>,
@@ -58,11 +65,11 @@ fn outcome_of(turn: &Turn, ending: Ending) -> (Outcome, u64) {
                 turn.end_of_data_ns.unwrap_or(0).max(turn.last.time_ns),
             );
         }
-        Ending::TraceEnd { time_ns } if !is_answered => {
-            return (Outcome::Incomplete(Reason::StillRunning), time_ns);
+        Ending::TraceEnd { time_ns, reason } if !is_answered => {
+            return (Outcome::Incomplete(reason), time_ns);
         }
-        Ending::TraceEnd { time_ns } if turn.may_go_on(time_ns) => {
-            return (Outcome::Incomplete(Reason::StillRunning), turn.reached_ns());
+        Ending::TraceEnd { time_ns, reason } if turn.may_go_on(time_ns) => {
+            return (Outcome::Incomplete(reason), turn.reached_ns());
         }
         Ending::Seen { time_ns } if !turn.has_reply() && turn.needs_reply() => time_ns,
         Ending::Seen { time_ns } if !turn.has_reply() => {
@@ -86,6 +93,16 @@ pub(super) fn count_apart(function: usize, apart: Apart, count: u64, aggregator:
         aggregator.functions.totals[function].count_apart(apart, count);
         if let Some(intervals) = &mut aggregator.intervals {
             intervals.push(Interval::UntimedTurns { function, apart, count });
+        }
+    }
+}
+
+pub(in crate::analysis::pairing) fn add_counted(turns: &CountedTurns, aggregator: &mut Aggregator) {
+    let function = aggregator.functions.site(turns.site).map(|site| site.function as usize);
+    if let Some(function) = function.filter(|function| is_wanted(*function, aggregator)) {
+        aggregator.functions.totals[function].add_counted(turns);
+        if let Some(intervals) = &mut aggregator.intervals {
+            intervals.push(Interval::Counted { function, turns: Arc::new(turns.clone()) });
         }
     }
 }
@@ -119,9 +136,12 @@ impl Requests {
     }
 
     /// Counts a turn. Its interval follows when its path is known.
-    pub(super) fn end(&mut self, turn: Turn, ending: Ending, aggregator: &mut Aggregator) {
+    pub(super) fn end(&mut self, mut turn: Turn, ending: Ending, aggregator: &mut Aggregator) {
         let Turn { entry, last, .. } = turn;
         let (outcome, end_ns) = outcome_of(&turn, ending);
+        if end_ns > turn.reached_ns() {
+            turn.goes_on_in(self.burst_ns());
+        }
         let rest = match turn.held() {
             Some((_, stage)) => LegKind::Whole(stage),
             None if turn.is_socket_full() => LegKind::Whole(Stage::ClientReads),
@@ -132,10 +152,16 @@ impl Requests {
         let duration_ns = end_ns.saturating_sub(entry.start_ns);
         let queue_ns = turn.first_read_ns.saturating_sub(entry.start_ns);
         let apart = turn.apart(matches!(ending, Ending::Seen { .. }));
-        let is_counted = apart.is_none() && is_wanted(entry.function, aggregator);
+        let is_wanted = is_wanted(entry.function, aggregator);
+        let is_counted = apart.is_none() && is_wanted;
         let totals = &mut aggregator.functions.totals[entry.function];
         match (apart, outcome) {
-            (Some(apart), _) => count_apart(entry.function, apart, 1, aggregator),
+            (Some(apart), _) if self.level == Level::Full => {
+                count_apart(entry.function, apart, 1, aggregator);
+            }
+            // The engine asks what share of the turns are no requests, which only bursts can tell.
+            (Some(apart), _) if is_wanted => totals.count_apart(apart, 1),
+            (Some(_), _) => {}
             _ if !is_counted => {}
             (None, Outcome::Incomplete(reason)) => totals.incomplete(reason, duration_ns),
             (None, _) => {
@@ -160,7 +186,12 @@ impl Requests {
             request: None,
         });
         let Turn { id, link, client_pid, .. } = turn;
-        let request = Request { queue_ns, client_pid, ..Request::default() };
+        let mut request = Request { queue_ns, client_pid, ..Request::default() };
+        if turn.burst_ns.is_none() {
+            request.is_between_bursts = true;
+            request.path =
+                vec![segment(last, [entry.start_ns, end_ns], Stage::Waiting(Wait::Unknown))];
+        }
         let due_ns = Paths::due_ns(self.now_ns);
         self.ended.push_back(EndedTurn { due_ns, id, link, request, call });
     }
@@ -195,8 +226,11 @@ impl Requests {
         while let Some(ended) = self.ended.pop_front_if(|ended| ended.due_ns <= now_ns) {
             let EndedTurn { id, link, mut request, call, .. } = ended;
             if let Some(paths) = &mut self.paths {
-                request.path = paths.take_path(id);
-                request.is_from_server = paths.is_from_server(link);
+                let path = paths.take_path(id);
+                if !request.is_between_bursts {
+                    request.path = path;
+                    request.is_from_server = paths.is_from_server(link);
+                }
             }
             if let Some((mut call, intervals)) = call.zip(aggregator.intervals.as_mut()) {
                 if call.duration_ns == 0 {
@@ -215,6 +249,12 @@ impl Requests {
         }
     }
 
+    /// Ends all turns, since nothing more will be seen of them.
+    pub(super) fn pause(&mut self, aggregator: &mut Aggregator) {
+        let ending = Ending::TraceEnd { time_ns: self.now_ns, reason: Reason::Paused };
+        self.end_each(|_| Some(ending), aggregator);
+    }
+
     /// Ends all turns at the end of the trace.
     pub(in crate::analysis::pairing) fn finish(
         &mut self,
@@ -223,7 +263,10 @@ impl Requests {
         aggregator: &mut Aggregator,
     ) {
         let time_ns = end_ns.max(self.now_ns);
-        self.end_each(|_| Some(Ending::TraceEnd { time_ns }), aggregator);
+        self.end_each(
+            |_| Some(Ending::TraceEnd { time_ns, reason: Reason::StillRunning }),
+            aggregator,
+        );
         self.yield_due(u64::MAX, around, aggregator);
     }
 }

@@ -4,6 +4,8 @@
 //! intervals, `paths` also has each leg of a turn explained by a `walk`. That goes through the `scene`, which has a
 //! `trail` for each thread, and in `hops` through what `upstreams` were asked.
 //!
+//! A path needs all events, so only a request that lies inside one burst gets its own.
+//!
 //! A request is yielded whole when it is over: its entry, and then its call. Memory follows the connections that
 //! were active in the last seconds, and is bounded. An idle connection takes none.
 
@@ -20,7 +22,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-pub(super) use self::paths::Surroundings;
+pub(super) use self::{endings::add_counted, paths::Surroundings};
 use self::{
     endings::{EndedTurn, Ending},
     paths::{Leg, LegKind, Paths},
@@ -31,7 +33,7 @@ use crate::{
         Apart, Entry, Interval, Sampling, StackId, Stage, Values, Wait,
         totals::aggregator::Aggregator,
     },
-    event::{Event, SocketStep, Transfer},
+    event::{Event, Level, SocketStep, Transfer},
 };
 
 /// The most turns that can be open at once.
@@ -55,12 +57,36 @@ pub(super) struct Requests {
     ended: VecDeque<EndedTurn>,
     now_ns: u64,
     next_tidying_ns: u64,
+    /// The trace's level, and since when it has had that.
+    level: Level,
+    level_since_ns: u64,
+    /// Since when the sockets have been watched without a break.
+    watched_since_ns: u64,
 }
 
 impl Requests {
     /// Call this before the first transfer, if the analysis yields intervals.
     pub(super) fn find_paths(&mut self) {
         self.paths.get_or_insert_default();
+    }
+
+    pub(super) fn change_level(&mut self, level: Level, time_ns: u64, aggregator: &mut Aggregator) {
+        self.now_ns = self.now_ns.max(time_ns);
+        if level == Level::Off {
+            self.pause(aggregator);
+        } else if self.level == Level::Off {
+            self.watched_since_ns = time_ns;
+        }
+        if let Some(paths) = self.paths.as_mut().filter(|_| level == Level::Full) {
+            // Their answers may have come unseen.
+            paths.upstreams.forget_questions();
+        }
+        (self.level, self.level_since_ns) = (level, time_ns);
+    }
+
+    /// When the present burst began, if there is one.
+    fn burst_ns(&self) -> Option<u64> {
+        (self.level == Level::Full).then_some(self.level_since_ns)
     }
 
     /// Takes what the threads' trackers have yielded.
@@ -87,12 +113,13 @@ impl Requests {
         let Event { time_ns, pid, tid, .. } = *origin.event;
         // The legs and the marks must be in order, even if a ring was blocked for a while.
         self.now_ns = self.now_ns.max(time_ns);
-        let touch = Touch { time_ns: self.now_ns, pid, tid };
+        let touch = Touch { time_ns: transfer.time_ns(self.now_ns), pid, tid };
         let is_accepted = transfer.has(Transfer::ACCEPTED);
         match transfer.step {
             SocketStep::Read(opening) => {
-                let arrived_ns =
-                    transfer.arrived_ns(time_ns).filter(|ns| *ns >= origin.trace_begin_ns);
+                let watched_since_ns = origin.trace_begin_ns.max(self.watched_since_ns);
+                let arrived_ns = transfer.arrived_ns(transfer.time_ns(time_ns));
+                let arrived_ns = arrived_ns.filter(|ns| *ns >= watched_since_ns);
                 let read = Read { touch, arrived_ns, opening, transfer };
                 if let Some(paths) = &mut self.paths {
                     paths.scene.note_sender(transfer.sender_pid);
@@ -159,7 +186,9 @@ impl Requests {
     /// Notes that the end of a reply has not left its socket by now.
     fn hold(&mut self, unsent: Transfer) {
         let stage = if unsent.has(Transfer::NAGLE) { Stage::Nagle } else { Stage::ClientReads };
+        let burst_ns = self.burst_ns();
         if let Some(turn) = self.open.get_mut(&{ unsent.socket }) {
+            turn.goes_on_in(burst_ns);
             let touches = [turn.reached_ns(), self.now_ns].map(|ns| turn.last.at(ns));
             turn.hold(self.now_ns, stage);
             Self::add_leg(&mut self.paths, turn, LegKind::ForClient(stage), touches);
@@ -173,18 +202,21 @@ impl Requests {
         }
     }
 
+    /// Marks must be in order, and a late one would not be.
     fn mark(&mut self, touch: Touch, is_read: bool, earlier: Option<Touch>) {
-        if let Some(paths) = &mut self.paths {
+        let is_seen_in_time = self.level == Level::Full && touch.time_ns == self.now_ns;
+        if let Some(paths) = self.paths.as_mut().filter(|_| is_seen_in_time) {
             paths.scene.mark(touch, is_read, earlier);
         }
     }
 
     fn read(&mut self, read: Read, origin: Origin<'_>, aggregator: &mut Aggregator) {
         let Read { touch, arrived_ns, transfer, .. } = read;
-        let socket = transfer.socket;
+        let (socket, burst_ns) = (transfer.socket, self.burst_ns());
         if let Some(turn) = self.open.get_mut(&socket).filter(|turn| !turn.is_ended_by(read)) {
+            turn.goes_on_in(burst_ns);
             let last = turn.last;
-            let arrival = last.at(arrived_ns.unwrap_or(0).clamp(last.time_ns, touch.time_ns));
+            let arrival = last.at(arrived_ns.unwrap_or(0).max(last.time_ns).min(touch.time_ns));
             turn.read_more(read);
             turn.label = turn.label.take().or(origin.label);
             Self::add_leg(
@@ -203,6 +235,7 @@ impl Requests {
         let mut earlier = self.open.remove(&socket);
         let mut turn = Turn::new(id, entry, read, earlier.as_deref_mut());
         turn.label = origin.label;
+        turn.burst_ns = burst_ns.filter(|ns| *ns <= start_ns && !transfer.has(Transfer::LATE));
         if let Some(earlier) = earlier {
             let time_ns = earlier.last.time_ns;
             self.end(*earlier, Ending::Seen { time_ns }, aggregator);
@@ -224,7 +257,7 @@ impl Requests {
         origin: Origin<'_>,
         aggregator: &mut Aggregator,
     ) {
-        let socket = transfer.socket;
+        let (socket, burst_ns) = (transfer.socket, self.burst_ns());
         let Some(turn) = self.open.get_mut(&socket) else {
             if let Some((id, entry)) = self.begin(transfer, touch.time_ns, origin.stack, aggregator)
             {
@@ -237,6 +270,7 @@ impl Requests {
         if turn.is_closed_by(transfer) {
             return;
         }
+        turn.goes_on_in(burst_ns);
         let (last, is_asked) = (turn.last, turn.is_asked());
         let kind =
             if turn.is_socket_full() { LegKind::Whole(Stage::ClientReads) } else { LegKind::Reply };

@@ -145,8 +145,8 @@ impl Trail {
         from_ns: u64,
         until_ns: u64,
     ) -> impl DoubleEndedIterator<Item = &Gap> {
-        let first = self.gaps.partition_point(|gap| gap.end_ns <= from_ns);
-        let after = self.gaps.partition_point(|gap| gap.start_ns < until_ns);
+        let first = point_near_end(&self.gaps, |gap| gap.end_ns <= from_ns);
+        let after = point_near_end(&self.gaps, |gap| gap.start_ns < until_ns);
         self.gaps.range(first..after.max(first))
     }
 
@@ -155,7 +155,7 @@ impl Trail {
         from_ns: u64,
         until_ns: u64,
     ) -> impl Iterator<Item = (u64, Sample)> {
-        let first = self.samples.partition_point(|(ns, _)| *ns <= from_ns);
+        let first = point_near_end(&self.samples, |(ns, _)| *ns <= from_ns);
         self.samples.range(first..).copied().take_while(move |(ns, _)| *ns <= until_ns)
     }
 
@@ -165,8 +165,41 @@ impl Trail {
         from_ns: u64,
         until_ns: u64,
     ) -> impl DoubleEndedIterator<Item = Mark> {
-        let first = self.marks.partition_point(|mark| mark.time_ns <= from_ns);
-        let after = self.marks.partition_point(|mark| mark.time_ns < until_ns);
+        let first = point_near_end(&self.marks, |mark| mark.time_ns <= from_ns);
+        let after = point_near_end(&self.marks, |mark| mark.time_ns < until_ns);
         self.marks.range(first..after.max(first)).copied()
+    }
+}
+
+/// The same as `partition_point`, but quick for a point near the end. Most walks are of the last few milliseconds,
+/// and a search from the middle would go through memory that has long left the cache.
+fn point_near_end<T>(entries: &VecDeque<T>, is_before: impl Fn(&T) -> bool) -> usize {
+    let (older, newer) = entries.as_slices();
+    let (skipped, part) =
+        if newer.first().is_some_and(&is_before) { (older.len(), newer) } else { (0, older) };
+    let mut reach = 64;
+    while reach < part.len() && !is_before(&part[part.len() - reach]) {
+        reach *= 4;
+    }
+    let first = part.len().saturating_sub(reach);
+    skipped + first + part[first..].partition_point(is_before)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_from_the_end_finds_every_point() {
+        let mut entries = VecDeque::from_iter(0..700);
+        for next in 700..1000 {
+            entries.pop_front();
+            entries.push_back(next);
+        }
+        assert!(!entries.as_slices().1.is_empty());
+        for bound in 0..1100 {
+            let is_before = |entry: &i32| *entry < bound;
+            assert_eq!(point_near_end(&entries, is_before), entries.partition_point(is_before));
+        }
     }
 }

@@ -111,6 +111,8 @@ pub(super) struct Turn {
     /// Its start is the arrival.
     pub(super) entry: Entry,
     pub(super) is_start_known: bool,
+    /// When the burst began that has seen all of it so far, if one has. A trace without levels is one burst.
+    pub(super) burst_ns: Option<u64>,
     pub(super) first_read_ns: u64,
     /// The latest read or write.
     pub(super) last: Touch,
@@ -137,6 +139,7 @@ impl Turn {
             id,
             entry,
             is_start_known: false,
+            burst_ns: None,
             first_read_ns: write.time_ns,
             last: write,
             link: 0,
@@ -230,9 +233,16 @@ impl Turn {
         !matches!(self.apart, Some(Apart::Unasked | Apart::OneWay | Apart::Handshake))
     }
 
+    /// Notes that it has gone on while the trace was in this burst, or in none.
+    pub(super) fn goes_on_in(&mut self, burst_ns: Option<u64>) {
+        self.burst_ns = self.burst_ns.filter(|_| self.burst_ns == burst_ns);
+    }
+
     /// Whether anybody may look at its path. A stream could add to that without end.
     pub(super) fn needs_path(&self) -> bool {
-        self.is_asked() && self.reply.is_none_or(|reply| reply.pauses < STREAM_PAUSES)
+        self.burst_ns.is_some()
+            && self.is_asked()
+            && self.reply.is_none_or(|reply| reply.pauses < STREAM_PAUSES)
     }
 
     /// Whether its reply may only be in another pause at this moment.

@@ -244,6 +244,10 @@ impl Upstreams {
         });
     }
 
+    pub(super) fn forget_questions(&mut self) {
+        self.keep_questions(|_| false);
+    }
+
     fn forget_older_half(&mut self) {
         let mut times_ns = Vec::from_iter(self.questions.values().map(|it| it.last.time_ns));
         let (_, &mut median_ns, _) = times_ns.select_nth_unstable(MAX_QUESTIONS / 2);

@@ -50,6 +50,29 @@ impl ThreadTracker {
         self.record_gap(gap, side, aggregator);
     }
 
+    /// Counts the thread's time up to the end of a burst. A wait that outlasts the burst gets no stack.
+    pub(in crate::analysis) fn end_burst(
+        &mut self,
+        time_ns: u64,
+        side: &mut SideStacks,
+        aggregator: &mut Aggregator,
+    ) {
+        if let Some(gap) = self.clock.pause(time_ns.max(self.clock.last_ns)) {
+            self.yield_states(gap, aggregator);
+            charge_gap(self.running_stack(side), &gap, time_ns.max(gap.ready_ns), aggregator);
+        }
+        self.yield_running_until(self.clock.last_ns, aggregator);
+        self.waits = None;
+    }
+
+    /// Counts the time since the last burst as unknown.
+    pub(in crate::analysis) fn begin_burst(&mut self, time_ns: u64, aggregator: &mut Aggregator) {
+        let gap = self.clock.start_again(time_ns.max(self.clock.last_ns));
+        self.yield_states(gap, aggregator);
+        // The snapshots of the trace's two ends say nothing of a single burst.
+        self.at_begin = None;
+    }
+
     /// Records a gap that ends at the thread's latest event. Both the thread's stack and that of its
     /// goroutine get the time.
     pub(super) fn record_gap(

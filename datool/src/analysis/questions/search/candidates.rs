@@ -58,7 +58,8 @@ impl Candidate {
         let Some((kind, stack)) = self.idle_wait else { return false };
         let all = records.class(..);
         let (mut waiting, mut waiting_first) = (0.0, 0.0);
-        for (record, calls) in all.records {
+        for kept in all.records {
+            let (record, calls) = (kept.record, kept.calls);
             let Some(wait) = record.stacks.iter().find(|weighted| weighted.stack.stack == stack)
             else {
                 continue;

@@ -23,7 +23,7 @@ use super::why::{self, Answer, Case, Cause, CauseKind, Doubt, Upstream, Verdict}
 use crate::{
     analysis::{Latency, Stage, Wait},
     event::{Round, Symbol},
-    governor::Governor,
+    governor::{Governor, Need},
 };
 
 const MS: u64 = 1_000_000;
@@ -102,6 +102,7 @@ pub(crate) struct Search {
     shortlist: Shortlist,
     is_paused: bool,
     is_done: bool,
+    is_about_requests: bool,
     /// Each process that is followed, and since when.
     followed: Vec<(u32, u64)>,
     followed_servers: BTreeSet<u32>,
@@ -122,6 +123,7 @@ impl Search {
             shortlist: Shortlist::new(limits.functions),
             is_paused: false,
             is_done: false,
+            is_about_requests: false,
             followed: Vec::new(),
             followed_servers: BTreeSet::new(),
             last_round: Round::default(),
@@ -138,9 +140,18 @@ impl Search {
         &self.status
     }
 
+    pub(crate) fn need(&self) -> Need {
+        match (self.is_about_requests, self.is_done) {
+            (false, _) => Need::Everything,
+            (true, false) => Need::Requests,
+            (true, true) => Need::Nothing,
+        }
+    }
+
     /// Call it often: a hot probe goes on costing its target until the next call.
     pub(crate) fn step(&mut self, situation: Situation<'_>, governor: &Governor) -> Vec<Decision> {
         let case = situation.case;
+        self.is_about_requests = is_about_requests(case);
         // The given function cannot do without the probes that follow its tail calls. If those have held up
         // one request, they would hold up the next of its kind too.
         let hot_tail_caller = case.given_function().filter(|name| governor.has_flooding_tail(name));
@@ -162,8 +173,8 @@ impl Search {
             && !awaits_round
             && !self.is_done
         {
-            // Little is learnt in a pause.
-            let factor = if self.is_paused { 3 } else { 1 };
+            // Little is learnt in a pause, or between bursts.
+            let factor = if self.is_paused || governor.is_between_bursts() { 3 } else { 1 };
             self.next_judging_ns = case.elapsed_ns + factor * JUDGING_INTERVAL_NS;
             self.look_for_candidates(situation);
             self.judge(case, &mut decisions);

@@ -2,13 +2,14 @@
 //!
 //! A record is three numbers: a head that says what it is about, its end as a difference from the
 //! last record's end, and its duration. The head has the kind of record in its lowest bits, and a
-//! function or a thread above them.
+//! function or a thread above them. A record of calls that were only counted also has their number.
 
 use std::io;
 
 use super::single_calls::SingleCalls;
 use crate::{
     analysis::{CallInterval, Profile, State, StateInterval, Wait},
+    event::CountedTurns,
     parallel::on_cores,
     recording::{Spool, varint},
 };
@@ -22,12 +23,16 @@ const RUNNING: usize = Wait::EVERY.len();
 /// The kind of record for a complete call.
 const CALL: usize = RUNNING + 1;
 
+/// The kind of record for several calls of one duration.
+const COUNTED: usize = CALL + 1;
+
 /// A record as it is read back, with the profile's numbers for functions and threads.
 pub(crate) enum Logged {
     Call {
         function: usize,
         end_ns: u64,
         duration_ns: u64,
+        calls: u64,
     },
     /// A stretch of a thread's life. Without `wait`, the thread was running.
     State {
@@ -55,6 +60,14 @@ impl CallLog {
     #[inline(always)]
     pub(super) fn call(&mut self, call: &CallInterval) {
         self.put(CALL, call.entry.function, call.end_ns, call.duration_ns);
+    }
+
+    pub(super) fn counted(&mut self, function: usize, turns: &CountedTurns) {
+        for &(duration_ns, calls) in &turns.durations_ns {
+            let head = function << KIND_BITS | COUNTED;
+            let end = varint::difference(&mut self.last_ns, turns.time_ns);
+            varint::put_all(self.spool.record(), [head as u64, end, duration_ns, calls.into()]);
+        }
     }
 
     pub(super) fn state(&mut self, interval: &StateInterval) {
@@ -91,10 +104,11 @@ pub(crate) fn fold_log<T: Clone + Send + Sync>(
             let end_ns = varint::apply(&mut last_ns, record.number()?);
             let duration_ns = record.number()?;
             let logged = match kind {
-                CALL => Logged::Call {
+                CALL | COUNTED => Logged::Call {
                     function: *rerun.function_indexes.get(subject)?,
                     end_ns,
                     duration_ns,
+                    calls: if kind == COUNTED { record.number()? } else { 1 },
                 },
                 _ => Logged::State {
                     thread: *rerun.thread_indexes.get(part.first_thread + subject)?,

@@ -107,7 +107,11 @@ impl Gatherer {
                 }
             }
             Interval::State(state) if self.questions.charts => self.log.state(state),
+            Interval::Counted { function, turns } if self.interests[*function].is_logged => {
+                self.log.counted(*function, turns);
+            }
             Interval::State(_)
+            | Interval::Counted { .. }
             | Interval::LongWait(_)
             | Interval::ShortWait(_)
             | Interval::UntimedTurns { .. } => {}
@@ -142,7 +146,8 @@ impl Gatherer {
         if interest.is_logged && call.is_complete() {
             self.log.call(call);
         }
-        if call.values.is_some() && call.is_complete() {
+        // Between bursts only the slow requests have labels, so those would make each label look slow.
+        if call.values.is_some() && call.is_complete() && !call.is_between_bursts() {
             if let Some(groups) = &mut self.groups {
                 groups.add(call);
             }

@@ -48,10 +48,10 @@ impl Histogram {
     }
 
     #[inline]
-    pub(crate) fn record(&mut self, duration_ns: u64) {
+    pub(crate) fn record(&mut self, duration_ns: u64, calls: u64) {
         // Most calls are in the first buckets, so this is quicker than a binary search.
         if let Some(bucket) = self.buckets.iter_mut().find(|bucket| duration_ns <= bucket.to_ns) {
-            bucket.calls += 1;
+            bucket.calls += calls;
         }
     }
 }
@@ -62,10 +62,10 @@ pub(crate) fn histograms(profile: &Profile) -> io::Result<Vec<(usize, Histogram)
     let empty = |function: usize| (function, Histogram::for_calls(profile.functions[function].all));
     let mut all: Vec<_> = wanted.map(empty).collect();
     let parts = fold_log(profile, &all, |histograms, logged| {
-        if let Logged::Call { function, duration_ns, .. } = logged
+        if let Logged::Call { function, duration_ns, calls, .. } = logged
             && let Some((_, own)) = histograms.iter_mut().find(|(other, _)| *other == function)
         {
-            own.record(duration_ns);
+            own.record(duration_ns, calls);
         }
     })?;
     for part in parts {

@@ -139,7 +139,7 @@ impl Splits {
         if open.parts.len() > first + 1 {
             add_up(&mut open.parts, first);
         }
-        if call.is_complete() {
+        if call.is_complete() && !call.is_between_bursts() {
             spool_split(&mut self.spool, function, call.duration_ns, &open.parts[first..]);
         }
         if open.calls.is_empty() {

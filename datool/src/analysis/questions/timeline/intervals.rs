@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::request::Request;
 use crate::{
     analysis::{Apart, Peer, Reason, Values, Wait, WaitStacks, Waker},
-    event::Sample,
+    event::{CountedTurns, Sample},
 };
 
 /// One of the stacks that calls pair on: a thread's own, a fiber's or a goroutine's. Each instance
@@ -74,6 +74,11 @@ pub(crate) struct CallInterval {
 }
 
 impl CallInterval {
+    /// Whether it is one of the slow or odd requests that alone have events between bursts.
+    pub(crate) fn is_between_bursts(&self) -> bool {
+        self.request.as_ref().is_some_and(|request| request.is_between_bursts)
+    }
+
     /// Whether the call is known to have lasted `duration_ns`, or at least that long.
     pub(crate) fn is_timed(&self) -> bool {
         match self.outcome {
@@ -172,6 +177,11 @@ pub(crate) enum Interval {
         function: usize,
         apart: Apart,
         count: u64,
+    },
+    /// Quick requests of a listener that were only counted.
+    Counted {
+        function: usize,
+        turns: Arc<CountedTurns>,
     },
 }
 

@@ -71,7 +71,7 @@ impl Rerun {
             | Interval::Wait(WaitInterval { inside: entry, .. }) => {
                 *entry = self.renumber_entry(*entry)?
             }
-            Interval::UntimedTurns { function, .. } => {
+            Interval::UntimedTurns { function, .. } | Interval::Counted { function, .. } => {
                 *function = *self.function_indexes.get(*function)?
             }
             Interval::State(StateInterval { thread, .. }) => {

@@ -16,6 +16,8 @@ pub(crate) struct Request {
     pub(crate) is_from_server: bool,
     /// The process on this host that has sent it, or zero.
     pub(crate) client_pid: u32,
+    /// True unless a burst has seen the whole of it. Its path is then one segment of unknown time.
+    pub(crate) is_between_bursts: bool,
     /// In order, and without gaps.
     pub(crate) path: Vec<Segment>,
 }

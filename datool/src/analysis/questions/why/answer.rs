@@ -55,6 +55,10 @@ pub(crate) enum Doubt {
     MayWaitForWork,
     /// There is a tail, and its causes so far account for too little of it.
     MostlyUnexplained,
+    /// There is a tail, of requests that have only waited longer for their turn than the others do.
+    Saturated,
+    /// There is a tail, and too few of its requests came in a burst.
+    BetweenBursts,
     /// No tail was seen, but the calls were observed only briefly.
     ShortTime,
     /// No tail was seen, but much of the time was not covered.
@@ -89,6 +93,8 @@ pub(crate) struct Answer {
     /// For how long calls were compared, and what part that is of the time since the first probe.
     pub(crate) compared_ns: u64,
     pub(crate) covered_share: f64,
+    /// The part of the time that the causes come from. It is less than all on a server that is too busy for that.
+    pub(crate) burst_share: f64,
     /// `None` with too few calls to tell slow ones from typical ones.
     pub(crate) bounds: Option<Bounds>,
     pub(crate) slow_calls: u64,
@@ -125,6 +131,7 @@ impl Answer {
             longest_unfinished_ns: 0,
             compared_ns: function.map_or(0, |name| case.compared_ns(name)),
             covered_share: function.map_or(0.0, |name| case.covered_share(name)),
+            burst_share: case.burst_share(),
             bounds: None,
             slow_calls: 0,
             extra_ns: 0,
@@ -132,8 +139,9 @@ impl Answer {
             has_tail: false,
             causes: Vec::new(),
             heaviest: Vec::new(),
-            overhead_percent: 100.0
-                * fraction(case.evidence.cost.spent_ns() as f64, case.elapsed_ns as f64),
+            overhead_percent: case.purpose.overhead_percent.unwrap_or_else(|| {
+                100.0 * fraction(case.evidence.cost.spent_ns() as f64, case.elapsed_ns as f64)
+            }),
             others: Vec::new(),
         }
     }
@@ -197,10 +205,24 @@ impl Answer {
         let is_mostly_unexplained = self.is_of_requests
             && comparison.bounds.is_beyond_hump
             && self.unexplained_share() > 0.5;
-        if !self.causes.is_empty() && !is_mostly_unexplained {
+        let is_most = |ns: f64| self.is_of_requests && ns > comparison.extra_ns() / 2.0;
+        // A minor cause would draw the eye away from that.
+        let is_saturated = !self.causes.is_empty()
+            && self.unexplained_share() > 0.5
+            && is_most(comparison.extra_waits_for_turn_ns());
+        if !self.causes.is_empty() && !is_mostly_unexplained && !is_saturated {
             return Verdict::Found;
         }
-        let doubt = if !self.causes.is_empty() {
+        // Without their paths, nothing tells a small tail from the machine's noise.
+        let has_missed_the_tail = self.burst_share < 1.0
+            && comparison.bounds.is_beyond_hump
+            && self.tail_share >= case.tuning.least_time_share
+            && is_most(comparison.extra_ns_in(Part::own(Some(Wait::Unknown))));
+        let doubt = if has_missed_the_tail {
+            Doubt::BetweenBursts
+        } else if is_saturated {
+            Doubt::Saturated
+        } else if !self.causes.is_empty() {
             Doubt::MostlyUnexplained
         } else if self.has_tail {
             doubt_about_tail(case, comparison)

@@ -3,7 +3,7 @@
 use super::{evidence::Evidence, record::fraction, slow_rule::SlowRule, tuning::Tuning};
 use crate::{
     analysis::{Coverage, Profile, Purpose, Sampling},
-    event::{ALL_REQUESTS, Occasion, Round, Throttling},
+    event::{ALL_REQUESTS, Level, Occasion, Round, Throttling},
 };
 
 /// A search waits this long for requests on a listener, before it looks for a function.
@@ -115,9 +115,16 @@ impl<'a> Case<'a> {
         let detached_at_ns = self.detached_at_ns(function).unwrap_or(u64::MAX);
         let until_ns = self.settled_ns.min(self.begin_ns.saturating_add(detached_at_ns));
         if !self.coverage.has_rounds() || self.evidence.is_listener(function) {
-            return until_ns.saturating_sub(self.begin_ns);
+            let paused_ns = self.coverage.ns_below(Level::Counts, until_ns);
+            return until_ns.saturating_sub(self.begin_ns).saturating_sub(paused_ns);
         }
         self.coverage.length_ns(until_ns, |round| self.is_compared_in(function, round))
+    }
+
+    /// The part of the time in which the trace had the full level, and so saw the paths of requests.
+    pub(super) fn burst_share(&self) -> f64 {
+        let whole_ns = self.settled_ns.saturating_sub(self.begin_ns);
+        1.0 - fraction(self.coverage.ns_below(Level::Full, self.settled_ns) as f64, whole_ns as f64)
     }
 
     /// The part of the time since the function first had probes in which its calls were seen. Lost events
@@ -125,7 +132,9 @@ impl<'a> Case<'a> {
     pub(super) fn covered_share(&self, function: &str) -> f64 {
         let first_round_ns =
             self.coverage.first_start_ns(|round| self.is_compared_in(function, round));
-        let whole_ns = self.settled_ns.saturating_sub(first_round_ns.unwrap_or(self.begin_ns));
+        // A search that has its answer may wait for its budget, which takes nothing from that answer.
+        let end_ns = self.coverage.off_since_ns().unwrap_or(u64::MAX).min(self.settled_ns);
+        let whole_ns = end_ns.saturating_sub(first_round_ns.unwrap_or(self.begin_ns));
         let kept_share = fraction(self.received as f64, self.received as f64 + self.lost as f64);
         fraction(self.compared_ns(function) as f64, whole_ns as f64) * kept_share
     }

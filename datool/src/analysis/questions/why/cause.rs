@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     judge::{Contrast, Judge},
     kinds::{CauseKind, kind_of},
-    record::{CallRecord, WeightedStack, fraction},
+    record::{WeightedStack, fraction},
+    records::Kept,
     tree::{Branch, Observation},
 };
 use crate::{
@@ -111,7 +112,8 @@ impl Cause {
         let (mut sampled_ns, mut waited_ns) = (0.0, 0.0);
         for seen in branch.in_slow_calls() {
             waited_ns += seen.stack.waited_ns as f64 * seen.calls;
-            if seen.stack.is_sampled {
+            // A request that stands for some without a path is a sample of those.
+            if seen.stack.is_sampled || seen.calls > seen.drawn_among {
                 sampled_ns += seen.ns;
             }
         }
@@ -146,11 +148,7 @@ impl Cause {
     }
 
     /// Takes the subject out of the path, and finds the label. `slow` are the records of the branch's slow requests.
-    pub(super) fn make_of_requests(
-        &mut self,
-        branch: &Branch<'_, '_>,
-        slow: &[(&CallRecord, f64)],
-    ) {
+    pub(super) fn make_of_requests(&mut self, branch: &Branch<'_, '_>, slow: &[Kept<'_>]) {
         self.path.remove(0);
         self.telling = None;
         let is_held_up = self.stage.is_queue()
@@ -160,7 +158,7 @@ impl Cause {
             );
         let mut ns_by_label: BTreeMap<PackedValue, f64> = BTreeMap::new();
         for seen in branch.in_slow_calls().filter(|_| !is_held_up) {
-            let (record, _) = slow[seen.record];
+            let record = slow[seen.record].record;
             if let Some((_, label)) = record.label.as_ref().and_then(|values| values.iter().next())
             {
                 *ns_by_label.entry(PackedValue::new(label)).or_default() += seen.ns;

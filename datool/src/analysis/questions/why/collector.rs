@@ -14,7 +14,7 @@ use crate::{
         WaitInterval, add_saturating, questions::per_stack::PerStack,
         totals::functions::FunctionTotals,
     },
-    event::FunctionKind,
+    event::{CountedTurns, FunctionKind},
 };
 
 /// The outermost call of a subject on a stack.
@@ -208,6 +208,12 @@ impl Collector {
         }
     }
 
+    pub(in crate::analysis) fn add_counted(&mut self, function: usize, turns: &CountedTurns) {
+        if let Some(&Some(subject)) = self.subject_by_function.get(function) {
+            self.evidence.subjects[subject].1.add_counted(&turns.durations_ns);
+        }
+    }
+
     #[inline(never)]
     fn book_request(
         &mut self,
@@ -216,6 +222,20 @@ impl Collector {
         call: &CallInterval,
         sampling: &Sampling,
     ) {
+        // A request that hangs, or whose client has given up, may well be the slowest.
+        let is_complete = match call.outcome {
+            Outcome::Returned(_) => Some(true),
+            Outcome::Incomplete(Reason::StillRunning | Reason::Paused | Reason::NoReply) => {
+                Some(false)
+            }
+            Outcome::Jumped | Outcome::Incomplete(_) => None,
+        };
+        if request.is_between_bursts {
+            let (_, records) = &mut self.evidence.subjects[subject];
+            is_complete
+                .inspect(|is_complete| records.add_without_path(call.duration_ns, *is_complete));
+            return;
+        }
         let (start_ns, label) = (call.entry.start_ns, call.values.clone());
         let mut record = CallRecord { start_ns, label, ..CallRecord::default() };
         let mut own_ns = call.duration_ns;
@@ -230,13 +250,10 @@ impl Collector {
         let (_, records) = &mut self.evidence.subjects[subject];
         records.from_servers += u64::from(request.is_from_server);
         records.note_client(request.client_pid);
-        match call.outcome {
-            Outcome::Returned(_) => records.add_complete(&record, call.duration_ns),
-            // A request that hangs, or whose client has given up, may well be the slowest.
-            Outcome::Incomplete(Reason::StillRunning | Reason::NoReply) => {
-                records.add_unfinished(&record, call.duration_ns);
-            }
-            Outcome::Jumped | Outcome::Incomplete(_) => {}
+        match is_complete {
+            Some(true) => records.add_complete(&record, call.duration_ns),
+            Some(false) => records.add_unfinished(&record, call.duration_ns),
+            None => {}
         }
     }
 

@@ -11,7 +11,7 @@ use super::{
     kinds::CauseKind,
     paths::Paths,
     record::{Part, Times, fraction},
-    records::{CallRecords, Class, edge_ns},
+    records::{CallRecords, Class, Kept, edge_ns},
     servers,
     slow_rule::{Bounds, SlowRule, longest_ordinary_ns},
     tree::{Branch, Descent, Observation},
@@ -54,6 +54,12 @@ impl Comparison {
     /// The time by which all slow calls together exceed as many typical ones.
     pub(super) fn extra_ns(&self) -> f64 {
         self.slow.calls.ns as f64 - self.typical.calls.ns as f64 * self.scale()
+    }
+
+    /// The part of the extra time that was spent in queues and in waits for a CPU.
+    pub(super) fn extra_waits_for_turn_ns(&self) -> f64 {
+        let waits = self.slow.parts().filter(|part| congestion::is_wait_for_turn(*part));
+        waits.map(|part| self.extra_ns_in(part)).sum()
     }
 
     pub(super) fn extra_ns_in(&self, part: Part) -> f64 {
@@ -160,7 +166,7 @@ impl<'a> Classes<'a> {
     fn compare(mut self) -> Comparison {
         let all_records = self.slow.records.iter().chain(&self.typical.records);
         let stacks =
-            all_records.flat_map(|(record, _)| &record.stacks).map(|weighted| weighted.stack);
+            all_records.flat_map(|kept| &kept.record.stacks).map(|weighted| weighted.stack);
         // A request has no callers, so all of each stack is its path.
         let stacks = stacks.filter(|_| !self.setting.is_of_requests);
         let mut paths = Paths::new(self.setting.subject, self.setting.sampling, stacks);
@@ -201,7 +207,7 @@ impl<'a> Classes<'a> {
     /// The slow calls' short waits for a CPU that datool had. The long ones are out of the durations already.
     fn behind_tracer_ns(&self) -> f64 {
         let mut sum_ns = 0.0;
-        for (record, calls) in &self.slow.records {
+        for Kept { record, calls, .. } in &self.slow.records {
             for stack in record.stacks.iter().filter(|stack| stack.is_behind_tracer) {
                 sum_ns += stack.weight.ns as f64 * calls;
             }
@@ -280,7 +286,7 @@ impl<'a> Classes<'a> {
             // Typical calls are never taken to have less time than they had, so that no extra time is invented.
             let must_add_up = !is_slow || self.judge.rule == SlowRule::All;
             let sample_scale = self.scale_of_samples(class, part, must_add_up);
-            for (index, &(record, calls)) in class.records.iter().enumerate() {
+            for (index, &Kept { record, calls, drawn_among }) in class.records.iter().enumerate() {
                 for stack in &record.stacks {
                     if stack.part() != part || stack.is_behind_tracer {
                         continue;
@@ -293,6 +299,7 @@ impl<'a> Classes<'a> {
                         is_slow,
                         record: index,
                         calls,
+                        drawn_among,
                         ns: stack.weight.ns as f64 * calls * scale,
                     });
                 }
@@ -308,7 +315,7 @@ impl<'a> Classes<'a> {
         let mut left_ns = class.times.ns_in(part) as f64;
         let mut sampled_ns = 0.0;
         let mut period_ns: f64 = 0.0;
-        for (record, calls) in &class.records {
+        for Kept { record, calls, .. } in &class.records {
             for stack in &record.stacks {
                 let ns = stack.weight.ns as f64 * calls;
                 if stack.part() == part && stack.is_sampled {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{
     record::{Part, Times},
-    records::{CallRecords, Class, bucket_of},
+    records::{CallRecords, Class, Kept, bucket_of},
     slow_rule::{Bounds, longest_ordinary_ns},
     tuning::Tuning,
 };
@@ -35,7 +35,7 @@ pub(super) fn behind_strangers_ns(class: &Class<'_>, records: &CallRecords) -> f
     let is_stranger =
         |holder: &Arc<Waker>| !holder.is_traced && !records.client_pids.contains(&holder.pid);
     let mut sum_ns = 0.0;
-    for (record, calls) in &class.records {
+    for Kept { record, calls, .. } in &class.records {
         for stack in
             record.stacks.iter().filter(|stack| stack.stage == Stage::Waiting(Wait::Runqueue))
         {

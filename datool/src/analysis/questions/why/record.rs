@@ -170,6 +170,23 @@ impl Times {
         }
     }
 
+    /// The times of this many times as many calls. Only requests are scaled, and those have no callees.
+    pub(super) fn scaled(&self, factor: f64) -> Self {
+        let scale = |ns: u64| (ns as f64 * factor) as u64;
+        let calls = Tally { count: scale(self.calls.count), ns: scale(self.calls.ns) };
+        let mut scaled = Self { calls, unseen_ns: scale(self.unseen_ns), ..Self::default() };
+        for part in self.parts() {
+            scaled.record(part, scale(self.ns_in(part)));
+        }
+        scaled
+    }
+
+    /// Adds time of requests in which nothing was seen.
+    pub(super) fn record_unseen(&mut self, ns: u64) {
+        self.waits.record(Wait::Unknown, ns);
+        add_saturating(&mut self.unseen_ns, ns);
+    }
+
     pub(super) fn record(&mut self, part: Part, ns: u64) {
         match (part.server, part.stage) {
             (None, Stage::Running) => {}

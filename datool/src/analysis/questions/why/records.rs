@@ -3,6 +3,9 @@
 //! What counts as slow is known only at the end, so calls are added up in narrow buckets of durations. A
 //! bound between slow and typical calls is always the edge of a bucket, which keeps all sums exact. Each
 //! bucket also keeps a fair choice of the records that have stacks.
+//!
+//! A request that no burst has seen whole has only its duration. The requests of about that length which have a path
+//! stand for it. So it does not matter that a burst is more likely to cut a long request, or to wait for one.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,11 +13,13 @@ use std::{
     ops::RangeBounds,
 };
 
-use super::record::{CallRecord, Tally, Times};
+use super::record::{CallRecord, Tally, Times, fraction};
 use crate::analysis::{Latency, totals::series::Series};
 
 const BUCKETS_PER_DOUBLING: f64 = 8.0;
 const RECORDS_PER_BUCKET: usize = 200;
+/// It takes so many requests with a path to stand for others. A single one could be an accident.
+const LEAST_PATHS: u64 = 2;
 
 /// The number of a bucket. Longer calls have higher ones.
 pub(super) type BucketIndex = u16;
@@ -46,6 +51,8 @@ pub(super) fn edge_ns(index: impl Into<f64>) -> f64 {
 #[derive(Clone, Debug, Default)]
 struct Bucket {
     times: Times,
+    /// The requests that have no path. They are not in `times`.
+    without_path: Tally,
     /// How many of its calls have stacks.
     calls_with_stacks: u64,
     /// A fair choice of those: each draws a lot, and the lowest lots stay. A lot is a hash of the call's times,
@@ -54,6 +61,12 @@ struct Bucket {
 }
 
 impl Bucket {
+    fn calls(&self) -> Tally {
+        let mut all = self.times.calls;
+        all.add(self.without_path);
+        all
+    }
+
     fn add(&mut self, record: &CallRecord) {
         self.times.add(&record.times);
         if !record.stacks.is_empty() {
@@ -82,6 +95,7 @@ impl Bucket {
 
     fn merge(&mut self, other: &Self) {
         self.times.add(&other.times);
+        self.without_path.add(other.without_path);
         self.calls_with_stacks += other.calls_with_stacks;
         for (lot, record) in &other.kept_by_lot {
             self.keep(*lot, record);
@@ -119,19 +133,58 @@ impl Buckets {
     }
 }
 
+/// A record that was kept.
+#[derive(Clone, Copy)]
+pub(in crate::analysis) struct Kept<'a> {
+    pub(in crate::analysis) record: &'a CallRecord,
+    /// How many calls it stands for.
+    pub(in crate::analysis) calls: f64,
+    /// How many of those had records too, among which it was drawn. The others had no path, but their time is known.
+    pub(super) drawn_among: f64,
+}
+
 /// The calls within some bounds of duration.
 #[derive(Default)]
 pub(in crate::analysis) struct Class<'a> {
     pub(in crate::analysis) times: Times,
-    /// The records that were kept, each with the number of calls that it stands for.
-    pub(in crate::analysis) records: Vec<(&'a CallRecord, f64)>,
+    pub(in crate::analysis) records: Vec<Kept<'a>>,
 }
 
 impl<'a> Class<'a> {
-    fn add(&mut self, bucket: &'a Bucket) {
-        self.times.add(&bucket.times);
-        let calls_each = bucket.calls_with_stacks as f64 / bucket.kept_by_lot.len() as f64;
-        self.records.extend(bucket.kept_by_lot.values().map(|record| (record, calls_each)));
+    fn of(buckets: impl Iterator<Item = (BucketIndex, &'a Bucket)>) -> Self {
+        let mut by_doubling: BTreeMap<BucketIndex, Vec<&Bucket>> = BTreeMap::new();
+        for (index, bucket) in buckets {
+            by_doubling
+                .entry(index / BUCKETS_PER_DOUBLING as BucketIndex)
+                .or_default()
+                .push(bucket);
+        }
+        let mut class = Self::default();
+        by_doubling.into_values().for_each(|buckets| class.add_similar(&buckets));
+        class
+    }
+
+    /// Adds buckets whose durations are close enough for their calls to stand for each other.
+    fn add_similar(&mut self, buckets: &[&'a Bucket]) {
+        let (mut times, mut all) = (Times::default(), Tally::default());
+        for bucket in buckets {
+            times.add(&bucket.times);
+            all.add(bucket.calls());
+        }
+        let mut factor = 1.0;
+        if all.count > times.calls.count && times.calls.count >= LEAST_PATHS {
+            factor = fraction(all.ns as f64, times.calls.ns as f64).max(1.0);
+            times = times.scaled(factor);
+        } else {
+            times.record_unseen(all.ns - times.calls.ns);
+        }
+        times.calls = all;
+        self.times.add(&times);
+        for bucket in buckets {
+            let drawn_among = bucket.calls_with_stacks as f64 / bucket.kept_by_lot.len() as f64;
+            let kept = |record| Kept { record, calls: drawn_among * factor, drawn_among };
+            self.records.extend(bucket.kept_by_lot.values().map(kept));
+        }
     }
 }
 
@@ -180,6 +233,26 @@ impl CallRecords {
         self.unfinished.at(bucket_of(record.times.calls.ns)).add(record);
     }
 
+    pub(super) fn add_without_path(&mut self, duration_ns: u64, is_complete: bool) {
+        let buckets = if is_complete {
+            self.measured.record(duration_ns);
+            &mut self.complete
+        } else {
+            self.longest_unfinished_ns = self.longest_unfinished_ns.max(duration_ns);
+            &mut self.unfinished
+        };
+        buckets.at(bucket_of(duration_ns)).without_path.add(Tally { count: 1, ns: duration_ns });
+    }
+
+    /// Adds requests that the kernel has counted, each duration with its count.
+    pub(super) fn add_counted(&mut self, counts: &[(u64, u32)]) {
+        self.measured.record_counts(counts);
+        for &(duration_ns, count) in counts {
+            let tally = Tally { count: count.into(), ns: duration_ns.saturating_mul(count.into()) };
+            self.complete.at(bucket_of(duration_ns)).without_path.add(tally);
+        }
+    }
+
     pub(super) fn merge(&mut self, other: &Self) {
         self.complete.merge(&other.complete);
         self.unfinished.merge(&other.unfinished);
@@ -211,7 +284,7 @@ impl CallRecords {
     pub(super) fn quantile_ns(&self, part: f64) -> f64 {
         let mut left = self.complete_calls() as f64 * part;
         for (index, bucket) in self.complete.within(..) {
-            let calls = bucket.times.calls.count as f64;
+            let calls = bucket.calls().count as f64;
             if left <= calls {
                 return edge_ns(f64::from(index) + left / calls);
             }
@@ -225,39 +298,28 @@ impl CallRecords {
         self.complete.within(..).chain(self.unfinished.within(..)).map(|(index, _)| index).max()
     }
 
-    fn buckets_from(&self, first: BucketIndex) -> impl Iterator<Item = &Bucket> {
-        self.complete
-            .within(first..)
-            .chain(self.unfinished.within(first..))
-            .map(|(_, bucket)| bucket)
+    fn buckets_from(&self, first: BucketIndex) -> impl Iterator<Item = (BucketIndex, &Bucket)> {
+        self.complete.within(first..).chain(self.unfinished.within(first..))
     }
 
     /// How many calls, finished or not, are in this bucket or a later one.
     pub(super) fn count_from(&self, first: BucketIndex) -> u64 {
-        self.buckets_from(first).map(|bucket| bucket.times.calls.count).sum()
+        self.buckets_from(first).map(|(_, bucket)| bucket.calls().count).sum()
     }
 
     /// The calls, finished or not, that are in this bucket or a later one.
     pub(super) fn class_from(&self, first: BucketIndex) -> Class<'_> {
-        let mut class = Class::default();
-        for bucket in self.buckets_from(first) {
-            class.add(bucket);
-        }
-        class
+        Class::of(self.buckets_from(first))
     }
 
     /// The complete calls in these buckets.
     pub(in crate::analysis) fn class(&self, buckets: impl RangeBounds<BucketIndex>) -> Class<'_> {
-        let mut class = Class::default();
-        for (_, bucket) in self.complete.within(buckets) {
-            class.add(bucket);
-        }
-        class
+        Class::of(self.complete.within(buckets))
     }
 
     /// The time of all calls together.
     pub(super) fn total_ns(&self) -> f64 {
-        self.buckets_from(0).map(|bucket| bucket.times.calls.ns as f64).sum()
+        self.buckets_from(0).map(|(_, bucket)| bucket.calls().ns as f64).sum()
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     records::CallRecords,
 };
 use crate::{
-    analysis::{Sampling, Segment, Stage, Wait, add_saturating},
+    analysis::{Sampling, Segment, Stage, Wait},
     event::NO_OBJECT,
 };
 
@@ -116,9 +116,10 @@ impl CallRecord {
             });
         }
         let part = Part::new(segment.hops(), segment.stage);
-        self.times.record(part, segment.duration_ns());
         if part == Part::own(Some(Wait::Unknown)) {
-            add_saturating(&mut self.times.unseen_ns, segment.duration_ns());
+            self.times.record_unseen(segment.duration_ns());
+        } else {
+            self.times.record(part, segment.duration_ns());
         }
         0
     }

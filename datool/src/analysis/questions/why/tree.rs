@@ -19,6 +19,8 @@ pub(super) struct Observation<'a> {
     pub(super) record: usize,
     /// How many calls that record stands for.
     pub(super) calls: f64,
+    /// As [`Kept::drawn_among`](super::records::Kept::drawn_among).
+    pub(super) drawn_among: f64,
     /// The time that it stands for, in all those calls. A typical call's is scaled to the number of slow ones.
     pub(super) ns: f64,
 }
@@ -42,6 +44,7 @@ pub(super) struct Estimate {
 #[derive(Default)]
 struct InRecord {
     calls: f64,
+    drawn_among: f64,
     ns: f64,
     /// The time that one of its samples stands for. A run of samples is off by about one.
     sample_ns: f64,
@@ -102,19 +105,19 @@ impl<'a, 'b> Branch<'a, 'b> {
             estimate.stacks += weight.count as f64 * seen.calls;
             estimate.unscaled_ns += weight.ns as f64 * seen.calls;
             let own = by_record.entry(seen.record).or_default();
-            own.calls = seen.calls;
+            (own.calls, own.drawn_among) = (seen.calls, seen.drawn_among);
             own.ns += seen.ns;
             if seen.stack.is_sampled {
                 own.sample_ns = own.sample_ns.max(seen.ns / weight.count as f64);
             }
         }
-        for InRecord { calls, ns, sample_ns } in by_record.into_values() {
+        for InRecord { calls, drawn_among, ns, sample_ns } in by_record.into_values() {
             let unusual_ns = ns - usual_ns * calls;
             estimate.ns += ns;
             estimate.calls += calls;
             // A record that stands for other calls is a sample of those.
             estimate.sampling_variance +=
-                sample_ns.powi(2) + (1.0 - 1.0 / calls) * unusual_ns.powi(2);
+                sample_ns.powi(2) + (1.0 - 1.0 / drawn_among) * unusual_ns.powi(2);
             estimate.call_variance += sample_ns.max(unusual_ns.abs()).powi(2);
         }
         estimate

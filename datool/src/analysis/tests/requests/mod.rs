@@ -1,6 +1,7 @@
 //! Requests, from scripts of what some threads do on their sockets. All times in a script are microseconds.
 
 mod answers;
+mod bursts;
 mod paths;
 mod properties;
 mod turns;
@@ -62,7 +63,23 @@ fn notes() -> Vec<Note> {
 }
 
 fn feed(events: &[Event], sink: &mut dyn Sink) -> std::io::Result<()> {
+    feed_with_notes(events, &[], sink)
+}
+
+/// Each of the `timed_notes` comes before the events from its moment on.
+fn feed_with_notes(
+    mut events: &[Event],
+    timed_notes: &[(u64, Note)],
+    sink: &mut dyn Sink,
+) -> std::io::Result<()> {
     notes().iter().for_each(|note| sink.note(note));
+    for (time_ns, note) in timed_notes {
+        let earlier;
+        (earlier, events) =
+            events.split_at(events.partition_point(|event| event.time_ns < *time_ns));
+        sink.events(earlier);
+        sink.note(note);
+    }
     sink.events(events);
     Ok(())
 }
@@ -78,6 +95,8 @@ enum WokenBy {
 #[derive(Default)]
 struct Script {
     events: Vec<Event>,
+    /// In the order of their times.
+    timed_notes: Vec<(u64, Note)>,
 }
 
 impl Script {
@@ -178,8 +197,10 @@ impl Script {
         self.events.sort_by_key(|event| event.time_ns);
         let explain = Some(ALL_REQUESTS.into());
         let questions = Questions { slowest: Some(100), explain, ..Questions::default() };
-        analyse(&Options { questions, ..Options::default() }, |sink| feed(&self.events, sink))
-            .unwrap()
+        analyse(&Options { questions, ..Options::default() }, |sink| {
+            feed_with_notes(&self.events, &self.timed_notes, sink)
+        })
+        .unwrap()
     }
 
     fn row(&mut self) -> Function {

@@ -38,7 +38,7 @@ proptest! {
             time_ns += event.time_ns;
             event.time_ns = time_ns;
         }
-        for slow in tail::slowest(&Script { events }.profile()).unwrap() {
+        for slow in tail::slowest(&Script { events, ..Script::default() }.profile()).unwrap() {
             let mut reached_ns = slow.call.entry.start_ns;
             for segment in &slow.call.request.as_ref().unwrap().path {
                 prop_assert_eq!(segment.start_ns, reached_ns, "{:#?}", slow.call);

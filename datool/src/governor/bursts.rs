@@ -1,0 +1,224 @@
+//! Chooses the level of a search of requests, so that it keeps its budget on average.
+//!
+//! Time adds to a balance, and all that the trace costs is taken from it. The full level lasts for as long as the
+//! balance allows, which on a quiet server is for ever. On a busy one that makes *bursts*, between which requests are
+//! only counted. Each burst waits for savings of a random size, so it falls in step with nothing that the server does.
+//!
+//! A burst runs into debt for two reasons: to let its slow requests end, and to catch a kind of slow request that so
+//! far has only been counted. Where even counting would leave too little for bursts, that pauses too.
+
+use std::time::Duration;
+
+use super::{Need, turns::TurnWatch, usage::Spending};
+use crate::event::Level;
+
+// The amounts are given as the time that it takes to earn them.
+
+/// Any burst may run ahead of the budget by this much. It begins with savings of up to twice as much.
+const ADVANCE_NS: f64 = 400e6;
+/// A burst that has a reason may run ahead by this much.
+const MOST_DEBT_NS: f64 = 4e9;
+/// No more can be saved up. This is enough to carry a quiet server through a busy moment.
+const MOST_SAVINGS_NS: f64 = 2e9;
+
+/// This part of the budget is spent. The rest is for the errors of the measurements.
+const SPENT_PART: f64 = 0.85;
+/// Counting goes on all the time if it takes no more than this part of the budget, and the start leaves the
+/// next part for bursts. For the sake of that, the whole budget is spent.
+const MOST_PART_FOR_COUNTS: f64 = 0.72;
+const LEAST_PART_FOR_BURSTS: f64 = 0.1;
+/// The full level is cheap if its steady cost is at most this part of the budget.
+const CHEAP_PART: f64 = 0.5;
+/// For so long after datool's start, its own threads may be busy with the target's files.
+const READING_SYMBOLS_NS: f64 = 5e9;
+/// A search that has its answer goes on counting only if that takes no more than this part of the budget.
+const MOST_PART_WHILE_WAITING: f64 = 0.25;
+/// The cost of counting is judged by at least this much of it.
+const LEAST_COUNTING_NS: f64 = 150e6;
+
+pub(super) struct Bursts {
+    /// As parts of the time: the budget, what the start takes of that, and what the balance gains.
+    budget_share: f64,
+    start_share: f64,
+    share: f64,
+    /// The longest time from the start of the setting up to the end of the trace.
+    longest_ns: f64,
+    pub(super) turns: TurnWatch,
+    /// What had been spent at the last update of the balance.
+    at_update: Spending,
+    balance_ns: f64,
+    /// The balance at which the next burst begins.
+    goal_ns: f64,
+    /// The level that the trace has, and the one before that.
+    present: Level,
+    previous: Level,
+    wanted: Level,
+    /// The moment at which the present burst had spent its allowance. It lets no later request end.
+    admitted_until_ns: Option<u64>,
+    /// The part of the time that counting has lately taken.
+    counting_share: f64,
+    /// What had been spent when the present level was first measured.
+    level_since: Option<Spending>,
+    random: fastrand::Rng,
+}
+
+impl Bursts {
+    pub(super) fn new(budget_share: f64) -> Self {
+        Self {
+            budget_share,
+            start_share: 0.0,
+            share: budget_share * SPENT_PART,
+            longest_ns: f64::from(u32::MAX) * 1e9,
+            turns: TurnWatch::new(),
+            at_update: Spending::default(),
+            balance_ns: 0.0,
+            goal_ns: 0.0,
+            present: Level::Full,
+            previous: Level::Full,
+            level_since: None,
+            wanted: Level::Full,
+            admitted_until_ns: None,
+            counting_share: 0.0,
+            // The phases get their chance from the measured costs, so no other seed is needed.
+            random: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    /// The trace has been set up, and takes `longest` at most.
+    pub(super) fn begin(&mut self, spending: Spending, longest: Duration) {
+        self.at_update = spending;
+        self.longest_ns = spending.elapsed_ns + longest.as_nanos() as f64;
+    }
+
+    /// What the setting up has cost is spread over the whole trace. To repay it first would leave the first seconds
+    /// without a burst, and a trace that is too short for that still gets a third of its budget.
+    fn update_balance(&mut self, spending: Spending) {
+        self.start_share = (spending.start_ns() / self.longest_ns).min(self.budget_share / 2.0);
+        self.share = self.budget_share * SPENT_PART - self.start_share;
+        if !self.is_counting_too_dear() {
+            self.share =
+                self.share.max(self.counting_share + self.budget_share * LEAST_PART_FOR_BURSTS);
+        }
+        let earlier = std::mem::replace(&mut self.at_update, spending);
+        self.balance_ns += self.share * (spending.elapsed_ns - earlier.elapsed_ns);
+        self.balance_ns -= spending.spent_ns() - earlier.spent_ns();
+        self.balance_ns = self.balance_ns.min(self.share * MOST_SAVINGS_NS);
+    }
+
+    /// `present` is the level that the trace has by now, and `left` the time until it ends at the latest.
+    pub(super) fn choose(
+        &mut self,
+        present: Level,
+        spending: Spending,
+        now_ns: u64,
+        left: Duration,
+        need: Need,
+    ) -> Level {
+        self.update_balance(spending);
+        if present != self.present {
+            self.change_level(present, now_ns);
+        }
+        if present != Level::Off {
+            self.turns.pass_time(now_ns);
+        }
+        // A level that is being prepared is not called off.
+        if self.wanted == present {
+            self.wanted = match present {
+                _ if need == Need::Nothing => self.while_waiting(present, spending),
+                Level::Full if self.is_full_level_cheap(spending) => Level::Full,
+                Level::Full => self.after_burst(now_ns, left),
+                Level::Counts => self.after_counting(spending),
+                Level::Off if self.balance_ns >= self.goal_ns + self.window_ns() => Level::Counts,
+                Level::Off => Level::Off,
+            };
+        }
+        self.wanted
+    }
+
+    fn change_level(&mut self, level: Level, now_ns: u64) {
+        self.previous = std::mem::replace(&mut self.present, level);
+        (self.wanted, self.level_since, self.admitted_until_ns) = (level, None, None);
+        self.turns.change_level(level, now_ns);
+        if self.previous == Level::Full {
+            self.goal_ns = self.share * 2.0 * ADVANCE_NS * self.random.f64();
+        }
+    }
+
+    /// What a stretch of counting may cost where counting must pause. It is as much as a burst gets on average.
+    fn window_ns(&self) -> f64 {
+        self.share * 2.0 * ADVANCE_NS
+    }
+
+    fn is_counting_too_dear(&self) -> bool {
+        let room_share = self.budget_share * (1.0 - LEAST_PART_FOR_BURSTS) - self.start_share;
+        self.counting_share > room_share.min(self.budget_share * MOST_PART_FOR_COUNTS)
+    }
+
+    /// Whether a debt comes only from work that is done once, such as reading the target's symbols. To end the burst
+    /// would then save next to nothing, and would lose the paths.
+    fn is_full_level_cheap(&mut self, spending: Spending) -> bool {
+        let since = *self.level_since.get_or_insert(spending);
+        let length_ns = spending.elapsed_ns - since.elapsed_ns;
+        let may_be_reading = spending.elapsed_ns < READING_SYMBOLS_NS;
+        (may_be_reading || spending.was_last_stretch_quiet)
+            && spending.steady_ns - since.steady_ns <= length_ns * self.budget_share * CHEAP_PART
+    }
+
+    fn after_burst(&mut self, now_ns: u64, left: Duration) -> Level {
+        // No debt is made that the rest of the trace could not repay.
+        let repaying_share =
+            if self.is_counting_too_dear() { self.share } else { self.share - self.counting_share };
+        let repayable_ns = repaying_share * left.as_nanos() as f64;
+        let is_within = |debt_ns: f64| self.balance_ns > -(self.share * debt_ns).min(repayable_ns);
+        if is_within(ADVANCE_NS) {
+            self.admitted_until_ns = None;
+            return Level::Full;
+        }
+        let has_reason = is_within(MOST_DEBT_NS)
+            && (self.turns.has_missed_the_tail() || {
+                let admitted_ns = *self.admitted_until_ns.get_or_insert(now_ns);
+                self.turns.has_slow_open_turn(admitted_ns, now_ns)
+            });
+        if has_reason {
+            Level::Full
+        } else if self.is_counting_too_dear() {
+            Level::Off
+        } else {
+            Level::Counts
+        }
+    }
+
+    /// Returns what the present stretch of counting has cost, if it is long enough to judge by.
+    fn measure_counting(&mut self, spending: Spending) -> Option<f64> {
+        // The first measurement may have some of the level before.
+        let since = *self.level_since.get_or_insert(spending);
+        let length_ns = spending.elapsed_ns - since.elapsed_ns;
+        let cost_ns = spending.steady_ns - since.steady_ns;
+        (length_ns >= LEAST_COUNTING_NS).then(|| {
+            self.counting_share = cost_ns / length_ns;
+            cost_ns
+        })
+    }
+
+    /// The search has its answer, and counting must not delay its end by much.
+    fn while_waiting(&mut self, present: Level, spending: Spending) -> Level {
+        if present == Level::Counts {
+            self.measure_counting(spending);
+        }
+        let is_dear = self.counting_share > self.budget_share * MOST_PART_WHILE_WAITING;
+        if is_dear || present == Level::Off { Level::Off } else { Level::Counts }
+    }
+
+    fn after_counting(&mut self, spending: Spending) -> Level {
+        let Some(cost_ns) = self.measure_counting(spending) else { return Level::Counts };
+        match (self.is_counting_too_dear(), self.previous) {
+            (true, Level::Off) if cost_ns < self.window_ns() => Level::Counts,
+            (true, Level::Off) => Level::Full,
+            (true, _) => Level::Off,
+            // Turns that must be sent can cost datool itself more than they cost in the kernel.
+            (false, _) if self.balance_ns < -2.0 * self.share * MOST_DEBT_NS => Level::Off,
+            (false, _) if self.balance_ns >= self.goal_ns => Level::Full,
+            (false, _) => Level::Counts,
+        }
+    }
+}
