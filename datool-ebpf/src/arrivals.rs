@@ -54,6 +54,7 @@ pub fn row_of<'a>(sock: u64) -> Option<&'a mut SocketRow> {
     if let Some(row) = known_row(sock) {
         return Some(row);
     }
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a value would go to the stack")]
     let _ = SOCKETS.insert(sock, &EMPTY_ROW, BPF_NOEXIST.into());
     known_row(sock)
 }

@@ -7,7 +7,11 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use datool_common::{GO_CALLER_FRAMES, StackRecord};
 
-use crate::{arch, maps::setting, task::field};
+use crate::{
+    arch,
+    maps::setting,
+    task::{field, user_value},
+};
 
 const IS_X86: bool = cfg!(bpf_target_arch = "x86_64");
 
@@ -38,15 +42,6 @@ impl Goroutine {
     }
 }
 
-/// Zeros if it cannot be read.
-#[inline(always)]
-fn read<T: Default>(address: u64) -> T {
-    let mut value = T::default();
-    // SAFETY: `value` has that size, and is only ever made of integers. The helper checks the address.
-    unsafe { bpf_probe_read_user((&raw mut value).cast(), size_of::<T>() as u32, address as _) };
-    value
-}
-
 /// The `g` that stands for the thread's own stack, if the thread is on that.
 #[inline(always)]
 fn system_goroutine(record: &mut StackRecord, task: u64) -> Option<u64> {
@@ -63,8 +58,8 @@ fn system_goroutine(record: &mut StackRecord, task: u64) -> Option<u64> {
             continue;
         }
         // Its thread's record begins with a pointer back to it.
-        let thread: u64 = read(word.wrapping_add(THREAD_AT));
-        if thread >> 16 != 0 && thread >> 48 == 0 && read::<u64>(thread) == word {
+        let thread: u64 = user_value(word.wrapping_add(THREAD_AT));
+        if thread >> 16 != 0 && thread >> 48 == 0 && user_value::<u64>(thread) == word {
             return Some(word);
         }
     }
@@ -73,13 +68,13 @@ fn system_goroutine(record: &mut StackRecord, task: u64) -> Option<u64> {
 
 #[inline(always)]
 pub fn fill_callers(record: &mut StackRecord, task: u64) -> Option<()> {
-    let system: Goroutine = read(system_goroutine(record, task)?);
+    let system: Goroutine = user_value(system_goroutine(record, task)?);
     // `asmcgocall` leaves the goroutine that calls in one of the top two words of the thread's stack.
     let top = system.stack_pointer.wrapping_sub(16) & !15;
     let thread = system.thread;
-    let [lower, upper]: [u64; 2] = read(top);
-    let is_lower = read::<u64>(lower.wrapping_add(THREAD_AT)) == thread;
-    let caller: Goroutine = read(if is_lower { lower } else { upper });
+    let [lower, upper]: [u64; 2] = user_value(top);
+    let is_lower = user_value::<u64>(lower.wrapping_add(THREAD_AT)) == thread;
+    let caller: Goroutine = user_value(if is_lower { lower } else { upper });
     if caller.thread != thread || record.registers[arch::SP] > top {
         return None;
     }
@@ -89,7 +84,7 @@ pub fn fill_callers(record: &mut StackRecord, task: u64) -> Option<()> {
         if !caller.has_in_stack(frame) {
             break;
         }
-        [frame, record.go_callers[index]] = read(frame);
+        [frame, record.go_callers[index]] = user_value(frame);
         record.go_caller_count = index as u64 + 1;
     }
     None

@@ -2,7 +2,12 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_user;
 
-use crate::{arch, sock::at_most, stacks::Task, task::field};
+use crate::{
+    arch,
+    sock::at_most,
+    stacks::Task,
+    task::{field, user_value},
+};
 
 /// Copies the first bytes that the running system call has just read, and returns how many. `to` must have room for
 /// the most. Nothing tells where io_uring puts them.
@@ -14,21 +19,13 @@ pub fn copy<const MOST_BYTES: usize>(to: *mut u8, read_bytes: u32) -> u32 {
     let second: u64 = field(registers, arch::SYSCALL_ARGUMENTS[1] as u32 * 8);
     let [buffer, buffer_bytes] = match field(registers, arch::SYSCALL_NUMBER as u32 * 8) {
         arch::READ | arch::RECVFROM => [second, read_bytes.into()],
-        arch::READV => user_words(second),
-        arch::RECVMSG => user_words(user_words(second.wrapping_add(MESSAGE_BUFFERS_AT))[0]),
+        arch::READV => user_value(second),
+        arch::RECVMSG => user_value(user_value(second.wrapping_add(MESSAGE_BUFFERS_AT))),
         _ => return 0,
     };
     let bytes = at_most(buffer_bytes.min(read_bytes.into()), MOST_BYTES);
     // SAFETY: the verifier checks the room, and the helper the address.
     if unsafe { bpf_probe_read_user(to.cast(), bytes, buffer as _) } == 0 { bytes } else { 0 }
-}
-
-#[inline(always)]
-fn user_words(address: u64) -> [u64; 2] {
-    let mut words = [0; 2];
-    // SAFETY: the array has that size, and the helper checks the address.
-    unsafe { bpf_probe_read_user(words.as_mut_ptr().cast(), 16, address as _) };
-    words
 }
 
 /// For how many flights of its client a connection is not plain, if one begins with these bytes. User space has the

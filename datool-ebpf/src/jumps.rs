@@ -42,8 +42,8 @@ fn set_running(thread: u64) -> Option<()> {
 /// A kernel can hide a switch away from some tasks. So an untraced task leaves the row unknown, and
 /// whoever comes after it unseen does not take itself for untraced.
 #[inline(always)]
-pub fn on_switch(traced_next: Option<Ids>) {
-    set_running(traced_next.map_or(UNKNOWN_THREAD, packed));
+pub fn on_switch(traced_next: Ids) {
+    set_running(if traced_next.pid == 0 { UNKNOWN_THREAD } else { packed(traced_next) });
 }
 
 /// `registers` are those at the recorder's breakpoint.

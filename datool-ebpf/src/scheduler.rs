@@ -35,7 +35,9 @@ fn on_switch(context: &RawTracePointContext) {
     }
     let (previous, next): (u64, u64) = (context.arg(1), context.arg(2));
     // The time of the latest record, which spares the waits a reading of the clock.
-    let (mut time_ns, mut traced_next) = (0, None);
+    let mut time_ns = 0;
+    // No `Option`: the compiler may read the bytes that `None` leaves unwritten, which old verifiers refuse.
+    let mut traced_next = Ids { pid: 0, tid: 0 };
     if let Some(ids) = task::traced_ids_of(previous) {
         let state: u32 = if setting!(switch_has_state) != 0 {
             context.arg(3)
@@ -73,7 +75,7 @@ fn on_switch(context: &RawTracePointContext) {
             SwitchRecord { header, other_tid, state: 0, padding: 0 }
         });
         counters::submit_for(ids, next, moment::ARRIVING);
-        traced_next = Some(ids);
+        traced_next = ids;
     }
     if jumps::are_wanted() {
         jumps::on_switch(traced_next);

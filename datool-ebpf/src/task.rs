@@ -1,7 +1,12 @@
 //! Who a task is, and whether it is traced.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::{
-    helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, generated::bpf_probe_read_kernel},
+    helpers::{
+        bpf_get_current_pid_tgid, bpf_get_current_task,
+        generated::{bpf_probe_read_kernel, bpf_probe_read_user},
+    },
     macros::raw_tracepoint,
     programs::RawTracePointContext,
 };
@@ -23,25 +28,47 @@ pub struct Ids {
 /// helper's result: the verifier would follow both outcomes of every read.
 #[inline(always)]
 pub fn field<T: Default>(base: u64, offset: u32) -> T {
-    let (mut value, address) = (T::default(), base.wrapping_add(offset.into()));
-    let (to, bytes) = (&raw mut value, size_of::<T>());
+    let (mut value, address) = (Room::<T>::new(), base.wrapping_add(offset.into()));
+    let (to, bytes) = (value.0.as_mut_ptr(), size_of::<T>());
     // SAFETY: `value` has that size, and is only ever made of integers. The helper checks the address, and the
     // kernel guards each direct read. Both give zeros instead of faulting.
     unsafe {
         match (setting!(word_type), bytes) {
             (1.., 1) => to.cast::<u8>().write(read_directly(address)),
-            (1.., 2) => to.cast::<u16>().write_unaligned(read_directly(address)),
-            (1.., 4) => to.cast::<u32>().write_unaligned(read_directly(address)),
+            (1.., 2) => to.cast::<u16>().write(read_directly(address)),
+            (1.., 4) => to.cast::<u32>().write(read_directly(address)),
             (1.., 8 | 16) => {
                 for word in 0..bytes / 8 {
                     let from = address.wrapping_add(8 * word as u64);
-                    to.cast::<u64>().add(word).write_unaligned(read_directly(from));
+                    to.cast::<u64>().add(word).write(read_directly(from));
                 }
             }
             _ => drop(bpf_probe_read_kernel(to.cast(), bytes as u32, address as *const _)),
         }
+        value.0.assume_init()
     }
-    value
+}
+
+/// The same for the running thread's own memory.
+#[inline(always)]
+pub fn user_value<T: Default>(address: u64) -> T {
+    let mut value = Room::<T>::new();
+    // SAFETY: as in `field`.
+    unsafe {
+        bpf_probe_read_user(value.0.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.0.assume_init()
+    }
+}
+
+/// Room on the stack for a value that is about to be read. To clear it first would take a loop over its bytes.
+#[repr(C, align(8))]
+struct Room<T>(MaybeUninit<T>);
+
+impl<T> Room<T> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
 }
 
 /// Reads the kernel's memory without a helper's call, which would take ten times as long. The verifier replaces

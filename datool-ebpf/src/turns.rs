@@ -22,8 +22,8 @@ use crate::{
     waits,
 };
 
-/// A server may read a header of up to this size by itself. The next read's bytes are then added to the head.
-const HEADER_BYTES: usize = 8;
+/// MySQL reads a header of this size by itself. The next read's bytes are then added to the head.
+const HEADER_BYTES: usize = 4;
 /// The size of HTTP's `100 Continue`.
 const CONTINUE_BYTES: u32 = 25;
 /// So many turns after an overlap are sent, since requests may share their connection.
@@ -103,9 +103,8 @@ fn begin(turn: &mut Turn, sock: Sock, arrival: Arrival, bytes: u32) -> Option<()
 
 #[inline(always)]
 fn read_more(turn: &mut Turn, bytes: u32) {
-    let kept_bytes = opaque(turn.read_bytes.into()) as usize;
-    if kept_bytes <= HEADER_BYTES {
-        let rest = turn.head.as_mut_ptr().wrapping_add(kept_bytes);
+    if turn.read_bytes == HEADER_BYTES as u32 {
+        let rest = turn.head[HEADER_BYTES..].as_mut_ptr();
         turn.head_bytes +=
             heads::copy::<{ WITHHELD_HEAD_BYTES - HEADER_BYTES }>(rest, bytes) as u16;
     }

@@ -195,9 +195,9 @@ fn running_thread() -> Option<Identity> {
     })
 }
 
-/// Runs at every switch, in the thread that leaves. `next` is the one that comes, if it is traced.
+/// Runs at every switch, in the thread that leaves. `next` is the one that comes, if it is traced, or else zeros.
 #[inline(always)]
-pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
+pub fn switch(next: Ids, time_ns: u64) -> Option<()> {
     // SAFETY: the value belongs to this CPU, on which no switch interrupts another.
     let cpu = unsafe { &mut *CPU_HISTORY.get_ptr_mut(0)? };
     let from_ns = core::mem::replace(&mut cpu.switched_ns, time_ns);
@@ -207,7 +207,9 @@ pub fn switch(next: Option<Ids>, time_ns: u64) -> Option<()> {
         cpu.runs[cpu.run_count % KEPT_RUNS] = Run { holder, from_ns, until_ns: time_ns };
         cpu.run_count = cpu.run_count.wrapping_add(1);
     }
-    let next = next?;
+    if next.pid == 0 {
+        return None;
+    }
     let row = row_of(next)?;
     if !gets_stack(row.since_ns, time_ns) {
         row.since_ns = 0;

@@ -12,7 +12,7 @@ use super::{
     servers::{Server, java, node, postgresql, redis},
 };
 
-const ROUNDS: usize = 10;
+const ROUNDS: usize = 6;
 
 /// The client has a real-time priority, or it would count its own waits for a CPU.
 pub(super) fn worst_requests() -> Result<()> {

@@ -12,14 +12,14 @@ use super::{
 };
 
 /// Searches follow each other for so long, with a gap after each.
-const SEARCHING_S: f64 = 100.0;
+const SEARCHING_S: f64 = 60.0;
 const GAP_S: f64 = 1.0;
 /// The kernel and datool go on working for a moment after a hook has gone.
 const SETTLING_S: f64 = 0.2;
 /// The time on either side of a traced stretch that it is compared with.
 const REFERENCE_S: f64 = 0.25;
 /// Empty programs and bpftrace are each attached so often, for so long.
-const SHORT_ROUNDS: usize = 30;
+const SHORT_ROUNDS: usize = 20;
 const SHORT_ROUND_S: f64 = 0.25;
 
 /// bpftrace's way to the same two histograms. It does not look at a request's first bytes, or at unsent replies.
@@ -94,7 +94,7 @@ pub(super) fn cost() -> Result<()> {
 
 /// The stretches in which a search with too small a budget only counts. The first has its start's work in it.
 fn counting_spans(server: &Server) -> Result<Vec<Span>> {
-    let search = Search::run(server, &["--max-overhead", "1%", "-t", "60"])?;
+    let search = Search::run(server, &["--max-overhead", "1%", "-t", "40"])?;
     let spans =
         search.levels.windows(3).filter(|levels| levels[0].0 == "off" && levels[1].0 == "counts");
     Ok(spans.map(|levels| levels[1].1.clone()).collect())

@@ -96,14 +96,18 @@ pub(in crate::capture) fn load_program(
     // SAFETY: the instructions and the licence outlive the call.
     let loaded = unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes) };
     if loaded.is_err() && log::log_enabled!(log::Level::Debug) {
-        let mut log = vec![0_u8; 1 << 20];
+        let mut log = vec![0_u8; (1 << 24) - 1];
         attributes.__bindgen_anon_3.log_level = 1;
         attributes.__bindgen_anon_3.log_buf = log.as_mut_ptr() as u64;
         attributes.__bindgen_anon_3.log_size = log.len() as u32;
         // SAFETY: as above, and the log has the size that is stated.
         drop(unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes) }.map(owned));
         let text = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        log::debug!("the verifier says: {}", text.lines().rev().nth(1).unwrap_or("nothing"));
+        // Its last line is a summary, and the reason comes just before that.
+        let lines = Vec::from_iter(text.lines());
+        for line in &lines[lines.len().saturating_sub(20)..] {
+            log::debug!("the verifier says: {line}");
+        }
     }
     loaded.map(owned)
 }
