@@ -7,6 +7,18 @@ use crate::{MAX_COUNTERS, SocketOffsets, StackOffsets};
 /// The most rings that a trace can use.
 pub const MAX_RINGS: u32 = 64;
 
+/// The large hash tables come in so many pieces. The kernel fills a new map without letting go of its CPU, and a
+/// whole table would hold up the target for tens of milliseconds.
+pub const PIECES: u32 = 8;
+
+/// The piece that has the row for this address.
+#[inline(always)]
+pub const fn piece_of(address: u64) -> u32 {
+    /// It spreads an address over the upper bits.
+    const ODD_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+    (address.wrapping_mul(ODD_FACTOR) >> (64 - PIECES.ilog2())) as u32
+}
+
 /// The size of the probe table. A probe's row is its cookie modulo this.
 pub const MAX_PROBES: u32 = 1 << 18;
 

@@ -9,10 +9,11 @@
 
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
-    macros::map,
-    maps::{Array, LruHashMap},
+    btf_maps::{ArrayOfMaps, LruHashMap},
+    macros::{btf_map, map},
+    maps::Array,
 };
-use datool_common::{SENDER_ROWS, SocketRow, transfer};
+use datool_common::{PIECES, SENDER_ROWS, SocketRow, piece_of, transfer};
 
 use crate::{
     backlog, level,
@@ -25,9 +26,10 @@ use crate::{
 #[unsafe(no_mangle)]
 static EMPTY_ROW: SocketRow = unsafe { core::mem::zeroed() };
 
-/// By the address of the `struct sock`. The loader gives it its size.
-#[map]
-static SOCKETS: LruHashMap<u64, SocketRow> = LruHashMap::with_max_entries(1, 0);
+/// By the address of the `struct sock`. The loader creates its pieces.
+#[btf_map]
+static SOCKETS: ArrayOfMaps<LruHashMap<u64, SocketRow, 1>, { PIECES as usize }> =
+    ArrayOfMaps::new();
 
 /// The sequence number at which a write of TCP has ended, and the writer's pid. Its row is that number modulo
 /// the size, which the loader sets.
@@ -46,7 +48,7 @@ pub struct Arrival {
 #[inline(always)]
 pub fn known_row<'a>(sock: u64) -> Option<&'a mut SocketRow> {
     // SAFETY: the map's memory is never freed, and a race can only spoil one stamp.
-    SOCKETS.get_ptr_mut(sock).map(|row| unsafe { &mut *row })
+    SOCKETS.get(piece_of(sock))?.get_ptr_mut(sock).map(|row| unsafe { &mut *row })
 }
 
 #[inline(always)]
@@ -55,7 +57,7 @@ pub fn row_of<'a>(sock: u64) -> Option<&'a mut SocketRow> {
         return Some(row);
     }
     #[expect(clippy::needless_borrows_for_generic_args, reason = "a value would go to the stack")]
-    let _ = SOCKETS.insert(sock, &EMPTY_ROW, BPF_NOEXIST.into());
+    let _ = SOCKETS.get(piece_of(sock))?.insert(sock, &EMPTY_ROW, BPF_NOEXIST.into());
     known_row(sock)
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use aya_log::EbpfLogger;
-use datool_common::{EXCLUDABLE_SYSCALLS, process};
+use datool_common::{EXCLUDABLE_SYSCALLS, MAX_PROBES, process};
 
 use super::{
     calibration::{Calibration, UserClass},
@@ -88,7 +88,13 @@ pub(super) fn load(
     }
     let layout = RingLayout::new(spec.buffers);
     let settings = settings(spec, types, layout, &counters.sources(), rows)?;
-    let mut programs = Programs::load(settings, types, table, patched_files)
+    // Only patterns can need the whole table, and to create that holds up a CPU.
+    let most_probes = if spec.has_user_probes() || !spec.probes.kernel.is_empty() {
+        MAX_PROBES
+    } else {
+        MAX_PROBES / 4
+    };
+    let mut programs = Programs::load(settings, types, table, patched_files, most_probes)
         .map_err(|error| refused("load the eBPF programs", &error))?;
     // Such a thread would wait for itself, if a probe asked for the page that it is about to serve.
     let serves_faults = || matches!(&spec.members.target, Target::Pids(pids) if pids.iter().any(|pid| host::threads::serves_page_faults(*pid)));

@@ -36,7 +36,7 @@ pub(in crate::capture) struct LevelMaps {
     /// For each row of the counts: its site, and how much of it has been handed on.
     taken: Vec<(SiteId, Box<Counts>)>,
     known_listeners: FxHashSet<u64>,
-    sockets: OwnedFd,
+    socket_pieces: Vec<OwnedFd>,
 }
 
 impl LevelMaps {
@@ -48,7 +48,11 @@ impl LevelMaps {
             counts: programs.own_map("TURN_COUNTS")?,
             taken: Vec::new(),
             known_listeners: FxHashSet::default(),
-            sockets: programs.map_descriptor("SOCKETS")?.try_clone_to_owned()?,
+            socket_pieces: programs
+                .socket_pieces
+                .iter()
+                .map(OwnedFd::try_clone)
+                .collect::<Result<_, _>>()?,
         })
     }
 
@@ -96,13 +100,16 @@ impl LevelMaps {
     /// no further read or write, at which the programs would send it.
     pub(in crate::capture) fn unanswered_turns(&self) -> Result<Vec<(SiteId, SocketRow)>> {
         let mut unanswered = Vec::new();
-        sys::visit_socket_rows(self.sockets.as_fd(), |row| {
+        let mut visit = |row: &SocketRow| {
             let is_current = row.turn.watched_since == self.row.watched_since_ns as u32;
             if is_current && row.turn.phase == phase::WITHHELD_READ {
                 let listener = self.taken.get(usize::from(row.turn.listener).wrapping_sub(1));
                 unanswered.extend(listener.map(|(site, _)| (*site, *row)));
             }
-        })?;
+        };
+        for piece in &self.socket_pieces {
+            sys::visit_socket_rows(piece.as_fd(), &mut visit)?;
+        }
         Ok(unanswered)
     }
 

@@ -8,6 +8,7 @@ pub(super) mod hooks;
 pub(super) mod interrupts;
 pub(super) mod levels;
 mod patched_code;
+mod pieces;
 pub(super) mod programs;
 pub(super) mod reads;
 pub(super) mod settings;

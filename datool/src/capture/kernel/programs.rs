@@ -15,11 +15,14 @@ use aya::{
     maps::{Array, Map, MapData, MapError},
 };
 use aya_log::EbpfLogger;
-use aya_obj::generated::{bpf_func_id, bpf_insn};
+use aya_obj::generated::{
+    bpf_func_id, bpf_insn,
+    bpf_map_type::{BPF_MAP_TYPE_HASH, BPF_MAP_TYPE_LRU_HASH},
+};
 use datool_common::{
     COUNTED_LISTENERS, MAX_CONGESTED_SOCKETS, MAX_PARKED_GOROUTINES, MAX_PENDING_TRANSFERS,
-    MAX_READ_LISTS, MAX_SOCKETS, ProbeSpec, ReadList, SENDER_ROWS, SETTING_PLACEHOLDER, Settings,
-    WAIT_ROWS, counter,
+    MAX_READ_LISTS, MAX_SOCKETS, PIDS_PER_ROW, PROCESS_ROWS, ProbeSpec, ReadList, SENDER_ROWS,
+    SETTING_PLACEHOLDER, Settings, SocketRow, WAIT_ROWS, counter,
     jumps::{MAX_PATCHED_FILES, TRAPS_ONLY_ROW},
 };
 use zerocopy::IntoBytes as _;
@@ -27,6 +30,7 @@ use zerocopy::IntoBytes as _;
 use super::{
     direct_reads::{DirectReads, MOVE_CONSTANT, is_helper_call},
     hooks::{Hooks, Place},
+    pieces,
     reads::{ReadListBytes, ReadTable},
     sys::{self, Hook},
 };
@@ -53,6 +57,8 @@ pub(in crate::capture) struct Programs {
     /// The programs for tracepoints, by name. One can serve several.
     for_tracepoints: HashMap<String, OwnedFd>,
     pub(in crate::capture) hooks: Hooks,
+    /// The pieces of the table of sockets, if the trace times requests.
+    pub(super) socket_pieces: Vec<OwnedFd>,
     reads: ReadTable,
     /// The name of the program for user probes.
     pub(in crate::capture) user_probe: &'static str,
@@ -83,6 +89,14 @@ fn write_settings(settings: &Settings, instructions: &mut [bpf_insn]) {
     }
 }
 
+/// The table of processes has room for far more pids than the kernel gives out at present, in case that limit is
+/// raised. To create the largest takes milliseconds, in which a CPU runs nothing else.
+fn process_rows() -> u32 {
+    const HEADROOM: u32 = 16;
+    let pid_max = procfs::sys::kernel::pid_max().map_or(u32::MAX, i32::cast_unsigned);
+    (pid_max / PIDS_PER_ROW as u32).saturating_mul(HEADROOM).clamp(1, PROCESS_ROWS)
+}
+
 impl Programs {
     /// `reads` has the rows that the settings refer to, and `patched_files` is how many files get jumps.
     pub(in crate::capture) fn load(
@@ -90,25 +104,32 @@ impl Programs {
         types: &Btf,
         reads: ReadTable,
         patched_files: usize,
+        most_probes: u32,
     ) -> Result<Self> {
         let direct_reads = DirectReads::of(types);
         settings.word_type = direct_reads.map_or(0, |reads| reads.word_type);
         let log_level = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
         let for_waits = |entries: u32| if settings.min_wait_ns == 0 { 1 } else { entries };
         let for_requests = |entries: u32| if settings.times_requests == 0 { 1 } else { entries };
+        // Only kprobes need that table.
+        let pending_transfers = if types.tracepoint_arguments("sock_recv_length").is_some() {
+            1
+        } else {
+            MAX_PENDING_TRANSFERS
+        };
         let ebpf = EbpfLoader::new()
-            .map_max_entries("SOCKETS", for_requests(MAX_SOCKETS))
+            .map_max_entries("PROCESSES", process_rows())
+            .map_max_entries("PROBES", most_probes)
             .map_max_entries("SENDERS", for_requests(SENDER_ROWS))
             .map_max_entries("HOLDS", for_requests(MAX_CONGESTED_SOCKETS))
             .map_max_entries("FULL_LISTENERS", for_requests(MAX_CONGESTED_SOCKETS))
             .map_max_entries("DROPS", for_requests(MAX_CONGESTED_SOCKETS))
-            .map_max_entries("PENDING", for_requests(MAX_PENDING_TRANSFERS))
+            .map_max_entries("PENDING", for_requests(pending_transfers))
             .map_max_entries(
                 "TURN_COUNTS",
                 if settings.has_levels == 0 { 1 } else { COUNTED_LISTENERS },
             )
             .map_max_entries("WAITS", for_waits(WAIT_ROWS))
-            .map_max_entries("PARKED", for_waits(MAX_PARKED_GOROUTINES))
             .map_max_entries("READS", if settings.reads_values == 0 { 1 } else { MAX_READ_LISTS })
             .map_max_entries(
                 "RUNNING",
@@ -145,11 +166,20 @@ impl Programs {
             shared,
             for_tracepoints,
             hooks,
+            socket_pieces: Vec::new(),
             reads,
             user_probe: USER_PROBE,
         };
         programs.write_reads()?;
-
+        if settings.times_requests != 0 {
+            let outer = programs.map_descriptor("SOCKETS")?;
+            programs.socket_pieces =
+                pieces::create::<u64, SocketRow>(outer, BPF_MAP_TYPE_LRU_HASH, MAX_SOCKETS)?;
+        }
+        if settings.min_wait_ns != 0 {
+            let outer = programs.map_descriptor("PARKED")?;
+            pieces::create::<[u64; 2], u64>(outer, BPF_MAP_TYPE_HASH, MAX_PARKED_GOROUTINES)?;
+        }
         if settings.pid_namespace != 0 {
             programs.find_namespace_level()?;
         }

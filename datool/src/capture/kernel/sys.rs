@@ -340,7 +340,7 @@ pub(in crate::capture) fn set_descriptor(
     unsafe { bpf(bpf_cmd::BPF_MAP_UPDATE_ELEM, &mut attributes) }.map(drop)
 }
 
-/// Visits each row of the table of sockets. aya would make two system calls for each.
+/// Visits each row in a piece of the table of sockets. aya would make two system calls for each.
 pub(in crate::capture) fn visit_socket_rows(
     sockets: BorrowedFd<'_>,
     mut visit: impl FnMut(&SocketRow),
