@@ -21,7 +21,7 @@ use crate::{cache_dir, install, repository, test::end_to_end};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 24] = [
+const SECTIONS: [(&str, Section); 25] = [
     ("calls", calls::traced_calls),
     ("jumps", jumps::calls),
     ("programs", jumps::whole_programs),
@@ -32,6 +32,7 @@ const SECTIONS: [(&str, Section); 24] = [
     ("switches", stacks::switches),
     ("unwinding", stacks::beside_perf),
     ("why", why::cost),
+    ("pinned", why::cost_on_one_cpu),
     ("counting", why::counting),
     ("worst", tails::worst_requests),
     ("stalls", tails::stalls),

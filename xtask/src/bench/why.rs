@@ -1,12 +1,13 @@
 //! What `why` costs, as a server's client sees it. `docs/performance.md` has the method.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
 
 use super::{
     client::{Client, Span, Summary, median, now_s, sleep},
     row,
+    run::run,
     search::Search,
     servers::{Server, nginx, postgresql, redis},
 };
@@ -53,43 +54,60 @@ fn loss(summary: &Summary, traced: &Span) -> f64 {
 }
 
 pub(super) fn cost() -> Result<()> {
-    for_each_load(|server, name, client| {
-        let (client, mut searches) = (Client::start("client", client)?, Vec::new());
-        let end_s = now_s() + SEARCHING_S;
-        sleep(GAP_S);
-        while now_s() < end_s {
-            searches.push(Search::run(server, &[])?);
-            sleep(GAP_S);
-        }
-        let summary = client.into_summary()?;
+    for_each_load(cost_at_load)
+}
 
-        let episodes = Vec::from_iter(searches.iter().flat_map(Search::episodes));
-        let mut lost_s = 0.0;
-        for episode in
-            episodes.iter().filter(|episode| episode.end - episode.start > SETTLING_S / 2.0)
-        {
-            // What is left to do after an episode belongs to it.
-            let whole = episode.start..episode.end + SETTLING_S;
-            lost_s += loss(&summary, &whole) * (whole.end - whole.start);
+/// A lone client leaves the CPUs idle half the time. datool's clock keeps them awake, which can save the client more
+/// than the tracing costs. On a single CPU, client and server never leave it idle.
+pub(super) fn cost_on_one_cpu() -> Result<()> {
+    for start in [redis, postgresql, nginx] {
+        let server = start()?;
+        let pid = server.pid();
+        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?;
+        for pid in children.split_whitespace().chain([&*pid.to_string()]) {
+            // A child may have ended meanwhile.
+            drop(run(&format!("taskset --all-tasks --pid --cpu-list 0 {pid}")));
         }
-        let all_s: f64 = searches.iter().map(Search::length_s).sum();
-        let mean = |name: &str| {
-            searches.iter().map(|it| it.figure(name) * it.length_s()).sum::<f64>() / all_s
-        };
-        let gaps =
-            Vec::from_iter(searches.iter().map(|it| it.life.end + SETTLING_S..it.life.end + GAP_S));
-        let result = format!(
-            "{:.1}% of {:.0} requests a second, in {} episodes; it printed {:.1}%. It timed {:.0}% of the time, and had bursts in {:.0}%",
-            100.0 * lost_s / all_s,
-            summary.rate(&gaps),
-            episodes.len(),
-            mean("overhead_percent"),
-            mean("observed_percent"),
-            mean("burst_percent"),
-        );
-        row(&format!("What `why` costs {name}"), &result);
-        Ok(())
-    })
+        let client = format!("taskset --cpu-list 0 {}", server.load("--summary"));
+        cost_at_load(&server, &format!("{}, with one client on its CPU", server.name), &client)?;
+    }
+    Ok(())
+}
+
+fn cost_at_load(server: &Server, name: &str, client: &str) -> Result<()> {
+    let (client, mut searches) = (Client::start("client", client)?, Vec::new());
+    let end_s = now_s() + SEARCHING_S;
+    sleep(GAP_S);
+    while now_s() < end_s {
+        searches.push(Search::run(server, &[])?);
+        sleep(GAP_S);
+    }
+    let summary = client.into_summary()?;
+
+    let episodes = Vec::from_iter(searches.iter().flat_map(Search::episodes));
+    let mut lost_s = 0.0;
+    for episode in episodes.iter().filter(|episode| episode.end - episode.start > SETTLING_S / 2.0)
+    {
+        // What is left to do after an episode belongs to it.
+        let whole = episode.start..episode.end + SETTLING_S;
+        lost_s += loss(&summary, &whole) * (whole.end - whole.start);
+    }
+    let all_s: f64 = searches.iter().map(Search::length_s).sum();
+    let mean =
+        |name: &str| searches.iter().map(|it| it.figure(name) * it.length_s()).sum::<f64>() / all_s;
+    let gaps =
+        Vec::from_iter(searches.iter().map(|it| it.life.end + SETTLING_S..it.life.end + GAP_S));
+    let result = format!(
+        "{:.1}% of {:.0} requests a second, in {} episodes; it printed {:.1}%. It timed {:.0}% of the time, and had bursts in {:.0}%",
+        100.0 * lost_s / all_s,
+        summary.rate(&gaps),
+        episodes.len(),
+        mean("overhead_percent"),
+        mean("observed_percent"),
+        mean("burst_percent"),
+    );
+    row(&format!("What `why` costs {name}"), &result);
+    Ok(())
 }
 
 /// The stretches in which a search with too small a budget only counts. The first has its start's work in it.
