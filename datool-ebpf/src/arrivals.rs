@@ -21,15 +21,16 @@ use crate::{
     task, waits,
 };
 
+/// The loader's pieces have no types. Linux 6.1 takes those only for a table whose values are no structs.
+type RowWords = [u64; size_of::<SocketRow>() / 8];
+
 /// A new row is a copy of this, since the stack has no room for one.
-// SAFETY: a row holds only integers.
 #[unsafe(no_mangle)]
-static EMPTY_ROW: SocketRow = unsafe { core::mem::zeroed() };
+static EMPTY_ROW: RowWords = [0; _];
 
 /// By the address of the `struct sock`. The loader creates its pieces.
 #[btf_map]
-static SOCKETS: ArrayOfMaps<LruHashMap<u64, SocketRow, 1>, { PIECES as usize }> =
-    ArrayOfMaps::new();
+static SOCKETS: ArrayOfMaps<LruHashMap<u64, RowWords, 1>, { PIECES as usize }> = ArrayOfMaps::new();
 
 /// The sequence number at which a write of TCP has ended, and the writer's pid. Its row is that number modulo
 /// the size, which the loader sets.
@@ -48,7 +49,7 @@ pub struct Arrival {
 #[inline(always)]
 pub fn known_row<'a>(sock: u64) -> Option<&'a mut SocketRow> {
     // SAFETY: the map's memory is never freed, and a race can only spoil one stamp.
-    SOCKETS.get(piece_of(sock))?.get_ptr_mut(sock).map(|row| unsafe { &mut *row })
+    SOCKETS.get(piece_of(sock))?.get_ptr_mut(sock).map(|row| unsafe { &mut *row.cast() })
 }
 
 #[inline(always)]

@@ -102,8 +102,8 @@ impl Inquiry {
         match interval {
             Interval::Entry(entry) => self.collector.enter(*entry),
             Interval::Call(call) => self.collector.leave(call, &overview.sampling),
-            Interval::UntimedTurns { function, apart, count } => {
-                self.collector.count_untimed_turns(*function, *apart, *count)
+            Interval::UntimedTurns { function, apart, count, is_in_burst } => {
+                self.collector.count_untimed_turns(*function, *apart, *count, *is_in_burst)
             }
             Interval::Counted { function, turns } => self.collector.add_counted(*function, turns),
             Interval::Wait(wait) => self.collector.wait(wait),

@@ -27,14 +27,15 @@ const SPENT_PART: f64 = 0.85;
 /// next part for bursts. For the sake of that, the whole budget is spent.
 const MOST_PART_FOR_COUNTS: f64 = 0.72;
 const LEAST_PART_FOR_BURSTS: f64 = 0.1;
-/// The full level is cheap if its steady cost is at most this part of the budget.
-const CHEAP_PART: f64 = 0.5;
+/// The full level is cheap if the programs take at most this part of the budget. datool's own work on their records
+/// takes the rest where no core is free.
+const CHEAP_PART: f64 = 0.3;
 /// For so long after datool's start, its own threads may be busy with the target's files.
 const READING_SYMBOLS_NS: f64 = 5e9;
 /// A search that has its answer goes on counting only if that takes no more than this part of the budget.
 const MOST_PART_WHILE_WAITING: f64 = 0.25;
-/// The cost of counting is judged by at least this much of it.
-const LEAST_COUNTING_NS: f64 = 150e6;
+/// The cost of a level is judged by at least this much of it.
+const LEAST_JUDGED_NS: f64 = 150e6;
 
 pub(super) struct Bursts {
     /// As parts of the time: the budget, what the start takes of that, and what the balance gains.
@@ -91,7 +92,7 @@ impl Bursts {
     }
 
     /// What the setting up has cost is spread over the whole trace. To repay it first would leave the first seconds
-    /// without a burst, and a trace that is too short for that still gets a third of its budget.
+    /// without a burst, and a trace that is too short for that still gets about a third of its budget.
     fn update_balance(&mut self, spending: Spending) {
         self.start_share = (spending.start_ns() / self.longest_ns).min(self.budget_share / 2.0);
         self.share = self.budget_share * SPENT_PART - self.start_share;
@@ -160,8 +161,10 @@ impl Bursts {
         let since = *self.level_since.get_or_insert(spending);
         let length_ns = spending.elapsed_ns - since.elapsed_ns;
         let may_be_reading = spending.elapsed_ns < READING_SYMBOLS_NS;
+        // A few timings of a first, cold moment must not decide that.
+        let most_ns = (length_ns + LEAST_JUDGED_NS) * self.budget_share * CHEAP_PART;
         (may_be_reading || spending.was_last_stretch_quiet)
-            && spending.steady_ns - since.steady_ns <= length_ns * self.budget_share * CHEAP_PART
+            && spending.programs_ns - since.programs_ns <= most_ns
     }
 
     fn after_burst(&mut self, now_ns: u64, left: Duration) -> Level {
@@ -194,7 +197,7 @@ impl Bursts {
         let since = *self.level_since.get_or_insert(spending);
         let length_ns = spending.elapsed_ns - since.elapsed_ns;
         let cost_ns = spending.steady_ns - since.steady_ns;
-        (length_ns >= LEAST_COUNTING_NS).then(|| {
+        (length_ns >= LEAST_JUDGED_NS).then(|| {
             self.counting_share = cost_ns / length_ns;
             cost_ns
         })

@@ -17,7 +17,7 @@ pub(crate) struct Usage {
 pub(super) struct Spending {
     pub(super) elapsed_ns: f64,
     /// The time that the target has lost to the programs.
-    programs_ns: f64,
+    pub(super) programs_ns: f64,
     /// That time, and what it has lost to datool's own threads in quiet stretches. So it has none of the work that
     /// is left over from a burst.
     pub(super) steady_ns: f64,

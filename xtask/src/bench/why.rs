@@ -20,7 +20,7 @@ const SETTLING_S: f64 = 0.2;
 /// The time on either side of a traced stretch that it is compared with.
 const REFERENCE_S: f64 = 0.25;
 /// Empty programs and bpftrace are each attached so often, for so long.
-const SHORT_ROUNDS: usize = 20;
+const SHORT_ROUNDS: usize = 10;
 const SHORT_ROUND_S: f64 = 0.25;
 
 /// bpftrace's way to the same two histograms. It does not look at a request's first bytes, or at unsent replies.
@@ -54,7 +54,7 @@ fn loss(summary: &Summary, traced: &Span) -> f64 {
 }
 
 pub(super) fn cost() -> Result<()> {
-    for_each_load(cost_at_load)
+    for_each_load(|server, name, client| cost_at_load(server, name, client, SEARCHING_S))
 }
 
 /// A lone client leaves the CPUs idle half the time. datool's clock keeps them awake, which can save the client more
@@ -69,14 +69,19 @@ pub(super) fn cost_on_one_cpu() -> Result<()> {
             drop(run(&format!("taskset --all-tasks --pid --cpu-list 0 {pid}")));
         }
         let client = format!("taskset --cpu-list 0 {}", server.load("--summary"));
-        cost_at_load(&server, &format!("{}, with one client on its CPU", server.name), &client)?;
+        cost_at_load(
+            &server,
+            &format!("{}, with one client on its CPU", server.name),
+            &client,
+            SEARCHING_S / 2.0,
+        )?;
     }
     Ok(())
 }
 
-fn cost_at_load(server: &Server, name: &str, client: &str) -> Result<()> {
+fn cost_at_load(server: &Server, name: &str, client: &str, searching_s: f64) -> Result<()> {
     let (client, mut searches) = (Client::start("client", client)?, Vec::new());
-    let end_s = now_s() + SEARCHING_S;
+    let end_s = now_s() + searching_s;
     sleep(GAP_S);
     while now_s() < end_s {
         searches.push(Search::run(server, &[])?);
@@ -112,7 +117,7 @@ fn cost_at_load(server: &Server, name: &str, client: &str) -> Result<()> {
 
 /// The stretches in which a search with too small a budget only counts. The first has its start's work in it.
 fn counting_spans(server: &Server) -> Result<Vec<Span>> {
-    let search = Search::run(server, &["--max-overhead", "1%", "-t", "40"])?;
+    let search = Search::run(server, &["--max-overhead", "1%", "-t", "20"])?;
     let spans =
         search.levels.windows(3).filter(|levels| levels[0].0 == "off" && levels[1].0 == "counts");
     Ok(spans.map(|levels| levels[1].1.clone()).collect())

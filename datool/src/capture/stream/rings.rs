@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     capture::{
+        host,
         jumps::JumpRings,
         kernel::{programs::Programs, settings::RingLayout, sys},
         probes::Cookies,
@@ -39,9 +40,12 @@ impl Rings {
                 aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, layout.bytes, 0);
             Ok(RingBuf::try_from(Map::RingBuf(MapData::create(definition, "datool_ring", None)?))?)
         };
-        let rings: Vec<_> = (0..layout.count).map(ring).collect::<Result<_>>().map_err(|error| {
-            anyhow!("cannot create the ring buffers: {error:#}\nhelp: lower --buffer-size or --rings")
-        })?;
+        let rings: Vec<_> =
+            (0..layout.count).map(ring).collect::<Result<_>>().map_err(|error| {
+                let cause = format!("{error:#}");
+                let remedy = host::remedy(&cause, "lower --buffer-size or --rings");
+                anyhow!("cannot create the ring buffers: {cause}\nhelp: {remedy}")
+            })?;
         let outer = programs.map_descriptor("RINGS")?;
         let inner = (0..).zip(rings.iter().map(|ring| ring.as_fd())).collect();
         let results = in_parallel(inner, |(index, ring)| sys::set_descriptor(outer, index, ring));

@@ -88,11 +88,22 @@ fn is_wanted(listener: usize, aggregator: &Aggregator) -> bool {
     totals.is_reported && (!aggregator.has_focus || totals.is_focus)
 }
 
-pub(super) fn count_apart(function: usize, apart: Apart, count: u64, aggregator: &mut Aggregator) {
+pub(super) fn count_apart(
+    function: usize,
+    apart: Apart,
+    count: u64,
+    level: Level,
+    aggregator: &mut Aggregator,
+) {
     if is_wanted(function, aggregator) {
         aggregator.functions.totals[function].count_apart(apart, count);
         if let Some(intervals) = &mut aggregator.intervals {
-            intervals.push(Interval::UntimedTurns { function, apart, count });
+            intervals.push(Interval::UntimedTurns {
+                function,
+                apart,
+                count,
+                is_in_burst: level == Level::Full,
+            });
         }
     }
 }
@@ -152,16 +163,12 @@ impl Requests {
         let duration_ns = end_ns.saturating_sub(entry.start_ns);
         let queue_ns = turn.first_read_ns.saturating_sub(entry.start_ns);
         let apart = turn.apart(matches!(ending, Ending::Seen { .. }));
-        let is_wanted = is_wanted(entry.function, aggregator);
-        let is_counted = apart.is_none() && is_wanted;
+        let is_counted = apart.is_none() && is_wanted(entry.function, aggregator);
         let totals = &mut aggregator.functions.totals[entry.function];
         match (apart, outcome) {
-            (Some(apart), _) if self.level == Level::Full => {
-                count_apart(entry.function, apart, 1, aggregator);
+            (Some(apart), _) => {
+                count_apart(entry.function, apart, 1, self.level, aggregator);
             }
-            // The engine asks what share of the turns are no requests, which only bursts can tell.
-            (Some(apart), _) if is_wanted => totals.count_apart(apart, 1),
-            (Some(_), _) => {}
             _ if !is_counted => {}
             (None, Outcome::Incomplete(reason)) => totals.incomplete(reason, duration_ns),
             (None, _) => {

@@ -165,6 +165,7 @@ impl Requests {
                         site.function as usize,
                         apart,
                         event.bytes.into(),
+                        self.level,
                         aggregator,
                     );
                 }

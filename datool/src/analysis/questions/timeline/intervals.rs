@@ -177,6 +177,7 @@ pub(crate) enum Interval {
         function: usize,
         apart: Apart,
         count: u64,
+        is_in_burst: bool,
     },
     /// Quick requests of a listener that were only counted.
     Counted {

@@ -196,12 +196,14 @@ impl Collector {
         function: usize,
         apart: Apart,
         count: u64,
+        is_in_burst: bool,
     ) {
         let Some(&Some(subject)) = self.subject_by_function.get(function) else { return };
         let (_, records) = &mut self.evidence.subjects[subject];
         if apart.hides_requests() {
             records.entries += count;
             records.untimed_turns += count;
+            records.untimed_between_bursts += if is_in_burst { 0 } else { count };
             records.streams += if apart == Apart::Stream { count } else { 0 };
         } else if apart == Apart::Dropped {
             records.dropped_connections += count;

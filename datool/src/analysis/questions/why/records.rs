@@ -204,6 +204,10 @@ pub(in crate::analysis) struct CallRecords {
     /// another server of the target.
     pub(super) untimed_turns: u64,
     pub(super) from_servers: u64,
+    /// Those of the untimed turns that came between bursts, and the quick requests that were counted meanwhile.
+    /// The latter are not among the `entries`.
+    pub(super) untimed_between_bursts: u64,
+    pub(super) counted: u64,
     /// Those of the untimed turns that were streams.
     pub(super) streams: u64,
     /// For a listener: the attempts to connect that the kernel has dropped, and its clients on this host.
@@ -248,6 +252,7 @@ impl CallRecords {
     pub(super) fn add_counted(&mut self, counts: &[(u64, u32)]) {
         self.measured.record_counts(counts);
         for &(duration_ns, count) in counts {
+            self.counted += u64::from(count);
             let tally = Tally { count: count.into(), ns: duration_ns.saturating_mul(count.into()) };
             self.complete.at(bucket_of(duration_ns)).without_path.add(tally);
         }
@@ -263,6 +268,8 @@ impl CallRecords {
         self.untimed_turns += other.untimed_turns;
         self.from_servers += other.from_servers;
         self.streams += other.streams;
+        self.untimed_between_bursts += other.untimed_between_bursts;
+        self.counted += other.counted;
         self.dropped_connections += other.dropped_connections;
         other.client_pids.iter().for_each(|pid| self.note_client(*pid));
         self.has_inner_subject |= other.has_inner_subject;

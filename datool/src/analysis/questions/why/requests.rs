@@ -2,7 +2,7 @@
 
 use super::{
     evidence::Evidence,
-    record::{CallRecord, Part, Tally, WeightedStack},
+    record::{CallRecord, Part, Tally, WeightedStack, fraction},
     records::CallRecords,
 };
 use crate::{
@@ -31,9 +31,13 @@ impl CallRecords {
         self.dropped_connections as f64 * RETRY_NS
     }
 
-    /// The part of the turns that may have hidden requests.
+    /// The part of the turns that may have hidden requests. The kernel counts a quick batch as a request, so the
+    /// bursts alone may show a larger part than all the time does.
     pub(super) fn untimed_share(&self) -> f64 {
-        self.untimed_turns as f64 / self.entries.max(1) as f64
+        let [untimed_in_bursts, turns_in_bursts] = [self.untimed_turns, self.entries]
+            .map(|turns| (turns - self.untimed_between_bursts) as f64);
+        let of_all = fraction(self.untimed_turns as f64, (self.entries + self.counted) as f64);
+        of_all.max(fraction(untimed_in_bursts, turns_in_bursts))
     }
 
     pub(super) fn are_no_requests(&self) -> bool {
