@@ -125,7 +125,6 @@ pub(super) fn scale() -> Result<()> {
     cost_of_each(&server, "Requests to Redis on 10 connections", "--connections 10 --rate 4000")?;
     cost_of_each(&server, "Ten times as many requests", "--connections 10 --rate 40000")?;
     cost_of_each(&server, "The same on 100 connections", "--connections 100 --rate 40000")?;
-    cost_of_each(&server, "The same on 1,000 connections", "--connections 1000 --rate 40000")?;
     let server = postgresql()?;
     cost_of_each(&server, "Requests to 9 threads of PostgreSQL", "--connections 9 --rate 10000")?;
     cost_of_each(&server, "The same to 90 threads", "--connections 90 --rate 10000")

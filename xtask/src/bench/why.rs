@@ -116,8 +116,8 @@ fn cost_at_load(server: &Server, name: &str, client: &str, searching_s: f64) -> 
 }
 
 /// The stretches in which a search with too small a budget only counts. The first has its start's work in it.
-fn counting_spans(server: &Server) -> Result<Vec<Span>> {
-    let search = Search::run(server, &["--max-overhead", "1%", "-t", "20"])?;
+fn counting_spans(server: &Server, budget: &str) -> Result<Vec<Span>> {
+    let search = Search::run(server, &["--max-overhead", budget, "-t", "20"])?;
     let spans =
         search.levels.windows(3).filter(|levels| levels[0].0 == "off" && levels[1].0 == "counts");
     Ok(spans.map(|levels| levels[1].1.clone()).collect())
@@ -170,9 +170,11 @@ fn bpftrace_spans(server: &Server) -> Result<Vec<(f64, Span)>> {
 
 pub(super) fn counting() -> Result<()> {
     for_each_load(|server, name, client| {
+        // Each is too small for counting all the time, and large enough for some stretches of it.
+        let budget = if client == server.full_load() { "5%" } else { "1%" };
         let client = Client::start("client", client)?;
         sleep(GAP_S);
-        let (floors, counts) = (floor_spans()?, counting_spans(server)?);
+        let (floors, counts) = (floor_spans()?, counting_spans(server, budget)?);
         let bpftrace_runs = bpftrace_spans(server)?;
         let summary = client.into_summary()?;
 
@@ -184,7 +186,7 @@ pub(super) fn counting() -> Result<()> {
             .map(|(start_s, span)| loss_against_before(&summary, span, *start_s));
         let result = format!(
             "{:.1}% in {} stretches (the floor: {:.1}%; bpftrace: {:.1}%)",
-            percent(&counts)?,
+            percent(&counts).unwrap_or(f64::NAN),
             counts.len(),
             percent(&floors)?,
             100.0 * median(of_bpftrace)?
