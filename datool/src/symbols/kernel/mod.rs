@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 pub(crate) use btf::Btf;
-pub(super) use code::KernelCode;
+pub(super) use code::{KernelCode, KernelPlace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{

@@ -2,7 +2,7 @@
 
 use std::{fs::File, os::unix::fs::FileExt as _, path::Path, sync::Arc};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::{
     numbers::{Frame, Key, Numbers},
@@ -18,23 +18,10 @@ use crate::{
     event::{NO_OBJECT, Note, Sample, Symbol},
     symbols::{
         display_name,
-        elf::{Elf, Inode, Registers},
-        kernel::KernelCode,
+        elf::{Elf, FileId, Inode, Registers},
+        kernel::{KernelCode, KernelPlace},
     },
 };
-
-/// The starts of the names of the kernel's frames that only lead to our own programs.
-const TRACING_CODE: [&str; 9] = [
-    "bpf_",
-    "__bpf_",
-    "__traceiter_",
-    "kprobe_",
-    "ftrace_",
-    "trace_call_bpf",
-    "finish_task_switch",
-    "__switch_to",
-    "__schedule",
-];
 
 pub(crate) struct Named {
     pub(crate) stack: Sample,
@@ -47,8 +34,8 @@ pub(crate) struct Symbolizer {
     spaces: Spaces,
     unwinder: Unwinder,
     numbers: Numbers,
-    /// The frames that have been met, and those of them in files that have not been taken yet.
-    places: FxHashSet<Frame>,
+    /// The frames that have been met in files, and those of them that have not been taken yet.
+    places: FxHashMap<(FileId, u64), Frame>,
     new_places: Vec<CodePlace>,
     /// Samples in a process that was gone before its mappings could be read.
     unknown_samples: u64,
@@ -109,14 +96,13 @@ impl Symbolizer {
     pub(crate) fn name(&mut self, stack: &RawStack) -> Named {
         // A return address can be the first one after its function.
         let inside = |(index, address): (usize, &u64)| address.wrapping_sub(u64::from(index > 0));
-        let mut kernel: Vec<u64> = stack.kernel().iter().enumerate().map(inside).collect();
-        let name_of = |address: &u64| self.kernel.find(*address).map_or("", |(_, name, _)| name);
+        let addresses = stack.kernel().iter().enumerate().map(inside);
+        let mut kernel = Vec::from_iter(addresses.map(|address| self.kernel.place_of(address)));
         if stack.occasion != Occasion::Sample {
-            let is_ours = |name: &str| TRACING_CODE.iter().any(|start| name.starts_with(start));
-            let ours = kernel.iter().map(name_of).rposition(is_ours).map_or(0, |last| last + 1);
+            let ours = kernel.iter().rposition(|place| place.is_tracing).map_or(0, |last| last + 1);
             kernel.drain(..ours);
         }
-        let names: Vec<&str> = kernel.iter().map(name_of).collect();
+        let names = Vec::from_iter(kernel.iter().map(|place| self.kernel.name_at(*place)));
         if stack.record.header.interrupt != 0 && !is_sending_packet(&names) {
             return Named { stack: Sample::NONE, object: NO_OBJECT };
         }
@@ -124,8 +110,7 @@ impl Symbolizer {
         let object = is_wait.then(|| wait_object::describe(stack, &names)).flatten();
         let object = object.map_or(NO_OBJECT, |object| self.numbers.object(object));
 
-        let mut frames: Vec<Frame> =
-            kernel.iter().map(|address| self.in_kernel(*address)).collect();
+        let mut frames = Vec::from_iter(kernel.iter().map(|place| self.in_kernel(*place)));
         // Only the leaf's offset is of use in the kernel, and the others would keep stacks apart.
         frames.iter_mut().skip(1).for_each(|(_, offset_bytes)| *offset_bytes = 0);
         let (mut is_whole, kernel_frames) = (true, frames.len());
@@ -189,8 +174,8 @@ impl Symbolizer {
         })
     }
 
-    fn in_kernel(&mut self, address: u64) -> Frame {
-        let Some((start, name, module)) = self.kernel.find(address) else {
+    fn in_kernel(&mut self, place: KernelPlace) -> Frame {
+        let Some((start, name, module)) = self.kernel.function_at(place) else {
             return (self.nameless("[kernel]".as_ref(), true), 0);
         };
         let describe = || Symbol {
@@ -200,24 +185,20 @@ impl Symbolizer {
             is_kernel: true,
             ..Symbol::default()
         };
-        (self.numbers.symbol(Key::Kernel(start), describe), (address - start) as u32)
+        (self.numbers.symbol(Key::Kernel(start), describe), place.offset_bytes)
     }
 
     fn in_process(&mut self, stack: &RawStack, address: u64) -> Option<Frame> {
         let (pid, space) = (stack.record.owner.pid, self.spaces.of(stack, u64::MAX));
         let code = space.find(address)?;
         if let Some((file, address)) = code.in_file(address) {
-            let frame = in_file(&mut self.numbers, code, file, address, &space.program);
-            if self.places.insert(frame) {
-                let (symbol, offset_bytes) = frame;
-                self.new_places.push(CodePlace {
-                    file: Arc::clone(file),
-                    address,
-                    symbol,
-                    offset_bytes,
-                });
-            }
-            return Some(frame);
+            return Some(*self.places.entry((file.id, address)).or_insert_with(|| {
+                let (symbol, offset_bytes) =
+                    in_file(&mut self.numbers, code, file, address, &space.program);
+                let file = Arc::clone(file);
+                self.new_places.push(CodePlace { file, address, symbol, offset_bytes });
+                (symbol, offset_bytes)
+            }));
         }
         let (path, start) = (code.mapping.path.clone(), code.mapping.addresses.start);
         if code.mapping.is_the_kernels() {
