@@ -123,7 +123,7 @@ fn search(server: Server) -> Outcome {
 fn a_quiet_server_is_followed_all_the_time_whatever_datool_does_on_a_free_cpu() {
     let outcome = search(Server { full_share: 0.02, own_share: 0.9, ..BUSY });
     assert_eq!(outcome.share_of(Level::Full), 1.0);
-    assert!((outcome.overhead_percent - 3.0).abs() < 0.1, "{}", outcome.overhead_percent);
+    assert!((outcome.overhead_percent - 3.8).abs() < 0.1, "{}", outcome.overhead_percent);
 }
 
 #[test]

@@ -150,7 +150,7 @@ impl Governor {
 
     /// Takes the measurements of the setting up, for a trace that takes `longest` at most.
     pub(crate) fn begin(&mut self, setting_up: &Usage, longest: Duration) {
-        self.spending.add(setting_up, self.cpus);
+        self.spending.add(setting_up, self.level, self.cpus);
         self.spending.end_start();
         if let Some(bursts) = &mut self.bursts {
             bursts.begin(self.spending, longest);
@@ -159,7 +159,7 @@ impl Governor {
 
     /// Takes the measurements of the next stretch of time.
     pub(crate) fn add_usage(&mut self, usage: &Usage) {
-        self.spending.add(usage, self.cpus);
+        self.spending.add(usage, self.level, self.cpus);
         if self.level != Level::Full {
             self.between_bursts_ns += usage.length_ns;
         }

@@ -1,5 +1,7 @@
 //! Turns what has been measured of the programs and of datool itself into time that the target has lost.
 
+use crate::event::Level;
+
 /// What was used in one stretch of time.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Usage {
@@ -44,8 +46,11 @@ const SMOOTHING_NS: f64 = 300e6;
 const HELD_UP_CPUS: f64 = 2.0;
 
 /// A program cannot time the kernel's way to it and back, or the caches that it leaves cold. With those, the clients
-/// of real servers lose about this many times what it has timed.
-const WHOLE_COST_FACTOR: f64 = 1.5;
+/// of real servers lose about this many times what it has timed. The scheduler's programs are the shortest, so more
+/// of their cost is outside them.
+fn whole_cost_factor(level: Level) -> f64 {
+    if level == Level::Full { 1.9 } else { 1.5 }
+}
 
 impl Spending {
     /// Says that all so far was the setting up of the trace.
@@ -58,7 +63,7 @@ impl Spending {
         self.start_own_ns * self.start_price.unwrap_or(self.own_price)
     }
 
-    pub(super) fn add(&mut self, usage: &Usage, cpus: u32) {
+    pub(super) fn add(&mut self, usage: &Usage, level: Level, cpus: u32) {
         let (cpus, length_ns) = (f64::from(cpus), usage.length_ns.max(1) as f64);
         self.elapsed_ns += length_ns;
         let is_quiet = usage.own_ns as f64 <= QUIET_SHARE * length_ns;
@@ -78,7 +83,7 @@ impl Spending {
         let most_ns = usage.programs_by_cpu_ns.iter().copied().max().unwrap_or(0);
         let shared_ns = all_ns as f64 / busy_cpus.max(2.0);
         let holding_up_ns = most_ns as f64 * busy_cpus.clamp(0.0, 1.0).powi(2);
-        let programs_ns = WHOLE_COST_FACTOR * shared_ns.max(holding_up_ns);
+        let programs_ns = whole_cost_factor(level) * shared_ns.max(holding_up_ns);
         self.programs_ns += programs_ns;
 
         // While a whole CPU is free, datool's threads are in nobody's way. With half of one, they mostly are.
