@@ -1,8 +1,8 @@
 //! Whether `why` makes a tail of its own, finds a rare one on a busy server, and bears ten times the load.
 
-use std::{fs, process::Command, thread};
+use std::{fs, process::Command};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 
 use super::{
     client::{Client, Span, now_s, sleep},
@@ -92,23 +92,23 @@ fn usage(pid: u32) -> Result<(f64, f64)> {
 
 /// The budget is so large that datool follows every request, which is the most that it can have to do.
 fn cost_of_each(server: &Server, measure: &str, flags: &str) -> Result<()> {
-    const WARM_UP_S: f64 = 12.0;
-    const MEASURED_S: f64 = 12.0;
     let client = Client::start("client", &server.load(&format!("--summary {flags}")))?;
     sleep(1.0);
     let words =
         ["why", "-q", "--max-overhead", "100%", "-t", "26", "-p", &server.pid().to_string()];
     let mut datool = Command::new("./datool").args(words).spawn()?;
-    let pid = datool.id();
-    let readings = thread::spawn(move || {
-        [WARM_UP_S, MEASURED_S].map(|seconds| {
-            sleep(seconds);
-            (now_s(), usage(pid))
-        })
-    });
-    datool.wait()?;
-    let [(start_s, before), (end_s, after)] = readings.join().expect("readings do not panic");
-    let ((before_s, before_mb), (after_s, after_mb)) = (before?, after?);
+    let mut readings = Vec::new();
+    while datool.try_wait()?.is_none() {
+        // A reading fails if a thread ends meanwhile.
+        readings.extend(usage(datool.id()).ok().map(|usage| (now_s(), usage)));
+        sleep(1.0);
+    }
+    // A search that finds a cause ends early. Its first half is warming up, and its last second the report.
+    let [(start_s, (before_s, before_mb)), .., (end_s, (after_s, after_mb)), _] =
+        readings[readings.len() / 2..]
+    else {
+        bail!("the search has ended too soon to be measured");
+    };
     let rate = client.into_summary()?.rate(&[start_s..end_s]);
     let percent = run("./datool report --format json")?.figure("/why/overhead_percent")?;
     let result = format!(
