@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use nix::time::ClockId;
 
 use super::run::run;
@@ -97,10 +97,4 @@ impl Summary {
     pub(super) fn longest_s(&self, spans: &[Span]) -> f64 {
         self.within(spans).map(|slot| slot.longest_s).fold(0.0, f64::max)
     }
-}
-
-pub(super) fn median(figures: impl IntoIterator<Item = f64>) -> Result<f64> {
-    let mut figures = Vec::from_iter(figures.into_iter().filter(|figure| figure.is_finite()));
-    figures.sort_by(f64::total_cmp);
-    figures.get(figures.len() / 2).copied().context("nothing could be measured")
 }

@@ -23,24 +23,28 @@ pub(super) fn run(command: &str) -> Result<Run> {
         .args(["-c", &format!("exec {command}")])
         .stdout(File::create("stdout")?)
         .stderr(File::create("stderr")?);
-    let (mut child, mut kilobytes) = (shell.spawn()?, 0.0_f64);
+    let (mut child, mut megabytes) = (shell.spawn()?, 0.0_f64);
     let status = loop {
         if let Some(status) = child.try_wait()? {
             break status;
         }
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let now = status.lines().find_map(|line| {
-            line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse().ok()
-        });
-        kilobytes = kilobytes.max(now.unwrap_or(0.0));
+        megabytes = megabytes.max(anonymous_megabytes(child.id()).unwrap_or(0.0));
         std::thread::sleep(Duration::from_millis(5));
     };
     ensure!(status.success(), "{command}: {}", fs::read_to_string("stderr")?);
     Ok(Run {
         seconds: start.elapsed().as_secs_f64(),
         stdout: fs::read_to_string("stdout")?,
-        megabytes: kilobytes * 1024.0 / 1e6,
+        megabytes,
     })
+}
+
+/// The anonymous memory of a process; `None` once it has exited.
+pub(super) fn anonymous_megabytes(pid: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+    let kibibytes: f64 = line.trim_end_matches("kB").trim().parse().ok()?;
+    Some(kibibytes * 1024.0 / 1e6)
 }
 
 impl Run {
@@ -71,6 +75,12 @@ impl Run {
     }
 }
 
+pub(super) fn median(figures: impl IntoIterator<Item = f64>) -> Result<f64> {
+    let mut figures = Vec::from_iter(figures.into_iter().filter(|figure| figure.is_finite()));
+    figures.sort_by(f64::total_cmp);
+    figures.get(figures.len() / 2).copied().context("nothing could be measured")
+}
+
 /// The median figure of each command. They take turns, so that drift hits all alike.
 pub(super) fn medians<const N: usize>(
     rounds: usize,
@@ -83,8 +93,9 @@ pub(super) fn medians<const N: usize>(
             figures.push(figure(&run(command)?)?);
         }
     }
-    Ok(figures.map(|mut figures| {
-        figures.sort_by(f64::total_cmp);
-        figures[rounds / 2]
-    }))
+    let mut medians = [0.0; N];
+    for (slot, figures) in medians.iter_mut().zip(figures) {
+        *slot = median(figures)?;
+    }
+    Ok(medians)
 }

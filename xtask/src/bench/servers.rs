@@ -149,6 +149,13 @@ impl Server {
         self.process.id()
     }
 
+    /// Its own, and those of its workers.
+    pub(super) fn pids(&self) -> Result<Vec<String>> {
+        let pid = self.pid().to_string();
+        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?;
+        Ok(children.split_whitespace().map(String::from).chain([pid]).collect())
+    }
+
     /// The command of a client with these flags.
     pub(super) fn load(&self, flags: &str) -> String {
         self.asking(flags, self.request)

@@ -5,9 +5,9 @@ use std::fs;
 use anyhow::Result;
 
 use super::{
-    client::{Client, median, now_s, sleep},
+    client::{Client, now_s, sleep},
     row,
-    run::{Run, medians, run},
+    run::{Run, median, medians, run},
     servers::{postgresql, redis},
 };
 
@@ -73,9 +73,7 @@ pub(super) fn beside_perf() -> Result<()> {
         let (client, pid) = (Client::start("client", &server.full_load())?, server.pid());
         sleep(GAP_S);
         run(&format!("{datool} --tree -t {LOAD_SECONDS} -p {pid}"))?;
-        let children =
-            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?.replace(' ', ",");
-        run(&format!("{perf} -p {children}{pid} sleep {LOAD_SECONDS}"))?;
+        run(&format!("{perf} -p {} sleep {LOAD_SECONDS}", server.pids()?.join(",")))?;
         drop(client);
         compare_recordings(server.name)?;
     }

@@ -1,13 +1,13 @@
 //! Whether `why` makes a tail of its own, finds a rare one on a busy server, and bears ten times the load.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
 use anyhow::{Context as _, Result, bail};
 
 use super::{
     client::{Client, Span, now_s, sleep},
     row,
-    run::run,
+    run::{anonymous_megabytes, run},
     search::Search,
     servers::{Server, java, node, postgresql, redis},
 };
@@ -84,10 +84,7 @@ fn has_request_during(search: &Search, stall: &Span) -> bool {
 /// The CPU time of a process in seconds, and its anonymous memory in megabytes.
 fn usage(pid: u32) -> Result<(f64, f64)> {
     let cpu_s = super::watch::cpu_ns(&pid.to_string())? as f64 / 1e9;
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")).context("no memory")?;
-    Ok((cpu_s, line.trim_end_matches("kB").trim().parse::<f64>()? / 1e3))
+    Ok((cpu_s, anonymous_megabytes(pid).context("the process has exited")?))
 }
 
 /// The budget is so large that datool follows every request, which is the most that it can have to do.

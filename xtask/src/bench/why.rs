@@ -1,13 +1,13 @@
 //! What `why` costs, as a server's client sees it. `docs/performance.md` has the method.
 
-use std::{fs, process::Command};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use super::{
-    client::{Client, Span, Summary, median, now_s, sleep},
+    client::{Client, Span, Summary, now_s, sleep},
     row,
-    run::run,
+    run::{median, run},
     search::Search,
     servers::{Server, nginx, postgresql, redis},
 };
@@ -62,9 +62,7 @@ pub(super) fn cost() -> Result<()> {
 pub(super) fn cost_on_one_cpu() -> Result<()> {
     for start in [redis, postgresql, nginx] {
         let server = start()?;
-        let pid = server.pid();
-        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))?;
-        for pid in children.split_whitespace().chain([&*pid.to_string()]) {
+        for pid in server.pids()? {
             // A child may have ended meanwhile.
             drop(run(&format!("taskset --all-tasks --pid --cpu-list 0 {pid}")));
         }

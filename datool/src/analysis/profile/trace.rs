@@ -90,16 +90,21 @@ impl Profile {
         }
     }
 
+    /// For how long the trace has had this level or a higher one.
+    pub(in crate::analysis) fn ns_at_or_above(&self, level: Level) -> u64 {
+        let end_ns = self.begin_ns.saturating_add(self.duration_ns);
+        self.duration_ns.saturating_sub(self.coverage.ns_below(level, end_ns))
+    }
+
     /// For how long a function had probes, or requests were timed; `None` unless a search changed them as it went.
     pub(crate) fn observed_ns(&self, function: &Function) -> Option<u64> {
-        let end_ns = self.begin_ns.saturating_add(self.duration_ns);
         if function.kind == FunctionKind::Request {
-            let paused_ns = self.coverage.ns_below(Level::Counts, end_ns);
-            return self.coverage.has_rounds().then(|| self.duration_ns.saturating_sub(paused_ns));
+            return self.coverage.has_rounds().then(|| self.ns_at_or_above(Level::Counts));
         }
         let is_probed =
             |round: &Round| function.kind.is_in_kernel() || round.probed.contains(&function.name);
         let until_ns = function.detached_at_ns.unwrap_or(u64::MAX);
+        let end_ns = self.begin_ns.saturating_add(self.duration_ns);
         self.coverage.has_rounds().then(|| self.coverage.length_ns(end_ns, is_probed).min(until_ns))
     }
 

@@ -227,10 +227,8 @@ fn warn_of_rounds(profile: &mut Profile) {
 }
 
 fn warn_of_bursts(profile: &mut Profile) {
-    let end_ns = profile.begin_ns.saturating_add(profile.duration_ns);
-    let [timed_s, full_s] = [Level::Counts, Level::Full].map(|level| {
-        profile.duration_ns.saturating_sub(profile.coverage.ns_below(level, end_ns)) as f64 / 1e9
-    });
+    let [timed_s, full_s] =
+        [Level::Counts, Level::Full].map(|level| profile.ns_at_or_above(level) as f64 / 1e9);
     if !profile.coverage.levels().is_empty() {
         profile.warnings.push(format!(
             "{IN_BURSTS} timed requests for {timed_s:.1} s and saw what their threads did for only {full_s:.1} s; \

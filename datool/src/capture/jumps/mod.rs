@@ -30,8 +30,7 @@ use self::area::Area;
 pub(super) use self::{hit::Hit, rings::JumpRings};
 use super::{kernel::programs::Programs, probes::ProbeTable};
 use crate::{
-    event::Level,
-    event::SiteId,
+    event::{Level, SiteId},
     session::Buffers,
     symbols::{JumpSet, Meaning, StubMap},
 };

@@ -125,7 +125,7 @@ impl Btf {
     }
 
     fn named(&self, kind: u32, name: &str) -> Option<Type<'_>> {
-        self.all(kind).map(|(_, found)| found).find(|found| self.has_name(found, name))
+        self.get(self.id_of(kind, name)?)
     }
 
     /// The type behind any typedefs and qualifiers.
@@ -151,11 +151,15 @@ impl Btf {
     }
 
     pub(crate) fn struct_id(&self, name: &str) -> Option<u32> {
-        self.all(STRUCT).find(|(_, found)| self.has_name(found, name)).map(|(id, _)| id)
+        self.id_of(STRUCT, name)
     }
 
     pub(crate) fn function_id(&self, name: &str) -> Option<u32> {
-        self.all(FUNCTION).find(|(_, found)| self.has_name(found, name)).map(|(id, _)| id)
+        self.id_of(FUNCTION, name)
+    }
+
+    fn id_of(&self, kind: u32, name: &str) -> Option<u32> {
+        self.all(kind).find(|(_, found)| self.has_name(found, name)).map(|(id, _)| id)
     }
 
     fn member_bit_offset(&self, outer: Type<'_>, wanted: &str) -> Option<u32> {

@@ -224,18 +224,20 @@ impl Collector {
         call: &CallInterval,
         sampling: &Sampling,
     ) {
-        // A request that hangs, or whose client has given up, may well be the slowest.
         let is_complete = match call.outcome {
             Outcome::Returned(_) => Some(true),
+            // A request that hangs, or whose client has given up, may well be the slowest.
             Outcome::Incomplete(Reason::StillRunning | Reason::Paused | Reason::NoReply) => {
                 Some(false)
             }
+            // Its duration is not known, so it is left out of the comparison.
             Outcome::Jumped | Outcome::Incomplete(_) => None,
         };
         if request.is_between_bursts {
-            let (_, records) = &mut self.evidence.subjects[subject];
-            is_complete
-                .inspect(|is_complete| records.add_without_path(call.duration_ns, *is_complete));
+            if let Some(is_complete) = is_complete {
+                let (_, records) = &mut self.evidence.subjects[subject];
+                records.add_without_path(call.duration_ns, is_complete);
+            }
             return;
         }
         let (start_ns, label) = (call.entry.start_ns, call.values.clone());
