@@ -1,5 +1,5 @@
-//! What the programs need to do less on a busy server: their orders, their counts of quick turns, and the meter
-//! of their own time.
+//! What lets the programs do less on a busy server: the level that user space sets for them, and the histograms in
+//! which they count quick turns.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

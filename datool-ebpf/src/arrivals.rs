@@ -70,7 +70,8 @@ pub fn on_arrival(sock: Sock) -> Option<()> {
     }
     // Between bursts nobody asks when the answers to clients arrive.
     let is_unwanted = !level::is_full() && sock.side() != Some(Side::Accepted);
-    // This runs inside the sender's write.
+    // This runs inside the sender's write, so it notes that the sender has written. Between bursts that matters only
+    // if the sender is a server, and so if the bytes are an answer.
     if sock.is_unix()
         && (is_unwanted || level::is_full())
         && let Some(sender) = known_row(sock.peer())

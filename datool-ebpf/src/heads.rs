@@ -28,8 +28,8 @@ pub fn copy<const MOST_BYTES: usize>(to: *mut u8, read_bytes: u32) -> u32 {
     if unsafe { bpf_probe_read_user(to.cast(), bytes, buffer as _) } == 0 { bytes } else { 0 }
 }
 
-/// For how many flights of its client a connection is not plain, if one begins with these bytes. User space has the
-/// full rules, which need those flights.
+/// How many of a connection's next reads must be sent to user space, and not only counted, after a read that begins
+/// with these bytes. They may be a handshake or HTTP/2, and only user space has the rules that tell those from requests.
 #[inline(always)]
 pub fn flights_to_send(head: &[u8]) -> u8 {
     /// So many flights after one of a handshake may belong to the same request.

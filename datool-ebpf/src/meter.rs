@@ -59,8 +59,9 @@ fn uncharged_ns() -> u64 {
     now_ns().wrapping_sub(spent_ns().map_or(0, |spent_ns| *spent_ns))
 }
 
-/// Runs the whole of a quick program, and returns its result for the kernel. The start is kept in a map, or the
-/// verifier would go through the work twice.
+/// Runs the whole of a quick program, and times it now and then. It returns 0, which the program hands to the kernel.
+///
+/// The start is kept in a map. With a local variable, the verifier would check the work twice: once timed, and once not.
 #[inline(always)]
 pub fn run<T>(timer: Timer, work: impl FnOnce() -> T) -> u32 {
     let mut timing = None;

@@ -190,9 +190,9 @@ pub fn on_write(address: u64, result: i32) -> Option<()> {
     }
     let (side, row) = (side?, arrivals::row_of(address)?);
     let mut write = Transfer::on(sock, side, row, ids, result.max(0) as u32);
-    let is_full = result < 0 || sock.is_full();
+    let is_socket_full = result < 0 || sock.is_full();
     if let Some(orders) = level::row().filter(|_| side == Side::Accepted) {
-        let has_left = !is_full && (sock.is_unix() || sock.unsent_bytes() == 0);
+        let has_left = !is_socket_full && (sock.is_unix() || sock.unsent_bytes() == 0);
         if turns::withholds_write(&mut row.turn, write.bytes, has_left, orders) {
             return None;
         }
@@ -204,7 +204,7 @@ pub fn on_write(address: u64, result: i32) -> Option<()> {
         return write.submit(ids, kind::SOCKET_CLOSE);
     }
     write.arrival.link = arrivals::link_of_write(sock, write.bytes);
-    if is_full {
+    if is_socket_full {
         write.arrival.flags = transfer::FULL;
     }
     if side == Side::Accepted && !sock.is_unix() {

@@ -50,8 +50,9 @@ pub(crate) struct Tracer<'a> {
     pub(super) holder_pid: Option<u32>,
     pub(super) costs: Vec<Cost>,
     pub(super) gate: Gate,
-    /// These two are only for a trace that measures its cost, and one that has levels.
+    /// `None` unless the trace measures its own cost, as that of `why` does.
     pub(super) program_times: Option<ProgramTimes>,
+    /// `None` if the trace always stays at the full level.
     pub(super) level_maps: Option<LevelMaps>,
     /// The times of the CPUs before the trace was set up.
     pub(super) cpu_times: Option<CpuTimes>,

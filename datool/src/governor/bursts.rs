@@ -12,20 +12,23 @@ use std::time::Duration;
 use super::{Need, turns::TurnWatch, usage::Spending};
 use crate::event::Level;
 
-// The amounts are given as the time that it takes to earn them.
+// The next three are amounts of the balance, each given as the time that it takes to earn it. At a budget of 5%,
+// 400 ms earn about 17 ms.
 
-/// Any burst may run ahead of the budget by this much. It begins with savings of up to twice as much.
+/// Any burst may take the balance this far below zero. The next one begins once the balance has reached a random goal
+/// between zero and twice as much.
 const ADVANCE_NS: f64 = 400e6;
-/// A burst that has a reason may run ahead by this much.
+/// A burst that waits for a slow request may take the balance this far below zero.
 const MOST_DEBT_NS: f64 = 4e9;
-/// No more can be saved up. This is enough to carry a quiet server through a busy moment.
+/// The balance never exceeds this, which is enough to carry a quiet server through a busy moment.
 const MOST_SAVINGS_NS: f64 = 2e9;
 
-/// This part of the budget is spent. The rest is for the errors of the measurements.
+/// Only this part of the budget is spent as a rule. The rest is for the errors of the measurements.
 const SPENT_PART: f64 = 0.85;
-/// Counting goes on all the time if it takes no more than this part of the budget, and the start leaves the
-/// next part for bursts. For the sake of that, the whole budget is spent.
+/// Counting goes on without pauses if it takes no more than this part of the budget. A pause can miss a rare stall,
+/// so to avoid one the search may spend more than [`SPENT_PART`].
 const MOST_PART_FOR_COUNTS: f64 = 0.72;
+/// Counting also pauses if it and datool's start would together leave less than this part for bursts.
 const LEAST_PART_FOR_BURSTS: f64 = 0.1;
 /// The full level is cheap if the programs take at most this part of the budget. datool's own work on their records
 /// takes the rest where no core is free.
@@ -38,9 +41,11 @@ const MOST_PART_WHILE_WAITING: f64 = 0.25;
 const LEAST_JUDGED_NS: f64 = 150e6;
 
 pub(super) struct Bursts {
-    /// As parts of the time: the budget, what the start takes of that, and what the balance gains.
+    /// The budget as a part of the time, such as 0.05.
     budget_share: f64,
+    /// The part of the time that is set aside to pay for datool's start.
     start_share: f64,
+    /// What the balance gains in each nanosecond.
     share: f64,
     /// The longest time from the start of the setting up to the end of the trace.
     longest_ns: f64,

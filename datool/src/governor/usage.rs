@@ -20,8 +20,8 @@ pub(super) struct Spending {
     pub(super) elapsed_ns: f64,
     /// The time that the target has lost to the programs.
     pub(super) programs_ns: f64,
-    /// That time, and what it has lost to datool's own threads in quiet stretches. So it has none of the work that
-    /// is left over from a burst.
+    /// The same, plus what it has lost to datool's own threads in quiet stretches. The cost of counting is judged by
+    /// this, since it leaves out the work on a burst's stacks that goes on after the burst.
     pub(super) steady_ns: f64,
     /// The time that it has lost to datool's own threads, up to the last quiet stretch.
     settled_own_ns: f64,
@@ -42,7 +42,7 @@ pub(super) struct Spending {
 const QUIET_SHARE: f64 = 0.1;
 /// The count of busy CPUs follows a change within about this long. A single stretch is too coarse for it.
 const SMOOTHING_NS: f64 = 300e6;
-/// For the same reason, the work that datool takes a CPU from keeps this many CPUs from working.
+/// When datool takes a CPU from a server, that server's clients go idle too. So this many CPUs lose that time.
 const HELD_UP_CPUS: f64 = 2.0;
 
 /// A program cannot time the kernel's way to it and back, or the caches that it leaves cold. With those, the clients

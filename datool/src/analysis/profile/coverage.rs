@@ -1,5 +1,5 @@
-//! The one timeline of what a trace has observed: which functions had probes when, at which level
-//! requests were observed, and which processes were only bystanders. Every rate and every verdict is about covered time.
+//! The one timeline of what a trace has observed: which functions had probes when, at which level requests were
+//! observed, and which processes were only bystanders. Every rate and every verdict is about covered time.
 
 use std::collections::BTreeSet;
 

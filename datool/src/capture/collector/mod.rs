@@ -82,8 +82,9 @@ struct Run<'a> {
     launch: Option<Launch>,
     holder_pid: Option<u32>,
     gate: Gate,
-    /// These two are only for a trace that measures its cost, and one that has levels.
+    /// `None` unless the trace measures its own cost, as that of `why` does.
     cost_readings: Option<CostReadings>,
+    /// `None` if the trace always stays at the full level.
     levels: Option<Levels>,
     jumps: Option<Jumps>,
     ongoing_waits: Option<OngoingWaits>,

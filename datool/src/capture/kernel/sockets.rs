@@ -65,6 +65,7 @@ pub(super) fn offsets(types: &Btf) -> Result<SocketOffsets> {
 /// Has the programs run at each packet, arrival, read, write and close.
 pub(in crate::capture) fn watch(programs: &mut Programs, types: &Btf) -> Result<()> {
     offsets(types)?;
+    // A way that fails halfway must leave none of its hooks attached.
     let earlier_hooks = programs.hooks.count();
     if TRACEPOINTS.iter().all(|name| types.tracepoint_arguments(name).is_some()) {
         for name in TRACEPOINTS {
