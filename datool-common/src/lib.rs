@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod jumps;
+mod languages;
 mod levels;
 mod maps;
 mod records;
@@ -12,6 +13,7 @@ mod sockets;
 mod stacks;
 mod values;
 
+pub use languages::*;
 pub use levels::*;
 pub use maps::*;
 pub use records::*;

@@ -70,6 +70,8 @@ pub mod kind {
     pub const SOCKET_UNSEEN: u8 = 31;
     /// A [`WithheldRecord`](crate::WithheldRecord).
     pub const SOCKET_WITHHELD: u8 = 32;
+    /// A [`FramesRecord`](crate::FramesRecord).
+    pub const HEAP_FRAMES: u8 = 33;
 }
 
 /// Bits of [`Header::interrupt`].

@@ -67,6 +67,10 @@ pub struct StackRecord {
     pub layout: [u64; 2],
     /// The address of the first copied page.
     pub copy_start: u64,
+    /// Where the thread's own data is. A runtime knows its threads by that.
+    pub thread_pointer: u64,
+    /// The time of the [`FramesRecord`](crate::FramesRecord) that goes with it; zero if there is none.
+    pub heap_frames_ns: u64,
     /// The goroutine that was parked, and since when; zero if since before the trace.
     pub goroutine: u64,
     pub parked_at_ns: u64,
@@ -99,7 +103,7 @@ const _: () = {
     assert!(size_of::<OpenFile>() == 24 + 16 + 64);
     let frames = KERNEL_FRAMES + CHAIN_FRAMES + GO_CALLER_FRAMES;
     let arrays = 8 * (REGISTER_WORDS + frames + 2 * MAX_TRAMPOLINES);
-    assert!(size_of::<StackRecord>() == 24 + 24 + 88 + 2 * size_of::<OpenFile>() + 32 + arrays);
+    assert!(size_of::<StackRecord>() == 24 + 24 + 104 + 2 * size_of::<OpenFile>() + 32 + arrays);
 };
 
 /// Values of [`StackRecord::hold_up`]: what a thread has waited for, where its system call does not tell.

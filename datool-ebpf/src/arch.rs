@@ -24,6 +24,7 @@ mod layout {
     pub const IP: usize = 16;
     pub const FLAGS: usize = 18;
     pub const SP: usize = 19;
+    pub const FP: usize = 4;
     /// `r14`, in which Go keeps the running goroutine.
     pub const GOROUTINE: usize = 1;
     /// `orig_ax`, `ip`, `cs`, `flags`, `sp`.
@@ -61,6 +62,7 @@ mod layout {
     pub const IP: usize = 32;
     pub const FLAGS: usize = 33;
     pub const SP: usize = 31;
+    pub const FP: usize = 29;
     /// `x28`, in which Go keeps the running goroutine.
     pub const GOROUTINE: usize = 28;
     /// `sp`, `pc`, `pstate`, `orig_x0`, `syscallno`.

@@ -23,6 +23,7 @@ mod goroutines;
 mod heads;
 mod interrupts;
 mod jumps;
+mod languages;
 mod level;
 mod maps;
 mod meter;

@@ -87,6 +87,7 @@ fn on_switch(context: &RawTracePointContext) {
 
 /// Argument: the task that is woken. It runs in the waker, perhaps before that task has left its CPU.
 #[raw_tracepoint]
+#[inline(always)]
 pub fn sched_waking(context: RawTracePointContext) -> u32 {
     meter::run(
         Timer::WakeUp,

@@ -16,7 +16,7 @@ use datool_common::{
 };
 
 use crate::{
-    arch, cgo, interrupts,
+    arch, cgo, interrupts, languages,
     maps::{COUNTERS, setting},
     meter, ring,
     task::{self, Ids, field},
@@ -102,6 +102,7 @@ pub fn submit(context: Context, subject: Ids, owner: Ids, kind: u8) {
 fn copy_and_submit(context: Context, subject: Ids, owner: Ids, kind: u8) {
     let task = Task::current();
     let mm: u64 = field(task.address, setting!(offsets.task_mm));
+    let heap_frames_ns = languages::submit_frames(task, mm, subject, owner).unwrap_or(0);
     let start = copy_start(task);
     let mut bytes = if mm == 0 { 0 } else { bytes_in_use(task.address, mm, start) };
     if !ring::has_room_for(subject, bytes.min(MAX_STACK_PAGES * STACK_PAGE_BYTES)) {
@@ -118,6 +119,7 @@ fn copy_and_submit(context: Context, subject: Ids, owner: Ids, kind: u8) {
                 header.interrupt = interrupts::current();
             }
             let record = describe(slot, header, task, owner);
+            record.heap_frames_ns = heap_frames_ns;
             fill_chains(record, context);
             copy_pages(record, start, pages);
             if kind == kind::WAIT_STACK {
@@ -188,6 +190,12 @@ fn copy_start(task: Task) -> u64 {
     stack_pointer.wrapping_sub(RED_ZONE_BYTES) & !(STACK_PAGE_BYTES - 1)
 }
 
+/// For [`StackRecord::layout`].
+#[inline(always)]
+pub fn layout_of(mm: u64) -> [u64; 2] {
+    [field(mm, setting!(stack_offsets.mm_start_stack)), task::executable_inode_of(mm)]
+}
+
 /// Fills in what every record has, and marks the rest as empty.
 #[inline(always)]
 fn describe<'a>(slot: *mut u8, header: Header, task: Task, owner: Ids) -> &'a mut StackRecord {
@@ -198,8 +206,9 @@ fn describe<'a>(slot: *mut u8, header: Header, task: Task, owner: Ids) -> &'a mu
     record.owner = Identity { pid: owner.pid, tid: owner.tid, comm };
     let mm: u64 = field(task.address, setting!(offsets.task_mm));
     record.address_space = mm;
-    record.layout =
-        [field(mm, setting!(stack_offsets.mm_start_stack)), task::executable_inode_of(mm)];
+    record.layout = layout_of(mm);
+    record.thread_pointer = field(task.address, setting!(stack_offsets.task_thread_pointer));
+    record.heap_frames_ns = 0;
     (record.copy_start, record.stepped, record.replaced_count) = (0, [0; 2], 0);
     (record.chain_bytes, record.go_caller_count) = (0, 0);
     let (registers, bytes) = (record.registers.as_mut_ptr().cast(), arch::WORDS as u32 * 8);

@@ -21,6 +21,18 @@ pub fn dwarf(bytes: &[u8]) {
     crate::symbols::fuzzing::dwarf(bytes);
 }
 
+pub fn cpython(bytes: &[u8]) {
+    crate::symbols::fuzzing::cpython(bytes);
+}
+
+pub fn hotspot(bytes: &[u8]) {
+    crate::symbols::fuzzing::hotspot(bytes);
+}
+
+pub fn v8(bytes: &[u8]) {
+    crate::symbols::fuzzing::v8(bytes);
+}
+
 pub fn perf_map(bytes: &[u8]) {
     crate::symbols::fuzzing::perf_map(bytes);
 }

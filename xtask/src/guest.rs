@@ -1,6 +1,7 @@
 //! Fetches what the test guests boot: Debian's kernels, and busybox for their user space.
 //!
-//! Each guest gets a folder with `vmlinuz`, `busybox` and `dummy.ko`, a module to trace.
+//! Each guest gets a folder with `vmlinuz`, `busybox` and `dummy.ko`, a module to trace. Beside those is
+//! Debian's Python for each architecture.
 
 use std::path::{Path, PathBuf};
 
@@ -52,6 +53,10 @@ pub(crate) fn fetch_all(sh: &Shell) -> Result<PathBuf> {
         if !dir.join("vmlinuz").exists() {
             fetch(sh, guest, &dir).with_context(|| format!("fetching guest {}", guest.name))?;
         }
+    }
+    for (arch, debian_arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
+        let tree = guests.join(format!("python-{arch}"));
+        install::debian_tree(sh, ["bookworm", debian_arch], "python3.11-minimal", &tree)?;
     }
     Ok(guests)
 }

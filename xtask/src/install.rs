@@ -76,15 +76,19 @@ pub(crate) fn private_apt(sh: &Shell, suite: &str, arch: &str, dir: &Path) -> Re
     Ok(settings.into_iter().flat_map(|setting| ["-o".into(), setting]).collect())
 }
 
-/// Unpacks a package of another release of Debian into `tree`, with all that it depends on.
-pub(crate) fn debian_tree(sh: &Shell, suite: &str, package: &str, tree: &Path) -> Result<()> {
+/// Unpacks a package of any release and architecture of Debian into `tree`, with all that it depends on.
+pub(crate) fn debian_tree(
+    sh: &Shell,
+    [suite, arch]: [&str; 2],
+    package: &str,
+    tree: &Path,
+) -> Result<()> {
     if tree.exists() {
         return Ok(());
     }
     let scratch = sh.create_temp_dir()?;
     let _inside = sh.push_dir(scratch.path());
-    let arch = cmd!(sh, "dpkg --print-architecture").read()?;
-    let options = &private_apt(sh, suite, &arch, scratch.path())?;
+    let options = &private_apt(sh, suite, arch, scratch.path())?;
     sh.create_dir("archives/partial")?;
     cmd!(sh, "apt-get {options...} update").quiet().run()?;
     cmd!(sh, "apt-get {options...} install --download-only --no-install-recommends {package}")
@@ -97,6 +101,37 @@ pub(crate) fn debian_tree(sh: &Shell, suite: &str, package: &str, tree: &Path) -
         cmd!(sh, "dpkg-deb --extract {file} {unfinished}").quiet().run()?;
     }
     Ok(std::fs::rename(unfinished, tree)?)
+}
+
+/// Debian's own build of Node, whatever this machine has installed. Returns a folder with a command `node`.
+pub(crate) fn debian_node(sh: &Shell) -> Result<PathBuf> {
+    let tree = cache_dir().join("node");
+    if !tree.join("node").exists() {
+        debian_tree(sh, ["bookworm", "amd64"], "nodejs", &tree)?;
+        // It loads some modules from a fixed folder. A path of the same length leads to its own through a descriptor.
+        let libraries = tree.join("usr/lib/x86_64-linux-gnu");
+        let redirect = "s|/usr/share/nodejs/|/proc/self/fd/9/./|g";
+        cmd!(sh, "sed --in-place {redirect} {libraries}/libnode.so.108").quiet().run()?;
+        let script = r#"#!/bin/sh
+tree=${0%/*} libraries=lib/x86_64-linux-gnu
+exec 9<"$tree/usr/share/nodejs" "$tree/$libraries/ld-linux-x86-64.so.2" \
+    --library-path "$tree/$libraries:$tree/usr/$libraries" "$tree/usr/bin/node" "$@"
+"#;
+        sh.write_file(tree.join("node"), script)?;
+        cmd!(sh, "chmod +x {tree}/node").quiet().run()?;
+    }
+    Ok(tree)
+}
+
+/// Installs a package of conda-forge, such as `python=3.9`, into a folder of its own in `dir`, and returns that.
+pub(crate) fn conda_package(sh: &Shell, package: &str, dir: &Path) -> Result<PathBuf> {
+    let prefix = dir.join(package.replace('=', "-"));
+    if !prefix.join("bin").exists() {
+        cmd!(sh, "micromamba create -qy -p {prefix} -c conda-forge {package}")
+            .run()
+            .with_context(|| format!("could not install {package}, which needs micromamba"))?;
+    }
+    Ok(prefix)
 }
 
 /// Builds the client of the tests into this directory.

@@ -33,6 +33,7 @@ const PACKAGES: &[&str] = &[
     "libc6-dev-arm64-cross",
     "libjemalloc2",
     "libopenmpi-dev",
+    "libpython3.11-dev",
     "libtraceevent1-plugin",
     "lld",
     "mariadb-client",
@@ -90,6 +91,7 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>, settings: &[&str]) ->
     let mut variables = vec![
         format!("DATOOL_PACKAGES={}", packages.display()),
         format!("DATOOL_PYTHON={}", install::python_packages(sh, PYTHON_PACKAGES)?.display()),
+        format!("DATOOL_DEBIAN_NODE={}", install::debian_node(sh)?.display()),
         format!("DATOOL_RUSTC={}/bin/rustc", cmd!(sh, "rustc --print sysroot").read()?),
         format!("DATOOL_GUESTS={}", guests.display()),
         format!("DATOOL_X86_64={}", target.join("debug/datool").display()),

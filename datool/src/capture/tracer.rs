@@ -155,8 +155,10 @@ impl<'a> Tracer<'a> {
 
         let SetUp { mut programs, rings, probes, resolver, catalog, costs, .. } = set_up;
         // Last, so that it knows the names of our own programs.
+        let language_table = stacks::language_table(&programs)?;
         let naming = spec.stack_hz().map(|_| {
             let mut symbolizer = Symbolizer::new();
+            symbolizer.walk_languages_through(language_table);
             jumps.iter().for_each(|jumps| symbolizer.see_through(jumps.stub_map()));
             pids.iter()
                 .filter(|_| launched.is_none())

@@ -40,6 +40,12 @@ pub(crate) enum Note {
         functions: Vec<SourceFunction>,
     },
     WaitObject(WaitObject),
+    /// The whole name that its runtime has for a thread, while the kernel calls that `comm`.
+    ThreadName {
+        tid: u32,
+        comm: String,
+        name: String,
+    },
     /// What the trace observes changes at this moment.
     Coverage {
         time_ns: u64,
@@ -81,7 +87,14 @@ pub(crate) enum Note {
 impl Note {
     /// Whether it only gives a number a meaning, so that it may as well come sooner.
     pub(crate) fn is_definition(&self) -> bool {
-        matches!(self, Self::Symbol(_) | Self::Stack(_) | Self::Source { .. } | Self::WaitObject(_))
+        matches!(
+            self,
+            Self::Symbol(_)
+                | Self::Stack(_)
+                | Self::Source { .. }
+                | Self::WaitObject(_)
+                | Self::ThreadName { .. }
+        )
     }
 }
 

@@ -57,6 +57,29 @@ pub(crate) enum ObjectKind {
     Other,
 }
 
+/// One whose functions datool reads from its runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Language {
+    Python,
+    Java,
+    JavaScript,
+    #[serde(other)]
+    Other,
+}
+
+impl Language {
+    /// The name that stands for a function which cannot be named with confidence.
+    pub(crate) fn unnamed_code(self) -> &'static str {
+        match self {
+            Self::Python => "[Python code]",
+            Self::Java => "[Java code]",
+            Self::JavaScript => "[JavaScript code]",
+            Self::Other => "[generated code]",
+        }
+    }
+}
+
 /// A function in a sampled stack, or code without a name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Symbol {
@@ -70,6 +93,9 @@ pub(crate) struct Symbol {
     pub(crate) linker_name: Option<String>,
     /// For a local symbol: its place by address among the file's of that name, from 1.
     pub(crate) local_number: Option<u32>,
+    /// `None` for native code. With a language, the module is a source file, and a frame's offset is its line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) language: Option<Language>,
 }
 
 impl Symbol {
@@ -77,6 +103,13 @@ impl Symbol {
     pub(crate) const DATOOL: &str = "[datool]";
     /// The name that stands for the frames which a path lacks, as its stack was cut short.
     pub(crate) const GAP: &str = "…";
+    /// The name of a frame that marks a collection, where the collector's own functions may have no names.
+    pub(crate) const COLLECTION: &str = "[garbage collection]";
+
+    /// Whether it only stands for some code of a language, as `[Python code]` does.
+    pub(crate) fn is_mark(&self) -> bool {
+        self.language.is_some() && self.module.is_empty() && self.name.starts_with('[')
+    }
 
     pub(crate) fn file_name(&self) -> &str {
         self.module.rsplit('/').next().unwrap_or_default()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::printable;
 use crate::{
     analysis::{Located, Sampling, Wait, WaitSite, runtimes},
-    event::Sample,
+    event::{Sample, Symbol},
     phrases::STOPPED_BY,
 };
 
@@ -24,9 +24,21 @@ pub(super) fn source<'a>(frames: &[Located<'a>]) -> Option<&'a str> {
     frames[innermost_own(frames)?].1
 }
 
+/// The innermost and the outermost of the frames that are of most interest. Where there is Python, Java or
+/// JavaScript, all native code is its runtime or a library. And a program can itself be installed as a package.
+pub(super) fn own_frames(frames: &[Located<'_>]) -> Option<[usize; 2]> {
+    let ends = |is_wanted: fn(&Symbol) -> bool| {
+        let is_wanted = |(symbol, _): &Located<'_>| is_wanted(symbol);
+        Some([frames.iter().position(is_wanted)?, frames.iter().rposition(is_wanted)?])
+    };
+    ends(|symbol| symbol.language.is_some() && symbol.is_own())
+        .or_else(|| ends(|symbol| symbol.language.is_some() && !symbol.is_mark()))
+        .or_else(|| ends(Symbol::is_own))
+}
+
 /// A static program has the C library in its own file, where only the lack of lines tells that apart.
 fn innermost_own(frames: &[Located<'_>]) -> Option<usize> {
-    let first = frames.iter().position(|(symbol, _)| symbol.is_own())?;
+    let [first, _] = own_frames(frames)?;
     let has_line = |(symbol, line): &Located<'_>| {
         symbol.is_own() && line.is_some() && symbol.module == frames[first].0.module
     };
@@ -36,8 +48,7 @@ fn innermost_own(frames: &[Located<'_>]) -> Option<usize> {
 /// Such as `… > lookup > cache_get (cache.c:88) > pthread_mutex_lock`. Of the standard library's frames at
 /// either end, it has only the one that the program called.
 pub(super) fn path(mut frames: &[Located<'_>]) -> String {
-    let is_own = |(symbol, _): &Located<'_>| symbol.is_own();
-    if let Some((inner, outer)) = innermost_own(frames).zip(frames.iter().rposition(is_own)) {
+    if let Some((inner, [_, outer])) = innermost_own(frames).zip(own_frames(frames)) {
         frames = &frames[inner.saturating_sub(1)..=outer];
     }
     let with_line = innermost_own(frames);

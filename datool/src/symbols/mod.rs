@@ -21,7 +21,8 @@ pub(crate) use kernel::{Btf, KernelProbe, symbol_of as kernel_symbol_of};
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use names::fuzzing;
 pub(crate) use names::{
-    raw_stack::{Occasion, RawStack},
+    languages::TellKernel,
+    raw_stack::{HeapFrames, Occasion, RawStack},
     sources::{CodePlace, SourceFinder},
     stubs::{StubMap, StubPlace},
     symbolizer::{Named, Symbolizer},

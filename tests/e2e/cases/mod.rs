@@ -17,6 +17,7 @@ mod input;
 mod install;
 mod jumps;
 mod kernel;
+mod languages;
 mod mishaps;
 mod names;
 mod numbers;
@@ -66,6 +67,7 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("install", install::CASES),
     ("jumps", jumps::CASES),
     ("kernel", kernel::CASES),
+    ("languages", languages::CASES),
     ("mishaps", mishaps::CASES),
     ("names", names::CASES),
     ("numbers", numbers::CASES),

@@ -8,8 +8,6 @@ cases! {
     debug_files_come_from_debuginfod: HOST,
     a_stripped_frame_is_a_module_and_an_offset: HOST,
     a_perf_map_is_read_inside_the_container: &["6.1"],
-    the_hot_functions_of_node_have_names: HOST,
-    the_hot_functions_of_a_jvm_have_names: HOST,
 }
 
 const BUILD: &str = "gcc -O2 -g -pthread $SOURCES/inlined.c";
@@ -96,38 +94,4 @@ fn a_perf_map_is_read_inside_the_container(machine: &Machine) {
     let linked = trace("link");
     linked.assert_warns("/tmp/perf-1.map of process");
     assert!(linked.stacks.share(|it| it.stack.has("[generated code]")) > 0.5, "{linked:#?}");
-}
-
-/// The runtime's perf map is removed afterwards.
-fn sample(machine: &Machine, source: &str, command: &str) -> Stacks {
-    let script = format!(
-        "{source}; datool trace --sample 200 --format json -- sh -c 'echo $$ >pid; exec {command} >/dev/null'
-         rm /tmp/perf-$(cat pid).map"
-    );
-    machine.report(&script).stacks
-}
-
-fn share_of_leaf(stacks: &Stacks, name: &str) -> f64 {
-    stacks.share(|it| it.stack.0.last().is_some_and(|leaf| leaf.contains(name)))
-}
-
-fn the_hot_functions_of_node_have_names(machine: &Machine) {
-    let stacks = sample(
-        machine,
-        "echo 'function fibonacci(n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2) }
-               console.log(fibonacci(39))' >hot.js",
-        "node --perf-basic-prof hot.js",
-    );
-    assert!(share_of_leaf(&stacks, "fibonacci") > 0.5, "{stacks:#?}");
-}
-
-/// Its map is written only as it exits.
-fn the_hot_functions_of_a_jvm_have_names(machine: &Machine) {
-    let stacks = sample(
-        machine,
-        "echo 'class Hot { static long fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
-               public static void main(String[] words) { System.out.println(fibonacci(43)); } }' >Hot.java; javac Hot.java",
-        "java -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Hot",
-    );
-    assert!(share_of_leaf(&stacks, "Hot.fibonacci") > 0.5, "{stacks:#?}");
 }

@@ -138,6 +138,10 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
         for library in libc.so.6 libm.so.6 libgcc_s.so.1 libstdc++.so.6; do
             cp "$LIBRARIES/$library" "lib/$ARCH-linux-gnu"
         done
+        python=$FILES/../python-$ARCH
+        mkdir -p usr/bin usr/lib/python3.11/lib-dynload; cp "$python/usr/bin/python3.11" usr/bin
+        cp -r "$python/usr/lib/python3.11/encodings" "$python/usr/lib/python3.11/os.py" usr/lib/python3.11
+        cp "$python/lib/$ARCH-linux-gnu/libz.so.1" "$python/lib/$ARCH-linux-gnu/libexpat.so.1" "lib/$ARCH-linux-gnu"
         if [ $ARCH = x86_64 ]; then
             cp /usr/bin/trace-cmd /usr/sbin/runc bin; cp "$LIBRARIES"/libseccomp.so.2 lib
             cp "$LIBRARIES"/libtraceevent.so.1 "$LIBRARIES"/libtracefs.so.1 "$LIBRARIES"/libzstd.so.1 lib

@@ -123,6 +123,8 @@ fn run_here(script: &str) -> Output {
         .env("TOOLS", concat!(env!("CARGO_MANIFEST_DIR"), "/tools"))
         .env("SOURCES", concat!(env!("CARGO_MANIFEST_DIR"), "/programs"))
         .env("SERVERS", concat!(env!("CARGO_MANIFEST_DIR"), "/servers"))
+        .env("LANGUAGES", concat!(env!("CARGO_MANIFEST_DIR"), "/languages"))
+        .env("DEBIAN_NODE", setting("DATOOL_DEBIAN_NODE"))
         .env("PYTHONPATH", setting("DATOOL_PYTHON"))
         .env("RUSTC", setting("DATOOL_RUSTC"))
         .env("PACKAGES", setting("DATOOL_PACKAGES"))

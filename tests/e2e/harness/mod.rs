@@ -13,7 +13,7 @@ pub(crate) use machine::{Machine, Output};
 pub(crate) use programs::remove_scratch;
 pub(crate) use queue::{Job, run_all};
 pub(crate) use report::{Report, groups};
-pub(crate) use stacks::{Stack, Stacks, WaitSite};
+pub(crate) use stacks::{Sampled, Stack, Stacks, WaitSite};
 
 pub(crate) const HOST: &[&str] = &["host"];
 pub(crate) const EVERYWHERE: &[&str] = &["host", "5.10", "6.1", "6.12", "arm64"];

@@ -39,6 +39,8 @@ pub(crate) struct Waker {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Sampled {
     pub(crate) stack: Stack,
+    pub(crate) lines: Vec<Option<String>>,
+    pub(crate) source: Option<String>,
     pub(crate) cut_short: Option<bool>,
     pub(crate) samples: u64,
 }

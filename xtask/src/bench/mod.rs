@@ -5,6 +5,7 @@
 mod calls;
 mod client;
 mod jumps;
+mod languages;
 mod load;
 mod run;
 mod search;
@@ -21,7 +22,7 @@ use crate::{cache_dir, install, repository, test::end_to_end};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 25] = [
+const SECTIONS: [(&str, Section); 28] = [
     ("calls", calls::traced_calls),
     ("jumps", jumps::calls),
     ("programs", jumps::whole_programs),
@@ -31,6 +32,9 @@ const SECTIONS: [(&str, Section); 25] = [
     ("waits", stacks::cost),
     ("switches", stacks::switches),
     ("unwinding", stacks::beside_perf),
+    ("agreement", languages::agreement),
+    ("languages", languages::cost),
+    ("churn", languages::memory),
     ("why", why::cost),
     ("pinned", why::cost_on_one_cpu),
     ("counting", why::counting),
@@ -63,7 +67,11 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     if is_asked("servers") {
         real_servers(sh)?;
     }
-    let is_done = |section: &String| ["signals", "tuning", "servers"].contains(&section.as_str());
+    if is_asked("versions") {
+        languages::other_versions(sh)?;
+    }
+    let is_done =
+        |section: &String| ["signals", "tuning", "servers", "versions"].contains(&section.as_str());
     if !sections.is_empty() && sections.iter().all(is_done) {
         return Ok(());
     }
@@ -117,7 +125,10 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     install::load_client(sh, &dir)?;
     if sections.is_empty() || is_asked("counting") {
         // Older ones have no raw tracepoints, and so would need tracefs.
-        install::debian_tree(sh, "trixie", "bpftrace", &dir.join("trixie"))?;
+        install::debian_tree(sh, ["trixie", "amd64"], "bpftrace", &dir.join("trixie"))?;
+    }
+    if sections.is_empty() || is_asked("agreement") || is_asked("languages") {
+        languages::install_workloads(sh, &dir)?;
     }
     sh.copy_file(repository().join("target/release/datool"), &dir)?;
     sh.change_dir(dir);

@@ -116,6 +116,14 @@ pub(super) fn node() -> Result<Server> {
     of_http("node", process, "/", new_folder()?)
 }
 
+pub(super) fn gunicorn() -> Result<Server> {
+    let apps = repository().join("tests/servers/apps");
+    let flags = format!("--bind 127.0.0.1:8080 --threads 4 --pythonpath {}", apps.display());
+    let process =
+        spawn(&format!("PYTHONDONTWRITEBYTECODE=1 exec gunicorn {flags} flask_shop:app"))?;
+    of_http("gunicorn", process, "/", new_folder()?)
+}
+
 pub(super) fn java() -> Result<Server> {
     let source = repository().join("tests/servers/apps/Shop.java");
     let process = spawn(&format!("exec java -XX:-UsePerfData {} 8080", source.display()))?;

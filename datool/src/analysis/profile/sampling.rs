@@ -72,6 +72,8 @@ pub(crate) struct Sampling {
     /// What the debug information says of each address that was looked up.
     sources: FxHashMap<Address, SourceFrames>,
     objects: Vec<WaitObject>,
+    /// By a thread's id and the kernel's name for it.
+    thread_names: FxHashMap<(u32, String), String>,
 }
 
 impl Sampling {
@@ -95,6 +97,9 @@ impl Sampling {
                 self.add_source((*symbol, *offset_bytes), functions);
             }
             Note::WaitObject(object) => self.objects.push(object.clone()),
+            Note::ThreadName { tid, comm, name } => {
+                self.thread_names.insert((*tid, comm.clone()), name.clone());
+            }
             _ => {}
         }
     }
@@ -117,6 +122,13 @@ impl Sampling {
             .enumerate()
             .filter(|(index, function)| *index == last || function.name.is_some());
         self.sources.insert(address, known.take(MAX_FRAMES).map(locate).collect());
+    }
+
+    /// Replaces the kernel's name of a thread with its runtime's, if that is longer.
+    pub(crate) fn complete_thread_name(&self, tid: u32, comm: &mut String) {
+        if let Some(name) = self.thread_names.get(&(tid, comm.clone())) {
+            comm.clone_from(name);
+        }
     }
 
     pub(crate) fn has_stacks(&self) -> bool {

@@ -88,7 +88,11 @@ impl Runtime for Go {
             FrameRole::Idle => starts_with_any(&SCHEDULER),
             FrameRole::Main => frame.name == "main.main",
             // Go's locks have the usual words in their names, and its goroutines never block in a send.
-            FrameRole::Lock | FrameRole::OwnFutex | FrameRole::Send | FrameRole::Receive => false,
+            FrameRole::Lock
+            | FrameRole::OwnFutex
+            | FrameRole::Send
+            | FrameRole::Receive
+            | FrameRole::Pause => false,
         }
     }
 

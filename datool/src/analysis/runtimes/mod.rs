@@ -8,24 +8,27 @@ mod cpython;
 mod go;
 mod hotspot;
 mod native;
+mod v8;
 
 use std::sync::Arc;
 
 use crate::{
     analysis::{Sampling, Wait, Waker},
-    event::{ObjectKind, Sample, Symbol},
+    event::{Language, ObjectKind, Sample, Symbol},
 };
 
 /// The job of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FrameRole {
-    /// It belongs to the runtime or its standard library.
+    /// It belongs to the runtime or its standard library, or to a package that the program has installed.
     Library,
     /// It takes or releases a lock.
     Lock,
     /// A thread waits in it on a futex of its own, whatever it waits for.
     OwnFutex,
     Collection,
+    /// The runtime has stopped all its threads in it, for a collection or for other work.
+    Pause,
     /// A thread that waits in it has nothing to do.
     Idle,
     /// It writes or sends. A wait in it brings no work.
@@ -50,6 +53,11 @@ pub(crate) struct Park {
 /// A runtime is asked about the frames of every program, so it must say nothing of those that it does
 /// not know. Stacks come as the names of their frames, leaf first.
 trait Runtime: Sync {
+    /// Only this runtime is asked about the frames of that language.
+    fn language(&self) -> Option<Language> {
+        None
+    }
+
     fn has_role(&self, frame: &Symbol, role: FrameRole) -> bool;
 
     /// The name of the runtime's one lock for all threads, if a thread with these frames waits for that.
@@ -73,18 +81,23 @@ trait Runtime: Sync {
     }
 }
 
-static RUNTIMES: [&dyn Runtime; 4] =
-    [&cpython::CPython, &go::Go, &hotspot::HotSpot, &native::Native];
+static RUNTIMES: [&dyn Runtime; 5] =
+    [&cpython::CPython, &go::Go, &hotspot::HotSpot, &native::Native, &v8::V8];
 
 impl Symbol {
     /// No frame of the kernel has a role.
     pub(crate) fn has_role(&self, role: FrameRole) -> bool {
-        !self.is_kernel && RUNTIMES.iter().any(|runtime| runtime.has_role(self, role))
+        let mut asked =
+            RUNTIMES.iter().filter(|it| self.language.is_none() || it.language() == self.language);
+        !self.is_kernel && asked.any(|runtime| runtime.has_role(self, role))
     }
 
-    /// Whether the program's authors wrote it, or chose a library for it beyond the standard one.
+    /// Whether the program's authors wrote it, or chose a native library for it beyond the standard one.
     pub(crate) fn is_own(&self) -> bool {
-        !self.is_kernel && !self.has_role(FrameRole::Library) && self.name != Self::GAP
+        !self.is_kernel
+            && !self.has_role(FrameRole::Library)
+            && self.name != Self::GAP
+            && !self.is_mark()
     }
 }
 
@@ -102,6 +115,11 @@ pub(crate) fn park(stack: Sample, sampling: &Sampling) -> Option<Park> {
 pub(crate) fn global_lock(stack: Sample, sampling: &Sampling) -> Option<&'static str> {
     let frames = Vec::from_iter(sampling.stack(stack).filter(|symbol| !symbol.is_kernel));
     RUNTIMES.iter().find_map(|runtime| runtime.global_lock(&frames))
+}
+
+/// Whether a thread with this stack is held in a pause of its runtime.
+pub(crate) fn is_paused(stack: Sample, sampling: &Sampling) -> bool {
+    sampling.stack(stack).any(|frame| frame.has_role(FrameRole::Pause))
 }
 
 /// What a parked task waits on, in the kernel's terms. Most parks are waits for another task.
@@ -147,7 +165,7 @@ pub(super) fn first_holder<'a>(
 pub(super) fn may_bring_work(kind: ObjectKind, stack: Sample, sampling: &Sampling) -> bool {
     use ObjectKind::{Child, Events, Futex, Stream, Timer};
     let is_busy = |frame: &Symbol| {
-        let roles = [FrameRole::Lock, FrameRole::Collection, FrameRole::Handler];
+        let roles = [FrameRole::Lock, FrameRole::Collection, FrameRole::Pause, FrameRole::Handler];
         roles.into_iter().any(|role| frame.has_role(role))
     };
     let leaf = sampling.stack(stack).find(|frame| !frame.is_kernel);

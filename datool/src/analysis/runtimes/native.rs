@@ -14,27 +14,8 @@ const LIBRARY_FILES: [&str; 8] =
 const LIBRARY_NAMES: [&str; 8] =
     ["std::", "<std::", "void std::", "core::", "<core::", "alloc::", "<alloc::", "__"];
 
-/// The starts of names in the collectors of Python, Boehm and PHP.
-const COLLECTOR_NAMES: [&str; 3] = ["gc_collect", "GC_", "zend_gc_collect_cycles"];
-
-/// The same in V8's namespace. Its collector also works in steps, and on threads of its own.
-const V8_COLLECTOR_NAMES: [&str; 8] = [
-    "Heap::CollectGarbage",
-    "ConcurrentMarking::",
-    "IncrementalMarking::Step",
-    "MarkCompactCollector::",
-    "PageEvacuationJob::",
-    "PointersUpdatingJob::",
-    "Scavenger",
-    "Sweeper::",
-];
-
-fn is_collector(name: &str) -> bool {
-    match name.strip_prefix("v8::internal::") {
-        Some(name) => starts_with_any(name, &V8_COLLECTOR_NAMES),
-        None => starts_with_any(name, &COLLECTOR_NAMES),
-    }
-}
+/// The starts of names in the collectors of Boehm and PHP.
+const COLLECTOR_NAMES: [&str; 2] = ["GC_", "zend_gc_collect_cycles"];
 
 fn starts_with_any(name: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| name.starts_with(start))
@@ -73,11 +54,11 @@ impl Runtime for Native {
         match role {
             FrameRole::Library => is_library(frame),
             FrameRole::Lock => is_lock(&frame.name),
-            FrameRole::Collection => is_collector(&frame.name),
+            FrameRole::Collection => starts_with_any(&frame.name, &COLLECTOR_NAMES),
             FrameRole::Send => is_standard_call(frame, &["write", "send"]),
             FrameRole::Receive => is_standard_call(frame, &["read", "recv"]),
             FrameRole::Main => frame.name == "main",
-            FrameRole::Idle | FrameRole::OwnFutex | FrameRole::Handler => false,
+            FrameRole::Idle | FrameRole::OwnFutex | FrameRole::Handler | FrameRole::Pause => false,
         }
     }
 }

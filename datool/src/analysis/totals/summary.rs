@@ -48,6 +48,7 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         rank_functions(finish_functions(functions, calls, &threads));
     for thread in &mut threads {
         renumber_thread(thread, &function_indexes);
+        overview.sampling.complete_thread_name(thread.tid, &mut thread.comm);
     }
     let (threads, thread_indexes) = rank_threads(threads);
 
@@ -56,6 +57,9 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         whole.add(&function.own);
     }
     let mut peer_names = overview.peer_names;
+    peer_names
+        .iter_mut()
+        .for_each(|(tid, comm)| overview.sampling.complete_thread_name(*tid, comm));
     for thread in &threads {
         whole.add(&thread.outside);
         if thread.tid != 0 {

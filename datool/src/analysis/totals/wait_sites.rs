@@ -113,6 +113,8 @@ fn site(
         1 => object.text.clone(),
         _ => format!("{} and {} others", object.text, objects - 1),
     });
+    let mut comm = sum.comm.clone();
+    sum.tids.iter().for_each(|tid| sampling.complete_thread_name(*tid, &mut comm));
     WaitSite {
         stack: place.stack,
         state: place.state,
@@ -122,7 +124,7 @@ fn site(
         ongoing: sum.ongoing,
         total_ns: sum.total_ns,
         max_ns: sum.max_ns,
-        comm: sum.comm,
+        comm,
         tids: sum.tids.into_iter().collect(),
         is_idle,
     }

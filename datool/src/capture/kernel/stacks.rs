@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use datool_common::{ABSENT, StackOffsets};
+use aya::maps::{HashMap, MapData};
+use datool_common::{ABSENT, LanguageRow, StackOffsets};
 
 use super::{
     hooks::Place,
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     event::Level,
-    symbols::{Btf, kernel_symbol_of},
+    symbols::{Btf, TellKernel, kernel_symbol_of},
 };
 
 pub(super) fn offsets(types: &Btf) -> StackOffsets {
@@ -82,6 +83,20 @@ pub(in crate::capture) fn watch_wait_ends(programs: &mut Programs, types: &Btf) 
     let symbol = kernel_symbol_of(FUNCTION).context("this kernel has no finish_task_switch")?;
     let program = programs.instance(FUNCTION, Hook::PerfEvent, None)?;
     Ok(programs.hooks.add(program, Place::Kprobe(symbol), Level::Full)?)
+}
+
+/// The way by which the kernel side learns which programs run Python or JavaScript.
+pub(in crate::capture) fn language_table(programs: &Programs) -> Result<TellKernel> {
+    type RowBytes = [u8; size_of::<LanguageRow>()];
+    let mut table: HashMap<MapData, [u64; 2], RowBytes> = programs.own_map("LANGUAGES")?;
+    Ok(Box::new(move |layout, row| {
+        let row: RowBytes = zerocopy::transmute!(row);
+        // A row that is replaced is free for another program, although a walk may still be reading it. Without a
+        // row, the frames are marked as unnamed.
+        if table.get(&layout, 0).ok() != Some(row) {
+            drop(table.insert(layout, row, 0));
+        }
+    }))
 }
 
 /// A program that sends the registers of the traced threads that are in a long wait.

@@ -5,8 +5,9 @@ use std::{
 };
 
 use datool_common::{
-    COMPAT_SYSCALL, CounterRecord, CpuHolderRecord, GoProbeRecord, Header, InterruptRecord,
-    PeerRecord, ProbeRecord, StackRecord, SwitchRecord, TaskRecord, interrupt, kind, process,
+    COMPAT_SYSCALL, CounterRecord, CpuHolderRecord, FramesRecord, GoProbeRecord, Header,
+    InterruptRecord, PeerRecord, ProbeRecord, StackRecord, SwitchRecord, TaskRecord, interrupt,
+    kind, process,
 };
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
@@ -73,6 +74,7 @@ pub(in crate::capture) struct Decoder {
     pub(super) transfers: TransferDecoder,
     /// `None` if the trace takes no stacks.
     pub(super) naming: Option<Naming>,
+    early_frames: stacks::EarlyFrames,
     /// System calls and interrupts are added as they first happen.
     sites: SiteList,
     syscall_sites: FxHashMap<u32, SiteId>,
@@ -177,6 +179,7 @@ impl Decoder {
                 self.name_peer(holder.tid, &holder.comm, &mut emit);
                 emit(EventKind::CpuHolder { other_pid: holder.pid, other_tid: holder.tid });
             }
+            kind::HEAP_FRAMES => self.early_frames.add(FramesRecord::ref_from_bytes(record).ok()?),
             kind::SAMPLE..=kind::READIER_STACK => self.stack(record, emit)?,
             kind::SOCKET_READ..=kind::SOCKET_WITHHELD => {
                 self.transfers.decode(record, &self.sites, emit)?
@@ -316,7 +319,8 @@ impl Decoder {
             self.name_peer(record.owner.tid, &record.owner.comm, &mut emit);
         }
         let naming = self.naming.as_mut()?;
-        emit(stacks::event(record, copy, |stack| naming.ask(stack))?);
+        let heap = self.early_frames.take_for(record);
+        emit(stacks::event(record, copy, heap, |stack| naming.ask(stack))?);
         Some(())
     }
 

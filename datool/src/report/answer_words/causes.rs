@@ -93,6 +93,9 @@ fn what(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
         (CauseKind::Timer, _) => "sleeping".into(),
         (CauseKind::Timeout, _) => "sleeping until a timeout".into(),
         (CauseKind::Child, _) => "waiting for a child process".into(),
+        (CauseKind::Stopped, _) if runtimes::is_paused(cause.stack, sampling) => {
+            "stopped at a safepoint of the JVM".into()
+        }
         (CauseKind::Neighbour, _) => "waiting for a CPU".into(),
         (CauseKind::Throttling, _) => "throttled by a cgroup's CPU limit".into(),
         (
@@ -138,7 +141,7 @@ fn place(cause: &Cause, answer: &Answer) -> Vec<String> {
         return Vec::from_iter(requests::hint(cause).map(String::from));
     }
     let whole = path_from_subject(&frames, answer);
-    let innermost_own = frames.iter().position(|(symbol, _)| symbol.is_own()).unwrap_or(0);
+    let innermost_own = stack_words::own_frames(&frames).map_or(0, |[innermost, _]| innermost);
     let (inner, outer) = frames.split_at(frames.len().min(innermost_own + 1));
     if whole.chars().count() <= MAX_PATH_CHARS || outer.is_empty() {
         return vec![format!("in {whole}")];

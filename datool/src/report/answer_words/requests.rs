@@ -65,8 +65,11 @@ fn awaited(Server { hop, pid, .. }: &Server, profile: &Profile) -> String {
     let mut text = format!("{} at {}", path_words::process(*pid, profile), printable(&hop.address));
     // The innermost names say which client library has waited, and that is enough here.
     const SHOWN_FRAMES: usize = 2;
-    let frames = profile.sampling.frames(hop.caller_stack);
-    let named = frames.filter(|(symbol, _)| symbol.is_own() && symbol.linker_name.is_some());
+    let frames = || profile.sampling.frames(hop.caller_stack).filter(|(symbol, _)| symbol.is_own());
+    let in_source = frames().filter(|(symbol, _)| symbol.language.is_some());
+    let is_native = frames().all(|(symbol, _)| symbol.language.is_none());
+    let named =
+        in_source.chain(frames().filter(|(symbol, _)| is_native && symbol.linker_name.is_some()));
     if let frames @ [_, ..] = &Vec::from_iter(named.take(SHOWN_FRAMES))[..] {
         text += &format!(", in {}", path(frames));
     }

@@ -17,6 +17,11 @@ pub(super) fn names<'a>(frames: &[Located<'a>]) -> Vec<&'a str> {
     frames.iter().rev().map(|(symbol, _)| &*symbol.name).collect()
 }
 
+/// The line of each of those names.
+pub(super) fn lines<'a>(frames: &[Located<'a>]) -> Vec<Option<&'a str>> {
+    frames.iter().rev().map(|(_, line)| *line).collect()
+}
+
 fn kernel_names(sampling: &Sampling, stack: Sample) -> Vec<&str> {
     names(&Vec::from_iter(sampling.frames(stack).take_while(|(symbol, _)| symbol.is_kernel)))
 }
@@ -24,7 +29,7 @@ fn kernel_names(sampling: &Sampling, stack: Sample) -> Vec<&str> {
 fn with_stack(mut fields: Value, sampling: &Sampling, stack: Sample) -> Value {
     let frames = user_frames(sampling, stack, 0);
     fields["stack"] = json!(names(&frames));
-    fields["lines"] = frames.iter().rev().map(|(_, line)| *line).collect();
+    fields["lines"] = json!(lines(&frames));
     fields["source"] = json!(source(&frames));
     fields["kernel_stack"] = json!(kernel_names(sampling, stack));
     fields["cut_short"] = json!(sampling.is_whole(stack).map(|is_whole| !is_whole));
@@ -46,25 +51,21 @@ pub(super) fn fields(profile: &Profile) -> Vec<(&'static str, Value)> {
     ]
 }
 
-/// By their names, the most frequent first.
+/// By their names, the most frequent first. Each has the lines at which it was found most often.
 pub(super) fn sampled(sampling: &Sampling, samples: &BTreeMap<Sample, u64>) -> Value {
-    let mut by_names: BTreeMap<_, u64> = BTreeMap::new();
-    for (sample, count) in samples {
+    let mut by_names: BTreeMap<_, (u64, Sample)> = BTreeMap::new();
+    let mut most_frequent_first = Vec::from_iter(samples);
+    most_frequent_first.sort_by_key(|(_, count)| Reverse(**count));
+    for (sample, count) in most_frequent_first {
         let user = names(&user_frames(sampling, *sample, 0));
-        *by_names
-            .entry((user, kernel_names(sampling, *sample), sampling.is_whole(*sample)))
-            .or_default() += count;
+        let key = (user, kernel_names(sampling, *sample), sampling.is_whole(*sample));
+        by_names.entry(key).or_insert((0, *sample)).0 += count;
     }
-    let mut stacks = Vec::from_iter(by_names);
-    stacks.sort_by_key(|(_, count)| Reverse(*count));
-    let fields = |((user, kernel, is_whole), count): ((_, _, Option<bool>), u64)| {
-        json!({
-            "stack": user,
-            "kernel_stack": kernel,
-            "cut_short": is_whole.map(|is_whole| !is_whole),
-            "samples": count,
-            "estimated_ns": count.saturating_mul(sampling.period_ns()),
-        })
+    let mut stacks = Vec::from_iter(by_names.into_values());
+    stacks.sort_by_key(|(count, _)| Reverse(*count));
+    let fields = |(count, sample): (u64, Sample)| {
+        let estimated_ns = count.saturating_mul(sampling.period_ns());
+        with_stack(json!({"samples": count, "estimated_ns": estimated_ns}), sampling, sample)
     };
     stacks.into_iter().map(fields).collect()
 }

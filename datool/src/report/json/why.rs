@@ -49,6 +49,7 @@ fn cause(profile: &Profile, cause: &Cause) -> Value {
     let is_reply = cause.is_reply_of_server();
     json!({
         "path": stacks::names(&frames),
+        "lines": stacks::lines(&frames),
         "state": cause.state().map_or("on_cpu", Wait::key),
         "stage": cause.stage.key(),
         "kind": if is_reply { CauseKind::Reply } else { cause.kind }.key(),

@@ -59,6 +59,7 @@ fn name(symbol: &Symbol) -> String {
     let (name, file) =
         (printable(&symbol.name), printable(symbol.module.rsplit('/').next().unwrap_or_default()));
     match symbol {
+        Symbol { language: Some(_), .. } if !file.is_empty() => format!("{name} [{file}]"),
         Symbol { linker_name: None, .. } | Symbol { is_program: true, .. } => name,
         Symbol { is_kernel: true, .. } => format!("{KERNEL}{name} [{file}]{KERNEL:#}"),
         _ => format!("{name} [{file}]"),

@@ -157,7 +157,12 @@ impl Body {
             || self.pieces.iter().any(|piece| piece.rows.has_landing_pads)
     }
 
-    fn callees(&self) -> impl Iterator<Item = u64> {
+    /// The addresses of each piece.
+    pub(in crate::symbols) fn extents(&self) -> impl Iterator<Item = Range<u64>> {
+        self.pieces.iter().map(|piece| piece.addresses.clone())
+    }
+
+    pub(in crate::symbols) fn callees(&self) -> impl Iterator<Item = u64> {
         self.instructions().filter_map(|instruction| match instruction.flow {
             Flow::Call(target) => target,
             _ => None,

@@ -49,7 +49,7 @@ pub(super) use self::{
     markers::Marker,
     rules::{ReadWord, Registers, Rules},
     start_up::StartUpWork,
-    symbol::{Origin, Symbol},
+    symbol::{Exports, Origin, Symbol},
     table::Table,
 };
 #[cfg(any(test, feature = "fuzzing"))]
@@ -242,6 +242,10 @@ impl Elf {
 
     pub(super) fn slots_holding(&self, functions: &[u64]) -> Vec<(u64, u64)> {
         with_parsed(&self.file, |elf| dynamic::slots_holding(elf, functions)).unwrap_or_default()
+    }
+
+    pub(super) fn exports(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Exports {
+        with_parsed(&self.file, |elf| symbol::exports(elf, is_wanted)).unwrap_or_default()
     }
 
     pub(super) fn variable_address(&self, name: &str) -> Option<u64> {

@@ -1,6 +1,6 @@
 //! One function's symbol, and how to read those of an ELF symbol table.
 
-use std::sync::OnceLock;
+use std::{collections::HashMap, ops::Range, sync::OnceLock};
 
 use object::{
     LittleEndian, ReadRef, SectionIndex, SymbolIndex,
@@ -11,7 +11,7 @@ use object::{
     },
 };
 
-use super::Parsed;
+use super::{Parsed, address_range};
 use crate::{parallel::flat_map_on_cores, symbols::demangle};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -128,4 +128,23 @@ pub(super) fn exported_symbols(elf: &Parsed<'_>) -> Vec<Symbol> {
         })
     };
     flat_map_on_cores(&Vec::from_iter(table.enumerate()), versioned)
+}
+
+/// The addresses of functions and variables, by name.
+pub(in crate::symbols) type Exports = HashMap<String, Range<u64>>;
+
+/// Those that the file exports. Some builds of a runtime hide them, so one that is not stripped gives those too.
+pub(super) fn exports(elf: &Parsed<'_>, is_wanted: impl Fn(&[u8]) -> bool) -> Exports {
+    let mut exports = Exports::new();
+    for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
+        let names = names_in(elf, table.string_section());
+        let export = |raw: &Sym64<LittleEndian>| {
+            let name = raw.name(LittleEndian, names).ok().filter(|name| is_wanted(name))?;
+            let addresses = address_range(raw.st_value(LittleEndian), raw.st_size(LittleEndian));
+            Some((String::from_utf8_lossy(name).into(), addresses))
+        };
+        let defined = table.iter().filter(|raw| !raw.is_undefined(LittleEndian));
+        exports.extend(defined.filter_map(export));
+    }
+    exports
 }

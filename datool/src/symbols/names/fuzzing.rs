@@ -1,5 +1,6 @@
 //! What a target writes for its stacks to be named, as functions of bytes that must never panic.
 
+pub(crate) use super::languages::fuzzing::{cpython, hotspot, v8};
 use super::perf_map::Names;
 use crate::symbols::elf::{Arch, Frames, Registers};
 

@@ -1,16 +1,23 @@
 //! Numbers each symbol, stack and object of a wait when it is first met, with a note that says so.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::languages::SourceFrame;
 use crate::{
-    event::{NO_OBJECT, Note, Sample, Stack, Symbol, WaitObject},
+    event::{NO_OBJECT, Note, Sample, SourceFunction, Stack, Symbol, WaitObject},
     symbols::elf::FileId,
 };
 
 /// A server can meet any number of peers and futexes.
 const MAX_OBJECTS: usize = 20_000;
+
+/// A runtime can make functions without end, and start threads without end. Those beyond this many have no names,
+/// and so do the lines beyond this many.
+const MAX_SOURCE_FUNCTIONS: usize = 50_000;
+const MAX_SOURCE_LINES: usize = 200_000;
+const MAX_THREAD_NAMES: usize = 20_000;
 
 /// In a recursive program nearly every stack is new. Once all stacks together have this many frames, a
 /// new one keeps only its innermost; with twice as many, only its leaf.
@@ -22,6 +29,8 @@ pub(super) enum Key {
     /// With the function's address.
     Function(FileId, u64),
     Kernel(u64),
+    /// A function of Python, Java or JavaScript.
+    Source(Arc<Symbol>),
     /// By its name in a perf map.
     Generated(String),
     /// All the generated code without a name in the mapping of a process that starts here.
@@ -39,6 +48,10 @@ pub(super) type Frame = (u32, u32);
 #[derive(Default)]
 pub(super) struct Numbers {
     symbols: FxHashMap<Key, u32>,
+    source_functions: usize,
+    /// The frames of those functions whose lines have a note.
+    source_lines: FxHashSet<Frame>,
+    thread_names: usize,
     stacks: FxHashMap<Stack, u32>,
     frames: usize,
     objects: FxHashMap<WaitObject, u32>,
@@ -52,6 +65,34 @@ impl Numbers {
             self.notes.push(Note::Symbol(describe()));
             next
         })
+    }
+
+    /// Such a frame has its line in the place of an offset.
+    pub(super) fn source_frame(&mut self, frame: &SourceFrame) -> Frame {
+        let SourceFrame { function, line } = frame;
+        let key = Key::Source(Arc::clone(function));
+        if !self.symbols.contains_key(&key) {
+            let is_surplus = self.source_functions >= MAX_SOURCE_FUNCTIONS && !function.is_mark();
+            if let Some(language) = function.language.filter(|_| is_surplus) {
+                return self.source_frame(&SourceFrame::unnamed(language));
+            }
+            self.source_functions += 1;
+        }
+        let symbol = self.symbol(key, || Symbol::clone(function));
+        let Some(line) = *line else { return (symbol, 0) };
+        if self.source_lines.len() < MAX_SOURCE_LINES && self.source_lines.insert((symbol, line)) {
+            let text = format!("{}:{line}", function.file_name());
+            let functions = vec![SourceFunction { name: None, line: Some(text) }];
+            self.notes.push(Note::Source { symbol, offset_bytes: line, functions });
+        }
+        (symbol, line)
+    }
+
+    pub(super) fn name_thread(&mut self, tid: u32, comm: String, name: String) {
+        if self.thread_names < MAX_THREAD_NAMES {
+            self.thread_names += 1;
+            self.notes.push(Note::ThreadName { tid, comm, name });
+        }
     }
 
     /// The frames are leaf first.

@@ -1,6 +1,6 @@
 //! A stack as the kernel has copied it. Its bytes may be secrets, and go no further than `names`.
 
-use datool_common::{ReplacedReturn, StackRecord};
+use datool_common::{FramesRecord, HeapFrame, ReplacedReturn, StackRecord};
 
 use crate::symbols::elf::Registers;
 
@@ -17,11 +17,27 @@ pub(crate) enum Occasion {
     Readying,
 }
 
+/// The frames of Python or JavaScript that were read as the stack was taken.
+#[derive(Default)]
+pub(crate) struct HeapFrames {
+    /// Leaf first.
+    pub(super) frames: Vec<HeapFrame>,
+    pub(super) is_collecting: bool,
+}
+
+impl HeapFrames {
+    pub(crate) fn of(record: &FramesRecord) -> Self {
+        let frames = record.frames.get(..record.count as usize).unwrap_or_default().into();
+        Self { frames, is_collecting: record.is_collecting != 0 }
+    }
+}
+
 pub(crate) struct RawStack {
     pub(crate) occasion: Occasion,
     pub(crate) record: Box<StackRecord>,
     /// From the record's `copy_start` on.
     pub(crate) copy: Vec<u8>,
+    pub(crate) heap: HeapFrames,
 }
 
 /// Where things are in `pt_regs`, counted in words.
@@ -60,7 +76,7 @@ fn filled(frames: &[u64], bytes: i32) -> &[u64] {
 impl RawStack {
     /// How much memory it takes.
     pub(crate) fn bytes(&self) -> usize {
-        size_of::<StackRecord>() + self.copy.len()
+        size_of::<StackRecord>() + self.copy.len() + size_of_val(&self.heap.frames[..])
     }
 
     pub(super) fn has_user_space(&self) -> bool {

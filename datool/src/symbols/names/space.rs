@@ -14,6 +14,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use rustc_hash::FxHashMap;
 
 use super::{
+    languages::{Detector, Presence},
     perf_map::{LateNames, PerfMap},
     raw_stack::RawStack,
 };
@@ -32,13 +33,15 @@ pub(super) const AT_UNKNOWN_CODE_NS: u64 = 1_000_000;
 const AT_GARBAGE_NS: u64 = 50_000_000;
 /// Mappings are read again after this long in any case, since a library can take the place of another.
 pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
+/// The same while a runtime is setting itself up.
+const WHILE_STARTING_NS: u64 = 20_000_000;
 /// How often the processes that have exited are forgotten, if they have had no stack for as long.
 const SWEEP_NS: u64 = 5_000_000_000;
 const VDSO: &str = "[vdso]";
 const MAX_NEW_PROGRAMS: usize = 256;
 
 /// Where a program's stack starts, and its file's inode. A fork keeps both, and an `exec` does not.
-type Layout = [u64; 2];
+pub(crate) type Layout = [u64; 2];
 
 #[derive(Clone)]
 pub(super) struct Code {
@@ -75,6 +78,7 @@ pub(super) struct Space {
     pub(super) code: Vec<Code>,
     /// Once the process has been found in generated code.
     pub(super) perf_map: Option<PerfMap>,
+    pub(super) runtime: Presence,
 }
 
 impl Space {
@@ -109,6 +113,7 @@ pub(super) struct Spaces {
     swept_ns: u64,
     /// What the perf maps of the forgotten processes had left to say.
     pub(super) late_names: LateNames,
+    pub(super) detector: Detector,
     /// Whether a library has been found in the place of another.
     pub(super) has_replaced_code: bool,
 }
@@ -148,6 +153,7 @@ impl Spaces {
         let Some(layout) = layout_of(pid) else { return };
         let mut space = Space::default();
         if self.read(pid, &mut space) {
+            self.detector.announce(&space, layout);
             self.new_programs.retain(|(own, its, _)| (*own, *its) != (pid, layout));
             self.new_programs.truncate(MAX_NEW_PROGRAMS - 1);
             self.new_programs.push_front((pid, layout, space));
@@ -182,11 +188,20 @@ impl Spaces {
             });
             self.forget_old_programs(time_ns);
         }
-        let is_fresh = |space: &Space| time_ns.saturating_sub(space.read_ns) < patience_ns;
+        let is_fresh = |space: &Space| {
+            let is_starting =
+                matches!(space.runtime, Presence::Starting) && patience_ns == AT_LATEST_NS;
+            time_ns.saturating_sub(space.read_ns)
+                < if is_starting { WHILE_STARTING_NS } else { patience_ns }
+        };
         if !self.by_pid.get(&owner.pid).is_some_and(is_fresh) {
             let mut space = self.by_pid.remove(&owner.pid).unwrap_or_default();
             (space.read_ns, space.identity) = (time_ns, identity);
             self.refresh(stack, &mut space);
+            self.detector.announce(&space, stack.record.layout);
+            if matches!(space.runtime, Presence::None | Presence::Starting) {
+                space.runtime = self.detector.open(owner.tid, &space);
+            }
             self.by_pid.insert(owner.pid, space);
         }
         self.by_pid.entry(owner.pid).or_default()

@@ -5,20 +5,22 @@ use std::{fs::File, os::unix::fs::FileExt as _, path::Path, sync::Arc};
 use rustc_hash::FxHashMap;
 
 use super::{
+    cursor::End,
+    languages::{Presence, TellKernel},
     numbers::{Frame, Key, Numbers},
     perf_map::PerfMap,
     raw_stack::{Occasion, RawStack},
     sources::CodePlace,
-    space::{self, Code, Spaces, program_of},
+    space::{self, Code, Space, Spaces, program_of},
     stubs::StubMap,
-    unwind::{End, Unwinder, Unwound},
+    unwind::{Found, Unwinder, Unwound},
     wait_object,
 };
 use crate::{
-    event::{NO_OBJECT, Note, Sample, Symbol},
+    event::{Comm, NO_OBJECT, Note, Sample, Symbol},
     symbols::{
         display_name,
-        elf::{Elf, FileId, Inode, Registers},
+        elf::{Elf, FileId, Inode, ReadWord, Registers},
         kernel::{KernelCode, KernelPlace},
     },
 };
@@ -54,6 +56,11 @@ impl Symbolizer {
         self.unwinder.stubs = stubs;
     }
 
+    /// Without this, stacks have no frames of Python.
+    pub(crate) fn walk_languages_through(&mut self, tell_kernel: TellKernel) {
+        self.spaces.detector.tell_kernel = Some(tell_kernel);
+    }
+
     /// For a process whose id now stands for other code.
     pub(crate) fn forget(&mut self, pid: u32) {
         self.spaces.forget(pid);
@@ -68,6 +75,7 @@ impl Symbolizer {
     /// Those that the stacks so far need.
     pub(crate) fn take_notes(&mut self) -> Vec<Note> {
         self.numbers.notes.append(&mut self.spaces.late_names.notes);
+        self.numbers.notes.append(&mut self.spaces.detector.notes);
         std::mem::take(&mut self.numbers.notes)
     }
 
@@ -117,10 +125,11 @@ impl Symbolizer {
         if self.is_woken_by_datool(stack) {
             frames.push((self.nameless(Symbol::DATOOL.as_ref(), false), 0));
         } else if stack.has_user_space() {
-            let Unwound { addresses, end } = self.unwind(stack);
-            frames.extend(
-                addresses.into_iter().filter_map(|address| self.in_process(stack, address)),
-            );
+            let Unwound { frames: found, end } = self.unwind(stack);
+            frames.extend(found.iter().filter_map(|found| match found {
+                Found::Native(address) => self.in_process(stack, *address),
+                Found::Source(frame) => Some(self.numbers.source_frame(frame)),
+            }));
             is_whole = end == End::Whole;
         }
         if frames.is_empty() || (stack.has_user_space() && frames.len() == kernel_frames) {
@@ -150,18 +159,25 @@ impl Symbolizer {
             None => stack.word_at(address),
         };
         let known = self.spaces.of(stack, space::AT_LATEST_NS);
-        let mut unwound = self.unwinder.unwind(known, stack, &read);
+        let mut unwound = unwind_in(known, &mut self.unwinder, stack, &read);
         if unwound.end == End::UnknownCode {
-            let patience_ns = if unwound.addresses.is_empty() {
+            let patience_ns = if unwound.frames.is_empty() {
                 space::AT_UNKNOWN_CODE_NS
             } else {
                 known.patience_at_unknown_caller_ns()
             };
-            unwound = self.unwinder.unwind(self.spaces.of(stack, patience_ns), stack, &read);
+            unwound =
+                unwind_in(self.spaces.of(stack, patience_ns), &mut self.unwinder, stack, &read);
         }
         if memory.is_some() && !is_still_there(stack) {
-            unwound.addresses.truncate(1);
+            unwound.frames.truncate(1);
             unwound.end = End::Cut;
+        }
+        let (owner, runtime) = (stack.record.owner, &mut self.spaces.of(stack, u64::MAX).runtime);
+        if let Presence::Read(runtime) = runtime
+            && let Some(name) = runtime.thread_name(stack)
+        {
+            self.numbers.name_thread(owner.tid, Comm::new(&owner.comm).text(), name);
         }
         unwound
     }
@@ -227,6 +243,25 @@ impl Symbolizer {
     }
 }
 
+fn unwind_in(
+    space: &mut Space,
+    unwinder: &mut Unwinder,
+    stack: &RawStack,
+    read: ReadWord<'_>,
+) -> Unwound {
+    let mut presence = std::mem::take(&mut space.runtime);
+    let unwound = if let Presence::Read(runtime) = &mut presence {
+        runtime.begin_stack(stack);
+        let mut unwound = unwinder.unwind(space, Some(runtime), stack, read);
+        runtime.finish_stack(stack, space, &mut unwound);
+        unwound
+    } else {
+        unwinder.unwind(space, None, stack, read)
+    };
+    space.runtime = presence;
+    unwound
+}
+
 /// A function without a symbol is named by where it starts, if the unwind table knows that.
 fn in_file(numbers: &mut Numbers, code: &Code, file: &Elf, address: u64, program: &Path) -> Frame {
     let (function, path) = (file.table().function_at(address), &code.mapping.path);
@@ -239,6 +274,7 @@ fn in_file(numbers: &mut Numbers, code: &Code, file: &Elf, address: u64, program
         is_program: path == program,
         linker_name: function.map(|function| function.symbol.clone()),
         local_number: function.and_then(|function| file.table().local_number(function)),
+        language: None,
     };
     (numbers.symbol(Key::Function(file.id, start), describe), (address - start) as u32)
 }
@@ -267,6 +303,7 @@ mod tests {
     use zerocopy::FromZeros as _;
 
     use super::*;
+    use crate::symbols::HeapFrames;
 
     /// The leaf's name for a stack that this process has while it wakes a thread of that one.
     fn name_of_waker(waiter: u32) -> String {
@@ -275,7 +312,12 @@ mod tests {
         (record.address_space, record.layout[1]) = (1, program_of("self").unwrap().1);
         record.registers.fill(is_still_there as *const () as u64 + 1);
         let mut symbolizer = Symbolizer::new();
-        symbolizer.name(&RawStack { occasion: Occasion::WakeUp, record, copy: Vec::new() });
+        symbolizer.name(&RawStack {
+            occasion: Occasion::WakeUp,
+            record,
+            copy: Vec::new(),
+            heap: HeapFrames::default(),
+        });
         let Note::Symbol(leaf) = symbolizer.take_notes().remove(0) else { panic!("no symbol") };
         leaf.name
     }

@@ -1,7 +1,7 @@
 //! Finds the frames of a user stack.
 //!
 //! Each step goes from a function to its caller: by the file's unwind table, or where there is none by
-//! the frame pointer. A stack is *whole* only if a table says that its last function has no caller, or
+//! the language's runtime or the frame pointer. A stack is *whole* only if a table says that its last function has no caller, or
 //! that is where a program or a goroutine begins. Any address that is not code ends it, and it then counts as cut short.
 //!
 //! Probes get in the way twice. A return probe replaces the return address, and a stepped instruction
@@ -13,19 +13,16 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{
+    cursor::{ADDRESS_BITS, CALL_BYTES, Cursor, End, IS_ARM},
+    languages::{Runtime, SourceFrame, Step},
     raw_stack::RawStack,
     space::{Code, Space},
     stubs::StubMap,
 };
-use crate::symbols::elf::{Elf, FileId, Frames, ReadWord, Registers, Rules, address_range};
+use crate::symbols::elf::{Elf, FileId, Frames, ReadWord, Rules, address_range};
 
 const MAX_FRAMES: usize = 960;
 const MAX_CACHED_RULES: usize = 100_000;
-const IS_ARM: bool = cfg!(target_arch = "aarch64");
-/// What a call pushes.
-const CALL_BYTES: u64 = if IS_ARM { 0 } else { 8 };
-/// arm64 may sign a return address in the bits above these.
-const ADDRESS_BITS: u64 = if IS_ARM { (1 << 48) - 1 } else { u64::MAX };
 /// The dynamic linker's first instructions have no table.
 const ENTRY_CODE_BYTES: u64 = 128;
 /// Where Go's goroutines and threads begin, and where its scheduler leaves a goroutine behind.
@@ -38,68 +35,16 @@ const GO_ROOTS: [&str; 6] = [
     "runtime.morestack",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum End {
-    Whole,
-    /// At an address that is in no known mapping.
-    UnknownCode,
-    Cut,
+pub(super) enum Found {
+    /// An address inside the instruction that its function is at, so not a return address.
+    Native(u64),
+    Source(SourceFrame),
 }
 
 pub(super) struct Unwound {
-    /// Leaf first. Each is inside the instruction that its function is at, so not a return address.
-    pub(super) addresses: Vec<u64>,
+    /// Leaf first.
+    pub(super) frames: Vec<Found>,
     pub(super) end: End,
-}
-
-/// A frame that is yet to be listed.
-struct Cursor {
-    ip: u64,
-    registers: Registers,
-    /// It was interrupted at `ip`, and did not make a call just before.
-    is_exact: bool,
-}
-
-impl Cursor {
-    fn address(&self) -> u64 {
-        self.ip.wrapping_sub(u64::from(!self.is_exact))
-    }
-
-    fn stack_pointer(&self) -> Option<u64> {
-        self.registers.get(Registers::STACK_POINTER)
-    }
-
-    fn caller(&self, ip: u64, stack_pointer: u64) -> Self {
-        let mut registers = self.registers;
-        registers.set(Registers::STACK_POINTER, Some(stack_pointer));
-        Self { ip: ip & ADDRESS_BITS, registers, is_exact: false }
-    }
-
-    /// For a function that has no frame at the moment.
-    fn frameless_caller(&self, read: ReadWord<'_>) -> Option<Self> {
-        let sp = self.stack_pointer()?;
-        let ip = if IS_ARM { self.registers.get(gimli::AArch64::X30) } else { read(sp) };
-        Some(self.caller(ip?, sp.wrapping_add(CALL_BYTES)))
-    }
-
-    fn caller_by_frame_pointer(&self, read: ReadWord<'_>) -> Option<Self> {
-        let frame = self.registers.get(Registers::FRAME_POINTER)?;
-        let mut caller = self.caller(read(frame.checked_add(8)?)?, frame.checked_add(16)?);
-        caller.registers.set(Registers::FRAME_POINTER, read(frame));
-        (caller.stack_pointer() > self.stack_pointer()).then_some(caller)
-    }
-
-    /// For arm64's return from a signal handler, whose stack holds all the interrupted registers.
-    fn interrupted(&self, read: ReadWord<'_>) -> Option<Self> {
-        const REGISTERS_AT: u64 = 312;
-        let first = self.stack_pointer()?.checked_add(REGISTERS_AT)?;
-        let word = |index: u64| read(first.checked_add(index * 8)?);
-        Some(Self {
-            ip: word(32)?,
-            registers: Registers::new((0..32).map_while(word)),
-            is_exact: true,
-        })
-    }
 }
 
 /// Whether the code is arm64's `mov x8, #139; svc #0`, which has no table.
@@ -138,43 +83,41 @@ impl Unwinder {
     pub(super) fn unwind(
         &mut self,
         space: &Space,
+        mut runtime: Option<&mut Runtime>,
         stack: &RawStack,
         read: ReadWord<'_>,
     ) -> Unwound {
         let mut cursor = Cursor { ip: stack.ip(), registers: stack.registers(), is_exact: true };
-        let mut addresses = Vec::new();
+        let mut frames = Vec::new();
         if space.find(cursor.ip).is_some_and(Code::is_probe_page) {
-            addresses.push(cursor.ip);
+            frames.push(Found::Native(cursor.ip));
             let Some(probed) = out_of_probe_page(&cursor, stack) else {
-                return Unwound { addresses, end: End::Cut };
+                return Unwound { frames, end: End::Cut };
             };
             cursor = probed;
         }
         let leaf = space.find(cursor.address()).and_then(|code| code.in_file(cursor.address()));
         let is_go = leaf.is_some_and(|(file, at)| file.is_go && self.rules_at(file, at).is_none());
         if is_go && !stack.frame_pointer_chain().is_empty() {
-            return along_go_chain(space, stack, &cursor, addresses);
+            return along_go_chain(space, stack, &cursor, frames);
         }
+        // A frame of a runtime may stand for no function, so the steps are counted too.
+        let mut steps = 0;
         let end = loop {
-            let Some(code) = space.find(cursor.address()) else { break End::UnknownCode };
-            if is_call_of_c(code, cursor.address()) {
-                addresses.push(cursor.address());
-                return along_go_returns(space, stack.go_callers().iter().copied(), addresses);
+            let code = space.find(cursor.address());
+            if code.is_some_and(|code| is_call_of_c(code, cursor.address())) {
+                frames.push(Found::Native(cursor.address()));
+                return along_go_returns(space, stack.go_callers().iter().copied(), frames);
             }
-            let (caller, is_frame) = if code.mapping.is_of_jump_probes() {
-                self.out_of_stub(&cursor, read)
-                    .map_or((Err(End::Cut), true), |(it, is_probe)| (Ok(it), is_probe))
-            } else {
-                (self.step(code, &cursor, read), true)
-            };
-            addresses.extend(is_frame.then(|| cursor.address()));
-            match caller {
-                Ok(_) if addresses.len() >= MAX_FRAMES => break End::Cut,
+            let step = Step { cursor: &cursor, code, space, stack, read };
+            steps += 1;
+            match self.step(&step, runtime.as_deref_mut(), &mut frames) {
+                Ok(_) if steps.max(frames.len()) >= MAX_FRAMES => break End::Cut,
                 Ok(caller) => cursor = with_true_return(caller, space, stack),
                 Err(end) => break end,
             }
         };
-        Unwound { addresses, end }
+        Unwound { frames, end }
     }
 
     /// Where the thread would be without jump probes, and whether it is running a probe.
@@ -197,24 +140,53 @@ impl Unwinder {
             .as_ref()
     }
 
-    fn step(&mut self, code: &Code, cursor: &Cursor, read: ReadWord<'_>) -> Result<Cursor, End> {
-        if is_signal_return(code, cursor.ip) {
-            return cursor.interrupted(read).ok_or(End::Cut);
+    /// Adds the cursor's frame, and returns its caller.
+    fn step(
+        &mut self,
+        step: &Step<'_>,
+        runtime: Option<&mut Runtime>,
+        frames: &mut Vec<Found>,
+    ) -> Result<Cursor, End> {
+        let Step { cursor, code, read, .. } = *step;
+        let native = Found::Native(cursor.address());
+        if code.is_some_and(|code| code.mapping.is_of_jump_probes()) {
+            let original = self.out_of_stub(cursor, read);
+            frames
+                .extend(original.as_ref().is_none_or(|(_, is_probe)| *is_probe).then_some(native));
+            return original.map(|(cursor, _)| cursor).ok_or(End::Cut);
         }
-        if let Some((file, address)) = code.in_file(cursor.address()) {
-            if let Some(rules) = self.rules_at(file, address) {
-                return by_rules(rules, tables_of(file, address).bytes(), cursor, read);
-            }
-
-            let is_entry = address.wrapping_sub(file.entry_point) < ENTRY_CODE_BYTES;
-            if (is_entry && !file.is_go) || is_go_root(file, address) {
-                return Err(End::Whole);
-            }
-            if cursor.is_exact && (file.is_stub(address) || (IS_ARM && code.is_vdso())) {
-                return cursor.frameless_caller(read).ok_or(End::Cut);
-            }
+        if let Some(caller) = code.and_then(|code| self.step_by_file(code, cursor, read)) {
+            frames.push(native);
+            return caller;
         }
+        if let Some(caller) = runtime.and_then(|runtime| runtime.step(step, frames)) {
+            return caller;
+        }
+        code.ok_or(End::UnknownCode)?;
+        frames.push(native);
         cursor.caller_by_frame_pointer(read).ok_or(End::Cut)
+    }
+
+    /// `None` if the code's file says nothing about the frame.
+    fn step_by_file(
+        &mut self,
+        code: &Code,
+        cursor: &Cursor,
+        read: ReadWord<'_>,
+    ) -> Option<Result<Cursor, End>> {
+        if is_signal_return(code, cursor.ip) {
+            return Some(cursor.interrupted(read).ok_or(End::Cut));
+        }
+        let (file, address) = code.in_file(cursor.address())?;
+        if let Some(rules) = self.rules_at(file, address) {
+            return Some(by_rules(rules, tables_of(file, address).bytes(), cursor, read));
+        }
+        let is_entry = address.wrapping_sub(file.entry_point) < ENTRY_CODE_BYTES;
+        if (is_entry && !file.is_go) || is_go_root(file, address) {
+            return Some(Err(End::Whole));
+        }
+        let is_frameless = cursor.is_exact && (file.is_stub(address) || (IS_ARM && code.is_vdso()));
+        is_frameless.then(|| cursor.frameless_caller(read).ok_or(End::Cut))
     }
 }
 
@@ -269,7 +241,7 @@ fn along_go_chain(
     space: &Space,
     stack: &RawStack,
     leaf: &Cursor,
-    mut addresses: Vec<u64>,
+    mut frames: Vec<Found>,
 ) -> Unwound {
     let chain = stack.frame_pointer_chain();
     let in_go = |address| space.find(address)?.in_file(address).filter(|(file, _)| file.is_go);
@@ -278,25 +250,25 @@ fn along_go_chain(
     // Code that has switched stacks finds no return address on the new one.
     let skipped =
         skipped.filter(|ip| is_frameless && chain.get(1) != Some(ip) && in_go(*ip).is_some());
-    addresses.push(leaf.address());
+    frames.push(Found::Native(leaf.address()));
     if in_go(leaf.address()).is_some_and(|(file, address)| is_go_root(file, address)) {
-        return Unwound { addresses, end: End::Whole };
+        return Unwound { frames, end: End::Whole };
     }
-    along_go_returns(space, skipped.into_iter().chain(chain[1..].iter().copied()), addresses)
+    along_go_returns(space, skipped.into_iter().chain(chain[1..].iter().copied()), frames)
 }
 
 /// Adds the frames with these return addresses.
 fn along_go_returns(
     space: &Space,
     returns: impl Iterator<Item = u64>,
-    mut addresses: Vec<u64>,
+    mut frames: Vec<Found>,
 ) -> Unwound {
     for address in returns.map(|ip| ip.wrapping_sub(1)) {
-        let Some(code) = space.find(address) else { return Unwound { addresses, end: End::Cut } };
-        addresses.push(address);
+        let Some(code) = space.find(address) else { return Unwound { frames, end: End::Cut } };
+        frames.push(Found::Native(address));
         if code.in_file(address).is_some_and(|(file, address)| is_go_root(file, address)) {
-            return Unwound { addresses, end: End::Whole };
+            return Unwound { frames, end: End::Whole };
         }
     }
-    Unwound { addresses, end: End::Cut }
+    Unwound { frames, end: End::Cut }
 }

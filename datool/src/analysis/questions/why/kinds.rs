@@ -25,7 +25,7 @@ pub(crate) enum CauseKind {
     /// A wait for something else that lasts until its time is up.
     Timeout,
     Child,
-    /// A stop by a signal, a debugger or a cgroup's freezer.
+    /// A stop by a signal, a debugger or a cgroup's freezer, or a runtime's pause that is no collection.
     Stopped,
     /// A wait for a CPU that another thread has.
     Neighbour,
@@ -139,7 +139,25 @@ impl SlowStacks<'_, '_, '_> {
         let is_ended_by_collector = |wait: &WeightedStack| {
             wait.waker.as_ref().is_some_and(|waker| self.sampling.stack(waker.stack).any(collects))
         };
-        self.are_mostly_in(collects) || self.are_mostly(is_ended_by_collector)
+        self.are_mostly_in(collects)
+            || self.are_mostly(is_ended_by_collector)
+            || self.pause_for_collection()
+    }
+
+    fn are_in_pause(&self) -> bool {
+        self.are_mostly(|wait| runtimes::is_paused(wait.stack, self.sampling))
+    }
+
+    /// Every pause looks the same to the threads that it stops. What tells is what the thread that ended it did
+    /// meanwhile, which is known for the longer ones.
+    fn pause_for_collection(&self) -> bool {
+        let collected = |wait: &WeightedStack| {
+            let mut frames = self.sampling.stack(wait.waker.as_ref()?.doing.as_ref()?.stack);
+            Some(frames.any(|frame| frame.has_role(FrameRole::Collection)))
+        };
+        self.are_in_pause()
+            && self.share(|wait| collected(wait) == Some(true))
+                > self.share(|wait| collected(wait) == Some(false))
     }
 
     fn time_out(&self) -> bool {
@@ -174,6 +192,7 @@ pub(super) fn kind_of(
         (Some(Wait::Runqueue), _) => CauseKind::Neighbour,
         (_, Some(ObjectKind::Stopped)) => CauseKind::Stopped,
         _ if stacks.are_for_collection() => CauseKind::Collection,
+        (Some(_), _) if stacks.are_in_pause() => CauseKind::Stopped,
         (None, _) if stacks.share_in(is_page_fault) >= tuning.page_fault_share => {
             CauseKind::PageFaults
         }
