@@ -106,6 +106,17 @@ gunicorn_gil() {
     load --threads 8 --think-ms 25 --rare-percent 0.8 http 127.0.0.1:8080 / /report
 }
 
+gunicorn_slow_function() {
+    start_gunicorn 8080 --workers 6
+    load $LIGHT --rare-percent 2 http 127.0.0.1:8080 / /export
+}
+
+gunicorn_collector() {
+    start_gunicorn 8080 --workers 1
+    warm_up 8080 200 /session
+    load $LIGHT http 127.0.0.1:8080 /session
+}
+
 gunicorn_new_connections() {
     start_postgresql
     start_gunicorn 8080 --workers 4
@@ -144,6 +155,22 @@ java_lock() {
     load $FEW_HOLD_UP_MANY http 127.0.0.1:8080 / /reindex
 }
 
+java_slow_method() {
+    start_java 8080
+    warm_up 8080 20 /export
+    load $LIGHT --rare-percent 3 http 127.0.0.1:8080 /stock /export
+}
+
+java_reentrant_lock() {
+    start_java 8080
+    load $FEW_HOLD_UP_MANY http 127.0.0.1:8080 /stock /restock
+}
+
+java_thread_dumps() {
+    start_java 8080 -Ddumps=true
+    load $ALL_ALIKE http 127.0.0.1:8080 /stock
+}
+
 java_collector() {
     start_java 8080 -Xms256m -Xmx256m -Xmn32m
     warm_up 8080 2000 /session
@@ -167,6 +194,17 @@ go_slow_upstream() {
 node_blocked_loop() {
     start_node 8080
     load $FEW_HOLD_UP_MANY http 127.0.0.1:8080 / /import
+}
+
+node_slow_function() {
+    start_node 8080
+    load $FEW_HOLD_UP_MANY http 127.0.0.1:8080 / /export
+}
+
+node_collector() {
+    start_node 8080
+    warm_up 8080 1000 /session
+    load $ALL_ALIKE http 127.0.0.1:8080 /session
 }
 
 node_timer() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::printable;
 use crate::{
     analysis::{Located, Sampling, Wait, WaitSite, runtimes},
-    event::{Sample, Symbol},
+    event::{NO_OBJECT, Sample, Symbol},
     phrases::STOPPED_BY,
 };
 
@@ -45,22 +45,48 @@ fn innermost_own(frames: &[Located<'_>]) -> Option<usize> {
     Some(frames.iter().position(has_line).unwrap_or(first))
 }
 
+/// The frames that a path shows, leaf first, each with whether it has the line. `None` stands for some that are left
+/// out.
+fn telling_frames<'a, 'b>(frames: &'b [Located<'a>]) -> Vec<Option<(&'b Located<'a>, bool)>> {
+    let Some((inner, [_, outer])) = innermost_own(frames).zip(own_frames(frames)) else {
+        return frames.iter().map(|frame| Some((frame, false))).collect();
+    };
+    let (own, _) = frames[inner];
+    // A script of Python's may do nothing but start a package, which then has all that there is to say.
+    let in_source = frames.iter().position(|(symbol, _)| symbol.language.is_some());
+    let innermost = in_source.filter(|_| own.name == "<module>").unwrap_or(inner);
+    // A framework has many frames between those of the program.
+    let is_telling = |index: usize| {
+        let (symbol, _) = frames[index];
+        index <= innermost
+            || own.language.is_none()
+            || (symbol.language.is_some() && (symbol.is_own() || !own.is_own()))
+    };
+    let shown = (innermost.saturating_sub(1)..=outer).map(|index| {
+        is_telling(index).then_some((&frames[index], index == inner || index == innermost))
+    });
+    let mut shown = Vec::from_iter(shown);
+    shown.dedup_by(|next, last| next.is_none() && last.is_none());
+    shown
+}
+
 /// Such as `… > lookup > cache_get (cache.c:88) > pthread_mutex_lock`. Of the standard library's frames at
 /// either end, it has only the one that the program called.
-pub(super) fn path(mut frames: &[Located<'_>]) -> String {
-    if let Some((inner, [_, outer])) = innermost_own(frames).zip(own_frames(frames)) {
-        frames = &frames[inner.saturating_sub(1)..=outer];
-    }
-    let with_line = innermost_own(frames);
-    let name = |(index, (symbol, line)): (usize, &Located<'_>)| {
+pub(super) fn path(frames: &[Located<'_>]) -> String {
+    let name = |frame: Option<(&Located<'_>, bool)>| {
+        let Some(((symbol, line), has_line)) = frame else { return Symbol::GAP.into() };
         let mut name: String = symbol.name.chars().take(MAX_NAME_CHARS).collect();
         name += if name.len() < symbol.name.len() { "…" } else { "" };
-        name.extend(line.filter(|_| Some(index) == with_line).map(|line| format!(" ({line})")));
+        name.extend(line.filter(|_| has_line).map(|line| format!(" ({line})")));
         printable(&name)
     };
-    let more = (frames.len() > SHOWN_FRAMES).then(|| "…".into());
-    let shown = frames.iter().enumerate().take(SHOWN_FRAMES).rev().map(name);
-    Vec::from_iter(more.into_iter().chain(shown)).join(" > ")
+    let mut shown = telling_frames(frames);
+    if shown.len() > SHOWN_FRAMES {
+        shown.truncate(SHOWN_FRAMES);
+        shown.pop_if(|frame| frame.is_none());
+        shown.push(None);
+    }
+    Vec::from_iter(shown.into_iter().rev().map(name)).join(" > ")
 }
 
 pub(super) fn path_of(sampling: &Sampling, stack: Sample) -> String {
@@ -87,20 +113,21 @@ pub(super) fn on(sampling: &Sampling, state: Wait, stack: Sample, object: u32) -
     match state {
         Wait::Parked => park_reason(sampling, stack),
         Wait::Runqueue => None,
-        _ => sampling.object(object).map(|object| &*object.text),
+        _ => runtimes::global_lock(stack, sampling)
+            .or_else(|| sampling.object(object).map(|object| &*object.text)),
     }
 }
 
-pub(super) fn site_on<'a>(site: &'a WaitSite, sampling: &Sampling) -> Option<&'a str> {
-    site.on
-        .as_deref()
-        .or_else(|| park_reason(sampling, site.stack).filter(|_| site.state == Wait::Parked))
+pub(super) fn site_on<'a>(site: &'a WaitSite, sampling: &'a Sampling) -> Option<&'a str> {
+    let by_stack = on(sampling, site.state, site.stack, NO_OBJECT);
+    by_stack.or(site.on.as_deref())
 }
 
 /// Such as `asleep on futex 0x55d0`.
 pub(super) fn state_on(state: Wait, on: Option<&str>) -> String {
     match on {
         Some(on) if on.starts_with(STOPPED_BY) => printable(on),
+        Some(on) if state == Wait::Unknown => format!("waiting on {}", printable(on)),
         Some(on) => format!("{} on {}", state.text(), printable(on)),
         None => state.text().into(),
     }

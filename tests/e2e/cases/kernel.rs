@@ -145,7 +145,10 @@ fn doctor_tells_each_kernel_apart(machine: &Machine) {
         "5.10" => assert_eq!(missing, [multi, "probe cookies", "fentry and fexit", misses]),
         "6.1" => assert_eq!(missing, [multi, misses]),
         "6.12" => assert!(missing.is_empty(), "{output}"),
-        "arm64" => assert_eq!(missing, [multi, "fentry and fexit", misses]),
+        "arm64" => assert_eq!(
+            missing,
+            [multi, "fentry and fexit", "frames of Java and JavaScript", misses]
+        ),
         _ if missing.contains(&"kprobes") && missing.contains(&"fentry and fexit") => {
             machine.refuses("datool trace -k vfs_read -- true", 1, "this kernel has no kprobes");
         }

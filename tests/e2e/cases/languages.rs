@@ -137,11 +137,13 @@ fn javascript_has_its_stacks(machine: &Machine) {
     let installed =
         ["node", "node --no-opt --no-sparkplug", "node --no-opt --sparkplug --always-sparkplug"];
     let debians = "$DEBIAN_NODE/node".to_owned();
-    for node in installed
-        .map(String::from)
-        .into_iter()
-        .chain([debians])
-        .chain(other_versions("nodejs", "node"))
+    // From Node 22 on there is a second optimiser, whose code has no table of its lines.
+    let others = other_versions("nodejs", "node");
+    let newer =
+        others.iter().filter(|node| node.contains("nodejs-22") || node.contains("nodejs-24"));
+    let quicker = Vec::from_iter(newer.map(|node| format!("{node} --maglev --no-turbofan")));
+    for node in
+        installed.map(String::from).into_iter().chain([debians]).chain(others).chain(quicker)
     {
         let stacks = trace(machine, "", &format!("{node} $LANGUAGES/known.js")).stacks;
         let anonymous = format!("(anonymous at {})", line(JAVASCRIPT, "anonymous").unwrap());

@@ -1,5 +1,6 @@
 import com.sun.net.httpserver.HttpServer;
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
 import java.net.InetSocketAddress;
 import java.util.Arrays;
 import java.util.LinkedList;
@@ -7,7 +8,10 @@ import java.util.List;
 import java.util.Random;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicReferenceArray;
+import java.util.concurrent.locks.LockSupport;
+import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.LongSupplier;
 
 /** A server with a pool of threads, on the port that its argument names. */
@@ -15,6 +19,7 @@ public final class Shop {
     private static final int[] PRICES = new Random(1).ints(400_000).toArray();
     private static final int[] INDEX = new int[PRICES.length];
     private static final AtomicReferenceArray<List<Long>> SESSIONS = new AtomicReferenceArray<>(300);
+    private static final ReentrantLock STOCK = new ReentrantLock();
 
     private static synchronized long lookUp() {
         return Arrays.binarySearch(INDEX, ThreadLocalRandom.current().nextInt());
@@ -47,6 +52,40 @@ public final class Shop {
         return hash;
     }
 
+    private static long export() {
+        long hash = 0;
+        for (long step = 0; step < 20_000_000; step++) hash = (hash ^ (hash >>> 7)) * 31 + step;
+        return hash;
+    }
+
+    private static long readStock() {
+        STOCK.lock();
+        STOCK.unlock();
+        return 0;
+    }
+
+    /** Holds the lock while it waits, as for a supplier's reply. */
+    private static long restock() {
+        STOCK.lock();
+        LockSupport.parkNanos(40_000_000);
+        STOCK.unlock();
+        return 0;
+    }
+
+    /** Such a dump stops all threads, for as long as it takes to walk their stacks. */
+    private static void keepDumpingThreads() {
+        for (int thread = 0; thread < 200; thread++) {
+            new Thread(() -> descend(1000)).start();
+        }
+        Runnable dump = () -> ManagementFactory.getThreadMXBean().dumpAllThreads(false, false, 1000);
+        Executors.newScheduledThreadPool(1).scheduleWithFixedDelay(dump, 1, 700, TimeUnit.MILLISECONDS);
+    }
+
+    private static void descend(int levels) {
+        if (levels > 0) descend(levels - 1);
+        while (true) LockSupport.park();
+    }
+
     private static void route(HttpServer server, String path, LongSupplier handler) {
         server.createContext(path, exchange -> {
             byte[] body = Long.toString(handler.getAsLong()).getBytes();
@@ -64,6 +103,10 @@ public final class Shop {
         route(server, "/reindex", Shop::reindex);
         route(server, "/session", Shop::openSession);
         route(server, "/varied", Shop::varied);
+        route(server, "/export", Shop::export);
+        route(server, "/stock", Shop::readStock);
+        route(server, "/restock", Shop::restock);
+        if (Boolean.getBoolean("dumps")) keepDumpingThreads();
         server.setExecutor(Executors.newFixedThreadPool(16));
         server.start();
     }

@@ -1,5 +1,6 @@
 """A Flask application, for gunicorn."""
 
+import collections
 import contextlib
 import functools
 import hashlib
@@ -15,6 +16,7 @@ import psycopg2.extensions
 app = flask.Flask(__name__)
 BLOCK = bytes(1024)
 HELPERS = ThreadPoolExecutor(4)
+SESSIONS: collections.deque[list[list[int]]] = collections.deque(maxlen=100)
 
 
 @functools.cache
@@ -65,6 +67,24 @@ def pay() -> str:
 def report() -> str:
     """Keeps the GIL from the other threads."""
     return str(sum(number * number for number in range(1_500_000)))
+
+
+def checksum(count: int) -> int:
+    total = 0
+    for number in range(count): total = (total * 31 + number) % 1009  # fmt: skip
+    return total
+
+
+@app.get("/export")
+def export() -> str:
+    return str(checksum(600_000))
+
+
+@app.get("/session")
+def open_session() -> str:
+    """Sessions are many small objects that live for a while, so the collector often visits all of them."""
+    SESSIONS.append([[number] for number in range(3000)])
+    return "ok"
 
 
 @app.get("/stock")

@@ -21,6 +21,19 @@ function hashBlocks(count) {
   return digest.digest('hex');
 }
 
+function checksum(count) {
+  let total = 0;
+  for (let number = 0; number < count; number++) total = (total * 31 + number) % 1009;
+  return total;
+}
+
+// Sessions are many small objects that live for a while, so each collection has much to copy.
+const sessions = [];
+function openSession() {
+  sessions[Math.floor(300 * Math.random())] = Array.from({ length: 3000 }, (_, item) => ({ item }));
+  return 'ok';
+}
+
 const handlers = {
   '/': (response) => response.end('ok'),
   '/wait': (response) => setTimeout(() => response.end('ok'), 40),
@@ -28,6 +41,8 @@ const handlers = {
   '/convert': (response) => childProcess.execFile('sleep', ['0.05'], () => response.end('ok')),
   // Blocks the event loop.
   '/import': (response) => response.end(String(JSON.parse(PRICES).length)),
+  '/export': (response) => response.end(String(checksum(8_000_000))),
+  '/session': (response) => response.end(openSession()),
   // Runs on libuv's thread pool.
   '/login': (response) => crypto.pbkdf2('password', 'salt', 50000, 32, 'sha512', (_, key) => response.end(key)),
   '/varied': (response) => response.end(hashBlocks(20 * logNormal(0.5))),

@@ -13,7 +13,7 @@ mod v8;
 use std::sync::Arc;
 
 use crate::{
-    analysis::{Sampling, Wait, Waker},
+    analysis::{Doing, Sampling, Wait, Waker},
     event::{Language, ObjectKind, Sample, Symbol},
 };
 
@@ -137,6 +137,17 @@ pub(super) fn first_function_of_task(stack: Sample, sampling: &Sampling) -> Opti
     RUNTIMES.iter().find_map(|runtime| runtime.first_function(&names))
 }
 
+/// Whether a thread was asleep for the very lock for which another waits at this stack and on this object.
+fn wants_same_lock(doing: &Doing, stack: Sample, object: u32, sampling: &Sampling) -> bool {
+    let has = |stack: Sample, role| sampling.frames(stack).any(|(symbol, _)| symbol.has_role(role));
+    let is_on_own_futex = |stack| has(stack, FrameRole::OwnFutex) && has(stack, FrameRole::Lock);
+    let is_for_global_lock = |stack| global_lock(stack, sampling).is_some();
+    doing.state == Some(Wait::Sleep)
+        && ((doing.object == object && has(doing.stack, FrameRole::Lock))
+            || (is_on_own_futex(stack) && is_on_own_futex(doing.stack))
+            || (is_for_global_lock(stack) && is_for_global_lock(doing.stack)))
+}
+
 /// Threads that queue for one lock wake each other in turn. The one to blame for a wait at this stack and on this
 /// object is the first of them, which did not wait.
 pub(super) fn first_holder<'a>(
@@ -145,19 +156,28 @@ pub(super) fn first_holder<'a>(
     object: u32,
     sampling: &Sampling,
 ) -> &'a Arc<Waker> {
-    let has = |stack: Sample, role| sampling.frames(stack).any(|(symbol, _)| symbol.has_role(role));
-    let is_on_own_futex = |stack| has(stack, FrameRole::OwnFutex) && has(stack, FrameRole::Lock);
-    let is_for_global_lock = |stack| global_lock(stack, sampling).is_some();
     while let Some(doing) = &waker.doing
-        && doing.state == Some(Wait::Sleep)
         && let Some(next) = &doing.waited_for
-        && ((doing.object == object && has(doing.stack, FrameRole::Lock))
-            || (is_on_own_futex(stack) && is_on_own_futex(doing.stack))
-            || (is_for_global_lock(stack) && is_for_global_lock(doing.stack)))
+        && wants_same_lock(doing, stack, object, sampling)
     {
         waker = next;
     }
     waker
+}
+
+/// Whether the waker has had the lock of this wait only for a moment at its end. Before that it wanted the lock too,
+/// or it was idle and has then taken the lock ahead of the queue.
+pub(super) fn has_only_passed_on(
+    waker: &Waker,
+    stack: Sample,
+    object: u32,
+    sampling: &Sampling,
+) -> bool {
+    let has = |stack: Sample, role| sampling.stack(stack).any(|frame| frame.has_role(role));
+    waker.doing.as_ref().is_some_and(|doing| {
+        wants_same_lock(doing, stack, object, sampling)
+            || (has(stack, FrameRole::Lock) && has(doing.stack, FrameRole::Idle))
+    })
 }
 
 /// Whether a wait on this kind of object, at this stack, can be one for work. Among such waits, a thread's

@@ -192,7 +192,9 @@ fn idle_line(own: &[usize], lines: &[LineFacts]) -> Option<usize> {
 fn idle_lines(rows: &[Vec<ObjectWaits>], sampling: &Sampling) -> Vec<bool> {
     let lines: Vec<LineFacts> = rows.iter().map(|rows| LineFacts::of(rows, sampling)).collect();
     let mut by_thread: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
-    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.state == Wait::Sleep) {
+    // The state is unknown for a thread that has not run since the trace began to watch it.
+    let is_asleep = |line: &LineFacts| matches!(line.state, Wait::Sleep | Wait::Unknown);
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| is_asleep(line)) {
         for tid in &line.tids {
             by_thread.entry(*tid).or_default().push(index);
         }

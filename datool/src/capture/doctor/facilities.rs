@@ -132,6 +132,15 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
                 "--waits shows no stack for a wait that outlasts the trace",
             ),
         ),
+        ("frames of Python", host::check_reading_memory()),
+        (
+            "frames of Java and JavaScript",
+            explain(
+                needs(cfg!(target_arch = "x86_64"), "datool reads them only on x86-64"),
+                "their stacks have native frames, and names from a perf map if the runtime writes one",
+            )
+            .and_then(|()| host::check_reading_memory()),
+        ),
         (
             "hardware counters",
             explain(

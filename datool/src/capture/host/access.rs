@@ -3,6 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
+const SYS_PTRACE: u64 = 1 << 19;
 const SYS_ADMIN: u64 = 1 << 21;
 const SYS_RESOURCE: u64 = 1 << 24;
 const PERFMON_AND_BPF: u64 = 0b11 << 38;
@@ -42,6 +43,22 @@ pub(crate) fn check_access() -> Result<()> {
         std::fs::read_link("/proc/self")
             .is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string()),
         "/proc belongs to another pid namespace\nhelp: mount this one's, as `unshare --mount-proc` does"
+    );
+    Ok(())
+}
+
+/// Fails if this process may not read the memory of all others, which the kernel guards as it does ptrace.
+pub(in crate::capture) fn check_reading_memory() -> Result<()> {
+    ensure!(
+        capabilities()? & SYS_PTRACE != 0,
+        "datool may not read the memory of other processes\n\
+         help: run it with sudo, or give it CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+    );
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    ensure!(
+        scope.trim() != "3",
+        "the kernel lets no process read the memory of another\n\
+         help: set kernel.yama.ptrace_scope to 2 or less, and reboot"
     );
     Ok(())
 }

@@ -17,7 +17,7 @@ use nix::time::ClockId;
 use procfs::KernelVersion;
 
 pub(crate) use self::access::check_access;
-pub(super) use self::access::{Niceness, raise_limits, remedy};
+pub(super) use self::access::{Niceness, check_reading_memory, raise_limits, remedy};
 use crate::{
     event::Origin,
     session::{Members, Target, job},

@@ -48,6 +48,7 @@ pub(super) struct Cause {
     pub(super) kind: String,
     pub(super) share: f64,
     pub(super) path: Stack,
+    pub(super) source: Option<String>,
     pub(super) on: Option<String>,
     pub(super) waited_for: Option<Waker>,
     /// For a reply, the kind of what the innermost server did.
@@ -61,6 +62,7 @@ pub(super) struct Cause {
 pub(super) struct Waker {
     pub(super) comm: String,
     pub(super) doing: Stack,
+    pub(super) doing_source: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -81,6 +83,9 @@ impl fmt::Display for Cause {
         if let Some(function) = self.path.0.last() {
             write!(out, " in {function:.40}")?;
         }
+        if let Some(source) = &self.source {
+            write!(out, " at {source}")?;
+        }
         if let Some(on) = &self.on {
             write!(out, " on {on:.40}")?;
         }
@@ -88,6 +93,9 @@ impl fmt::Display for Cause {
             write!(out, " for {}", waker.comm)?;
             if let Some(function) = waker.doing.0.last() {
                 write!(out, " doing {function:.40}")?;
+            }
+            if let Some(source) = &waker.doing_source {
+                write!(out, " at {source}")?;
             }
         }
         Ok(())

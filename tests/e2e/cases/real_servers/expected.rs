@@ -20,12 +20,16 @@ pub(super) enum Detail {
     Kind(&'static str),
     /// A function in the cause's own stack.
     In(&'static str),
+    /// A part of the text of the cause's line, in one of the programs in `tests/servers/apps`.
+    At(&'static str),
     /// A part of what it waited on.
     On(&'static str),
     /// The name of the thread that it waited for.
     For(&'static str),
     /// A function of the thread that it waited for.
     Doing(&'static str),
+    /// The same as [`Self::At`] for that thread.
+    DoingAt(&'static str),
     /// The ends of the upstreams' addresses, from the outermost inward.
     Via(&'static [&'static str]),
     /// The kind of what the innermost upstream did.
@@ -76,6 +80,8 @@ impl Detail {
         match *self {
             Self::Kind(kind) => cause.kind == kind,
             Self::In(function) => has_function(&cause.path, function),
+            Self::At(text) => has_text(cause.source.as_deref(), text),
+            Self::DoingAt(text) => has_text(waker.and_then(|it| it.doing_source.as_deref()), text),
             Self::On(part) => cause.on.as_ref().is_some_and(|on| on.contains(part)),
             Self::For(comm) => waker.is_some_and(|waker| waker.comm == comm),
             Self::Doing(function) => {
@@ -92,6 +98,17 @@ impl Detail {
             Self::EndsIn(kind) => cause.ends_in.as_deref() == Some(kind),
         }
     }
+}
+
+/// `source` is such as `shop.js:24`.
+fn has_text(source: Option<&str>, part: &str) -> bool {
+    let line = || {
+        let (file, number) = source?.split_once(':')?;
+        let apps = concat!(env!("CARGO_MANIFEST_DIR"), "/servers/apps");
+        let text = std::fs::read_to_string(format!("{apps}/{file}")).ok()?;
+        Some(text.lines().nth(number.parse::<usize>().ok()? - 1)?.contains(part))
+    };
+    line() == Some(true)
 }
 
 fn has_function(stack: &Stack, part: &str) -> bool {

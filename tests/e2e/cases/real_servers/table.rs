@@ -2,7 +2,7 @@
 
 use super::expected::{
     Description,
-    Detail::{Doing, EndsIn, For, In, Kind, On, Via},
+    Detail::{At, Doing, DoingAt, EndsIn, For, In, Kind, On, Via},
     Server,
 };
 
@@ -21,7 +21,6 @@ const COLLECTOR: Description = &[Kind("garbage_collection")];
 const SLOW_CLIENT: Description = &[Kind("network"), On("client")];
 const UPSTREAM_SLEEPS: Description = &[Kind("reply"), Via(&[":8081"]), EndsIn("sleep")];
 const UPSTREAM_QUEUE: Description = &[Kind("reply"), EndsIn("queue")];
-const QUEUE_BEHIND_SLEEP: Description = &[Kind("queue"), Doing("sleep")];
 
 /// Ruby sleeps by waiting, with a time limit, for something that never comes.
 const RUBY_TIMES_OUT: Description = &[Kind("timeout")];
@@ -58,11 +57,25 @@ pub(super) const SERVERS: &[Server] = &[
         effects: &[],
     },
     Server { name: "haproxy_slow_upstream", planted: &[UPSTREAM_SLEEPS], effects: &[] },
-    Server { name: "gunicorn_queue", planted: &[QUEUE_BEHIND_SLEEP], effects: &[SLEEP, QUEUE] },
+    Server {
+        name: "gunicorn_queue",
+        planted: &[&[Kind("queue"), Doing("wait"), DoingAt("time.sleep")]],
+        effects: &[SLEEP, QUEUE],
+    },
+    Server {
+        name: "gunicorn_slow_function",
+        planted: &[&[Kind("code"), In("checksum"), At("total * 31")]],
+        effects: &[],
+    },
+    Server {
+        name: "gunicorn_collector",
+        planted: &[COLLECTOR, &[Kind("queue"), Doing("garbage collection")]],
+        effects: &[QUEUE],
+    },
     Server {
         name: "gunicorn_gil",
-        planted: &[&[Kind("lock")]],
-        effects: &[&[Kind("code")], QUEUE],
+        planted: &[&[Kind("lock"), On("GIL"), Doing("report"), DoingAt("number * number")]],
+        effects: &[&[Kind("code")], &[Kind("lock"), On("GIL")], QUEUE],
     },
     Server {
         name: "gunicorn_new_connections",
@@ -76,13 +89,37 @@ pub(super) const SERVERS: &[Server] = &[
     },
     Server {
         name: "aiohttp_blocked_loop",
-        planted: &[QUEUE_BEHIND_SLEEP],
+        planted: &[&[Kind("queue"), Doing("block"), DoingAt("time.sleep")]],
         effects: &[SLEEP, QUEUE],
     },
     Server { name: "gunicorn_helper_thread", planted: &[UPSTREAM_SLEEPS], effects: &[] },
     Server { name: "puma_sleep", planted: &[SLEEP, RUBY_TIMES_OUT], effects: &[] },
     Server { name: "tokio_mutex", planted: &[&[Kind("task")]], effects: &[SLEEP] },
-    Server { name: "java_lock", planted: &[&[Kind("lock")]], effects: &[&[Kind("code")], QUEUE] },
+    Server {
+        name: "java_lock",
+        planted: &[&[
+            Kind("lock"),
+            In("shop.lookup"),
+            Doing("shop.reindex"),
+            DoingAt("Arrays.sort"),
+        ]],
+        effects: &[&[Kind("code")], QUEUE],
+    },
+    Server {
+        name: "java_slow_method",
+        planted: &[&[Kind("code"), In("shop.export"), At("20_000_000")]],
+        effects: &[],
+    },
+    Server {
+        name: "java_reentrant_lock",
+        planted: &[&[Kind("lock"), At("STOCK.lock"), Doing("shop.restock"), DoingAt("parkNanos")]],
+        effects: &[SLEEP, &[Kind("timeout"), In("shop.restock")], QUEUE],
+    },
+    Server {
+        name: "java_thread_dumps",
+        planted: &[&[Kind("stopped"), Doing("vm_threaddump")]],
+        effects: &[QUEUE],
+    },
     Server { name: "java_collector", planted: &[COLLECTOR], effects: &[QUEUE] },
     Server { name: "go_collector", planted: &[COLLECTOR], effects: &[QUEUE] },
     Server {
@@ -92,7 +129,17 @@ pub(super) const SERVERS: &[Server] = &[
     },
     Server {
         name: "node_blocked_loop",
-        planted: &[&[Kind("queue"), Doing("json")], &[Kind("code"), In("json")]],
+        planted: &[&[Kind("queue"), DoingAt("JSON.parse")], &[Kind("code"), At("JSON.parse")]],
+        effects: &[QUEUE],
+    },
+    Server {
+        name: "node_slow_function",
+        planted: &[&[Kind("queue"), Doing("checksum"), DoingAt("total * 31")]],
+        effects: &[&[Kind("code"), In("checksum")], QUEUE],
+    },
+    Server {
+        name: "node_collector",
+        planted: &[COLLECTOR, &[Kind("queue"), Doing("collectgarbage")]],
         effects: &[QUEUE],
     },
     Server {

@@ -7,8 +7,8 @@
 //! and there the path goes on in the upstream's own request.
 //!
 //! Being held up from outside is no queue, although requests pile up meanwhile. So wherever a request waits for a
-//! thread, that thread's waits for a CPU or for its runtime's global lock, its stops and its process's garbage
-//! collections keep their own names.
+//! thread, that thread's waits for a CPU or for its runtime's global lock, its stops, and its process's pauses
+//! and garbage collections keep their own names.
 
 use std::sync::Arc;
 
@@ -142,7 +142,7 @@ impl<'a> Walk<'a> {
         let is_behind_stranger = holder.is_some_and(|holder| holder.pid != thread.pid);
         let waiting =
             Segment { wait, ..segment(thread, clipped(gap, times_ns), Stage::Waiting(gap.wait)) };
-        if gap.wait == Wait::Runqueue && !is_behind_stranger {
+        if (gap.wait == Wait::Runqueue && !is_behind_stranger) || self.is_pause(gap) {
             self.push_unless_collecting(waiting);
         } else {
             self.push(waiting);
@@ -203,6 +203,11 @@ impl<'a> Walk<'a> {
         gap.wait == Wait::Runqueue
             || self.object_kind(gap) == Some(ObjectKind::Stopped)
             || gap.detail.as_deref().is_some_and(is_for_global_lock)
+            || self.is_pause(gap)
+    }
+
+    fn is_pause(&self, gap: &Gap) -> bool {
+        gap.detail.as_ref().is_some_and(|wait| runtimes::is_paused(wait.stack, self.sampling))
     }
 
     /// Whether a thread that was working for a request has left it with this wait. Where threads stay with their

@@ -246,6 +246,14 @@ impl Cause {
         self.path.iter().rev().map(|(symbol, line)| (symbol, line.as_deref())).collect()
     }
 
+    /// For a wait for a lock in Python, Java or JavaScript: the program's own functions, and their lines.
+    pub(super) fn place_of_lock(&self) -> Option<Vec<(String, Option<String>)>> {
+        let own =
+            self.path.iter().filter(|(symbol, _)| symbol.language.is_some() && symbol.is_own());
+        let place = Vec::from_iter(own.map(|(symbol, line)| (symbol.name.clone(), line.clone())));
+        (self.kind == CauseKind::Lock && !place.is_empty()).then_some(place)
+    }
+
     /// The functions below the subject that could get a probe, outermost first.
     pub(super) fn callees<'a>(&self, sampling: &'a Sampling) -> Vec<&'a Symbol> {
         let real_frame = |(wanted, _): &(Symbol, _)| {
@@ -294,16 +302,24 @@ fn one_of_heaviest_group<'a, 'b>(
 /// The thread that ended most of the slow calls' waiting, as it was in the wait that tells the most. Only waits
 /// count in which the waker was in its usual state, since one wait stands for all.
 fn main_waker(branch: &Branch<'_, '_>, sampling: &Sampling) -> Option<Arc<Waker>> {
-    let mut all = Vec::new();
-    let mut ns_by_state: BTreeMap<Option<Wait>, f64> = BTreeMap::new();
+    let (mut all, mut passers) = (Vec::new(), Vec::new());
     for seen in branch.in_slow_calls() {
         if let Some(waker) = &seen.stack.waker {
-            let holder =
-                runtimes::first_holder(waker, seen.stack.stack, seen.stack.object, sampling);
-            all.push((holder, seen.ns as u64));
-            if let Some(doing) = &holder.doing {
-                *ns_by_state.entry(doing.state).or_default() += seen.ns;
-            }
+            let (stack, object) = (seen.stack.stack, seen.stack.object);
+            let holder = runtimes::first_holder(waker, stack, object, sampling);
+            let is_passer = runtimes::has_only_passed_on(holder, stack, object, sampling);
+            if is_passer { &mut passers } else { &mut all }.push((holder, seen.ns as u64));
+        }
+    }
+    // Those that have only passed a lock on are not its holders, so it is not said what they did.
+    if all.is_empty() {
+        let (passer, _) = passers.into_iter().max_by_key(|(_, ns)| *ns)?;
+        return Some(Arc::new(Waker { doing: None, ..Waker::clone(passer) }));
+    }
+    let mut ns_by_state: BTreeMap<Option<Wait>, f64> = BTreeMap::new();
+    for (holder, ns) in &all {
+        if let Some(doing) = &holder.doing {
+            *ns_by_state.entry(doing.state).or_default() += *ns as f64;
         }
     }
     let usual = ns_by_state.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|(state, _)| state);

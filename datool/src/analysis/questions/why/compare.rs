@@ -2,7 +2,7 @@
 //!
 //! Their time in each state is known exactly. Their stacks then say where in the code that time was.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::{
     cause::Cause,
@@ -189,6 +189,10 @@ impl<'a> Classes<'a> {
                 && runtimes::global_lock(cause.stack, self.setting.sampling).is_some()
         };
         causes = as_one(is_for_global_lock, causes);
+        // A runtime has several ways to wait for the lock that one line takes.
+        for place in BTreeSet::from_iter(causes.iter().filter_map(Cause::place_of_lock)) {
+            causes = as_one(|cause| cause.place_of_lock().as_ref() == Some(&place), causes);
+        }
         causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
         self.comparison.causes = causes;

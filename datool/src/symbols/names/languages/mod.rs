@@ -114,15 +114,27 @@ impl Runtime {
     }
 }
 
-/// V8 and some builds of CPython have a function for each instruction of their bytecode.
+/// Whether a runtime's function only carries out a call, or one instruction of the bytecode.
 fn is_of_interpreter(function: &str) -> bool {
+    const IN_CPYTHON: [&str; 9] = [
+        "_TAIL_CALL_",
+        "PyObject_Call",
+        "PyObject_Vectorcall",
+        "_PyObject_Call",
+        "_PyObject_FastCall",
+        "_PyObject_MakeTpCall",
+        "_PyObject_Vectorcall",
+        "cfunction_",
+        "method_vectorcall",
+    ];
     let in_v8 = function.strip_prefix("Builtins_");
-    function.starts_with("_TAIL_CALL_")
+    IN_CPYTHON.iter().any(|start| function.starts_with(start))
         || in_v8.is_some_and(|name| name.ends_with("Handler") || name.starts_with("Interpreter"))
 }
 
 /// The runtime's own frames between two of the language's only carry out a call, in a way that changes as the code
-/// warms up. Those inside the innermost say what it is doing, unless they have no name.
+/// warms up. Those inside the innermost say what it is doing, unless they have no name or are the
+/// interpreter's.
 fn drop_plumbing(frames: &mut Vec<Found>, runtime: &RuntimeFile<'_>) {
     let is_source = |frame: &Found| matches!(frame, Found::Source(_));
     let (Some(innermost), Some(outermost)) =
