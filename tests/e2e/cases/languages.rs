@@ -141,7 +141,9 @@ fn javascript_has_its_stacks(machine: &Machine) {
     let others = other_versions("nodejs", "node");
     let newer =
         others.iter().filter(|node| node.contains("nodejs-22") || node.contains("nodejs-24"));
-    let quicker = Vec::from_iter(newer.map(|node| format!("{node} --maglev --no-turbofan")));
+    let quicker = Vec::from_iter(
+        newer.map(|node| format!("{node} --maglev --no-turbofan --no-maglev-inlining")),
+    );
     for node in
         installed.map(String::from).into_iter().chain([debians]).chain(others).chain(quicker)
     {

@@ -190,6 +190,7 @@ mod tests {
     const PROGRAM: &str = r#"
         #define Py_BUILD_CORE
         #include <Python.h>
+        #include <stddef.h>
         #include <frameobject.h>
         #include <internal/pycore_runtime.h>
         #include <internal/pycore_interp.h>

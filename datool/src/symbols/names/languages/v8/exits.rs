@@ -10,13 +10,20 @@ use crate::symbols::names::languages::{frame::MAX_TABLE_BYTES, memory::Memory};
 
 const INSTRUCTIONS_RELOCATIONS: u64 = 16;
 
-/// The place of each exit, by its offset in the code. A damaged table gives none.
-fn exits(relocations: &[u8], first_exit_mode: u8) -> Option<BTreeMap<u64, Position>> {
+#[derive(Clone, Copy)]
+pub(super) struct Exit {
+    pub(super) place: Position,
+    /// Among the entries in the code's data.
+    pub(super) number: i32,
+}
+
+/// By their offsets in the code. A damaged table gives none.
+fn exits(relocations: &[u8], first_exit_mode: u8) -> Option<BTreeMap<u64, Exit>> {
     /// Any other tag has a short step in the rest of its byte.
     const LONG_TAG: u8 = 3;
     // The table is written backwards.
     let mut bytes = relocations.iter().rev().copied();
-    let (mut exits, mut offset, mut character) = (BTreeMap::new(), 0_u64, 0);
+    let (mut exits, mut offset, mut character, mut inlining) = (BTreeMap::new(), 0_u64, 0, 0);
     let integer = |bytes: &mut dyn Iterator<Item = u8>| {
         Some(i32::from_le_bytes([bytes.next()?, bytes.next()?, bytes.next()?, bytes.next()?]))
     };
@@ -25,7 +32,7 @@ fn exits(relocations: &[u8], first_exit_mode: u8) -> Option<BTreeMap<u64, Positi
             offset += u64::from(byte >> 2);
             continue;
         }
-        // In order: an exit's character, its inlined call, its reason, two numbers for it, and last a long step.
+        // In order: an exit's character, its inlined call, its reason, its number, another number, and last a long step.
         let mode = (byte >> 2).checked_sub(first_exit_mode);
         if mode >= Some(5) {
             for shift in [6, 13, 20, 27] {
@@ -40,8 +47,12 @@ fn exits(relocations: &[u8], first_exit_mode: u8) -> Option<BTreeMap<u64, Positi
         offset += u64::from(bytes.next()?);
         match mode {
             Some(0) => character = integer(&mut bytes)?,
-            Some(1) => drop(exits.insert(offset, Position::new(character, integer(&mut bytes)?))),
+            Some(1) => inlining = integer(&mut bytes)?,
             Some(2) => drop(bytes.next()?),
+            Some(3) => {
+                let place = Position::new(character, inlining);
+                exits.insert(offset, Exit { place, number: integer(&mut bytes)? });
+            }
             Some(_) => drop(integer(&mut bytes)?),
             None => {}
         }
@@ -78,13 +89,13 @@ fn calls(table: u64, layout: &MaglevLayout, memory: &Memory) -> Option<Vec<(u64,
     entries.collect()
 }
 
-/// The places of the last check or call before the instruction at `offset`, and of the next. For a call, both are its own.
-pub(super) fn places_around(
+/// The exits of the last check or call before the instruction at `offset`, and of the next. For a call, both are its own.
+pub(super) fn around(
     offset: u64,
     (instructions, start, length): (Object, u64, u64),
     layout: &MaglevLayout,
     memory: &Memory,
-) -> Option<[Position; 2]> {
+) -> Option<[Exit; 2]> {
     let relocations = instructions.field(INSTRUCTIONS_RELOCATIONS, memory)?.bytes(memory)?;
     let exits = exits(&relocations, layout.first_exit_mode)?;
     let code = memory.bytes(start, Some(length).filter(|it| *it <= MAX_TABLE_BYTES)?)?;
@@ -109,11 +120,12 @@ mod tests {
             &[long(17), 3, 44, 1, 0, 0],
             &[long(18), 0, 1, 0, 0, 0],
             &[long(19), 0, 9],
-            &[long(20), 0, 0, 0, 0, 0],
+            &[long(20), 0, 7, 0, 0, 0],
         ]
         .concat();
         table.reverse();
-        let (offset, place) = exits(&table, 17).unwrap().pop_first().unwrap();
+        let (offset, Exit { place, number }) = exits(&table, 17).unwrap().pop_first().unwrap();
+        assert_eq!(number, 7);
         assert_eq!((offset, place.character(), place.inlining()), (136, Some(300), Some(1)));
     }
 }

@@ -139,6 +139,27 @@ impl Functions {
         Some(SourceFrame { line: line.and_then(|it| it.try_into().ok()), ..function.frame(None) })
     }
 
+    /// Whether the function has this instruction of the bytecode at this place in its script.
+    pub(super) fn has_instruction(
+        &self,
+        shared: Object,
+        (instruction, place): (u8, Position),
+        memory: &Memory,
+    ) -> Option<bool> {
+        /// The first two instructions are prefixes that make the next one's operands wider.
+        const PREFIXES: u8 = 2;
+        let bytecode = self.bytecode(shared, memory)?;
+        let table = bytecode.field(self.layout.bytecode_positions, memory)?.bytes(memory)?;
+        let is_wanted = |offset: i64| {
+            let offset = u64::from(u32::try_from(offset).ok()?);
+            let bytes = memory.bytes(bytecode.0 + self.layout.bytecode_start + offset, 2)?;
+            Some(bytes[usize::from(bytes[0] < PREFIXES)] == instruction)
+        };
+        let mut entries =
+            positions::entries(&table).filter(|(_, it)| it.character() == place.character());
+        Some(entries.any(|(offset, _)| is_wanted(offset) == Some(true)))
+    }
+
     /// Baseline code takes the place of the bytecode, and then points to it.
     fn bytecode(&self, shared: Object, memory: &Memory) -> Option<Object> {
         let (types, data) = (&self.layout.types, shared.field(SHARED_DATA, memory)?);

@@ -46,6 +46,11 @@ impl Object {
         (index < self.length(memory)?).then(|| self.field(ARRAY_ELEMENTS + 8 * index, memory))?
     }
 
+    /// Of an array that has small integers too.
+    pub(super) fn integer_element(self, index: u64, memory: &Memory) -> Option<i64> {
+        (index < self.length(memory)?).then(|| self.integer(ARRAY_ELEMENTS + 8 * index, memory))?
+    }
+
     /// Of an array of bytes.
     pub(super) fn bytes(self, memory: &Memory) -> Option<Vec<u8>> {
         let length = self.length(memory).filter(|length| *length <= MAX_TABLE_BYTES)?;

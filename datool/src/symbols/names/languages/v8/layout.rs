@@ -31,6 +31,8 @@ pub(super) struct MaglevLayout {
     pub(super) first_exit_mode: u8,
     /// The offset of the number of entries in a table of safepoints.
     pub(super) safepoint_count: u64,
+    /// The instruction of the bytecode that ends a loop, in a version that gives all of a loop's body the place of that.
+    pub(super) end_of_loop: Option<u8>,
 }
 
 /// All offsets are in bytes, and less than 2^16.
@@ -122,8 +124,16 @@ impl Layout {
             code_flags: if node < 24 { 48 } else { 52 },
             baseline_kind: described("CodeKindBaseline")?,
             maglev: match node {
-                22 => Some(MaglevLayout { first_exit_mode: 14, safepoint_count: 0 }),
-                24 => Some(MaglevLayout { first_exit_mode: 17, safepoint_count: 4 }),
+                22 => Some(MaglevLayout {
+                    first_exit_mode: 14,
+                    safepoint_count: 0,
+                    end_of_loop: None,
+                }),
+                24 => Some(MaglevLayout {
+                    first_exit_mode: 17,
+                    safepoint_count: 4,
+                    end_of_loop: Some(0x92),
+                }),
                 _ => None,
             },
             data_literals: if node < 24 { 2 } else { 3 },

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    exits,
+    exits::{self, Exit},
     functions::Functions,
     heap::{ARRAY_LENGTH, Object},
-    layout::Layout,
+    layout::{Layout, MaglevLayout},
     positions::{self, Position},
 };
 use crate::symbols::names::languages::{
@@ -152,32 +152,64 @@ impl Places {
         }
         if let Some(maglev) = layout.maglev.as_ref().filter(|_| kind == layout.baseline_kind + 1) {
             let length = memory.number(code.0 + layout.code_flags + 4, 4)?;
-            let around =
-                exits::places_around(offset, (instructions, start, length), maglev, memory);
-            let [last, next] = around.map_or([None; 2], |places| places.map(Some));
-            let (_, last) = self.optimised(data, last, functions, memory)?;
-            let (shared, mut frames) = self.optimised(data, next, functions, memory)?;
-            // Between the two, only the functions that both are in are sure to run.
-            let both = frames.iter().rev().zip(last.iter().rev());
-            let common = both.take_while(|(next, last)| next.function == last.function).count();
-            frames.drain(..frames.len() - common);
-            return Some(Place::Optimised { shared, frames });
+            let exits = exits::around(offset, (instructions, start, length), maglev, memory);
+            return self.between_exits(data, exits, maglev, functions, memory);
         }
         let before =
             positions::entries(&table).take_while(|(start, _)| *start <= offset.cast_signed());
-        let position = before.last().map(|(_, position)| position);
-        let (shared, frames) = self.optimised(data, position, functions, memory)?;
-        Some(Place::Optimised { shared, frames })
+        let calls = self.calls_at(data, before.last().map(|(_, position)| position), memory)?;
+        let frames =
+            calls.iter().map(|(shared, place)| functions.frame_at(*shared, *place, memory));
+        Some(Place::Optimised { shared: calls.last()?.0, frames: frames.collect::<Option<_>>()? })
     }
 
-    /// The function that was compiled, and the frames at this place in it.
-    fn optimised(
+    /// Only the functions that both exits are in are sure to run between them. They get the lines of the second.
+    fn between_exits(
+        &self,
+        data: Object,
+        exits: Option<[Exit; 2]>,
+        maglev: &MaglevLayout,
+        functions: &mut Functions,
+        memory: &Memory,
+    ) -> Option<Place> {
+        let [last, next] = exits.map_or([None; 2], |exits| exits.map(Some));
+        let [earlier, calls] =
+            [last, next].map(|exit| self.calls_at(data, exit.map(|it| it.place), memory));
+        let (earlier, calls) = (earlier?, calls?);
+        let both = calls.iter().rev().zip(earlier.iter().rev());
+        let common = both.take_while(|(call, earlier)| call.0 == earlier.0).count();
+        let mut frames = Vec::new();
+        for (depth, &(shared, place)) in calls.iter().enumerate().skip(calls.len() - common) {
+            let is_stale = maglev.end_of_loop.zip(place).is_some_and(|instruction| {
+                functions.has_instruction(shared, instruction, memory) != Some(false)
+            });
+            frames.push(if is_stale {
+                let exit = next.filter(|_| depth == 0);
+                let offset = exit.and_then(|exit| self.bytecode_offset(data, exit, memory));
+                functions.at(shared, memory)?.frame(offset)
+            } else {
+                functions.frame_at(shared, place, memory)?
+            });
+        }
+        Some(Place::Optimised { shared: calls.last()?.0, frames })
+    }
+
+    /// Where the innermost function goes on after the exit.
+    fn bytecode_offset(&self, data: Object, exit: Exit, memory: &Memory) -> Option<u32> {
+        /// The entries begin this far after the inlined calls. Each has three elements, of which this is the first.
+        const FIRST_ENTRY: u64 = 4;
+        let entry =
+            self.layout.data_inlinings + FIRST_ENTRY + 3 * u64::try_from(exit.number).ok()?;
+        u32::try_from(data.integer_element(entry, memory)?).ok()
+    }
+
+    /// The functions that run at this place, each with its own place. The last is the one that was compiled.
+    fn calls_at(
         &self,
         data: Object,
         mut position: Option<Position>,
-        functions: &mut Functions,
         memory: &Memory,
-    ) -> Option<(Object, Vec<SourceFrame>)> {
+    ) -> Option<Vec<(Object, Option<Position>)>> {
         /// An inlined call has its own position, and then the index of its function among the literals.
         const INLINING_BYTES: usize = 16;
         /// Newer versions reach the function through a wrapper.
@@ -186,12 +218,12 @@ impl Places {
         let shared = data.element(layout.data_shared, memory)?;
         let is_wrapped = !shared.is(layout.types.shared, memory);
         let shared = if is_wrapped { shared.field(WRAPPED, memory)? } else { shared };
-        let (mut frames, mut inlinings) = (Vec::new(), Vec::new());
+        let (mut calls, mut inlinings) = (Vec::new(), Vec::new());
         while let Some(inlining) = position.and_then(Position::inlining) {
-            if frames.len() == MAX_INLINED {
+            if calls.len() == MAX_INLINED {
                 return None;
             }
-            if frames.is_empty() {
+            if calls.is_empty() {
                 inlinings = data.element(layout.data_inlinings, memory)?.bytes(memory)?;
             }
             let (call, rest) = inlinings.get(inlining * INLINING_BYTES..)?.split_first_chunk()?;
@@ -200,10 +232,10 @@ impl Places {
                 Ok(index) => data.element(layout.data_literals, memory)?.element(index, memory)?,
                 Err(_) => shared,
             };
-            frames.push(functions.frame_at(callee, position, memory)?);
+            calls.push((callee, position));
             position = Some(Position(u64::from_le_bytes(*call)));
         }
-        frames.push(functions.frame_at(shared, position, memory)?);
-        Some((shared, frames))
+        calls.push((shared, position));
+        Some(calls)
     }
 }
