@@ -137,10 +137,10 @@ fn javascript_has_its_stacks(machine: &Machine) {
     let installed =
         ["node", "node --no-opt --no-sparkplug", "node --no-opt --sparkplug --always-sparkplug"];
     let debians = "$DEBIAN_NODE/node".to_owned();
-    // From Node 22 on there is a second optimiser, whose code has no table of its lines.
+    // These have a second optimiser, whose code has no table of its lines.
     let others = other_versions("nodejs", "node");
     let newer =
-        others.iter().filter(|node| node.contains("nodejs-22") || node.contains("nodejs-24"));
+        others.iter().filter(|node| node.contains("nodejs-22.6") || node.contains("nodejs-24"));
     let quicker = Vec::from_iter(
         newer.map(|node| format!("{node} --maglev --no-turbofan --no-maglev-inlining")),
     );

@@ -14,7 +14,7 @@ use super::{
 use crate::{cache_dir, install, repository, test::end_to_end};
 
 /// All that datool reads, but for Debian's Python and JVM.
-const OTHER_VERSIONS: [&str; 11] = [
+const OTHER_VERSIONS: [&str; 12] = [
     "python=3.9",
     "python=3.10",
     "python=3.12",
@@ -24,6 +24,8 @@ const OTHER_VERSIONS: [&str; 11] = [
     "openjdk=25",
     "nodejs=18",
     "nodejs=20",
+    // Later ones of this line are built without Maglev.
+    "nodejs=22.6",
     "nodejs=22",
     "nodejs=24",
 ];

@@ -125,7 +125,7 @@ impl Layout {
             baseline_kind: described("CodeKindBaseline")?,
             maglev: match node {
                 22 => Some(MaglevLayout {
-                    first_exit_mode: 14,
+                    first_exit_mode: 15,
                     safepoint_count: 0,
                     end_of_loop: None,
                 }),
