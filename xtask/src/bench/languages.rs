@@ -30,7 +30,7 @@ const OTHER_VERSIONS: [&str; 12] = [
     "nodejs=24",
 ];
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 7;
 const TRACED_S: u32 = 2;
 
 /// Runs the tests of known stacks on each version, and holds the tables of the older Pythons against their headers.
@@ -68,46 +68,57 @@ pub(super) fn agreement() -> Result<()> {
     Ok(())
 }
 
-/// By how many percent the median request takes longer while `trace` runs. That returns when it was active.
-fn slowdown_percent(server: &Server, trace: impl Fn() -> Result<Span>) -> Result<String> {
-    let client = Client::start("client", &server.asking("--threads 1 --think-ms 5", "/varied"))?;
-    // A runtime first compiles the request's code.
-    sleep(3.0);
+/// What `trace` adds to the requests of a server. That takes a pid, and returns when it was active.
+///
+/// The machine's speed drifts by more than the cost. So two servers that are alike run at once, and take turns in being
+/// traced.
+fn added_time(twins: &[Server; 2], trace: &dyn Fn(u32) -> Result<Span>) -> Result<String> {
+    let start = |index: usize| {
+        Client::start(&format!("client{index}"), &twins[index].load("--threads 1 --think-ms 5"))
+    };
+    let clients = [start(0)?, start(1)?];
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        sleep(f64::from(TRACED_S));
-        rounds.push([now_s() - 0.8 * f64::from(TRACED_S)..now_s(), trace()?]);
+        rounds.push([trace(twins[0].pid())?, trace(twins[1].pid())?]);
     }
-    let requests = client.into_requests()?;
-    let median_s = |side: usize| {
-        let is_inside = |request: &&Span| rounds.iter().any(|it| it[side].contains(&request.start));
-        median(requests.iter().filter(is_inside).map(|request| request.end - request.start))
+    let [first, second] = clients.map(Client::into_requests);
+    let requests = [first?, second?];
+    let mean_us = |server: usize, span: &Span| {
+        let inside = requests[server].iter().filter(|request| span.contains(&request.start));
+        let total_s: f64 = inside.clone().map(|request| request.end - request.start).sum();
+        total_s * 1e6 / inside.count() as f64
     };
-    let (plain_s, traced_s) = (median_s(0)?, median_s(1)?);
-    Ok(format!("{:.1}% of {:.0} µs", (traced_s / plain_s - 1.0) * 100.0, plain_s * 1e6))
+    let plain_us = |[first, second]: &[Span; 2]| mean_us(1, first).midpoint(mean_us(0, second));
+    let traced_us = |[first, second]: &[Span; 2]| mean_us(0, first).midpoint(mean_us(1, second));
+    let added_us = median(rounds.iter().map(|round| traced_us(round) - plain_us(round)))?;
+    let usual_us = median(rounds.iter().map(plain_us))?;
+    // The client pauses for 5 ms after each request.
+    let percent_of_time = 100.0 * added_us / (usual_us + 5000.0);
+    Ok(format!("{added_us:.0} µs to {usual_us:.0} µs, which is {percent_of_time:.1}% of its time"))
 }
 
 pub(super) fn cost() -> Result<()> {
+    let datool = |flags: &str, pid: u32| {
+        let trace =
+            run(&format!("./datool trace --format json --tree {flags} -t {TRACED_S} -p {pid}"))?;
+        let begin_s = trace.figure("/begin_ns")? / 1e9;
+        Ok(begin_s..begin_s + f64::from(TRACED_S))
+    };
+    let py_spy = |pid: u32| {
+        run(&format!(
+            "./py-spy record --subprocesses --rate 99 -f raw -o spied -d {TRACED_S} -p {pid}"
+        ))?;
+        Ok(now_s() - f64::from(TRACED_S)..now_s())
+    };
     for start in [gunicorn, java, node] {
-        let server = start()?;
-        let pid = server.pid();
-        let datool = || {
-            let trace = run(&format!(
-                "./datool trace --format json --tree --sample 99 --waits -t {TRACED_S} -p {pid}"
-            ))?;
-            let begin_s = trace.figure("/begin_ns")? / 1e9;
-            Ok(begin_s..begin_s + f64::from(TRACED_S))
-        };
-        let name = format!("What `--sample 99 --waits` adds to a request of {}", server.name);
-        row(&name, &slowdown_percent(&server, datool)?);
-        if server.name == "gunicorn" {
-            let py_spy = || {
-                run(&format!(
-                    "./py-spy record --subprocesses --rate 99 -f raw -o spied -d {TRACED_S} -p {pid}"
-                ))?;
-                Ok(now_s() - f64::from(TRACED_S)..now_s())
-            };
-            row("What py-spy adds to it", &slowdown_percent(&server, py_spy)?);
+        let twins = [start(8080)?, start(8081)?];
+        let name = twins[0].name;
+        for flags in ["--sample 99", "--sample 99 --waits"] {
+            let added = added_time(&twins, &|pid| datool(flags, pid))?;
+            row(&format!("What `{flags}` adds to a request of {name}"), &added);
+        }
+        if name == "gunicorn" {
+            row("What py-spy adds to it", &added_time(&twins, &py_spy)?);
         }
     }
     Ok(())

@@ -23,7 +23,7 @@ pub(super) struct Server {
     pub(super) comm: &'static str,
     process: Child,
     /// For `load_client`: its protocol and its address, and its usual request.
-    place: &'static str,
+    place: String,
     request: &'static str,
     /// So many requests at once keep it busy.
     busy_connections: u32,
@@ -64,7 +64,7 @@ pub(super) fn redis() -> Result<Server> {
         process: spawn(
             "exec redis-server --bind 127.0.0.1 --save '' --enable-debug-command local",
         )?,
-        place: "redis 127.0.0.1:6379",
+        place: "redis 127.0.0.1:6379".into(),
         request: "GET key",
         busy_connections: 50,
         _folder: new_folder()?,
@@ -84,7 +84,7 @@ pub(super) fn postgresql() -> Result<Server> {
         name: "PostgreSQL",
         comm: "postgres",
         process: spawn(&start)?,
-        place: "postgresql 127.0.0.1:5432",
+        place: "postgresql 127.0.0.1:5432".into(),
         request: "select abalance from pgbench_accounts where aid = 77",
         busy_connections: 8,
         _folder: folder,
@@ -107,36 +107,37 @@ pub(super) fn nginx() -> Result<Server> {
         ),
     )?;
     let process = spawn(&format!("exec nginx -p {path} -e stderr -c nginx.conf"))?;
-    of_http("nginx", process, "/page", folder)
+    of_http("nginx", process, 8080, "/page", folder)
 }
 
-pub(super) fn node() -> Result<Server> {
+pub(super) fn node(port: u16) -> Result<Server> {
     let process =
-        spawn(&format!("exec node {}/tests/servers/apps/shop.js 8080", repository().display()))?;
-    of_http("node", process, "/", new_folder()?)
+        spawn(&format!("exec node {}/tests/servers/apps/shop.js {port}", repository().display()))?;
+    of_http("node", process, port, "/", new_folder()?)
 }
 
-pub(super) fn gunicorn() -> Result<Server> {
+pub(super) fn gunicorn(port: u16) -> Result<Server> {
     let apps = repository().join("tests/servers/apps");
-    let flags = format!("--bind 127.0.0.1:8080 --threads 4 --pythonpath {}", apps.display());
+    let flags = format!("--bind 127.0.0.1:{port} --threads 4 --pythonpath {}", apps.display());
     let process =
         spawn(&format!("PYTHONDONTWRITEBYTECODE=1 exec gunicorn {flags} flask_shop:app"))?;
-    of_http("gunicorn", process, "/", new_folder()?)
+    of_http("gunicorn", process, port, "/", new_folder()?)
 }
 
-pub(super) fn java() -> Result<Server> {
+pub(super) fn java(port: u16) -> Result<Server> {
     let source = repository().join("tests/servers/apps/Shop.java");
-    let process = spawn(&format!("exec java -XX:-UsePerfData {} 8080", source.display()))?;
-    of_http("java", process, "/", new_folder()?)
+    let process = spawn(&format!("exec java -XX:-UsePerfData {} {port}", source.display()))?;
+    of_http("java", process, port, "/", new_folder()?)
 }
 
 fn of_http(
     name: &'static str,
     process: Child,
+    port: u16,
     request: &'static str,
     folder: TempDir,
 ) -> Result<Server> {
-    let place = "http 127.0.0.1:8080";
+    let place = format!("http 127.0.0.1:{port}");
     Server { name, comm: name, process, place, request, busy_connections: 50, _folder: folder }
         .once_it_answers()
 }

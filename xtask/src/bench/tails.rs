@@ -16,7 +16,8 @@ const ROUNDS: usize = 6;
 
 /// The client has a real-time priority, or it would count its own waits for a CPU.
 pub(super) fn worst_requests() -> Result<()> {
-    for start in [node, java, postgresql] {
+    let starts: [fn() -> Result<Server>; 3] = [|| node(8080), || java(8080), postgresql];
+    for start in starts {
         let server = start()?;
         let load = server.load("--summary --threads 8 --think-ms 16");
         let client = Client::start("client", &format!("chrt --fifo 1 {load}"))?;
