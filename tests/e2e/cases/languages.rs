@@ -8,6 +8,7 @@ cases! {
     python_has_its_stacks: HOST => timed,
     python_has_its_stacks_on_each_kernel: GUESTS,
     python_has_its_stacks_in_a_container: &["6.1"],
+    a_child_leaves_its_parent_the_names: HOST,
     java_has_its_stacks: HOST => timed,
     javascript_has_its_stacks: HOST => timed,
     every_view_has_the_frames: HOST,
@@ -99,6 +100,31 @@ fn python_has_its_stacks_in_a_container(machine: &Machine) {
                    PYTHONHOME=/usr exec /etc/inside -S known.py'";
     assert_python(
         &machine.report(&script(&write_python_program(), command, "pidof inside")).stacks,
+    );
+}
+
+/// Until its `exec`, a child passes for its parent's program. Afterwards it has its interpreter at another address.
+fn a_child_leaves_its_parent_the_names(machine: &Machine) {
+    let program = r#"
+import subprocess, time
+def doze(): time.sleep(0.02)
+open("ready", "w")
+while True:
+    child = subprocess.Popen(["./embedded", "-c", "import time; time.sleep(0.1)"])
+    while child.poll() is None: doze()
+"#;
+    let report = machine.report(&format!(
+        "gcc $LANGUAGES/embedded.c -l:libpython3.11.so.1 -o embedded
+        cat >parent.py <<'END'{program}END
+        start ./embedded parent.py; datool trace -p $PID -t 1.5 --waits=50us --format json"
+    ));
+    assert!(report.stacks.wait("sleep", "<module> > doze").count > 10);
+    let is_unnamed = |wait: &&WaitSite| wait.stack.0.iter().any(|name| name == "[Python code]");
+    assert_eq!(
+        report.stacks.waits.iter().filter(is_unnamed).count(),
+        0,
+        "{:#?}",
+        report.stacks.waits
     );
 }
 

@@ -72,8 +72,11 @@ impl Numbers {
         let SourceFrame { function, line } = frame;
         let key = Key::Source(Arc::clone(function));
         if !self.symbols.contains_key(&key) {
-            let is_surplus = self.source_functions >= MAX_SOURCE_FUNCTIONS && !function.is_mark();
-            if let Some(language) = function.language.filter(|_| is_surplus) {
+            if self.source_functions >= MAX_SOURCE_FUNCTIONS
+                && let Some(language) = function.language
+                && !(function.is_mark()
+                    && [language.unnamed_code(), Symbol::COLLECTION].contains(&&*function.name))
+            {
                 return self.source_frame(&SourceFrame::unnamed(language));
             }
             self.source_functions += 1;

@@ -33,7 +33,7 @@ pub(super) const AT_UNKNOWN_CODE_NS: u64 = 1_000_000;
 const AT_GARBAGE_NS: u64 = 50_000_000;
 /// Mappings are read again after this long in any case, since a library can take the place of another.
 pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
-/// The same while a runtime is setting itself up.
+/// The same at first, while a runtime is setting itself up.
 const WHILE_STARTING_NS: u64 = 20_000_000;
 /// How often the processes that have exited are forgotten, if they have had no stack for as long.
 const SWEEP_NS: u64 = 5_000_000_000;
@@ -68,7 +68,7 @@ impl Code {
 
 #[derive(Default)]
 pub(super) struct Space {
-    read_ns: u64,
+    pub(super) read_ns: u64,
     /// As the kernel tells address spaces apart.
     identity: u64,
     /// Whether the last read found the mappings as they were before.
@@ -133,7 +133,7 @@ pub(super) fn program_of(process: impl Display) -> Option<Inode> {
     std::fs::metadata(format!("/proc/{process}/exe")).ok().map(|it| (it.dev(), it.ino()))
 }
 
-fn layout_of(pid: u32) -> Option<Layout> {
+pub(super) fn layout_of(pid: u32) -> Option<Layout> {
     let stack_start = procfs::process::Process::new(pid as i32).ok()?.stat().ok()?.startstack;
     Some([stack_start, program_of(pid)?.1])
 }
@@ -153,7 +153,7 @@ impl Spaces {
         let Some(layout) = layout_of(pid) else { return };
         let mut space = Space::default();
         if self.read(pid, &mut space) {
-            self.detector.announce(&space, layout);
+            self.detector.announce(pid, &space, layout);
             self.new_programs.retain(|(own, its, _)| (*own, *its) != (pid, layout));
             self.new_programs.truncate(MAX_NEW_PROGRAMS - 1);
             self.new_programs.push_front((pid, layout, space));
@@ -189,18 +189,22 @@ impl Spaces {
             self.forget_old_programs(time_ns);
         }
         let is_fresh = |space: &Space| {
-            let is_starting =
-                matches!(space.runtime, Presence::Starting) && patience_ns == AT_LATEST_NS;
-            time_ns.saturating_sub(space.read_ns)
-                < if is_starting { WHILE_STARTING_NS } else { patience_ns }
+            let patience_ns = match space.runtime {
+                // The pauses grow, since a program can load a runtime and never start it.
+                Presence::Starting { since_ns } if patience_ns == AT_LATEST_NS => {
+                    (time_ns.saturating_sub(since_ns) / 8).clamp(WHILE_STARTING_NS, AT_LATEST_NS)
+                }
+                _ => patience_ns,
+            };
+            time_ns.saturating_sub(space.read_ns) < patience_ns
         };
         if !self.by_pid.get(&owner.pid).is_some_and(is_fresh) {
             let mut space = self.by_pid.remove(&owner.pid).unwrap_or_default();
             (space.read_ns, space.identity) = (time_ns, identity);
             self.refresh(stack, &mut space);
-            self.detector.announce(&space, stack.record.layout);
-            if matches!(space.runtime, Presence::None | Presence::Starting) {
-                space.runtime = self.detector.open(owner.tid, &space);
+            self.detector.announce(owner.pid, &space, stack.record.layout);
+            if matches!(space.runtime, Presence::None | Presence::Starting { .. }) {
+                space.runtime = self.detector.open([owner.pid, owner.tid], &space);
             }
             self.by_pid.insert(owner.pid, space);
         }

@@ -181,6 +181,15 @@ impl<'a> Classes<'a> {
         }
         limit_shares(&mut causes, 1.0);
         servers::share_out_untraced(&mut causes);
+        // A pause that is too short to show what it was for counts as a collection, if others were seen to be.
+        if causes.iter().any(|cause| cause.kind == CauseKind::Collection) {
+            let is_short_pause = |cause: &&mut Cause| {
+                cause.kind == CauseKind::Stopped
+                    && runtimes::is_paused(cause.stack, self.setting.sampling)
+                    && cause.waited_for.as_ref().is_none_or(|waker| waker.doing.is_none())
+            };
+            causes.iter_mut().filter(is_short_pause).for_each(|it| it.kind = CauseKind::Collection);
+        }
         for kind in [CauseKind::Collection, CauseKind::Stopped] {
             causes = as_one(|cause| cause.kind == kind, causes);
         }

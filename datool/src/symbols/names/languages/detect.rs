@@ -10,7 +10,7 @@ use crate::{
     event::Note,
     symbols::{
         elf::{Elf, Exports, FileId},
-        names::space::{Layout, Space},
+        names::space::{Layout, Space, layout_of},
     },
 };
 
@@ -21,8 +21,19 @@ pub(crate) type TellKernel = Box<dyn FnMut(Layout, LanguageRow) + Send>;
 const LIBRARIES: [&str; 5] = ["libpython", "libjvm.", "libnode.", "libruby", "libphp"];
 
 /// The starts of all the exported names that tell a runtime or its layout.
-const TELLING_NAMES: [&str; 7] =
-    ["Py", "_Py", "gHotSpotVM", "v8dbg_", v8::VERSION_PREFIX, v8::BYTECODE_SIZES, RUBY];
+const TELLING_NAMES: [&str; 10] = [
+    "Py",
+    "_Py",
+    "gHotSpotVM",
+    "v8dbg_",
+    v8::VERSION[0],
+    v8::VERSION[1],
+    v8::BYTECODE_SIZES,
+    ANY_JVM,
+    RUBY,
+    PHP,
+];
+const ANY_JVM: &str = "JNI_CreateJavaVM";
 const RUBY: &str = "ruby_init";
 const PHP: &str = "zend_execute";
 
@@ -47,9 +58,8 @@ enum Build {
 
 impl Build {
     fn of(file: &Elf) -> Option<Self> {
-        let is_telling = |name: &[u8]| {
-            TELLING_NAMES.iter().chain([&PHP]).any(|start| name.starts_with(start.as_bytes()))
-        };
+        let is_telling =
+            |name: &[u8]| TELLING_NAMES.iter().any(|start| name.starts_with(start.as_bytes()));
         let exports = file.exports(is_telling);
         let other = |runtime: &str| {
             Err(Unread { runtime: runtime.into(), readable: "Python, Java and JavaScript" })
@@ -60,6 +70,8 @@ impl Build {
             Ok(Self::HotSpot(Arc::new(exports)))
         } else if v8::is_in(&exports) {
             v8::Layout::of(file, &exports).map(|layout| Self::V8(Arc::new(layout)))
+        } else if exports.contains_key(ANY_JVM) {
+            Err(Unread { runtime: "another JVM than HotSpot".into(), readable: hotspot::READABLE })
         } else if exports.contains_key(RUBY) {
             other("Ruby")
         } else if exports.contains_key(PHP) {
@@ -105,8 +117,10 @@ pub(in crate::symbols::names) struct Detector {
 pub(in crate::symbols::names) enum Presence {
     #[default]
     None,
-    /// It has not set itself up yet, so it is asked again soon.
-    Starting,
+    /// It had not set itself up when it was first met, at this time, and has not since.
+    Starting {
+        since_ns: u64,
+    },
     Unread,
     Read(Runtime),
 }
@@ -128,22 +142,34 @@ impl Detector {
         })
     }
 
-    /// Tells the kernel side of the program's runtime, so that its very first stack has all frames.
-    pub(in crate::symbols::names) fn announce(&mut self, space: &Space, layout: Layout) {
+    /// Tells the kernel side of the program's runtime, so that its very first stack has all frames. `space` has just been
+    /// read from the process `pid`.
+    pub(in crate::symbols::names) fn announce(&mut self, pid: u32, space: &Space, layout: Layout) {
         let row = self.find(space).and_then(|(_, base, build)| build.kernel_row(base));
+        // After an exec it is another program's, while the layout may still be that of the process's parent.
+        let row = row.filter(|_| layout_of(pid) == Some(layout));
         if let Some((row, tell_kernel)) = row.zip(self.tell_kernel.as_mut()) {
             tell_kernel(layout, row);
         }
     }
 
-    /// `tid` is any live thread of the process.
-    pub(in crate::symbols::names) fn open(&mut self, tid: u32, space: &Space) -> Presence {
+    /// Takes the ids of the process and of one of its threads, since either may have exited.
+    pub(in crate::symbols::names) fn open(
+        &mut self,
+        [pid, tid]: [u32; 2],
+        space: &Space,
+    ) -> Presence {
         let Some((file, base, build)) = self.find(space) else { return Presence::None };
         let path = file.path.display();
-        let text = match Memory::of_process(tid) {
+        let open = |id| Memory::of_process(id, base.wrapping_add(file.text.start));
+        let since_ns = match space.runtime {
+            Presence::Starting { since_ns } => since_ns,
+            _ => space.read_ns,
+        };
+        let text = match open(pid).or_else(|_| open(tid)) {
             Ok(memory) => match build.reader(base, &memory) {
                 Ok(Some(reader)) => return Presence::Read(Runtime { reader, memory, file }),
-                Ok(None) => return Presence::Starting,
+                Ok(None) => return Presence::Starting { since_ns },
                 Err(Unread { runtime, readable }) => format!(
                     "{path} is {runtime}, so its stacks have only native frames; datool names the functions of {readable}"
                 ),

@@ -28,7 +28,14 @@ impl SourceFrame {
     }
 }
 
+/// The end of a long name or path tells the most.
+pub(super) fn shortened(text: String) -> String {
+    let start = text.char_indices().nth_back(MAX_NAME_CHARS as usize - 1);
+    start.map(|(start, _)| text[start..].into()).unwrap_or(text)
+}
+
 pub(super) fn function(language: Language, name: String, file: String) -> Arc<Symbol> {
+    let (name, file) = (shortened(name), shortened(file));
     Arc::new(Symbol { name, module: file, language: Some(language), ..Symbol::default() })
 }
 

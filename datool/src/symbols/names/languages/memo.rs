@@ -15,19 +15,22 @@ const MAX_BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 400;
 
 /// Words of the target's memory, with their addresses. While they stay the same, so does an object.
-pub(super) struct Witnesses(Vec<(u64, u64)>);
+pub(super) struct Witnesses(Option<Vec<(u64, u64)>>);
 
 impl Witnesses {
-    pub(super) const NONE: Self = Self(Vec::new());
+    /// For an object that cannot change.
+    pub(super) const NONE: Self = Self(Some(Vec::new()));
+    /// For the result of a read that has failed, and may succeed the next time.
+    pub(super) const NEVER_AGREE: Self = Self(None);
 
     pub(super) fn at(addresses: &[u64], memory: &Memory) -> Option<Self> {
         let words = addresses.iter().map(|address| Some((*address, memory.word(*address)?)));
-        words.collect::<Option<_>>().map(Self)
+        words.collect::<Option<_>>().map(|words| Self(Some(words)))
     }
 
     fn agree(&self, memory: &Memory) -> bool {
-        self.0.iter().all(|(address, word)| memory.word(*address) == Some(*word))
-            || memory.has_exited()
+        let is_the_same = |(address, word): &(u64, u64)| memory.word(*address) == Some(*word);
+        self.0.as_ref().is_some_and(|words| words.iter().all(is_the_same)) || memory.has_exited()
     }
 }
 

@@ -18,6 +18,8 @@ const BLOCK_BYTES: u64 = 512;
 const BUDGET_BYTES: u64 = 96 << 20;
 /// A system call takes about as long as to copy this much.
 const BYTES_PER_CALL: u64 = 4096;
+/// The same for a read from a block that is at hand.
+const BYTES_PER_LOOK_UP: u64 = 32;
 /// No address in user space reaches this. So an offset of 32 bits can be added to a pointer without a check.
 const ADDRESS_LIMIT: u64 = 1 << 56;
 
@@ -35,8 +37,10 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    pub(super) fn of_process(pid: u32) -> io::Result<Self> {
+    /// Fails if the address cannot be read, as none can through a thread that has exited.
+    pub(super) fn of_process(pid: u32, mapped_address: u64) -> io::Result<Self> {
         let file = File::open(format!("/proc/{pid}/mem"))?;
+        file.read_exact_at(&mut [0], mapped_address)?;
         Ok(Self::new(Box::new(move |bytes, address| file.read_at(bytes, address))))
     }
 
@@ -61,12 +65,19 @@ impl Memory {
         self.has_exited.get()
     }
 
+    /// Says whether the budget has had room for this.
+    fn spend(&self, bytes: u64) -> bool {
+        let spent_bytes = self.spent_bytes.get().saturating_add(bytes);
+        if spent_bytes <= BUDGET_BYTES {
+            self.spent_bytes.set(spent_bytes);
+        }
+        spent_bytes <= BUDGET_BYTES
+    }
+
     fn fetch(&self, address: u64, length: u64) -> Option<Vec<u8>> {
-        let spent_bytes = self.spent_bytes.get().saturating_add(length.max(BYTES_PER_CALL));
-        if spent_bytes > BUDGET_BYTES || address >= ADDRESS_LIMIT {
+        if address >= ADDRESS_LIMIT || !self.spend(length.max(BYTES_PER_CALL)) {
             return None;
         }
-        self.spent_bytes.set(spent_bytes);
         let mut bytes = vec![0; length as usize];
         let count = (self.read_at)(&mut bytes, address).ok()?;
         self.has_exited.set(count == 0 && length > 0);
@@ -82,6 +93,9 @@ impl Memory {
     ) -> Option<Option<T>> {
         let offset = address % BLOCK_BYTES;
         let end = offset.checked_add(length).filter(|end| *end <= BLOCK_BYTES)?;
+        if !self.spend(BYTES_PER_LOOK_UP) {
+            return Some(None);
+        }
         let (start, mut blocks) = (address - offset, self.blocks.borrow_mut());
         let block = blocks.entry(start).or_insert_with(|| self.fetch(start, BLOCK_BYTES));
         Some(block.as_ref().map(|block| take(&block[offset as usize..end as usize])))

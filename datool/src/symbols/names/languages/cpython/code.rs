@@ -47,7 +47,11 @@ impl CodeObjects {
         let code = self.known.get(key, memory).or_else(|| {
             let code = self.read(frame, memory)?;
             let bytes = code.lines.bytes();
-            Some(self.known.keep(key, (code, bytes), Witnesses::NONE, memory))
+            // Code without a name of its own, such as each script's `<module>`, can have the fingerprint of code that
+            // has been freed. So it is read again now and then, as is any whose lines could not be read.
+            let is_settled = bytes > 0 && !code.function.name.starts_with('<');
+            let witnesses = if is_settled { Witnesses::NONE } else { Witnesses::NEVER_AGREE };
+            Some(self.known.keep(key, (code, bytes), witnesses, memory))
         })?;
         // A function that has only just been called is before its first instruction.
         let offset = self.offset_bytes(frame).max(0).cast_unsigned();

@@ -48,7 +48,9 @@ pub(super) struct Build {
 /// The 11 of 3.11; `None` before 3.9.
 fn minor_version(file: &Elf, exports: &Exports) -> Option<u8> {
     match exports.get("Py_Version") {
-        Some(version) => file.read(address_range(version.start, 4)).map(|bytes| bytes[2]),
+        Some(version) => {
+            file.read(address_range(version.start, 4)).and_then(|bytes| bytes.get(2).copied())
+        }
         // Older ones tell only by the functions that were new in them.
         None if exports.contains_key("Py_NewRef") => Some(10),
         None => exports.contains_key("PyFrame_GetCode").then_some(9),

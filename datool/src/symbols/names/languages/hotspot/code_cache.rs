@@ -29,7 +29,6 @@ pub(super) struct Blob {
 }
 
 impl CodeCache {
-    /// `None` while the JVM is starting.
     pub(super) fn new(structs: &dyn Describes, memory: &Memory) -> Option<Self> {
         let list = memory.pointer(structs.address("CodeCache::_heaps")?)?;
         let count = memory.number(list + structs.offset("GrowableArrayBase::_len")?, 4)?;

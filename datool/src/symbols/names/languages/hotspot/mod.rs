@@ -41,6 +41,7 @@ use crate::{
 };
 
 const VERSIONS: [u64; 3] = [17, 21, 25];
+pub(super) const READABLE: &str = "HotSpot 17, 21 and 25 for x86_64";
 
 /// The slots of an interpreted frame, in words below its frame pointer.
 const CALLERS_STACK_POINTER: u64 = 1;
@@ -75,14 +76,27 @@ impl HotSpot {
         base: u64,
         memory: &Memory,
     ) -> Result<Option<Self>, Unread> {
+        let unread = |runtime: String| Unread { runtime, readable: READABLE };
         let Some(structs) = Structs::read(exports, base, memory) else { return Ok(None) };
+        // Older ones lack this. Their versions would mislead, since that of Java 8 is 25.
+        let Some(threads) = structs.address("ThreadsSMRSupport::_java_thread_list") else {
+            return Err(unread("a JVM before Java 17".into()));
+        };
+        // The JVM has made all of its own code by the time that it starts its second thread.
+        let count =
+            || memory.number(memory.pointer(threads)? + structs.offset("ThreadsList::_length")?, 4);
+        if count() < Some(2) {
+            return Ok(None);
+        }
         let major = structs.address("Abstract_VM_Version::_vm_major_version");
         let major = major.and_then(|address| memory.number(address, 4)).unwrap_or(0);
-        if major == 0 || (VERSIONS.contains(&major) && cfg!(target_arch = "x86_64")) {
-            return Ok(Self::described_by(Box::new(structs), major, memory).filter(|_| major != 0));
+        if !VERSIONS.contains(&major) || !cfg!(target_arch = "x86_64") {
+            return Err(unread(format!("the JVM of Java {major} for {}", std::env::consts::ARCH)));
         }
-        let runtime = format!("the JVM of Java {major} for {}", std::env::consts::ARCH);
-        Err(Unread { runtime, readable: "HotSpot 17, 21 and 25 for x86_64" })
+        let reader = Self::described_by(Box::new(structs), major, memory);
+        reader
+            .map(Some)
+            .ok_or_else(|| unread(format!("an unusual build of the JVM of Java {major}")))
     }
 
     pub(super) fn described_by(

@@ -194,7 +194,10 @@ impl Functions {
         }
         let file = script.field(SCRIPT_NAME, memory).and_then(|name| name.text(memory));
         let read = Script {
-            file: file.filter(|file| !file.is_empty()).unwrap_or_else(|| "[eval]".into()),
+            file: file
+                .filter(|file| !file.is_empty())
+                .map(frame::shortened)
+                .unwrap_or_else(|| "[eval]".into()),
             line_starts: script.field(SCRIPT_SOURCE, memory).and_then(|it| line_starts(it, memory)),
             first_line: 1 + script.integer(SCRIPT_FIRST_LINE, memory)?,
         };

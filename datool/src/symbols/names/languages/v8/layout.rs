@@ -9,7 +9,9 @@ use crate::symbols::{
     names::languages::detect::Unread,
 };
 
-pub(in crate::symbols::names::languages) const VERSION_PREFIX: &str = "_ZN2v88internal7Version6m";
+/// The variables that hold the major and the minor version.
+pub(in crate::symbols::names::languages) const VERSION: [&str; 2] =
+    ["_ZN2v88internal7Version6major_E", "_ZN2v88internal7Version6minor_E"];
 pub(in crate::symbols::names::languages) const BYTECODE_SIZES: &str =
     "_ZN2v88internal11interpreter9Bytecodes14kBytecodeSizesE";
 
@@ -75,8 +77,7 @@ impl Layout {
             let bytes = file.read(address_range(address, 4)).unwrap_or(vec![0; 4]);
             u16::try_from(u32::from_le_bytes(*bytes.first_chunk()?)).ok().map(u64::from)
         };
-        let [major, minor] = ["ajor_E", "inor_E"]
-            .map(|part| constant(&format!("{VERSION_PREFIX}{part}")).unwrap_or(0));
+        let [major, minor] = VERSION.map(|name| constant(name).unwrap_or(0));
         // A field's name ends in its type, which changes more often than the rest.
         let described = |start: &str| {
             let start = format!("v8dbg_{start}");

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use datool_common::CLOSURE_BELOW_FRAME_BYTES;
 use gimli::X86_64;
 
-pub(super) use self::layout::{BYTECODE_SIZES, Layout, VERSION_PREFIX};
+pub(super) use self::layout::{BYTECODE_SIZES, Layout, VERSION};
 use self::{
     functions::{Function, Functions},
     heap::{Object, small_integer},

@@ -73,10 +73,12 @@ impl Places {
             let identity = [instructions.0, code.0 + self.layout.code_data, address];
             Some((place, Witnesses::at(&identity, memory)?))
         };
-        let (place, witnesses) = read().unwrap_or_else(|| {
-            (Place::Unknown, Witnesses::at(&[address], memory).unwrap_or(Witnesses::NONE))
-        });
-        self.known.keep(address, (place, 0), witnesses, memory)
+        let (place, witnesses) = read().unwrap_or((Place::Unknown, Witnesses::NEVER_AGREE));
+        let bytes = match &place {
+            Place::Optimised { frames, .. } => size_of_val(&frames[..]),
+            _ => 0,
+        };
+        self.known.keep(address, (place, bytes), witnesses, memory)
     }
 
     /// Nothing leads from an address to its object, but each object begins with a reference to its map.
