@@ -163,7 +163,9 @@ fn a_reply_lasts_until_it_has_left_its_socket(machine: &Machine) {
     );
     assert_counts(&Report::parse(&report), &[("127.0.0.1:8000", 25)]);
     let report = parse(&report);
-    paused_segment(slowest_on(&report, "127.0.0.1:8000")[0], "nagle");
+    // The client acknowledges the first replies at once, and one of those can be the slowest for want of a CPU.
+    let requests = slowest_on(&report, "127.0.0.1:8000").into_iter();
+    paused_segment(requests.max_by_key(|request| request["start_ns"].as_u64()).unwrap(), "nagle");
 }
 
 /// The queue has room for two. The kernel drops the next attempt, which its client repeats a second later.
