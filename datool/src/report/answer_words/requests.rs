@@ -65,11 +65,12 @@ fn awaited(Server { hop, pid, .. }: &Server, profile: &Profile) -> String {
     let mut text = format!("{} at {}", path_words::process(*pid, profile), printable(&hop.address));
     // The innermost names say which client library has waited, and that is enough here.
     const SHOWN_FRAMES: usize = 2;
-    let frames = || profile.sampling.frames(hop.caller_stack).filter(|(symbol, _)| symbol.is_own());
-    let in_source = frames().filter(|(symbol, _)| symbol.language.is_some());
-    let is_native = frames().all(|(symbol, _)| symbol.language.is_none());
-    let named =
-        in_source.chain(frames().filter(|(symbol, _)| is_native && symbol.linker_name.is_some()));
+    let own = || profile.sampling.frames(hop.caller_stack).filter(|(symbol, _)| symbol.is_own());
+    // Where there is Python, Java or JavaScript, the native frames are only its runtime's.
+    let has_language = own().any(|(symbol, _)| symbol.language.is_some());
+    let named = own().filter(|(symbol, _)| {
+        if has_language { symbol.language.is_some() } else { symbol.linker_name.is_some() }
+    });
     if let frames @ [_, ..] = &Vec::from_iter(named.take(SHOWN_FRAMES))[..] {
         text += &format!(", in {}", path(frames));
     }

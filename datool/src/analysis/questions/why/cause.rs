@@ -308,10 +308,12 @@ fn main_waker(branch: &Branch<'_, '_>, sampling: &Sampling) -> Option<Arc<Waker>
             let (stack, object) = (seen.stack.stack, seen.stack.object);
             let holder = runtimes::first_holder(waker, stack, object, sampling);
             let is_passer = runtimes::has_only_passed_on(holder, stack, object, sampling);
-            if is_passer { &mut passers } else { &mut all }.push((holder, seen.ns as u64));
+            let group = if is_passer { &mut passers } else { &mut all };
+            group.push((holder, seen.ns as u64));
         }
     }
-    // Those that have only passed a lock on are not its holders, so it is not said what they did.
+    // If every waker has only passed the lock on, its holder is unknown. The answer then names one of them, but not
+    // what that did meanwhile, which was not the reason for the wait.
     if all.is_empty() {
         let (passer, _) = passers.into_iter().max_by_key(|(_, ns)| *ns)?;
         return Some(Arc::new(Waker { doing: None, ..Waker::clone(passer) }));

@@ -117,7 +117,7 @@ pub(in crate::symbols::names) struct Detector {
 pub(in crate::symbols::names) enum Presence {
     #[default]
     None,
-    /// It had not set itself up when it was first met, at this time, and has not since.
+    /// The runtime is loaded but has not set itself up yet. `since_ns` is when it was first found so.
     Starting {
         since_ns: u64,
     },
@@ -146,7 +146,8 @@ impl Detector {
     /// read from the process `pid`.
     pub(in crate::symbols::names) fn announce(&mut self, pid: u32, space: &Space, layout: Layout) {
         let row = self.find(space).and_then(|(_, base, build)| build.kernel_row(base));
-        // After an exec it is another program's, while the layout may still be that of the process's parent.
+        // A forked child has its parent's layout until its exec. If that exec has happened since the stack was taken,
+        // the row describes the new program, and must not replace the one that the parent still needs.
         let row = row.filter(|_| layout_of(pid) == Some(layout));
         if let Some((row, tell_kernel)) = row.zip(self.tell_kernel.as_mut()) {
             tell_kernel(layout, row);

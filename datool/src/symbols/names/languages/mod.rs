@@ -40,6 +40,13 @@ pub(super) struct Step<'a> {
     pub(super) read: ReadWord<'a>,
 }
 
+impl Step<'_> {
+    /// Whether the code is in a file, and so was not generated at run time.
+    fn is_in_file(&self) -> bool {
+        self.code.is_some_and(|code| code.file.is_some())
+    }
+}
+
 /// Tells which of a stack's addresses are in the runtime's own file.
 struct RuntimeFile<'a> {
     file: &'a Elf,
@@ -132,9 +139,11 @@ fn is_of_interpreter(function: &str) -> bool {
         || in_v8.is_some_and(|name| name.ends_with("Handler") || name.starts_with("Interpreter"))
 }
 
-/// The runtime's own frames between two of the language's only carry out a call, in a way that changes as the code
-/// warms up. Those inside the innermost say what it is doing, unless they have no name or are the
-/// interpreter's.
+/// Removes the runtime's native frames that would only split one call path into several.
+///
+/// Between two functions of the language, such frames carry out the call, in a way that changes as the code warms up.
+/// So all of those go. The ones that the innermost function has called say what it is doing, such as parsing JSON. So
+/// those stay, unless they have no name or belong to the interpreter itself.
 fn drop_plumbing(frames: &mut Vec<Found>, runtime: &RuntimeFile<'_>) {
     let is_source = |frame: &Found| matches!(frame, Found::Source(_));
     let (Some(innermost), Some(outermost)) =

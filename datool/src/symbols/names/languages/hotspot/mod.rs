@@ -78,7 +78,8 @@ impl HotSpot {
     ) -> Result<Option<Self>, Unread> {
         let unread = |runtime: String| Unread { runtime, readable: READABLE };
         let Some(structs) = Structs::read(exports, base, memory) else { return Ok(None) };
-        // Older ones lack this. Their versions would mislead, since that of Java 8 is 25.
+        // Java 8 and 11 do not describe this list. It is checked before the version, since the JVM of Java 8 has a
+        // numbering of its own, in which it is version 25.
         let Some(threads) = structs.address("ThreadsSMRSupport::_java_thread_list") else {
             return Err(unread("a JVM before Java 17".into()));
         };

@@ -120,14 +120,15 @@ impl V8 {
         let live =
             registers.get(X86_64::R9).filter(|_| is_live).and_then(|it| u32::try_from(it).ok());
         let saved = || u32::try_from(small_integer(slot(BYTECODE_OFFSET)?)?).ok();
-        // It counts from the reference to the array. A function begins one before its first instruction.
+        // V8 counts from its reference to the array, which is the array's address plus one. A function that has only
+        // just been entered has an offset before its first instruction, which counts as that instruction.
         Some(live.or_else(saved)?.saturating_sub(self.layout.bytecode_start as u32 - 1))
     }
 
     /// Whether the frame's code is in V8's own file, and is not the interpreter.
     fn is_built_in(&self, step: &Step<'_>, frame: u64, memory: &Memory) -> bool {
         let slot = (step.read)(frame.wrapping_sub(BYTECODE)).and_then(Object::of);
-        step.code.is_some_and(|code| code.file.is_some())
+        step.is_in_file()
             && !slot.is_some_and(|object| object.is(self.layout.types.bytecode, memory))
     }
 
@@ -140,19 +141,20 @@ impl V8 {
         memory: &Memory,
     ) -> Vec<SourceFrame> {
         let mark = |text| SourceFrame::mark(Language::JavaScript, text);
-        let is_built = step.cursor.stack_pointer() <= frame.checked_sub(CLOSURE_BELOW_FRAME_BYTES);
+        let has_slots = step.cursor.stack_pointer() <= frame.checked_sub(CLOSURE_BELOW_FRAME_BYTES);
         let context = (step.read)(frame.wrapping_sub(CONTEXT)).unwrap_or(0);
-        let is_of_script = is_built && Object::of(context).is_some();
+        let is_of_script = has_slots && Object::of(context).is_some();
         let running = is_of_script.then(|| self.running(step, frame, memory)).flatten();
         let is_own = running.as_ref().is_some_and(|running| running.has(&place));
         let mut found = Vec::new();
         match &*place {
             Place::RegularExpression => return vec![mark("[regular expression]")],
-            // It is beginning or ending, and the frame is its caller's.
+            // The compiled function has not set up its frame yet, or has given it up. The frame is its caller's, which
+            // is added below.
             Place::Optimised { frames, .. } if step.cursor.is_exact && !is_own => {
                 found.extend(frames.last().cloned());
             }
-            // Only its closure has moved.
+            // The closure was read late and may have moved, but the code itself says which functions it runs.
             Place::Optimised { frames, .. }
                 if !running.as_ref().is_some_and(|it| it.is_certain) =>
             {
@@ -197,7 +199,7 @@ impl Reader for V8 {
         frames: &mut Vec<Found>,
     ) -> Option<Result<Cursor, End>> {
         // The code in V8's own file, such as its interpreter, has no objects.
-        let place = match step.code.is_some_and(|code| code.file.is_some()) {
+        let place = match step.is_in_file() {
             true => Arc::new(Place::Unknown),
             false => self.places.at(step.cursor.address(), &mut self.functions, memory),
         };
@@ -207,9 +209,9 @@ impl Reader for V8 {
         let frame = step.cursor.registers.get(Registers::FRAME_POINTER)?;
         let caller = step.cursor.caller_by_frame_pointer(step.read);
         // A piece of V8's own code, such as the look-up of a property, says what the function is doing.
-        let is_in_file = step.code.is_some_and(|code| code.file.is_some());
-        frames
-            .extend((is_in_file && step.cursor.is_exact).then_some(Found::Native(step.cursor.ip)));
+        if step.is_in_file() && step.cursor.is_exact {
+            frames.push(Found::Native(step.cursor.ip));
+        }
         frames.extend(
             self.functions_in_frame(step, frame, place, memory).into_iter().map(Found::Source),
         );
