@@ -246,12 +246,19 @@ impl Cause {
         self.path.iter().rev().map(|(symbol, line)| (symbol, line.as_deref())).collect()
     }
 
-    /// For a wait for a lock in Python, Java or JavaScript: the program's own functions, and their lines.
-    pub(super) fn place_of_lock(&self) -> Option<Vec<(String, Option<String>)>> {
-        let own =
-            self.path.iter().filter(|(symbol, _)| symbol.language.is_some() && symbol.is_own());
-        let place = Vec::from_iter(own.map(|(symbol, line)| (symbol.name.clone(), line.clone())));
-        (self.kind == CauseKind::Lock && !place.is_empty()).then_some(place)
+    /// For a wait for a lock in Python, Java or JavaScript: that language's functions, and their lines. Those of
+    /// libraries count too, since one call of a library can take several locks. A runtime's global lock has no place.
+    pub(super) fn place_of_lock(
+        &self,
+        sampling: &Sampling,
+    ) -> Option<Vec<(String, Option<String>)>> {
+        if self.kind != CauseKind::Lock || runtimes::global_lock(self.stack, sampling).is_some() {
+            return None;
+        }
+        let in_source = self.path.iter().filter(|(symbol, _)| symbol.language.is_some());
+        let place =
+            Vec::from_iter(in_source.map(|(symbol, line)| (symbol.name.clone(), line.clone())));
+        (!place.is_empty()).then_some(place)
     }
 
     /// The functions below the subject that could get a probe, outermost first.

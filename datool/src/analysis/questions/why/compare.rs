@@ -199,8 +199,9 @@ impl<'a> Classes<'a> {
         };
         causes = as_one(is_for_global_lock, causes);
         // A runtime has several ways to wait for the lock that one line takes.
-        for place in BTreeSet::from_iter(causes.iter().filter_map(Cause::place_of_lock)) {
-            causes = as_one(|cause| cause.place_of_lock().as_ref() == Some(&place), causes);
+        let place_of = |cause: &Cause| cause.place_of_lock(self.setting.sampling);
+        for place in BTreeSet::from_iter(causes.iter().filter_map(place_of)) {
+            causes = as_one(|cause| place_of(cause).as_ref() == Some(&place), causes);
         }
         causes.sort_by_key(|cause| Reverse(cause.extra_ns));
         self.comparison.has_tail = !causes.is_empty() || self.exceeds_noise();
