@@ -107,6 +107,14 @@ mod tests {
     }
 
     #[test]
+    fn what_is_known_of_a_process_outlasts_it() {
+        let (mut memory, mut memo) = (Memory::new(Box::new(|_, _| Ok(0))), Memo::default());
+        memo.keep(7, ("<module>", 0), Witnesses::NEVER_AGREE, &memory);
+        memory.begin_stack(2 * TRUSTED_NS);
+        assert_eq!(memo.get(7, &memory).as_deref(), Some(&"<module>"));
+    }
+
+    #[test]
     fn endless_code_takes_bounded_memory() {
         let (memory, mut memo) = (Memory::new(Box::new(|_, _| Ok(0))), Memo::default());
         for key in 0..100_000 {

@@ -31,7 +31,6 @@ pub(super) struct Memory {
     /// By address; `None` for one that is not mapped.
     blocks: RefCell<FxHashMap<u64, Option<Vec<u8>>>>,
     spent_bytes: Cell<u64>,
-    has_exited: Cell<bool>,
     /// When the stack was taken that is being named.
     pub(super) stack_ns: u64,
 }
@@ -45,8 +44,8 @@ impl Memory {
     }
 
     pub(super) fn new(read_at: ReadAt) -> Self {
-        let (blocks, spent_bytes, has_exited, stack_ns) = Default::default();
-        Self { read_at, blocks, spent_bytes, has_exited, stack_ns }
+        let (blocks, spent_bytes, stack_ns) = Default::default();
+        Self { read_at, blocks, spent_bytes, stack_ns }
     }
 
     /// Forgets what it has read, which may be older than the next stack.
@@ -60,9 +59,9 @@ impl Memory {
         self.blocks.borrow_mut().clear();
     }
 
-    /// As far as the reads so far tell.
+    /// A read of an address that is not mapped fails while the process lives, and gives no bytes once it has gone.
     pub(super) fn has_exited(&self) -> bool {
-        self.has_exited.get()
+        matches!((self.read_at)(&mut [0], 0), Ok(0))
     }
 
     /// Says whether the budget has had room for this.
@@ -80,7 +79,6 @@ impl Memory {
         }
         let mut bytes = vec![0; length as usize];
         let count = (self.read_at)(&mut bytes, address).ok()?;
-        self.has_exited.set(count == 0 && length > 0);
         (count == bytes.len()).then_some(bytes)
     }
 
