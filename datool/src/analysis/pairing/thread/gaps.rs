@@ -62,7 +62,7 @@ impl ThreadTracker {
             charge_gap(self.running_stack(side), &gap, time_ns.max(gap.ready_ns), aggregator);
         }
         self.yield_running_until(self.clock.last_ns, aggregator);
-        self.waits = None;
+        self.waits.iter_mut().for_each(|waits| waits.keep_only_history());
     }
 
     /// Counts the time since the last burst as unknown.

@@ -52,6 +52,12 @@ impl WaitState {
         self.history = History::default();
         self.handover_ns = time_ns;
     }
+
+    /// Drops the pieces of a wait whose rest will never come. The history stays, since the paths of the last
+    /// requests of a burst, or of the trace, are walked a moment after its end.
+    pub(super) fn keep_only_history(&mut self) {
+        *self = Self { history: std::mem::take(&mut self.history), ..Self::default() };
+    }
 }
 
 /// Where a thread was waiting when the trace ended.
@@ -238,7 +244,10 @@ impl ThreadTracker {
         {
             self.end_wait(ongoing.stack, ongoing.object, true, side, aggregator);
         }
-        self.waits = None;
+        if self.has_exited {
+            self.waits = None;
+        }
+        self.waits.iter_mut().for_each(|waits| waits.keep_only_history());
     }
 
     /// Notes that this thread, at `stack`, makes a goroutine runnable that was parked at `since_ns`.

@@ -110,6 +110,19 @@ fn a_request_that_a_burst_sees_only_in_part_keeps_its_duration_and_has_no_path()
 }
 
 #[test]
+fn a_queue_at_the_very_end_of_a_burst_has_what_its_thread_did() {
+    let mut script = Script::default();
+    script.read(10, 1, [100, 110]).sleep(10, [150, NAP_US], "nap", WokenBy::Timer);
+    script.write(10, 1, NAP_US + 10).read(10, 2, [200, NAP_US + 20]).write(10, 2, NAP_US + 30);
+    let profile = script.level(NAP_US + 40, Level::Counts).profile();
+    let slowest = tail::slowest(&profile).unwrap();
+    let queued = slowest.iter().find(|slow| slow.call.entry.start_ns == 200 * US).unwrap();
+    let queue = &queued.call.request.as_ref().unwrap().path[0];
+    let reader = queue.wait.as_ref().and_then(|wait| wait.waker.as_ref()).unwrap();
+    assert_eq!(reader.doing.as_ref().map(|doing| doing.stack), Some(stack("nap")));
+}
+
+#[test]
 fn no_request_pairs_across_a_pause() {
     let mut script = Script::default();
     script.read(10, 1, [100, 110]).level(400, Level::Off).level(2000, Level::Counts);
