@@ -326,6 +326,10 @@ impl<'a> Supervisor<'a> {
     fn search(&mut self, pid: u32, is_newcomer: bool) -> Result<bool> {
         let Attached { programs, probes, resolver, catalog, .. } = &mut self.attached;
         let Ok(mut image) = resolver.process_image(pid) else { return Ok(false) };
+        // A process that has exited meanwhile has shown only some of its files, or none.
+        if live_thread(pid).is_none() {
+            return Ok(false);
+        }
         if self.new_code.is_new_program(pid) {
             image.start_up_left = START_UP;
         }
