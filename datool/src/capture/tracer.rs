@@ -154,8 +154,8 @@ impl<'a> Tracer<'a> {
         set_up.attach_user(user)?;
 
         let SetUp { mut programs, rings, probes, resolver, catalog, costs, .. } = set_up;
-        // Last, so that it knows the names of our own programs.
         let language_table = stacks::language_table(&programs)?;
+        // The symbolizer comes last, so that it knows the names of our own programs.
         let naming = spec.stack_hz().map(|_| {
             let mut symbolizer = Symbolizer::new();
             symbolizer.walk_languages_through(language_table);

@@ -326,7 +326,8 @@ impl<'a> Supervisor<'a> {
     fn search(&mut self, pid: u32, is_newcomer: bool) -> Result<bool> {
         let Attached { programs, probes, resolver, catalog, .. } = &mut self.attached;
         let Ok(mut image) = resolver.process_image(pid) else { return Ok(false) };
-        // A process that has exited meanwhile has shown only some of its files, or none.
+        // If the process has exited while its image was read, the image lacks some or all of its files. It then
+        // counts as not searched, which gets a warning at the end.
         if live_thread(pid).is_none() {
             return Ok(false);
         }

@@ -33,7 +33,7 @@ pub(super) const AT_UNKNOWN_CODE_NS: u64 = 1_000_000;
 const AT_GARBAGE_NS: u64 = 50_000_000;
 /// Mappings are read again after this long in any case, since a library can take the place of another.
 pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
-/// The same at first, while a runtime is setting itself up.
+/// While a process's language runtime is still setting itself up, its mappings are read again as soon as this.
 const WHILE_STARTING_NS: u64 = 20_000_000;
 /// How often the processes that have exited are forgotten, if they have had no stack for as long.
 const SWEEP_NS: u64 = 5_000_000_000;

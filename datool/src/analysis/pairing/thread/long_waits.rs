@@ -244,10 +244,10 @@ impl ThreadTracker {
         {
             self.end_wait(ongoing.stack, ongoing.object, true, side, aggregator);
         }
-        if self.has_exited {
-            self.waits = None;
+        match &mut self.waits {
+            Some(waits) if !self.has_exited => waits.keep_only_history(),
+            _ => self.waits = None,
         }
-        self.waits.iter_mut().for_each(|waits| waits.keep_only_history());
     }
 
     /// Notes that this thread, at `stack`, makes a goroutine runnable that was parked at `since_ns`.
