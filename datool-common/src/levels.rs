@@ -21,13 +21,16 @@ pub struct LevelRow {
     pub watched_since_ns: u64,
     /// The longest turn that is quick.
     pub quick_ns: u64,
+    /// Only the turns that arrive between these moments are counted. Another tracer has the rest.
+    pub counted_from_ns: u64,
+    pub counted_until_ns: u64,
     pub level: u32,
     /// How often the level has come back to [`level::FULL`]. Notes about waits from earlier times are out of date.
     pub burst: u32,
 }
 
 /// How many listeners can have their turns counted in the kernel. The turns of any others are all sent.
-pub const COUNTED_LISTENERS: u32 = 16;
+pub const COUNTED_LISTENERS: u32 = 32;
 
 /// The narrowest buckets are 2 to this power nanoseconds wide.
 const UNIT_BITS: u32 = 7;

@@ -28,6 +28,9 @@ pub const PIDS_PER_ROW: usize = 64;
 /// Rows in the process table: enough for the kernel's highest `pid_max`, 2^22.
 pub const PROCESS_ROWS: u32 = (1 << 22) / PIDS_PER_ROW as u32;
 
+/// How many names of programs a trace can wait for.
+pub const MAX_WANTED_NAMES: u32 = 64;
+
 /// How many threads can have losses charged to them by name.
 pub const MAX_LOSING_THREADS: u32 = 1 << 14;
 
@@ -140,8 +143,14 @@ pub struct Settings {
     pub hurries_new_processes: u32,
     /// Whether the target has jump probes.
     pub has_jumps: u32,
-    /// If not zeros, the name under which an untraced process is announced when it starts a program.
-    pub wanted_comm: [u64; 2],
+    /// Whether an untraced process is announced when it starts a program under one of the wanted names.
+    pub awaits_names: u32,
+    /// Whether it is announced whatever its name, since its cgroup may be wanted.
+    pub awaits_cgroups: u32,
+    /// Whether the processes have owners.
+    pub has_owners: u32,
+    /// Whether `follow_forks` holds for a bystander too.
+    pub follows_bystanders: u32,
     /// The id of a kernel type that holds just one word, if the programs may read memory through a pointer of that
     /// type (Linux 6.2). If it is zero, each read takes a helper's call.
     pub word_type: u32,

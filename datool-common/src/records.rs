@@ -51,8 +51,8 @@ pub mod kind {
     pub const PARKED_STACK: u8 = 22;
     /// A [`StackRecord`](crate::StackRecord) of whoever readies such a goroutine.
     pub const READIER_STACK: u8 = 23;
-    /// A [`TaskRecord`](super::TaskRecord): an untraced process now has the wanted name.
-    pub const NAMESAKE: u8 = 24;
+    /// A [`TaskRecord`](super::TaskRecord): an untraced process has started a program, and may now be wanted.
+    pub const CANDIDATE: u8 = 24;
     /// A bare [`Header`](super::Header): the thread has found the ring of its jump probes full.
     pub const JUMP_GAP: u8 = 25;
     /// A [`HeadRecord`](crate::HeadRecord).
@@ -70,8 +70,10 @@ pub mod kind {
     pub const SOCKET_UNSEEN: u8 = 31;
     /// A [`WithheldRecord`](crate::WithheldRecord).
     pub const SOCKET_WITHHELD: u8 = 32;
+    /// A [`TransferRecord`](crate::TransferRecord): bytes have long been waiting for a read.
+    pub const SOCKET_UNREAD: u8 = 33;
     /// A [`FramesRecord`](crate::FramesRecord).
-    pub const HEAP_FRAMES: u8 = 33;
+    pub const HEAP_FRAMES: u8 = 34;
 }
 
 /// Bits of [`Header::interrupt`].

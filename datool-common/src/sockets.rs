@@ -14,6 +14,8 @@ pub const MAX_PENDING_TRANSFERS: u32 = 1 << 15;
 pub const SENDER_ROWS: u32 = 1 << 14;
 /// How many of the first bytes of a read tell its protocol and its label.
 pub const HEAD_BYTES: usize = 128;
+/// A search for the requests that hang finds those that have waited this long.
+pub const HANGING_NS: u64 = 250_000_000;
 /// The longest path of a Unix socket.
 pub const ADDRESS_BYTES: usize = 108;
 
@@ -54,6 +56,9 @@ pub struct TransferRecord {
     pub link: u32,
     /// For a read: the process on this host that has sent the bytes, or zero.
     pub sender_pid: u32,
+    /// The number that the thread's process has in the table of owners, or zero.
+    pub owner: u32,
+    pub padding: u32,
     pub flags: u16,
     /// The next four say where the server of this connection listens.
     pub family: u16,
@@ -141,7 +146,7 @@ pub struct WithheldRecord {
 }
 
 const _: () = {
-    assert!(size_of::<TransferRecord>() == 24 + 44 + ADDRESS_BYTES);
+    assert!(size_of::<TransferRecord>() == 24 + 52 + ADDRESS_BYTES);
     assert!(size_of::<HeadRecord>() == size_of::<TransferRecord>() + 8 + HEAD_BYTES);
 };
 
@@ -182,4 +187,17 @@ pub struct SocketOffsets {
     pub address_users: u32,
     pub address_bytes: u32,
     pub address_name: u32,
+    pub tcp_queue: QueueOffsets,
+    pub unix_queue: QueueOffsets,
+}
+
+/// Byte offsets in a listener's accept queue, which is a list.
+#[derive(Clone, Copy, Default, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct QueueOffsets {
+    /// In the listener.
+    pub first: u32,
+    /// These two are in an entry.
+    pub next: u32,
+    pub sock: u32,
 }

@@ -7,8 +7,14 @@ use crate::maps::setting;
 /// A section is a map with one row, which a program reaches without a look-up.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".data.level")]
-static mut LEVEL: LevelRow =
-    LevelRow { watched_since_ns: 0, quick_ns: 0, level: level::FULL, burst: 0 };
+static mut LEVEL: LevelRow = LevelRow {
+    watched_since_ns: 0,
+    quick_ns: 0,
+    counted_from_ns: 0,
+    counted_until_ns: 0,
+    level: level::FULL,
+    burst: 0,
+};
 
 /// `None` in a trace that always sends everything.
 #[inline(always)]

@@ -15,11 +15,13 @@
 mod arch;
 mod arrivals;
 mod backlog;
+mod candidates;
 mod cgo;
 mod counters;
 mod files;
 mod functions;
 mod goroutines;
+mod hanging;
 mod heads;
 mod interrupts;
 mod jumps;

@@ -31,6 +31,11 @@ pub static NAMESPACE_LEVEL: Array<u32> = Array::with_max_entries(1, 0);
 pub static PROCESSES: Array<[u8; PIDS_PER_ROW]> =
     Array::with_max_entries(PROCESS_ROWS, BPF_F_MMAPABLE);
 
+/// For each traced pid, a number that says which of several targets it belongs to. A child gets its parent's. User
+/// space sets its size.
+#[map]
+pub static OWNERS: Array<[u16; PIDS_PER_ROW]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
 /// Who is on each CPU. User space sets its size.
 #[map]
 pub static RUNNING: Array<RunningRow> = Array::with_max_entries(1, BPF_F_MMAPABLE);

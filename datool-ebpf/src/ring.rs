@@ -109,7 +109,7 @@ fn submit_stamped(
     );
     let is_urgent = matches!(
         kind,
-        datool_common::kind::START | datool_common::kind::EXEC | datool_common::kind::NAMESAKE
+        datool_common::kind::START | datool_common::kind::EXEC | datool_common::kind::CANDIDATE
     ) && setting!(hurries_new_processes) != 0
         && pid == tid;
     slot.submit(

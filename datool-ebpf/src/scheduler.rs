@@ -8,8 +8,8 @@ use aya_log_ebpf::debug;
 use datool_common::{Header, PeerRecord, SwitchRecord, TaskRecord, kind, moment, process};
 
 use crate::{
-    counters, interrupts, jumps, level,
-    maps::{setting, stored_setting},
+    candidates, counters, interrupts, jumps, level,
+    maps::setting,
     meter::{self, Timer},
     ring,
     task::{self, Ids},
@@ -124,10 +124,16 @@ pub fn sched_process_fork(context: RawTracePointContext) -> u32 {
         let state = match task::current().map(|ids| task::process_state(ids.pid)) {
             Some(process::NEVER) => process::NEVER,
             Some(process::PARENT_OF_BYSTANDERS) => process::BYSTANDER,
-            Some(process::BYSTANDER) if follow => process::BYSTANDER,
+            Some(process::BYSTANDER) if follow && setting!(follows_bystanders) != 0 => {
+                process::BYSTANDER
+            }
+            Some(process::BYSTANDER) => process::UNLISTED,
             _ if follow => process::TRACED,
             _ => process::UNLISTED,
         };
+        if let Some(parent) = parent.filter(|_| setting!(has_owners) != 0) {
+            task::set_owner(child.pid, task::owner_of(parent.pid));
+        }
         task::set_process_state(child.pid, state);
     }
     if task::is_traced(child.pid) {
@@ -153,12 +159,10 @@ pub fn sched_process_exec(context: RawTracePointContext) -> u32 {
         debug!(&context, "process {} runs a new program", ids.pid);
         submit_task(ids, kind::EXEC, 0);
         counters::submit(ids);
-    } else if stored_setting!(wanted_comm[0]) != 0 {
-        let comm: [u64; 2] = task::field(task::current_task(), setting!(offsets.task_comm));
-        // Only a hint, which must not count as a loss of a thread that is not traced.
-        if comm == stored_setting!(wanted_comm) && ring::has_room_for(ids, 0) {
-            submit_task(ids, kind::NAMESAKE, 0);
-        }
+    }
+    // Only a hint, which must not count as a loss of a thread that is not traced.
+    if !task::is_target(ids.pid) && candidates::may_be_wanted() && ring::has_room_for(ids, 0) {
+        submit_task(ids, kind::CANDIDATE, 0);
     }
     0
 }

@@ -3,7 +3,10 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use datool_common::{ADDRESS_BYTES, TransferRecord, transfer};
 
-use crate::{maps::setting, task::field};
+use crate::{
+    maps::setting,
+    task::{self, field},
+};
 
 const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
@@ -52,10 +55,50 @@ impl Sock {
         self.family == AF_UNIX
     }
 
+    /// Unix sockets borrow TCP's numbers for their states.
+    #[inline(always)]
+    pub fn is_listener(self) -> bool {
+        const TCP_LISTEN: u8 = 10;
+        self.state == TCP_LISTEN
+    }
+
     #[inline(always)]
     pub fn is_tcp_listener(self) -> bool {
-        const TCP_LISTEN: u8 = 10;
-        !self.is_unix() && self.state == TCP_LISTEN
+        !self.is_unix() && self.is_listener()
+    }
+
+    /// For a listener: the first entry of its accept queue, and how many that has.
+    #[inline(always)]
+    pub fn accept_queue(self) -> (u64, u32) {
+        if self.is_unix() {
+            (field(self.address, setting!(socket_offsets.unix_queue.first)), self.unread_packets())
+        } else {
+            let length = field(self.address, setting!(socket_offsets.sock_backlog));
+            (field(self.address, setting!(socket_offsets.tcp_queue.first)), length)
+        }
+    }
+
+    /// The address of the connection in such an entry, and the next entry.
+    #[inline(always)]
+    pub fn queued(self, entry: u64) -> (u64, u64) {
+        let (sock, next) = if self.is_unix() {
+            (setting!(socket_offsets.unix_queue.sock), setting!(socket_offsets.unix_queue.next))
+        } else {
+            (setting!(socket_offsets.tcp_queue.sock), setting!(socket_offsets.tcp_queue.next))
+        };
+        (field(entry, sock), field(entry, next))
+    }
+
+    #[inline(always)]
+    pub fn has_unread_bytes(self) -> bool {
+        const TCP_ESTABLISHED: u8 = 1;
+        const TCP_CLOSE_WAIT: u8 = 8;
+        if self.is_unix() {
+            return self.unread_packets() != 0;
+        }
+        // The end of the data takes a sequence number, as a byte does.
+        let unread = self.received().wrapping_sub(self.read());
+        (self.state == TCP_ESTABLISHED && unread > 0) || (self.state == TCP_CLOSE_WAIT && unread > 1)
     }
 
     #[inline(always)]
@@ -86,9 +129,15 @@ impl Sock {
         namespace << 16 | u64::from(self.local_port())
     }
 
-    /// A number that all the connections of one listener have, and no others.
+    /// A number that all the connections of one listener have, and no others. The process that reads tells it from
+    /// an earlier listener of another owner, whose memory it may have taken over.
     #[inline(always)]
-    pub fn listener_key(self) -> u64 {
+    pub fn listener_key(self, reader_pid: u32) -> u64 {
+        self.address_key().wrapping_add(u64::from(task::owner_of(reader_pid)) << 48)
+    }
+
+    #[inline(always)]
+    fn address_key(self) -> u64 {
         /// It spreads an address over all bits.
         const ODD_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
         if self.is_unix() {

@@ -12,7 +12,7 @@ use aya_ebpf::{
 };
 use datool_common::{CAST_PLACEHOLDER, PIDS_PER_ROW, process};
 
-use crate::maps::{NAMESPACE_LEVEL, PROCESSES, setting};
+use crate::maps::{NAMESPACE_LEVEL, OWNERS, PROCESSES, setting};
 
 /// `struct upid` is an `int` and a pointer.
 const UPID_BYTES: u32 = 16;
@@ -192,6 +192,12 @@ pub fn is_traced(pid: u32) -> bool {
     }
 }
 
+/// Whether it is traced, and not only because a target waits for it.
+#[inline(always)]
+pub fn is_target(pid: u32) -> bool {
+    is_traced(pid) && process_state(pid) & process::BYSTANDER != process::BYSTANDER
+}
+
 #[inline(always)]
 pub fn process_state(pid: u32) -> u8 {
     PROCESSES
@@ -204,6 +210,23 @@ pub fn set_process_state(pid: u32, state: u8) {
     if let Some(row) = PROCESSES.get_ptr_mut(pid / PIDS_PER_ROW as u32) {
         // SAFETY: array rows live as long as the map, and the index is within the row.
         unsafe { (*row)[pid as usize % PIDS_PER_ROW] = state };
+    }
+}
+
+/// Zero in a trace without owners.
+#[inline(always)]
+pub fn owner_of(pid: u32) -> u16 {
+    if setting!(has_owners) == 0 {
+        return 0;
+    }
+    OWNERS.get(pid / PIDS_PER_ROW as u32).map_or(0, |row| row[pid as usize % PIDS_PER_ROW])
+}
+
+#[inline(always)]
+pub fn set_owner(pid: u32, owner: u16) {
+    if let Some(row) = OWNERS.get_ptr_mut(pid / PIDS_PER_ROW as u32) {
+        // SAFETY: array rows live as long as the map, and the index is within the row.
+        unsafe { (*row)[pid as usize % PIDS_PER_ROW] = owner };
     }
 }
 

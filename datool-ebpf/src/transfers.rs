@@ -64,6 +64,7 @@ impl Transfer {
         record.bytes = self.bytes;
         record.link = self.arrival.link;
         record.sender_pid = self.arrival.sender_pid;
+        (record.owner, record.padding) = (task::owner_of(header.pid).into(), 0);
         record.flags = self.arrival.flags;
         if self.side == Side::Accepted {
             record.flags |= transfer::ACCEPTED;
@@ -89,7 +90,7 @@ impl Transfer {
 
 /// Sends what has been withheld of the socket's turn, if anything.
 #[inline(always)]
-fn release(sock: Sock, row: &mut SocketRow) {
+pub fn release(sock: Sock, row: &mut SocketRow) {
     let ids = Ids { pid: row.pid, tid: row.tid };
     turns::release(
         &mut row.turn,
@@ -145,7 +146,7 @@ pub fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
     }
     if let Some(orders) = level::row() {
         if read.replaced_inode == 0
-            && turns::withholds_read(&mut row.turn, sock, arrival, read.bytes, orders)
+            && turns::withholds_read(&mut row.turn, (sock, ids.pid), arrival, read.bytes, orders)
         {
             return None;
         }
@@ -168,7 +169,7 @@ pub fn on_read(address: u64, result: i32, flags: u32) -> Option<()> {
                     heads::copy::<HEAD_BYTES>(record.head.as_mut_ptr(), read.bytes).into();
             }
             if side == Side::Accepted && read.bytes != 0 && level::row().is_some() {
-                record.transfer.listener_key = sock.listener_key();
+                record.transfer.listener_key = sock.listener_key(ids.pid);
                 turns::note_sent_read(&mut row.turn, &record.head);
             }
         },
@@ -219,6 +220,14 @@ pub fn on_unseen_read(sock: Sock) -> Option<()> {
     let ids = task::current_traced()?;
     let side = sock.side().filter(|side| *side == Side::Accepted)?;
     Transfer::about(sock, side, 1).submit(ids, kind::SOCKET_UNSEEN)
+}
+
+/// For bytes that have long been waiting for a read. The connection may still be in its accept queue.
+#[inline(always)]
+pub fn on_unread(sock: Sock, row: &SocketRow, reader: Ids) -> Option<()> {
+    let mut unread = Transfer::about(sock, Side::Accepted, 0);
+    (unread.arrival.time_ns, unread.arrival.flags) = (row.arrived_ns, row.flags as u16);
+    unread.submit(reader, kind::SOCKET_UNREAD)
 }
 
 #[inline(always)]

@@ -11,7 +11,7 @@ use aya_ebpf::{
     maps::{HashMap, PerCpuArray},
 };
 use datool_common::{
-    COUNTED_LISTENERS, HEAD_BYTES, LevelRow, Turn, TurnCounts, WITHHELD_HEAD_BYTES, level, phase,
+    COUNTED_LISTENERS, HANGING_NS, HEAD_BYTES, LevelRow, Turn, TurnCounts, WITHHELD_HEAD_BYTES, level, phase,
     transfer, turn_bucket_of,
 };
 
@@ -56,7 +56,7 @@ pub fn renew(turn: &mut Turn, is_new_socket: bool, orders: &LevelRow) -> bool {
 #[inline(always)]
 pub fn withholds_read(
     turn: &mut Turn,
-    sock: Sock,
+    (sock, reader_pid): (Sock, u32),
     arrival: Arrival,
     bytes: u32,
     orders: &LevelRow,
@@ -75,7 +75,7 @@ pub fn withholds_read(
     }
     match turn.phase {
         phase::IDLE | phase::SENT_REPLY if arrival.time_ns >= orders.watched_since_ns => {
-            begin(turn, sock, arrival, bytes).is_some()
+            begin(turn, (sock, reader_pid), arrival, bytes).is_some()
         }
         phase::WITHHELD_READ if arrival.time_ns == turn.arrived_ns => {
             read_more(turn, bytes);
@@ -86,10 +86,15 @@ pub fn withholds_read(
 }
 
 #[inline(always)]
-fn begin(turn: &mut Turn, sock: Sock, arrival: Arrival, bytes: u32) -> Option<()> {
+fn begin(
+    turn: &mut Turn,
+    (sock, reader_pid): (Sock, u32),
+    arrival: Arrival,
+    bytes: u32,
+) -> Option<()> {
     if turn.listener == 0 {
         // SAFETY: entries are never removed or replaced, and the value is copied at once.
-        turn.listener = *unsafe { LISTENERS.get(sock.listener_key()) }? as u8 + 1;
+        turn.listener = *unsafe { LISTENERS.get(sock.listener_key(reader_pid)) }? as u8 + 1;
     }
     turn.head_bytes = heads::copy::<WITHHELD_HEAD_BYTES>(turn.head.as_mut_ptr(), bytes) as u16;
     if heads::flights_to_send(&turn.head) != 0 && turn.head_bytes != 0 {
@@ -145,6 +150,16 @@ pub fn is_unanswered(turn: &Turn) -> bool {
     turn.phase == phase::WITHHELD_READ
 }
 
+/// Whether it is such a read, and so old that its reply would no longer be counted here.
+#[inline(always)]
+pub fn hangs_withheld(turn: &Turn) -> bool {
+    let Some(orders) = crate::level::row() else { return false };
+    let waited_ns = waits::now_ns().saturating_sub(turn.arrived_ns);
+    is_unanswered(turn)
+        && turn.watched_since == orders.watched_since_ns as u32
+        && waited_ns > orders.quick_ns.max(HANGING_NS)
+}
+
 /// Whether the socket's end would tell user space nothing.
 #[inline(always)]
 pub fn is_over_unheard(turn: &Turn) -> bool {
@@ -160,6 +175,10 @@ fn take_count_back(turn: &Turn) {
 
 #[inline(always)]
 fn count(turn: &Turn, change: u32) -> Option<()> {
+    let orders = crate::level::row()?;
+    if turn.arrived_ns < orders.counted_from_ns || turn.arrived_ns >= orders.counted_until_ns {
+        return None;
+    }
     let counts = TURN_COUNTS.get_ptr_mut(u32::from(turn.listener).wrapping_sub(1))?;
     // SAFETY: array rows live as long as the map, and the additions are atomic.
     let TurnCounts { by_duration, by_queue } = unsafe { &mut *counts };

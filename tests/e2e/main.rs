@@ -8,13 +8,13 @@ mod harness;
 
 use std::{process::ExitCode, sync::mpsc::channel};
 
-use harness::{EVERYWHERE, Job, Machine};
+use harness::{Job, MACHINES, Machine};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
     let workers = arguments.test_threads.replace(1);
-    let machines = EVERYWHERE.iter().map(|name| Machine::new(name));
+    let machines = MACHINES.iter().map(|name| Machine::new(name));
     let machines: Vec<Machine> = machines.chain([Machine::host_with_jumps()]).collect();
     let (mut trials, mut jobs) = (Vec::new(), Vec::new());
     for (module, cases) in cases::ALL {

@@ -1,7 +1,7 @@
 //! Fetches what the test guests boot: Debian's kernels, and busybox for their user space.
 //!
 //! Each guest gets a folder with `vmlinuz`, `busybox` and `dummy.ko`, a module to trace. Beside those is
-//! Debian's Python for each architecture.
+//! Debian's Python for each architecture, and a disk with Debian's systemd.
 
 use std::path::{Path, PathBuf};
 
@@ -45,6 +45,46 @@ const GUESTS: [Guest; 4] = [
     },
 ];
 
+/// What it takes to boot under systemd, and to install a package.
+const SYSTEM: [&str; 13] = [
+    "base-files",
+    "base-passwd",
+    "busybox-static",
+    "coreutils",
+    "dash",
+    "diffutils",
+    "dpkg",
+    "grep",
+    "libc-bin",
+    "mount",
+    "sed",
+    "systemd",
+    "util-linux",
+];
+
+/// Unpacks a small Debian with these packages into `root`. None of their scripts runs, since those need root.
+pub(crate) fn unpack_system(sh: &Shell, packages: &[&str], root: &Path) -> Result<()> {
+    install::debian_tree(sh, ["bookworm", "amd64"], &[&SYSTEM, packages].concat(), root)?;
+    for file in ["passwd", "group"] {
+        let first = root.join(format!("usr/share/base-passwd/{file}.master"));
+        sh.copy_file(first, root.join("etc").join(file))?;
+    }
+    sh.write_file(root.join("etc/machine-id"), format!("{:032}\n", 1))?;
+    sh.write_file(root.join("var/lib/dpkg/status"), "")?;
+    Ok(cmd!(sh, "rm -r {root}/usr/share/doc {root}/usr/share/locale {root}/usr/share/man")
+        .quiet()
+        .run()?)
+}
+
+/// `size` is as in `1G`.
+pub(crate) fn make_disk(sh: &Shell, root: &Path, size: &str, disk: &Path) -> Result<()> {
+    install::debian_packages(sh, &["e2fsprogs"])?;
+    let unfinished = disk.with_extension("part");
+    sh.remove_path(&unfinished)?;
+    cmd!(sh, "/sbin/mkfs.ext4 -q -d {root} {unfinished} {size}").quiet().ignore_stdout().run()?;
+    Ok(std::fs::rename(unfinished, disk)?)
+}
+
 /// Returns the folder that holds every guest's folder.
 pub(crate) fn fetch_all(sh: &Shell) -> Result<PathBuf> {
     let guests = cache_dir().join("guests");
@@ -56,7 +96,14 @@ pub(crate) fn fetch_all(sh: &Shell) -> Result<PathBuf> {
     }
     for (arch, debian_arch) in [("x86_64", "amd64"), ("aarch64", "arm64")] {
         let tree = guests.join(format!("python-{arch}"));
-        install::debian_tree(sh, ["bookworm", debian_arch], "python3.11-minimal", &tree)?;
+        install::debian_tree(sh, ["bookworm", debian_arch], &["python3.11-minimal"], &tree)?;
+    }
+    let disk = guests.join("systemd.ext4");
+    if !disk.exists() {
+        let scratch = sh.create_temp_dir()?;
+        let root = scratch.path().join("root");
+        unpack_system(sh, &["nginx", "python3"], &root)?;
+        make_disk(sh, &root, "1G", &disk)?;
     }
     Ok(guests)
 }

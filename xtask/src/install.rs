@@ -76,11 +76,11 @@ pub(crate) fn private_apt(sh: &Shell, suite: &str, arch: &str, dir: &Path) -> Re
     Ok(settings.into_iter().flat_map(|setting| ["-o".into(), setting]).collect())
 }
 
-/// Unpacks a package of any release and architecture of Debian into `tree`, with all that it depends on.
+/// Unpacks packages of any release and architecture of Debian into `tree`, with all that they depend on.
 pub(crate) fn debian_tree(
     sh: &Shell,
     [suite, arch]: [&str; 2],
-    package: &str,
+    packages: &[&str],
     tree: &Path,
 ) -> Result<()> {
     if tree.exists() {
@@ -91,7 +91,7 @@ pub(crate) fn debian_tree(
     let options = &private_apt(sh, suite, arch, scratch.path())?;
     sh.create_dir("archives/partial")?;
     cmd!(sh, "apt-get {options...} update").quiet().run()?;
-    cmd!(sh, "apt-get {options...} install --download-only --no-install-recommends {package}")
+    cmd!(sh, "apt-get {options...} install --download-only --no-install-recommends {packages...}")
         .quiet()
         .run()?;
     let unfinished = tree.with_extension("part");
@@ -107,7 +107,7 @@ pub(crate) fn debian_tree(
 pub(crate) fn debian_node(sh: &Shell) -> Result<PathBuf> {
     let tree = cache_dir().join("node");
     if !tree.join("node").exists() {
-        debian_tree(sh, ["bookworm", "amd64"], "nodejs", &tree)?;
+        debian_tree(sh, ["bookworm", "amd64"], &["nodejs"], &tree)?;
         // It loads some modules from a fixed folder. A path of the same length leads to its own through a descriptor.
         let libraries = tree.join("usr/lib/x86_64-linux-gnu");
         let redirect = "s|/usr/share/nodejs/|/proc/self/fd/9/./|g";

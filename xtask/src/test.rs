@@ -101,7 +101,7 @@ pub(crate) fn end_to_end(sh: &Shell, filter: Option<&str>, settings: &[&str]) ->
     cmd!(sh, "cargo build --locked --package datool-tests --examples").run()?;
     cmd!(sh, "sh tests/programs/build.sh x86_64 {programs}/x86_64").run()?;
     let is_other_machine = |filter: &str| {
-        ["host::", "jumps::", "5.10::", "6.1::", "6.12::"]
+        ["host::", "jumps::", "5.10::", "6.1::", "6.12::", "systemd::"]
             .iter()
             .any(|name| filter.starts_with(name))
     };

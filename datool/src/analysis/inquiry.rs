@@ -77,13 +77,14 @@ impl Inquiry {
         match note {
             Note::Cost(cost) => self.prices.add_cost(*cost),
             Note::Site(site) => self.prices.add_site(site),
-            Note::Throttling(throttling) => self.collector.throttled_ns = throttling.total_ns,
+            Note::Throttling(_) => self.collector.throttled_ns = overview.cpu_limits.most_ns(),
             Note::Dump(_)
             | Note::Coverage {
                 change:
                     CoverageChange::ProbesChanging
                     | CoverageChange::Round(_)
-                    | CoverageChange::Detached { .. },
+                    | CoverageChange::Detached { .. }
+                    | CoverageChange::AttachedAgain { .. },
                 ..
             } => self.collector.relearn(&functions.totals, &subjects),
             _ => {}

@@ -63,7 +63,7 @@ impl Pass {
             coverage: &overview.coverage,
             purpose: &overview.purpose,
             sampling: &overview.sampling,
-            throttling: overview.throttling.as_ref(),
+            cpu_limits: &overview.cpu_limits,
             asked: None,
             tuning: &TUNING,
             begin_ns: overview.begin_ns?,

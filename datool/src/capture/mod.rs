@@ -9,6 +9,7 @@
 //! - `probes`: the table of links and cookies, which can change at any time;
 //! - `jumps`: the probes that a launched command can get in place of breakpoints;
 //! - `stream`: from the rings to events in order;
+//! - `owners`: whose each process and listener is, where several targets share a trace;
 //! - `calibration`: what each kind of probe costs; `pace`: how often things are looked at;
 //! - `kernel`, `process` and `host`: the programs and system calls, the processes that datool starts,
 //!   and what the system says of itself.
@@ -24,6 +25,7 @@ mod doctor;
 mod host;
 mod jumps;
 mod kernel;
+mod owners;
 mod pace;
 mod probes;
 mod process;
@@ -32,14 +34,15 @@ mod supervisor;
 mod tracer;
 
 pub(crate) use collector::{Collector, Observer, Progress};
-pub(crate) use doctor::{repair, try_facilities};
+pub(crate) use doctor::{repair, repair_strays, try_facilities};
 pub(crate) use host::{
-    check_access,
+    Niceness, check_access,
     listeners::listeners_of,
-    origin,
+    now_ns, origin,
     selection::{find_members, has_workers},
     threads::{check_process, debugger_of, ticks_since_boot, was_running_at},
 };
+pub(crate) use owners::{OwnerId, Owners, Server};
 pub(crate) use process::{
     DeferredSignals, Launch, ProbeHolder, TerminalKeeper, become_worker, inherited_socket,
     sudo_user,

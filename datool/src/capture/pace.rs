@@ -13,6 +13,8 @@ pub(super) struct Pace {
     pub(super) idle_tick: Duration,
     /// Without orders, the supervisor looks this often whether a periodic task is due.
     pub(super) interval: Duration,
+    /// How often the counts of the cgroups' CPU limits are read.
+    pub(super) limits_interval: Duration,
     /// The pauses between periodic tasks are this many times their usual length.
     stretch: u32,
     /// With many processes, a periodic task takes one part in this many of the time.
@@ -24,6 +26,7 @@ impl Pace {
         tick: Duration::from_millis(10),
         idle_tick: Duration::from_millis(10),
         interval: Duration::from_millis(25),
+        limits_interval: Duration::from_millis(200),
         stretch: 1,
         time_share: 50,
     };
@@ -32,9 +35,14 @@ impl Pace {
         tick: Duration::from_millis(100),
         idle_tick: Duration::from_millis(250),
         interval: Duration::from_millis(500),
+        limits_interval: Duration::from_secs(1),
         stretch: 20,
         time_share: 2000,
     };
+
+    /// For a search through all the open files on the host, by which a dump can come sooner.
+    pub(super) const FOR_HANGING_REQUESTS: Self =
+        Self { stretch: 1, time_share: 400, ..Self::THRIFTY };
 
     pub(super) fn of(spec: &CaptureSpec) -> Self {
         match spec.conduct.pace {

@@ -10,6 +10,7 @@ use aya_log::EbpfLogger;
 use datool_common::{EXCLUDABLE_SYSCALLS, MAX_PROBES, process};
 
 use super::{
+    Owners,
     calibration::{Calibration, UserClass},
     host::{self, load::CpuTimes},
     jumps::Jumps,
@@ -21,8 +22,8 @@ use super::{
         programs::Programs,
         reads::ReadTable,
         settings::{RingLayout, settings},
-        sockets,
-        stacks::{self, OngoingWaits},
+        sockets, stacks,
+        sweeps::Sweep,
     },
     probes::{KernelAttacher, ProbeTable, UserAttacher},
     process::{ProbeHolder, is_stop_pending},
@@ -57,7 +58,8 @@ pub(crate) struct Tracer<'a> {
     /// The times of the CPUs before the trace was set up.
     pub(super) cpu_times: Option<CpuTimes>,
     pub(super) jumps: Option<Jumps>,
-    pub(super) ongoing_waits: Option<OngoingWaits>,
+    pub(super) ongoing_waits: Option<Sweep>,
+    pub(super) owners: Owners,
     pub(super) socket_counters: SocketCounters,
     pub(super) reader: Reader,
     pub(super) kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -144,11 +146,13 @@ impl<'a> Tracer<'a> {
             Target::Pids(pids) => pids.clone(),
             _ => launched.into_iter().collect(),
         };
+        let owners = set_up.name_owners(&pids)?;
         set_up.attach_in_kernel(&pids, &kernel, &types)?;
         let jumps = (!jumps.is_empty()).then(|| set_up.prepare_jumps(jumps)).transpose()?;
         let clocks = set_up.start_clocks(&pids, !counters.names().is_empty())?;
         let level_maps = set_up.watch_sockets(&types)?;
         let ongoing_waits = set_up.watch_waits(&types)?;
+        let hanging_requests = set_up.watch_hanging_requests(&types);
         // A probe slows its target at once, but no budget can take it away until the trace has begun.
         // So the other programs, which are slow to load, come before this.
         set_up.attach_user(user)?;
@@ -170,7 +174,7 @@ impl<'a> Tracer<'a> {
         let (decoder, (to_stream, updates)) = (
             Decoder::new(catalog.sites.clone(), counters, naming)
                 .with_syscall_reads(syscall_reads)
-                .with_requests(spec.probes.requests.clone()),
+                .with_requests(spec.probes.requests.clone(), owners.clone()),
             channel(),
         );
         Ok(Self {
@@ -187,12 +191,13 @@ impl<'a> Tracer<'a> {
             cpu_times,
             jumps,
             ongoing_waits,
+            owners: owners.clone(),
             socket_counters,
             reader: Reader::new(rings, decoder, probes.cookies(), updates),
             kernel_log: spec.logs_kernel_side.then(|| programs.log()).transpose()?,
             supervisor: Supervisor::new(
                 spec,
-                Attached { programs, probes, resolver, catalog, clocks },
+                Attached { programs, probes, resolver, catalog, clocks, hanging_requests, owners },
                 to_stream,
                 &pids,
             ),
@@ -202,6 +207,20 @@ impl<'a> Tracer<'a> {
 }
 
 impl SetUp<'_> {
+    /// Call it before the processes are traced, since their children take their owners from them.
+    fn name_owners(&mut self, pids: &[u32]) -> Result<Owners> {
+        let members = &self.spec.members;
+        members.names().iter().try_for_each(|name| self.programs.await_name(name))?;
+        let owners = Owners::new(members);
+        for pid in pids {
+            let owner = members.owners.get(pid).filter(|_| members.has_owners());
+            let id = owner.and_then(|owner| owners.id_of(owner));
+            owners.set(*pid, id.unwrap_or(0));
+            id.into_iter().try_for_each(|id| self.programs.set_owner(*pid, id))?;
+        }
+        Ok(owners)
+    }
+
     fn attach_in_kernel(
         &mut self,
         pids: &[u32],
@@ -347,7 +366,18 @@ impl SetUp<'_> {
         }
     }
 
-    fn watch_waits(&mut self, types: &Btf) -> Result<Option<OngoingWaits>> {
+    fn watch_hanging_requests(&mut self, types: &Btf) -> Option<Sweep> {
+        let is_wanted = self.spec.looks_for_hanging_requests();
+        let loaded = is_wanted.then(|| Sweep::of_requests(&self.programs, types))?;
+        let warn = |error: &std::io::Error| {
+            self.catalog.warn(format!(
+                "a request that nobody reads gets no dump, as the kernel lists no open files: {error}"
+            ));
+        };
+        loaded.inspect_err(warn).ok()
+    }
+
+    fn watch_waits(&mut self, types: &Btf) -> Result<Option<Sweep>> {
         if self.spec.min_wait.is_none() {
             return Ok(None);
         }
@@ -359,7 +389,7 @@ impl SetUp<'_> {
                 "waits that outlast the trace get no stack, as the kernel lists no tasks: {error}"
             ));
         };
-        Ok(OngoingWaits::load(&self.programs, types).inspect_err(warn).ok())
+        Ok(Sweep::of_waits(&self.programs, types).inspect_err(warn).ok())
     }
 }
 

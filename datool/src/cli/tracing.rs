@@ -13,7 +13,7 @@ use crate::{
     capture::{self, Collector, DeferredSignals, Launch, ProbeHolder, Tracer},
     phrases::some_of,
     report,
-    session::{CaptureSpec, Members, Plan, ServerAddress, Target},
+    session::{CaptureSpec, Members, Plan, RequestProbes, ServerAddress, Target},
     symbols::Resolution,
 };
 
@@ -34,23 +34,28 @@ pub(super) fn listeners(members: &Members) -> BTreeSet<ServerAddress> {
 }
 
 /// A server may begin to listen later, but more likely the address or the target is mistaken.
-fn warn_of_missing_listeners(spec: &CaptureSpec) {
-    let requests = &spec.probes.requests;
-    let has_processes = matches!(&spec.members.target, Target::Pids(pids) if !pids.is_empty());
+pub(super) fn warn_of_missing_listeners(
+    subject: &str,
+    requests: &RequestProbes,
+    members: &Members,
+) {
+    let has_processes = matches!(&members.target, Target::Pids(pids) if !pids.is_empty());
     if !requests.are_wanted() || requests.is_optional || !has_processes {
         return;
     }
-    let own = listeners(&spec.members);
+    let own = listeners(members);
     for wanted in
         requests.listeners.iter().filter(|wanted| !own.iter().any(|it| wanted.matches(it)))
     {
         if own.is_empty() {
-            return log::warn!(
-                "the target listens on no socket so far; if its children do, add --tree"
-            );
+            let remedy = match members.selector {
+                None => "if its children do, add --tree",
+                Some(_) => "if it is no server, name its functions with -u",
+            };
+            return log::warn!("{subject} listens on no socket so far; {remedy}");
         }
         let own = report::printable(&some_of(own.iter().map(ServerAddress::to_string), 6));
-        log::warn!("the target does not listen on {wanted} so far, but on {own}");
+        log::warn!("{subject} does not listen on {wanted} so far, but on {own}");
     }
 }
 
@@ -65,7 +70,9 @@ pub(super) fn announce(plan: &Plan) {
 
 /// Attaches everything, with the gate closed. `captured` takes a command's output.
 pub(super) fn start(spec: &CaptureSpec, captured: Option<PipeWriter>) -> Result<Collector<'_>> {
-    warn_of_missing_listeners(spec);
+    if !spec.members.has_owners() {
+        warn_of_missing_listeners("the target", &spec.probes.requests, &spec.members);
+    }
     let launch = match &spec.members.target {
         Target::Pids(_) => None,
         Target::Command(words) => {
@@ -83,8 +90,13 @@ pub(super) fn start(spec: &CaptureSpec, captured: Option<PipeWriter>) -> Result<
 
 /// Detaches, waits for a command, and returns the exit status.
 pub(super) fn finish(collector: Collector<'_>) -> u8 {
+    hand_over(collector, false)
+}
+
+/// The same. `is_watched_on` is true if another trace has the command by now.
+pub(super) fn hand_over(collector: Collector<'_>, is_watched_on: bool) -> u8 {
     let start = Instant::now();
-    let exit_status = collector.finish(|gone, total| {
+    let exit_status = collector.finish(is_watched_on, |gone, total| {
         let is_slow = gone < total && start.elapsed() > PATIENCE;
         messages::set_status(&if is_slow {
             format!("removing probes: {gone} of {total}")

@@ -16,6 +16,8 @@ pub(crate) enum CoverageChange {
     Round(Round),
     /// The probes of this site were removed, to keep within the budget.
     Detached { site: SiteId },
+    /// These sites get their probes back from now on. No call may pair across this moment.
+    AttachedAgain { sites: Vec<SiteId> },
     /// From now on this rule says which waits get a stack.
     Waits(WaitSource),
     /// A process that was already running is traced from now on.
@@ -31,7 +33,7 @@ pub(crate) enum CoverageChange {
     Unknown,
 }
 
-/// How much a search of requests observes. On a busy server it can afford the full level only in *bursts*.
+/// How much a trace of requests observes. On a busy server it can afford the full level only in *bursts*.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Level {

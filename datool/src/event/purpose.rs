@@ -44,14 +44,23 @@ pub(crate) enum Occasion {
         limit_ns: u64,
         duration_ns: u64,
         has_ended: bool,
+        /// What the server's slower requests had lately taken, if the limit was made of that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        usual_ns: Option<u64>,
+        /// Whether it is a request that nobody has read.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_unread: bool,
     },
     Signal,
 }
 
-/// For how long a CPU limit has held the target back since the trace began. Older recordings have the
+/// For how long a CPU limit has held its processes back since the trace began. Older recordings have the
 /// sum over the CPUs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Throttling {
     pub(crate) cgroup: String,
     pub(crate) total_ns: u64,
+    /// The processes in the cgroup. Older recordings have none, and mean all of the target's.
+    #[serde(default)]
+    pub(crate) pids: Vec<u32>,
 }

@@ -80,12 +80,15 @@ pub(crate) enum SocketStep {
     Drops,
     /// A read whose result this kernel cannot show. Its `bytes` is 1.
     UnseenRead,
+    /// Bytes have been waiting for a read for `waited_ns`, and still are. The thread has used the socket last, or only
+    /// holds it, and may be doing anything. A connection in its accept queue has no number yet.
+    Unread,
 }
 
 impl SocketStep {
     /// Whether it is about the socket alone. Its thread may be asleep, or gone.
     pub(crate) fn needs_no_thread(self) -> bool {
-        matches!(self, Self::Close | Self::Unsent)
+        matches!(self, Self::Close | Self::Unsent | Self::Unread)
     }
 }
 

@@ -76,6 +76,7 @@ fn usage(server: Server, length_ns: u64, programs_share: f64, own_share: f64) ->
     Usage {
         length_ns,
         own_ns: part_ns(own_share),
+        draining_ns: 0,
         idle_ns,
         programs_by_cpu_ns: vec![part_ns(programs_share); 2],
     }
@@ -86,6 +87,7 @@ fn search(server: Server) -> Outcome {
     let budget = Budget {
         percent: Some(5.0),
         pauses_functions: true,
+        retries: false,
         may_raise_min_wait: true,
         is_measured: true,
     };

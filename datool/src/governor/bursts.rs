@@ -1,4 +1,4 @@
-//! Chooses the level of a search of requests, so that it keeps its budget on average.
+//! Chooses the level of a trace of requests, so that it keeps its budget on average.
 //!
 //! Time adds to a balance, and all that the trace costs is taken from it. The full level lasts for as long as the
 //! balance allows, which on a quiet server is for ever. On a busy one that makes *bursts*, between which requests are
@@ -59,6 +59,8 @@ pub(super) struct Bursts {
     present: Level,
     previous: Level,
     wanted: Level,
+    /// Whether the trace is a watcher's, which has no end.
+    is_lasting: bool,
     /// The moment at which the present burst had spent its allowance. It lets no later request end.
     admitted_until_ns: Option<u64>,
     /// The part of the time that counting has lately taken.
@@ -83,6 +85,7 @@ impl Bursts {
             previous: Level::Full,
             level_since: None,
             wanted: Level::Full,
+            is_lasting: false,
             admitted_until_ns: None,
             counting_share: 0.0,
             // The phases get their chance from the measured costs, so no other seed is needed.
@@ -109,6 +112,10 @@ impl Bursts {
         self.balance_ns += self.share * (spending.elapsed_ns - earlier.elapsed_ns);
         self.balance_ns -= spending.spent_ns() - earlier.spent_ns();
         self.balance_ns = self.balance_ns.min(self.share * MOST_SAVINGS_NS);
+        if self.is_lasting {
+            // Work that is done once, such as a new server's symbols or a dump, must not hold off bursts for minutes.
+            self.balance_ns = self.balance_ns.max(-2.0 * self.share * MOST_DEBT_NS);
+        }
     }
 
     /// `present` is the level that the trace has by now, and `left` the time until it ends at the latest.
@@ -120,6 +127,7 @@ impl Bursts {
         left: Duration,
         need: Need,
     ) -> Level {
+        self.is_lasting = need == Need::Metrics;
         self.update_balance(spending);
         if present != self.present {
             self.change_level(present, now_ns);
@@ -168,7 +176,7 @@ impl Bursts {
         let may_be_reading = spending.elapsed_ns < READING_SYMBOLS_NS;
         // A few timings of a first, cold moment must not decide that.
         let most_ns = (length_ns + LEAST_JUDGED_NS) * self.budget_share * CHEAP_PART;
-        (may_be_reading || spending.was_last_stretch_quiet)
+        (may_be_reading || (spending.was_last_stretch_quiet && !self.is_lasting))
             && spending.programs_ns - since.programs_ns <= most_ns
     }
 
@@ -201,7 +209,11 @@ impl Bursts {
         // The first measurement may have some of the level before.
         let since = *self.level_since.get_or_insert(spending);
         let length_ns = spending.elapsed_ns - since.elapsed_ns;
-        let cost_ns = spending.steady_ns - since.steady_ns;
+        let cost_ns = if self.is_lasting {
+            spending.with_draining_ns - since.with_draining_ns
+        } else {
+            spending.steady_ns - since.steady_ns
+        };
         (length_ns >= LEAST_JUDGED_NS).then(|| {
             self.counting_share = cost_ns / length_ns;
             cost_ns
@@ -224,7 +236,11 @@ impl Bursts {
             (true, Level::Off) => Level::Full,
             (true, _) => Level::Off,
             // Turns that must be sent can cost datool itself more than they cost in the kernel.
-            (false, _) if self.balance_ns < -2.0 * self.share * MOST_DEBT_NS => Level::Off,
+            (false, _)
+                if !self.is_lasting && self.balance_ns < -2.0 * self.share * MOST_DEBT_NS =>
+            {
+                Level::Off
+            }
             (false, _) if self.balance_ns >= self.goal_ns => Level::Full,
             (false, _) => Level::Counts,
         }

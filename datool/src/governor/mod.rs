@@ -1,13 +1,13 @@
 //! Keeps what a trace costs its target within the budget.
 //!
 //! The cost of probes is estimated from the stream: `prices` says what each event has cost, and an `account` adds it
-//! up. The `meter` has such accounts. A search also measures the `usage` of all its other programs, and of datool
+//! up. The `meter` has such accounts. A search, or a watcher of requests, also measures the `usage` of all its other programs, and of datool
 //! itself. On these figures the [`Governor`] acts in four ways:
 //!
-//! - `bursts` has a search of requests observe less for a part of the time, with an eye on their `turns`;
+//! - `bursts` has a trace of requests observe less for a part of the time, with an eye on their `turns`;
 //! - `pausing` takes the probes of user functions away for a part of the time;
 //! - `thinning` takes the stacks of fewer waits;
-//! - `removal` takes probes away for good.
+//! - `removal` takes probes away, for good unless a watcher has `retries`.
 //!
 //! `floods` notices the probes that are hit in a tight loop, sooner than any budget would. Nothing here needs
 //! a kernel: events and times go in, and actions come out.
@@ -21,6 +21,7 @@ mod meter;
 mod pausing;
 mod prices;
 mod removal;
+mod retries;
 #[cfg(test)]
 mod tests;
 mod thinning;
@@ -34,7 +35,7 @@ use rustc_hash::FxHashSet;
 pub(crate) use self::{account::Account, prices::Prices, usage::Usage};
 use self::{
     bursts::Bursts, floods::Floods, meter::CostMeter, pausing::Pausing, removal::Removal,
-    thinning::Thinning, usage::Spending,
+    retries::Retries, thinning::Thinning, usage::Spending,
 };
 use crate::{
     event::{Cost, Event, Level, Site, SiteId, WaitSource},
@@ -52,6 +53,7 @@ const PART_AT_END: f64 = 0.92;
 pub(crate) enum Action {
     /// These sites exceed the budget, and their functions' figures end here.
     Detach(FxHashSet<SiteId>),
+    AttachAgain(FxHashSet<SiteId>),
     /// These helpers are hit too often. No figure is about them.
     DropHelpers(FxHashSet<SiteId>),
     ThinWaits(WaitSource),
@@ -64,6 +66,9 @@ pub(crate) enum Need {
     Everything,
     /// The durations of requests, and as many of their paths as the budget allows.
     Requests,
+    /// The same for months. Each pause in the timing makes estimates of its counts, so only the timing's own cost
+    /// may bring one about.
+    Metrics,
     /// It has its answer, and only waits until the budget has been kept.
     Nothing,
 }
@@ -87,11 +92,12 @@ pub(crate) struct Governor {
     between_bursts_ns: u64,
     level: Level,
     need: Need,
-    /// These four exist only where the budget allows their remedy.
+    /// These five exist only where the budget allows their remedy.
     bursts: Option<Bursts>,
     pausing: Option<Pausing>,
     floods: Option<Floods>,
     thinning: Option<Thinning>,
+    retries: Option<Retries>,
 }
 
 impl Governor {
@@ -121,6 +127,7 @@ impl Governor {
             pausing: budget.pauses_functions.then(|| Pausing::new(share)),
             floods: budget.pauses_functions.then(Floods::default),
             thinning: can_thin.then(|| Thinning::new(share, budget.may_raise_min_wait)),
+            retries: budget.retries.then(Retries::default),
         }
     }
 
@@ -196,6 +203,23 @@ impl Governor {
     /// Call it often: a hot probe goes on costing its target until the next call.
     pub(crate) fn step(&mut self, moment: Moment) -> Vec<Action> {
         let mut actions = self.removal.judge(&self.meter.prices, moment.settled_ns);
+        if let Some(retries) = &mut self.retries {
+            let now = Duration::from_nanos(moment.elapsed_ns);
+            let due = retries.take_due(now);
+            for action in &actions {
+                if let Action::Detach(sites) = action {
+                    // Nobody has asked for the probes on a runtime's parks.
+                    let is_named = |site: &SiteId| {
+                        self.meter.prices.site(*site).is_some_and(|it| !it.site.parks)
+                    };
+                    retries.add(sites.iter().copied().filter(is_named), now);
+                }
+            }
+            if let Some(sites) = due {
+                self.removal.forgive(&sites);
+                actions.push(Action::AttachAgain(sites));
+            }
+        }
         if let Some(pausing) = &mut self.pausing {
             pausing.update(&self.meter, moment.elapsed_ns);
         }
@@ -211,6 +235,11 @@ impl Governor {
             actions.push(Action::ThinWaits(waits));
         }
         actions
+    }
+
+    /// How long the probes that were last removed stay away, unless that is for good.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.retries.as_ref().map(|retries| retries.patience)
     }
 
     /// Whether user functions must go without probes for now.

@@ -1,4 +1,4 @@
-//! Picks the probes that must go for good, the hottest first.
+//! Picks the probes that must go, the hottest first.
 //!
 //! The overhead is that of the worst-hit thread: its probes' cost against the rest of its time. It is
 //! judged window by window, from the calls in each and the measured cost of one call.
@@ -106,6 +106,11 @@ impl Removal {
                 *self.calls.entry((event.tid, call.site)).or_default() += 1;
             }
         }
+    }
+
+    /// These sites have probes again.
+    pub(super) fn forgive(&mut self, sites: &FxHashSet<SiteId>) {
+        self.removed.retain(|site| !sites.contains(site));
     }
 
     fn count_sentinel(&mut self, site: SiteId, time_ns: u64) {

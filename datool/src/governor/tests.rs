@@ -10,6 +10,7 @@ const SECOND: u64 = 1_000_000_000;
 const REMOVING: Budget = Budget {
     percent: Some(5.0),
     pauses_functions: false,
+    retries: false,
     may_raise_min_wait: false,
     is_measured: false,
 };

@@ -8,6 +8,8 @@ pub(crate) struct Usage {
     pub(crate) length_ns: u64,
     /// The CPU time of datool's own threads.
     pub(crate) own_ns: u64,
+    /// The part of that in the thread that drains the rings.
+    pub(crate) draining_ns: u64,
     /// The idle time of all CPUs together.
     pub(crate) idle_ns: u64,
     /// The time of the kernel-side programs, in whichever thread they ran.
@@ -23,6 +25,9 @@ pub(super) struct Spending {
     /// The same, plus what it has lost to datool's own threads in quiet stretches. The cost of counting is judged by
     /// this, since it leaves out the work on a burst's stacks that goes on after the burst.
     pub(super) steady_ns: f64,
+    /// The programs' time, plus what the target has lost to the thread that drains. A watcher judges the cost of
+    /// counting by this, since its other threads have work that counting has not brought.
+    pub(super) with_draining_ns: f64,
     /// The time that it has lost to datool's own threads, up to the last quiet stretch.
     settled_own_ns: f64,
     /// The CPU time of those threads since then, and what each nanosecond of it costs the target.
@@ -92,6 +97,7 @@ impl Spending {
         self.later_own_ns += usage.own_ns as f64;
         self.steady_ns +=
             programs_ns + if is_quiet { usage.own_ns as f64 * self.own_price } else { 0.0 };
+        self.with_draining_ns += programs_ns + usage.draining_ns as f64 * self.own_price;
         if is_quiet && self.quiet_ns >= SMOOTHING_NS {
             self.settled_own_ns += std::mem::take(&mut self.later_own_ns) * self.own_price;
             self.start_price.get_or_insert(self.own_price);

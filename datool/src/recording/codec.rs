@@ -22,7 +22,7 @@ const STATES: [TaskState; 5] = [
     TaskState::Stopped,
     TaskState::Dead,
 ];
-const SOCKET_STEPS: [SocketStep; 16] = [
+const SOCKET_STEPS: [SocketStep; 17] = [
     SocketStep::Write,
     SocketStep::EndOfData,
     SocketStep::Close,
@@ -39,6 +39,7 @@ const SOCKET_STEPS: [SocketStep; 16] = [
     SocketStep::Unsent,
     SocketStep::Drops,
     SocketStep::UnseenRead,
+    SocketStep::Unread,
 ];
 
 const SWITCH_OUT: u8 = 8;

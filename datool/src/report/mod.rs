@@ -37,7 +37,7 @@ mod words;
 
 use std::io::{self, Write};
 
-pub(crate) use answer_words::occasion_of_dump;
+pub(crate) use answer_words::{BriefCause, occasion_of_dump};
 pub(crate) use comparison::{write_comparison_json, write_comparison_text};
 pub(crate) use da_tool::{FILE_NAMES as DA_TOOL_FILES, write_file as write_da_tool_file};
 pub(crate) use deaths::fate;

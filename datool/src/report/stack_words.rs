@@ -37,7 +37,7 @@ pub(super) fn own_frames(frames: &[Located<'_>]) -> Option<[usize; 2]> {
 }
 
 /// A static program has the C library in its own file, where only the lack of lines tells that apart.
-fn innermost_own(frames: &[Located<'_>]) -> Option<usize> {
+pub(super) fn innermost_own(frames: &[Located<'_>]) -> Option<usize> {
     let [first, _] = own_frames(frames)?;
     let has_line = |(symbol, line): &Located<'_>| {
         symbol.is_own() && line.is_some() && symbol.module == frames[first].0.module

@@ -44,7 +44,11 @@ pub(super) fn expand(path: &Path) -> Result<PathBuf, UsageError> {
     Ok(OsString::from_vec(expanded).into())
 }
 
+/// A container has a name of its own, and is told its node's.
 pub(crate) fn host() -> String {
+    if let Some(name) = std::env::var("DATOOL_HOST").ok().filter(|name| !name.is_empty()) {
+        return name;
+    }
     let name = std::fs::read("/proc/sys/kernel/hostname").unwrap_or_default();
     String::from_utf8_lossy(name.trim_ascii()).into()
 }

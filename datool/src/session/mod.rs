@@ -27,7 +27,7 @@ pub(crate) use listener::{Listener, ServerAddress};
 pub(crate) use pattern::{Pattern, UsdtPattern, UserPattern};
 pub(crate) use plan::{Plan, SYSTEM_CONFIG};
 pub(crate) use spec::{Budget, Buffers, CaptureSpec, Conduct, PaceKind, Probes, RequestProbes};
-pub(crate) use target::{Members, Selection, Selector, Target};
+pub(crate) use target::{Members, Owner, Part, Selection, Selector, Target};
 pub(crate) use view::{CutCalls, Format, ViewFlags};
 
 /// A mistake in the command line or a config file, which gets exit status 2.

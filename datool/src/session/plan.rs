@@ -1,7 +1,7 @@
 //! Merges the command line with a config file, and settles what is to be traced.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     ffi::OsString,
     path::{Path, PathBuf},
 };
@@ -22,6 +22,13 @@ use super::{
 use crate::event::{ALL_REQUESTS, MAX_COUNTERS};
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/da-tool.conf";
+
+/// What is traced if the user names no probe.
+#[derive(Clone, Copy)]
+pub(super) enum Fallback {
+    Syscalls,
+    Requests,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Plan {
@@ -51,11 +58,15 @@ impl Plan {
 
     /// For a trace that writes no recording and no report, whatever a config says of them.
     pub(crate) fn without_outputs(matches: &ArgMatches) -> Result<Self, UsageError> {
-        Self::with_limits(matches, &[])
+        Self::with_limits(matches, &[], Fallback::Syscalls)
     }
 
     /// The same, with probes for the functions of these limits.
-    pub(super) fn with_limits(matches: &ArgMatches, limits: &[Limit]) -> Result<Self, UsageError> {
+    pub(super) fn with_limits(
+        matches: &ArgMatches,
+        limits: &[Limit],
+        fallback: Fallback,
+    ) -> Result<Self, UsageError> {
         let usage = |error: clap::Error| UsageError(complaint(&error));
         let mut flags = TraceFlags::from_arg_matches(matches).map_err(usage)?;
         let needs_no_config = names_probes(&flags) || !flags.arg.is_empty() || !limits.is_empty();
@@ -143,8 +154,24 @@ impl Plan {
         for limit in limits.iter().filter(|limit| !is_for_requests(limit)) {
             plan.trace_subject(&limit.subject, &limit.function, has_probes);
         }
-        plan.syscalls |= !has_probes && plan.user.is_empty();
+        match fallback {
+            Fallback::Syscalls => plan.syscalls |= !has_probes && plan.user.is_empty(),
+            Fallback::Requests if plan.has_functions() || plan.requests.are_wanted() => {}
+            Fallback::Requests => plan.requests.listeners.push(Listener::Any),
+        }
         Ok(plan)
+    }
+
+    fn has_functions(&self) -> bool {
+        let flags = &self.flags;
+        let patterns = [self.user.len(), self.usdt.len(), self.kernel.len(), flags.span.len()];
+        patterns != [0; 4] || flags.regions || self.syscalls
+    }
+
+    /// Whether it times requests, and has no probe that needs the scheduler's events all the time.
+    pub(crate) fn is_only_of_requests(&self) -> bool {
+        let has_others = self.has_functions() || self.flags.irqs || !self.flags.counters.is_empty();
+        self.requests.are_wanted() && !has_others
     }
 
     /// A function that only `--arg` or `--slower-than` names is traced too. Where nothing else is, a
@@ -175,12 +202,16 @@ impl Plan {
     /// The target as the user has named it. The running system has yet to say who that is.
     pub(crate) fn members(&self) -> Members {
         let flags = &self.flags;
-        let gives_children_their_own_probes =
-            self.conduct.outlives_restarts && flags.follow_forks && !flags.all;
+        // A watcher gives each child its own probes. And a master's requests are served by its workers.
+        let takes_children = self.conduct.outlives_restarts
+            && (flags.follow_forks || self.is_only_of_requests())
+            && self.target != Target::All;
         Members {
             target: self.target.clone(),
             selection: Selection::of(flags),
-            selector: (flags.tree || gives_children_their_own_probes).then_some(Selector::Tree),
+            selector: (flags.tree || takes_children).then_some(Selector::Tree),
+            owners: BTreeMap::new(),
+            may_come_later: self.conduct.outlives_restarts,
             named_pids: Ids::join(&flags.pid),
             follows_forks: flags.follow_forks,
             runs_command_as_root: flags.as_root,
@@ -219,8 +250,10 @@ impl Plan {
             budget: Budget {
                 percent: flags.max_overhead,
                 pauses_functions: self.conduct.picks_functions,
+                retries: self.conduct.outlives_restarts,
                 may_raise_min_wait: self.conduct.picks_functions,
-                is_measured: self.conduct.picks_functions,
+                is_measured: self.conduct.picks_functions
+                    || (self.conduct.outlives_restarts && self.is_only_of_requests()),
             },
             conduct: self.conduct,
             duration: flags.duration,

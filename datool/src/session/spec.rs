@@ -90,6 +90,8 @@ pub(crate) struct Budget {
     pub(crate) percent: Option<f64>,
     /// Whether user functions that cost too much pause for a while, rather than lose their probes for good.
     pub(crate) pauses_functions: bool,
+    /// Whether the probes that have been removed are attached again after a while.
+    pub(crate) retries: bool,
     /// Whether the least length of a long wait may rise. A table of waits promises one length throughout.
     pub(crate) may_raise_min_wait: bool,
     /// Whether the programs measure their own time, and datool's own work counts too.
@@ -160,10 +162,7 @@ impl CaptureSpec {
 
     /// Whether processes can join the trace that none of its own has started.
     pub(crate) fn awaits_strangers(&self) -> bool {
-        matches!(
-            self.members.selector,
-            Some(Selector::Name(_) | Selector::Cgroup(_) | Selector::Pods(_))
-        )
+        self.members.parts().iter().any(|part| part.selector != Selector::Tree)
     }
 
     /// Whether the trace is about requests alone, and so leaves the target's code as it is. Only a search
@@ -212,9 +211,14 @@ impl CaptureSpec {
         Some(WaitSource { min_ns, period_ns, sample_hz: self.stack_hz()? })
     }
 
-    /// Only a cgroup's own counts tell its CPU limit from a neighbour, and reading them is not free.
+    /// Only a cgroup's own counts tell its CPU limit from a neighbour.
     pub(crate) fn watches_cpu_limits(&self) -> bool {
-        self.min_wait.is_some() && self.conduct.pace == PaceKind::Brisk
+        self.min_wait.is_some()
+    }
+
+    /// A request that nobody reads sends no event, and a trace without an end must not wait for one.
+    pub(crate) fn looks_for_hanging_requests(&self) -> bool {
+        self.conduct.outlives_restarts && self.probes.requests.are_wanted()
     }
 
     pub(crate) fn is_excluded(&self, name: &str) -> bool {

@@ -9,14 +9,31 @@ use clap::{ArgMatches, Args as _, Command, FromArgMatches as _};
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    Config, Ids, Plan, UsageError,
+    Config, Ids, Plan, Target, UsageError,
     problem::Problem,
     toml_config::{self, Entry, complaint},
     watch_flags::{NOT_FOR_WATCH, WatchFlags},
 };
 
-/// Each takes a process, with rings of its own.
-const MAX_TARGETS: usize = 64;
+/// One with functions takes a process, with rings of its own.
+const MAX_TARGETS: usize = datool_common::MAX_WANTED_NAMES as usize;
+
+/// The keys in which the targets that share a tracer may differ.
+const OF_ONE_TARGET: [&str; 13] = [
+    "pid",
+    "name",
+    "unit",
+    "cgroup",
+    "container",
+    "pod",
+    "tree",
+    "follow_forks",
+    "requests",
+    "slower_than",
+    "dumps",
+    "max_size",
+    "keep",
+];
 
 /// The keys that only the whole watcher can have.
 const OF_THE_WATCHER: [&str; 2] = ["listen", "duration"];
@@ -35,6 +52,10 @@ pub(crate) struct TargetSettings {
     pub(crate) flags: WatchFlags,
     /// With what a config in da-tool's format says, of which the words have only the path.
     pub(crate) plan: Plan,
+    /// Whether the user has chosen its label.
+    pub(crate) is_named: bool,
+    /// Targets with the same words here can share a tracer. `None` for one that needs its own.
+    pub(crate) shared_words: Option<Vec<OsString>>,
 }
 
 /// The keys of a config, and those of each target with the name of its table.
@@ -143,7 +164,7 @@ impl Settings {
                 given.clone(),
                 &parser,
             );
-            let target = TargetSettings::new(entries, has_several)
+            let target = TargetSettings::new(entries, name.is_some(), has_several)
                 .map_err(|UsageError(text)| UsageError(place + &text))?;
             let (listen, duration) = (target.flags.listen, target.flags.trace.duration);
             let all = settings.get_or_insert(Self { listen, duration, targets: BTreeMap::new() });
@@ -159,14 +180,24 @@ impl Settings {
 }
 
 impl TargetSettings {
-    fn new(mut entries: Vec<Entry>, has_others: bool) -> Result<Self, UsageError> {
+    /// Parses the words of a target.
+    pub(crate) fn parse(words: &[OsString]) -> Result<(WatchFlags, Plan), UsageError> {
         let usage = |error: clap::Error| UsageError(complaint(&error));
-        entries.retain(|entry| !NOT_FOR_WATCH.contains(&&*entry.id));
-        let matches =
-            parser().try_get_matches_from(Entry::words(entries.clone())).map_err(usage)?;
+        let matches = parser().try_get_matches_from(words).map_err(usage)?;
         let flags = WatchFlags::from_arg_matches(&matches).map_err(usage)?;
         let mut plan = flags.plan(&matches)?;
         plan.flags.duration = None;
+        Ok((flags, plan))
+    }
+
+    /// Whether a tracer of the one would do for the other.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.words, &self.plan, self.is_named) == (&other.words, &other.plan, other.is_named)
+    }
+
+    fn new(mut entries: Vec<Entry>, is_named: bool, has_others: bool) -> Result<Self, UsageError> {
+        entries.retain(|entry| !NOT_FOR_WATCH.contains(&&*entry.id));
+        let (flags, plan) = Self::parse(&Entry::words(entries.clone()))?;
         if has_others && !flags.trace.command.is_empty() {
             return Err(UsageError(
                 "a command must be the only target\nhelp: start it yourself, and give its name"
@@ -175,7 +206,11 @@ impl TargetSettings {
         }
         entries.retain(|entry| !OF_THE_WATCHER.contains(&&*entry.id));
         entries.sort_by(|a, b| a.id.cmp(&b.id));
-        Ok(Self { words: Entry::words(entries), flags, plan })
+        let words = Entry::words(entries.clone());
+        entries.retain(|entry| !OF_ONE_TARGET.contains(&&*entry.id));
+        let can_share = plan.is_only_of_requests() && matches!(plan.target, Target::Pids(_));
+        let shared_words = can_share.then(|| Entry::words(entries));
+        Ok(Self { words, flags, plan, is_named, shared_words })
     }
 }
 
@@ -203,6 +238,19 @@ mod tests {
         let plan = &settings.targets["cache"].plan;
         assert_eq!(Vec::from_iter(plan.user.iter().map(ToString::to_string)), ["own", "libc:read"]);
         assert_eq!((plan.flags.sample, plan.flags.max_overhead), (Some(399), Some(5.0)));
+    }
+
+    #[test]
+    fn targets_without_a_probe_time_requests_and_can_share_a_tracer() {
+        let config = "[target.a]\nunit = 'a'\n[target.b]\npod = 'b'\nslower-than = 'requests=1s'\ndumps = 'b'\n\
+            [target.c]\nname = 'c'\nlabels = true\n[target.d]\nname = 'd'\nslower-than = 'read=1s'";
+        let targets = read(config, &[]).unwrap().targets;
+        let seen = ["a", "b", "c", "d"].map(|label| {
+            let TargetSettings { plan, shared_words, .. } = &targets[label];
+            (plan.requests.are_wanted(), plan.syscalls, shared_words.as_ref().map(Vec::len))
+        });
+        let shared = |words| (true, false, Some(words));
+        assert_eq!(seen, [shared(0), shared(0), shared(1), (false, true, None)]);
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs as _},
-    path::PathBuf,
+    os::fd::RawFd,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -10,6 +11,7 @@ use clap::{ArgMatches, Args};
 
 use super::{
     Conduct, Counter, PaceKind, Plan, TraceFlags, UsageError, UserPattern, parse_duration,
+    plan::Fallback,
 };
 use crate::event::{ALL_REQUESTS, REQUESTS_ON};
 
@@ -55,22 +57,23 @@ pub(crate) struct WatchFlags {
     #[arg(help_heading = "Watching")]
     pub(crate) listen: SocketAddr,
 
-    /// Write a dump when a call takes longer than this, such as handle_request=50ms
+    /// Write a dump when a request or a call takes longer than this, such as requests=50ms or checkout=1s
     #[arg(long, value_name = "FUNCTION=DURATION", value_parser = Limit::parse, help_heading = "Watching")]
     pub(crate) slower_than: Vec<Limit>,
 
-    /// The directory for the dumps. SIGUSR1 writes one too
-    #[arg(long, value_name = "DIR", default_value = DEFAULT_DUMPS, help_heading = "Watching")]
-    pub(crate) dumps: PathBuf,
+    /// Write a dump here when a request takes far longer than usual. Those of --slower-than and of SIGUSR1 go here
+    /// too, or else into datool-dumps
+    #[arg(long, value_name = "DIR", env = "DATOOL_DUMPS", help_heading = "Watching")]
+    pub(crate) dumps: Option<PathBuf>,
 
     /// How much of the past a dump holds
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
     #[arg(help_heading = "Watching")]
     pub(crate) keep: Duration,
 
-    /// For the process that traces one target: its assignment.
+    /// For a process that traces for the service: its socket to that.
     #[arg(long, hide = true)]
-    pub(crate) worker: Option<String>,
+    pub(crate) worker: Option<RawFd>,
 
     #[command(flatten)]
     pub(crate) trace: TraceFlags,
@@ -118,7 +121,7 @@ impl Limit {
 impl WatchFlags {
     /// `matches` are those that these flags came from.
     pub(crate) fn plan(&self, matches: &ArgMatches) -> Result<Plan, UsageError> {
-        let mut plan = Plan::with_limits(matches, &self.slower_than)?;
+        let mut plan = Plan::with_limits(matches, &self.slower_than, Fallback::Requests)?;
         plan.refuse_jumps("watch")?;
         let limits = self.slower_than.iter().map(|limit| Duration::from_nanos(limit.ns));
         let step = limits.min().unwrap_or(USUAL_LIMIT) / STACKS_PER_STALL;
@@ -135,7 +138,16 @@ impl WatchFlags {
     }
 
     pub(crate) fn expects_dumps(&self) -> bool {
-        !self.slower_than.is_empty() || self.dumps.as_os_str() != DEFAULT_DUMPS
+        !self.slower_than.is_empty() || self.dumps.is_some()
+    }
+
+    pub(crate) fn dumps_directory(&self) -> &Path {
+        self.dumps.as_deref().unwrap_or(DEFAULT_DUMPS.as_ref())
+    }
+
+    /// The lowest of the limits that are for a function of this name.
+    pub(crate) fn limit_ns(&self, name: &str) -> Option<u64> {
+        self.slower_than.iter().filter(|limit| limit.is_for(name)).map(|limit| limit.ns).min()
     }
 
     /// Whether its processes can come again once all have gone.

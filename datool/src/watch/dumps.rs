@@ -1,6 +1,7 @@
 //! The directory of dumps. A dump has its name only once it is whole and on the disk.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{self, Write as _},
     os::unix::fs::{fchown, lchown},
@@ -24,8 +25,13 @@ const UNFINISHED: &str = ".datool-unfinished-";
 #[derive(Clone)]
 pub(crate) struct Dumps {
     directory: PathBuf,
-    label: String,
     max_bytes: u64,
+}
+
+struct Stored {
+    age: Duration,
+    bytes: u64,
+    path: PathBuf,
 }
 
 fn is_dump(name: &str) -> bool {
@@ -34,13 +40,9 @@ fn is_dump(name: &str) -> bool {
 
 impl Dumps {
     /// Fails if the user expects dumps, and none could ever be written.
-    pub(crate) fn new(flags: &WatchFlags, label: &str) -> Result<Self> {
-        let plain =
-            |it: char| if it.is_ascii_alphanumeric() || "-_".contains(it) { it } else { '_' };
-        let label: String =
-            label.trim_matches(['/', '-']).chars().map(plain).take(MAX_LABEL_CHARACTERS).collect();
+    pub(crate) fn new(flags: &WatchFlags) -> Result<Self> {
         let max_bytes = flags.trace.max_size.unwrap_or(MAX_BYTES);
-        let dumps = Self { directory: flags.dumps.clone(), label, max_bytes };
+        let dumps = Self { directory: flags.dumps_directory().into(), max_bytes };
         let usable = || {
             dumps.create_directory()?;
             io::Result::Ok(eaccess(&dumps.directory, AccessFlags::W_OK)?)
@@ -67,8 +69,13 @@ impl Dumps {
         Ok(())
     }
 
-    /// Returns its path. Older ones go only once it is there.
-    pub(super) fn store(&self, recording: &[u8], time: SystemTime) -> io::Result<PathBuf> {
+    /// Returns its path, and how many older ones have gone. They go only once it is there.
+    pub(super) fn store(
+        &self,
+        label: &str,
+        recording: &[u8],
+        time: SystemTime,
+    ) -> io::Result<(PathBuf, u64)> {
         if recording.len() as u64 > self.max_bytes {
             return Err(io::Error::other(format!(
                 "its {} bytes are more than --max-size",
@@ -83,36 +90,63 @@ impl Dumps {
             let _ = fchown(&file, Some(uid.as_raw()), Some(gid.as_raw()));
         }
         let stamp = humantime::format_rfc3339_millis(time).to_string().replace(['-', ':'], "");
-        let path = self.directory.join(format!("{}-{stamp}.data", self.label));
+        let plain =
+            |it: char| if it.is_ascii_alphanumeric() || "-_".contains(it) { it } else { '_' };
+        let label = label.trim_matches(['/', '-', '(', ')']).chars().map(plain);
+        let label: String = label.take(MAX_LABEL_CHARACTERS).collect();
+        let path = self.directory.join(format!("{label}-{stamp}.data"));
         file.persist_noclobber(&path)?;
-        self.prune(&path);
-        Ok(path)
+        let removed = self.prune(&path);
+        Ok((path, removed))
     }
 
-    /// Removes the oldest dumps beyond the size, and what a watcher that was killed has left. No other file counts.
-    fn prune(&self, newest: &Path) {
+    /// The dumps by their labels, the oldest last. It removes what a watcher that was killed has left.
+    fn list(&self) -> BTreeMap<String, Vec<Stored>> {
         const ABANDONED: Duration = Duration::from_secs(600);
-        let mut dumps = Vec::new();
+        let mut by_label: BTreeMap<String, Vec<Stored>> = BTreeMap::new();
         for entry in self.directory.read_dir().into_iter().flatten().flatten() {
             let (Ok(name), Ok(file)) = (entry.file_name().into_string(), entry.metadata()) else {
                 continue;
             };
             let age = file.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
             if file.is_file() && is_dump(&name) {
-                dumps.push((entry.path() != newest, age, file.len(), entry.path()));
+                let own = by_label.entry(name[..name.len() - ENDING.len()].into()).or_default();
+                own.push(Stored { age, bytes: file.len(), path: entry.path() });
             } else if name.starts_with(UNFINISHED) && age > ABANDONED {
                 let _ = fs::remove_file(entry.path());
             }
         }
-        dumps.sort();
-        let mut total_bytes = 0_u64;
-        for (.., bytes, path) in dumps {
-            total_bytes = total_bytes.saturating_add(bytes);
-            if total_bytes > self.max_bytes {
-                // Another target's worker may have been quicker.
-                let _ = fs::remove_file(path);
-            }
+        by_label.values_mut().for_each(|own| own.sort_by_key(|dump| dump.age));
+        by_label
+    }
+
+    /// Removes dumps until the rest fit the size, and returns how many. No other file counts.
+    ///
+    /// The label with the most bytes gives its oldest. Each keeps its last for as long as any other has two, and
+    /// then the oldest go, as those of pods that are long gone.
+    fn prune(&self, newest: &Path) -> u64 {
+        let bytes_of =
+            |own: &[Stored]| own.iter().map(|dump| dump.bytes).fold(0, u64::saturating_add);
+        let mut by_label =
+            Vec::from_iter(self.list().into_values().map(|own| (bytes_of(&own), own)));
+        let mut total_bytes = by_label.iter().map(|(bytes, _)| *bytes).fold(0, u64::saturating_add);
+        let mut removed = 0;
+        while total_bytes > self.max_bytes {
+            let can_give = by_label
+                .iter_mut()
+                .filter(|(_, own)| own.last().is_some_and(|it| it.path != newest));
+            let giver = can_give.max_by_key(|(bytes, own)| {
+                (if own.len() > 1 { *bytes } else { 0 }, own.last().map(|oldest| oldest.age))
+            });
+            let Some((bytes, Some(oldest))) = giver.map(|(bytes, own)| (bytes, own.pop())) else {
+                break;
+            };
+            *bytes = bytes.saturating_sub(oldest.bytes);
+            total_bytes = total_bytes.saturating_sub(oldest.bytes);
+            // Another worker may have been quicker.
+            removed += u64::from(fs::remove_file(oldest.path).is_ok());
         }
+        removed
     }
 }
 
@@ -120,25 +154,36 @@ impl Dumps {
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_oldest_dumps_go_and_no_other_file() {
+    /// Stores a dump of 100 bytes for each label, a second apart, where three fit. Returns the names that are left,
+    /// and how many were removed.
+    fn left_of(labels: &[&str]) -> (Vec<String>, u64) {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("datool.data"), [0; 500]).unwrap();
-        let dumps =
-            Dumps { directory: directory.path().into(), label: "app".into(), max_bytes: 250 };
-        for time in [1, 2, 3].map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)) {
-            fs::File::open(dumps.store(&[0; 100], time).unwrap())
-                .unwrap()
-                .set_modified(time)
-                .unwrap();
+        let (dumps, mut removed) =
+            (Dumps { directory: directory.path().into(), max_bytes: 350 }, 0);
+        for (second, label) in (1..).zip(labels) {
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
+            let (path, more) = dumps.store(label, &[0; 100], time).unwrap();
+            fs::File::open(path).unwrap().set_modified(time).unwrap();
+            removed += more;
         }
-        assert!(dumps.store(&[0; 251], SystemTime::now()).is_err());
+        assert!(dumps.store("app", &[0; 351], SystemTime::now()).is_err());
+        let names = directory.path().read_dir().unwrap().map(|it| it.unwrap().file_name());
         let mut names =
-            Vec::from_iter(directory.path().read_dir().unwrap().map(|it| it.unwrap().file_name()));
+            Vec::from_iter(names.map(|it| it.to_str().unwrap().replace("19700101T00000", "")));
         names.sort();
+        (names, removed)
+    }
+
+    #[test]
+    fn the_largest_user_gives_its_oldest_dumps_and_no_other_file_goes() {
+        let (names, removed) = left_of(&["quiet", "noisy", "noisy", "noisy", "noisy"]);
         assert_eq!(
             names,
-            ["app-19700101T000002.000Z.data", "app-19700101T000003.000Z.data", "datool.data"]
+            ["datool.data", "noisy-4.000Z.data", "noisy-5.000Z.data", "quiet-1.000Z.data"]
         );
+        assert_eq!(removed, 2);
+        let (names, _) = left_of(&["a", "b", "c", "shop/d"]);
+        assert_eq!(names, ["b-2.000Z.data", "c-3.000Z.data", "datool.data", "shop_d-4.000Z.data"]);
     }
 }

@@ -1,27 +1,34 @@
-//! Takes the stream of one target: meters it, keeps its last seconds, and has its dumps written.
+//! Takes the stream of one tracer: meters it, keeps its last seconds, and has its dumps written.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    thread::{Builder, JoinHandle},
-    time::{Duration, SystemTime},
+    ops::Range,
+    thread::JoinHandle,
+    time::Duration,
 };
 
 use nix::time::ClockId;
 
 use super::{
-    Assignment, Dumps, Handover, Link, Order, Update,
-    protocol::{Dumped, Figures, HEARTBEAT},
+    Assignment, Link, Update, WatchedTarget,
+    dumping::Job,
+    protocol::{Dumped, Figures, HEARTBEAT, Order, Running, State, TargetState},
     renewal::{Footprint, Renewal},
+    requests::Requests,
+    stalls::Stalls,
+    subjects::Subject,
     tallies::Tally,
-    trigger::{Action, Stall, Trigger},
+    trigger::Stall,
+    upstreams::Upstreams,
 };
 use crate::{
-    analysis::{CallInterval, questions::meter::Meter},
-    capture::{self, Observer, Progress},
-    event::{CoverageChange, Dump, Event, FunctionKind, Note, Occasion, Origin, Sink},
+    analysis::{Interval, RequestProgress, questions::meter::Meter},
+    capture::{self, Observer, Owners, Progress, Request},
+    event::{CoverageChange, Dump, Event, FunctionKind, Level, Note, Occasion, Sink},
+    governor::{Governor, Need},
     phrases::some_of,
-    recording::{Excerpt, FlightRecorder},
-    session::{Members, Plan, search, watch_flags::WatchFlags},
+    recording::FlightRecorder,
+    session::{CaptureSpec, Target},
 };
 
 /// How often new calls are sent to the service.
@@ -32,28 +39,41 @@ const FEW_FUNCTIONS: usize = 100;
 const LEAD_NS: u64 = 500_000_000;
 /// A warning is shown once, unless so many others have come since.
 const REMEMBERED_WARNINGS: usize = 200;
+/// After it has handed over, a worker waits this long at most for what was open by then. A request may be open
+/// without an event, so for those it also waits until it has had time to look.
+const LONGEST_LINGERING_NS: u64 = 10_000_000_000;
+const LINGERING_FOR_REQUESTS_NS: u64 = 1_500_000_000;
+
+const PAUSES_WARNING: &str = "the servers are too busy to be timed all the time within --max-overhead, so the counts \
+    of requests are estimates, and a stall can be missed; to have them all, raise that";
 
 pub(crate) struct Watcher<'a> {
-    plan: &'a Plan,
-    members: &'a Members,
-    flags: &'a WatchFlags,
-    label: &'a str,
+    spec: &'a CaptureSpec,
+    name: &'a str,
+    targets: &'a [WatchedTarget],
     link: &'a Link,
+    owners: Owners,
+    /// Only what begins in this time is this worker's to count.
+    counted_ns: Range<u64>,
     meter: Meter,
-    /// By the meter's numbers: each function's kind and limit.
-    functions: Vec<(FunctionKind, Option<u64>)>,
+    /// By the meter's numbers.
+    subjects: Vec<Subject>,
     tallies: BTreeMap<usize, Tally>,
+    requests: Requests,
+    /// `None` unless it follows them.
+    upstreams: Option<Upstreams>,
     recorder: FlightRecorder,
-    trigger: Trigger,
-    dumps: Dumps,
+    stalls: Stalls,
     writing: Option<JoinHandle<Dumped>>,
-    wants_waits: bool,
+    wants_hold_ups: bool,
     renewal: Renewal,
     has_new_detachment: bool,
     warnings: BTreeSet<String>,
     /// The latest, and the one that the service was last told of, with the CPU time by then.
     progress: Progress,
     told: Option<(Progress, u64)>,
+    /// When it was last told the state, and how many functions were detached then.
+    told_state: Option<(Duration, usize)>,
     has_checked_limits: bool,
     has_ended: bool,
 }
@@ -64,53 +84,66 @@ fn anonymous_bytes() -> u64 {
 }
 
 impl<'a> Watcher<'a> {
+    /// It counts what begins `from_ns` on.
     pub(crate) fn new(
-        plan: &'a Plan,
-        members: &'a Members,
-        flags: &'a WatchFlags,
-        assignment: &'a Assignment,
+        spec: &'a CaptureSpec,
+        (assignment, targets): (&'a Assignment, &'a [WatchedTarget]),
         link: &'a Link,
-        dumps: Dumps,
+        owners: Owners,
+        from_ns: u64,
     ) -> Self {
+        let follows_upstreams = spec.has_levels()
+            && spec.members.target != Target::All
+            && targets.iter().any(|target| target.flags.expects_dumps());
         Self {
-            plan,
-            members,
-            flags,
-            label: &assignment.label,
+            spec,
+            name: &assignment.name,
+            targets,
             link,
+            owners,
+            counted_ns: from_ns..u64::MAX,
             meter: Meter::new(),
-            functions: Vec::new(),
+            subjects: Vec::new(),
             tallies: BTreeMap::new(),
+            requests: Requests::new(),
+            upstreams: follows_upstreams.then(Upstreams::default),
             recorder: FlightRecorder::default(),
-            trigger: Trigger::new(assignment.handover.paid_ns),
-            dumps,
+            stalls: Stalls::new(assignment.paid_ns),
             writing: None,
-            wants_waits: false,
-            renewal: Renewal::new(assignment.handover.patience),
+            wants_hold_ups: false,
+            renewal: Renewal::new(),
             has_new_detachment: false,
             warnings: BTreeSet::new(),
             progress: Progress::default(),
             told: None,
+            told_state: None,
             has_checked_limits: false,
             has_ended: false,
         }
     }
 
-    /// Sends the last figures, and writes the dump that was still to come.
-    pub(crate) fn finish(mut self) {
-        self.send_figures();
-        self.finish_writing();
-        if let Some(Action::Dump(stall)) = self.trigger.finish(self.progress.settled_ns) {
-            self.dump(stall);
+    /// Writes the dumps that were still to come, and sends the last figures. Says whether it has handed over.
+    pub(crate) fn finish(mut self) -> bool {
+        for stall in self.stalls.finish(self.progress.settled_ns) {
             self.finish_writing();
+            self.dump(stall);
         }
+        self.finish_writing();
+        self.subjects.iter_mut().for_each(|subject| subject.rule = None);
+        if self.has_ended {
+            self.count_calls(|meter, visit| meter.finish(visit));
+        }
+        self.send_figures();
+        self.counted_ns.end != u64::MAX
     }
 
-    fn learn_functions(&mut self) {
-        for (index, function) in self.meter.functions().enumerate().skip(self.functions.len()) {
-            let limits = self.flags.slower_than.iter().filter(|limit| limit.is_for(function.name));
-            self.functions.push((function.kind, limits.map(|limit| limit.ns).min()));
-            if function.is_reported && index < FEW_FUNCTIONS {
+    fn learn_subjects(&mut self) {
+        for (index, function) in self.meter.functions().enumerate().skip(self.subjects.len()) {
+            self.subjects.push(Subject::new(function, self.targets, &self.owners));
+            if function.is_reported
+                && function.kind != FunctionKind::Request
+                && index < FEW_FUNCTIONS
+            {
                 self.tallies.insert(index, Tally::new(function.kind));
             }
         }
@@ -121,11 +154,8 @@ impl<'a> Watcher<'a> {
         let is_idle = |name: &&str| {
             name.parse::<syscalls::Sysno>().is_err() && *name != crate::event::ALL_REQUESTS
         };
-        let unused = self
-            .flags
-            .slower_than
-            .iter()
-            .filter(|limit| !self.meter.functions().any(|it| limit.is_for(it.name)));
+        let limits = self.targets.iter().flat_map(|target| &target.flags.slower_than);
+        let unused = limits.filter(|limit| !self.meter.functions().any(|it| limit.is_for(it.name)));
         let names = some_of(unused.map(|limit| &*limit.subject).filter(is_idle), 6);
         if !names.is_empty() {
             let text = format!(
@@ -136,21 +166,88 @@ impl<'a> Watcher<'a> {
     }
 
     /// Counts the calls that the meter passes on in this step.
-    fn count_calls(&mut self, step: impl FnOnce(&mut Meter, &mut dyn FnMut(&CallInterval))) {
-        step(&mut self.meter, &mut |call| {
-            let (kind, limit_ns) = self.functions[call.entry.function];
-            let is_withheld = limit_ns.is_some_and(|limit_ns| self.trigger.end(call, limit_ns));
-            self.tallies
-                .entry(call.entry.function)
-                .or_insert(Tally::new(kind))
-                .add(call, is_withheld);
+    fn count_calls(&mut self, step: impl FnOnce(&mut Meter, &mut dyn FnMut(&Interval))) {
+        // The turns that have no duration have no start either.
+        let is_its_time = self.counted_ns.contains(&self.progress.now_ns);
+        step(&mut self.meter, &mut |interval| match interval {
+            Interval::Call(call) if self.counted_ns.contains(&call.entry.start_ns) => {
+                let subject = &mut self.subjects[call.entry.function];
+                let is_withheld = self.stalls.end(call, subject);
+                if subject.kind == FunctionKind::Request {
+                    self.requests.add_request(call);
+                } else {
+                    let tally =
+                        self.tallies.entry(call.entry.function).or_insert(Tally::new(subject.kind));
+                    tally.add(call, is_withheld);
+                }
+            }
+            Interval::Counted { function, turns } => {
+                self.requests.add_counted(*function, turns);
+                if let Some(baseline) = self.subjects[*function].baseline() {
+                    for (duration_ns, count) in &turns.durations_ns {
+                        baseline.add(u64::from(*count), *duration_ns, turns.time_ns);
+                    }
+                }
+            }
+            Interval::UntimedTurns { function, apart, count, .. } if is_its_time => {
+                self.requests.add_apart(*function, *apart, *count);
+            }
+            _ => {}
         });
+    }
+
+    fn detached_functions(&self) -> usize {
+        self.meter.functions().filter(|it| it.is_detached && it.is_reported).count()
+    }
+
+    fn state(&self) -> State {
+        let (by_pid, ticks_since_boot) = (self.owners.by_pid(), capture::ticks_since_boot());
+        let of_target = |(index, target): (usize, &WatchedTarget)| {
+            let own =
+                Vec::from_iter(by_pid.iter().filter(|(_, owner)| owner.parts.contains(&index)));
+            let pods =
+                own.iter().filter_map(|(_, owner)| target.server_name(owner.pod.as_ref()).pod);
+            let is_found_again = target.flags.is_lasting() && !target.flags.trace.follow_forks;
+            let pids = own.iter().filter(|_| !is_found_again).map(|(pid, _)| **pid).collect();
+            TargetState {
+                label: target.label.clone(),
+                processes: (self.spec.members.target != Target::All).then_some(own.len()),
+                pods: BTreeSet::from_iter(pods).into_iter().collect(),
+                running: Running { pids, ticks_since_boot },
+            }
+        };
+        State {
+            memory_bytes: anonymous_bytes(),
+            detached_functions: self.detached_functions(),
+            skipped_functions: self.progress.skipped_functions,
+            targets: self.targets.iter().enumerate().map(of_target).collect(),
+        }
+    }
+
+    /// Whether the service's idea of the state is old, or has just changed. The supervisor learns of a process a
+    /// moment after the stream does.
+    fn is_state_due(&self) -> bool {
+        let Some(((told_at, detached), (then, _))) = self.told_state.zip(self.told) else {
+            return true;
+        };
+        self.progress.elapsed - told_at >= HEARTBEAT
+            || detached != self.detached_functions()
+            || (then.processes, then.skipped_functions)
+                != (self.progress.processes, self.progress.skipped_functions)
     }
 
     fn send_figures(&mut self) {
         for (function, count) in self.meter.take_incomplete_spans() {
-            self.tallies.entry(function).or_insert(Tally::new(FunctionKind::Span)).incomplete +=
-                count;
+            if self.subjects[function].kind == FunctionKind::Span {
+                self.tallies
+                    .entry(function)
+                    .or_insert(Tally::new(FunctionKind::Span))
+                    .incomplete += count;
+            }
+        }
+        let state = self.is_state_due().then(|| self.state());
+        if let Some(state) = &state {
+            self.told_state = Some((self.progress.elapsed, state.detached_functions));
         }
         let cpu_ns = ClockId::CLOCK_PROCESS_CPUTIME_ID
             .now()
@@ -158,57 +255,67 @@ impl<'a> Watcher<'a> {
         let (then, cpu_then_ns) = self.told.replace((self.progress, cpu_ns)).unwrap_or_default();
         let named = |(function, tally)| (self.meter.function(function).name.to_owned(), tally);
         let functions = std::mem::take(&mut self.tallies).into_iter().map(named).collect();
-        self.link.send(&Update::Figures(Figures {
+
+        let (by_listener, unobserved_ns) = self.requests.take(self.progress.settled_ns);
+        let mut requests = Vec::new();
+        for (function, tally) in by_listener {
+            let Subject { targets, pod, address, .. } = &self.subjects[function];
+            let servers =
+                targets.iter().map(|index| self.targets[*index].server_name(pod.as_ref()));
+            requests.extend(servers.map(|server| (server, address.clone(), tally.clone())));
+        }
+        let of_server = |(function, stalls): (usize, u64)| {
+            let subject = &self.subjects[function];
+            (self.targets[subject.dumping_target()].server_name(subject.pod.as_ref()), stalls)
+        };
+        let skipped_stalls = self.stalls.take_skipped().into_iter().map(of_server).collect();
+        self.link.send(&Update::Figures(Box::new(Figures {
             functions,
+            requests,
+            skipped_stalls,
             events: self.progress.received - then.received,
             lost: self.progress.lost.saturating_sub(then.lost),
             probe_cost_ns: self.meter.take_probe_cost_ns(),
             cpu_ns: cpu_ns.saturating_sub(cpu_then_ns),
-            skipped_dumps: std::mem::take(&mut self.trigger.skipped),
-            memory_bytes: anonymous_bytes(),
-            processes: self.progress.processes,
-            detached_functions: self
-                .meter
-                .functions()
-                .filter(|it| it.is_detached && it.is_reported)
-                .count(),
-        }));
+            unobserved_ns,
+            state,
+        })));
     }
 
-    /// A command's next worker would run it again.
     fn renew_if_due(&mut self) {
-        let (elapsed, can_renew) = (self.progress.elapsed, self.plan.flags.command.is_empty());
-        if std::mem::take(&mut self.has_new_detachment) {
-            let retry = self.renewal.note_detach(elapsed).filter(|_| can_renew);
-            let detached = self.meter.functions().filter(|it| it.is_detached).map(|it| it.name);
-            log::warn!(
-                "{}: detached {} to keep within --max-overhead{}; to allow more, raise that",
-                self.label,
-                some_of(detached, 6),
-                retry
-                    .map(|it| format!(", until the next try in {} s", it.as_secs()))
-                    .unwrap_or_default()
-            );
-        }
-        let footprint = || Footprint {
-            bytes: anonymous_bytes().saturating_sub(self.recorder.bytes() as u64),
-            descriptors: std::fs::read_dir("/proc/self/fd")
-                .map_or(0, Iterator::count)
-                .saturating_sub(self.progress.processes),
+        let footprint = || {
+            let (listeners, owners) = self.owners.sizes();
+            let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+            Footprint {
+                bytes: anonymous_bytes().saturating_sub(self.recorder.bytes() as u64),
+                descriptors: descriptors.saturating_sub(self.progress.processes),
+                listeners,
+                owners,
+            }
         };
-        // A successor has no past to dump.
-        if can_renew
-            && self.trigger.stall_start_ns().is_none()
-            && let Some(patience) = self.renewal.step(elapsed, footprint)
-        {
-            // They must fit a command line.
-            const MAX_PIDS: usize = 10_000;
-            let follows_children = self.plan.flags.follow_forks || self.plan.flags.tree;
-            let pids =
-                self.meter.pids().take(if follows_children { MAX_PIDS } else { 0 }).collect();
-            let (paid_ns, ticks_since_boot) = (self.trigger.paid_ns, capture::ticks_since_boot());
-            self.link.send(&Update::Renew(Handover { patience, paid_ns, pids, ticks_since_boot }));
+        // A successor has no past to dump, and a dump takes memory for a moment.
+        let is_dumping = self.stalls.has_dump_to_come() || self.writing.is_some();
+        if !is_dumping && self.renewal.is_due(self.progress.elapsed, footprint) {
+            self.link.send(&Update::Renew { paid_ns: self.stalls.paid_ns() });
         }
+    }
+
+    /// Whether it has handed over, and all that began before that has been counted or must be given up.
+    fn is_done(&self) -> bool {
+        let (at_ns, settled_ns) = (self.counted_ns.end, self.progress.settled_ns);
+        let least_ns =
+            if self.spec.probes.requests.are_wanted() { LINGERING_FOR_REQUESTS_NS } else { 0 };
+        let has_open = || {
+            let requests =
+                self.meter.open_requests().filter(|it| it.progress != RequestProgress::Answered);
+            let mut starts_ns =
+                self.meter.open_calls().map(|it| it.start_ns).chain(requests.map(|it| it.start_ns));
+            starts_ns.any(|start_ns| self.counted_ns.contains(&start_ns))
+        };
+        self.progress.now_ns >= at_ns.saturating_add(LONGEST_LINGERING_NS)
+            || (settled_ns >= at_ns.saturating_add(least_ns)
+                && !has_open()
+                && !self.stalls.has_dump_to_come())
     }
 
     fn open_since_ns(meter: &Meter) -> Vec<u64> {
@@ -219,73 +326,54 @@ impl<'a> Watcher<'a> {
         let Progress { settled_ns, lost, .. } = self.progress;
         if self.writing.as_ref().is_none_or(JoinHandle::is_finished) {
             self.finish_writing();
-            let has_limits = !self.flags.slower_than.is_empty();
-            let open = self.meter.open_calls().take_while(|_| has_limits);
-            let limited = open.filter_map(|entry| Some((entry, self.functions[entry.function].1?)));
-            match self.trigger.step(settled_ns, limited) {
-                Some(Action::TakeWaits) => self.wants_waits = true,
-                Some(Action::Dump(stall)) => self.dump(stall),
-                None => {}
+            let subjects = (&self.meter, &mut self.subjects[..]);
+            if let Some(stall) = self.stalls.step(subjects, &self.counted_ns, settled_ns) {
+                self.dump(stall);
             }
         }
-        let limits_ns = self.flags.slower_than.iter().map(|limit| limit.ns.saturating_add(LEAD_NS));
-        let keep_ns =
-            limits_ns.fold(self.flags.keep.as_nanos().try_into().unwrap_or(u64::MAX), u64::max);
-        let for_stall_ns =
-            self.trigger.stall_start_ns().map_or(u64::MAX, |it| it.saturating_sub(LEAD_NS));
-        let wanted_ns = settled_ns.saturating_sub(keep_ns).min(for_stall_ns);
+        let limits = self.subjects.iter().filter_map(Subject::limit);
+        let keeps =
+            self.targets.iter().map(|it| it.flags.keep.as_nanos().try_into().unwrap_or(u64::MAX));
+        let keep_ns = limits.map(|limit| limit.ns.saturating_add(LEAD_NS)).chain(keeps).max();
+        let for_stall_ns = self.stalls.start_ns().map_or(u64::MAX, |it| it.saturating_sub(LEAD_NS));
+        let wanted_ns = settled_ns.saturating_sub(keep_ns.unwrap_or(0)).min(for_stall_ns);
         self.recorder.advance((settled_ns, lost), wanted_ns, || Self::open_since_ns(&self.meter));
     }
 
     fn dump(&mut self, stall: Option<Stall>) {
         let Progress { settled_ns, lost, .. } = self.progress;
         let excerpt = self.recorder.excerpt((settled_ns, lost), Self::open_since_ns(&self.meter));
-        let function = stall.map(|it| self.meter.function(it.entry.function).name.to_owned());
-        let occasion = stall.map_or(Occasion::Signal, |it| it.occasion(settled_ns));
-        let lead = self.introduction(&excerpt, function.clone(), occasion);
-        let (dumps, uncounted_ns) = (self.dumps.clone(), stall.and_then(|it| it.complete_ns()));
-        let function = function.unwrap_or_default();
-        let outcome = move |file: std::io::Result<std::path::PathBuf>| {
-            let file =
-                file.map(|path| path.display().to_string()).map_err(|error| error.to_string());
-            Dumped { occasion, function: function.clone(), uncounted_ns, file }
+        let members = &self.spec.members;
+        let job = match stall {
+            Some(stall) => {
+                let (subject, name) =
+                    (&self.subjects[stall.function], self.meter.function(stall.function).name);
+                let dump =
+                    Dump { occasion: stall.occasion(settled_ns), functions: vec![name.into()] };
+                let target = (&self.targets[subject.dumping_target()], subject.pod.as_ref());
+                Job::new(excerpt, dump, target, members)
+                    .with_uncounted_call(stall.duration_ns().filter(|_| stall.is_withheld))
+            }
+            None => {
+                let dump = Dump { occasion: Occasion::Signal, functions: self.watched_functions() };
+                let job = Job::new(excerpt, dump, (&self.targets[0], None), members);
+                if self.targets.len() > 1 { job.of_all(self.name, members) } else { job }
+            }
         };
-        let in_thread = outcome.clone();
-        let write = move || {
-            in_thread(excerpt.recording(&lead).and_then(|it| dumps.store(&it, SystemTime::now())))
-        };
-        match Builder::new().spawn(write) {
+        match job.start() {
             Ok(writer) => self.writing = Some(writer),
-            Err(error) => self.link.send(&Update::Dumped(outcome(Err(error)))),
+            Err(lost) => self.link.send(&Update::Dumped(lost)),
         }
-    }
-
-    /// The notes with which a dump begins. `stalled` is the function whose call has brought it about.
-    fn introduction(
-        &self,
-        excerpt: &Excerpt,
-        stalled: Option<String>,
-        occasion: Occasion,
-    ) -> [Note; 3] {
-        let age = Duration::from_nanos(self.progress.now_ns.saturating_sub(excerpt.begin_ns));
-        let started_at = humantime::format_rfc3339_seconds(SystemTime::now() - age).to_string();
-        let origin =
-            Origin { started_at, command_line: Vec::new(), ..capture::origin(self.members) };
-        let functions = stalled.map_or_else(|| self.watched_functions(), |name| vec![name]);
-        [
-            Note::Origin(origin),
-            Note::Tracer(search::tracer(self.plan)),
-            Note::Dump(Dump { occasion, functions }),
-        ]
     }
 
     /// The functions that have a limit, or all if none has.
     fn watched_functions(&self) -> Vec<String> {
         const MAX_FUNCTIONS: usize = 64;
         let mut names = BTreeSet::new();
-        for (function, (kind, limit_ns)) in self.meter.functions().zip(&self.functions) {
-            let is_watched = limit_ns.is_some() || self.flags.slower_than.is_empty();
-            if is_watched && function.is_reported && *kind != FunctionKind::Event {
+        for (function, subject) in self.meter.functions().zip(&self.subjects) {
+            let has_no_limits = |index: &usize| self.targets[*index].flags.slower_than.is_empty();
+            let is_watched = subject.rule.is_some() || subject.targets.iter().any(has_no_limits);
+            if is_watched && subject.kind != FunctionKind::Event {
                 names.insert(function.name);
             }
         }
@@ -295,7 +383,7 @@ impl<'a> Watcher<'a> {
     fn finish_writing(&mut self) {
         if let Some(writer) = self.writing.take() {
             let dumped = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            self.link.send(&Update::Dumped(dumped));
+            self.link.send(&Update::Dumped(Box::new(dumped)));
         }
     }
 }
@@ -309,16 +397,26 @@ impl Sink for Watcher<'_> {
             if !self.warnings.insert(text.clone()) {
                 return;
             }
-            log::warn!("{}: {text}", self.label);
+            log::warn!("{}: {text}", self.name);
         }
-        if self.has_ended {
+        if self.has_ended || matches!(note, Note::Overhead { .. }) {
             return;
         }
         self.meter.note(note);
         self.recorder.note(note);
         match *note {
-            Note::Site(_) => self.learn_functions(),
-            Note::Death(ref death) => log::warn!("{}: {}", self.label, crate::report::fate(death)),
+            Note::Site(_) => self.learn_subjects(),
+            Note::Death(ref death) => log::warn!("{}: {}", self.name, crate::report::fate(death)),
+            Note::Begin { time_ns } => {
+                self.progress.now_ns = time_ns;
+                self.requests.change_level(Level::Full, time_ns, &self.counted_ns);
+            }
+            Note::Coverage { time_ns, change: CoverageChange::Level { level } } => {
+                self.requests.change_level(level, time_ns, &self.counted_ns);
+                if level == Level::Off {
+                    self.note(&Note::Warning { text: PAUSES_WARNING.into() });
+                }
+            }
             Note::Coverage { change: CoverageChange::Detached { .. }, .. } => {
                 self.has_new_detachment = true
             }
@@ -333,26 +431,31 @@ impl Sink for Watcher<'_> {
     fn events(&mut self, events: &[Event]) {
         self.recorder.events(events);
         self.count_calls(|meter, visit| meter.events(events, visit));
+        self.upstreams.iter_mut().for_each(|upstreams| upstreams.take(events, &self.meter));
     }
 }
 
 impl Observer for Watcher<'_> {
     fn progress(&mut self, progress: &Progress) -> bool {
         self.progress = *progress;
-        while let Some(order) = self.link.order(Some(Duration::ZERO)) {
+        while let Some(order) = self.link.order() {
             match order {
                 Order::Stop => return false,
-                Order::Dump => self.trigger.signal(),
-                Order::Go => {}
+                Order::HandOver { at_ns } => self.counted_ns.end = at_ns,
+                Order::Dump => self.stalls.signal(),
+                Order::Go { .. } => {}
             }
         }
         self.count_calls(|meter, visit| meter.pass_time(progress.settled_ns, visit));
         self.run_flight_recorder();
         let is_due = |(then, _): (Progress, u64)| {
-            let has_news = !self.tallies.is_empty()
-                || self.has_new_detachment
-                || (then.processes, then.lost) != (progress.processes, progress.lost);
-            progress.elapsed - then.elapsed >= if has_news { UPDATE_INTERVAL } else { HEARTBEAT }
+            let has_news = || {
+                !self.tallies.is_empty()
+                    || self.requests.has_news()
+                    || then.lost != progress.lost
+                    || self.is_state_due()
+            };
+            progress.elapsed - then.elapsed >= UPDATE_INTERVAL && has_news()
         };
         if self.told.is_none_or(is_due) {
             self.send_figures();
@@ -362,14 +465,37 @@ impl Observer for Watcher<'_> {
                 self.warn_of_idle_limits();
             }
         }
-        true
+        !self.is_done()
     }
 
-    fn gate_has_closed(&mut self) {
-        self.link.send(&Update::Stopped);
+    fn steer(&mut self, _: &Progress, governor: &Governor) -> Vec<Request> {
+        if std::mem::take(&mut self.has_new_detachment) {
+            let detached = self.meter.functions().filter(|it| it.is_detached && it.is_reported);
+            let names = some_of(detached.map(|it| it.name), 6);
+            if let Some(patience) = governor.patience().filter(|_| !names.is_empty()) {
+                log::warn!(
+                    "{}: detached {names} to keep within --max-overhead, until the next try in {} s; to allow more, raise that",
+                    self.name,
+                    patience.as_secs()
+                );
+            }
+        }
+        let upstreams = self.upstreams.iter_mut().flat_map(|it| it.requests.drain(..));
+        upstreams
+            .chain(std::mem::take(&mut self.wants_hold_ups).then_some(Request::LookForHoldUps))
+            .collect()
+    }
+
+    fn need(&self) -> Need {
+        Need::Metrics
+    }
+
+    fn counted_time_ns(&self) -> Range<u64> {
+        self.counted_ns.clone()
     }
 
     fn wants_ongoing_waits(&mut self) -> bool {
-        std::mem::take(&mut self.wants_waits)
+        self.wants_hold_ups |= self.stalls.wants_waits;
+        std::mem::take(&mut self.stalls.wants_waits)
     }
 }

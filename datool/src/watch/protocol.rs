@@ -1,10 +1,15 @@
-//! What the service and a worker say to each other, over a pair of sockets.
+//! What the service and a worker say to each other, in lines of JSON over a pair of sockets.
 //!
-//! An order is one byte, and an update a line of JSON. The end of the orders stops a worker, so none
-//! outlives the service, however that ends.
+//! The first line is the worker's assignment. The end of the orders stops a worker, so none outlives the service,
+//! however that ends.
+//!
+//! A worker and its successor trace side by side for a moment. The service names a time, and each counts only what
+//! began on its own side of that. So a change of workers loses no request and doubles none.
 
 use std::{
-    io::{self, Read as _, Write as _},
+    cell::RefCell,
+    ffi::OsString,
+    io::{self, BufRead as _, BufReader, Write as _},
     os::{
         fd::{AsFd as _, RawFd},
         unix::net::UnixStream,
@@ -13,118 +18,187 @@ use std::{
 };
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::tallies::Tally;
-use crate::event::Occasion;
+use super::{requests::RequestTally, tallies::Tally};
+use crate::{event::Occasion, report::BriefCause};
 
 /// A worker says something at least this often.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(2);
 
-/// On a worker's command line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Assignment {
-    pub(crate) socket: RawFd,
-    pub(crate) label: String,
-    /// For all but a target's first worker: when that one started. A pid may be another process's by now.
-    pub(crate) first_start_ticks: Option<u64>,
-    pub(crate) handover: Handover,
+    /// The tracer's name in the log and in the metrics.
+    pub(crate) name: String,
+    pub(crate) targets: Vec<AssignedTarget>,
+    /// When the dumps of its forerunner will have been paid for.
+    pub(super) paid_ns: u64,
+    /// Whether another worker has the targets meanwhile. If not, any breakpoints in them may be stray.
+    pub(crate) has_forerunner: bool,
 }
 
-/// What a worker passes on to the successor that it asks for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Handover {
-    /// How long to leave a detached function alone, if longer than at first.
-    pub(super) patience: Duration,
-    /// When the dumps so far will have been paid for.
-    pub(super) paid_ns: u64,
-    /// The children that it follows, and when those had these ids.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct AssignedTarget {
+    pub(crate) label: String,
+    pub(crate) words: Vec<OsString>,
+    pub(crate) is_named: bool,
+    /// For all but a target's first worker. These take the place of the words' pids or command.
+    pub(crate) running: Option<Running>,
+}
+
+/// The processes that no selector would find again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Running {
     pub(crate) pids: Vec<u32>,
+    /// When those had these ids. They may be others' by now.
     pub(crate) ticks_since_boot: u64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Order {
-    /// Open the gate.
-    Go,
+/// Its times are on the clock of the events.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Open the gate, and count what begins from this moment on.
+    Go {
+        from_ns: u64,
+    },
+    /// Count only what begins before this moment, and stop when that has ended.
+    HandOver {
+        at_ns: u64,
+    },
     Dump,
     Stop,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Update {
-    /// It has its probes, or waits for its target, and awaits [`Order::Go`].
+    /// It has its probes, and awaits [`Order::Go`].
     Ready,
     Failed {
         text: String,
         is_usage: bool,
     },
-    Figures(Figures),
-    Dumped(Dumped),
+    Figures(Box<Figures>),
+    Dumped(Box<Dumped>),
     /// It wants a successor.
-    Renew(Handover),
-    /// Its gate is closed. Its last figures are yet to come, and its probes yet to go.
-    Stopped,
+    Renew {
+        paid_ns: u64,
+    },
+}
+
+/// What the series of requests and of stalls are about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct ServerName {
+    /// The label of its target.
+    pub(super) target: String,
+    /// Its `NAMESPACE/NAME`, if the target's pods have series of their own.
+    pub(super) pod: Option<String>,
+}
+
+impl ServerName {
+    pub(super) fn label(&self) -> &str {
+        self.pod.as_deref().unwrap_or(&self.target)
+    }
 }
 
 /// The amounts are those since the last ones.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Figures {
     pub(super) functions: Vec<(String, Tally)>,
+    /// Each with its address.
+    pub(super) requests: Vec<(ServerName, String, RequestTally)>,
+    pub(super) skipped_stalls: Vec<(ServerName, u64)>,
     pub(super) events: u64,
     pub(super) lost: u64,
     pub(super) probe_cost_ns: u64,
     pub(super) cpu_ns: u64,
-    pub(super) skipped_dumps: u64,
-    /// The rest is the present state.
+    /// The time for which the requests are estimates.
+    pub(super) unobserved_ns: u64,
+    /// Only now and then.
+    pub(super) state: Option<State>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct State {
     pub(super) memory_bytes: u64,
-    pub(super) processes: usize,
     pub(super) detached_functions: usize,
+    pub(super) skipped_functions: usize,
+    pub(super) targets: Vec<TargetState>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+pub(super) struct TargetState {
+    pub(super) label: String,
+    /// `None` if it has all.
+    pub(super) processes: Option<usize>,
+    pub(super) pods: Vec<String>,
+    pub(super) running: Running,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Dumped {
+    /// A dump of several targets has their tracer's name.
+    pub(super) server: ServerName,
     pub(super) occasion: Occasion,
     pub(super) function: String,
     /// That of the stalled call, if it is complete. No tally has it, so that its bucket can get an exemplar.
     pub(super) uncounted_ns: Option<u64>,
     /// Its path, or why there is none.
     pub(super) file: Result<String, String>,
+    /// How many older dumps have made room for it.
+    pub(super) removed: u64,
+    /// Only for a stall.
+    pub(super) cause: Option<BriefCause>,
+}
+
+pub(super) fn line_of(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages are plain data");
+    line.push(b'\n');
+    line
 }
 
 /// A worker's end.
-pub(crate) struct Link(UnixStream);
+pub(crate) struct Link(RefCell<BufReader<UnixStream>>);
 
 impl Link {
-    pub(crate) fn new(assignment: &Assignment) -> io::Result<Self> {
-        crate::capture::inherited_socket(assignment.socket).map(Self)
+    pub(crate) fn new(socket: RawFd) -> io::Result<Self> {
+        Ok(Self(RefCell::new(BufReader::new(crate::capture::inherited_socket(socket)?))))
     }
 
     pub(crate) fn send(&self, update: &Update) {
-        let mut line = serde_json::to_vec(update).expect("updates are plain data");
-        line.push(b'\n');
         // If the service is gone, the next order says so.
-        let _ = (&self.0).write_all(&line);
+        let _ = self.0.borrow().get_ref().write_all(&line_of(update));
     }
 
-    /// Waits this long for one; without a time, until one comes.
-    pub(crate) fn order(&self, patience: Option<Duration>) -> Option<Order> {
-        let timeout = patience.and_then(|it| it.try_into().ok()).unwrap_or(PollTimeout::NONE);
-        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], timeout)
-            .ok()
-            .filter(|ready| *ready > 0)?;
-        let mut byte = [Order::Stop as u8];
-        let _ = (&self.0).read_exact(&mut byte);
-        [Order::Go, Order::Dump]
-            .into_iter()
-            .find(|order| *order as u8 == byte[0])
-            .or(Some(Order::Stop))
+    /// `None` if the service is gone.
+    fn receive<Message: DeserializeOwned>(&self) -> Option<Message> {
+        let mut line = String::new();
+        self.0.borrow_mut().read_line(&mut line).ok()?;
+        serde_json::from_str(&line).ok()
     }
 
-    /// Says that it is ready, and then whether it may begin.
-    pub(crate) fn await_go(&self) -> bool {
+    pub(crate) fn assignment(&self) -> Option<Assignment> {
+        self.receive()
+    }
+
+    /// The next one, if it has come already.
+    pub(super) fn order(&self) -> Option<Order> {
+        let has_come = {
+            let input = self.0.borrow();
+            let socket = PollFd::new(input.get_ref().as_fd(), PollFlags::POLLIN);
+            !input.buffer().is_empty() || poll(&mut [socket], PollTimeout::ZERO) == Ok(1)
+        };
+        has_come.then(|| self.receive().unwrap_or(Order::Stop))
+    }
+
+    /// Says that it is ready. Returns the moment from which it is to count, or `None` if it is not to begin.
+    pub(crate) fn await_go(&self) -> Option<u64> {
         self.send(&Update::Ready);
-        let mut orders = std::iter::repeat_with(|| self.order(None)).flatten();
-        orders.find(|order| *order != Order::Dump) == Some(Order::Go)
+        loop {
+            match self.receive()? {
+                Order::Go { from_ns } => return Some(from_ns),
+                Order::Dump => {}
+                Order::HandOver { .. } | Order::Stop => return None,
+            }
+        }
     }
 }

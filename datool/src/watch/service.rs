@@ -1,7 +1,7 @@
-//! Keeps one worker running for each target, and takes a new config whole or not at all.
+//! Keeps one worker running for each tracer, and takes a new config whole or not at all.
 //!
-//! A worker first attaches with its gate closed. Only when all that a config needs are ready do the old
-//! ones stop, and each new one begins when its forerunner has counted its last call.
+//! A worker first attaches with its gate closed. Only when all that a config needs are ready do they take over from
+//! the old ones, all at the same moment.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,8 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
-use nix::sys::signal::SIGTERM;
+use anyhow::{Result, anyhow, bail};
+use nix::sys::signal::{SIGKILL, SIGTERM};
 use parking_lot::Mutex;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -19,48 +19,60 @@ use tokio::{
 };
 
 use super::{
-    Assignment, Handover, Order, Update,
+    change::{self, Target, Targets},
+    dumping::log_dump,
     http::Server,
     metrics::Metrics,
-    protocol::{Dumped, HEARTBEAT},
-    target::Target,
+    protocol::{Assignment, Figures, HEARTBEAT, Order, Running, Update},
+    tracer::Tracer,
     worker::{Message, News, Worker, WorkerId},
 };
 use crate::{
-    capture::ticks_since_boot,
+    capture::{now_ns, ticks_since_boot},
     phrases::some_of,
-    report::occasion_of_dump,
-    session::{
-        UsageError,
-        watch_config::{Settings, TargetSettings},
-    },
+    session::{Ids, UsageError, watch_config::Settings},
 };
 
 /// A config whose workers are not all ready by then is refused.
 const START_LIMIT: Duration = Duration::from_secs(300);
+/// A worker takes over so long after its order, by when its gate is open and its forerunner has heard of it.
+const HAND_OVER_LEAD_NS: u64 = 750_000_000;
 
 /// A config whose workers are starting.
 struct Change {
-    settings: Settings,
+    listen: SocketAddr,
+    targets: Targets,
     start_ticks: u64,
     deadline: Instant,
     /// Only if the port is new.
     server: Option<Server>,
-    workers: BTreeMap<String, Worker>,
+    /// The names of the running tracers that stay.
+    kept: Vec<String>,
+    tracers: BTreeMap<String, Tracer>,
+}
+
+/// A worker that has not exited.
+struct Live {
+    /// That of its tracer.
+    name: String,
+    error: Option<anyhow::Error>,
 }
 
 struct Service {
     metrics: Arc<Mutex<Metrics>>,
     server: Option<Server>,
-    targets: BTreeMap<String, Target>,
-    /// Those whose processes have exited. Their pids may be others' by now.
-    ended: BTreeMap<String, TargetSettings>,
+    targets: Targets,
+    /// By their names.
+    tracers: BTreeMap<String, Tracer>,
+    /// The workers that have handed over, and wait for what was open by then.
+    retiring: Vec<Worker>,
+    /// The worker that has started a command. It stays until that ends, to tell its status.
+    launcher: Option<WorkerId>,
     change: Option<Change>,
     /// Another address with the server's port, which it must first give up.
     next_address: Option<SocketAddr>,
     news: Sender<Message>,
-    /// All that have not exited, with the error of each that has failed.
-    live: HashMap<WorkerId, Option<anyhow::Error>>,
+    live: HashMap<WorkerId, Live>,
     /// That of `-t`, and when it is over.
     duration: Option<Duration>,
     end: Option<Instant>,
@@ -90,7 +102,9 @@ async fn serve(first: Settings, read: impl Fn() -> Result<Settings, UsageError>)
         metrics: Arc::new(Mutex::new(Metrics::new())),
         server: None,
         targets: BTreeMap::new(),
-        ended: BTreeMap::new(),
+        tracers: BTreeMap::new(),
+        retiring: Vec::new(),
+        launcher: None,
         change: None,
         next_address: None,
         news,
@@ -104,14 +118,14 @@ async fn serve(first: Settings, read: impl Fn() -> Result<Settings, UsageError>)
     if let Err(error) = service.propose(first).await {
         service.refuse(error);
     }
-    while !service.live.is_empty() || !service.targets.is_empty() {
-        let due = service.targets.values().filter_map(|target| target.restart).chain(service.end);
+    while !service.live.is_empty() || !service.tracers.is_empty() {
+        let due = service.tracers.values().filter_map(|tracer| tracer.restart).chain(service.end);
         let next = due.fold(Instant::now() + 2 * HEARTBEAT, Instant::min);
         tokio::select! {
             biased;
             _ = interrupt.recv() => service.stop(),
             _ = terminate.recv() => {
-                service.targets.values().flat_map(|target| &target.current).for_each(|worker| worker.signal(SIGTERM));
+                service.workers().filter(|it| Some(it.id) == service.launcher).for_each(|it| it.signal(SIGTERM));
                 service.stop();
             }
             _ = hang_up.recv(), if service.change.is_none() && !service.is_stopping => {
@@ -119,7 +133,7 @@ async fn serve(first: Settings, read: impl Fn() -> Result<Settings, UsageError>)
                     service.refuse(error);
                 }
             }
-            _ = user.recv() => service.targets.values().flat_map(|it| &it.current).for_each(|it| it.order(Order::Dump)),
+            _ = user.recv() => service.tracers.values().flat_map(|it| &it.current).for_each(|it| it.order(Order::Dump)),
             Some(message) = inbox.recv() => service.take(message),
             () = tokio::time::sleep_until(next.into()) => {}
         }
@@ -131,57 +145,78 @@ async fn serve(first: Settings, read: impl Fn() -> Result<Settings, UsageError>)
 }
 
 impl Service {
-    fn start(
-        &mut self,
-        label: &str,
-        settings: &TargetSettings,
-        first_start_ticks: Option<u64>,
-        handover: Handover,
-    ) -> Result<Worker> {
-        let assignment =
-            Assignment { socket: -1, label: label.into(), first_start_ticks, handover };
-        let worker = Worker::start(settings, assignment, self.news.clone())
-            .map_err(|error| anyhow!("cannot start a process to trace {label}: {error}\nhelp: check the limits on processes and memory"))?;
-        self.live.insert(worker.id, None);
+    /// Those that trace, or have traced.
+    fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.tracers.values().flat_map(|tracer| &tracer.current).chain(&self.retiring)
+    }
+
+    fn start(&mut self, assignment: Assignment) -> Result<Worker> {
+        let worker = Worker::start(&assignment, self.news.clone()).map_err(|error| {
+            let name = &assignment.name;
+            anyhow!("cannot start a process to trace {name}: {error}\nhelp: check the limits on processes and memory")
+        })?;
+        self.live.insert(worker.id, Live { name: assignment.name, error: None });
         Ok(worker)
     }
 
-    async fn propose(&mut self, settings: Settings) -> Result<()> {
-        let is_same = |label: &String, new: &TargetSettings| {
-            let old = self.targets.get(label).map(|target| &target.settings);
-            old.is_some_and(|old| (&old.words, &old.plan) == (&new.words, &new.plan))
-                || self
-                    .ended
-                    .get(label)
-                    .is_some_and(|old| old.flags.trace.pid == new.flags.trace.pid)
+    fn assignment(&self, name: &str, labels: &[String], targets: &Targets) -> Assignment {
+        let is_traced = |label: &String| {
+            self.tracers.values().any(|it| it.current.is_some() && it.labels.contains(label))
         };
-        let changed =
-            Vec::from_iter(settings.targets.iter().filter(|(label, new)| !is_same(label, new)));
-        let mut all =
-            self.targets.values().map(|target| &target.settings).chain(settings.targets.values());
-        if self.server.is_some()
-            && !changed.is_empty()
-            && all.any(|it| !it.flags.trace.command.is_empty())
-        {
-            anyhow::bail!(
-                "a command cannot come or change while datool runs\nhelp: start datool again"
+        Assignment {
+            name: name.into(),
+            targets: labels.iter().map(|label| targets[label].assigned(label)).collect(),
+            paid_ns: 0,
+            has_forerunner: labels.iter().any(is_traced),
+        }
+    }
+
+    async fn propose(&mut self, settings: Settings) -> Result<()> {
+        let Settings { listen, targets, .. } = settings;
+        let with_old = |(label, new)| {
+            let target = Target::new(new, self.targets.get(&label));
+            (label, target)
+        };
+        let targets = Targets::from_iter(targets.into_iter().map(with_old));
+        let commands = |targets: &Targets| {
+            let own = targets.iter().filter(|(_, target)| target.has_command());
+            Vec::from_iter(own.map(|(label, it)| (label.clone(), it.settings.plan.target.clone())))
+        };
+        if self.server.is_some() && commands(&targets) != commands(&self.targets) {
+            bail!(
+                "a command cannot come, go or change while datool runs\nhelp: start datool again"
             );
         }
         let server = match self.server.as_ref().map(|server| server.wanted.port()) {
-            Some(port) if port == settings.listen.port() => None,
-            _ => Some(Server::start(settings.listen, Arc::clone(&self.metrics)).await?),
+            Some(port) if port == listen.port() => None,
+            _ => Some(Server::start(listen, Arc::clone(&self.metrics)).await?),
         };
-        let (start_ticks, mut workers) = (ticks_since_boot(), BTreeMap::new());
-        for (label, target) in changed {
-            workers.insert(label.clone(), self.start(label, target, None, Handover::default())?);
+
+        let is_same = |label: &String| {
+            self.targets
+                .get(label)
+                .is_some_and(|old| old.settings.is_like(&targets[label].settings))
+        };
+        let (mut kept, mut new_groups) = (Vec::new(), Vec::new());
+        for group in change::groups(&targets) {
+            match self.tracers.iter().find(|(_, tracer)| tracer.labels == group) {
+                Some((name, _)) if group.iter().all(is_same) => kept.push(name.clone()),
+                _ => new_groups.push(group),
+            }
         }
-        self.change = Some(Change {
-            settings,
-            start_ticks,
-            deadline: Instant::now() + START_LIMIT,
-            server,
-            workers,
-        });
+        let (start_ticks, mut tracers) = (ticks_since_boot(), BTreeMap::new());
+        for group in new_groups {
+            let name = change::name_of(&group, |name| {
+                kept.iter().any(|it| it == name)
+                    || tracers.contains_key(name)
+                    || targets.contains_key(name)
+            });
+            let worker = self.start(self.assignment(&name, &group, &targets))?;
+            tracers.insert(name, Tracer::new(group, worker));
+        }
+        let deadline = Instant::now() + START_LIMIT;
+        self.change =
+            Some(Change { listen, targets, start_ticks, deadline, server, kept, tracers });
         Ok(())
     }
 
@@ -196,32 +231,74 @@ impl Service {
     }
 
     fn commit_if_ready(&mut self) {
-        let Some(Change { mut settings, start_ticks, server, workers, .. }) =
-            self.change.take_if(|change| change.workers.values().all(|worker| worker.is_ready))
+        let is_ready = |tracer: &Tracer| tracer.next.iter().all(|worker| worker.is_ready);
+        let Some(change) = self.change.take_if(|change| change.tracers.values().all(is_ready))
         else {
             return;
         };
-        let mut metrics = self.metrics.lock();
-        for (label, _) in
-            self.targets.extract_if(.., |label, _| !settings.targets.contains_key(label))
-        {
-            metrics.remove_target(&label);
+        let Change { listen, mut targets, start_ticks, server, kept, tracers, .. } = change;
+        for (label, target) in &mut targets {
+            // It may have ended while the new workers were starting.
+            let old = self.targets.get(label).filter(|old| old.settings.is_like(&target.settings));
+            target.has_ended |= old.is_some_and(|old| old.has_ended);
+            let pids = Ids::join(&target.settings.flags.trace.pid);
+            target.running.get_or_insert(Running { pids, ticks_since_boot: start_ticks });
         }
-        for (label, worker) in workers {
-            let Some(settings) = settings.targets.remove(&label) else { continue };
-            self.ended.remove(&label);
-            let mut target =
-                Target::new(settings, start_ticks, worker, self.targets.remove(&label));
-            target.hand_over(&label, &metrics);
-            self.targets.insert(label, target);
+        self.targets = targets;
+
+        let old = Vec::from_iter(self.tracers.extract_if(.., |name, _| !kept.contains(name)));
+        let at_ns = now_ns() + HAND_OVER_LEAD_NS;
+        for (name, mut tracer) in tracers {
+            let shares_target =
+                |old: &&Tracer| old.labels.iter().any(|it| tracer.labels.contains(it));
+            let forerunner = old
+                .iter()
+                .map(|(_, old)| old)
+                .filter(|it| it.current.is_some())
+                .find(shares_target);
+            tracer.heard = forerunner.and_then(|old| old.heard);
+            let from_ns = if forerunner.is_some() { at_ns } else { 0 };
+            self.tracers.insert(name.clone(), tracer);
+            self.begin(&name, from_ns);
         }
-        self.ended.retain(|label, _| settings.targets.contains_key(label));
-        metrics.is_config_valid.set(1);
+        for (_, tracer) in old {
+            let is_taken_over = tracer.labels.iter().any(|label| self.targets.contains_key(label));
+            self.retire(tracer.current.filter(|_| is_taken_over), at_ns);
+        }
+        self.metrics.lock().is_config_valid.set(1);
         (self.server, self.is_announced) = (server.or(self.server.take()), false);
-        self.next_address =
-            self.server.as_ref().filter(|it| it.wanted != settings.listen).map(|_| settings.listen);
+        self.next_address = self.server.as_ref().filter(|it| it.wanted != listen).map(|_| listen);
         self.end =
             self.end.or(self.duration.and_then(|duration| Instant::now().checked_add(duration)));
+        self.list_in_metrics();
+    }
+
+    /// Lets the tracer's next worker count from this moment on, and its present one until then.
+    fn begin(&mut self, name: &str, from_ns: u64) {
+        let Some(tracer) = self.tracers.get_mut(name) else { return };
+        let forerunner = tracer.promote();
+        if let Some(worker) = &tracer.current {
+            worker.order(Order::Go { from_ns });
+            if self.server.is_none() && self.targets.values().any(Target::has_command) {
+                self.launcher = Some(worker.id);
+            }
+        }
+        self.metrics.lock().count_start(name);
+        self.retire(forerunner, from_ns);
+    }
+
+    fn retire(&mut self, worker: Option<Worker>, at_ns: u64) {
+        worker.iter().for_each(|worker| worker.order(Order::HandOver { at_ns }));
+        self.retiring.extend(worker);
+    }
+
+    /// Gives series to the targets and the tracers that there are now, and takes them from all others.
+    fn list_in_metrics(&self) {
+        let live = self.targets.iter().filter(|(_, target)| !target.has_ended);
+        let with_stalls = live.map(|(label, it)| (&**label, it.settings.flags.expects_dumps()));
+        self.metrics
+            .lock()
+            .list(with_stalls.collect(), self.tracers.keys().map(|name| &**name).collect());
     }
 
     async fn move_server(&mut self) {
@@ -236,104 +313,128 @@ impl Service {
 
     fn stop(&mut self) {
         (self.is_stopping, self.change, self.end) = (true, None, None);
-        self.targets.retain(|_, target| {
-            (target.next, target.restart) = (None, None);
-            target.current.iter().for_each(|worker| worker.order(Order::Stop));
-            target.current.is_some()
+        self.workers().for_each(|worker| worker.order(Order::Stop));
+        self.tracers.retain(|_, tracer| {
+            (tracer.next, tracer.restart) = (None, None);
+            tracer.current.is_some()
         });
     }
 
-    fn take(&mut self, (id, label, news): Message) {
-        let update = match news {
-            News::Exit(status) => return self.after_exit(id, &label, status),
-            News::Update(update) => update,
-        };
-        let proposed = self.change.as_mut().and_then(|change| change.workers.get_mut(&label));
-        let (mut metrics, mut target) = (self.metrics.lock(), self.targets.get_mut(&label));
-        let is_current =
-            target.as_ref().is_some_and(|it| it.current.as_ref().is_some_and(|it| it.id == id));
-        match (update, &mut target) {
-            (Update::Ready, _) => {
-                let starting =
-                    proposed.into_iter().chain(target.as_mut().and_then(|it| it.next.as_mut()));
+    fn take(&mut self, (id, news): Message) {
+        let Some(name) = self.live.get(&id).map(|live| live.name.clone()) else { return };
+        let tracer = self.tracers.get_mut(&name).filter(|tracer| tracer.has(id));
+        match (news, tracer) {
+            (News::Exit(status), _) => self.after_exit(id, status),
+            (News::Update(Update::Ready), Some(tracer)) => {
+                let from_ns =
+                    if tracer.current.is_some() { now_ns() + HAND_OVER_LEAD_NS } else { 0 };
+                self.begin(&name, from_ns);
+            }
+            (News::Update(Update::Ready), None) => {
+                let proposed = self.change.iter_mut().flat_map(|it| it.tracers.values_mut());
+                let starting = proposed.flat_map(|tracer| &mut tracer.next);
                 starting.filter(|worker| worker.id == id).for_each(|worker| worker.is_ready = true);
             }
-            (Update::Failed { text, is_usage }, _) => {
-                self.live.insert(
-                    id,
-                    Some(if is_usage { UsageError(text).into() } else { anyhow!(text) }),
-                );
+            (News::Update(Update::Failed { text, is_usage }), _) => {
+                let error = if is_usage { UsageError(text).into() } else { anyhow!(text) };
+                self.live.insert(id, Live { name, error: Some(error) });
             }
-            (Update::Dumped(dumped), target) => {
-                log_dump(&label, &dumped);
-                target.iter().for_each(|_| metrics.add_dump(&label, &dumped));
+            (News::Update(Update::Dumped(dumped)), _) => {
+                log_dump(&dumped);
+                self.metrics.lock().add_dump(&dumped);
             }
-            (Update::Figures(figures), Some(target)) => {
-                // A forerunner's last ones come after its successor has begun.
-                target.heard = target.heard.max(is_current.then(Instant::now));
-                metrics.add(&label, figures, Instant::now());
+            (News::Update(Update::Figures(figures)), _) => self.take_figures(id, &name, *figures),
+            (News::Update(Update::Renew { paid_ns }), Some(tracer)) => {
+                if tracer.next.is_none() && !self.is_stopping {
+                    self.replace(&name, paid_ns);
+                }
             }
-            (Update::Stopped, Some(target))
-                if is_current && target.next.as_ref().is_some_and(|it| it.is_ready) =>
-            {
-                target.current = None;
-            }
-            (Update::Renew(handover), Some(target))
-                if is_current && target.next.is_none() && !self.is_stopping =>
-            {
-                drop(metrics);
-                return self.replace(&label, handover);
-            }
-            _ => {}
+            (News::Update(Update::Renew { .. }), None) => {}
         }
-        target.into_iter().for_each(|target| target.hand_over(&label, &metrics));
     }
 
-    fn replace(&mut self, label: &str, handover: Handover) {
-        let Some(mut target) = self.targets.remove(label) else { return };
-        let started = self.start(label, &target.settings, Some(target.start_ticks), handover);
-        target.restart = None;
-        if started.is_err() && target.current.is_none() {
-            target.plan_restart();
+    fn take_figures(&mut self, id: WorkerId, name: &str, mut figures: Figures) {
+        // A forerunner's last ones come after its successor has begun.
+        match self.tracers.get_mut(name).filter(|tracer| tracer.is_current(id)) {
+            Some(tracer) => tracer.heard = Some(Instant::now()),
+            None => figures.state = None,
         }
-        target.next = started.inspect_err(|error| log::error!("{error:#}")).ok();
-        self.targets.insert(label.into(), target);
+        let mut ended = Vec::new();
+        for state in figures.state.iter().flat_map(|state| &state.targets) {
+            let Some(target) = self.targets.get_mut(&state.label) else { continue };
+            target.running = Some(state.running.clone());
+            // A tracer of one target ends with it.
+            let is_shared = self.tracers.get(name).is_some_and(|tracer| tracer.labels.len() > 1);
+            if is_shared && state.processes == Some(0) && !target.settings.flags.is_lasting() {
+                ended.push(state.label.clone());
+            }
+        }
+        self.metrics.lock().add(name, figures, Instant::now());
+        ended.iter().for_each(|label| self.end_target(label));
     }
 
-    fn after_exit(&mut self, id: WorkerId, label: &str, status: u8) {
-        let stated = self.live.remove(&id).flatten();
+    fn end_target(&mut self, label: &str) {
+        let Some(target) = self.targets.get_mut(label).filter(|it| !it.has_ended) else { return };
+        target.has_ended = true;
+        if !self.is_stopping && !target.has_command() {
+            log::info!("{label} has exited; --name and --unit follow a target through restarts");
+        }
+        self.tracers.values_mut().for_each(|tracer| tracer.labels.retain(|own| own != label));
+        self.tracers.retain(|_, tracer| !tracer.labels.is_empty());
+        self.list_in_metrics();
+    }
+
+    fn replace(&mut self, name: &str, paid_ns: u64) {
+        let Some(labels) = self.tracers.get(name).map(|tracer| tracer.labels.clone()) else {
+            return;
+        };
+        let started =
+            self.start(Assignment { paid_ns, ..self.assignment(name, &labels, &self.targets) });
+        let Some(tracer) = self.tracers.get_mut(name) else { return };
+        tracer.restart = None;
+        if started.is_err() && tracer.current.is_none() {
+            tracer.plan_restart();
+        }
+        tracer.next = started.inspect_err(|error| log::error!("{error:#}")).ok();
+    }
+
+    fn after_exit(&mut self, id: WorkerId, status: u8) {
+        let Some(Live { name, error: stated }) = self.live.remove(&id) else { return };
+        self.retiring.retain(|worker| worker.id != id);
         let has_failed = stated.is_some();
         let error = stated.unwrap_or_else(|| {
             anyhow!("its tracer ended with status {status}\nhelp: the kernel's log may say why")
         });
         if let Some(change) =
-            self.change.as_ref().filter(|it| it.workers.values().any(|worker| worker.id == id))
+            self.change.as_ref().filter(|it| it.tracers.values().any(|it| it.has(id)))
         {
-            let has_several = change.settings.targets.len() > 1;
-            return self.refuse(if has_several { error.context(label.to_owned()) } else { error });
+            // A shared tracer's error says which target it is about.
+            let needs_label = change.targets.len() > 1 && change.targets.contains_key(&name);
+            return self.refuse(if needs_label { error.context(name) } else { error });
         }
-        let Some(target) = self.targets.get_mut(label) else { return };
-        let is_it = |worker: &mut Worker| worker.id == id;
-        if target.current.take_if(is_it).or(target.next.take_if(is_it)).is_none() {
-            return;
-        }
-        let has_other = target.current.is_some() || target.next.is_some();
-        if target.has_command() {
-            self.outcome = if has_failed { Err(error) } else { Ok(status) };
-        } else if has_other {
-            target.hand_over(label, &self.metrics.lock());
-            if status != 0 {
-                log::error!("{label}: {error:#}");
+        let tracer = self.tracers.get_mut(&name).filter(|tracer| tracer.has(id));
+        let is_launcher = self.launcher == Some(id);
+        let Some(tracer) = tracer else {
+            if is_launcher {
+                self.outcome = if has_failed { Err(error) } else { Ok(status) };
             }
             return;
-        } else if !self.is_stopping && (status != 0 || target.settings.flags.is_lasting()) {
-            let pause = target.plan_restart();
-            return log::error!("{label} is not traced for {} s: {error:#}", pause.as_secs());
-        } else if !self.is_stopping {
-            log::info!("{label} has exited; --name and --unit follow a target through restarts");
+        };
+        tracer.current.take_if(|worker| worker.id == id);
+        tracer.next.take_if(|worker| worker.id == id);
+        let is_lasting = |label: &String| self.targets[label].settings.flags.is_lasting();
+        if is_launcher {
+            self.outcome = if has_failed { Err(error) } else { Ok(status) };
+        } else if tracer.current.is_some() || tracer.next.is_some() {
+            if status != 0 {
+                log::error!("{name}: {error:#}");
+            }
+            return;
+        } else if !self.is_stopping && (status != 0 || tracer.labels.iter().any(is_lasting)) {
+            let pause = tracer.plan_restart();
+            return log::error!("{name} is not traced for {} s: {error:#}", pause.as_secs());
         }
-        self.ended.extend(self.targets.remove(label).map(|target| (label.into(), target.settings)));
-        self.metrics.lock().remove_target(label);
+        tracer.labels.clone().iter().for_each(|label| self.end_target(label));
     }
 
     fn keep_house(&mut self) {
@@ -342,50 +443,37 @@ impl Service {
             self.stop();
         }
         if let Some(change) = self.change.as_ref().filter(|change| now >= change.deadline) {
-            let late = some_of(
-                change.workers.iter().filter(|(_, it)| !it.is_ready).map(|(label, _)| label),
-                6,
-            );
+            let is_late = |tracer: &&Tracer| tracer.next.iter().any(|worker| !worker.is_ready);
+            let late =
+                some_of(change.tracers.values().filter(is_late).flat_map(|it| &it.labels), 6);
             self.refuse(anyhow!(
                 "{late} took too long to get probes\nhelp: `datool trace -v` shows what holds it up"
             ));
         }
-        let is_due = |(_, target): &(_, &Target)| target.restart.is_some_and(|time| now >= time);
-        for label in Vec::from_iter(
-            self.targets.iter().filter(is_due).map(|(label, _)| String::clone(label)),
-        ) {
-            self.replace(&label, Handover::default());
+        let due = self.tracers.iter().filter(|(_, it)| it.restart.is_some_and(|time| now >= time));
+        for name in Vec::from_iter(due.map(|(name, _)| name.clone())) {
+            self.replace(&name, 0);
         }
         let mut metrics = self.metrics.lock();
-        metrics.expire(now);
-        for (label, target) in &self.targets {
-            metrics.set_up(label, target.check());
+        for tracer in self.tracers.values() {
+            // One that is killed is replaced. A command's status would go with it.
+            let hanging = tracer.hanging_worker().filter(|worker| Some(worker.id) != self.launcher);
+            hanging.into_iter().for_each(|worker| worker.signal(SIGKILL));
+            tracer.labels.iter().for_each(|label| metrics.set_up(label, tracer.is_working()));
         }
-        let is_settled = self.targets.values().all(|it| it.heard.is_some() && it.next.is_none());
+        let is_settled = self.tracers.values().all(|it| it.heard.is_some() && it.next.is_none());
         if let Some(server) = self
             .server
             .as_ref()
-            .filter(|_| is_settled && !self.is_announced && !self.targets.is_empty())
+            .filter(|_| is_settled && !self.is_announced && !self.tracers.is_empty())
         {
             self.is_announced = true;
-            let labels = some_of(self.targets.keys(), 6);
+            let live = self.targets.iter().filter(|(_, target)| !target.has_ended);
             log::info!(
-                "watching {labels}; metrics are at http://{}/metrics; press Ctrl-C to stop",
+                "watching {}; metrics are at http://{}/metrics; press Ctrl-C to stop",
+                some_of(live.map(|(label, _)| label), 6),
                 server.address
             );
-        }
-    }
-}
-
-fn log_dump(label: &str, Dumped { occasion, function, file, .. }: &Dumped) {
-    let occasion = occasion_of_dump(*occasion, function);
-    match file {
-        Ok(path) => log::info!(
-            "{label}: {occasion}; for the cause: datool report {}",
-            shlex::try_quote(path).unwrap_or_default()
-        ),
-        Err(error) => {
-            log::warn!("{label}: {occasion}, and its dump is lost: {error}; make room in --dumps")
         }
     }
 }

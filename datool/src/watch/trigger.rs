@@ -1,13 +1,11 @@
-//! Decides when to write a dump.
+//! Decides when to write a dump for one server.
 //!
 //! A call that is over its limit is a *stall*, also while it is open. Its dump waits a little for it to end,
 //! since only then is it known who kept it waiting, and a little longer for the last stacks to be named.
 //! One cause often stalls many calls, and those share one dump.
 
-use crate::{
-    analysis::{CallInterval, Entry},
-    event::Occasion,
-};
+use super::baseline::Limit;
+use crate::event::Occasion;
 
 const SECOND: u64 = 1_000_000_000;
 /// How long a dump waits for its stall to end, and then for the stacks.
@@ -15,35 +13,82 @@ const PATIENCE_NS: u64 = 2 * SECOND;
 const LINGER_NS: u64 = 300_000_000;
 /// A call that hangs stands for the other stalls for this long at most.
 const LONGEST_EPISODE_NS: u64 = 60 * SECOND;
-/// Stalls get so many dumps in a row, and then one in each interval. Signals get one a second.
-const BURST: u64 = 3;
-const INTERVAL_NS: u64 = 60 * SECOND;
+/// One server's stalls get so many dumps in a row, and then one in each interval. Signals get one a second.
+const RATE: Rate = Rate { burst: 3, interval_ns: 60 * SECOND };
+
+/// How often something may happen.
+#[derive(Clone, Copy)]
+pub(super) struct Rate {
+    pub(super) burst: u64,
+    pub(super) interval_ns: u64,
+}
+
+impl Rate {
+    /// `paid_ns` is when all that has happened so far will have been paid for.
+    pub(super) fn allows(self, paid_ns: u64, now_ns: u64) -> bool {
+        paid_ns <= now_ns.saturating_add((self.burst - 1) * self.interval_ns)
+    }
+
+    pub(super) fn charge(self, paid_ns: &mut u64, now_ns: u64) {
+        *paid_ns = now_ns.max(*paid_ns) + self.interval_ns;
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fate {
+    Unread,
+    Open,
+    /// It has ended, or is known to have lasted until then.
+    Ended {
+        duration_ns: u64,
+    },
+}
+
+/// A call that has a limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Stall {
-    pub(super) entry: Entry,
-    limit_ns: u64,
-    /// `None` while it is open.
-    duration_ns: Option<u64>,
-    is_complete: bool,
+    /// The meter's number of its function.
+    pub(super) function: usize,
+    pub(super) start_ns: u64,
+    pub(super) limit: Limit,
+    pub(super) fate: Fate,
+    /// Whether its function's tally leaves it to the dump.
+    pub(super) is_withheld: bool,
 }
 
 impl Stall {
-    fn overdue_ns(&self) -> u64 {
-        self.entry.start_ns.saturating_add(self.limit_ns)
+    fn is(&self, other: &Self) -> bool {
+        (self.function, self.start_ns) == (other.function, other.start_ns)
     }
 
-    pub(super) fn occasion(&self, now_ns: u64) -> Occasion {
-        let duration_ns = self.duration_ns.unwrap_or(now_ns.saturating_sub(self.entry.start_ns));
-        Occasion::Stall {
-            limit_ns: self.limit_ns,
-            duration_ns,
-            has_ended: self.duration_ns.is_some(),
+    fn overdue_ns(&self) -> u64 {
+        self.start_ns.saturating_add(self.limit.ns)
+    }
+
+    pub(super) fn duration_ns(&self) -> Option<u64> {
+        match self.fate {
+            Fate::Ended { duration_ns } => Some(duration_ns),
+            Fate::Unread | Fate::Open => None,
         }
     }
 
-    pub(super) fn complete_ns(&self) -> Option<u64> {
-        self.duration_ns.filter(|_| self.is_complete)
+    fn reached_ns(&self, now_ns: u64) -> u64 {
+        self.duration_ns().map_or(now_ns, |duration_ns| self.start_ns + duration_ns)
+    }
+
+    pub(super) fn is_over_limit(&self, now_ns: u64) -> bool {
+        self.reached_ns(now_ns) > self.overdue_ns()
+            && (self.duration_ns().is_none() || self.limit.holds_for_ended())
+    }
+
+    pub(super) fn occasion(&self, now_ns: u64) -> Occasion {
+        Occasion::Stall {
+            limit_ns: self.limit.ns,
+            duration_ns: self.reached_ns(now_ns).saturating_sub(self.start_ns),
+            has_ended: self.duration_ns().is_some(),
+            usual_ns: self.limit.usual_ns,
+            is_unread: self.fate == Fate::Unread,
+        }
     }
 }
 
@@ -82,71 +127,68 @@ impl Trigger {
 
     /// Since when the stream must be kept for the next dump.
     pub(super) fn stall_start_ns(&self) -> Option<u64> {
-        self.stall.map(|stall| stall.entry.start_ns)
+        self.stall.map(|stall| stall.start_ns)
     }
 
     /// Whether the last dump shows it, or another call that the same cause has stalled.
     fn is_covered(&self, stall: &Stall, now_ns: u64) -> bool {
         let end_ns = self
             .last
-            .map_or(0, |last| last.entry.start_ns + last.duration_ns.unwrap_or(LONGEST_EPISODE_NS));
-        let is_of_episode = stall.entry.start_ns < end_ns && stall.overdue_ns() < end_ns + SECOND;
+            .map_or(0, |last| last.start_ns + last.duration_ns().unwrap_or(LONGEST_EPISODE_NS));
+        let is_of_episode = stall.start_ns < end_ns && stall.overdue_ns() < end_ns + SECOND;
         // One that goes on long after the others has a cause of its own.
-        let has_outlasted = now_ns > end_ns.max(self.dumped_ns) + PATIENCE_NS;
+        let has_outlasted = stall.reached_ns(now_ns) > end_ns.max(self.dumped_ns) + PATIENCE_NS;
         stall.overdue_ns() + PATIENCE_NS <= self.dumped_ns
             || ((is_of_episode || stall.overdue_ns() <= self.dumped_ns) && !has_outlasted)
     }
 
-    fn has_credit(&self, now_ns: u64) -> bool {
-        self.paid_ns <= now_ns.saturating_add((BURST - 1) * INTERVAL_NS)
-    }
-
-    /// Takes each call that has a limit. Says whether the next dump is for it.
-    pub(super) fn end(&mut self, call: &CallInterval, limit_ns: u64) -> bool {
-        let (duration_ns, is_complete) = (Some(call.duration_ns), call.is_complete());
-        let stall = Stall { entry: call.entry, limit_ns, duration_ns, is_complete };
-        let is_over = call.duration_ns > limit_ns && call.was_entered && call.is_timed();
-        let was_dumped = self.last.is_some_and(|last| last.entry == call.entry);
-        if was_dumped {
-            self.last = Some(stall);
+    /// Takes each call that has a limit and has ended. Says whether the next dump is for it.
+    pub(super) fn end(&mut self, call: Stall) -> bool {
+        let end_ns = call.reached_ns(0);
+        // A learnt limit may have moved since.
+        if let Some(own) = self.stall.filter(|own| own.is(&call)) {
+            self.stall =
+                Some(Stall { limit: own.limit, ..call }).filter(|it| it.is_over_limit(end_ns));
+            self.due_ns = self.due_ns.filter(|_| self.stall.is_some() || self.is_signalled);
+            return self.stall.is_some();
         }
-        if self.stall.is_some_and(|own| own.entry == call.entry) {
-            self.stall = is_over.then_some(stall);
-            self.due_ns = self.due_ns.filter(|_| is_over || self.is_signalled);
-            return is_over;
-        } else if is_over
-            && !was_dumped
+        if self.last.is_some_and(|last| last.is(&call)) {
+            self.last = Some(call);
+        } else if call.is_over_limit(end_ns)
             && self.stall.is_none()
-            && !self.is_covered(&stall, call.end_ns)
+            && !self.is_covered(&call, end_ns)
         {
-            if self.has_credit(call.end_ns) {
-                self.stall = Some(stall);
+            if RATE.allows(self.paid_ns, end_ns) {
+                self.stall = Some(call);
                 return true;
             }
-            self.skipped += 1;
+            // It stands for those that have stalled with it.
+            (self.last, self.skipped) = (Some(call), self.skipped + 1);
         }
         false
     }
 
-    /// The stream has reached `now_ns`. `open` has the open calls with their limits, oldest first.
-    pub(super) fn step(
-        &mut self,
-        now_ns: u64,
-        open: impl Iterator<Item = (Entry, u64)>,
-    ) -> Option<Action> {
-        if self.stall.is_none() && (self.is_signalled || self.has_credit(now_ns)) {
-            let mut stalls = open.map(|(entry, limit_ns)| Stall {
-                entry,
-                limit_ns,
-                duration_ns: None,
-                is_complete: false,
-            });
-            self.stall = stalls.find(|it| {
-                it.overdue_ns() < now_ns && (self.is_signalled || !self.is_covered(it, now_ns))
-            });
+    /// The stream has reached `now_ns`. `open` has the calls that are over their limits and not counted yet, oldest
+    /// first.
+    pub(super) fn step(&mut self, now_ns: u64, open: &[Stall]) -> Option<Action> {
+        let latest = |own: Stall| {
+            open.iter().find(|it| it.is(&own)).map(|it| Stall { fate: it.fate, ..own })
+        };
+        self.last = self.last.and_then(latest).or(self.last);
+        if let Some(own) = self.stall.filter(|own| own.duration_ns().is_none()) {
+            // It may have turned out to be no request.
+            self.stall = latest(own);
+            self.due_ns = self.due_ns.filter(|_| self.stall.is_some() || self.is_signalled);
         }
-        let is_ripe =
-            |stall: Stall| stall.duration_ns.is_some() || now_ns > stall.overdue_ns() + PATIENCE_NS;
+        if self.stall.is_none() && (self.is_signalled || RATE.allows(self.paid_ns, now_ns)) {
+            let is_wanted = |it: &&Stall| {
+                (self.is_signalled && it.duration_ns().is_none()) || !self.is_covered(it, now_ns)
+            };
+            self.stall = open.iter().find(is_wanted).copied();
+        }
+        let is_ripe = |stall: Stall| {
+            stall.duration_ns().is_some() || now_ns > stall.overdue_ns() + PATIENCE_NS
+        };
         let is_asked = self.is_signalled && now_ns >= self.dumped_ns + SECOND;
         match self.due_ns {
             Some(due_ns) if now_ns >= due_ns => Some(self.fire(now_ns)),
@@ -165,7 +207,7 @@ impl Trigger {
 
     fn fire(&mut self, now_ns: u64) -> Action {
         if !std::mem::take(&mut self.is_signalled) {
-            self.paid_ns = self.paid_ns.max(now_ns) + INTERVAL_NS;
+            RATE.charge(&mut self.paid_ns, now_ns);
         }
         (self.last, self.dumped_ns, self.due_ns) = (self.stall.or(self.last), now_ns, None);
         Action::Dump(self.stall.take())
@@ -175,36 +217,53 @@ impl Trigger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        analysis::{questions::meter::Meter, tests::sites},
-        event::{Call, Event, EventKind, Step},
-    };
 
     const MS: u64 = 1_000_000;
 
-    /// Each call has a thread of its own, a start and an end in ms, and a limit of 100 ms. Returns when each
-    /// dump came and the length of its stall, and how many were skipped.
-    fn dumps(calls: &[(u64, u64)], signals_ms: &[u64]) -> (Vec<(u64, Option<u64>)>, u64) {
-        let (mut meter, mut trigger, mut dumps) = (Meter::new(), Trigger::default(), Vec::new());
-        sites().iter().for_each(|note| meter.note(note));
+    /// Each call has a start and an end in ms, and a limit of 100 ms. It is counted `lag_ms` after its end. Returns
+    /// when each dump came and the length of its stall, and how many were skipped.
+    fn lagging_dumps(
+        calls: &[(u64, u64)],
+        signals_ms: &[u64],
+        lag_ms: u64,
+    ) -> (Vec<(u64, Option<u64>)>, u64) {
+        let (mut trigger, mut dumps) = (Trigger::default(), Vec::new());
         for now_ms in (0..200_000).step_by(50) {
-            for (tid, (start_ms, end_ms)) in (1..).zip(calls) {
-                for (_, step) in [(start_ms, Step::Enter), (end_ms, Step::Return)]
-                    .into_iter()
-                    .filter(|it| *it.0 == now_ms)
-                {
-                    let kind = EventKind::Call(Call::new(0, step, 64, 0));
-                    let event = Event { time_ns: now_ms * MS, pid: 1, tid, cpu: 0, kind };
-                    meter.events(&[event], |call| _ = trigger.end(call, 100 * MS));
+            let mut open = Vec::new();
+            for &(start_ms, end_ms) in calls {
+                let ended = Fate::Ended { duration_ns: (end_ms - start_ms) * MS };
+                let call = Stall {
+                    function: 0,
+                    start_ns: start_ms * MS,
+                    limit: Limit { ns: 100 * MS, usual_ns: None },
+                    fate: if end_ms <= now_ms { ended } else { Fate::Open },
+                    is_withheld: false,
+                };
+                if end_ms + lag_ms == now_ms {
+                    trigger.end(call);
+                } else if end_ms + lag_ms > now_ms && call.is_over_limit(now_ms * MS) {
+                    open.push(call);
                 }
             }
             signals_ms.iter().filter(|ms| **ms == now_ms).for_each(|_| trigger.signal());
-            let open = meter.open_calls().map(|entry| (entry, 100 * MS));
-            if let Some(Action::Dump(stall)) = trigger.step(now_ms * MS, open) {
-                dumps.push((now_ms, stall.and_then(|it| it.complete_ns()).map(|ns| ns / MS)));
+            if let Some(Action::Dump(stall)) = trigger.step(now_ms * MS, &open) {
+                dumps.push((now_ms, stall.and_then(|it| it.duration_ns()).map(|ns| ns / MS)));
             }
         }
         (dumps, trigger.skipped)
+    }
+
+    fn dumps(calls: &[(u64, u64)], signals_ms: &[u64]) -> (Vec<(u64, Option<u64>)>, u64) {
+        lagging_dumps(calls, signals_ms, 0)
+    }
+
+    #[test]
+    fn a_request_on_a_connection_that_falls_silent_gets_one_at_once() {
+        let requests = [(1000, 1200), (1050, 1200), (5000, 5300)];
+        assert_eq!(
+            lagging_dumps(&requests, &[], 10_000),
+            (vec![(1500, Some(200)), (5600, Some(300))], 0)
+        );
     }
 
     #[test]
@@ -237,9 +296,11 @@ mod tests {
 
     #[test]
     fn after_three_there_is_one_a_minute() {
-        let calls = Vec::from_iter((1..=20).map(|round| (round * 5000, round * 5000 + 150)));
+        let convoy =
+            |round: u64| [0, 50].map(|late_ms| (round * 5000 + late_ms, round * 5000 + 200));
+        let calls = Vec::from_iter((1..=20).flat_map(convoy));
         let (dumps, skipped) = dumps(&calls, &[]);
-        assert_eq!(Vec::from_iter(dumps.iter().map(|(ms, _)| *ms)), [5450, 10_450, 15_450, 70_450]);
+        assert_eq!(Vec::from_iter(dumps.iter().map(|(ms, _)| *ms)), [5500, 10_500, 15_500, 70_500]);
         assert_eq!(skipped, 16);
     }
 

@@ -1,4 +1,4 @@
-//! The service's hold on a process that traces one target.
+//! The service's hold on a process that traces for it.
 
 use std::{
     io,
@@ -20,8 +20,7 @@ use tokio::{
     sync::mpsc::{Sender, UnboundedReceiver, UnboundedSender, unbounded_channel},
 };
 
-use super::{Assignment, Order, Update};
-use crate::session::watch_config::TargetSettings;
+use super::protocol::{Assignment, Order, Update, line_of};
 
 pub(super) type WorkerId = u64;
 
@@ -31,11 +30,10 @@ pub(super) enum News {
     Exit(u8),
 }
 
-/// From a worker of the target with this label.
-pub(super) type Message = (WorkerId, String, News);
+pub(super) type Message = (WorkerId, News);
 
 enum Request {
-    Order(Order),
+    Line(Vec<u8>),
     Signal(Signal),
 }
 
@@ -47,34 +45,28 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    /// The assignment's socket is filled in here.
-    pub(super) fn start(
-        settings: &TargetSettings,
-        assignment: Assignment,
-        news: Sender<Message>,
-    ) -> io::Result<Self> {
+    pub(super) fn start(assignment: &Assignment, news: Sender<Message>) -> io::Result<Self> {
         static STARTED: AtomicU64 = AtomicU64::new(0);
         let (ours, theirs) = UnixStream::pair()?;
         // The service has one thread, so no other child can inherit it.
         fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty()))?;
-        let assignment = Assignment { socket: theirs.as_raw_fd(), ..assignment };
         ours.set_nonblocking(true)?;
         let socket = tokio::net::UnixStream::from_std(ours)?;
         // This is still our own program after an upgrade has replaced its file.
         let child = Command::new("/proc/self/exe")
             .arg0("datool")
-            .args(["watch", "--worker", &serde_json::to_string(&assignment)?])
-            .args(&settings.words)
+            .args(["watch", "--worker", &theirs.as_raw_fd().to_string()])
             .spawn()?;
         let (id, (requests, inbox)) =
             (STARTED.fetch_add(1, Ordering::Relaxed), unbounded_channel());
-        tokio::spawn(attend(child, socket, inbox, ((id, assignment.label), news)));
+        drop(requests.send(Request::Line(line_of(assignment))));
+        tokio::spawn(attend(child, socket, inbox, (id, news)));
         Ok(Self { id, is_ready: false, requests })
     }
 
     pub(super) fn order(&self, order: Order) {
         // If it has exited, the news of that is on its way.
-        let _ = self.requests.send(Request::Order(order));
+        let _ = self.requests.send(Request::Line(line_of(&order)));
     }
 
     /// It passes a SIGTERM on to its command.
@@ -88,18 +80,18 @@ async fn attend(
     mut child: Child,
     socket: tokio::net::UnixStream,
     mut inbox: UnboundedReceiver<Request>,
-    ((id, label), news): ((WorkerId, String), Sender<Message>),
+    (id, news): (WorkerId, Sender<Message>),
 ) {
     let (updates, mut orders) = socket.into_split();
     let (mut lines, mut is_held) = (BufReader::new(updates).lines(), true);
     loop {
         tokio::select! {
             line = lines.next_line() => match line.ok().flatten().and_then(|it| serde_json::from_str(&it).ok()) {
-                Some(update) => drop(news.send((id, label.clone(), News::Update(update))).await),
+                Some(update) => drop(news.send((id, News::Update(update))).await),
                 None => break,
             },
             request = inbox.recv(), if is_held => match request {
-                Some(Request::Order(order)) => drop(orders.write_all(&[order as u8]).await),
+                Some(Request::Line(line)) => drop(orders.write_all(&line).await),
                 // Until it is reaped, its id cannot belong to another process.
                 Some(Request::Signal(signal)) => drop(child.id().map(|pid| kill(Pid::from_raw(pid as i32), signal))),
                 None => {
@@ -113,5 +105,5 @@ async fn attend(
     let status = child.wait().await.ok();
     let status =
         status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal))).unwrap_or(1);
-    drop(news.send((id, label, News::Exit(status as u8))).await);
+    drop(news.send((id, News::Exit(status as u8))).await);
 }

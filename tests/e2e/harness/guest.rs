@@ -1,4 +1,6 @@
 //! A Debian kernel in QEMU, with busybox for its user space and its console for a connection.
+//!
+//! The guest `systemd` has Linux 6.1, and a disk with Debian's systemd, nginx and Python.
 
 use std::{
     fs,
@@ -37,7 +39,10 @@ pub(super) struct Guest {
 impl Guest {
     /// Panics if it does not come up.
     pub(super) fn boot(name: &str) -> Self {
-        let files = setting("DATOOL_GUESTS").join(name);
+        let has_systemd = name == "systemd";
+        let files = setting("DATOOL_GUESTS").join(if has_systemd { "6.1" } else { name });
+        let disk = files.with_file_name("systemd.ext4");
+        let disk = format!("if=none,id=root,format=raw,snapshot=on,file={}", disk.display());
         let (arch, board, console) = match name {
             "arm64" => ("aarch64", "-M virt -cpu cortex-a72", "ttyAMA0"),
             // QEMU runs `rep movsb` a byte at a time, and walks a fifth level of page tables slowly.
@@ -52,6 +57,7 @@ impl Guest {
             // patched. Linux 6.12 then dies in `text_poke_bp`, of a breakpoint that is no longer there.
             .args("-accel tcg,thread=single -smp 2 -m 1024 -nic none -no-reboot".split(' '))
             .args(SLOW_DISK.split(' ').filter(|_| name == "6.12"))
+            .args(["-drive", &disk, "-device", "nvme,serial=root,drive=root"].iter().filter(|_| has_systemd))
             .args("-display none -monitor none -serial mon:stdio".split(' '))
             .args([
                 "-append",
@@ -147,6 +153,9 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
             cp "$LIBRARIES"/libtraceevent.so.1 "$LIBRARIES"/libtracefs.so.1 "$LIBRARIES"/libzstd.so.1 lib
             cp --parents /usr/lib/x86_64-linux-gnu/traceevent/plugins/plugin_sched_switch.so .
         fi
+        if [ $NAME = systemd ]; then
+            mkdir packages; cp "$DATOOL_PACKAGES"/*.deb packages; cp "$HARNESS/boot_systemd.sh" .
+        fi
         cp "$LIBRARIES"/ld-linux-* lib; cp lib/ld-linux-* lib64
         find . | cpio --quiet -o -H newc >"$ROOT.cpio""#;
     let root = scratch().join(format!("guest-{name}"));
@@ -155,7 +164,7 @@ fn initramfs(name: &str, arch: &str, files: &Path) -> PathBuf {
     let harness = concat!(env!("CARGO_MANIFEST_DIR"), "/e2e/harness");
     run(Command::new("sh")
         .args(["-c", PACK])
-        .envs([("ARCH", arch), ("LIBRARIES", libraries), ("HARNESS", harness)])
+        .envs([("NAME", name), ("ARCH", arch), ("LIBRARIES", libraries), ("HARNESS", harness)])
         .envs([("ROOT", &*root), ("FILES", files), ("PROGRAMS", built_for(arch))]));
     fs::remove_dir_all(&root).unwrap();
     root.with_added_extension("cpio")

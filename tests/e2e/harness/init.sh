@@ -1,12 +1,16 @@
 #!/bin/busybox sh
-# A guest's first process. It runs each script that arrives on the console, one at a time.
+# A guest's first process, or a service under its systemd. It runs each script that arrives on the console, one at a time.
 # It starts few programs, since each takes 12 ms here.
-/bin/busybox --install -s /bin
-mount -t proc proc /proc
-mount -t sysfs sysfs /sys
-mount -t devtmpfs devtmpfs /dev
-ip link set lo up
-export P=/programs PATH=/programs:/bin
+if [ $$ = 1 ]; then
+    /bin/busybox --install -s /bin
+    mount -t proc proc /proc
+    mount -t sysfs sysfs /sys
+    mount -t devtmpfs devtmpfs /dev
+    [ ! -e /boot_systemd.sh ] || exec sh /boot_systemd.sh
+    ip link set lo up
+    export PATH=/programs:/bin
+fi
+export P=/programs
 while grep -q tsc-early /sys/devices/system/clocksource/clocksource0/available_clocksource; do sleep 0.1; done
 stty raw -echo
 mkfifo -m 666 /silent

@@ -17,6 +17,8 @@ pub(crate) use stacks::{Sampled, Stack, Stacks, WaitSite};
 
 pub(crate) const HOST: &[&str] = &["host"];
 pub(crate) const EVERYWHERE: &[&str] = &["host", "5.10", "6.1", "6.12", "arm64"];
+/// The last is only for the tests that name it.
+pub(crate) const MACHINES: &[&str] = &["host", "5.10", "6.1", "6.12", "arm64", "systemd"];
 pub(crate) const X86: &[&str] = &["host", "5.10", "6.1", "6.12"];
 /// Kernel functions, all processes and unscoped probes on libraries are traced only in guests.
 pub(crate) const GUESTS: &[&str] = &["5.10", "6.1", "6.12", "arm64"];

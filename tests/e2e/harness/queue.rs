@@ -9,7 +9,7 @@ use std::{
 
 use libtest_mimic::Failed;
 
-use super::{Case, EVERYWHERE, Machine};
+use super::{Case, MACHINES, Machine};
 
 /// A test that takes longer says so, since the whole run must stay quick.
 const SLOW: Duration = Duration::from_secs(20);
@@ -43,7 +43,7 @@ impl<'a> Queue<'a> {
     /// The next job of the free machine that has the most left, so that all finish together.
     fn take(&mut self) -> Option<Job<'a>> {
         let names = || self.waiting.iter().map(|job| job.machine.name);
-        let free = EVERYWHERE.iter().filter(|name| !self.busy.contains(name));
+        let free = MACHINES.iter().filter(|name| !self.busy.contains(name));
         let machine = free.max_by_key(|name| names().filter(|other| other == *name).count())?;
         let index = names().position(|name| name == *machine)?;
         self.busy.push(self.waiting[index].machine.name);

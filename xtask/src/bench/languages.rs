@@ -54,8 +54,8 @@ pub(super) fn install_workloads(sh: &Shell, dir: &Path) -> Result<()> {
         &["gunicorn", "openjdk-17-source", "python3-flask", "python3-psycopg2"],
     )?;
     sh.copy_file(install::python_packages(sh, &["py-spy"])?.join("bin/py-spy"), dir)?;
-    install::debian_tree(sh, ["bookworm", "amd64"], "node-typescript", &dir.join("typescript"))?;
-    install::debian_tree(sh, ["bookworm", "amd64"], "npm", &dir.join("npm"))?;
+    install::debian_tree(sh, ["bookworm", "amd64"], &["node-typescript"], &dir.join("typescript"))?;
+    install::debian_tree(sh, ["bookworm", "amd64"], &["npm"], &dir.join("npm"))?;
     let _inside = sh.push_dir(dir);
     Ok(cmd!(sh, "jar --extract --file /usr/lib/jvm/openjdk-17/lib/src.zip java.desktop")
         .quiet()

@@ -125,7 +125,7 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     install::load_client(sh, &dir)?;
     if sections.is_empty() || is_asked("counting") {
         // Older ones have no raw tracepoints, and so would need tracefs.
-        install::debian_tree(sh, ["trixie", "amd64"], "bpftrace", &dir.join("trixie"))?;
+        install::debian_tree(sh, ["trixie", "amd64"], &["bpftrace"], &dir.join("trixie"))?;
     }
     if sections.is_empty() || is_asked("agreement") || is_asked("languages") {
         languages::install_workloads(sh, &dir)?;

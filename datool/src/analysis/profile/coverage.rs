@@ -54,6 +54,7 @@ impl Coverage {
             CoverageChange::Joined(newcomer) if newcomer.is_bystander => {
                 self.bystanders.insert(newcomer.pid);
             }
+            CoverageChange::Joined(newcomer) => drop(self.bystanders.remove(&newcomer.pid)),
             _ => {}
         }
     }

@@ -4,7 +4,8 @@
 //! `reason` for each call that has none, and each `thread`, with its `scheduling`, its tree of
 //! `node`s and its `legacy` figures for da-tool. `detail` says why time was spent, `waits` has the
 //! long waits, and `sampling` the stacks that both refer to. `values` are those of single calls.
-//! `apart` says why a turn of a connection is no request. `coverage` and `purpose` say what the trace observed, and what for.
+//! `apart` says why a turn of a connection is no request, and `limits` which cgroups were held back. `coverage` and
+//! `purpose` say what the trace observed, and what for.
 
 mod apart;
 mod coverage;
@@ -12,6 +13,7 @@ mod detail;
 mod function;
 mod latency;
 mod legacy;
+mod limits;
 mod node;
 mod purpose;
 mod reason;
@@ -28,6 +30,7 @@ pub(crate) use detail::*;
 pub(crate) use function::Function;
 pub(crate) use latency::Latency;
 pub(crate) use legacy::*;
+pub(crate) use limits::CpuLimits;
 pub(crate) use node::*;
 pub(crate) use purpose::Purpose;
 pub(crate) use reason::Reason;

@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
+    analysis::CpuLimits,
     analysis::{
         Counts, Coverage, Detail, Function, LongWaits, Options, Purpose, Rerun, Sampling, Thread,
         questions::{tail::SingleCalls, why::Evidence},
     },
-    event::{Death, FunctionKind, Level, Method, Origin, Round, SocketCount, Throttling},
+    event::{Death, FunctionKind, Level, Method, Origin, Round, SocketCount},
 };
 
 /// Everything that the analysis has found in one trace.
@@ -54,7 +55,7 @@ pub(crate) struct Profile {
     pub(in crate::analysis) single_calls: Vec<SingleCalls>,
     pub(crate) coverage: Coverage,
     pub(crate) purpose: Purpose,
-    pub(crate) throttling: Option<Throttling>,
+    pub(crate) cpu_limits: CpuLimits,
     /// What was kept to say why calls were slow, if anything has asked that.
     pub(in crate::analysis) evidence: Option<Arc<Evidence>>,
     pub(in crate::analysis) rerun: Rerun,

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    analysis::{Analyzer, CallInterval, Entry, Interval, Options, add_saturating},
-    event::{Event, EventKind, FunctionKind, Note, Sink as _, Sources, Step},
+    analysis::{Analyzer, Coverage, Entry, Interval, OpenRequest, Options, add_saturating},
+    event::{Event, EventKind, FunctionKind, Note, Sink as _, SiteId, Sources, Step},
 };
 
 /// The intervals of this many events stay in the CPU's cache until they are passed on.
@@ -36,7 +36,7 @@ impl Meter {
         Self { analyzer, open: BTreeSet::new(), probe_cost_ns: 0 }
     }
 
-    /// Takes a note, unless it is about stacks or is a warning. A meter has no use for those, and
+    /// Takes a note, unless it is about stacks, or only a report would show it. A meter has no use for those, and
     /// they would only pile up.
     pub(crate) fn note(&mut self, note: &Note) {
         match note {
@@ -44,14 +44,17 @@ impl Meter {
                 let has_requests = sources.has_requests;
                 self.analyzer.note(&Note::Sources(Sources { has_requests, ..Sources::default() }))
             }
-            Note::Warning { .. } => {}
+            Note::Warning { .. } | Note::Death(_) | Note::Throttling(_) => {}
             _ if note.is_definition() => {}
-            _ => self.analyzer.note(note),
+            _ => {
+                self.analyzer.note(note);
+                self.analyzer.overview.coverage = Coverage::default();
+            }
         }
     }
 
-    /// Passes on each call that ends, whole or not.
-    pub(crate) fn events(&mut self, events: &[Event], mut visit: impl FnMut(&CallInterval)) {
+    /// Passes on each call that ends, whole or not, and the turns of connections that are only counted.
+    pub(crate) fn events(&mut self, events: &[Event], mut visit: impl FnMut(&Interval)) {
         // A change of coverage can have ended calls since the last events.
         self.take_intervals(&mut visit);
         for batch in events.chunks(BATCH_EVENTS) {
@@ -63,8 +66,14 @@ impl Meter {
     }
 
     /// Passes on the requests whose replies have fallen silent, now that all events up to this moment have come.
-    pub(crate) fn pass_time(&mut self, settled_ns: u64, mut visit: impl FnMut(&CallInterval)) {
+    pub(crate) fn pass_time(&mut self, settled_ns: u64, mut visit: impl FnMut(&Interval)) {
         self.analyzer.pass_time(settled_ns);
+        self.take_intervals(&mut visit);
+    }
+
+    /// Passes on all that is still open, after the stream's end.
+    pub(crate) fn finish(&mut self, mut visit: impl FnMut(&Interval)) {
+        self.analyzer.finish_threads();
         self.take_intervals(&mut visit);
     }
 
@@ -81,15 +90,16 @@ impl Meter {
         }
     }
 
-    fn take_intervals(&mut self, visit: &mut impl FnMut(&CallInterval)) {
+    fn take_intervals(&mut self, visit: &mut impl FnMut(&Interval)) {
         self.analyzer.take_intervals(|interval| match interval {
             Interval::Entry(entry) => {
                 self.open.insert(*entry);
             }
             Interval::Call(call) => {
                 self.open.remove(&call.entry);
-                visit(call);
+                visit(interval);
             }
+            Interval::Counted { .. } | Interval::UntimedTurns { .. } => visit(interval),
             _ => {}
         });
     }
@@ -114,9 +124,13 @@ impl Meter {
         self.open.iter().copied().filter(|entry| !self.function(entry.function).is_detached)
     }
 
-    /// The ids of the traced processes that are alive.
-    pub(crate) fn pids(&self) -> impl Iterator<Item = u32> {
-        self.analyzer.process_by_pid.keys().copied()
+    pub(crate) fn open_requests(&self) -> impl Iterator<Item = OpenRequest> {
+        self.analyzer.requests.iter().flat_map(|requests| requests.open_requests())
+    }
+
+    /// The name of a site's function. That of an upstream is its address.
+    pub(crate) fn name_of_site(&self, site: SiteId) -> &str {
+        self.analyzer.aggregator.functions.name_of_site(site)
     }
 
     /// The estimated cost of the probes since the last time.

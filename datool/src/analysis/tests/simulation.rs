@@ -357,6 +357,7 @@ pub(super) fn search(setup: Setup, mut request: impl FnMut(u64) -> Vec<Stretch>)
     let budget = Budget {
         percent: Some(5.0),
         pauses_functions: true,
+        retries: false,
         may_raise_min_wait: true,
         is_measured: false,
     };

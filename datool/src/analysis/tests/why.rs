@@ -340,13 +340,14 @@ proptest! {
         let newcomer = Newcomer { pid: 1, is_bystander: is_named, threads: vec![(2, "new".into())] };
         let notes = [
             round(0, &["a", "b", "s", "none"]),
-            Note::Throttling(Throttling { cgroup: "/".into(), total_ns: times_ns[0] }),
+            Note::Throttling(Throttling { cgroup: "/".into(), total_ns: times_ns[0], pids: Vec::new() }),
             change(times_ns[0], CoverageChange::Waits(waits)),
             change(times_ns[0], CoverageChange::Left { pid: 1 }),
             change(times_ns[1], CoverageChange::Joined(newcomer)),
             change(times_ns[1], CoverageChange::Gap),
             round(times_ns[1] % 1000, &["a"]),
             change(times_ns[1], CoverageChange::Detached { site: 0 }),
+            change(times_ns[0], CoverageChange::AttachedAgain { sites: vec![0, 99] }),
             round(times_ns[1], &[]),
             change(times_ns[0], CoverageChange::ProbesChanging),
         ];

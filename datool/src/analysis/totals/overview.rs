@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    analysis::CpuLimits,
     analysis::{Coverage, Purpose, Sampling, add_saturating},
-    event::{ANY_THREAD, Death, Event, EventKind, Note, Origin, SocketCount, Throttling},
+    event::{ANY_THREAD, Death, Event, EventKind, Note, Origin, SocketCount},
 };
 
 /// The facts about a trace as a whole. Most become the fields of the same name in the profile.
@@ -29,7 +30,7 @@ pub(in crate::analysis) struct Overview {
     pub(in crate::analysis) peer_names: BTreeMap<u32, String>,
     pub(in crate::analysis) coverage: Coverage,
     pub(in crate::analysis) purpose: Purpose,
-    pub(in crate::analysis) throttling: Option<Throttling>,
+    pub(in crate::analysis) cpu_limits: CpuLimits,
 }
 
 impl Overview {
@@ -68,7 +69,7 @@ impl Overview {
         self.coverage.note(note, self.end_ns);
         self.purpose.note(note);
         match note {
-            Note::Throttling(throttling) => self.throttling = Some(throttling.clone()),
+            Note::Throttling(throttling) => self.cpu_limits.note(throttling),
             Note::Origin(origin) => self.origin = origin.clone(),
             Note::Begin { time_ns } => self.begin_ns = Some(*time_ns),
             Note::Sources(sources) => {

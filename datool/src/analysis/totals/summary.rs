@@ -93,7 +93,7 @@ pub(in crate::analysis) fn profile(facts: TraceFacts, sums: Sums) -> Profile {
         single_calls: sums.single_calls,
         coverage: overview.coverage,
         purpose: overview.purpose,
-        throttling: overview.throttling,
+        cpu_limits: overview.cpu_limits,
         evidence: sums.evidence,
         rerun: Rerun { options, first_pass, function_indexes, thread_indexes },
     };

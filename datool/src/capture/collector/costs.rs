@@ -38,6 +38,7 @@ impl CostReadings {
         Ok(Usage {
             length_ns: (now.at - then.at).as_nanos() as u64,
             own_ns: now.own.saturating_sub(then.own).as_nanos() as u64,
+            draining_ns: now.thread.saturating_sub(then.thread).as_nanos() as u64,
             idle_ns: now.idle.saturating_sub(then.idle).as_nanos() as u64,
             programs_by_cpu_ns,
         })

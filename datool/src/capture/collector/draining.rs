@@ -19,7 +19,7 @@ use super::{GRACE, Observer, Progress, Run, TICK};
 use crate::{
     capture::{kernel::sys, pace::Pace, process::Signals, stream::Change, supervisor::Order},
     event::{CoverageChange, Event, EventKind, Level, Note, SiteId},
-    governor::{Action, Moment, Need},
+    governor::{Action, Moment},
 };
 
 /// Few records come between bursts, and each wake-up takes a CPU from a busy server.
@@ -44,6 +44,7 @@ impl Run<'_> {
         let rings: Vec<AsyncFd<OwnedFd>> =
             self.reader.ring_descriptors().map(watch).collect::<Result<_, _>>()?;
         let (start, duration) = (Instant::now(), self.spec.duration.unwrap_or(Duration::MAX));
+        let may_get_more = self.traces_all() || self.spec.awaits_strangers();
         loop {
             // Before the drain, so that the supervisor hears what a process did before it forgets it.
             let exited = self.exited_processes();
@@ -53,10 +54,9 @@ impl Run<'_> {
                 has_backlog = self.drain(observer);
             }
             self.keep_within_budget(start.elapsed(), observer);
-            self.keep_level(duration.saturating_sub(start.elapsed()), observer.need())?;
+            self.keep_level(duration.saturating_sub(start.elapsed()), observer)?;
             self.follow_changes(exited, observer);
             let is_all_read = !has_backlog && !self.reader.is_held_up();
-            let may_get_more = self.traces_all() || self.spec.awaits_strangers();
             let mut is_over = self.processes.is_empty() && !may_get_more && is_all_read;
             if is_over {
                 tokio::time::sleep(GRACE).await;
@@ -72,6 +72,7 @@ impl Run<'_> {
                 now_ns: self.clock.now_ns(),
                 settled_ns: self.reader.settled_ns(),
                 processes: self.processes.len(),
+                skipped_functions: self.reader.skipped_functions,
             };
             is_over |= progress.elapsed >= duration || has_supervisor_failed();
             let requests = observer.steer(&progress, &self.governor);
@@ -146,6 +147,7 @@ impl Run<'_> {
                     }
                     self.detach(sites);
                 }
+                Action::AttachAgain(sites) => self.orders.push(Order::AttachAgain(sites)),
                 Action::DropHelpers(sites) => self.detach(sites),
                 Action::ThinWaits(waits) => self.orders.push(Order::ThinWaits(waits)),
                 Action::Warn(text) => observer.note(&Note::Warning { text: text.into() }),
@@ -154,14 +156,15 @@ impl Run<'_> {
     }
 
     /// `left` is the time until the trace ends at the latest.
-    fn keep_level(&mut self, left: Duration, need: Need) -> Result<()> {
+    fn keep_level(&mut self, left: Duration, observer: &impl Observer) -> Result<()> {
         let Some(readings) = &mut self.cost_readings else { return Ok(()) };
         if readings.is_due() {
             self.governor.add_usage(&readings.take()?);
         }
         let Some(levels) = &mut self.levels else { return Ok(()) };
         let now_ns = self.clock.now_ns();
-        let wanted = self.governor.choose_level(levels.present, now_ns, left, need);
+        let wanted = self.governor.choose_level(levels.present, now_ns, left, observer.need());
+        levels.maps.set_counted_time(observer.counted_time_ns())?;
         levels.maps.set_quick_ns(self.governor.quick_ns())?;
         self.orders.extend(levels.approach(wanted, &mut self.reader)?);
         Ok(())

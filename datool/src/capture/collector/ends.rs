@@ -52,6 +52,7 @@ impl Run<'_> {
             self.governor.begin(&readings.take()?, self.spec.duration.unwrap_or(Duration::MAX));
         }
         if let Some(levels) = &mut self.levels {
+            levels.maps.set_counted_time(observer.counted_time_ns())?;
             levels.maps.set_level(Level::Full, self.clock.now_ns())?;
         }
         // Whatever happens between this moment and the opening of the gates is missed.

@@ -6,7 +6,9 @@ mod draining;
 mod ends;
 mod levels;
 
-use std::{collections::BTreeMap, os::fd::OwnedFd, sync::mpsc::channel, time::Duration};
+use std::{
+    collections::BTreeMap, ops::Range, os::fd::OwnedFd, sync::mpsc::channel, time::Duration,
+};
 
 use anyhow::{Context as _, Result};
 use aya_log::EbpfLogger;
@@ -14,9 +16,10 @@ use tokio::runtime::Runtime;
 
 use self::{costs::CostReadings, deaths::Deaths, levels::Levels};
 use super::{
+    Owners,
     host::{self, KernelClock, Niceness},
     jumps::Jumps,
-    kernel::{gate::Gate, stacks::OngoingWaits},
+    kernel::{gate::Gate, sweeps::Sweep},
     process::{Launch, Signals},
     stream::{Reader, SocketCounters},
     supervisor::{Order, Request, Supervisor},
@@ -43,6 +46,8 @@ pub(crate) struct Progress {
     pub(crate) now_ns: u64,
     pub(crate) settled_ns: u64,
     pub(crate) processes: usize,
+    /// The functions that lack probes in some process that has them.
+    pub(crate) skipped_functions: usize,
 }
 
 /// Takes a trace's stream, and is told how it is going.
@@ -60,14 +65,17 @@ pub(crate) trait Observer: Sink {
         Need::Everything
     }
 
+    /// The kernel counts only the requests that arrive in this time. Any others that it sends are the observer's to
+    /// leave out.
+    fn counted_time_ns(&self) -> Range<u64> {
+        0..u64::MAX
+    }
+
     /// Called after `progress`. If it returns true, the threads that are in a long wait send their stacks, as
     /// at the trace's end.
     fn wants_ongoing_waits(&mut self) -> bool {
         false
     }
-
-    /// No more events will happen, although the last ones are yet to come.
-    fn gate_has_closed(&mut self) {}
 }
 
 pub(crate) struct Collector<'a> {
@@ -75,6 +83,7 @@ pub(crate) struct Collector<'a> {
     signals: Signals,
     run: Run<'a>,
     supervisor: Supervisor<'a>,
+    owners: Owners,
 }
 
 struct Run<'a> {
@@ -87,7 +96,7 @@ struct Run<'a> {
     /// `None` if the trace always stays at the full level.
     levels: Option<Levels>,
     jumps: Option<Jumps>,
-    ongoing_waits: Option<OngoingWaits>,
+    ongoing_waits: Option<Sweep>,
     socket_counters: SocketCounters,
     reader: Reader,
     kernel_log: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -120,6 +129,7 @@ impl<'a> Collector<'a> {
             cpu_times,
             jumps,
             ongoing_waits,
+            owners,
             socket_counters,
             reader,
             kernel_log,
@@ -149,7 +159,11 @@ impl<'a> Collector<'a> {
             received: 0,
         };
         pids.into_iter().for_each(|pid| run.watch_process(pid));
-        Ok(Self { runtime, signals, run, supervisor })
+        Ok(Self { runtime, signals, run, supervisor, owners })
+    }
+
+    pub(crate) fn owners(&self) -> Owners {
+        self.owners.clone()
     }
 
     /// Without them, each probe takes long to remove.
@@ -159,7 +173,7 @@ impl<'a> Collector<'a> {
 
     /// Feeds the whole trace to `observer`. The probes stay attached, behind a closed gate.
     pub(crate) fn collect(&mut self, observer: &mut impl Observer) -> Result<()> {
-        let Self { runtime, signals, run, supervisor } = self;
+        let Self { runtime, signals, run, supervisor, .. } = self;
         // A launched command was forked before, and is not affected.
         let usual = Niceness::present();
         Niceness::OF_DRAINING.apply();
@@ -180,7 +194,6 @@ impl<'a> Collector<'a> {
             run.levels.as_mut().map(|levels| levels.end(&mut run.reader)).transpose()?;
             run.set_gates(false)?;
             usual.apply();
-            observer.gate_has_closed();
             run.socket_counters.end().for_each(|note| observer.note(&note));
             let end = (run.clock.now_ns(), run.snapshots());
             drop(to_supervisor);
@@ -213,16 +226,25 @@ impl<'a> Collector<'a> {
         });
     }
 
-    /// Detaches, then waits for the command, if there is one, and returns its exit status.
-    pub(crate) fn finish(mut self, progress: impl Fn(usize, usize) + Sync) -> Option<u8> {
+    /// Detaches, then waits for the command, if there is one, and returns its exit status. `is_watched_on` is true if
+    /// another trace has the command by now, which may then run for months.
+    pub(crate) fn finish(
+        mut self,
+        is_watched_on: bool,
+        progress: impl Fn(usize, usize) + Sync,
+    ) -> Option<u8> {
         self.outlast_debuggers();
         self.supervisor.detach_all(progress);
-        let mut launch = self.run.launch?;
+        let mut launch = self.run.launch.take()?;
+        drop(self.run);
         launch.exit_status().or_else(|| {
-            log::info!("waiting for the command to end");
+            let pause = if is_watched_on { 25 * TICK } else { TICK };
+            if !is_watched_on {
+                log::info!("waiting for the command to end");
+            }
             self.runtime.block_on(async {
                 while launch.exit_status().is_none() {
-                    let _ = tokio::time::timeout(TICK, self.signals.next(Some(&launch))).await;
+                    let _ = tokio::time::timeout(pause, self.signals.next(Some(&launch))).await;
                 }
             });
             launch.exit_status()
@@ -251,7 +273,7 @@ impl Run<'_> {
 
     fn send_ongoing_waits(&self, observer: &mut impl Observer) {
         if self.level() == Level::Full
-            && let Some(Err(error)) = self.ongoing_waits.as_ref().map(OngoingWaits::send)
+            && let Some(Err(error)) = self.ongoing_waits.as_ref().map(Sweep::run)
         {
             let text = format!("some waits that outlast the trace have no stack: {error}");
             observer.note(&Note::Warning { text });

@@ -10,7 +10,8 @@ use crate::{
         kernel::{
             clocks,
             programs::Programs,
-            stacks::{self, OngoingWaits},
+            stacks,
+            sweeps::Sweep,
             sys::{self, AttachPoint},
         },
         probes,
@@ -128,7 +129,7 @@ fn try_in_order(tried: &mut Vec<Facility>) -> Option<()> {
         (
             "stacks of ongoing waits",
             explain(
-                text(OngoingWaits::load(programs, &types).map(drop)),
+                text(Sweep::of_waits(programs, &types).map(drop)),
                 "--waits shows no stack for a wait that outlasts the trace",
             ),
         ),

@@ -4,4 +4,4 @@ mod facilities;
 mod repair;
 
 pub(crate) use facilities::try_facilities;
-pub(crate) use repair::repair;
+pub(crate) use repair::{repair, repair_strays};

@@ -1,4 +1,4 @@
-//! Takes stray breakpoints out of a process, for `datool doctor --repair`.
+//! Takes stray breakpoints out of a process, for `datool doctor --repair` and for a watcher's start.
 //!
 //! It attaches a probe to each place and removes it again. The kernel then restores the file's
 //! byte, unless a live tracer has a probe there too, so datool writes to no process itself.
@@ -13,7 +13,7 @@ use crate::{
         process::ProbeHolder,
     },
     session::UserProbes,
-    symbols::{Breakpoints, live_thread},
+    symbols::{Breakpoints, Memory, live_thread},
 };
 
 pub(crate) fn repair(pid: u32, found: &[Breakpoints]) -> Result<()> {
@@ -34,4 +34,19 @@ pub(crate) fn repair(pid: u32, found: &[Breakpoints]) -> Result<()> {
         Some((_, error)) => bail!("the kernel refused a probe: {error}\nhelp: restart the process"),
         None => Ok(()),
     }
+}
+
+/// Repairs a process that has breakpoints, and returns how many have gone. One with jump probes is left alone.
+pub(crate) fn repair_strays(pid: u32) -> Result<usize> {
+    let search = || {
+        let memory = Memory::open(pid).filter(|memory| !memory.has_jumps());
+        memory.and_then(|memory| memory.breakpoints().ok()).unwrap_or_default()
+    };
+    let count = |found: &[Breakpoints]| found.iter().map(|file| file.offsets.len()).sum::<usize>();
+    let found = search();
+    if found.is_empty() || threads::debugger_of(pid).is_some() {
+        return Ok(0);
+    }
+    repair(pid, &found)?;
+    Ok(count(&found).saturating_sub(count(&search())))
 }

@@ -79,19 +79,22 @@ pub(in crate::capture) fn raise_limits() {
 
 /// How readily the running thread gives way to others. A new thread inherits it.
 #[derive(Clone, Copy)]
-pub(in crate::capture) struct Niceness(i32);
+pub(crate) struct Niceness(i32);
 
 impl Niceness {
     /// Busy targets must not keep the thread that drains from the CPU until their rings overflow. It takes no more
     /// time for this, only sooner. No other thread may have it, since those read large files.
     pub(in crate::capture) const OF_DRAINING: Self = Self(-15);
 
+    /// For work that can wait until no target wants the CPU.
+    pub(crate) const LOW: Self = Self(10);
+
     pub(in crate::capture) fn present() -> Self {
         // SAFETY: the call takes no addresses, and cannot fail for the running thread.
         Self(unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) })
     }
 
-    pub(in crate::capture) fn apply(self) {
+    pub(crate) fn apply(self) {
         // SAFETY: the call takes no addresses.
         if unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.0) } != 0 {
             log::debug!("cannot change a thread's priority: {}", std::io::Error::last_os_error());

@@ -1,8 +1,9 @@
-//! Finds the cgroup of a path, a systemd unit or a container, and the processes in it.
+//! Finds the cgroup of a path or of a container, and the processes in it.
 //!
 //! No daemon is asked: every container runtime and systemd name a cgroup after what is in it.
 
 use std::{
+    cell::OnceCell,
     collections::BTreeSet,
     path::{Path, PathBuf},
 };
@@ -13,7 +14,7 @@ use procfs::{
     process::{MountInfo, Process},
 };
 
-use crate::phrases::{did_you_mean, some_of};
+use crate::phrases::some_of;
 
 /// Where hierarchies are mounted, that of version 2 first.
 fn roots() -> Vec<PathBuf> {
@@ -124,71 +125,68 @@ pub(super) fn of_path(path: &str) -> Result<PathBuf> {
     })
 }
 
-fn name_of(cgroup: &Path) -> &str {
+pub(super) fn name_of(cgroup: &Path) -> &str {
     cgroup.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// The outermost of those with such a name, in the first hierarchy that has any.
-pub(super) fn named(is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-    let search = |root: PathBuf| {
-        let mut found: Vec<PathBuf> = Vec::new();
-        for cgroup in
-            with_descendants(&root).into_iter().skip(1).filter(|it| is_wanted(name_of(it)))
-        {
-            found.extend((!found.iter().any(|outer| cgroup.starts_with(outer))).then_some(cgroup));
-        }
-        Some(found).filter(|found| !found.is_empty())
-    };
-    roots().into_iter().find_map(search).unwrap_or_default()
+/// The cgroups among which a target is looked for.
+pub(super) struct Listing {
+    /// The root of each hierarchy, and the folders below it, the nearest first. Those are read when first needed.
+    hierarchies: Vec<(PathBuf, OnceCell<Vec<PathBuf>>)>,
+    pub(super) is_whole: bool,
 }
 
-fn only(found: Vec<PathBuf>, what: &str) -> Result<Option<PathBuf>> {
-    if found.len() > 1 {
-        bail!(
-            "{what} fits several cgroups: {}\nhelp: give one of them to --cgroup",
-            some_of(found.iter().map(|it| it.to_string_lossy()), 4)
-        );
+impl Listing {
+    pub(super) fn whole() -> Self {
+        let hierarchies = roots().into_iter().map(|root| (root, OnceCell::new())).collect();
+        Self { hierarchies, is_whole: true }
     }
-    Ok(found.into_iter().next())
-}
 
-/// The system's unit goes before a user's of the same name.
-pub(super) fn of_unit(unit: &str) -> Result<PathBuf> {
-    let mut found = named(|name| name == unit || name.strip_suffix(".service") == Some(unit));
-    let is_of_user = |cgroup: &PathBuf| {
-        cgroup.ancestors().skip(1).any(|outer| name_of(outer).starts_with("user@"))
-    };
-    if !found.iter().all(is_of_user) {
-        found.retain(|cgroup| !is_of_user(cgroup));
-    }
-    // Such as postgresql@15-main.service for postgresql.
-    let instances =
-        || named(|name| name.strip_prefix(unit).is_some_and(|rest| rest.starts_with('@')));
-    let found =
-        if found.iter().all(|cgroup| processes(cgroup).is_empty()) && !instances().is_empty() {
-            instances()
-        } else {
-            found
+    /// Only the cgroups that have this process in or below them.
+    pub(super) fn around(pid: u32) -> Self {
+        let folders = around(&[pid]);
+        let with_folders = |root: PathBuf| {
+            let below = folders.iter().filter(|it| it.starts_with(&root) && **it != root);
+            let below = OnceCell::from(Vec::from_iter(below.cloned()));
+            (root, below)
         };
-    only(found, unit)?.ok_or_else(|| {
-        let services = named(|name| name.ends_with(".service"));
-        let near = did_you_mean(
-            unit.trim_end_matches(".service"),
-            services.iter().map(|it| name_of(it).trim_end_matches(".service")),
-        );
-        anyhow!(
-            "no unit {unit} is running\nhelp: {}",
-            near.as_deref().unwrap_or("start it; `systemctl list-units` has those that are")
-        )
-    })
+        Self { hierarchies: roots().into_iter().map(with_folders).collect(), is_whole: false }
+    }
+
+    pub(super) fn has(&self, cgroup: &Path) -> bool {
+        let is_in = |(root, below): &(PathBuf, OnceCell<Vec<PathBuf>>)| {
+            root == cgroup || below.get().is_some_and(|all| all.iter().any(|it| it == cgroup))
+        };
+        self.is_whole || self.hierarchies.iter().any(is_in)
+    }
+
+    /// The outermost of those that pass the test, in the first hierarchy that has any. The test gets a cgroup's path
+    /// from the root on.
+    pub(super) fn find(&self, is_wanted: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
+        for (root, below) in &self.hierarchies {
+            let mut found: Vec<PathBuf> = Vec::new();
+            for cgroup in below.get_or_init(|| with_descendants(root).split_off(1)) {
+                if cgroup.strip_prefix(root).is_ok_and(&is_wanted)
+                    && !found.iter().any(|outer| cgroup.starts_with(outer))
+                {
+                    found.push(cgroup.clone());
+                }
+            }
+            if !found.is_empty() {
+                return found;
+            }
+        }
+        Vec::new()
+    }
 }
 
 /// The container's id in the name of its cgroup, such as `docker-ID.scope`.
 fn container_id(name: &str) -> &str {
-    const RUNTIMES: [&str; 8] = [
+    const RUNTIMES: [&str; 9] = [
         "docker-",
         "cri-containerd-",
         "crio-",
+        "libpod-payload-",
         "libpod-",
         "nerdctl-",
         "runc-",
@@ -214,9 +212,10 @@ fn of_runc(id: &str) -> Option<PathBuf> {
 }
 
 /// Also takes an id as Kubernetes shows it, such as `containerd://ID`.
-pub(super) fn of_container(text: &str) -> Result<PathBuf> {
+pub(super) fn of_container(text: &str, listing: &Listing) -> Result<PathBuf> {
     let id = text.trim().rsplit("://").next().unwrap_or(text);
-    let is_it = |name: &str| {
+    let is_it = |cgroup: &Path| {
+        let name = name_of(cgroup);
         let own = container_id(name);
         // Any other cgroup can have a name such as `init` or `docker`.
         let names_runtime = own != name.trim_end_matches(".scope");
@@ -225,7 +224,14 @@ pub(super) fn of_container(text: &str) -> Result<PathBuf> {
                 && own.starts_with(id)
                 && own.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
-    of_runc(id).map_or_else(|| only(named(is_it), id), |found| Ok(Some(found)))?.ok_or_else(|| {
+    let mut found = of_runc(id).map_or_else(|| listing.find(is_it), |found| vec![found]);
+    if found.len() > 1 {
+        bail!(
+            "{id} fits several cgroups: {}\nhelp: give one of them to --cgroup",
+            some_of(found.iter().map(|it| it.to_string_lossy()), 4)
+        );
+    }
+    found.pop().ok_or_else(|| {
         anyhow!("no container with the id {id} is running\nhelp: `docker ps`, `crictl ps` and `runc list` show the ids; a name will not do")
     })
 }
@@ -240,8 +246,9 @@ mod tests {
             "cri-containerd-ab.scope",
             "kubepods.slice:cri-containerd:ab",
             "lxc.payload.ab",
+            "libpod-payload-ab",
         ];
-        assert_eq!(names.map(super::container_id), ["ab"; 5]);
+        assert_eq!(names.map(super::container_id), ["ab"; 6]);
         assert_ne!(super::container_id("crio-conmon-ab.scope"), "ab");
     }
 }

@@ -11,6 +11,8 @@ pub(in crate::capture) struct CpuTimes {
     pub(in crate::capture) at: Instant,
     /// That of all of datool's threads.
     pub(in crate::capture) own: Duration,
+    /// That of the running thread.
+    pub(in crate::capture) thread: Duration,
     /// That of all CPUs together, to a hundredth of a second.
     pub(in crate::capture) idle: Duration,
 }
@@ -20,6 +22,7 @@ impl CpuTimes {
         Some(Self {
             at: Instant::now(),
             own: ClockId::CLOCK_PROCESS_CPUTIME_ID.now().ok()?.into(),
+            thread: ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok()?.into(),
             idle: Uptime::current().ok()?.idle_duration(),
         })
     }

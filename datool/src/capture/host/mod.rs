@@ -5,10 +5,12 @@ mod cgroups;
 pub(super) mod events;
 pub(super) mod listeners;
 pub(super) mod load;
+pub(super) mod picking;
 mod pods;
 pub(super) mod selection;
 pub(super) mod threads;
 pub(super) mod throttling;
+mod units;
 
 use std::time::SystemTime;
 
@@ -16,8 +18,8 @@ use anyhow::{Result, anyhow};
 use nix::time::ClockId;
 use procfs::KernelVersion;
 
-pub(crate) use self::access::check_access;
-pub(super) use self::access::{Niceness, check_reading_memory, raise_limits, remedy};
+pub(crate) use self::access::{Niceness, check_access};
+pub(super) use self::access::{check_reading_memory, raise_limits, remedy};
 use crate::{
     event::Origin,
     session::{Members, Target, job},
@@ -73,6 +75,11 @@ impl KernelClock {
         let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock");
         (now.tv_sec() * 1_000_000_000 + now.tv_nsec() - self.shift_ns) as u64
     }
+}
+
+/// The present moment, on the clock of the events.
+pub(crate) fn now_ns() -> u64 {
+    KernelClock::new().now_ns()
 }
 
 pub(super) fn cpu_count() -> u32 {

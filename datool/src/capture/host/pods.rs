@@ -1,11 +1,16 @@
-//! Finds the processes of Kubernetes pods, without asking any daemon.
+//! Finds the cgroups of Kubernetes pods, without asking any daemon.
 //!
 //! The kubelet gives each pod a folder for its logs, named `NAMESPACE_NAME_UID`, and a cgroup with the
 //! same UID in its name.
 
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
 use anyhow::{Result, anyhow};
 
-use super::cgroups;
+use super::cgroups::{Listing, name_of};
 use crate::session::Pattern;
 
 const LOGS: &str = "/var/log/pods";
@@ -17,31 +22,37 @@ pub(super) fn check_node() -> Result<()> {
     })
 }
 
-/// `None` unless the pattern names the pod with this folder, by `NAME` or by `NAMESPACE/NAME`.
-fn uid_in<'a>(folder: &'a str, wanted: &Pattern) -> Option<&'a str> {
+/// The UID and the `NAMESPACE/NAME` of the pod with this folder, if the pattern matches that or its `NAME`.
+fn pod_in(folder: &str, wanted: &Pattern) -> Option<(String, String)> {
     let (namespace, rest) = folder.split_once('_')?;
     let (name, uid) = rest.split_once('_')?;
-    let text =
-        if wanted.text().contains('/') { format!("{namespace}/{name}") } else { name.into() };
-    wanted.matches(&text).then_some(uid)
+    let whole = format!("{namespace}/{name}");
+    let text = if wanted.text().contains('/') { &whole } else { name };
+    wanted.matches(text).then(|| (uid.into(), whole))
 }
 
-/// Such as `podUID`, or under systemd `kubepods-burstable-podUID.slice` with `_` for each `-`.
-fn is_cgroup_of(name: &str, uid: &str) -> bool {
-    let own = name.trim_end_matches(".slice").rsplit_once("pod");
-    own.is_some_and(|(_, own)| own.replace('_', "-") == uid)
+/// Takes names such as `podUID`, or under systemd `kubepods-burstable-podUID.slice` with `_` for each `-`. A runtime
+/// that does not use systemd itself adds `:RUNTIME:ID` to that, for each container.
+fn uid_in(cgroup: &str) -> Option<String> {
+    let slice = cgroup.split(':').next()?.trim_end_matches(".slice");
+    Some(slice.rsplit_once("pod")?.1.replace('_', "-"))
 }
 
-pub(super) fn processes(wanted: &Pattern) -> Vec<u32> {
+/// The cgroups of the pods with such a name, each with its pod's `NAMESPACE/NAME`.
+pub(super) fn cgroups_of(wanted: &Pattern, listing: &Listing) -> Vec<(PathBuf, String)> {
     let folders = std::fs::read_dir(LOGS).into_iter().flatten().flatten();
-    let uid =
-        |folder: std::fs::DirEntry| Some(uid_in(folder.file_name().to_str()?, wanted)?.to_owned());
-    let uids = Vec::from_iter(folders.filter_map(uid));
-    if uids.is_empty() {
+    let by_uid = BTreeMap::from_iter(
+        folders.filter_map(|folder| pod_in(folder.file_name().to_str()?, wanted)),
+    );
+    if by_uid.is_empty() {
         return Vec::new();
     }
-    let found = cgroups::named(|name| uids.iter().any(|uid| is_cgroup_of(name, uid)));
-    found.iter().flat_map(|cgroup| cgroups::processes(cgroup)).collect()
+    let pod_of = |cgroup: &Path| by_uid.get(&uid_in(name_of(cgroup))?);
+    let found = listing.find(|cgroup| pod_of(cgroup).is_some());
+    found
+        .into_iter()
+        .filter_map(|cgroup| pod_of(&cgroup).map(|pod| (cgroup, pod.clone())))
+        .collect()
 }
 
 #[cfg(test)]
@@ -50,11 +61,19 @@ mod tests {
 
     #[test]
     fn a_pod_is_known_by_its_folder_and_its_cgroup() {
-        let uid = |pattern| uid_in("shop_cart-5d-x2_0a-1b", &Pattern::new(pattern));
-        assert_eq!(["cart-*", "shop/cart-*", "shop/*"].map(uid), [Some("0a-1b"); 3]);
-        assert_eq!(["cart", "sho*", "default/cart-*"].map(uid), [None; 3]);
-        let names =
-            ["pod0a-1b", "kubepods-burstable-pod0a_1b.slice", "kubepods.slice", "pod0a-1b2"];
-        assert_eq!(names.map(|name| is_cgroup_of(name, "0a-1b")), [true, true, false, false]);
+        let pod = |pattern| pod_in("shop_cart-5d-x2_0a-1b", &Pattern::new(pattern));
+        for pattern in ["cart-*", "shop/cart-*", "shop/*", "*"] {
+            assert_eq!(pod(pattern), Some(("0a-1b".into(), "shop/cart-5d-x2".into())));
+        }
+        assert_eq!(["cart", "sho*", "default/cart-*"].map(pod), [None, None, None]);
+        let names = [
+            "pod0a-1b",
+            "kubepods-burstable-pod0a_1b.slice",
+            "kubepods-burstable-pod0a_1b.slice:cri-containerd:12ef",
+            "kubepods.slice",
+            "pod0a-1b2",
+        ];
+        let is_its = |name| uid_in(name).is_some_and(|uid| uid == "0a-1b");
+        assert_eq!(names.map(is_its), [true, true, true, false, false]);
     }
 }

@@ -1,4 +1,4 @@
-//! Which processes a selector picks, as `/proc` has them at this moment.
+//! The names and the families of processes, and those that a trace begins with.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,11 +9,15 @@ use std::{
 use anyhow::Result;
 use procfs::process::Process;
 
-use super::{cgroups, pods, threads};
+use super::{
+    cgroups::Listing,
+    picking::{self, Picker},
+    pods, threads,
+};
 use crate::{
     event::Comm,
     phrases::{did_you_mean, some_of},
-    session::{Members, Pattern, Selection, Selector, Target},
+    session::{Members, Owner, Pattern, Selection, Selector, Target},
     symbols::live_thread,
 };
 
@@ -44,34 +48,56 @@ fn comm_of(pid: u32) -> Comm {
     Comm::new(std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default().trim_ascii_end())
 }
 
-/// Its name, that of its program, or the program's whole path. The kernel keeps only 15 bytes of a name, so a longer one must also
-/// be that of the program or of the script that it runs.
-pub(in crate::capture) fn has_name(pid: u32, name: &str) -> bool {
-    let is_it = |path: &str| {
-        let path = path.trim_end_matches(" (deleted)");
-        path == name || path.rsplit('/').next() == Some(name)
-    };
-    let has_word = || {
-        Process::new(pid as i32)
-            .and_then(|it| it.cmdline())
-            .is_ok_and(|words| words.iter().take(3).any(|word| is_it(word)))
-    };
-    let program = program_of(pid).unwrap_or_default();
-    let comm = Comm::new(name.as_bytes());
-    is_it(&program.to_string_lossy())
-        || (comm_of(pid) == comm && (comm.text() == name || has_word()))
+/// What a process can be called.
+pub(super) struct Names {
+    pid: u32,
+    comm: Comm,
+    program: PathBuf,
 }
 
-fn descendants(roots: &BTreeSet<u32>) -> BTreeSet<u32> {
-    let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
-    all_pids().for_each(|pid| children.entry(parent_of(pid).unwrap_or(0)).or_default().push(pid));
-    let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots.iter().copied()));
-    while let Some(parent) = pending.pop() {
-        let own = children.remove(&parent).unwrap_or_default();
-        found.extend(&own);
-        pending.extend(own);
+impl Names {
+    pub(super) fn of(pid: u32) -> Self {
+        Self { pid, comm: comm_of(pid), program: program_of(pid).unwrap_or_default() }
     }
-    found
+
+    /// Its name, that of its program, or the program's whole path. The kernel keeps only 15 bytes of a name, so a
+    /// longer one must also be that of the program or of the script that it runs.
+    pub(super) fn has(&self, name: &str) -> bool {
+        let is_it = |path: &str| {
+            let path = path.trim_end_matches(" (deleted)");
+            path == name || path.rsplit('/').next() == Some(name)
+        };
+        let has_word = || {
+            Process::new(self.pid as i32)
+                .and_then(|it| it.cmdline())
+                .is_ok_and(|words| words.iter().take(3).any(|word| is_it(word)))
+        };
+        let comm = Comm::new(name.as_bytes());
+        is_it(&self.program.to_string_lossy())
+            || (self.comm == comm && (comm.text() == name || has_word()))
+    }
+}
+
+/// The children of each process that has any.
+pub(super) struct Families(BTreeMap<u32, Vec<u32>>);
+
+impl Families {
+    pub(super) fn read() -> Self {
+        let mut children: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+        for pid in all_pids() {
+            children.entry(parent_of(pid).unwrap_or(0)).or_default().push(pid);
+        }
+        Self(children)
+    }
+
+    pub(super) fn descendants(&self, roots: impl IntoIterator<Item = u32>) -> BTreeSet<u32> {
+        let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(parent) = pending.pop() {
+            let children = self.0.get(&parent).into_iter().flatten();
+            pending.extend(children.filter(|child| found.insert(**child)));
+        }
+        found
+    }
 }
 
 fn program_of(pid: u32) -> Option<PathBuf> {
@@ -82,7 +108,7 @@ fn program_of(pid: u32) -> Option<PathBuf> {
 pub(crate) fn has_workers(pids: &[u32]) -> bool {
     let program = |pid: &u32| program_of(*pid);
     let own = BTreeSet::from_iter(pids.iter().filter_map(program));
-    let below = descendants(&pids.iter().copied().collect());
+    let below = Families::read().descendants(pids.iter().copied());
     below.iter().filter_map(program).any(|program| own.contains(&program))
 }
 
@@ -98,30 +124,26 @@ pub(in crate::capture) fn is_eligible(pid: u32) -> bool {
     !is_ours(pid) && live_thread(pid).is_some()
 }
 
-/// All that it picks, eligible or not. `traced` are the roots of a tree.
-pub(in crate::capture) fn picked_by(selector: &Selector, traced: &BTreeSet<u32>) -> BTreeSet<u32> {
-    match selector {
-        Selector::Tree => descendants(traced),
-        Selector::Name(name) => all_pids().filter(|pid| has_name(*pid, name)).collect(),
-        Selector::Cgroup(cgroup) => cgroups::processes(cgroup).into_iter().collect(),
-        Selector::Pods(wanted) => pods::processes(wanted).into_iter().collect(),
-    }
-}
-
-fn selector_of(selection: &Selection) -> Result<Selector> {
-    Ok(match selection {
+/// Fails if it names a unit, a cgroup or a container that is not there, unless that `may_come_later`.
+fn selector_of(selection: &Selection, may_come_later: bool) -> Result<Selector> {
+    let selector = match selection {
         Selection::Name(name) => {
             let real = name.contains('/').then(|| std::fs::canonicalize(name).ok()).flatten();
             Selector::Name(real.map_or(name.trim().into(), |path| path.to_string_lossy().into()))
         }
-        Selection::Cgroup(path) => Selector::Cgroup(cgroups::of_path(path)?),
-        Selection::Unit(unit) => Selector::Cgroup(cgroups::of_unit(unit.trim())?),
-        Selection::Container(id) => Selector::Cgroup(cgroups::of_container(id)?),
+        Selection::Cgroup(path) => Selector::Cgroup(path.clone()),
+        Selection::Unit(unit) => Selector::Unit(unit.trim().into()),
+        Selection::Container(id) => Selector::Container(id.clone()),
         Selection::Pods(pattern) => {
             pods::check_node()?;
             Selector::Pods(Pattern::new(pattern.trim()))
         }
-    })
+    };
+    match picking::cgroups_of(&selector, &Listing::whole()) {
+        Err(error) if may_come_later => log::warn!("waiting for {selection}, as {error:#}"),
+        found => drop(found?),
+    }
+    Ok(selector)
 }
 
 /// Fills in the selector, and the processes that a trace begins with. Fails if none can ever be found.
@@ -134,26 +156,27 @@ pub(crate) fn find_members(mut members: Members) -> Result<Members> {
             .warnings
             .push(format!("pid {gone} is not traced: there is no such process, or it has exited"));
     }
+    let given = BTreeMap::from_iter(pids.iter().map(|pid| (*pid, Owner::only())));
     if let Some(selection) = &members.selection {
-        members.selector = Some(selector_of(selection)?);
+        members.selector = Some(selector_of(selection, members.may_come_later)?);
     }
-    let given = BTreeSet::from_iter(pids.iter().copied());
-    let more = |selector| {
-        Vec::from_iter(
-            picked_by(selector, &given).difference(&given).copied().filter(|pid| is_eligible(*pid)),
-        )
-    };
-    if let Some(selector) = &members.selector {
-        pids.extend(more(selector));
-    } else if members.follows_forks
-        && let children @ [_, ..] = &more(&Selector::Tree)[..]
-    {
-        let children = some_of(children.iter().map(u32::to_string), 6);
-        members.warnings.push(format!(
-            "-f follows only new children; add --tree to trace those that are running (pid {children})"
-        ));
+    let mut more = Picker::new(members.parts()).all(&given);
+    more.retain(|pid, _| !given.contains_key(pid) && is_eligible(*pid));
+    if members.selector.is_none() && members.follows_forks {
+        let mut children = Families::read().descendants(given.keys().copied());
+        children.retain(|pid| !given.contains_key(pid) && is_eligible(*pid));
+        if !children.is_empty() {
+            let children = some_of(children.iter().map(u32::to_string), 6);
+            members.warnings.push(format!(
+                "-f follows only new children; add --tree to trace those that are running (pid {children})"
+            ));
+        }
     }
-    if let Some(selection) = members.selection.as_ref().filter(|_| pids.is_empty()) {
+    if let Target::Pids(pids) = &mut members.target {
+        pids.extend(more.keys());
+    }
+    members.owners = given.into_iter().chain(more).collect();
+    if let Some(selection) = members.selection.as_ref().filter(|_| members.owners.is_empty()) {
         say_what_is_awaited(selection);
     }
     Ok(members)

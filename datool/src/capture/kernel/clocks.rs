@@ -6,7 +6,8 @@
 //! - when all processes are traced, or more may join, as they do in a search;
 //! - for a trace of waits at a low rate, since a thread's own clock is stopped and started at every switch.
 //!
-//! A watcher runs for months, so it gives threads their own clocks unless it traces all processes.
+//! A watcher of functions runs for months, so it gives threads their own clocks unless it traces all processes. One
+//! of requests has the CPUs' clocks, which reach upstreams too, and stop between bursts.
 
 use std::{
     collections::BTreeSet,
@@ -68,7 +69,7 @@ pub(super) fn measure_interrupt_ns() -> u32 {
 pub(in crate::capture) struct Clocks {
     program: OwnedFd,
     hz: u32,
-    are_of_cpus: bool,
+    pub(in crate::capture) are_of_cpus: bool,
     follows_forks: bool,
     running: Vec<OwnedFd>,
 }
@@ -89,6 +90,7 @@ impl Clocks {
                 program,
                 hz,
                 are_of_cpus: spec.members.target == Target::All
+                    || spec.has_levels()
                     || (is_cheaper_on_cpus && spec.conduct.pace == PaceKind::Brisk),
                 follows_forks: spec.members.follows_forks || spec.members.selector.is_some(),
                 running: Vec::new(),
@@ -103,13 +105,11 @@ impl Clocks {
         })
     }
 
-    /// For a trace whose processes have changed other than by a fork. An inherited clock cannot be told
-    /// from its parent's, so all start anew.
+    /// For clocks of threads, in a trace whose processes have changed other than by a fork.
+    /// An inherited clock cannot be told from its parent's, so all start anew.
     pub(in crate::capture) fn move_to(&mut self, pids: &[u32]) -> io::Result<()> {
-        if !self.are_of_cpus {
-            self.running.clear();
-            self.running = self.open(pids)?;
-        }
+        self.running.clear();
+        self.running = self.open(pids)?;
         Ok(())
     }
 

@@ -1,6 +1,9 @@
 //! The maps through which the programs are told their level, and tell what they have counted and cost.
 
-use std::os::fd::{AsFd as _, OwnedFd};
+use std::{
+    ops::Range,
+    os::fd::{AsFd as _, OwnedFd},
+};
 
 use anyhow::Result;
 use aya::maps::{Array, HashMap, MapData, PerCpuArray};
@@ -42,7 +45,7 @@ pub(in crate::capture) struct LevelMaps {
 impl LevelMaps {
     pub(in crate::capture) fn of(programs: &Programs) -> Result<Self> {
         Ok(Self {
-            row: LevelRow::default(),
+            row: LevelRow { counted_until_ns: u64::MAX, ..LevelRow::default() },
             orders: programs.own_map(".data.level")?,
             listeners: programs.own_map("LISTENERS")?,
             counts: programs.own_map("TURN_COUNTS")?,
@@ -74,6 +77,15 @@ impl LevelMaps {
         if std::mem::replace(&mut self.row.quick_ns, quick_ns) == quick_ns {
             return Ok(());
         }
+        self.write_row()
+    }
+
+    /// From now on the programs count only the turns that arrive in this time.
+    pub(in crate::capture) fn set_counted_time(&mut self, time_ns: Range<u64>) -> Result<()> {
+        if time_ns == (self.row.counted_from_ns..self.row.counted_until_ns) {
+            return Ok(());
+        }
+        (self.row.counted_from_ns, self.row.counted_until_ns) = (time_ns.start, time_ns.end);
         self.write_row()
     }
 

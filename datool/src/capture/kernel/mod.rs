@@ -14,4 +14,5 @@ pub(super) mod reads;
 pub(super) mod settings;
 pub(super) mod sockets;
 pub(super) mod stacks;
+pub(super) mod sweeps;
 pub(super) mod sys;

@@ -35,7 +35,8 @@ use super::{
     sys::{self, Hook},
 };
 use crate::{
-    event::{Level, WaitSource},
+    capture::OwnerId,
+    event::{Comm, Level, WaitSource},
     symbols::Btf,
 };
 
@@ -119,6 +120,7 @@ impl Programs {
         };
         let ebpf = EbpfLoader::new()
             .map_max_entries("PROCESSES", process_rows())
+            .map_max_entries("OWNERS", if settings.has_owners == 0 { 1 } else { process_rows() })
             .map_max_entries("PROBES", most_probes)
             .map_max_entries("SENDERS", for_requests(SENDER_ROWS))
             .map_max_entries("HOLDS", for_requests(MAX_CONGESTED_SOCKETS))
@@ -316,7 +318,26 @@ impl Programs {
 
     /// At any time: the programs may be writing the states of other processes meanwhile.
     pub(in crate::capture) fn set_process_state(&mut self, pid: u32, state: u8) -> Result<()> {
-        Ok(sys::set_array_byte(self.map_descriptor("PROCESSES")?, pid.into(), state)?)
+        Ok(sys::set_in_array(self.map_descriptor("PROCESSES")?, pid, state)?)
+    }
+
+    /// Likewise. The trace must have owners.
+    pub(in crate::capture) fn set_owner(&mut self, pid: u32, owner: OwnerId) -> Result<()> {
+        Ok(sys::set_in_array(self.map_descriptor("OWNERS")?, pid, owner)?)
+    }
+
+    pub(in crate::capture) fn owner_of(&mut self, pid: u32) -> Result<OwnerId> {
+        let row = self
+            .array::<[OwnerId; PIDS_PER_ROW]>("OWNERS")?
+            .get(&(pid / PIDS_PER_ROW as u32), 0)?;
+        Ok(row[pid as usize % PIDS_PER_ROW])
+    }
+
+    /// Has the programs announce each untraced process that starts a program with this name or path.
+    pub(in crate::capture) fn await_name(&mut self, name: &str) -> Result<()> {
+        let comm = Comm::new(name.rsplit('/').next().unwrap_or(name).as_bytes());
+        let mut names: aya::maps::HashMap<MapData, [u8; 16], u8> = self.own_map("WANTED_NAMES")?;
+        Ok(names.insert(comm.0, 1, 0)?)
     }
 
     /// Says which waits get a stack from now on.

@@ -10,8 +10,7 @@ use datool_common::{
 use super::{clocks, sockets, stacks};
 use crate::{
     capture::host,
-    event::Comm,
-    session::{Buffers, CaptureSpec, Selector, Target},
+    session::{Buffers, CaptureSpec, Target},
     symbols::{Btf, syscall_name},
 };
 
@@ -72,14 +71,11 @@ pub(in crate::capture) fn settings(
         has_levels: spec.has_levels().into(),
         is_metered: spec.budget.is_measured.into(),
         tick_ns: if spec.budget.is_measured { clocks::measure_interrupt_ns() } else { 0 },
-        wanted_comm: match &spec.members.selector {
-            Some(Selector::Name(name)) => {
-                zerocopy::transmute!(
-                    Comm::new(name.rsplit('/').next().unwrap_or(name).as_bytes()).0
-                )
-            }
-            _ => [0; 2],
-        },
+        awaits_names: (!spec.members.names().is_empty()).into(),
+        awaits_cgroups: spec.members.are_in_cgroups().into(),
+        has_owners: spec.members.has_owners().into(),
+        // Over months, the descendants of an upstream such as systemd would be all processes.
+        follows_bystanders: (!spec.conduct.outlives_restarts).into(),
         offsets: KernelOffsets {
             task_pid: offset("task_struct", "pid")?,
             task_tgid: offset("task_struct", "tgid")?,

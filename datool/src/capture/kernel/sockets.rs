@@ -1,7 +1,7 @@
 //! What the programs on sockets need of the kernel: its layouts, and places to run.
 
 use anyhow::{Context as _, Result, ensure};
-use datool_common::SocketOffsets;
+use datool_common::{QueueOffsets, SocketOffsets};
 
 use super::{hooks::Place, programs::Programs, sys::Hook};
 use crate::{event::Level, symbols::Btf};
@@ -59,6 +59,17 @@ pub(super) fn offsets(types: &Btf) -> Result<SocketOffsets> {
         address_users: at("unix_address", "refcnt")?,
         address_bytes: at("unix_address", "len")?,
         address_name: at("unix_address", "name")?,
+        tcp_queue: QueueOffsets {
+            first: at("inet_connection_sock", "icsk_accept_queue")?
+                + at("request_sock_queue", "rskq_accept_head")?,
+            next: at("request_sock", "dl_next")?,
+            sock: at("request_sock", "sk")?,
+        },
+        unix_queue: QueueOffsets {
+            first: at("sock", "sk_receive_queue")? + at("sk_buff_head", "next")?,
+            next: at("sk_buff", "next")?,
+            sock: at("sk_buff", "sk")?,
+        },
     })
 }
 

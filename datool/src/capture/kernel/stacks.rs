@@ -1,10 +1,5 @@
 //! What the programs that take stacks need of the kernel: its layouts, and places to run.
 
-use std::{
-    io,
-    os::fd::{AsFd as _, OwnedFd},
-};
-
 use anyhow::{Context as _, Result};
 use aya::maps::{HashMap, MapData};
 use datool_common::{ABSENT, LanguageRow, StackOffsets};
@@ -97,19 +92,4 @@ pub(in crate::capture) fn language_table(programs: &Programs) -> Result<TellKern
             drop(table.insert(layout, row, 0));
         }
     }))
-}
-
-/// A program that sends the registers of the traced threads that are in a long wait.
-pub(in crate::capture) struct OngoingWaits(OwnedFd);
-
-impl OngoingWaits {
-    pub(in crate::capture) fn load(programs: &Programs, types: &Btf) -> io::Result<Self> {
-        let id = types.function_id("bpf_iter_task").ok_or(io::ErrorKind::Unsupported)?;
-        let program = programs.instance("ongoing_waits", Hook::Iterator(id), None)?;
-        sys::link_iterator(program.as_fd()).map(Self)
-    }
-
-    pub(in crate::capture) fn send(&self) -> io::Result<()> {
-        sys::run_iterator(self.0.as_fd())
-    }
 }

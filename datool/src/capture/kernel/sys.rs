@@ -322,7 +322,14 @@ pub(in crate::capture) fn run_iterator(link: BorrowedFd<'_>) -> io::Result<()> {
     attributes.iter_create.link_fd = raw(link);
     // SAFETY: the attributes hold no addresses.
     let output = unsafe { bpf(bpf_cmd::BPF_ITER_CREATE, &mut attributes) }.map(owned)?;
-    io::copy(&mut File::from(output), &mut io::sink()).map(drop)
+    let mut output = File::from(output);
+    loop {
+        // The kernel stops after a million items without output.
+        match io::copy(&mut output, &mut io::sink()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            copied => return copied.map(drop),
+        }
+    }
 }
 
 /// Puts a map or a perf event into an array of them. It takes a descriptor, so several threads can do it at once.
@@ -371,19 +378,21 @@ pub(in crate::capture) fn visit_socket_rows(
     }
 }
 
-/// Changes one byte of an array that can be mapped. An update would rewrite a whole element.
-pub(in crate::capture) fn set_array_byte(
+/// Changes one number in an array that can be mapped. An update would rewrite a whole element. `index` counts such
+/// numbers from the array's start.
+pub(in crate::capture) fn set_in_array<Number: Into<u32>>(
     array: BorrowedFd<'_>,
-    offset: u64,
-    byte: u8,
+    index: u32,
+    number: Number,
 ) -> io::Result<()> {
+    let offset = u64::from(index) * size_of::<Number>() as u64;
     let within_page = offset % procfs::page_size();
     let length = NonZero::<usize>::MIN.saturating_add(within_page as usize);
     let (access, start) = (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, offset - within_page);
     // SAFETY: the kernel chooses the address, so the mapping replaces nothing.
     let page = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, array, start as i64) }?;
-    // SAFETY: the byte is the last of the mapping, which is writable.
-    unsafe { page.cast::<u8>().add(within_page as usize).write_volatile(byte) };
+    // SAFETY: the whole page is mapped and writable, and an aligned number does not cross its end.
+    unsafe { page.byte_add(within_page as usize).cast::<Number>().write_volatile(number) };
     // SAFETY: nothing refers to the mapping any more.
     Ok(unsafe { munmap(page, length.get()) }?)
 }

@@ -129,6 +129,11 @@ impl Cookies {
         self.slots.iter_mut().for_each(|slot| slot.meaning.forget(sites));
     }
 
+    /// Gives a block's slots these meanings again, after some of them were forgotten.
+    pub(super) fn restore(&mut self, block: &Block, meanings: impl Iterator<Item = Meaning>) {
+        self.of_block(block).zip(meanings).for_each(|(slot, meaning)| slot.meaning = meaning);
+    }
+
     /// Whatever its generation.
     pub(super) fn meaning(&self, cookie: u32) -> &Meaning {
         &self.slots[(cookie % MAX_PROBES) as usize].meaning

@@ -40,6 +40,8 @@ const PROBES_PER_GROUP: usize = 8192;
 /// User probes of one file that are linked together.
 struct Group {
     set: ProbeSet,
+    /// What its probes would mean if no site were detached.
+    whole_meanings: Vec<Meaning>,
     block: Block,
     /// The thread through which the kernel limits the probes to their process.
     anchor: Option<u32>,
@@ -69,6 +71,8 @@ pub(in crate::capture) struct ProbeTable {
     user: Option<UserAttacher>,
     groups: Vec<Group>,
     kernel_links: Vec<KernelLink>,
+    /// The kernel functions that have had probes, by their sites, with their latest cookies.
+    kernel_probes: FxHashMap<SiteId, (KernelAttacher, KernelProbe, Block)>,
     /// That of the breakpoint in the jump probes' recorder.
     recorder_link: Option<LinkId>,
     /// A later process that shares such a site gets no probes for it.
@@ -80,8 +84,18 @@ pub(in crate::capture) struct ProbeTable {
 impl ProbeTable {
     /// Without `user`, it can have no user probes.
     pub(in crate::capture) fn new(user: Option<UserAttacher>) -> Self {
-        let (cookies, groups, kernel_links, recorder_link, detached, contents) = Default::default();
-        Self { cookies, user, groups, kernel_links, recorder_link, detached, contents }
+        let (cookies, groups, kernel_links, kernel_probes) = Default::default();
+        let (recorder_link, detached, contents) = Default::default();
+        Self {
+            cookies,
+            user,
+            groups,
+            kernel_links,
+            kernel_probes,
+            recorder_link,
+            detached,
+            contents,
+        }
     }
 
     pub(in crate::capture) fn cookies(&self) -> Arc<Mutex<Cookies>> {
@@ -126,6 +140,7 @@ impl ProbeTable {
                     log::debug!("{}: {method:?}", probe.symbol);
                     self.kernel_links.extend(links.map(|link| KernelLink { site, method, link }));
                     catalog.sites.lock()[site as usize].method = method;
+                    self.kernel_probes.insert(site, (attacher, probe.clone(), block));
                     return Ok(());
                 }
                 Err(error) => refusal = error,
@@ -151,27 +166,37 @@ impl ProbeTable {
         }
         for mut set in sets.iter().flat_map(|set| set.in_parts(PROBES_PER_GROUP)) {
             self.clear_if_overwritten(set.file.id);
+            let whole_meanings =
+                Vec::from_iter(set.probes.iter().map(|probe| probe.meaning.clone()));
             set.probes.iter_mut().for_each(|probe| probe.meaning.forget(&self.detached));
             let block = self
                 .cookies
                 .lock()
                 .allocate(set.probes.iter().map(|probe| probe.meaning.clone()).collect())?;
-            for (probe, slot) in set.probes.iter().zip(block.slots.clone()) {
+            let probes = set.probes.iter().zip(&whole_meanings);
+            for ((probe, meaning), slot) in probes.zip(block.slots.clone()) {
                 let spec = ProbeSpec {
                     executable_inode: set.executable_inode.unwrap_or(0),
                     pid: set.pid.unwrap_or(0),
-                    value: probe.meaning.exit.as_ref().map_or(0, |exit| exit.wanted_value()),
+                    value: meaning.exit.as_ref().map_or(0, |exit| exit.wanted_value()),
                     is_go: probe.is_go.into(),
-                    parking: probe.meaning.parking,
-                    reads: programs
-                        .row_of(probe.meaning.reads.as_ref().map(|reads| reads.list()))?,
+                    parking: meaning.parking,
+                    reads: programs.row_of(meaning.reads.as_ref().map(|reads| reads.list()))?,
                     padding: 0,
                 };
                 programs.set_probe_spec(slot, spec)?;
             }
             self.cookies.lock().note_go(set.probes.iter().any(|probe| probe.is_go));
             let (anchor, anchor_exited, is_classic, links) = Default::default();
-            self.groups.push(Group { set, block, anchor, anchor_exited, is_classic, links });
+            self.groups.push(Group {
+                set,
+                whole_meanings,
+                block,
+                anchor,
+                anchor_exited,
+                is_classic,
+                links,
+            });
             self.link(self.groups.len() - 1, programs, catalog)?;
         }
         Ok(())
@@ -212,7 +237,7 @@ impl ProbeTable {
         }
     }
 
-    /// Makes links for a group that has none.
+    /// Makes links for a group that has none, or for those of its classic probes that have none.
     fn link(&mut self, index: usize, programs: &mut Programs, catalog: &mut Catalog) -> Result<()> {
         let (group, user) =
             (&mut self.groups[index], self.user.as_ref().context("no user probes")?);
@@ -220,10 +245,13 @@ impl ProbeTable {
         group.anchor = scope.map(|scope| scope.tid);
         (group.anchor_exited, group.is_classic) = (false, user.is_classic(scope));
         let mut linked = Linked::default();
+        let have_links = FxHashSet::from_iter(group.links.iter().filter_map(|(cookie, _)| *cookie));
         for is_return in [true, false] {
             let spots: Vec<_> = (group.set.probes.iter().enumerate())
-                .filter(|(_, probe)| {
-                    probe.meaning.is_trampoline == is_return && !probe.meaning.is_idle()
+                .filter(|(index, probe)| {
+                    probe.meaning.is_trampoline == is_return
+                        && !probe.meaning.is_idle()
+                        && !have_links.contains(&group.block.cookie(*index))
                 })
                 .map(|(index, probe)| {
                     (
@@ -249,7 +277,7 @@ impl ProbeTable {
             group.set.probes.len(),
             group.set.file.path.display()
         );
-        group.links = linked.links;
+        group.links.extend(linked.links);
         // A process that has exited has nothing left to miss.
         linked.failures.retain(|(_, error)| error.raw_os_error() != Some(libc::ESRCH));
         for (cookie, error) in linked.failures {
@@ -281,13 +309,7 @@ impl ProbeTable {
                 let links = group.links.extract_if(.., |(cookie, _)| cookie.is_some_and(is_idle));
                 stale.extend(links.map(|(_, link)| link));
             } else if idle(&group.set) > idle_before {
-                stale.extend(group.take_links());
-                let new = Cookies::successor(&group.block);
-                let old = std::mem::replace(&mut group.block, new.clone());
-                self.link(index, programs, catalog)?;
-                // The time is read under the lock, so no later record can have been decoded yet.
-                let clock = KernelClock::new();
-                self.cookies.lock().hand_over(&old, &new, clock.now_ns());
+                stale.extend(self.replace_links(index, programs, catalog)?);
             }
         }
         if let Some(holder) = self.holder() {
@@ -300,9 +322,63 @@ impl ProbeTable {
         Ok(())
     }
 
+    /// Gives a group new multi links, and returns the old ones. No hit is lost or doubled meanwhile.
+    fn replace_links(
+        &mut self,
+        index: usize,
+        programs: &mut Programs,
+        catalog: &mut Catalog,
+    ) -> Result<Vec<LinkId>> {
+        let group = &mut self.groups[index];
+        let (stale, new) = (group.take_links(), Cookies::successor(&group.block));
+        let old = std::mem::replace(&mut group.block, new.clone());
+        self.link(index, programs, catalog)?;
+        // The time is read under the lock, so no later record can have been decoded yet.
+        let clock = KernelClock::new();
+        self.cookies.lock().hand_over(&old, &new, clock.now_ns());
+        Ok(stale)
+    }
+
+    /// Gives detached sites their probes back. All others go on undisturbed.
+    pub(in crate::capture) fn attach_again(
+        &mut self,
+        sites: &FxHashSet<SiteId>,
+        programs: &mut Programs,
+        catalog: &mut Catalog,
+    ) -> Result<()> {
+        self.detached.retain(|site| !sites.contains(site));
+        let mut stale = Vec::new();
+        for index in 0..self.groups.len() {
+            let Group { set, whole_meanings, block, is_classic, .. } = &mut self.groups[index];
+            let mut gains_probes = false;
+            for (probe, whole) in set.probes.iter_mut().zip(whole_meanings) {
+                let was_idle = std::mem::replace(&mut probe.meaning, whole.clone()).is_idle();
+                probe.meaning.forget(&self.detached);
+                gains_probes |= was_idle && !probe.meaning.is_idle();
+            }
+            self.cookies.lock().restore(block, set.probes.iter().map(|it| it.meaning.clone()));
+            if gains_probes && *is_classic {
+                self.link(index, programs, catalog)?;
+            } else if gains_probes {
+                stale.extend(self.replace_links(index, programs, catalog)?);
+            }
+        }
+        if let Some(holder) = self.holder() {
+            holder.release(stale);
+        }
+        for site in sites {
+            if let Some((attacher, probe, block)) = self.kernel_probes.remove(site) {
+                self.cookies.lock().retire(&block, KernelClock::new().now_ns());
+                self.attach_kernel(attacher, &probe, programs, catalog)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Removes the kernel probes, and waits for that.
     pub(in crate::capture) fn remove_kernel_probes(&mut self) {
         self.kernel_links.clear();
+        self.kernel_probes.clear();
     }
 
     /// Gives up the links and cookies of a process that has exited, or is traced no more.

@@ -16,7 +16,7 @@ use super::{
     counters::Counters, naming::Naming, stacks, transfers::TransferDecoder, values::ValueDecoder,
 };
 use crate::{
-    capture::{jumps::Hit, kernel::interrupts, probes::Cookies},
+    capture::{Owners, jumps::Hit, kernel::interrupts, probes::Cookies},
     event::{
         Call, Comm, Context, Event, EventKind, FunctionKind, LASTING_PEER_NAMES, Method, Site,
         SiteId, Step, TaskState,
@@ -51,8 +51,8 @@ pub(in crate::capture) enum Change {
         parent: u32,
         child: u32,
     },
-    /// One that is not traced has started a program with the wanted name.
-    Namesake {
+    /// One that is no target has started a program, and may now be wanted.
+    Candidate {
         pid: u32,
     },
 }
@@ -110,8 +110,8 @@ impl Decoder {
         self
     }
 
-    pub(in crate::capture) fn with_requests(self, wanted: RequestProbes) -> Self {
-        Self { transfers: TransferDecoder::new(wanted), ..self }
+    pub(in crate::capture) fn with_requests(self, wanted: RequestProbes, owners: Owners) -> Self {
+        Self { transfers: TransferDecoder::new(wanted, owners), ..self }
     }
 
     pub(super) fn sites(&self) -> &SiteList {
@@ -158,7 +158,7 @@ impl Decoder {
                 emit(EventKind::Call(call));
             }
             kind::JUMP_GAP => emit(EventKind::Loss { count: 0 }),
-            kind::NAMESAKE => self.changes.push(Change::Namesake { pid }),
+            kind::CANDIDATE => self.changes.push(Change::Candidate { pid }),
             kind::SWITCH_OUT | kind::SWITCH_IN => {
                 let switch = switch(SwitchRecord::ref_from_bytes(record).ok()?);
                 if let EventKind::SwitchOut { state: TaskState::Dead, .. } = switch {
@@ -181,7 +181,7 @@ impl Decoder {
             }
             kind::HEAP_FRAMES => self.early_frames.add(FramesRecord::ref_from_bytes(record).ok()?),
             kind::SAMPLE..=kind::READIER_STACK => self.stack(record, emit)?,
-            kind::SOCKET_READ..=kind::SOCKET_WITHHELD => {
+            kind::SOCKET_READ..=kind::SOCKET_UNREAD => {
                 self.transfers.decode(record, &self.sites, emit)?
             }
             _ => emit(self.task(TaskRecord::ref_from_bytes(record).ok()?)?),

@@ -25,6 +25,8 @@ pub(in crate::capture) enum Update {
     Coverage(u64, CoverageChange),
     /// One more order to prepare a level has been carried out.
     LevelPrepared,
+    /// So many functions now lack probes in some process that has them.
+    SkippedFunctions(usize),
     /// A process that no traced one has started is now traced.
     Joined {
         pid: u32,
@@ -44,6 +46,7 @@ pub(in crate::capture) struct Reader {
     batch: Vec<Event>,
     settled_ns: u64,
     prepared_levels: u64,
+    pub(in crate::capture) skipped_functions: usize,
 }
 
 impl Reader {
@@ -65,6 +68,7 @@ impl Reader {
             batch: Vec::new(),
             settled_ns: 0,
             prepared_levels: 0,
+            skipped_functions: 0,
         }
     }
 
@@ -100,7 +104,7 @@ impl Reader {
         self.prepared_levels
     }
 
-    /// The listeners that have had their first read since the last call, each with its key in the kernel.
+    /// The listeners whose turns are now worth counting in the kernel, each with its key in the kernel.
     pub(in crate::capture) fn take_new_listeners(&mut self) -> Vec<(u64, SiteId)> {
         std::mem::take(&mut self.decoder.transfers.new_listeners)
     }
@@ -185,6 +189,7 @@ impl Reader {
                     self.timed_notes.add(time_ns, Note::Coverage { time_ns, change });
                 }
                 Update::LevelPrepared => self.prepared_levels += 1,
+                Update::SkippedFunctions(count) => self.skipped_functions = count,
                 Update::Joined { pid } => self.joined.push(Change::NewProcess { pid }),
             }
         }

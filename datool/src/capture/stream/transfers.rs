@@ -2,15 +2,18 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use datool_common::{HeadRecord, TransferRecord, Turn, WithheldRecord, kind, phase, transfer};
-use rustc_hash::{FxHashMap, FxHashSet};
+use datool_common::{
+    COUNTED_LISTENERS, HeadRecord, TransferRecord, Turn, WithheldRecord, kind, phase, transfer,
+};
+use rustc_hash::FxHashMap;
 use zerocopy::FromBytes as _;
 
 use super::{labels, protocols::Head};
 use crate::{
+    capture::{OwnerId, Owners, Server},
     event::{
-        EventKind, FunctionKind, LABEL, Method, Piece, REQUESTS_ON, Role, Site, SiteId, SocketStep,
-        Transfer, Value, ValueName,
+        EventKind, FunctionKind, LABEL, Method, Piece, Role, Site, SiteId, SocketStep, Transfer,
+        Value, ValueName,
     },
     session::{RequestProbes, ServerAddress},
     symbols::SiteList,
@@ -18,7 +21,12 @@ use crate::{
 
 /// So many listeners get sites of their own, and as many upstreams. A crawler has upstreams without end.
 const MAX_ADDRESSES: usize = 256;
-const OTHER_ADDRESSES: &str = "other addresses";
+/// The same for the listeners of a whole node's targets.
+const MAX_SHARED_ADDRESSES: usize = 4096;
+/// The first listeners get their turns counted in the kernel at once. The other half of the room there is kept for
+/// those that have so many reads within a second.
+const PROMPT_LISTENERS: usize = COUNTED_LISTENERS as usize / 2;
+const BUSY_READS: u32 = 200;
 
 /// The bits of a record that the recording keeps, and their values there.
 const KEPT_FLAGS: [(u16, u8); 5] = [
@@ -29,24 +37,26 @@ const KEPT_FLAGS: [(u16, u8); 5] = [
     (transfer::FULL, Transfer::FULL),
 ];
 
-/// The sites by their addresses; `None` is that of all further addresses.
-type Sites = FxHashMap<Option<ServerAddress>, SiteId>;
+/// The sites by their owners and their addresses; `None` is that of all further addresses.
+type Sites = FxHashMap<(OwnerId, Option<ServerAddress>), SiteId>;
 
 #[derive(Default)]
 pub(super) struct TransferDecoder {
     wanted: RequestProbes,
+    owners: Owners,
     reported: Sites,
     /// The sites of upstreams, and of the listeners that nobody has asked about.
     helpers: Sites,
     packed_label: Vec<u8>,
-    /// The keys of listeners that the kernel has sent, and with their sites those that nobody has taken yet.
-    listener_keys: FxHashSet<u64>,
+    /// By the keys of listeners that the kernel has sent: a second, and how many reads each has had in that.
+    recent_reads: FxHashMap<u64, (u64, u32)>,
+    /// The listeners whose turns the kernel should count, with their sites. Nobody has taken these yet.
     pub(super) new_listeners: Vec<(u64, SiteId)>,
 }
 
 impl TransferDecoder {
-    pub(super) fn new(wanted: RequestProbes) -> Self {
-        Self { wanted, ..Self::default() }
+    pub(super) fn new(wanted: RequestProbes, owners: Owners) -> Self {
+        Self { wanted, owners, ..Self::default() }
     }
 
     #[inline(never)]
@@ -58,7 +68,7 @@ impl TransferDecoder {
     ) -> Option<()> {
         let (record, _) = TransferRecord::ref_from_prefix(bytes).ok()?;
         let (site, is_reported) = self.site_of(record, sites)?;
-        self.note_listener(record.listener_key, site);
+        self.note_listener(record.listener_key, site, record.header.time_ns);
         let mut transfer = Transfer {
             site,
             socket: record.socket,
@@ -79,6 +89,10 @@ impl TransferDecoder {
             kind::SOCKET_UNSENT => transfer.step = SocketStep::Unsent,
             kind::SOCKET_DROPS => transfer.step = SocketStep::Drops,
             kind::SOCKET_UNSEEN => transfer.step = SocketStep::UnseenRead,
+            kind::SOCKET_UNREAD => {
+                transfer.step = SocketStep::Unread;
+                transfer.waited_ns = record.header.time_ns.saturating_sub(record.arrived_ns);
+            }
             kind::SOCKET_READ if record.bytes == 0 => transfer.step = SocketStep::EndOfData,
             kind::SOCKET_READ => {
                 let HeadRecord { head, head_bytes, .. } = HeadRecord::ref_from_bytes(bytes).ok()?;
@@ -145,9 +159,16 @@ impl TransferDecoder {
         Some(())
     }
 
-    fn note_listener(&mut self, key: u64, site: SiteId) {
-        let has_room = self.listener_keys.len() < MAX_ADDRESSES;
-        if key != 0 && has_room && self.listener_keys.insert(key) {
+    fn note_listener(&mut self, key: u64, site: SiteId, time_ns: u64) {
+        let known = self.recent_reads.len();
+        if key == 0 || (known >= MAX_SHARED_ADDRESSES && !self.recent_reads.contains_key(&key)) {
+            return;
+        }
+        let is_prompt = known < PROMPT_LISTENERS && !self.recent_reads.contains_key(&key);
+        let second = time_ns / 1_000_000_000;
+        let recent = self.recent_reads.entry(key).or_default();
+        *recent = (second, if recent.0 == second { recent.1.saturating_add(1) } else { 1 });
+        if is_prompt || recent.1 == BUSY_READS {
             self.new_listeners.push((key, site));
         }
     }
@@ -167,13 +188,26 @@ impl TransferDecoder {
             record.flags & (transfer::ACCEPTED | transfer::BYSTANDER) == transfer::ACCEPTED;
         let is_reported = is_served && self.wanted.has(&address);
         let known = if is_reported { &mut self.reported } else { &mut self.helpers };
-        let mut key = Some(address);
-        if known.len() >= MAX_ADDRESSES && !known.contains_key(&key) {
-            key = None;
+        let mut key = (if is_reported { record.owner as OwnerId } else { 0 }, Some(address));
+        if let Some(site) = known.get(&key) {
+            return Some((*site, is_reported));
         }
-        let site = known.entry(key).or_insert_with_key(|address| {
-            let address = address.as_ref().map_or(OTHER_ADDRESSES.into(), ServerAddress::to_string);
-            sites.add(new_site(&address, is_reported, self.wanted.has_labels))
+        let is_shared = is_reported && self.owners.are_several();
+        if known.len() >= if is_shared { MAX_SHARED_ADDRESSES } else { MAX_ADDRESSES } {
+            key.1 = None;
+        }
+        let site = known.entry(key).or_insert_with_key(|(owner, address)| {
+            sites.add(if is_reported {
+                listener_site(
+                    &self.owners.add_server(*owner, address.clone()),
+                    self.wanted.has_labels,
+                )
+            } else {
+                Site {
+                    role: Role::Helper,
+                    ..listener_site(&Server::address_text(address.as_ref()), false)
+                }
+            })
         });
         Some((*site, is_reported))
     }
@@ -183,12 +217,8 @@ fn kept_flags(bits: u16) -> u8 {
     KEPT_FLAGS.iter().filter(|(bit, _)| bits & bit != 0).map(|(_, flag)| flag).sum()
 }
 
-fn new_site(address: &str, is_reported: bool, has_labels: bool) -> Site {
-    let named = |name: &str| Site::new(name, "socket", FunctionKind::Request, Method::Socket);
-    if !is_reported {
-        return Site { role: Role::Helper, ..named(address) };
-    }
-    let mut site = named(&format!("{REQUESTS_ON}{address}"));
+fn listener_site(name: &str, has_labels: bool) -> Site {
+    let mut site = Site::new(name, "socket", FunctionKind::Request, Method::Socket);
     if has_labels {
         site.values.push(ValueName { expression: LABEL.into(), is_text: true });
     }

@@ -22,7 +22,7 @@ impl Supervisor<'_> {
     }
 
     pub(super) fn must_hold_back(&self, order: &Order) -> bool {
-        matches!(order, Order::Detach(_) | Order::Grant(Request::Round(..)))
+        matches!(order, Order::Detach(_) | Order::AttachAgain(_) | Order::Grant(Request::Round(..)))
             && (!self.held_back.is_empty() || self.debuggers().next().is_some())
     }
 

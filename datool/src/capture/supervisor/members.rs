@@ -1,7 +1,7 @@
 //! Lets processes join and leave a trace that has a selector.
 //!
 //! The kernel side traces a member's children from their first instruction, and announces other
-//! processes that start under the wanted name. The rest is found by looking now and then. Each process
+//! processes that start a program and may be wanted. The rest is found by looking now and then. Each process
 //! gets probes of its own, after its own check for hazards, so its first calls can be missed.
 
 use std::time::Duration;
@@ -12,21 +12,20 @@ use datool_common::process;
 use super::{Attached, Supervisor};
 use crate::{
     capture::{
-        host::{
-            selection::{has_name, is_eligible, picked_by},
-            threads,
-        },
+        host::{picking::Picker, selection::is_eligible, threads},
         pace::{Pace, PeriodicTask},
         stream::Update,
     },
     event::{CoverageChange, Newcomer, SiteId},
     phrases::about_tables::LATECOMERS,
-    session::{Selector, Target},
+    session::{self, Owner, Target},
 };
 
-#[derive(Default)]
 pub(super) struct Members {
+    picker: Picker,
     looks: PeriodicTask,
+    /// Whether a process that starts a program may then be another's, or nobody's.
+    can_change_at_exec: bool,
     /// Those that were running before they were traced or probed.
     latecomers: usize,
     /// How many there were when a watcher last looked for its functions in them.
@@ -36,43 +35,54 @@ pub(super) struct Members {
     clock_moves: PeriodicTask,
 }
 
+impl Members {
+    pub(super) fn new(members: &session::Members) -> Self {
+        Self {
+            picker: Picker::new(members.parts()),
+            looks: PeriodicTask::default(),
+            can_change_at_exec: members.has_owners() || !members.names().is_empty(),
+            latecomers: 0,
+            checked: 0,
+            have_changed: false,
+            clock_moves: PeriodicTask::default(),
+        }
+    }
+}
+
 impl Supervisor<'_> {
     pub(super) fn look_for_members(&mut self) -> Result<()> {
-        let Some((selector, start)) =
-            self.spec.members.selector.as_ref().zip(self.members.looks.start())
+        let Some(start) = self.spec.members.selector.as_ref().and(self.members.looks.start())
         else {
             return Ok(());
         };
-        let picked = picked_by(selector, &self.processes);
+        let traced = self.attached.owners.by_pid();
+        let picked = self.members.picker.all(&traced);
         // Nothing announces a move into a cgroup. For the others this is only a safety net.
-        let is_cgroup = matches!(selector, Selector::Cgroup(_) | Selector::Pods(_));
-        let pause = if is_cgroup { Duration::ZERO } else { Duration::from_millis(250) };
+        let has_cgroups = self.spec.members.are_in_cgroups();
+        let pause = if has_cgroups { Duration::ZERO } else { Duration::from_millis(250) };
         self.members.looks.end(start, pause, self.pace);
-        let may_leave = is_cgroup && !self.spec.members.follows_forks;
-        let moved_out = Vec::from_iter(
-            self.processes
-                .difference(&picked)
-                .copied()
-                // It would lose its probes, so it stays until a debugger has left.
-                .filter(|pid| {
-                    may_leave && is_eligible(*pid) && threads::debugger_of(*pid).is_none()
-                }),
-        );
-        moved_out.into_iter().try_for_each(|pid| self.leave(pid))?;
-        picked.into_iter().try_for_each(|pid| self.join(pid))
+        for &pid in traced.keys().filter(|pid| !picked.contains_key(pid)) {
+            // It would lose its probes, so it stays until a debugger has left.
+            if is_eligible(pid) && threads::debugger_of(pid).is_none() {
+                self.leave(pid)?;
+            }
+        }
+        let mut changed = picked.into_iter().filter(|(pid, owner)| traced.get(pid) != Some(owner));
+        changed.try_for_each(|(pid, owner)| self.join(pid, &owner))
     }
 
     /// Gives clocks to those that have joined, and takes them from those that have left.
     pub(super) fn move_clocks(&mut self) {
-        let Attached { clocks: Some(clocks), catalog, .. } = &mut self.attached else { return };
-        let Some(selector) =
-            self.spec.members.selector.as_ref().filter(|_| self.members.have_changed)
-        else {
+        let Attached { clocks: Some(clocks), catalog, owners, .. } = &mut self.attached else {
             return;
         };
+        if !self.members.have_changed || clocks.are_of_cpus {
+            return;
+        }
         let Some(start) = self.members.clock_moves.start() else { return };
         // There may be children that the stream has yet to bring.
-        let pids = Vec::from_iter(&self.processes | &picked_by(selector, &self.processes));
+        let picked = self.members.picker.all(&owners.by_pid()).into_keys().collect();
+        let pids = Vec::from_iter(&self.processes | &picked);
         if let Err(error) = clocks.move_to(&pids) {
             catalog.warn(format!("samples are missing, as the clock did not start again: {error}"));
         }
@@ -80,29 +90,36 @@ impl Supervisor<'_> {
         self.members.clock_moves.end(start, Duration::ZERO, Pace::BRISK);
     }
 
-    /// For a process that is not traced, and seems to have the wanted name.
+    /// For a process that is no target, and has started a program.
     pub(super) fn consider(&mut self, pid: u32) -> Result<()> {
-        if self.lacks_name(pid) { Ok(()) } else { self.join(pid) }
+        let owner = self.members.picker.one(pid, self.attached.owners.of(pid).as_ref());
+        if owner.parts.is_empty() { Ok(()) } else { self.join(pid, &owner) }
     }
 
-    fn lacks_name(&self, pid: u32) -> bool {
-        matches!(&self.spec.members.selector, Some(Selector::Name(name)) if !has_name(pid, name))
-    }
-
-    /// Lets a process go that now runs some other program, and says whether it has.
+    /// Lets a process go that now runs some other program, and says whether it has. It may also be another's now.
     pub(super) fn dismiss_if_renamed(&mut self, pid: u32) -> Result<bool> {
-        let leaves = !self.spec.members.follows_forks && self.lacks_name(pid) && is_eligible(pid);
-        if leaves { self.leave(pid).map(|()| true) } else { Ok(false) }
+        let earlier = self.attached.owners.of(pid).filter(|_| self.members.can_change_at_exec);
+        let Some(earlier) = earlier else { return Ok(false) };
+        let owner = self.members.picker.one(pid, Some(&earlier));
+        if owner == earlier || !is_eligible(pid) {
+            Ok(false)
+        } else if owner.parts.is_empty() {
+            self.leave(pid).map(|()| true)
+        } else {
+            self.join(pid, &owner).map(|()| false)
+        }
     }
 
-    /// For a traced process's child, or one that has joined.
+    /// For a traced process's child.
     pub(super) fn welcome(&mut self, pid: u32) -> Result<()> {
-        if self.attached.resolver.has_replaced_jumps() {
+        let Attached { programs, owners, resolver, .. } = &mut self.attached;
+        owners.set(pid, if self.spec.members.has_owners() { programs.owner_of(pid)? } else { 0 });
+        if resolver.has_replaced_jumps() {
             return self.search(pid, true).map(drop);
         }
         if self.spec.members.selector.is_none()
-            || self.dismiss_if_renamed(pid)?
             || !self.spec.may_probe_user_code()
+            || self.dismiss_if_renamed(pid)?
             || self.spec.is_unscoped()
         {
             return Ok(());
@@ -111,20 +128,46 @@ impl Supervisor<'_> {
         self.search(pid, true).map(drop)
     }
 
-    fn join(&mut self, pid: u32) -> Result<()> {
-        if self.processes.contains(&pid) || !is_eligible(pid) {
+    /// One that is traced already only gets its new owner.
+    fn join(&mut self, pid: u32, owner: &Owner) -> Result<()> {
+        let is_traced = self.processes.contains(&pid);
+        let has_owners = self.spec.members.has_owners();
+        if (is_traced && !has_owners) || !is_eligible(pid) {
             return Ok(());
         }
-        self.announce_newcomer(pid, false);
-        self.attached.programs.set_process_state(pid, process::TRACED)?;
-        self.processes.insert(pid);
-        drop(self.updates.send(Update::Joined { pid }));
-        self.members.latecomers += 1;
-        self.members.have_changed = true;
-        if self.spec.may_probe_user_code() {
-            self.new_code.note_exec(pid, self.clock.now_ns());
+        let Attached { programs, owners, .. } = &mut self.attached;
+        let Some(id) = (if has_owners { owners.id_of(owner) } else { Some(0) }) else {
+            return Ok(());
+        };
+        owners.set(pid, id);
+        if has_owners {
+            programs.set_owner(pid, id)?;
         }
+        if !is_traced {
+            self.announce_newcomer(pid, false);
+            self.attached.programs.set_process_state(pid, process::TRACED)?;
+            self.processes.insert(pid);
+            self.observed.remove(&pid);
+            drop(self.updates.send(Update::Joined { pid }));
+            self.members.latecomers += 1;
+            self.members.have_changed = true;
+            if self.spec.may_probe_user_code() {
+                self.new_code.note_exec(pid, self.clock.now_ns());
+            }
+        }
+        self.get_to_know(&[pid]);
         Ok(())
+    }
+
+    /// For processes that no traced one has started.
+    pub(super) fn get_to_know(&mut self, pids: &[u32]) {
+        self.cpu_limits.iter_mut().for_each(|limits| limits.add(pids));
+        let needs_mappings = self.spec.has_user_probes() || self.spec.stack_hz().is_some();
+        if let Some(text) =
+            pids.iter().filter(|_| needs_mappings).find_map(|pid| threads::denial_of(*pid))
+        {
+            self.attached.catalog.warn(text);
+        }
     }
 
     fn leave(&mut self, pid: u32) -> Result<()> {

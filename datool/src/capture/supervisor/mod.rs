@@ -10,21 +10,23 @@ mod heirs;
 mod members;
 mod new_code;
 mod rounds;
+mod skipped;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::mpsc::{Receiver, RecvTimeoutError, Sender},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result, ensure};
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::rounds::Request;
-use self::{health::Health, heirs::Heirs, members::Members, new_code::NewCode};
+use self::{health::Health, heirs::Heirs, members::Members, new_code::NewCode, skipped::Skipped};
 use super::{
+    Owners,
     host::{self, KernelClock, throttling::CpuLimits},
-    kernel::{clocks::Clocks, programs::Programs},
+    kernel::{clocks::Clocks, programs::Programs, sweeps::Sweep},
     pace::{Pace, PeriodicTask},
     probes::ProbeTable,
     stream::{Change, Reader, Update},
@@ -35,6 +37,9 @@ use crate::{
     symbols::{Catalog, Image, ProbeSet, START_UP, UserResolver, live_thread},
 };
 
+/// The least time between two searches for the requests that hang.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(450);
+
 pub(super) enum Order {
     Follow(Change),
     /// The process has exited.
@@ -42,6 +47,7 @@ pub(super) enum Order {
         pid: u32,
     },
     Detach(FxHashSet<SiteId>),
+    AttachAgain(FxHashSet<SiteId>),
     /// Take the stacks of fewer waits.
     ThinWaits(WaitSource),
     /// Attach the hooks and run the clocks that this level needs, and no others.
@@ -56,6 +62,8 @@ pub(super) struct Attached<'a> {
     pub(super) resolver: UserResolver<'a>,
     pub(super) catalog: Catalog,
     pub(super) clocks: Option<Clocks>,
+    pub(super) hanging_requests: Option<Sweep>,
+    pub(super) owners: Owners,
 }
 
 pub(super) struct Supervisor<'a> {
@@ -77,9 +85,11 @@ pub(super) struct Supervisor<'a> {
     held_back: Vec<Order>,
     /// The processes that a search only looks at.
     observed: BTreeSet<u32>,
-    /// The upstreams whose listeners have been looked for.
-    looked_up_addresses: BTreeSet<String>,
+    /// The upstreams whose listeners have lately been looked for, and when.
+    looked_up_addresses: BTreeMap<String, Instant>,
     cpu_limits: Option<CpuLimits>,
+    sweeps: PeriodicTask,
+    skipped: Skipped,
 }
 
 impl<'a> Supervisor<'a> {
@@ -100,13 +110,21 @@ impl<'a> Supervisor<'a> {
             new_code: NewCode::default(),
             searches: PeriodicTask::default(),
             health: Health::default(),
-            members: Members::default(),
+            members: Members::new(&spec.members),
             heirs: Heirs::default(),
             held_back: Vec::new(),
             observed: BTreeSet::new(),
-            looked_up_addresses: BTreeSet::new(),
-            cpu_limits: spec.watches_cpu_limits().then(|| CpuLimits::of(pids)),
+            looked_up_addresses: BTreeMap::new(),
+            cpu_limits: (spec.watches_cpu_limits())
+                .then(|| CpuLimits::new(Pace::of(spec).limits_interval)),
+            sweeps: PeriodicTask::default(),
+            skipped: Skipped::default(),
         };
+        let Catalog { first_findings, findings, .. } = &supervisor.attached.catalog;
+        for (pid, own) in first_findings {
+            supervisor.skipped.note(*pid, &findings[own.clone()]);
+        }
+        supervisor.get_to_know(pids);
         supervisor.send_new_notes();
         supervisor
     }
@@ -162,10 +180,25 @@ impl<'a> Supervisor<'a> {
                     "the process that held the user probes was killed\nhelp: `datool doctor -p PID` checks the target"
                 );
             }
-            if let Some(throttling) = self.cpu_limits.as_mut().and_then(CpuLimits::poll) {
-                drop(self.updates.send(Update::Note(Note::Throttling(throttling))));
-            }
+            self.look_for_hold_ups(false);
             self.send_new_notes();
+        }
+    }
+
+    /// Tells the stream of what has no events: CPU limits, and requests that hang. Each has its own pace, unless the
+    /// look `is_urgent`.
+    fn look_for_hold_ups(&mut self, is_urgent: bool) {
+        for throttling in self.cpu_limits.iter_mut().flat_map(|limits| limits.poll(is_urgent)) {
+            drop(self.updates.send(Update::Note(Note::Throttling(throttling))));
+        }
+        let start = if is_urgent { Some(Instant::now()) } else { self.sweeps.start() };
+        if let Some((sweep, start)) = self.attached.hanging_requests.as_ref().zip(start) {
+            if let Err(error) = sweep.run() {
+                self.attached
+                    .catalog
+                    .warn(format!("requests that nobody reads may be missed: {error}"));
+            }
+            self.sweeps.end(start, SWEEP_INTERVAL, Pace::FOR_HANGING_REQUESTS);
         }
     }
 
@@ -193,6 +226,9 @@ impl<'a> Supervisor<'a> {
         for note in catalog.notes.drain(..) {
             drop(self.updates.send(Update::Note(note)));
         }
+        if let Some(count) = self.skipped.take_news() {
+            drop(self.updates.send(Update::SkippedFunctions(count)));
+        }
         for pid in self.attached.resolver.take_new_code_makers() {
             let is_last = self.processes.iter().all(|pid| self.attached.resolver.makes_code(*pid));
             drop(self.updates.send(Update::Note(Note::MakesCode { pid, is_last })));
@@ -217,7 +253,7 @@ impl<'a> Supervisor<'a> {
                 self.welcome(pid)?
             }
             Order::Follow(Change::NewProcess { .. }) => {}
-            Order::Follow(Change::Namesake { pid }) => self.consider(pid)?,
+            Order::Follow(Change::Candidate { pid }) => self.consider(pid)?,
             Order::Follow(Change::Exec { pid }) if self.observed.contains(&pid) => {}
             Order::Follow(Change::Exec { pid }) if self.dismiss_if_renamed(pid)? => {}
             Order::Follow(Change::Exec { .. }) if std::mem::take(&mut self.awaits_first_exec) => {}
@@ -225,9 +261,16 @@ impl<'a> Supervisor<'a> {
                 if self.spec.may_probe_user_code() {
                     self.new_code.note_exec(pid, self.clock.now_ns());
                 }
+                self.skipped.forget(pid);
                 self.reattach(pid)?;
             }
-            Order::Follow(Change::Exit { tid }) => self.after_thread_exit(tid)?,
+            Order::Follow(Change::Exit { tid }) => {
+                // Another process may get its id.
+                if self.observed.contains(&tid) && live_thread(tid).is_none_or(|live| live == tid) {
+                    self.observed.remove(&tid);
+                }
+                self.after_thread_exit(tid)?
+            }
             Order::Follow(Change::Failure(_)) => {}
             Order::Follow(Change::UntracedFork { parent, child }) => self.note_heir(parent, child),
             Order::Forget { pid } => self.forget(pid),
@@ -251,12 +294,22 @@ impl<'a> Supervisor<'a> {
                 resolver.detach_jumps(&sites);
                 probes.detach(&sites, programs, catalog)?;
             }
+            Order::AttachAgain(sites) => {
+                // First, so that no new return ends a call from before the gap.
+                let mut listed = Vec::from_iter(sites.iter().copied());
+                listed.sort_unstable();
+                self.announce(CoverageChange::AttachedAgain { sites: listed });
+                let Attached { programs, probes, catalog, .. } = &mut self.attached;
+                probes.attach_again(&sites, programs, catalog)?;
+            }
         }
         Ok(())
     }
 
     fn forget(&mut self, pid: u32) {
         self.processes.remove(&pid);
+        self.skipped.forget(pid);
+        self.attached.owners.forget(pid);
         self.attached.probes.forget_process(pid, self.clock.now_ns());
         self.attached.resolver.forget(pid);
     }
@@ -325,7 +378,10 @@ impl<'a> Supervisor<'a> {
     /// be searched. Newcomers get one warning for all of them.
     fn search(&mut self, pid: u32, is_newcomer: bool) -> Result<bool> {
         let Attached { programs, probes, resolver, catalog, .. } = &mut self.attached;
-        let Ok(mut image) = resolver.process_image(pid) else { return Ok(false) };
+        let Ok(mut image) = resolver.process_image(pid) else {
+            host::threads::denial_of(pid).into_iter().for_each(|text| catalog.warn(text));
+            return Ok(false);
+        };
         // If the process has exited while its image was read, the image lacks some or all of its files. It then
         // counts as not searched, which gets a warning at the end.
         if live_thread(pid).is_none() {
@@ -338,6 +394,7 @@ impl<'a> Supervisor<'a> {
         image.has_unchecked_code |= self.spec.members.selector.is_some() && !image.has_started_up();
         let known = catalog.findings.len();
         let sets = resolver.resolve(&image, Some(pid), catalog);
+        self.skipped.note(pid, &catalog.findings[known..]);
         let modules: BTreeSet<String> =
             catalog.findings.drain(known..).map(|found| found.module).collect();
         for module in modules.into_iter().filter(|_| !is_newcomer) {

@@ -1,6 +1,9 @@
 //! Carries out what a trace's observer asks for: other probes, and a look at other processes.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use datool_common::process;
@@ -16,6 +19,9 @@ use crate::{
     symbols::{Image, ProbeSet},
 };
 
+/// An upstream's listener is looked for again after this long, since it may have been restarted.
+const LOOK_UP_INTERVAL: Duration = Duration::from_secs(60);
+
 pub(crate) enum Request {
     /// Begins a round with probes on the spec's user functions and on these, or on no user function.
     Round(Round, Option<Vec<UserPattern>>),
@@ -25,17 +31,26 @@ pub(crate) enum Request {
     /// serve a single connection, and be gone by now. Its master is then whoever listens on the `address` that the
     /// caller has used.
     ObserveServer { pid: u32, address: String, caller_pid: u32 },
+    /// Brings the stream up to date on CPU limits and on the requests that hang.
+    LookForHoldUps,
 }
 
 impl Supervisor<'_> {
     pub(super) fn grant(&mut self, request: Request) -> Result<()> {
         match request {
             Request::Round(round, patterns) => self.begin_round(round, patterns),
+            Request::LookForHoldUps => {
+                self.look_for_hold_ups(true);
+                Ok(())
+            }
             Request::Observe { pid } => self.observe(pid, process::BYSTANDER),
             Request::ObserveServer { pid, address, caller_pid } => {
                 let is_gone = !is_eligible(pid);
                 // The search for a listener's owner reads the descriptors of all processes.
-                let master = if is_gone && self.looked_up_addresses.insert(address.clone()) {
+                let now = Instant::now();
+                self.looked_up_addresses.retain(|_, then| now - *then < LOOK_UP_INTERVAL);
+                let master = if is_gone && !self.looked_up_addresses.contains_key(&address) {
+                    self.looked_up_addresses.insert(address.clone(), now);
                     listeners::owner_of(&address, caller_pid)
                 } else {
                     master_of(pid)
@@ -55,6 +70,7 @@ impl Supervisor<'_> {
         }
         if self.observed.insert(pid) {
             self.announce_newcomer(pid, true);
+            self.get_to_know(&[pid]);
         } else if state == process::BYSTANDER {
             // It may be a master, and must stay one.
             return Ok(());

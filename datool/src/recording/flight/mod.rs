@@ -12,14 +12,18 @@ mod past;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    io,
+    sync::Arc,
+};
 
 use self::past::Past;
 use super::{
     Writer,
     codec::{Decoder, Encoder},
 };
-use crate::event::{Event, Note, Sink};
+use crate::event::{Event, Note, Sink, Throttling};
 
 /// Of compressed events. A busier target has a shorter past.
 const MAX_BYTES: usize = 32 << 20;
@@ -188,6 +192,27 @@ impl Sink for FlightRecorder {
     }
 }
 
+/// Passes a stream on, with the sums in its notes counted from an excerpt's beginning.
+struct FromItsBeginning<'a, S> {
+    sink: &'a mut S,
+    /// By cgroup.
+    throttled_before_ns: &'a BTreeMap<String, u64>,
+}
+
+impl<S: Sink> Sink for FromItsBeginning<'_, S> {
+    fn note(&mut self, note: &Note) {
+        let Note::Throttling(throttling) = note else { return self.sink.note(note) };
+        let before_ns = self.throttled_before_ns.get(&throttling.cgroup).copied().unwrap_or(0);
+        // The sum of a cgroup that was made anew has begun again.
+        let total_ns = throttling.total_ns.checked_sub(before_ns).unwrap_or(throttling.total_ns);
+        self.sink.note(&Note::Throttling(Throttling { total_ns, ..throttling.clone() }));
+    }
+
+    fn events(&mut self, events: &[Event]) {
+        self.sink.events(events);
+    }
+}
+
 /// What a flight recorder held at one moment. Another thread can write it while the stream goes on.
 pub(crate) struct Excerpt {
     pub(crate) begin_ns: u64,
@@ -217,8 +242,12 @@ impl Excerpt {
             writer.note(&Note::Warning { text });
         }
         self.past.introduce(self.begin_ns, &mut writer);
+        let throttled_before_ns = self.past.throttled_ns.clone();
         for segment in &self.segments {
-            segment.play(&mut writer)?;
+            segment.play(&mut FromItsBeginning {
+                sink: &mut writer,
+                throttled_before_ns: &throttled_before_ns,
+            })?;
             segment.play(&mut self.past)?;
         }
         writer.note(&Note::End {

@@ -4,11 +4,11 @@
 //! counts as incomplete. One that is still open at the end would not be seen at all, so it gets an entry
 //! at the start. Either way its length is only a lower bound.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::event::{
-    Comm, CoverageChange, Event, EventKind, LASTING_PEER_NAMES, Note, Sink, Step, TaskState,
-    ThreadSnapshot,
+    Comm, CoverageChange, Event, EventKind, LASTING_PEER_NAMES, Level, Newcomer, Note, Sink, Step,
+    TaskState, ThreadSnapshot,
 };
 
 const MAX_WARNINGS: usize = 50;
@@ -30,6 +30,11 @@ pub(super) struct Past {
     warnings: VecDeque<Note>,
     /// The changes of coverage that still hold.
     coverage: Vec<Note>,
+    level: Level,
+    /// The processes that are traced only because a target waits for them.
+    bystanders: BTreeSet<u32>,
+    /// For how long each cgroup's CPU limit has held it back.
+    pub(super) throttled_ns: BTreeMap<String, u64>,
     entries: Vec<Event>,
     /// The starts of the calls that are open at the stream's end, in order.
     pub(super) open_since_ns: Vec<u64>,
@@ -70,8 +75,16 @@ impl Past {
         for note in self.warnings.iter().chain(&self.coverage) {
             sink.note(note);
         }
+        let level =
+            (self.level != Level::Full).then_some(CoverageChange::Level { level: self.level });
+        let bystanders = self.bystanders.iter().map(|&pid| {
+            CoverageChange::Joined(Newcomer { pid, is_bystander: true, threads: Vec::new() })
+        });
         for snapshot in self.snapshots() {
             sink.note(&snapshot);
+        }
+        for change in bystanders.chain(level) {
+            sink.note(&Note::Coverage { time_ns, change });
         }
         // An entry shows that its thread runs, so one that does not must leave the CPU again.
         let latest = BTreeMap::from_iter(self.entries.iter().map(|entry| (entry.tid, *entry)));
@@ -103,6 +116,11 @@ impl Past {
                 self.entries.push(*event)
             }
             EventKind::SwitchOut { state: TaskState::Dead, .. } => drop(self.threads.remove(&tid)),
+            // Between bursts its last switch is not seen.
+            EventKind::Exit => {
+                self.threads.remove(&tid);
+                self.bystanders.remove(&tid);
+            }
             EventKind::SwitchOut { state, .. } => self.thread(event).off_cpu = Some(state),
             EventKind::SwitchIn { .. } => {
                 *self.thread(event) = Thread { off_cpu: None, cpu, ..*self.thread(event) }
@@ -143,11 +161,21 @@ impl Sink for Past {
                     .insert(tid, Thread { pid, comm: Comm::new(comm.as_bytes()), cpu, off_cpu });
             }
             Note::Warning { .. } => push_bounded(&mut self.warnings, note.clone(), MAX_WARNINGS),
+            Note::Throttling(it) => drop(self.throttled_ns.insert(it.cgroup.clone(), it.total_ns)),
             Note::Coverage { change, .. } => match change {
+                CoverageChange::Level { level } => {
+                    self.level = *level;
+                    self.threads.values_mut().for_each(|thread| thread.off_cpu = None);
+                }
+                CoverageChange::AttachedAgain { sites } => self.coverage.retain(|note| {
+                    !matches!(note, Note::Coverage { change: CoverageChange::Detached { site }, .. } if sites.contains(site))
+                }),
                 CoverageChange::Detached { .. } | CoverageChange::Waits(_) => {
                     self.coverage.push(note.clone());
                 }
                 CoverageChange::Joined(newcomer) => {
+                    self.bystanders.remove(&newcomer.pid);
+                    self.bystanders.extend(newcomer.is_bystander.then_some(newcomer.pid));
                     for (tid, name) in &newcomer.threads {
                         let comm = Comm::new(name.as_bytes());
                         self.threads

@@ -44,7 +44,7 @@ pub(super) fn paragraphs(answer: &Answer, profile: &Profile) -> Vec<Paragraph> {
     paragraphs
 }
 
-fn what(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
+pub(super) fn what(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
     if let Some(what) = requests::what(cause) {
         return what;
     }
@@ -165,11 +165,10 @@ fn paragraph(cause: &Cause, answer: &Answer, profile: &Profile) -> Paragraph {
             printable(function)
         ));
     }
-    if let Some(limit) = profile.throttling.as_ref().filter(|_| cause.kind == CauseKind::Throttling)
-    {
+    if let Some(cgroup) = &cause.limited_cgroup {
         lines.push(format!(
             "the limit of {} held each slow {} back for {}, on average",
-            printable(&limit.cgroup),
+            printable(cgroup),
             noun(answer),
             duration(cause.extra_ns.min(answer.extra_ns))
         ));

@@ -1,13 +1,15 @@
 //! The engine's answer in words, for the text and for the page.
 //!
 //! It has a headline, a paragraph for each of the `causes` or else one for the `verdict`, `advice` on what
-//! to do next, and a footnote on how the answer was come by.
+//! to do next, and a footnote on how the answer was come by. A line of a log has only the `brief` cause.
 
 mod advice;
+mod brief;
 mod causes;
 mod requests;
 mod verdict;
 
+pub(crate) use self::brief::BriefCause;
 pub(super) use self::{advice::Advice, requests::other_side};
 use super::{
     printable,
@@ -18,7 +20,7 @@ use crate::{
         Function, Profile,
         questions::why::{Answer, Verdict},
     },
-    event::Occasion,
+    event::{Occasion, REQUESTS_ON},
     phrases::some_of,
 };
 
@@ -116,16 +118,26 @@ pub(super) fn probe_cost_ns(answer: &Answer, profile: &Profile) -> Option<u64> {
 
 /// Such as `a call of serve took 310 ms, over its limit of 50 ms`.
 pub(crate) fn occasion_of_dump(occasion: Occasion, function: &str) -> String {
-    match occasion {
-        Occasion::Signal => "SIGUSR1 came".into(),
-        Occasion::Stall { limit_ns, duration_ns, has_ended } => format!(
-            "a call of {} {} {}, over its limit of {}",
-            printable(function),
-            if has_ended { "took" } else { "was still running after" },
-            duration(duration_ns),
-            duration(limit_ns)
-        ),
-    }
+    let Occasion::Stall { limit_ns, duration_ns, has_ended, usual_ns, is_unread } = occasion else {
+        return "SIGUSR1 came".into();
+    };
+    let listener = function.strip_prefix(REQUESTS_ON);
+    let subject = match listener {
+        Some(address) => format!("a request on {}", printable(address)),
+        None => format!("a call of {}", printable(function)),
+    };
+    let verb = match listener {
+        _ if has_ended => "took",
+        Some(_) if is_unread => "was still unread after",
+        Some(_) => "was still unanswered after",
+        None => "was still running after",
+    };
+    let measure = match usual_ns {
+        None => format!("over its limit of {}", duration(limit_ns)),
+        Some(0) => "on a server that had answered too few to tell what is usual".into(),
+        Some(usual_ns) => format!("where its slower ones had lately taken {}", duration(usual_ns)),
+    };
+    format!("{subject} {verb} {}, {measure}", duration(duration_ns))
 }
 
 /// Such as `12 slow calls took 2 ms or more, on average 9 ms longer than a typical one`.

@@ -27,6 +27,7 @@ use crate::{
 
 const KERNEL: &str = "kernel";
 
+#[derive(Clone)]
 pub(crate) struct KernelProbe {
     pub(crate) site: SiteId,
     pub(crate) symbol: String,

@@ -1,6 +1,6 @@
 //! What a resolution has found so far: the sites, what was skipped, and what the user should know.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -47,6 +47,8 @@ impl SiteList {
 pub(crate) struct Catalog {
     pub(crate) sites: SiteList,
     pub(crate) findings: Vec<Finding>,
+    /// The processes that were searched before the trace began, each with its part of the findings.
+    pub(crate) first_findings: Vec<(u32, Range<usize>)>,
     pub(in crate::symbols) values: ValueLog,
     /// For the stream, from checks that run beside the trace.
     pub(crate) notes: Vec<Note>,

@@ -54,7 +54,9 @@ impl<'a> Resolution<'a> {
                         }
                         image => image.map_err(explain)?,
                     };
+                    let known = catalog.findings.len();
                     user.extend(resolver.resolve(&image, Some(*pid), &mut catalog));
+                    catalog.first_findings.push((*pid, known..catalog.findings.len()));
                 }
                 // A service's helpers are not expected to have its functions.
                 let partly = resolver
@@ -68,6 +70,7 @@ impl<'a> Resolution<'a> {
                 image => {
                     let image = launched.insert(image.map_err(explain)?);
                     user = resolver.resolve(image, Some(pid), &mut catalog);
+                    catalog.first_findings.push((pid, 0..catalog.findings.len()));
                 }
             },
             (_, None) => user = resolver.resolve(&Image::default(), None, &mut catalog),

@@ -17,6 +17,7 @@ impl Analyzer {
                 self.changing_until_ns = self.changing_until_ns.min(time_ns);
             }
             CoverageChange::Detached { site } => self.detach(*site, time_ns),
+            CoverageChange::AttachedAgain { sites } => self.attach_again(sites),
             CoverageChange::Joined(newcomer) => self.admit(newcomer, time_ns),
             CoverageChange::Left { pid } => self.dismiss(*pid),
             CoverageChange::Gap => {
@@ -71,6 +72,20 @@ impl Analyzer {
     fn begin_changing_probes(&mut self) {
         self.changing_until_ns = u64::MAX;
         self.aggregator.is_plain = false;
+        self.give_up_open_calls();
+    }
+
+    /// The calls that were open when these sites lost their probes have never ended, and look like any others.
+    fn attach_again(&mut self, sites: &[SiteId]) {
+        self.give_up_open_calls();
+        for id in sites {
+            if let Some(site) = self.aggregator.functions.site(*id) {
+                self.aggregator.functions.totals[site.function as usize].detached_at_ns = None;
+            }
+        }
+    }
+
+    fn give_up_open_calls(&mut self) {
         self.spans.give_up_all(Reason::Detached, None, &mut self.aggregator);
         for process in &mut self.processes {
             for thread in &process.threads {

@@ -44,7 +44,7 @@ impl Analyzer {
             && transfer.step.needs_no_thread()
         {
             if let Some(requests) = &mut self.requests {
-                requests.socket_event(transfer, event.time_ns, &mut self.aggregator);
+                requests.socket_event(transfer, event, &mut self.aggregator);
             }
             return false;
         }

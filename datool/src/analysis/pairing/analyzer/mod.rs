@@ -87,7 +87,7 @@ pub(crate) struct Analyzer {
     recent: [Option<([u32; 2], ThreadSlot)>; RECENT_THREADS],
     spans: OpenSpans,
     /// `None` unless the trace has the transfers on sockets.
-    requests: Option<Box<Requests>>,
+    pub(in crate::analysis) requests: Option<Box<Requests>>,
     /// The note that ends the trace has come.
     has_ended: bool,
     /// The trace has no context switches, so all time between two events of a thread is unknown.

@@ -220,6 +220,7 @@ impl Requests {
                     && now_ns - turn.reached_ns() >= SILENCE_NS
             };
             self.end_each(|turn| is_silent(turn).then_some(Ending::Silence), aggregator);
+            self.unread.forget_old(now_ns);
             if let Some(paths) = &mut self.paths {
                 paths.forget_old(now_ns, around.is_alive);
             }
@@ -274,6 +275,7 @@ impl Requests {
             |_| Some(Ending::TraceEnd { time_ns, reason: Reason::StillRunning }),
             aggregator,
         );
+        self.end_unread(aggregator);
         self.yield_due(u64::MAX, around, aggregator);
     }
 }

@@ -1,6 +1,7 @@
 //! Makes requests of the reads and writes on connections, and finds their critical paths.
 //!
-//! This file keeps the open `turn` of each accepted connection, and `endings` counts it. If the analysis yields
+//! This file keeps the open `turn` of each accepted connection, and `endings` counts it. `unread` has those that
+//! are yet to be read. If the analysis yields
 //! intervals, `paths` also has each leg of a turn explained by a `walk`. That goes through the `scene`, which has a
 //! `trail` for each thread, and in `hops` through what `upstreams` were asked.
 //!
@@ -15,6 +16,7 @@ mod paths;
 mod scene;
 mod trail;
 mod turn;
+mod unread;
 mod upstreams;
 mod walk;
 
@@ -27,11 +29,12 @@ use self::{
     endings::{EndedTurn, Ending},
     paths::{Leg, LegKind, Paths},
     turn::{Read, Touch, Turn, TurnId},
+    unread::Unread,
 };
 use crate::{
     analysis::{
-        Apart, Entry, Interval, Sampling, StackId, Stage, Values, Wait,
-        totals::aggregator::Aggregator,
+        Apart, Entry, Interval, OpenRequest, RequestProgress, Sampling, StackId, Stage, Values,
+        Wait, totals::aggregator::Aggregator,
     },
     event::{Event, Level, SocketStep, Transfer},
 };
@@ -48,10 +51,11 @@ pub(super) struct Origin<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Requests {
+pub(in crate::analysis) struct Requests {
     /// By socket. Each is boxed, since a table that is never full would take several times their size.
     open: FxHashMap<u32, Box<Turn>>,
     started: TurnId,
+    unread: Unread,
     /// `None` unless the analysis yields intervals.
     paths: Option<Paths>,
     ended: VecDeque<EndedTurn>,
@@ -82,6 +86,32 @@ impl Requests {
             paths.upstreams.forget_questions();
         }
         (self.level, self.level_since_ns) = (level, time_ns);
+    }
+
+    /// Those that look like requests so far, and whose arrival is known.
+    pub(in crate::analysis) fn open_requests(&self) -> impl Iterator<Item = OpenRequest> {
+        let is_request = |turn: &&Turn| turn.is_start_known && turn.apart(false).is_none();
+        let read = self.open.values().map(|turn| &**turn).filter(is_request).map(|turn| {
+            let (progress, reached_ns) = match turn.has_reply() {
+                true if turn.is_plainly_answered() => {
+                    (RequestProgress::Answered, turn.reached_ns())
+                }
+                true => (RequestProgress::Answering, turn.reached_ns()),
+                false => (RequestProgress::Unanswered, turn.end_of_data_ns.unwrap_or(self.now_ns)),
+            };
+            OpenRequest {
+                function: turn.entry.function,
+                start_ns: turn.entry.start_ns,
+                reached_ns,
+                progress,
+            }
+        });
+        read.chain(self.unread.all().map(|(function, start_ns, reached_ns)| OpenRequest {
+            function,
+            start_ns,
+            reached_ns,
+            progress: RequestProgress::Unread,
+        }))
     }
 
     /// When the present burst began, if there is one.
@@ -125,6 +155,7 @@ impl Requests {
                     paths.scene.note_sender(transfer.sender_pid);
                 }
                 if is_accepted {
+                    self.unread.note_read(transfer.site, transfer.arrived_ns(touch.time_ns), touch);
                     self.read(read, origin, aggregator);
                 } else if let Some(paths) = &mut self.paths {
                     paths.upstreams.read(read);
@@ -141,8 +172,9 @@ impl Requests {
             | SocketStep::Gone
             | SocketStep::Unsent
             | SocketStep::Drops
-            | SocketStep::UnseenRead => {
-                self.socket_event(transfer, time_ns, aggregator);
+            | SocketStep::UnseenRead
+            | SocketStep::Unread => {
+                self.socket_event(transfer, origin.event, aggregator);
             }
         }
     }
@@ -151,13 +183,14 @@ impl Requests {
     pub(super) fn socket_event(
         &mut self,
         event: Transfer,
-        time_ns: u64,
+        whole: &Event,
         aggregator: &mut Aggregator,
     ) {
-        self.now_ns = self.now_ns.max(time_ns);
+        self.now_ns = self.now_ns.max(whole.time_ns);
         let (socket, now_ns) = (event.socket, self.now_ns);
         match event.step {
             SocketStep::Unsent => self.hold(event),
+            SocketStep::Unread => self.note_unread(event, whole, aggregator),
             step @ (SocketStep::Drops | SocketStep::UnseenRead) => {
                 let apart = if step == SocketStep::Drops { Apart::Dropped } else { Apart::Unseen };
                 if let Some(site) = aggregator.functions.site(event.site) {

@@ -155,6 +155,11 @@ impl Turn {
         }
     }
 
+    /// A request that nobody has read by this moment.
+    pub(super) fn unread(id: TurnId, entry: Entry, until: Touch) -> Self {
+        Self { is_start_known: true, apart: None, ..Self::unasked(id, entry, until) }
+    }
+
     /// Begins the turn that follows `earlier` on its connection. If the two overlap, neither is a request.
     pub(super) fn new(id: TurnId, entry: Entry, read: Read, earlier: Option<&mut Self>) -> Self {
         let mut turn = Self {
@@ -222,6 +227,11 @@ impl Turn {
 
     pub(super) fn has_reply(&self) -> bool {
         self.reply.is_some()
+    }
+
+    /// Whether its reply has gone out in one go, so that nothing more is likely to come.
+    pub(super) fn is_plainly_answered(&self) -> bool {
+        self.reply.is_some_and(|reply| reply.pauses == 0 && !reply.is_socket_full)
     }
 
     pub(super) fn is_socket_full(&self) -> bool {

@@ -22,6 +22,27 @@ pub(crate) struct Request {
     pub(crate) path: Vec<Segment>,
 }
 
+/// A request that has not been counted yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OpenRequest {
+    /// An index into the profile's functions.
+    pub(crate) function: usize,
+    pub(crate) start_ns: u64,
+    /// It is known to have lasted until this moment.
+    pub(crate) reached_ns: u64,
+    pub(crate) progress: RequestProgress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RequestProgress {
+    Unread,
+    Unanswered,
+    /// Its reply has paused or filled its socket, and may turn out to be a stream.
+    Answering,
+    /// It has most likely ended. That is certain only once its connection goes on, closes or stays silent.
+    Answered,
+}
+
 /// What a request was doing, or waiting for, in a segment of its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Stage {

@@ -296,7 +296,7 @@ fn setting<'a>(case: Case<'a>, subject: &'a Symbol) -> Setting<'a> {
         subject,
         is_of_requests: case.evidence.is_listener(&subject.name),
         sampling: case.sampling,
-        throttled_ns: case.throttling.map_or(0, |throttling| throttling.total_ns),
+        cpu_limits: case.cpu_limits,
         tuning: case.tuning,
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{evidence::Evidence, record::fraction, slow_rule::SlowRule, tuning::Tuning};
 use crate::{
-    analysis::{Coverage, Profile, Purpose, Sampling},
-    event::{ALL_REQUESTS, Level, Occasion, Round, Throttling},
+    analysis::{Coverage, CpuLimits, Profile, Purpose, Sampling},
+    event::{ALL_REQUESTS, Level, Occasion, Round},
 };
 
 /// A search waits this long for requests on a listener, before it looks for a function.
@@ -17,7 +17,7 @@ pub(crate) struct Case<'a> {
     pub(in crate::analysis) coverage: &'a Coverage,
     pub(in crate::analysis) purpose: &'a Purpose,
     pub(in crate::analysis) sampling: &'a Sampling,
-    pub(in crate::analysis) throttling: Option<&'a Throttling>,
+    pub(in crate::analysis) cpu_limits: &'a CpuLimits,
     /// The function that a report was asked to explain.
     pub(in crate::analysis) asked: Option<&'a str>,
     pub(in crate::analysis) tuning: &'a Tuning,
@@ -38,7 +38,7 @@ impl<'a> Case<'a> {
             coverage: &profile.coverage,
             purpose: &profile.purpose,
             sampling: &profile.sampling,
-            throttling: profile.throttling.as_ref(),
+            cpu_limits: &profile.cpu_limits,
             asked: profile.options().questions.explain.as_deref(),
             tuning,
             begin_ns: profile.begin_ns,

@@ -74,6 +74,8 @@ pub(crate) struct Cause {
     /// The upstreams that a request went through, outermost first. All else is about the last of them.
     pub(crate) servers: Vec<Server>,
     pub(crate) kind: CauseKind,
+    /// For throttling: the folder of the cgroup whose limit it is.
+    pub(crate) limited_cgroup: Option<String>,
     /// The label that most of its time has, and that part.
     pub(crate) label: Option<(PackedValue, f64)>,
     pub(crate) pattern: Pattern,
@@ -128,6 +130,7 @@ impl Cause {
             servers: servers_of(heaviest.stack),
             label: None,
             kind: kind_of(branch, heaviest.stack, sampling, judge.tuning),
+            limited_cgroup: None,
             pattern: if branch.is_only_when_slow() {
                 Pattern::OnlyWhenSlow
             } else {

@@ -14,11 +14,12 @@ use super::{
     records::{CallRecords, Class, Kept, edge_ns},
     servers,
     slow_rule::{Bounds, SlowRule, longest_ordinary_ns},
+    throttling::limit_behind,
     tree::{Branch, Descent, Observation},
     tuning::Tuning,
 };
 use crate::{
-    analysis::{Sampling, Stage, Wait, runtimes},
+    analysis::{CpuLimits, Sampling, Stage, Wait, runtimes},
     event::Symbol,
 };
 
@@ -29,8 +30,7 @@ pub(super) struct Setting<'a> {
     pub(super) subject: &'a Symbol,
     pub(super) is_of_requests: bool,
     pub(super) sampling: &'a Sampling,
-    /// For how long a cgroup's CPU limit has held the target back.
-    pub(super) throttled_ns: u64,
+    pub(super) cpu_limits: &'a CpuLimits,
     pub(super) tuning: &'a Tuning,
 }
 
@@ -233,7 +233,7 @@ impl<'a> Classes<'a> {
     fn is_ordinary_congestion(&self, part: Part) -> bool {
         let least_ns = congestion::CROWDED_SHARE * self.judge.total_ns;
         let held_back_ns = congestion::behind_strangers_ns(&self.slow, self.records)
-            .max(self.setting.throttled_ns as f64);
+            .max(self.setting.cpu_limits.most_ns() as f64);
         let is_crowded_out = !part.stage.is_queue() && held_back_ns >= least_ns;
         !self.judge.is_beyond_hump && !is_crowded_out
     }
@@ -254,8 +254,9 @@ impl<'a> Classes<'a> {
         }
         let observations = self.observations(part, paths);
         let root = Branch::root(&observations);
-        let is_throttled = part == Part::own(Some(Wait::Runqueue))
-            && self.setting.throttled_ns as f64 >= root.extra_ns() / 2.0;
+        let is_for_cpu = part == Part::own(Some(Wait::Runqueue));
+        let limit = is_for_cpu.then(|| limit_behind(&root, self.setting.cpu_limits)).flatten();
+        let is_throttled = limit.is_some();
         let stands =
             |branch: &Branch<'_, '_>| self.judge.stands(branch, is_in_queue && !is_throttled);
         let branches = match part.stage {
@@ -278,8 +279,9 @@ impl<'a> Classes<'a> {
             else {
                 continue;
             };
-            if is_throttled {
+            if let Some(limit) = limit {
                 cause.kind = CauseKind::Throttling;
+                cause.limited_cgroup = Some(limit.cgroup.clone());
                 cause.waited_for = None;
             }
             if self.setting.is_of_requests {

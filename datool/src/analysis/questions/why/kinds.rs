@@ -41,6 +41,26 @@ pub(crate) enum CauseKind {
 }
 
 impl CauseKind {
+    pub(crate) const ALL: [Self; 17] = [
+        Self::Code,
+        Self::PageFaults,
+        Self::Collection,
+        Self::Lock,
+        Self::Reply,
+        Self::Thread,
+        Self::Disk,
+        Self::Timer,
+        Self::Timeout,
+        Self::Child,
+        Self::Stopped,
+        Self::Neighbour,
+        Self::Throttling,
+        Self::Queue,
+        Self::Task,
+        Self::Network,
+        Self::Other,
+    ];
+
     pub(crate) fn key(self) -> &'static str {
         match self {
             Self::Code => "code",

@@ -6,7 +6,7 @@
 //! 2. A `slow_rule` says from which duration on a call is slow.
 //! 3. `compare` sets the slow calls against the typical ones. It follows their extra time down the `tree`
 //!    of their `paths`, and the `judge` says where that is more than chance. Each such place is a `cause`
-//!    of one of the `kinds`, and `counts` of its callees may say more about it. Before that,
+//!    of one of the `kinds`, perhaps `throttling`, and `counts` of its callees may say more about it. Before that,
 //!    `cut_stacks` moves the time of stacks that were cut short to whole ones like them.
 //! 4. The `answer` gives the verdict, and `choice` picks among several functions.
 //!
@@ -36,6 +36,7 @@ mod requests;
 mod servers;
 mod slow_rule;
 mod stand_ins;
+mod throttling;
 mod tree;
 mod tuning;
 

@@ -1,0 +1,75 @@
+//! An answer's main cause in a few words, for a line of a log.
+
+use serde::{Deserialize, Serialize};
+
+use super::causes;
+use crate::{
+    analysis::{
+        Located, Profile, Stage,
+        questions::why::{self, Answer, Cause, CauseKind, Doubt, Verdict},
+    },
+    report::{
+        path_words, printable,
+        stack_words::{self, user_frames},
+    },
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct BriefCause {
+    /// As in JSON, or [`Self::UNSURE`].
+    pub(crate) kind: String,
+    /// Such as `sleeping in report (shop.py:12), at python3 (pid 640) on 127.0.0.1:8000`.
+    pub(crate) text: String,
+}
+
+impl BriefCause {
+    pub(crate) const UNSURE: &str = "unsure";
+
+    pub(crate) fn of(profile: &Profile) -> Option<Self> {
+        let answer = why::answer(profile, &why::TUNING)?;
+        let unsure = |text: &str| Self { kind: Self::UNSURE.into(), text: text.into() };
+        Some(match (answer.causes.first(), answer.verdict) {
+            (Some(cause), _) => {
+                Self { kind: cause.kind.key().into(), text: text_of(cause, &answer, profile) }
+            }
+            (None, Verdict::Unsure(Doubt::BetweenBursts)) => {
+                unsure("unsure, as the server is too busy to be followed all the time")
+            }
+            (None, _) => unsure(Self::UNSURE),
+        })
+    }
+}
+
+/// Such as ` in report (shop.py:12)`, or nothing.
+fn place(frames: &[Located<'_>]) -> String {
+    let innermost = stack_words::innermost_own(frames).unwrap_or(0);
+    let frame = frames.get(innermost..=innermost);
+    frame.map(|frame| format!(" in {}", stack_words::path(frame))).unwrap_or_default()
+}
+
+fn text_of(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
+    let mut text = match cause.kind {
+        CauseKind::Code => "running".into(),
+        _ => causes::what(cause, answer, profile),
+    };
+    // These befall a thread wherever it is.
+    if !matches!(cause.kind, CauseKind::Stopped | CauseKind::Neighbour | CauseKind::Throttling) {
+        text += &place(&cause.frames());
+    }
+    if let Some(waker) = cause.waited_for.as_ref().filter(|_| cause.kind != CauseKind::Stopped) {
+        text += &format!(", behind {}", stack_words::thread(waker.tid, &profile.peer_names));
+        if let Some(doing) = &waker.doing {
+            text += &place(&user_frames(&profile.sampling, doing.stack, doing.skipped_frames));
+        }
+    }
+    match cause.servers.last() {
+        Some(server) if cause.stage == Stage::Remote => {
+            format!("{text}, {}", printable(&server.hop.address))
+        }
+        Some(server) => {
+            let process = path_words::process(server.pid, profile);
+            format!("{text}, at {process} on {}", printable(&server.hop.address))
+        }
+        None => text,
+    }
+}
