@@ -1,4 +1,4 @@
-# A watcher on each node. Put in your own image and your own targets, then `kubectl apply -f` it.
+# A watcher on each node, of the requests of all its pods. Put in your own image, then `kubectl apply -f` it.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -14,10 +14,7 @@ data:
   watch.toml: |
     listen = "0.0.0.0:9747"
     dumps = "/var/lib/datool"
-
-    [target.redis]
-    pod = "default/redis-*"
-    slower-than = { processCommand = "20ms" }
+    pod = "*"
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -38,20 +35,29 @@ spec:
       terminationGracePeriodSeconds: 120
       containers:
         - name: datool
-          image: datool:0.1.0
+          image: localhost/datool:0.1.0
+          env:
+            # A dump says which host it is from.
+            - name: DATOOL_HOST
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
             - {name: metrics, containerPort: 9747}
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
           resources:
             requests: {cpu: 50m, memory: 256Mi}
-            # For each target: about 150 MB, and up to 256 MB of rings.
+            # About 150 MB and up to 256 MB of rings, and as much again for each target with functions. It takes
+            # twice that for a moment when one tracer replaces another.
             limits: {memory: 1Gi}
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
+            # The runtimes' own profiles forbid reading the processes of the node. Before Kubernetes 1.30, give the
+            # pod the annotation `container.apparmor.security.beta.kubernetes.io/datool: unconfined` for the first.
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}
             capabilities:
               drop: [ALL]
               # The manual's page on fleets says what each is for, and where fewer will do.

@@ -151,6 +151,9 @@ pub struct Settings {
     pub has_owners: u32,
     /// Whether `follow_forks` holds for a bystander too.
     pub follows_bystanders: u32,
+    /// Whether a local process gets a stack where its packet ends a wait.
+    pub takes_senders: u32,
+    pub padding: u32,
     /// The id of a kernel type that holds just one word, if the programs may read memory through a pointer of that
     /// type (Linux 6.2). If it is zero, each read takes a helper's call.
     pub word_type: u32,

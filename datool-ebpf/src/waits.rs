@@ -176,9 +176,8 @@ pub fn wake(context: Context, woken: Ids, time_ns: u64) -> Option<()> {
     if row.hold_up == hold_up::UNKNOWN {
         row.hold_up = interrupts::hold_up();
     }
-    if gets_stack(row.since_ns, time_ns)
-        && (interrupts::current() == 0 || interrupts::is_receiving())
-    {
+    let is_sender = setting!(takes_senders) != 0 && interrupts::is_receiving();
+    if gets_stack(row.since_ns, time_ns) && (interrupts::current() == 0 || is_sender) {
         let waker = task::current().filter(|waker| waker.tid != 0)?;
         stacks::submit(context, woken, waker, kind::WAKER_STACK);
     }

@@ -39,6 +39,7 @@ FUNCTION("if_odd", "tst w0, 1\nb.ne sleeper\nmov w0, 0\nret");
 #endif
 
 int main(void) {
+    hold();
     for (int round = 0; round < 10; round++)
         printf("%d\n", two_jumps(round) + through_pointer(sleeper, round) + into_library() +
                            by_switch(round, 100) + count_down(100) + if_odd(round));

@@ -32,10 +32,11 @@ def has_scraped_thrice() -> bool:
 
 
 def is_empty(expression: str) -> bool:
-    variables = {"$__rate_interval": "1m", "$target": ".*", "$function": ".*", "$instance": ".*"}
+    variables = {"$__rate_interval": "1m", "$server": ".*", "$target": ".*", "$function": ".*", "$instance": ".*"}
     for name, value in variables.items():
         expression = expression.replace(name, value)
-    return not query(expression)
+    # No stall need have come between two scrapes.
+    return not query(expression.removesuffix(" > 0"))
 
 
 Path("prometheus.yml").write_text(json.dumps({

@@ -77,7 +77,7 @@ pub(crate) fn unpack_system(sh: &Shell, packages: &[&str], root: &Path) -> Resul
 }
 
 /// `size` is as in `1G`.
-pub(crate) fn make_disk(sh: &Shell, root: &Path, size: &str, disk: &Path) -> Result<()> {
+fn make_disk(sh: &Shell, root: &Path, size: &str, disk: &Path) -> Result<()> {
     install::debian_packages(sh, &["e2fsprogs"])?;
     let unfinished = disk.with_extension("part");
     sh.remove_path(&unfinished)?;

@@ -34,9 +34,10 @@ enum Task {
     /// Run only the end-to-end tests whose names contain FILTER, such as `host::` or `6.12::`
     Vm { filter: Option<String> },
     /// Measure datool's costs: all, or calls, values, bystanders, compensation, waits, switches, unwinding,
-    /// agreement, languages, churn, why, pinned, counting, worst, stalls, scale, watch, start, list, flood, cores, html, memory, threads, paths and text.
-    /// `connections`, `planted`, `servers`, `signals`, `soak`, `tuning` and `versions` run the long forms of tests, and `fleet`
-    /// tries Kubernetes and Spark
+    /// agreement, languages, churn, why, pinned, counting, worst, stalls, scale, watch, node, busy, start, list,
+    /// flood, cores, html, memory, threads, paths and text.
+    /// `connections`, `healthy`, `planted`, `servers`, `signals`, `soak`, `tuning` and `versions` run the long forms of
+    /// tests, and `kubernetes` and `spark` try those
     Bench { sections: Vec<String> },
     /// The part of `bench` that runs as root
     #[command(hide = true)]

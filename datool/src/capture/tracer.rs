@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     event::{Cost, Level, Method},
-    session::{CaptureSpec, Counter, Returns, Target},
+    session::{CaptureSpec, Counter, PaceKind, Returns, Target},
     symbols::{
         Btf, Catalog, JumpSet, KernelProbe, ProbeSet, Reads, Resolution, Symbolizer, UserResolver,
     },
@@ -162,6 +162,9 @@ impl<'a> Tracer<'a> {
         // The symbolizer comes last, so that it knows the names of our own programs.
         let naming = spec.stack_hz().map(|_| {
             let mut symbolizer = Symbolizer::new();
+            if spec.conduct.pace == PaceKind::Thrifty {
+                symbolizer.be_thrifty();
+            }
             symbolizer.walk_languages_through(language_table);
             jumps.iter().for_each(|jumps| symbolizer.see_through(jumps.stub_map()));
             pids.iter()

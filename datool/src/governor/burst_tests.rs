@@ -82,8 +82,12 @@ fn usage(server: Server, length_ns: u64, programs_share: f64, own_share: f64) ->
     }
 }
 
-/// datool's start takes one CPU for half a second.
 fn search(server: Server) -> Outcome {
+    trace(server, Need::Requests)
+}
+
+/// datool's start takes one CPU for half a second.
+fn trace(server: Server, need: Need) -> Outcome {
     let budget = Budget {
         percent: Some(5.0),
         pauses_functions: true,
@@ -96,9 +100,9 @@ fn search(server: Server) -> Outcome {
     let (mut level, mut levels) = (Level::Full, Vec::new());
     for start_ns in (0..LENGTH_NS).step_by(STEP_NS as usize) {
         let left = Duration::from_nanos(LENGTH_NS - start_ns);
-        level = governor.choose_level(level, start_ns, left, Need::Requests);
+        level = governor.choose_level(level, start_ns, left, need);
         // The level changes at once, and the governor hears so.
-        governor.choose_level(level, start_ns, left, Need::Requests);
+        governor.choose_level(level, start_ns, left, need);
         levels.push(level);
         if let Some([length_ns, period_ns]) = server.slow_request_ns.filter(|_| level != Level::Off)
         {
@@ -177,4 +181,34 @@ fn a_burst_waits_for_a_rare_slow_request_and_lets_it_end() {
     for [start_ns, end_ns] in later_ns {
         assert!(start_ns.next_multiple_of(period_ns) + length_ns <= *end_ns, "{bursts_ns:?}");
     }
+}
+
+#[test]
+fn a_watcher_keeps_its_own_time_in_bounds_and_pauses_its_counting_only_for_that_ones_cost() {
+    let watch = |server| trace(server, Need::Metrics);
+    assert_eq!(
+        watch(Server { full_share: 0.005, own_share: 0.03, ..BUSY }).share_of(Level::Full),
+        1.0
+    );
+    for busy_cpus in [0.5, 2.0] {
+        let outcome = watch(Server {
+            busy_cpus,
+            counting_share: 0.002,
+            full_share: 0.005,
+            own_share: 0.9,
+            ..BUSY
+        });
+        assert_eq!(outcome.share_of(Level::Off), 0.0);
+        assert!(
+            (0.15..0.45).contains(&outcome.share_of(Level::Full)),
+            "{}",
+            outcome.share_of(Level::Full)
+        );
+    }
+    let outcome = watch(Server { busy_cpus: 2.0, counting_share: 0.08, full_share: 0.3, ..BUSY });
+    assert!(
+        outcome.share_of(Level::Off) > 0.5 && outcome.overhead_percent < 5.5,
+        "{}",
+        outcome.overhead_percent
+    );
 }

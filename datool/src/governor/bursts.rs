@@ -39,6 +39,10 @@ const READING_SYMBOLS_NS: f64 = 5e9;
 const MOST_PART_WHILE_WAITING: f64 = 0.25;
 /// The cost of a level is judged by at least this much of it.
 const LEAST_JUDGED_NS: f64 = 150e6;
+/// A watcher's first pause comes only once counting has been too dear for this long.
+const LASTING_PATIENCE_NS: f64 = 2e9;
+/// A watcher spends only this part of its budget, since its users pay for any error of the measurements all day.
+const LASTING_SPENT_PART: f64 = 0.75;
 
 pub(super) struct Bursts {
     /// The budget as a part of the time, such as 0.05.
@@ -103,7 +107,8 @@ impl Bursts {
     /// without a burst, and a trace that is too short for that still gets about a third of its budget.
     fn update_balance(&mut self, spending: Spending) {
         self.start_share = (spending.start_ns() / self.longest_ns).min(self.budget_share / 2.0);
-        self.share = self.budget_share * SPENT_PART - self.start_share;
+        let spent_part = if self.is_lasting { LASTING_SPENT_PART } else { SPENT_PART };
+        self.share = self.budget_share * spent_part - self.start_share;
         if !self.is_counting_too_dear() {
             self.share =
                 self.share.max(self.counting_share + self.budget_share * LEAST_PART_FOR_BURSTS);
@@ -215,7 +220,11 @@ impl Bursts {
             spending.steady_ns - since.steady_ns
         };
         (length_ns >= LEAST_JUDGED_NS).then(|| {
-            self.counting_share = cost_ns / length_ns;
+            let is_excused =
+                self.is_lasting && !self.is_counting_too_dear() && length_ns < LASTING_PATIENCE_NS;
+            let most_share =
+                if is_excused { self.budget_share * MOST_PART_FOR_COUNTS } else { f64::MAX };
+            self.counting_share = (cost_ns / length_ns).min(most_share);
             cost_ns
         })
     }

@@ -49,6 +49,10 @@ const METERED_PART: f64 = 0.7;
 /// A search that ends early has had less time to pay for its start, and may have used this part of its budget.
 const PART_AT_END: f64 = 0.92;
 
+/// Nobody wants a watcher to take a whole core for months, even an idle one. So its own time costs at least this part
+/// of itself, which at the usual budget keeps it to a fifth of a core.
+const LASTING_OWN_PRICE: f64 = 0.2;
+
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
     /// These sites exceed the budget, and their functions' figures end here.
@@ -113,7 +117,9 @@ impl Governor {
         }
         let whole_share = budget.percent.unwrap_or(USUAL_PERCENT) / 100.0;
         let share = whole_share * METERED_PART;
-        let can_thin = waits.is_some_and(|waits| waits.period_ns != 0 || budget.may_raise_min_wait);
+        // No step of thinning is taken back, so one busy moment would spoil a watcher's dumps for months.
+        let can_thin = !budget.retries
+            && waits.is_some_and(|waits| waits.period_ns != 0 || budget.may_raise_min_wait);
         Self {
             meter,
             removal: Removal::new(budget, waits.is_some()),
@@ -181,6 +187,9 @@ impl Governor {
         need: Need,
     ) -> Level {
         (self.level, self.need) = (present, need);
+        if need == Need::Metrics {
+            self.spending.least_own_price = LASTING_OWN_PRICE;
+        }
         match (&mut self.bursts, need) {
             (None, _) | (_, Need::Everything) => Level::Full,
             (Some(bursts), _) => bursts.choose(present, self.spending, now_ns, left, need),

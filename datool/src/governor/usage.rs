@@ -25,14 +25,15 @@ pub(super) struct Spending {
     /// The same, plus what it has lost to datool's own threads in quiet stretches. The cost of counting is judged by
     /// this, since it leaves out the work on a burst's stacks that goes on after the burst.
     pub(super) steady_ns: f64,
-    /// The programs' time, plus what the target has lost to the thread that drains. A watcher judges the cost of
-    /// counting by this, since its other threads have work that counting has not brought.
+    /// The programs' time, plus what the target has lost to a flood of turns in the thread that drains. A watcher
+    /// judges the cost of counting by this, since a pause would not save the rest of its own work.
     pub(super) with_draining_ns: f64,
     /// The time that it has lost to datool's own threads, up to the last quiet stretch.
     settled_own_ns: f64,
     /// The CPU time of those threads since then, and what each nanosecond of it costs the target.
     later_own_ns: f64,
     own_price: f64,
+    pub(super) least_own_price: f64,
     /// The CPU time of the setting up, which is in neither of those, and its price once that is known.
     start_own_ns: f64,
     start_price: Option<f64>,
@@ -93,11 +94,12 @@ impl Spending {
 
         // While a whole CPU is free, datool's threads are in nobody's way. With half of one, they mostly are.
         let crowding = (2.0 * (busy_cpus - (cpus - 1.0))).clamp(0.0, 1.0);
-        self.own_price = crowding * (HELD_UP_CPUS / cpus).min(1.0);
+        self.own_price = (crowding * (HELD_UP_CPUS / cpus).min(1.0)).max(self.least_own_price);
         self.later_own_ns += usage.own_ns as f64;
         self.steady_ns +=
             programs_ns + if is_quiet { usage.own_ns as f64 * self.own_price } else { 0.0 };
-        self.with_draining_ns += programs_ns + usage.draining_ns as f64 * self.own_price;
+        let flooded_ns = (usage.draining_ns as f64 - QUIET_SHARE * length_ns).max(0.0);
+        self.with_draining_ns += programs_ns + flooded_ns * self.own_price;
         if is_quiet && self.quiet_ns >= SMOOTHING_NS {
             self.settled_own_ns += std::mem::take(&mut self.later_own_ns) * self.own_price;
             self.start_price.get_or_insert(self.own_price);

@@ -199,14 +199,17 @@ impl CaptureSpec {
 
     /// A trace that samples the time on the CPU also samples that in short waits, at the same rate. With a
     /// high least length the rate is lower, so that the short waits never cost more than long ones could. A
-    /// thrifty trace does without them, since idle threads on short timers would get stacks all the time.
+    /// thrifty trace does without them, since idle threads on short timers would get stacks all the time. With
+    /// levels its budget covers that, and it takes half as many.
     pub(crate) fn waits(&self) -> Option<WaitSource> {
         let min_ns: u64 = self.min_wait?.as_nanos().try_into().unwrap_or(u64::MAX);
-        let sample_hz = self.sample_hz.filter(|_| self.conduct.pace == PaceKind::Brisk);
+        let is_brisk = self.conduct.pace == PaceKind::Brisk;
+        let sample_hz = self.sample_hz.filter(|_| is_brisk || self.has_levels());
+        let least_ns = if is_brisk { min_ns } else { min_ns.saturating_mul(2) };
         let mut period_ns = sample_hz.map_or(0, |hz| 1_000_000_000 / u64::from(hz));
         if period_ns != 0 {
             // A multiple keeps the period odd, so that it does not fall in step with a program's timers.
-            period_ns = period_ns.saturating_mul(min_ns.div_ceil(period_ns));
+            period_ns = period_ns.saturating_mul(least_ns.div_ceil(period_ns));
         }
         Some(WaitSource { min_ns, period_ns, sample_hz: self.stack_hz()? })
     }

@@ -9,6 +9,7 @@ use std::{
 use super::{
     Dumps, WatchedTarget,
     protocol::{Dumped, ServerName},
+    trigger::Stall,
 };
 use crate::{
     analysis::{self, Options},
@@ -50,6 +51,7 @@ impl Job {
             server: target.server_name(pod),
             occasion: dump.occasion,
             function: dump.functions.first().filter(|_| is_stall).cloned().unwrap_or_default(),
+            is_new_stall: false,
             uncounted_ns: None,
             file: Err(String::new()),
             removed: 0,
@@ -68,9 +70,9 @@ impl Job {
         self
     }
 
-    /// No tally has the stalled call, which took this long.
-    pub(super) fn with_uncounted_call(mut self, duration_ns: Option<u64>) -> Self {
-        self.dumped.uncounted_ns = duration_ns;
+    pub(super) fn for_stall(mut self, stall: Stall) -> Self {
+        self.dumped.uncounted_ns = stall.duration_ns().filter(|_| stall.is_withheld);
+        self.dumped.is_new_stall = !stall.has_had_dump;
         self
     }
 
@@ -108,6 +110,8 @@ impl Job {
 }
 
 pub(super) fn log_dump(Dumped { server, occasion, function, file, cause, .. }: &Dumped) {
+    // The line begins with that label.
+    let function = function.strip_suffix(&format!(" of {}", server.label())).unwrap_or(function);
     let mut text =
         format!("{}: {}", printable(server.label()), occasion_of_dump(*occasion, function));
     if let Some(cause) = cause {

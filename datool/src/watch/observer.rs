@@ -351,8 +351,7 @@ impl<'a> Watcher<'a> {
                 let dump =
                     Dump { occasion: stall.occasion(settled_ns), functions: vec![name.into()] };
                 let target = (&self.targets[subject.dumping_target()], subject.pod.as_ref());
-                Job::new(excerpt, dump, target, members)
-                    .with_uncounted_call(stall.duration_ns().filter(|_| stall.is_withheld))
+                Job::new(excerpt, dump, target, members).for_stall(stall)
             }
             None => {
                 let dump = Dump { occasion: Occasion::Signal, functions: self.watched_functions() };
@@ -442,7 +441,7 @@ impl Observer for Watcher<'_> {
             match order {
                 Order::Stop => return false,
                 Order::HandOver { at_ns } => self.counted_ns.end = at_ns,
-                Order::Dump => self.stalls.signal(),
+                Order::Dump => self.stalls.signal(self.targets.len() > 1),
                 Order::Go { .. } => {}
             }
         }

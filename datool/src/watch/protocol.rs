@@ -140,6 +140,8 @@ pub(crate) struct Dumped {
     pub(super) server: ServerName,
     pub(super) occasion: Occasion,
     pub(super) function: String,
+    /// False for a signal's, even if that shows a stall again.
+    pub(super) is_new_stall: bool,
     /// That of the stalled call, if it is complete. No tally has it, so that its bucket can get an exemplar.
     pub(super) uncounted_ns: Option<u64>,
     /// Its path, or why there is none.

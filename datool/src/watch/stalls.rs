@@ -43,8 +43,9 @@ impl Stalls {
         trigger
     }
 
-    pub(super) fn signal(&mut self) {
-        self.trigger(0, None).signal();
+    /// The dump of a lone target is about its oldest open stall, if it has one. One of several is about none.
+    pub(super) fn signal(&mut self, has_several_targets: bool) {
+        self.trigger(if has_several_targets { OwnerId::MAX } else { 0 }, None).signal();
     }
 
     /// Takes a call that has ended. Says whether its function's tally must leave it to the next dump.
@@ -61,6 +62,7 @@ impl Stalls {
             limit,
             fate: Fate::Ended { duration_ns },
             is_withheld: is_complete && subject.kind != FunctionKind::Request,
+            has_had_dump: false,
         };
         self.trigger(subject.owner_id, Some(stall.function)).end(stall) && stall.is_withheld
     }
@@ -76,7 +78,7 @@ impl Stalls {
         let over_limit = |function: usize, start_ns: u64, fate: Fate, reached_ns: u64| {
             let limit =
                 subjects.get(function)?.limit().filter(|_| counted_ns.contains(&start_ns))?;
-            Some(Stall { function, start_ns, limit, fate, is_withheld: false })
+            Some(Stall { function, start_ns, limit, fate, is_withheld: false, has_had_dump: false })
                 .filter(|stall| stall.is_over_limit(reached_ns))
         };
         let mut add = |stall: Stall| {

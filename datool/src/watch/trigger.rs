@@ -54,6 +54,8 @@ pub(super) struct Stall {
     pub(super) fate: Fate,
     /// Whether its function's tally leaves it to the dump.
     pub(super) is_withheld: bool,
+    /// Whether it is picked only for a signal, after an earlier dump has shown it.
+    pub(super) has_had_dump: bool,
 }
 
 impl Stall {
@@ -147,8 +149,8 @@ impl Trigger {
         let end_ns = call.reached_ns(0);
         // A learnt limit may have moved since.
         if let Some(own) = self.stall.filter(|own| own.is(&call)) {
-            self.stall =
-                Some(Stall { limit: own.limit, ..call }).filter(|it| it.is_over_limit(end_ns));
+            self.stall = Some(Stall { fate: call.fate, is_withheld: call.is_withheld, ..own })
+                .filter(|it| it.is_over_limit(end_ns));
             self.due_ns = self.due_ns.filter(|_| self.stall.is_some() || self.is_signalled);
             return self.stall.is_some();
         }
@@ -184,7 +186,8 @@ impl Trigger {
             let is_wanted = |it: &&Stall| {
                 (self.is_signalled && it.duration_ns().is_none()) || !self.is_covered(it, now_ns)
             };
-            self.stall = open.iter().find(is_wanted).copied();
+            let stall = open.iter().find(is_wanted);
+            self.stall = stall.map(|it| Stall { has_had_dump: self.is_covered(it, now_ns), ..*it });
         }
         let is_ripe = |stall: Stall| {
             stall.duration_ns().is_some() || now_ns > stall.overdue_ns() + PATIENCE_NS
@@ -238,6 +241,7 @@ mod tests {
                     limit: Limit { ns: 100 * MS, usual_ns: None },
                     fate: if end_ms <= now_ms { ended } else { Fate::Open },
                     is_withheld: false,
+                    has_had_dump: false,
                 };
                 if end_ms + lag_ms == now_ms {
                     trigger.end(call);

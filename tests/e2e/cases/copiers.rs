@@ -111,7 +111,7 @@ fn a_self_test_passes_and_its_program_is_probed_afterwards(machine: &Machine) {
         &format!(
             "cp $P/self_test $NAME; watch --name $NAME -u encrypt_block {UNBOUNDED}; start ./$NAME
              has_calls() {{ [ $(metric call_duration_seconds_count) != 0 ]; }}
-             await has_calls; touch stop; wait $PID; stop"
+             await is functions_skipped 1; await has_calls; await is functions_skipped 0; touch stop; wait $PID; stop"
         ),
     );
     assert!(log.contains("may check its own code as it starts"), "{log}");

@@ -1,5 +1,5 @@
-//! What a fleet uses: Prometheus, DuckDB, and the files in `deploy/`. `cargo xtask bench fleet` adds
-//! Kubernetes and Spark.
+//! What a fleet uses: Prometheus, DuckDB, and the files in `deploy/`. `systemd` runs the unit, and
+//! `cargo xtask bench kubernetes spark` adds Kubernetes and Spark.
 
 use serde_json::{Value, json};
 
@@ -23,8 +23,9 @@ fn prometheus_has_the_p99_of_a_trace(machine: &Machine) {
         r#"{WATCH}
         {REDIS}; DEPLOY=$TOOLS/../../deploy
         attach -p $SERVER -u processCommand; TRACE=$TRACER; mv log trace.log
-        watch -p $SERVER -u processCommand {UNBOUNDED}
+        watch -p $SERVER -u processCommand --requests --dumps dumps {UNBOUNDED}
         for round in $(seq 30); do yes 'get key' | head -n 32; echo debug sleep 0.012; done | redis-cli -s socket >/dev/null
+        printf 'get a\r\nget b\r\n' | redis-cli -s socket --pipe >/dev/null; await is_above requests_untimed_total 0
         kill -INT $TRACE; wait $TRACE; cat report; echo ===
         fetch /metrics | promtool check metrics >&2; promtool test rules $DEPLOY/../tests/tools/alerts.yml >&2
         python3 $TOOLS/ask_prometheus.py $URL $DEPLOY; stop"#
@@ -65,7 +66,7 @@ fn systemd_takes_the_unit(machine: &Machine) {
     let output = machine.run(
         "DEPLOY=$TOOLS/../../deploy; sed \"s|/usr/bin/datool|$P/datool|\" $DEPLOY/datool-watch.service >datool-watch.service
          systemd-analyze verify --man=no ./datool-watch.service
-         sed \"s/redis-server/none-$$/; s/unit = .*/name = 'none-$$'/\" $DEPLOY/watch.toml >config; datool watch -c config --dry-run 2>log",
+         sed \"s/redis-server/none-$$/; s/^unit = .*/name = 'none-$$'/\" $DEPLOY/watch.toml >config; datool watch -c config --dry-run 2>log",
     );
     assert!(output.status == 0 && output.stderr.is_empty(), "{output:#?}");
 }

@@ -36,6 +36,7 @@ mod signals;
 mod spans;
 mod stacks;
 mod symbols;
+mod systemd;
 mod tail;
 mod targets;
 mod top;
@@ -86,12 +87,14 @@ pub(crate) const ALL: &[(&str, &[Case])] = &[
     ("requests::outputs", requests::outputs::CASES),
     ("requests::paths", requests::paths::CASES),
     ("requests::scale", requests::scale::CASES),
+    ("requests::watching", requests::watching::CASES),
     ("sampling", sampling::CASES),
     ("servers", servers::CASES),
     ("signals", signals::CASES),
     ("spans", spans::CASES),
     ("stacks", stacks::CASES),
     ("symbols", symbols::CASES),
+    ("systemd", systemd::CASES),
     ("tail", tail::CASES),
     ("targets", targets::CASES),
     ("top", top::CASES),

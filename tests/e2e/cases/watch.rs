@@ -11,7 +11,12 @@ cases! {
     an_ended_target_and_a_new_address_survive_a_reload: HOST,
     a_target_that_comes_without_the_function_gets_a_warning: HOST,
     a_command_keeps_its_output_and_its_status: HOST,
-    what_the_budget_detached_is_tried_again: HOST,
+    a_command_outlives_its_first_tracer: HOST,
+    what_the_budget_detached_is_attached_again_in_place: HOST,
+    a_kernel_function_is_attached_again_too: &["6.12"],
+    a_call_that_jumps_through_a_pointer_has_no_duration: HOST,
+    a_process_that_may_not_be_read_gets_a_warning: HOST,
+    its_start_removes_stray_breakpoints: &["6.12"],
     a_killed_worker_is_replaced_and_none_outlives_the_service: HOST,
     no_client_gets_more_than_metrics_or_keeps_others_out: HOST,
     it_refuses_what_cannot_work: HOST,
@@ -58,8 +63,8 @@ fn it_follows_restarts_and_upgrades(machine: &Machine) {
     watch(
         machine,
         &format!(
-            "watch --name $NAME -u serve,ping {UNBOUNDED}; check is processes 0
-             run_once 20; run_once 30
+            "watch --name $NAME -u serve,ping {UNBOUNDED}; check is processes 0; check is target_matched 0
+             run_once 20; check is target_matched 1; run_once 30
              cp $P/service-upgraded $NAME; run_once 10
              cp $P/service new; mv new $NAME; run_once 10
              check is events_lost_total 0; check is tracer_starts_total 1; stop"
@@ -146,17 +151,93 @@ fn a_command_keeps_its_output_and_its_status(machine: &Machine) {
     assert_eq!((output.status, &*output.stdout), (0, "7\n"), "{output:#?}");
 }
 
-/// In a child whose parent has gone, which only the first worker has seen come.
-fn what_the_budget_detached_is_tried_again(machine: &Machine) {
-    let log = watch(
+/// A reload replaces a tracer as its growth does. The command's child has lost its parent by then.
+fn a_command_outlives_its_first_tracer(machine: &Machine) {
+    let output = watch(
         machine,
-        "mkfifo line; sh -c \"read go <line; ./$NAME hot & echo \\$! >child\" & watch -p $! -f -u serve; echo >line
-         await is functions_detached 1; PID=$(cat child); touch cool
-         await is tracer_starts_total 2; grows $SERVED; stop; datool doctor -p $PID >&2",
+        &format!(
+            r#"echo "(./$NAME 10 &); until [ -e end ]; do sleep 0.1; done; exit 7" >script
+            write() {{ printf 'command = ["sh", "script"]\nfollow-forks = true\nuser = "%s"\n' $1 >config; }}
+            write ping; export HOLD=1; watch -c config {UNBOUNDED}; grows $PINGED; FIRST=$(echo $(children $TRACER))
+            write ping,serve; kill -HUP $TRACER; await is tracer_starts_total 2
+            has_no_rings() {{ ! grep -q bpf-map /proc/$FIRST/maps; }}; await has_no_rings
+            touch go; await is $SERVED 10; touch end; wait $TRACER || echo status $?"#
+        ),
     );
     assert!(
-        log.contains("detached serve to keep within --max-overhead, until the next try in 10 s"),
-        "{log}"
+        output.starts_with("status 7\n") && !output.contains("waiting for the command"),
+        "{output}"
+    );
+}
+
+/// The dump reaches back to before the probes went.
+fn what_the_budget_detached_is_attached_again_in_place(machine: &Machine) {
+    for probes in ["auto", "classic"] {
+        let output = watch(
+            machine,
+            &format!(
+                "rm -rf cool dumps; start ./$NAME hot; watch -p $PID -u serve --user-probes {probes} --keep 1m --dumps dumps
+                 await is functions_detached 1; touch cool; await is functions_detached 0; grows $SERVED
+                 check is tracer_starts_total 1; kill -USR1 $TRACER; await is dumps_total 1; stop
+                 datool doctor -p $PID >&2; datool report dumps/* --format json; echo ==="
+            ),
+        );
+        let (json, log) = output.split_once("===").unwrap();
+        assert!(
+            log.contains(
+                "detached serve to keep within --max-overhead, until the next try in 10 s"
+            ),
+            "{log}"
+        );
+        let report: serde_json::Value = serde_json::from_str(json).unwrap();
+        let serve = &report["functions"][0];
+        assert!(report["duration_ns"].as_f64() > Some(10e9), "{}", report["duration_ns"]);
+        // No entry from before the gap has got a return from after it.
+        assert!(
+            serve["latency_ns"]["max"].as_f64() < Some(9e9) && serve["detached_at_ns"].is_null(),
+            "{serve}"
+        );
+    }
+}
+
+fn a_kernel_function_is_attached_again_too(machine: &Machine) {
+    watch(
+        machine,
+        "sh -c 'until [ -e cool ]; do read -r line </proc/version; done; until [ -e end ]; do read -r line </dev/null; sleep 1; done' &
+         PID=$!; watch -p $PID -k vfs_read --max-overhead 2%; await is functions_detached 1; touch cool; await is functions_detached 0
+         grows call_duration_seconds_count; check is tracer_starts_total 1; stop; touch end; wait $PID",
+    );
+}
+
+fn a_call_that_jumps_through_a_pointer_has_no_duration(machine: &Machine) {
+    watch(
+        machine,
+        &format!(
+            "cp $P/tail_calls $NAME; start ./$NAME; watch --name $NAME -u through_pointer,by_switch --returns sites {UNBOUNDED}
+             touch go; await is calls_incomplete_total 10; await is call_duration_seconds_count 10
+             check is 'call_duration_seconds_count{{function=\"by_switch\"' 10; stop"
+        ),
+    );
+}
+
+/// Without `CAP_SYS_PTRACE`, another user's process is closed to it, as under AppArmor. It starts after the watcher.
+fn a_process_that_may_not_be_read_gets_a_warning(machine: &Machine) {
+    watch(
+        machine,
+        "mkdir bin; printf '#!/bin/sh\nexec with_caps c000000000 %s \"$@\"\n' $P/datool >bin/datool; chmod +x bin/datool
+         PATH=$PWD/bin:$PATH; watch --name $NAME; start ./$NAME; await grep -q 'may not read /proc/PID' log; stop",
+    );
+}
+
+fn its_start_removes_stray_breakpoints(machine: &Machine) {
+    let output = watch(
+        machine,
+        "LEAK=1 ambush 0 20 datool trace -q -u 'f_*' --returns sites -t 0.2 >output & PID=$!; await test -e ready
+         watch -p $PID -u f_1999; stop; touch stop; wait $PID; cat output",
+    );
+    assert!(
+        output.starts_with("0 bytes differ\n") && output.contains("stray breakpoints removed"),
+        "{output}"
     );
 }
 

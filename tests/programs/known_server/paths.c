@@ -63,6 +63,8 @@ bool answer(const struct request *request) {
 
     if (is_for(request, "/nap")) {
         take_a_nap();
+    } else if (is_for(request, "/burn")) {
+        burn_us(PAUSE_US);
     } else if (is_for(request, "/upstream")) {
         ask_upstream();
     } else if (is_for(request, "/block")) {

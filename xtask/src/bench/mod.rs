@@ -5,8 +5,10 @@
 mod calls;
 mod client;
 mod jumps;
+mod kubernetes;
 mod languages;
 mod load;
+mod node;
 mod run;
 mod search;
 mod servers;
@@ -22,7 +24,7 @@ use crate::{cache_dir, install, repository, test::end_to_end};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 28] = [
+const SECTIONS: [(&str, Section); 30] = [
     ("calls", calls::traced_calls),
     ("jumps", jumps::calls),
     ("programs", jumps::whole_programs),
@@ -42,6 +44,8 @@ const SECTIONS: [(&str, Section); 28] = [
     ("stalls", tails::stalls),
     ("scale", tails::scale),
     ("watch", watch::cost),
+    ("node", node::many_servers),
+    ("busy", node::flat_out),
     ("start", load::start_up),
     ("list", load::listing),
     ("flood", load::flood),
@@ -70,8 +74,12 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     if is_asked("versions") {
         languages::other_versions(sh)?;
     }
-    let is_done =
-        |section: &String| ["signals", "tuning", "servers", "versions"].contains(&section.as_str());
+    if is_asked("kubernetes") {
+        kubernetes::run(sh)?;
+    }
+    let is_done = |section: &String| {
+        ["signals", "tuning", "servers", "versions", "kubernetes"].contains(&section.as_str())
+    };
     if !sections.is_empty() && sections.iter().all(is_done) {
         return Ok(());
     }
@@ -80,6 +88,7 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
     install::debian_packages(sh, &["bpftrace", "g++", "libllvm22", "linux-perf", "uftrace"])?;
     install::debian_packages(sh, &servers)?;
     install::debian_packages(sh, &["iproute2", "nginx", "nodejs", "openjdk-17-jdk-headless"])?;
+    install::debian_packages(sh, &["busybox-static", "gunicorn", "python3-flask"])?;
     let release = build_release(sh)?;
     for section in sections {
         match &**section {
@@ -101,7 +110,7 @@ pub(crate) fn run(sh: &Shell, sections: &[String]) -> Result<()> {
             "signatures" => {
                 end_to_end(sh, Some("host::debug_info::generated"), &["DATOOL_ROUNDS=1", &release])?
             }
-            "fleet" => watch::fleet(sh)?,
+            "spark" => watch::spark(sh)?,
             _ => {}
         }
     }
@@ -166,7 +175,9 @@ pub(crate) fn measure(sections: &[String]) -> Result<()> {
     println!("| Measure | Result |\n|---|---|");
     let is_wanted =
         |name: &str| sections.is_empty() || sections.iter().any(|wanted| wanted == name);
-    SECTIONS.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, section)| section())
+    SECTIONS.iter().filter(|(name, _)| is_wanted(name)).try_for_each(|(_, section)| section())?;
+    // It takes 20 minutes, so it runs only on request.
+    if sections.iter().any(|wanted| wanted == "healthy") { node::healthy() } else { Ok(()) }
 }
 
 fn row(measure: &str, result: &str) {

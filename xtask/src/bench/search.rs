@@ -28,8 +28,11 @@ impl Search {
             .output()?;
         let life = start_s..now_s();
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let report: Value = serde_json::from_slice(&output.stdout)?;
+        Self::of_report(serde_json::from_slice(&output.stdout)?, Some(life))
+    }
 
+    /// Without a `life`, that is the time which the report covers, as in a watcher's dump.
+    pub(super) fn of_report(report: Value, life: Option<Span>) -> Result<Self> {
         let seconds = |ns: &Value| ns.as_f64().map(|ns| ns / 1e9).context("a time is missing");
         let begin_s = seconds(&report["begin_ns"])?;
         let end_s = begin_s + seconds(&report["duration_ns"])?;
@@ -39,7 +42,7 @@ impl Search {
             levels.last_mut().into_iter().for_each(|(_, earlier)| earlier.end = at_s);
             levels.push((change["level"].as_str().unwrap_or_default().into(), at_s..end_s));
         }
-        Ok(Self { life, levels, report })
+        Ok(Self { life: life.unwrap_or(begin_s..end_s), levels, report })
     }
 
     /// A number in its answer.

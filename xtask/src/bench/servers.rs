@@ -58,13 +58,17 @@ fn retry(command: &str) -> Result<()> {
 }
 
 pub(super) fn redis() -> Result<Server> {
+    redis_on(6379)
+}
+
+pub(super) fn redis_on(port: u16) -> Result<Server> {
     Server {
         name: "Redis",
         comm: "redis-server",
-        process: spawn(
-            "exec redis-server --bind 127.0.0.1 --save '' --enable-debug-command local",
-        )?,
-        place: "redis 127.0.0.1:6379".into(),
+        process: spawn(&format!(
+            "exec redis-server --bind 127.0.0.1 --port {port} --save '' --enable-debug-command local"
+        ))?,
+        place: format!("redis 127.0.0.1:{port}"),
         request: "GET key",
         busy_connections: 50,
         _folder: new_folder()?,

@@ -1,4 +1,4 @@
-//! What `watch` costs, and whether the larger programs of a fleet take its files.
+//! What a watcher of functions costs, and whether Spark takes the tables of a fleet.
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
@@ -11,7 +11,7 @@ use super::{
     run::run,
     servers::{redis, spawn},
 };
-use crate::{cache_dir, install, repository};
+use crate::{install, repository};
 
 const SECONDS: u64 = 20;
 /// For the first stacks' debug information, and for the flight recorder to fill.
@@ -70,18 +70,10 @@ pub(super) fn cost() -> Result<()> {
     Ok(())
 }
 
-/// Fails unless a Kubernetes API server takes the manifest, and Spark's totals over the tables are right.
-pub(super) fn fleet(sh: &Shell) -> Result<()> {
-    install::debian_packages(sh, &["gcc", "openjdk-17-jdk-headless", "openssl", "python3-pip"])?;
-    let (root, prefix) = (repository(), cache_dir().join("kubernetes"));
-    if !prefix.exists() {
-        cmd!(sh, "micromamba create -qy -p {prefix} -c conda-forge etcd kubernetes-client kubernetes-server").run()?;
-    }
-    let path = format!("{}/bin:{}", prefix.display(), sh.var("PATH")?);
-    let version =
-        cmd!(sh, "sh xtask/bench/kubernetes.sh deploy/kubernetes.yaml").env("PATH", path).read()?;
-    println!("The API server of {version} takes the manifest, and a pod of it");
-
+/// Fails unless Spark's totals over the tables are right.
+pub(super) fn spark(sh: &Shell) -> Result<()> {
+    install::debian_packages(sh, &["gcc", "openjdk-17-jdk-headless", "python3-pip"])?;
+    let root = repository();
     let (spark, work) = (install::python_packages(sh, &["pyspark==4.0.1"])?, sh.create_temp_dir()?);
     let _inside = sh.push_dir(work.path());
     for name in ["threads", "service"] {

@@ -53,6 +53,18 @@ fn loss(summary: &Summary, traced: &Span) -> f64 {
     1.0 - summary.rate(std::slice::from_ref(traced)) / summary.rate(&references)
 }
 
+/// The time that the client has lost in these stretches of datool's work.
+pub(super) fn lost_s(summary: &Summary, episodes: &[Span]) -> f64 {
+    let mut lost_s = 0.0;
+    for episode in episodes.iter().filter(|episode| episode.end - episode.start > SETTLING_S / 2.0)
+    {
+        // What is left to do after an episode belongs to it.
+        let whole = episode.start..episode.end + SETTLING_S;
+        lost_s += loss(summary, &whole) * (whole.end - whole.start);
+    }
+    lost_s
+}
+
 pub(super) fn cost() -> Result<()> {
     for_each_load(|server, name, client| cost_at_load(server, name, client, SEARCHING_S))
 }
@@ -88,13 +100,7 @@ fn cost_at_load(server: &Server, name: &str, client: &str, searching_s: f64) -> 
     let summary = client.into_summary()?;
 
     let episodes = Vec::from_iter(searches.iter().flat_map(Search::episodes));
-    let mut lost_s = 0.0;
-    for episode in episodes.iter().filter(|episode| episode.end - episode.start > SETTLING_S / 2.0)
-    {
-        // What is left to do after an episode belongs to it.
-        let whole = episode.start..episode.end + SETTLING_S;
-        lost_s += loss(&summary, &whole) * (whole.end - whole.start);
-    }
+    let lost_s = lost_s(&summary, &episodes);
     let all_s: f64 = searches.iter().map(Search::length_s).sum();
     let mean =
         |name: &str| searches.iter().map(|it| it.figure(name) * it.length_s()).sum::<f64>() / all_s;

@@ -121,9 +121,9 @@ fn snapshot(task: &Task) -> Option<ThreadSnapshot> {
 /// A warning if a security module keeps us from reading this process, which would leave it without probes and its
 /// stacks without names.
 pub(in crate::capture) fn denial_of(pid: u32) -> Option<String> {
-    let error = std::fs::File::open(format!("/proc/{pid}/maps")).err()?;
+    let error = std::fs::read_link(format!("/proc/{pid}/exe")).err()?;
     (error.kind() == std::io::ErrorKind::PermissionDenied).then(|| {
-        "datool may not read the mappings in /proc/PID of some processes, so they get no probes and their stacks \
+        "datool may not read /proc/PID of some processes, so they get no probes and their stacks \
          no names; give it CAP_SYS_PTRACE, and let AppArmor or SELinux allow that"
             .into()
     })

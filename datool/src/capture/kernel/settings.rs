@@ -76,6 +76,9 @@ pub(in crate::capture) fn settings(
         has_owners: spec.members.has_owners().into(),
         // Over months, the descendants of an upstream such as systemd would be all processes.
         follows_bystanders: (!spec.conduct.outlives_restarts).into(),
+        // Each request of a local client would take a stack, and a request's path needs none of them.
+        takes_senders: (!(spec.has_levels() && spec.conduct.outlives_restarts)).into(),
+        padding: 0,
         offsets: KernelOffsets {
             task_pid: offset("task_struct", "pid")?,
             task_tgid: offset("task_struct", "tgid")?,

@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct BriefCause {
-    /// As in JSON, or [`Self::UNSURE`].
+    /// The kind in which the path ends, even if that is in an upstream; or [`Self::UNSURE`].
     pub(crate) kind: String,
     /// Such as `sleeping in report (shop.py:12), at python3 (pid 640) on 127.0.0.1:8000`.
     pub(crate) text: String,

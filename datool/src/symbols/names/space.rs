@@ -33,6 +33,8 @@ pub(super) const AT_UNKNOWN_CODE_NS: u64 = 1_000_000;
 const AT_GARBAGE_NS: u64 = 50_000_000;
 /// Mappings are read again after this long in any case, since a library can take the place of another.
 pub(super) const AT_LATEST_NS: u64 = 1_000_000_000;
+/// The same in a trace that runs for months, once a read has found them unchanged.
+const AT_LATEST_IF_THRIFTY_NS: u64 = 10_000_000_000;
 /// While a process's language runtime is still setting itself up, its mappings are read again as soon as this.
 const WHILE_STARTING_NS: u64 = 20_000_000;
 /// How often the processes that have exited are forgotten, if they have had no stack for as long.
@@ -116,6 +118,7 @@ pub(super) struct Spaces {
     pub(super) detector: Detector,
     /// Whether a library has been found in the place of another.
     pub(super) has_replaced_code: bool,
+    pub(super) is_thrifty: bool,
 }
 
 fn own_vdso() -> Option<Arc<Elf>> {
@@ -193,6 +196,9 @@ impl Spaces {
                 // The pauses grow, since a program can load a runtime and never start it.
                 Presence::Starting { since_ns } if patience_ns == AT_LATEST_NS => {
                     (time_ns.saturating_sub(since_ns) / 8).clamp(WHILE_STARTING_NS, AT_LATEST_NS)
+                }
+                _ if patience_ns == AT_LATEST_NS && self.is_thrifty && space.is_settled => {
+                    AT_LATEST_IF_THRIFTY_NS
                 }
                 _ => patience_ns,
             };

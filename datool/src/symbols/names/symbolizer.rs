@@ -52,6 +52,11 @@ impl Symbolizer {
         Self { kernel, spaces, unwinder, numbers, places, new_places, unknown_samples, own_program }
     }
 
+    /// Has it read the mappings less often, as long as they stay the same.
+    pub(crate) fn be_thrifty(&mut self) {
+        self.spaces.is_thrifty = true;
+    }
+
     pub(crate) fn see_through(&mut self, stubs: StubMap) {
         self.unwinder.stubs = stubs;
     }

@@ -25,10 +25,7 @@ use prometheus_client::{
 
 use self::{calls::Calls, servers::Servers};
 use super::protocol::{Dumped, Figures, ServerName, State};
-use crate::{
-    event::Occasion,
-    report::{BriefCause, printable},
-};
+use crate::report::{BriefCause, printable};
 
 /// The name that all share which have found no room for series of their own.
 const OTHERS: &str = "(others)";
@@ -254,7 +251,7 @@ impl Metrics {
         if let Some(duration_ns) = dumped.uncounted_ns {
             self.calls.add_stalled(target, &dumped.function, duration_ns, exemplar.clone());
         }
-        if dumped.occasion != Occasion::Signal {
+        if dumped.is_new_stall {
             let cause = dumped.cause.as_ref().map_or(BriefCause::UNSURE, |cause| &cause.kind);
             self.servers.add_stalls(&dumped.server, cause, 1, exemplar.clone());
         }

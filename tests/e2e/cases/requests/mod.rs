@@ -10,6 +10,7 @@ pub(super) mod labels;
 pub(super) mod outputs;
 pub(super) mod paths;
 pub(super) mod scale;
+pub(super) mod watching;
 
 use serde_json::Value;
 

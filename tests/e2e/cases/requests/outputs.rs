@@ -134,11 +134,8 @@ fn watch_counts_requests_and_dumps_a_slow_one(machine: &Machine) {
     assert!(request["path"].to_string().contains("await_file"), "{request:#}");
 
     let count =
-        metrics.lines().find(|line| line.starts_with("datool_call_duration_seconds_count{"));
-    assert!(
-        count.is_some_and(|it| it.contains(&row_name(ADDRESS)) && it.ends_with(" 101")),
-        "{metrics}"
-    );
+        metrics.lines().find(|line| line.starts_with("datool_request_duration_seconds_count{"));
+    assert!(count.is_some_and(|it| it.contains(ADDRESS) && it.ends_with(" 101")), "{metrics}");
 }
 
 /// No later event of the server can tell datool that time has passed.
@@ -149,7 +146,7 @@ fn watch_counts_the_last_requests_of_a_quiet_server(machine: &Machine) {
             "spawn_ready known_server loop {ADDRESS}
              ({WATCH}
              watch -p $PID --requests --slower-than requests=200ms --dumps dumps
-             ask {ADDRESS} 10 /; await is call_duration_seconds_count 10; stop)"
+             ask {ADDRESS} 10 /; await is request_duration_seconds_count 10; stop)"
         ),
     );
 }

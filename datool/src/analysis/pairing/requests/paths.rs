@@ -191,11 +191,14 @@ impl Paths {
                     upstreams.forget_path(exchange);
                     reached = exchange.read;
                 }
-                if matches!(leg.kind, LegKind::Unfinished) && walk.scene.juggles_requests(to.pid) {
-                    // Nothing has shown yet what would have brought such a request back.
-                    walk.stage(from, [reached.time_ns, to.time_ns], Stage::Waiting(Wait::Unknown));
-                } else {
-                    walk.service(reached, to, to);
+                let is_unfinished = matches!(leg.kind, LegKind::Unfinished);
+                match is_unfinished.then(|| walk.departure_ns(reached, to.time_ns)).flatten() {
+                    // Its thread has left it, and nothing has shown yet what would bring it back.
+                    Some(left_ns) => {
+                        walk.own(reached, [reached.time_ns, left_ns]);
+                        walk.stage(from, [left_ns, to.time_ns], Stage::Waiting(Wait::Unknown));
+                    }
+                    None => walk.service(reached, to, to),
                 }
                 if matches!(leg.kind, LegKind::Reply) {
                     walk.blame_client_for_full_socket(to);

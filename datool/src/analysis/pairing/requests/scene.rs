@@ -9,7 +9,7 @@ use super::{
     turn::Touch,
 };
 use crate::{
-    analysis::{FrameRole, Interval, Peer, Sampling, Wait, runtimes},
+    analysis::{Address, FrameRole, Interval, Peer, Sampling, Wait, runtimes},
     event::{ObjectKind, Sample},
 };
 
@@ -46,6 +46,8 @@ pub(super) struct Scene {
     processes: FxHashMap<u32, Process>,
     /// The stacks at which threads have been seen to wait for work.
     idle_stacks: FxHashSet<u32>,
+    /// Their user frames. A wait that has not ended has other frames in the kernel.
+    idle_places: FxHashSet<Vec<Address>>,
     /// The processes on this host that have lately sent something on a connection: clients and upstreams.
     senders: FxHashSet<u32>,
 }
@@ -185,6 +187,8 @@ impl Scene {
             && runtimes::may_bring_work(object.kind, stack, sampling)
         {
             self.idle_stacks.insert(stack.stack);
+            let places = Vec::from_iter(sampling.user_places(stack));
+            self.idle_places.extend((!places.is_empty()).then_some(places));
         }
     }
 
@@ -197,6 +201,8 @@ impl Scene {
         let is_stop =
             sampling.object(detail.object).is_some_and(|it| it.kind == ObjectKind::Stopped);
         let is_idle = self.idle_stacks.contains(&detail.stack.stack)
+            || (gap.waker.is_none()
+                && self.idle_places.contains(&Vec::from_iter(sampling.user_places(detail.stack))))
             || sampling.stack(detail.stack).any(|frame| frame.has_role(FrameRole::Idle));
         Some(is_idle && !is_stop)
     }

@@ -1,0 +1,202 @@
+//! A watcher that is given no probe: its counts, its stalls, and the servers that share it.
+
+use serde_json::Value;
+
+use super::parse;
+use crate::{
+    cases::{
+        targets::CGROUPS,
+        watch::{UNBOUNDED, WATCH},
+    },
+    harness::*,
+};
+
+cases! {
+    servers_share_a_tracer_whose_counts_are_exact_across_reloads: &["host", "5.10"],
+    the_count_of_nginx_is_exact_across_its_own_reloads: HOST,
+    a_stop_of_200_ms_gives_one_dump: HOST => timed,
+    a_request_that_nobody_reads_is_a_stall: EVERYWHERE,
+    a_request_that_nobody_answers_is_a_stall: HOST => timed,
+    a_dump_sees_into_an_upstream: HOST => timed,
+    pods_have_their_own_series_and_their_own_cpu_limits: &["6.12"] => timed,
+}
+
+/// As [`super::run`], with the functions of [`WATCH`]. That one's `stop` is `end_watch` here.
+///
+/// `count LABEL` is that server's number of requests. `keep_asking ADDRESS FLAGS...` makes requests until the file
+/// `enough` exists, and adds a line for each to the file `asked-ADDRESS`. `report_of LABEL` is that of its last dump.
+#[track_caller]
+fn run<const PARTS: usize>(machine: &Machine, script: &str) -> [String; PARTS] {
+    let watch = WATCH.replace("stop()", "end_watch()").replace("2>log", "2>>log");
+    super::run(
+        machine,
+        &format!(
+            r#"{watch}
+            count() {{ fetch /metrics | awk -v end="target=\"$1\"}}" '/^datool_request_duration_seconds_count/ && index($1, end) {{ sum += $NF }} END {{ print sum + 0 }}'; }}
+            has_count() {{ [ $(count $1) = $2 ]; }}
+            keep_asking() {{
+                address=$1; shift
+                until [ -e enough ]; do load_client --requests 20 "$@" http $address / >>asked-$address; done
+            }}
+            report_of() {{ datool report --format json $(ls dumps/$1-* | tail -n 1); }}
+            {script}"#
+        ),
+    )
+}
+
+/// Each reload replaces the tracer: a target comes, one changes, and one goes.
+fn servers_share_a_tracer_whose_counts_are_exact_across_reloads(machine: &Machine) {
+    let think_ms = if machine.name == "host" { 1 } else { 50 };
+    let [signs] = run(
+        machine,
+        &format!(
+            r#"spawn_ready known_server loop 127.0.0.1:8001; ONE=$PID; spawn_ready known_server fork 127.0.0.1:8002; TWO=$PID
+            spawn_ready known_server pool 127.0.0.1:8003; THREE=$PID
+            target() {{ printf '[target.%s]\npid = %s\n' $1 $2; }}
+            {{ target one $ONE; target two $TWO; }} >first; cp first config; watch -c config {UNBOUNDED}
+            keep_asking 127.0.0.1:8001 --think-ms {think_ms} --threads 2 & CLIENTS=$!
+            keep_asking 127.0.0.1:8002 --think-ms {think_ms} --one-shot & CLIENTS="$CLIENTS $!"
+            has_one_worker() {{ [ $(children $TRACER | wc -w) = 1 ]; }}; check has_one_worker; starts=1
+            for more in "$(target three $THREE)" "$(target three $THREE; echo 'keep = 5')" ''; do
+                {{ cat first; echo "$more"; }} >config; kill -HUP $TRACER; starts=$((starts + 1))
+                await is tracer_starts_total $starts; await has_one_worker
+            done
+            touch enough; wait $CLIENTS
+            await has_count one $(wc -l <asked-127.0.0.1:8001); await has_count two $(wc -l <asked-127.0.0.1:8002)
+            check is request_queue_seconds_count $(cat asked-* | wc -l); check is requests_untimed_total 0
+            SERVER=$TWO signs_of_probes; stop $ONE || true; await grep -q 'one has exited' log; check is target_up 1; end_watch"#
+        ),
+    );
+    assert_eq!(signs, "");
+}
+
+/// Debian's own program is copied to this test's name. The new workers may read before the stream tells of them.
+fn the_count_of_nginx_is_exact_across_its_own_reloads(machine: &Machine) {
+    let [_] = run(
+        machine,
+        &format!(
+            r#"cp $(command -v nginx) $NAME
+            temporary=$(for kind in client_body proxy fastcgi uwsgi scgi; do echo "${{kind}}_temp_path $PWD;"; done)
+            echo "daemon off; pid pid; worker_processes 2; events {{}}
+                http {{ $temporary access_log off; server {{ listen 127.0.0.1:8001; return 200 ok; }} }}" >nginx.conf
+            spawn ./$NAME -p $PWD -e stderr -c nginx.conf; MASTER=$PID; await test -s pid; watch --name $NAME {UNBOUNDED}
+            keep_asking 127.0.0.1:8001 --one-shot & CLIENT=$!
+            has_new_workers() {{ ! children $MASTER | grep -qw -e ${{old%% *}}; }}
+            for round in 1 2 3; do
+                grows request_duration_seconds_count; old=$(children $MASTER); kill -HUP $MASTER; await has_new_workers
+            done
+            touch enough; wait $CLIENT; await has_count $NAME $(wc -l <asked-127.0.0.1:8001); end_watch"#
+        ),
+    );
+}
+
+/// A hundred requests stall together, and the server next to it has none.
+fn a_stop_of_200_ms_gives_one_dump(machine: &Machine) {
+    let [report, log] = run(
+        machine,
+        &format!(
+            r#"spawn_ready known_server loop 127.0.0.1:8001; SHOP=$PID; spawn_ready known_server loop 127.0.0.1:8002
+            printf '[target.shop]\npid = %s\n[target.other]\npid = %s\n' $SHOP $PID >config
+            export DATOOL_HOST=node-7; watch -c config --dumps dumps {UNBOUNDED}
+            spawn_client load_client --think-ms 200 --threads 100 http 127.0.0.1:8001 /
+            spawn_client load_client --think-ms 10 http 127.0.0.1:8002 /
+            sleep 4; kill -STOP $SHOP; sleep 0.2; kill -CONT $SHOP
+            await is 'stalls_total{{cause="stopped",target="shop"' 1; sleep 3
+            check is stalls_total 1; end_watch; [ $(ls dumps | wc -l) = 1 ]; report_of shop; next; cat log"#
+        ),
+    );
+    let report = parse(&report);
+    Answer::of(&report).cause("stopped", "run_loop");
+    assert_eq!(report["origin"]["host"], "node-7");
+    assert!(
+        log.contains("shop: a request on 127.0.0.1:8001 took ")
+            && log.contains("; cause: stopped by a signal"),
+        "{log}"
+    );
+}
+
+/// In an accept queue of each family, and on a connection that has had a request before. The servers stay stopped.
+fn a_request_that_nobody_reads_is_a_stall(machine: &Machine) {
+    let [tcp, unix, used, log] = run(
+        machine,
+        &format!(
+            r#"spawn_ready known_server loop 127.0.0.1:8001; TCP=$PID; spawn_ready known_server loop $PWD/socket; UNIX=$PID
+            spawn_ready known_server loop 127.0.0.1:8002; USED=$PID
+            printf '[target.%s]\npid = %s\n' tcp $TCP unix $UNIX used $USED >config
+            watch -c config --slower-than requests=1s --dumps dumps {UNBOUNDED}
+            spawn load_client --rate 1 http 127.0.0.1:8002 /; await has_count used 1; sleep 0.3; kill -STOP $TCP $UNIX $USED
+            spawn load_client http 127.0.0.1:8001 /; spawn load_client http $PWD/socket /
+            await is dumps_total 3; check is 'stalls_total{{cause="stopped"' 3; end_watch
+            for label in tcp unix used; do report_of $label; next; done; cat log; kill -CONT $TCP $UNIX $USED"#
+        ),
+    );
+    for report in [tcp, unix, used] {
+        Answer::of(&parse(&report)).cause("stopped", "run_loop");
+    }
+    assert_eq!(log.matches("was still unread after").count(), 3, "{log}");
+}
+
+/// One hangs in its handler. The other has been put aside, and nothing shows for what.
+fn a_request_that_nobody_answers_is_a_stall(machine: &Machine) {
+    let [blocked, dropped, log] = run(
+        machine,
+        &format!(
+            r#"spawn_ready known_server loop 127.0.0.1:8001; ONE=$PID; spawn_ready known_server loop 127.0.0.1:8002
+            printf '[target.%s]\npid = %s\n' blocked $ONE dropped $PID >config; watch -c config --dumps dumps {UNBOUNDED}
+            for port in 8001 8002; do ask 127.0.0.1:$port 200 / --think-ms 20 & ASKING="${{ASKING:-}} $!"; done; wait $ASKING
+            spawn load_client http 127.0.0.1:8001 /block; spawn load_client http 127.0.0.1:8002 /hang
+            await is dumps_total 2; end_watch; touch released; report_of blocked; next; report_of dropped; next; cat log"#
+        ),
+    );
+    Answer::of(&parse(&blocked)).cause("sleep", "answer");
+    assert_eq!(Answer::of(&parse(&dropped)).verdict, "unsure");
+    assert_eq!(log.matches("was still unanswered after").count(), 2, "{log}");
+}
+
+/// The first request only shows the watcher where the upstream is.
+fn a_dump_sees_into_an_upstream(machine: &Machine) {
+    let [report, log] = run(
+        machine,
+        &format!(
+            r#"spawn_ready known_server loop 127.0.0.1:8002; UPSTREAM=127.0.0.1:8002 spawn_ready known_server loop 127.0.0.1:8001
+            watch -p $PID --slower-than requests=20ms --dumps dumps {UNBOUNDED}
+            ask 127.0.0.1:8001 1 /upstream; await is dumps_total 1; sleep 2; ask 127.0.0.1:8001 5 /upstream; await is dumps_total 2
+            check has_count known_server 6; end_watch; report_of known_server; next; cat log"#
+        ),
+    );
+    Answer::of(&parse(&report)).cause("reply", "take_a_nap");
+    assert!(
+        log.contains("cause: sleeping in take_a_nap (paths.c:")
+            && log.contains("on 127.0.0.1:8002; for more"),
+        "{log}"
+    );
+}
+
+/// Both pods start later, and listen on the same address in networks of their own. One has its cgroup as containerd
+/// names it without systemd. While the other is throttled, this one waits for a neighbour.
+fn pods_have_their_own_series_and_their_own_cpu_limits(machine: &Machine) {
+    let [limited, free]: [Value; 2] = run(
+        machine,
+        &format!(
+            r#"{CGROUPS}; cgroups=/sys/fs/cgroup; echo +cpu >$cgroups/cgroup.subtree_control; mkdir -p /var/log/pods
+            watch --pod '*' --slower-than requests=150ms --dumps dumps {UNBOUNDED}
+            start_pod() {{
+                mkdir -p /var/log/pods/shop_$1_0a-$1 "$cgroups/$2"
+                spawn_ready taskset 1 unshare -n sh -c "ip link set lo up; echo \$\$ >'$cgroups/$2/cgroup.procs'; exec known_server loop 127.0.0.1:80"
+            }}
+            ask_pod() {{ nsenter -t $1 -n load_client --requests $2 http 127.0.0.1:80 $3 >/dev/null; }}
+            start_pod 1 kubepods-pod0a_1.slice; LIMITED=$PID; start_pod 2 kubepods-pod0a_2.slice:cri-containerd:ab; FREE=$PID
+            await is processes 2; ask_pod $LIMITED 3 /; ask_pod $FREE 5 /; await has_count shop/1 3; await has_count shop/2 5
+
+            echo '5000 100000' >$cgroups/kubepods-pod0a_1.slice/cpu.max; ask_pod $LIMITED 2 /burn
+            await is_above 'stalls_total{{cause="throttling",target="shop/1"' 0; report_of shop_1; next
+            echo 1 >$cgroups/kubepods-pod0a_2.slice:cri-containerd:ab/cpu.weight; spawn taskset 1 sh -c 'while :; do :; done'; HOG=$PID
+            ask_pod $LIMITED 2 /burn & ask_pod $FREE 1 /burn; wait $!; stop $HOG || true
+            await is_above 'stalls_total{{cause="neighbour",target="shop/2"' 0; end_watch; report_of shop_2
+            stop_all; rmdir $cgroups/kubepods-pod0a_?.slice*; rm -r /var/log/pods"#
+        ),
+    )
+    .map(|json| parse(&json));
+    let kinds = [limited, free].map(|report| Answer::of(&report).causes[0].kind.clone());
+    assert_eq!(kinds, ["throttling", "neighbour"]);
+}
