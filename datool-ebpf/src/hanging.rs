@@ -33,7 +33,7 @@ fn on_file(task: u64, file: u64) -> Option<()> {
     if field::<u16>(inode, setting!(stack_offsets.inode_mode)) & TYPE_BITS != SOCKET {
         return None;
     }
-    let holder = task::ids_of(task).filter(|ids| task::is_target(ids.pid))?;
+    let holder = task::ids_of(task).filter(|ids| task::is_traced(ids.pid))?;
     let socket: u64 = field(file, setting!(stack_offsets.file_socket));
     let mut sock = Sock::at(field(socket, setting!(stack_offsets.socket_sock)))?;
     if sock.is_listener() {

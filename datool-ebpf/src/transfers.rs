@@ -227,6 +227,7 @@ pub fn on_unseen_read(sock: Sock) -> Option<()> {
 pub fn on_unread(sock: Sock, row: &SocketRow, reader: Ids) -> Option<()> {
     let mut unread = Transfer::about(sock, Side::Accepted, 0);
     (unread.arrival.time_ns, unread.arrival.flags) = (row.arrived_ns, row.flags as u16);
+    unread.arrival.link = if sock.is_unix() { row.arrived_ns as u32 } else { row.read };
     unread.submit(reader, kind::SOCKET_UNREAD)
 }
 

@@ -18,6 +18,7 @@ cases! {
     a_request_that_nobody_reads_is_a_stall: EVERYWHERE,
     a_request_that_nobody_answers_is_a_stall: HOST => timed,
     a_dump_sees_into_an_upstream: HOST => timed,
+    a_dump_sees_into_an_upstream_that_hangs: HOST => timed,
     pods_have_their_own_series_and_their_own_cpu_limits: &["6.12"] => timed,
 }
 
@@ -170,6 +171,22 @@ fn a_dump_sees_into_an_upstream(machine: &Machine) {
             && log.contains("on 127.0.0.1:8002; for more"),
         "{log}"
     );
+}
+
+/// It is stopped, and so reads nothing. The target's thread waits for it in `read`.
+fn a_dump_sees_into_an_upstream_that_hangs(machine: &Machine) {
+    let [report] = run(
+        machine,
+        &format!(
+            r#"spawn_ready known_server loop 127.0.0.1:8002; BEHIND=$PID
+            UPSTREAM=127.0.0.1:8002 spawn_ready known_server loop 127.0.0.1:8001
+            watch -p $PID --slower-than requests=500ms --dumps dumps {UNBOUNDED}
+            ask 127.0.0.1:8001 30 /upstream; kill -STOP $BEHIND; spawn load_client http 127.0.0.1:8001 /upstream
+            await is dumps_total 1; end_watch; report_of known_server"#
+        ),
+    );
+    let cause = &parse(&report)["why"]["causes"][0];
+    assert!(cause["kind"] == "reply" && cause["ends_in"] == "stopped", "{cause:#}");
 }
 
 /// Both pods start later, and listen on the same address in networks of their own. One has its cgroup as containerd

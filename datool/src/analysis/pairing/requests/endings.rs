@@ -271,11 +271,14 @@ impl Requests {
         aggregator: &mut Aggregator,
     ) {
         let time_ns = end_ns.max(self.now_ns);
+        let earlier_legs = self.paths.as_ref().map_or(0, Paths::waiting_legs);
         self.end_each(
             |_| Some(Ending::TraceEnd { time_ns, reason: Reason::StillRunning }),
             aggregator,
         );
         self.end_unread(aggregator);
+        // A request that hangs in an upstream needs the path of that one's own, which has begun later.
+        self.paths.iter_mut().for_each(|paths| paths.reverse_legs_after(earlier_legs));
         self.yield_due(u64::MAX, around, aggregator);
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::{
+    trail::Gap,
     turn::{Touch, TurnId},
     upstreams::{Exchange, Upstreams},
     walk::{Walk, segment},
 };
 use crate::{
     analysis::{Hop, Segment, Stage, Wait},
-    event::{NO_OBJECT, Sample},
+    event::{NO_OBJECT, ObjectKind, Sample},
 };
 
 /// The most upstreams that a path goes through, each behind the other.
@@ -17,7 +18,8 @@ const MAX_HOPS: usize = 6;
 
 impl Walk<'_> {
     /// The wait for an answer that has not come by the moment `to`, as when a request times out. Only the first
-    /// question counts that the thread has asked `after` it worked for the request, and only once it has left that.
+    /// question counts that the thread has asked `after` it worked for the request, and only once it has left that or
+    /// has gone to sleep on a socket for good.
     pub(super) fn unanswered(
         &self,
         turn: TurnId,
@@ -28,7 +30,16 @@ impl Walk<'_> {
         if self.scene.trail(after.tid)?.marks(after.time_ns, asked_ns).next().is_some() {
             return None;
         }
-        let left_ns = self.departure_ns(after.at(asked_ns), to.time_ns)?;
+        let is_on_socket_for_good = |gap: &&Gap| {
+            gap.end_ns >= to.time_ns
+                && matches!(self.object_kind(gap), Some(ObjectKind::Stream | ObjectKind::Events))
+                // A server that only takes messages, such as one for logs, keeps nobody waiting.
+                && upstreams.is_to_answering_server(link)
+        };
+        let last_wait = self.scene.trail(after.tid)?.gaps(asked_ns, to.time_ns).next_back();
+        let asleep_ns =
+            last_wait.filter(is_on_socket_for_good).map(|gap| gap.start_ns.max(asked_ns));
+        let left_ns = self.departure_ns(after.at(asked_ns), to.time_ns).or(asleep_ns)?;
         upstreams.take_unanswered(turn, link, [after.at(left_ns), to])
     }
 

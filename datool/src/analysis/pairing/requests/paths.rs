@@ -81,6 +81,15 @@ impl Paths {
         }
     }
 
+    pub(super) fn waiting_legs(&self) -> usize {
+        self.legs.len()
+    }
+
+    /// Has all but the first so many legs walked from the last one backwards.
+    pub(super) fn reverse_legs_after(&mut self, kept: usize) {
+        self.legs.make_contiguous()[kept..].reverse();
+    }
+
     /// When a leg that ends at this moment has been walked.
     pub(super) fn due_ns(end_ns: u64) -> u64 {
         end_ns.saturating_add(DELAY_NS)

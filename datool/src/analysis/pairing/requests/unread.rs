@@ -23,6 +23,7 @@ const MEMORY_NS: u64 = 15_000_000_000;
 struct Waiting {
     function: usize,
     stage: Stage,
+    link: u32,
     /// The thread that would most likely read it, at the moment when it was last found.
     reader: Touch,
 }
@@ -81,13 +82,14 @@ impl Requests {
             reader =
                 self.unread.readers.get(&{ transfer.site }).map_or(reader, |it| it.at(time_ns));
         }
-        let waiting = Waiting { function: site.function as usize, stage, reader };
+        let waiting =
+            Waiting { function: site.function as usize, stage, link: transfer.link, reader };
         self.unread.waiting.insert((transfer.site, arrived_ns), waiting);
     }
 
     /// Ends those that are left at the end of the trace.
     pub(super) fn end_unread(&mut self, aggregator: &mut Aggregator) {
-        for ((_, start_ns), Waiting { function, stage, reader }) in
+        for ((_, start_ns), Waiting { function, stage, link, reader }) in
             std::mem::take(&mut self.unread.waiting)
         {
             self.started += 1;
@@ -95,6 +97,7 @@ impl Requests {
             let stack = StackId { thread: 0, serial: u64::MAX - self.started };
             let entry = Entry { start_ns, stack, depth: 0, function };
             let mut turn = Turn::unread(self.started, entry, reader);
+            turn.link = link;
             turn.burst_ns = self.burst_ns().filter(|ns| *ns <= start_ns);
             Self::add_leg(
                 &mut self.paths,

@@ -141,6 +141,11 @@ impl Upstreams {
         self.is_local_by_site.get(&site) == Some(&false)
     }
 
+    /// Whether the server that has got this question has ever answered one.
+    pub(super) fn is_to_answering_server(&self, link: u32) -> bool {
+        self.questions.get(&link).is_some_and(|it| self.is_local_by_site.contains_key(&it.site))
+    }
+
     /// The process that has asked the question with this link.
     pub(super) fn asker_of(&self, link: u32) -> Option<u32> {
         self.questions.get(&link).filter(|_| link != 0).map(|question| question.first_write.pid)

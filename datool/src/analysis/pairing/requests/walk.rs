@@ -132,7 +132,7 @@ impl<'a> Walk<'a> {
         others.saturating_mul(self.sampling.period_ns()) > (until_ns - from_ns) / 2
     }
 
-    fn object_kind(&self, gap: &Gap) -> Option<ObjectKind> {
+    pub(super) fn object_kind(&self, gap: &Gap) -> Option<ObjectKind> {
         self.sampling.object(gap.detail.as_ref()?.object).map(|object| object.kind)
     }
 
