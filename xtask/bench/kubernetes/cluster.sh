@@ -43,7 +43,7 @@ clusters:
   - name: own
     cluster:
       server: https://$1:$port
-      tls-server-name: localhost
+      tls-server-name: kubernetes
       certificate-authority-data: $(base64 -w 0 certificates/apiserver.crt)
 END
 }
