@@ -103,7 +103,11 @@ fn find_target(assigned: &AssignedTarget) -> Result<(WatchedTarget, Members)> {
         members.target = Target::Pids(running.pids.iter().copied().filter(is_same).collect());
     }
     let (label, is_named, dumps) = (assigned.label.clone(), assigned.is_named, Dumps::new(&flags)?);
-    Ok((WatchedTarget { label, is_named, flags, plan, dumps }, capture::find_members(members)?))
+    let usual = assigned.usual.clone();
+    Ok((
+        WatchedTarget { label, is_named, flags, plan, dumps, usual },
+        capture::find_members(members)?,
+    ))
 }
 
 /// `members` are those of each target. `None` if all have exited for good.

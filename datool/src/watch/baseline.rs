@@ -17,7 +17,7 @@ const FACTOR: u64 = 4;
 const LEAST_STALL_NS: u64 = 100_000_000;
 /// While nothing is known to be usual, only a request that hangs for this long is one.
 const LEAST_HANG_NS: u64 = 5 * SECOND_NS;
-/// One in so many seconds may be an exception, and as many may have had a stall. More of them are usual.
+/// One in so many seconds may be an exception, such as one with a stall. More of them are usual.
 const SECONDS_PER_EXCEPTION: usize = 50;
 const LEAST_EXCUSED_STALLS: usize = 5;
 
@@ -30,6 +30,11 @@ pub(super) struct Limit {
 }
 
 impl Limit {
+    fn above_usual(usual_ns: u64) -> Self {
+        let ns = usual_ns.saturating_mul(FACTOR).max(LEAST_STALL_NS);
+        Self { ns, usual_ns: Some(usual_ns.max(1)) }
+    }
+
     /// Whether a request that has ended can be over it.
     pub(super) fn holds_for_ended(self) -> bool {
         self.usual_ns != Some(0)
@@ -49,12 +54,15 @@ pub(super) struct Baseline {
     pub(super) limit: Limit,
     /// The second in which the limit was made.
     made_in: Option<u64>,
+    /// What was usual for a forerunner. The limit stays above that until there are enough seconds to replace it.
+    inherited_ns: Option<u64>,
 }
 
 impl Baseline {
-    pub(super) fn new() -> Self {
-        let limit = Limit { ns: LEAST_HANG_NS, usual_ns: Some(0) };
-        Self { seconds: BTreeMap::new(), requests: 0, limit, made_in: None }
+    pub(super) fn new(inherited_ns: Option<u64>) -> Self {
+        let unknown = Limit { ns: LEAST_HANG_NS, usual_ns: Some(0) };
+        let limit = inherited_ns.map_or(unknown, Limit::above_usual);
+        Self { seconds: BTreeMap::new(), requests: 0, limit, made_in: None, inherited_ns }
     }
 
     /// Takes so many requests that have ended by `end_ns`, and the duration of the longest.
@@ -77,20 +85,24 @@ impl Baseline {
         let mut seconds = Vec::from_iter(self.seconds.range(..present).map(|(_, second)| *second));
         seconds.sort_unstable_by_key(|second| std::cmp::Reverse(second.longest_ns));
         if seconds.len() < LEAST_SECONDS || self.requests < LEAST_REQUESTS {
-            let longest_ns = seconds.first().map_or(0, |second| second.longest_ns);
-            self.limit.ns = longest_ns.saturating_mul(FACTOR).max(LEAST_HANG_NS);
+            if self.inherited_ns.is_none() {
+                let longest_ns = seconds.first().map_or(0, |second| second.longest_ns);
+                self.limit.ns = longest_ns.saturating_mul(FACTOR).max(LEAST_HANG_NS);
+            }
             return;
         }
-        let exceptions = seconds.len() / SECONDS_PER_EXCEPTION;
+        let known_seconds = seconds.len();
+        let exceptions = known_seconds / SECONDS_PER_EXCEPTION;
         let mut excused_stalls = exceptions.max(LEAST_EXCUSED_STALLS);
         seconds.retain(|second| {
             let is_excused = second.has_stall && excused_stalls > 0;
             excused_stalls -= usize::from(is_excused);
             !is_excused
         });
-        if let Some(usual) = seconds.get(exceptions.max(1)) {
-            let ns = usual.longest_ns.saturating_mul(FACTOR).max(LEAST_STALL_NS);
-            self.limit = Limit { ns, usual_ns: Some(usual.longest_ns.max(1)) };
+        let other_exceptions = exceptions.saturating_sub(known_seconds - seconds.len());
+        if let Some(usual) = seconds.get(other_exceptions.max(1)) {
+            let inherited_ns = self.inherited_ns.filter(|_| known_seconds < KEPT_SECONDS / 2);
+            self.limit = Limit::above_usual(usual.longest_ns.max(inherited_ns.unwrap_or(0)));
         }
     }
 }
@@ -103,7 +115,7 @@ mod tests {
 
     /// The seconds that have a stall, in 20 minutes at this rate. `duration_ms` takes a request's end in ms.
     fn stalls(rate: u64, mut duration_ms: impl FnMut(u64) -> f64) -> Vec<u64> {
-        let (mut baseline, mut seconds) = (Baseline::new(), Vec::new());
+        let (mut baseline, mut seconds) = (Baseline::new(None), Vec::new());
         for end_ms in (0..1_200_000).step_by((1000 / rate) as usize) {
             let duration_ns = (duration_ms(end_ms) * 1e6) as u64;
             baseline.pass_time(end_ms * MS);
@@ -145,5 +157,22 @@ mod tests {
     fn a_server_that_stays_slow_has_them_only_at_first() {
         let seconds = stalls(10, |ms| if ms < 600_000 { 1.0 } else { 500.0 });
         assert!((10..30).contains(&seconds.len()) && seconds[0] == 600, "{seconds:?}");
+    }
+
+    #[test]
+    fn a_slow_request_that_comes_twice_a_minute_is_learnt() {
+        let seconds = stalls(10, |end_ms| if end_ms % 30_000 == 0 { 300.0 } else { 1.0 });
+        assert!(seconds.last().is_some_and(|last| *last < 300), "{seconds:?}");
+    }
+
+    #[test]
+    fn a_successor_begins_with_what_was_usual_and_outgrows_it() {
+        let mut baseline = Baseline::new(Some(300 * MS));
+        let limits_ms = Vec::from_iter((0..400).map(|second| {
+            baseline.pass_time(second * SECOND_NS);
+            baseline.add(10, MS, second * SECOND_NS);
+            baseline.limit.ns / MS
+        }));
+        assert_eq!([0, 1, 250, 399].map(|second| limits_ms[second]), [1200, 1200, 1200, 100]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::protocol::{AssignedTarget, Running};
+use super::protocol::{AssignedTarget, Running, Usual};
 use crate::session::watch_config::TargetSettings;
 
 /// A target of the config that is in force.
@@ -10,6 +10,7 @@ pub(super) struct Target {
     pub(super) settings: TargetSettings,
     /// `None` until its first worker is ready.
     pub(super) running: Option<Running>,
+    pub(super) usual: Vec<Usual>,
     /// Whether its processes have exited, and no others can take their place.
     pub(super) has_ended: bool,
 }
@@ -32,6 +33,7 @@ impl Target {
         let same = old.filter(|old| has_same_processes(old) || old.has_command());
         Self {
             running: same.and_then(|old| old.running.clone()),
+            usual: same.map(|old| old.usual.clone()).unwrap_or_default(),
             has_ended: old.is_some_and(|old| old.has_ended && has_same_pids(old)),
             settings,
         }
@@ -39,7 +41,8 @@ impl Target {
 
     pub(super) fn assigned(&self, label: &str) -> AssignedTarget {
         let TargetSettings { words, is_named, .. } = self.settings.clone();
-        AssignedTarget { label: label.into(), words, is_named, running: self.running.clone() }
+        let (running, usual) = (self.running.clone(), self.usual.clone());
+        AssignedTarget { label: label.into(), words, is_named, running, usual }
     }
 }
 

@@ -125,7 +125,6 @@ impl<'a> Watcher<'a> {
     /// Writes the dumps that were still to come, and sends the last figures. Says whether it has handed over.
     pub(crate) fn finish(mut self) -> bool {
         for stall in self.stalls.finish(self.progress.settled_ns) {
-            self.finish_writing();
             self.dump(stall);
         }
         self.finish_writing();
@@ -133,6 +132,8 @@ impl<'a> Watcher<'a> {
         if self.has_ended {
             self.count_calls(|meter, visit| meter.finish(visit));
         }
+        // A pause is estimated when it ends.
+        self.requests.change_level(Level::Counts, self.progress.settled_ns, &self.counted_ns);
         self.send_figures();
         self.counted_ns.end != u64::MAX
     }
@@ -183,6 +184,8 @@ impl<'a> Watcher<'a> {
             }
             Interval::Counted { function, turns } => {
                 self.requests.add_counted(*function, turns);
+                let counts = turns.durations_ns.iter().map(|(_, count)| u64::from(*count));
+                self.subjects[*function].answered_turns += counts.sum::<u64>();
                 if let Some(baseline) = self.subjects[*function].baseline() {
                     for (duration_ns, count) in &turns.durations_ns {
                         baseline.add(u64::from(*count), *duration_ns, turns.time_ns);
@@ -209,7 +212,9 @@ impl<'a> Watcher<'a> {
                 own.iter().filter_map(|(_, owner)| target.server_name(owner.pod.as_ref()).pod);
             let is_found_again = target.flags.is_lasting() && !target.flags.trace.follow_forks;
             let pids = own.iter().filter(|_| !is_found_again).map(|(pid, _)| **pid).collect();
+            let learning = self.subjects.iter().filter(|it| it.dumping_target() == index);
             TargetState {
+                usual: learning.filter_map(Subject::usual).collect(),
                 label: target.label.clone(),
                 processes: (self.spec.members.target != Target::All).then_some(own.len()),
                 pods: BTreeSet::from_iter(pods).into_iter().collect(),
@@ -237,8 +242,9 @@ impl<'a> Watcher<'a> {
     }
 
     fn send_figures(&mut self) {
+        let is_its_time = self.counted_ns.contains(&self.progress.now_ns);
         for (function, count) in self.meter.take_incomplete_spans() {
-            if self.subjects[function].kind == FunctionKind::Span {
+            if is_its_time && self.subjects[function].kind == FunctionKind::Span {
                 self.tallies
                     .entry(function)
                     .or_insert(Tally::new(FunctionKind::Span))
@@ -340,25 +346,37 @@ impl<'a> Watcher<'a> {
         self.recorder.advance((settled_ns, lost), wanted_ns, || Self::open_since_ns(&self.meter));
     }
 
+    /// Without a stall it is for a signal, and goes to each directory that a target names.
     fn dump(&mut self, stall: Option<Stall>) {
         let Progress { settled_ns, lost, .. } = self.progress;
-        let excerpt = self.recorder.excerpt((settled_ns, lost), Self::open_since_ns(&self.meter));
-        let members = &self.spec.members;
-        let job = match stall {
-            Some(stall) => {
-                let (subject, name) =
-                    (&self.subjects[stall.function], self.meter.function(stall.function).name);
-                let dump =
-                    Dump { occasion: stall.occasion(settled_ns), functions: vec![name.into()] };
-                let target = (&self.targets[subject.dumping_target()], subject.pod.as_ref());
-                Job::new(excerpt, dump, target, members).for_stall(stall)
-            }
-            None => {
-                let dump = Dump { occasion: Occasion::Signal, functions: self.watched_functions() };
-                let job = Job::new(excerpt, dump, (&self.targets[0], None), members);
-                if self.targets.len() > 1 { job.of_all(self.name, members) } else { job }
-            }
+        let (targets, members) = (self.targets, &self.spec.members);
+        let excerpt = |own: &mut Self| {
+            own.finish_writing();
+            own.recorder.excerpt((settled_ns, lost), Self::open_since_ns(&own.meter))
         };
+        if let Some(stall) = stall {
+            let excerpt = excerpt(self);
+            let (subject, name) =
+                (&self.subjects[stall.function], self.meter.function(stall.function).name);
+            let dump = Dump { occasion: stall.occasion(settled_ns), functions: vec![name.into()] };
+            let target = (&targets[subject.dumping_target()], subject.pod.as_ref());
+            return self.start_writing(Job::new(excerpt, dump, target, members).for_stall(stall));
+        }
+        let named = targets.iter().filter(|target| target.flags.dumps.is_some());
+        let by_directory = BTreeMap::from_iter(named.map(|it| (&it.flags.dumps, it)));
+        let only = targets.first().filter(|_| by_directory.is_empty());
+        for target in by_directory.into_values().chain(only) {
+            let dump = Dump { occasion: Occasion::Signal, functions: self.watched_functions() };
+            let job = Job::new(excerpt(self), dump, (target, None), members);
+            self.start_writing(if targets.len() > 1 {
+                job.of_all(self.name, members)
+            } else {
+                job
+            });
+        }
+    }
+
+    fn start_writing(&mut self, job: Job) {
         match job.start() {
             Ok(writer) => self.writing = Some(writer),
             Err(lost) => self.link.send(&Update::Dumped(lost)),
@@ -491,6 +509,10 @@ impl Observer for Watcher<'_> {
 
     fn counted_time_ns(&self) -> Range<u64> {
         self.counted_ns.clone()
+    }
+
+    fn longest_counted_ns(&self) -> u64 {
+        self.subjects.iter().filter_map(Subject::limit).map(|it| it.ns).min().unwrap_or(u64::MAX)
     }
 
     fn wants_ongoing_waits(&mut self) -> bool {

@@ -44,6 +44,15 @@ pub(crate) struct AssignedTarget {
     pub(crate) is_named: bool,
     /// For all but a target's first worker. These take the place of the words' pids or command.
     pub(crate) running: Option<Running>,
+    pub(crate) usual: Vec<Usual>,
+}
+
+/// What the slower requests of a listener usually take.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Usual {
+    pub(super) pod: Option<String>,
+    pub(super) address: String,
+    pub(super) ns: u64,
 }
 
 /// The processes that no selector would find again.
@@ -127,6 +136,7 @@ pub(super) struct State {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct TargetState {
+    pub(super) usual: Vec<Usual>,
     pub(super) label: String,
     /// `None` if it has all.
     pub(super) processes: Option<usize>,

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 /// The footprint is taken this often, and compared with the first.
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// The kernel counts for few listeners, and one that has gone keeps its place.
 const MOST_GROWTH: Footprint =
-    Footprint { bytes: 48 << 20, descriptors: 256, listeners: 128, owners: 10_000 };
+    Footprint { bytes: 48 << 20, descriptors: 256, listeners: 16, owners: 10_000 };
 
 /// Without what follows the load: the flight recorder's events, and a descriptor for each process.
 #[derive(Clone, Copy)]
@@ -68,7 +69,7 @@ mod tests {
         );
         assert_eq!(first_request(|second| Footprint { bytes: second << 20, ..large }), Some(120));
         assert_eq!(
-            first_request(|second| Footprint { listeners: second as usize, ..large }),
+            first_request(|second| Footprint { listeners: second as usize / 10, ..large }),
             Some(240)
         );
     }

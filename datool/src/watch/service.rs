@@ -24,7 +24,7 @@ use super::{
     http::Server,
     metrics::Metrics,
     protocol::{Assignment, Figures, HEARTBEAT, Order, Running, Update},
-    tracer::Tracer,
+    tracer::{DEAD_SILENCE, Tracer},
     worker::{Message, News, Worker, WorkerId},
 };
 use crate::{
@@ -64,8 +64,8 @@ struct Service {
     targets: Targets,
     /// By their names.
     tracers: BTreeMap<String, Tracer>,
-    /// The workers that have handed over, and wait for what was open by then.
-    retiring: Vec<Worker>,
+    /// The workers that have handed over, and wait for what was open by then. Each has the time when it began to.
+    retiring: Vec<(Worker, Instant)>,
     /// The worker that has started a command. It stays until that ends, to tell its status.
     launcher: Option<WorkerId>,
     change: Option<Change>,
@@ -147,7 +147,10 @@ async fn serve(first: Settings, read: impl Fn() -> Result<Settings, UsageError>)
 impl Service {
     /// Those that trace, or have traced.
     fn workers(&self) -> impl Iterator<Item = &Worker> {
-        self.tracers.values().flat_map(|tracer| &tracer.current).chain(&self.retiring)
+        self.tracers
+            .values()
+            .flat_map(|tracer| &tracer.current)
+            .chain(self.retiring.iter().map(|(worker, _)| worker))
     }
 
     fn start(&mut self, assignment: Assignment) -> Result<Worker> {
@@ -289,7 +292,7 @@ impl Service {
 
     fn retire(&mut self, worker: Option<Worker>, at_ns: u64) {
         worker.iter().for_each(|worker| worker.order(Order::HandOver { at_ns }));
-        self.retiring.extend(worker);
+        self.retiring.extend(worker.map(|worker| (worker, Instant::now())));
     }
 
     /// Gives series to the targets and the tracers that there are now, and takes them from all others.
@@ -362,7 +365,7 @@ impl Service {
         let mut ended = Vec::new();
         for state in figures.state.iter().flat_map(|state| &state.targets) {
             let Some(target) = self.targets.get_mut(&state.label) else { continue };
-            target.running = Some(state.running.clone());
+            (target.running, target.usual) = (Some(state.running.clone()), state.usual.clone());
             // A tracer of one target ends with it.
             let is_shared = self.tracers.get(name).is_some_and(|tracer| tracer.labels.len() > 1);
             if is_shared && state.processes == Some(0) && !target.settings.flags.is_lasting() {
@@ -374,9 +377,9 @@ impl Service {
     }
 
     fn end_target(&mut self, label: &str) {
-        let Some(target) = self.targets.get_mut(label).filter(|it| !it.has_ended) else { return };
-        target.has_ended = true;
-        if !self.is_stopping && !target.has_command() {
+        let Some(target) = self.targets.get_mut(label) else { return };
+        let had_ended = std::mem::replace(&mut target.has_ended, true);
+        if !had_ended && !self.is_stopping && !target.has_command() {
             log::info!("{label} has exited; --name and --unit follow a target through restarts");
         }
         self.tracers.values_mut().for_each(|tracer| tracer.labels.retain(|own| own != label));
@@ -400,7 +403,7 @@ impl Service {
 
     fn after_exit(&mut self, id: WorkerId, status: u8) {
         let Some(Live { name, error: stated }) = self.live.remove(&id) else { return };
-        self.retiring.retain(|worker| worker.id != id);
+        self.retiring.retain(|(worker, _)| worker.id != id);
         let has_failed = stated.is_some();
         let error = stated.unwrap_or_else(|| {
             anyhow!("its tracer ended with status {status}\nhelp: the kernel's log may say why")
@@ -454,11 +457,16 @@ impl Service {
         for name in Vec::from_iter(due.map(|(name, _)| name.clone())) {
             self.replace(&name, 0);
         }
+        let overdue = self.retiring.iter().filter(|(_, since)| since.elapsed() > DEAD_SILENCE);
+        let hanging = self.tracers.values().filter_map(Tracer::hanging_worker);
+        for worker in hanging.chain(overdue.map(|(worker, _)| worker)) {
+            // A tracer's present one is replaced. A command's status would go with its launcher.
+            if Some(worker.id) != self.launcher {
+                worker.signal(SIGKILL);
+            }
+        }
         let mut metrics = self.metrics.lock();
         for tracer in self.tracers.values() {
-            // One that is killed is replaced. A command's status would go with it.
-            let hanging = tracer.hanging_worker().filter(|worker| Some(worker.id) != self.launcher);
-            hanging.into_iter().for_each(|worker| worker.signal(SIGKILL));
             tracer.labels.iter().for_each(|label| metrics.set_up(label, tracer.is_working()));
         }
         let is_settled = self.tracers.values().all(|it| it.heard.is_some() && it.next.is_none());

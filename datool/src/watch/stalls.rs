@@ -7,7 +7,9 @@ use super::{
     trigger::{Action, Fate, Rate, Stall, Trigger},
 };
 use crate::{
-    analysis::{CallInterval, Outcome, RequestProgress, questions::meter::Meter},
+    analysis::{
+        CallInterval, OpenRequest, Outcome, Reason, RequestProgress, questions::meter::Meter,
+    },
     capture::OwnerId,
     event::FunctionKind,
 };
@@ -55,7 +57,12 @@ impl Stalls {
         if let Some(baseline) = subject.baseline().filter(|_| is_complete) {
             baseline.add(1, call.duration_ns, call.end_ns);
         }
-        let duration_ns = if call.was_entered && call.is_timed() { call.duration_ns } else { 0 };
+        let is_silent = call.outcome == Outcome::Incomplete(Reason::NoReply);
+        let may_be_stall =
+            call.was_entered && call.is_timed() && (!is_silent || subject.usually_replies());
+        subject.answered_turns += u64::from(matches!(call.outcome, Outcome::Returned(1..)));
+        subject.silent_turns += u64::from(is_silent);
+        let duration_ns = if may_be_stall { call.duration_ns } else { 0 };
         let stall = Stall {
             function: call.entry.function,
             start_ns: call.entry.start_ns,
@@ -90,7 +97,11 @@ impl Stalls {
             .for_each(&mut add);
 
         self.undecided_since_ns = None;
-        for request in meter.open_requests() {
+        let is_awaited = |request: &OpenRequest| {
+            !request.may_be_one_way
+                || subjects.get(request.function).is_some_and(Subject::usually_replies)
+        };
+        for request in meter.open_requests().filter(is_awaited) {
             let fate = match request.progress {
                 RequestProgress::Unread => Fate::Unread,
                 RequestProgress::Unanswered => Fate::Open,

@@ -3,7 +3,7 @@
 use super::{
     Dumps,
     baseline::{Baseline, Limit},
-    protocol::ServerName,
+    protocol::{ServerName, Usual},
 };
 use crate::{
     analysis::questions::meter::MeteredFunction,
@@ -20,6 +20,8 @@ pub(crate) struct WatchedTarget {
     pub(crate) flags: WatchFlags,
     pub(crate) plan: Plan,
     pub(crate) dumps: Dumps,
+    /// What a forerunner has learnt of its listeners.
+    pub(crate) usual: Vec<Usual>,
 }
 
 impl WatchedTarget {
@@ -55,6 +57,9 @@ pub(super) struct Subject {
     pub(super) targets: Vec<usize>,
     /// With the index of the target that gets its dumps. `None` if it has no stalls.
     pub(super) rule: Option<(Rule, usize)>,
+    /// How many of a listener's turns have ended with a reply, and how many without one that may have needed none.
+    pub(super) answered_turns: u64,
+    pub(super) silent_turns: u64,
 }
 
 impl Subject {
@@ -78,19 +83,40 @@ impl Subject {
         let fixed = own.iter().filter_map(limit_of).min();
         let learning =
             own.iter().find(|index| server.is_some() && targets[**index].flags.dumps.is_some());
+        let address: String =
+            server.iter().map(|it| Server::address_text(it.address.as_ref())).collect();
+        let pod = server.as_ref().and_then(|server| server.owner.pod.clone());
+        let baseline = |target: &WatchedTarget| {
+            let inherited = target.usual.iter().find(|it| it.pod == pod && it.address == address);
+            Box::new(Baseline::new(inherited.map(|it| it.ns)))
+        };
         let rule = match (fixed, learning) {
             (Some((limit_ns, index)), _) => Some((Rule::Fixed { limit_ns }, index)),
-            (None, Some(index)) => Some((Rule::Learnt(Box::new(Baseline::new())), *index)),
+            (None, Some(index)) => Some((Rule::Learnt(baseline(&targets[*index])), *index)),
             (None, None) => None,
         };
         Self {
             kind: function.kind,
             owner_id: server.as_ref().map_or(0, |server| server.owner_id),
-            address: server.iter().map(|it| Server::address_text(it.address.as_ref())).collect(),
-            pod: server.and_then(|server| server.owner.pod),
+            address,
+            pod,
             targets: own,
             rule,
+            answered_turns: 0,
+            silent_turns: 0,
         }
+    }
+
+    /// Whether a client waits for a reply to whatever it sends here. Those of a log's or a broker's listener do not.
+    pub(super) fn usually_replies(&self) -> bool {
+        const ANSWERED_PER_SILENT: u64 = 10;
+        self.answered_turns > ANSWERED_PER_SILENT * self.silent_turns
+    }
+
+    /// What its slower requests usually take, once that is known.
+    pub(super) fn usual(&self) -> Option<Usual> {
+        let ns = self.limit()?.usual_ns.filter(|ns| *ns > 0)?;
+        Some(Usual { pod: self.pod.clone(), address: self.address.clone(), ns })
     }
 
     pub(super) fn limit(&self) -> Option<Limit> {

@@ -6,7 +6,7 @@ use super::worker::{Worker, WorkerId};
 
 /// A worker that has said nothing for the first does not count as working, and is killed after the second.
 const SILENCE: Duration = Duration::from_secs(15);
-const DEAD_SILENCE: Duration = Duration::from_secs(300);
+pub(super) const DEAD_SILENCE: Duration = Duration::from_secs(300);
 /// The pause before a failed worker is replaced doubles from a second up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 

@@ -176,7 +176,12 @@ impl Trigger {
         let latest = |own: Stall| {
             open.iter().find(|it| it.is(&own)).map(|it| Stall { fate: it.fate, ..own })
         };
-        self.last = self.last.and_then(latest).or(self.last);
+        // One that is open no longer may have turned out to be no request, and then nothing tells of its end.
+        let ended = |last: Stall| {
+            let duration_ns = last.reached_ns(now_ns).saturating_sub(last.start_ns);
+            Stall { fate: Fate::Ended { duration_ns }, ..last }
+        };
+        self.last = self.last.map(|last| latest(last).unwrap_or_else(|| ended(last)));
         if let Some(own) = self.stall.filter(|own| own.duration_ns().is_none()) {
             // It may have turned out to be no request.
             self.stall = latest(own);
@@ -311,5 +316,22 @@ mod tests {
     #[test]
     fn signals_get_one_a_second() {
         assert_eq!(dumps(&[], &[2000, 2100, 2500]).0, [(2300, None), (3600, None)]);
+    }
+
+    #[test]
+    fn a_hang_that_turns_out_to_be_no_request_hides_no_later_stall() {
+        let stall = |start_ms: u64, fate| Stall {
+            function: 0,
+            start_ns: start_ms * MS,
+            limit: Limit { ns: 100 * MS, usual_ns: None },
+            fate,
+            is_withheld: false,
+            has_had_dump: false,
+        };
+        let (mut trigger, hang) = (Trigger::default(), [stall(0, Fate::Unread)]);
+        let actions = [2200, 2600].map(|now_ms| trigger.step(now_ms * MS, &hang));
+        assert_eq!(actions, [Some(Action::TakeWaits), Some(Action::Dump(Some(hang[0])))]);
+        assert_eq!(trigger.step(3000 * MS, &[]), None);
+        assert!(trigger.end(stall(20_000, Fate::Ended { duration_ns: 200 * MS })));
     }
 }

@@ -90,11 +90,12 @@ fn units_are_found_by_alias_and_by_template(machine: &Machine) {
         r#"service shop-server '/programs/known_server loop 127.0.0.1:8001'; service web@ '/programs/known_server loop 127.0.0.1:%i'
         printf '[Install]\nAlias=shop.service\n' >>/etc/systemd/system/shop-server.service
         systemctl enable --now shop-server >&2; systemctl start web@8002
+        service shop-server@ '/programs/known_server loop 127.0.0.1:%i'; systemctl start shop-server@8004
         inside=/sys/fs/cgroup/system.slice/harness.service/system.slice/inner.service; mkdir -p $inside
         start ./$NAME; echo $PID >$inside/cgroup.procs
         printf '[[target]]\nunit = "%s"\n' shop web inner | begin; systemctl start web@8003
         await is 'processes{target="web"' 2; check is 'processes{target="shop"' 1
         check is 'target_matched{target="inner"' 0; check is target_matched 2; await has_said 'no unit inner is running'
-        kill $PID; systemctl stop shop web@8002 web@8003"#,
+        kill $PID; systemctl stop shop shop-server@8004 web@8002 web@8003"#,
     );
 }

@@ -70,7 +70,7 @@ printf '[Service]\nExecStart=/bin/sh /bench/node.sh\nStandardOutput=tty\nTTYPath
 spawn node qemu-system-x86_64 -cpu max,erms=off,fsrm=off,la57=off -accel tcg,thread=single -smp 2 -m 3072 \
     -no-reboot -display none -monitor none -serial stdio -nic user,model=virtio-net-pci \
     -drive if=none,id=root,format=raw,cache=unsafe,file=disk -device nvme,serial=root,drive=root -kernel "$root"/boot/vmlinuz-* \
-    -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps no_timer_check tsc=reliable root=/dev/nvme0n1 rootwait rw
+    -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps no_timer_check tsc=reliable root=/dev/nvme0n1 rootwait rw net.ifnames=0
         init=/lib/systemd/systemd systemd.unit=node.service systemd.show_status=no'
 
 await grep -q '@@ has images' node.log

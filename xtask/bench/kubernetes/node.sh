@@ -4,7 +4,7 @@ set -eu
 cd /bench
 mkdir -p /busybox; busybox --install -s /busybox
 export PATH=/bench:/usr/sbin:/usr/bin:/sbin:/bin:/busybox
-trap '[ $? = 0 ] || { tail -n 25 ./*.log /var/log/pods/*/*/*.log; echo "@@ failed"; }' EXIT
+trap '[ $? = 0 ] || { tail -n 25 ./*.log /var/log/pods/*/*/*.log || true; echo "@@ failed"; }' EXIT
 
 await() {
     for _ in $(seq 300); do
@@ -16,7 +16,7 @@ await() {
 
 modprobe -a virtio_pci virtio_net veth overlay
 hostname node-7; printf '127.0.0.1 localhost\n10.0.2.15 node-7\n' >/etc/hosts; : >/etc/resolv.conf
-ip address add 10.0.2.15/24 dev eth0; ip link set eth0 up; ip route add default via 10.0.2.2
+await test -e /sys/class/net/eth0; ip address add 10.0.2.15/24 dev eth0; ip link set eth0 up; ip route add default via 10.0.2.2
 
 mkdir -p /etc/cni/net.d /etc/containerd
 echo '{"cniVersion": "0.4.0", "name": "pods", "type": "ptp", "ipam": {"type": "host-local", "subnet": "10.88.0.0/24"}}' >/etc/cni/net.d/pods.conf

@@ -165,7 +165,7 @@ impl Run<'_> {
         let now_ns = self.clock.now_ns();
         let wanted = self.governor.choose_level(levels.present, now_ns, left, observer.need());
         levels.maps.set_counted_time(observer.counted_time_ns())?;
-        levels.maps.set_quick_ns(self.governor.quick_ns())?;
+        levels.maps.set_quick_ns(self.governor.quick_ns().min(observer.longest_counted_ns()))?;
         self.orders.extend(levels.approach(wanted, &mut self.reader)?);
         Ok(())
     }

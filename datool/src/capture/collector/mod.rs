@@ -71,6 +71,11 @@ pub(crate) trait Observer: Sink {
         0..u64::MAX
     }
 
+    /// The kernel sends every request that takes longer than this, however many there are.
+    fn longest_counted_ns(&self) -> u64 {
+        u64::MAX
+    }
+
     /// Called after `progress`. If it returns true, the threads that are in a long wait send their stacks, as
     /// at the trace's end.
     fn wants_ongoing_waits(&mut self) -> bool {

@@ -39,11 +39,13 @@ pub(in crate::capture) struct Picker {
     parts: Vec<Part>,
     /// What the parts that name cgroups have lately made of each text of `/proc/PID/cgroup`.
     by_cgroups: HashMap<Vec<u8>, Owner>,
+    /// The cgroups that each part was last found in. They stand while its name fits several, or none.
+    found: Vec<Vec<(PathBuf, Option<String>)>>,
 }
 
 impl Picker {
     pub(in crate::capture) fn new(parts: Vec<Part>) -> Self {
-        Self { parts, by_cgroups: HashMap::new() }
+        Self { found: vec![Vec::new(); parts.len()], parts, by_cgroups: HashMap::new() }
     }
 
     /// All that it picks, eligible or not. Those that are `traced` leave a part only by leaving its cgroups.
@@ -71,8 +73,11 @@ impl Picker {
                     }
                 }
                 selector => {
-                    for (cgroup, pod) in cgroups_of(selector, &listing).unwrap_or_default() {
-                        for pid in cgroups::processes(&cgroup) {
+                    if let Ok(found) = cgroups_of(selector, &listing) {
+                        self.found[index] = found;
+                    }
+                    for (cgroup, pod) in &self.found[index] {
+                        for pid in cgroups::processes(cgroup) {
                             add(pid, pod.as_deref());
                         }
                     }
@@ -121,8 +126,13 @@ impl Picker {
         }
         let (listing, mut owner) = (Listing::around(pid), Owner::default());
         for (index, part) in self.parts.iter().enumerate() {
-            for (_, pod) in cgroups_of(&part.selector, &listing).unwrap_or_default() {
-                owner.add(index, pod.as_deref());
+            // A later container may begin with the same short id.
+            let known = &self.found[index];
+            let is_bound = matches!(part.selector, Selector::Container(_)) && !known.is_empty();
+            for found in cgroups_of(&part.selector, &listing).unwrap_or_default() {
+                if !is_bound || known.contains(&found) {
+                    owner.add(index, found.1.as_deref());
+                }
             }
         }
         // A process that has exited meanwhile was in no listing, and says nothing about the next one.

@@ -12,7 +12,7 @@ use procfs::process::Process;
 use super::{
     cgroups::Listing,
     picking::{self, Picker},
-    pods, threads,
+    pods, threads, units,
 };
 use crate::{
     event::Comm,
@@ -37,11 +37,16 @@ pub(in crate::capture) fn count_parent_as_ours() {
     SERVICE.get_or_init(std::os::unix::process::parent_id);
 }
 
-/// datool itself, its helpers, and theirs.
+/// datool itself, its helpers, and theirs. The children of a command that it has started are not.
 fn is_ours(pid: u32) -> bool {
     let (root, generations) =
         SERVICE.get().map_or((std::process::id(), 3), |service| (*service, 4));
-    std::iter::successors(Some(pid), |pid| parent_of(*pid)).take(generations).any(|it| it == root)
+    let line =
+        Vec::from_iter(std::iter::successors(Some(pid), |pid| parent_of(*pid)).take(generations));
+    let is_datool = |pid: &u32| program_of(*pid) == program_of(std::process::id());
+    line.iter()
+        .position(|it| *it == root)
+        .is_some_and(|depth| line[..depth].iter().skip(1).all(is_datool))
 }
 
 fn comm_of(pid: u32) -> Comm {
@@ -132,7 +137,9 @@ fn selector_of(selection: &Selection, may_come_later: bool) -> Result<Selector> 
             Selector::Name(real.map_or(name.trim().into(), |path| path.to_string_lossy().into()))
         }
         Selection::Cgroup(path) => Selector::Cgroup(path.clone()),
-        Selection::Unit(unit) => Selector::Unit(unit.trim().into()),
+        Selection::Unit(unit) => {
+            Selector::Unit(units::settled_name(unit.trim(), &Listing::whole()))
+        }
         Selection::Container(id) => Selector::Container(id.clone()),
         Selection::Pods(pattern) => {
             pods::check_node()?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::cgroups::{Listing, name_of};
+use super::cgroups::{Listing, name_of, processes};
 use crate::phrases::{did_you_mean, some_of};
 
 /// Where systemd looks for the files of units, in the order of their precedence.
@@ -47,10 +47,23 @@ fn real_name(unit: &str) -> Option<String> {
     Some(link?.file_name()?.to_str()?.to_owned()).filter(|name| !name.ends_with("@.service"))
 }
 
-/// Whether the cgroup has the unit's name, or that of an instance, as `postgresql@15-main.service` for `postgresql`.
+/// `web.service` is that unit alone, and `web@` stands for all instances of a template. A bare `web` fits both.
 fn is_named(cgroup: &Path, unit: &str) -> bool {
-    let rest = name_of(cgroup).strip_prefix(stem_of(unit));
-    rest.is_some_and(|rest| rest == ".service" || rest.starts_with('@')) || name_of(cgroup) == unit
+    let bare = unit.strip_suffix(".service").unwrap_or(unit);
+    match name_of(cgroup).strip_prefix(stem_of(unit)) {
+        Some(".service") => !bare.ends_with('@'),
+        Some(rest) if rest.starts_with('@') => bare == unit || bare.ends_with('@'),
+        _ => name_of(cgroup) == unit,
+    }
+}
+
+/// A bare name means the unit itself if that runs. Only otherwise does it take in the instances, as `postgresql` does
+/// `postgresql@15-main.service`. This is decided once, so that a restart of the unit does not let them in.
+pub(super) fn settled_name(unit: &str, listing: &Listing) -> String {
+    let exact = format!("{unit}.service");
+    let cgroups = cgroups_of(&exact, listing).unwrap_or_default();
+    let is_running = cgroups.iter().any(|cgroup| !processes(cgroup).is_empty());
+    if is_running && !unit.ends_with(".service") { exact } else { unit.into() }
 }
 
 /// The system's unit goes before a user's of the same name, so only a whole listing can give the latter.
@@ -96,8 +109,9 @@ mod tests {
             is_named(cgroup.as_ref(), unit) && manager_of(cgroup.as_ref()) == Some(Manager::System)
         };
         for unit in ["web", "web.service", "web@", "web@.service"] {
-            assert!(is_of(unit, "system.slice/web.service"), "{unit}");
-            assert!(is_of(unit, "system.slice/system-web.slice/web@2.service"), "{unit}");
+            assert_eq!(is_of(unit, "system.slice/web.service"), !unit.contains('@'), "{unit}");
+            let instance = "system.slice/system-web.slice/web@2.service";
+            assert_eq!(is_of(unit, instance), unit != "web.service", "{unit}");
             assert!(!is_of(unit, "system.slice/webmail.service"), "{unit}");
             assert!(
                 !is_of(unit, "machine.slice/libpod-ab.scope/system.slice/web.service"),

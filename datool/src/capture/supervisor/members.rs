@@ -118,8 +118,8 @@ impl Supervisor<'_> {
             return self.search(pid, true).map(drop);
         }
         if self.spec.members.selector.is_none()
-            || !self.spec.may_probe_user_code()
             || self.dismiss_if_renamed(pid)?
+            || !self.spec.may_probe_user_code()
             || self.spec.is_unscoped()
         {
             return Ok(());

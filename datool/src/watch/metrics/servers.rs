@@ -110,8 +110,15 @@ impl Servers {
         tally: &RequestTally,
         now: Instant,
     ) {
-        let Some(own) = self.targets.get_mut(&server.target) else { return };
         let key = (server.pod.clone(), label_text(address));
+        // Several targets may pick one pod, and each has all its requests. The first to bring one has the series.
+        let has_it = |(target, own): (&String, &OfTarget)| {
+            *target != server.target && own.addresses.0.contains_key(&key)
+        };
+        if server.pod.is_some() && self.targets.iter().any(has_it) {
+            return;
+        }
+        let Some(own) = self.targets.get_mut(&server.target) else { return };
         let mut labels = labels_of(server.label(), &key.1);
         match own.addresses.admit(&key, now) {
             Admission::Admitted => {}

@@ -96,12 +96,13 @@ fn each_pod_has_its_series_until_it_has_long_been_gone() {
         Figures { requests: vec![of_pod("a/old"), of_pod("a/idle")], ..Figures::default() },
         start,
     );
-    let bucket = r#"datool_request_duration_seconds_bucket{le="0.000002",address="0.0.0.0:80",target="a/old"}"#;
+    let bucket = r#"datool_request_duration_seconds_bucket{le="2e-06",address="0.0.0.0:80",target="a/old"}"#;
     assert_eq!(lines(&metrics, bucket), [" 3"]);
     assert_eq!(lines(&metrics, r#"datool_stalls_total{cause="lock",target="a/old"}"#), [" 0"]);
 
     let running = Running { pids: Vec::new(), ticks_since_boot: 0 };
     let target = TargetState {
+        usual: Vec::new(),
         label: "app".into(),
         processes: Some(1),
         pods: vec!["a/idle".into()],
@@ -111,4 +112,20 @@ fn each_pod_has_its_series_until_it_has_long_been_gone() {
     metrics.add("app", Figures { state, ..Figures::default() }, start + HOUR);
     let page = metrics.encode(false);
     assert!(page.contains("a/idle") && !page.contains("a/old"), "{page}");
+}
+
+#[test]
+fn a_pod_that_two_targets_pick_counts_once() {
+    let (mut metrics, now) = (Metrics::new(), Instant::now());
+    metrics.list([("*", false), ("shop/*", false)].into(), ["(shared)"].into());
+    let of_target = |target: &str| {
+        let server = ServerName { target: target.into(), pod: Some("shop/cart".into()) };
+        (server, "0.0.0.0:80".into(), RequestTally { durations: buckets(), ..Default::default() })
+    };
+    for _ in 0..2 {
+        let requests = vec![of_target("*"), of_target("shop/*")];
+        metrics.add("(shared)", Figures { requests, ..Figures::default() }, now);
+    }
+    let counts = lines(&metrics, "datool_request_duration_seconds_count");
+    assert_eq!(counts, [r#"{address="0.0.0.0:80",target="shop/cart"} 6"#]);
 }

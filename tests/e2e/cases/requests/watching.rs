@@ -17,6 +17,7 @@ cases! {
     a_stop_of_200_ms_gives_one_dump: HOST => timed,
     a_request_that_nobody_reads_is_a_stall: EVERYWHERE,
     a_request_that_nobody_answers_is_a_stall: HOST => timed,
+    a_listener_that_never_replies_has_no_stalls: HOST,
     a_dump_sees_into_an_upstream: HOST => timed,
     a_dump_sees_into_an_upstream_that_hangs: HOST => timed,
     pods_have_their_own_series_and_their_own_cpu_limits: &["6.12"] => timed,
@@ -152,6 +153,28 @@ fn a_request_that_nobody_answers_is_a_stall(machine: &Machine) {
     Answer::of(&parse(&blocked)).cause("sleep", "answer");
     assert_eq!(Answer::of(&parse(&dropped)).verdict, "unsure");
     assert_eq!(log.matches("was still unanswered after").count(), 2, "{log}");
+}
+
+/// It takes lines of a log. One sender stays connected, and one leaves after a while.
+fn a_listener_that_never_replies_has_no_stalls(machine: &Machine) {
+    let [_] = run(
+        machine,
+        &format!(
+            r#"cat >sink.py <<END
+import socketserver
+class Sink(socketserver.StreamRequestHandler):
+    def handle(self) -> None:
+        self.rfile.read()
+with socketserver.ThreadingTCPServer(("127.0.0.1", 8001), Sink) as server:
+    open("ready", "w").close()
+    server.serve_forever()
+END
+            spawn_ready python3 sink.py; watch -p $PID --slower-than requests=100ms --dumps dumps {UNBOUNDED}
+            send='exec 3>/dev/tcp/127.0.0.1/8001; echo "<13>all is well" >&3; exec sleep $0'
+            spawn bash -c "$send" 100; bash -c "$send" 3
+            await is 'requests_untimed_total' 1; sleep 1; check is stalls_total 0; end_watch; [ -z "$(ls dumps)" ]"#
+        ),
+    );
 }
 
 /// The first request only shows the watcher where the upstream is.

@@ -104,6 +104,7 @@ impl Requests {
                 start_ns: turn.entry.start_ns,
                 reached_ns,
                 progress,
+                may_be_one_way: !turn.has_reply() && !turn.needs_reply(),
             }
         });
         read.chain(self.unread.all().map(|(function, start_ns, reached_ns)| OpenRequest {
@@ -111,6 +112,7 @@ impl Requests {
             start_ns,
             reached_ns,
             progress: RequestProgress::Unread,
+            may_be_one_way: false,
         }))
     }
 

@@ -31,6 +31,8 @@ pub(crate) struct OpenRequest {
     /// It is known to have lasted until this moment.
     pub(crate) reached_ns: u64,
     pub(crate) progress: RequestProgress,
+    /// Whether it is of an unknown protocol and has no reply yet, so that perhaps nobody waits for one.
+    pub(crate) may_be_one_way: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
