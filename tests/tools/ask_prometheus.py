@@ -50,6 +50,7 @@ with subprocess.Popen(["prometheus", *flags]) as server:
         while not has_scraped_thrice() and server.poll() is None:
             time.sleep(0.1)
         dashboard = (deploy / "dashboard.json").read_text()
+        manual = re.findall(r"^\w+\b.*\(datool_.*", (deploy / "../docs/fleet.md").read_text(), re.MULTILINE)
         used = set(re.findall(r"datool_\w+", dashboard + (deploy / "alerts.yml").read_text()))
         print(json.dumps({
             "calls": query("datool_call_duration_seconds_count")[0][1],
@@ -59,6 +60,7 @@ with subprocess.Popen(["prometheus", *flags]) as server:
                 panel["title"] for panel in json.loads(dashboard)["panels"]
                 if any(is_empty(target["expr"]) for target in panel["targets"])
             ],
+            "answered_queries": sum(not is_empty(expression) for expression in manual),
             "unknown_metrics": [name for name in sorted(used) if not query(name)],
         }))
     finally:

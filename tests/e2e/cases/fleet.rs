@@ -43,6 +43,7 @@ fn prometheus_has_the_p99_of_a_trace(machine: &Machine) {
         "{seen}\n{traced}"
     );
     assert_eq!((&seen["empty_panels"], &seen["unknown_metrics"]), (&json!([]), &json!([])));
+    assert_eq!(seen["answered_queries"], 3, "those of the manual");
 }
 
 fn duckdb_adds_the_tables_of_two_hosts_up(machine: &Machine) {

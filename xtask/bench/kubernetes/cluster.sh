@@ -60,7 +60,8 @@ await ask get --raw /readyz
 spawn controllers kube-controller-manager --kubeconfig config --secure-port 0 --leader-elect=false \
     --controllers daemonset,serviceaccount,nodelifecycle,garbagecollector
 spawn scheduler kube-scheduler --kubeconfig config --secure-port 0 --leader-elect=false
-ask apply --validate=strict -f "$manifest" >&2
+# In an emulated guest the hooks cost many times what they do on a real node, and the budget would allow few paths.
+sed 's/^\( *\)pod = .*/&\n\1max-overhead = "100000%"/' "$manifest" | ask apply --validate=strict -f - >&2
 
 # QEMU gives a guest this machine's loopback at that address.
 print_config 10.0.2.2 >"$root/bench/config"
