@@ -25,7 +25,7 @@ fn prometheus_has_the_p99_of_a_trace(machine: &Machine) {
         attach -p $SERVER -u processCommand; TRACE=$TRACER; mv log trace.log
         watch -p $SERVER -u processCommand --requests --dumps dumps {UNBOUNDED}
         for round in $(seq 30); do yes 'get key' | head -n 32; echo debug sleep 0.012; done | redis-cli -s socket >/dev/null
-        printf 'get a\r\nget b\r\n' | redis-cli -s socket --pipe >/dev/null; await is_above requests_untimed_total 0
+        printf '*1\r\n$4\r\nping\r\n%.0s' 1 2 | redis-cli -s socket --pipe >/dev/null; await is_above requests_untimed_total 0
         kill -INT $TRACE; wait $TRACE; cat report; echo ===
         fetch /metrics | promtool check metrics >&2; promtool test rules $DEPLOY/../tests/tools/alerts.yml >&2
         python3 $TOOLS/ask_prometheus.py $URL $DEPLOY; stop"#

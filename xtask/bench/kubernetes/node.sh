@@ -77,8 +77,9 @@ done
 await has 'stalls_total{cause="throttling",target="default/limited"} [1-9]'
 has 'stalls_total{cause="throttling",target="default/free"} 0'
 dump=$(ls /var/lib/datool/default_limited-* | tail -n 1)
-dist/datool-* report "$dump" >report; grep -q ' on node-7, Linux' report; grep -q "throttled by a cgroup's CPU limit" report
-! grep ' warning: ' /var/log/pods/datool_*/datool/*.log
+dist/datool-*-linux report --format json "$dump" >report.log
+grep -q '"host": *"node-7"' report.log; grep -q '"kind": *"throttling"' report.log
+if grep ' warning: ' /var/log/pods/datool_*/datool/*.log; then exit 1; fi
 echo "== The servers run under the AppArmor profile $(cat /proc/$(pidof -s known_server)/attr/current)"
 sed -n 's|.* datool: \(default/.*\)|== \1|p' /var/log/pods/datool_*/datool/*.log
 for pid in $(pidof datool-worker); do cat /proc/$pid/fdinfo/*; done | grep -E '^(map|prog|link)_id' >objects

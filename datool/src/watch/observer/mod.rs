@@ -1,5 +1,8 @@
 //! Takes the stream of one tracer: meters it, keeps its last seconds, and has its dumps written.
 
+mod figures;
+mod recorder;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
@@ -7,24 +10,20 @@ use std::{
     time::Duration,
 };
 
-use nix::time::ClockId;
-
 use super::{
-    Assignment, Link, Update, WatchedTarget,
-    dumping::Job,
-    protocol::{Dumped, Figures, HEARTBEAT, Order, Running, State, TargetState},
-    renewal::{Footprint, Renewal},
+    Assignment, Link, WatchedTarget,
+    protocol::{Dumped, Order},
+    renewal::Renewal,
     requests::Requests,
     stalls::Stalls,
     subjects::Subject,
     tallies::Tally,
-    trigger::Stall,
     upstreams::Upstreams,
 };
 use crate::{
     analysis::{Interval, RequestProgress, questions::meter::Meter},
-    capture::{self, Observer, Owners, Progress, Request},
-    event::{CoverageChange, Dump, Event, FunctionKind, Level, Note, Occasion, Sink},
+    capture::{Observer, Owners, Progress, Request},
+    event::{CoverageChange, Event, FunctionKind, Level, Note, Sink},
     governor::{Governor, Need},
     phrases::some_of,
     recording::FlightRecorder,
@@ -35,8 +34,6 @@ use crate::{
 const UPDATE_INTERVAL: Duration = Duration::from_millis(150);
 /// With up to so many functions, each has its series from the start, so that its first call is an increase.
 const FEW_FUNCTIONS: usize = 100;
-/// A dump begins at least this long before its stall.
-const LEAD_NS: u64 = 500_000_000;
 /// A warning is shown once, unless so many others have come since.
 const REMEMBERED_WARNINGS: usize = 200;
 /// After it has handed over, a worker waits this long at most for what was open by then. A request may be open
@@ -76,11 +73,6 @@ pub(crate) struct Watcher<'a> {
     told_state: Option<(Duration, usize)>,
     has_checked_limits: bool,
     has_ended: bool,
-}
-
-fn anonymous_bytes() -> u64 {
-    let pages = procfs::process::Process::myself().and_then(|own| own.statm());
-    pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared) * procfs::page_size())
 }
 
 impl<'a> Watcher<'a> {
@@ -199,113 +191,6 @@ impl<'a> Watcher<'a> {
         });
     }
 
-    fn detached_functions(&self) -> usize {
-        self.meter.functions().filter(|it| it.is_detached && it.is_reported).count()
-    }
-
-    fn state(&self) -> State {
-        let (by_pid, ticks_since_boot) = (self.owners.by_pid(), capture::ticks_since_boot());
-        let of_target = |(index, target): (usize, &WatchedTarget)| {
-            let own =
-                Vec::from_iter(by_pid.iter().filter(|(_, owner)| owner.parts.contains(&index)));
-            let pods =
-                own.iter().filter_map(|(_, owner)| target.server_name(owner.pod.as_ref()).pod);
-            let is_found_again = target.flags.is_lasting() && !target.flags.trace.follow_forks;
-            let pids = own.iter().filter(|_| !is_found_again).map(|(pid, _)| **pid).collect();
-            let learning = self.subjects.iter().filter(|it| it.dumping_target() == index);
-            TargetState {
-                usual: learning.filter_map(Subject::usual).collect(),
-                label: target.label.clone(),
-                processes: (self.spec.members.target != Target::All).then_some(own.len()),
-                pods: BTreeSet::from_iter(pods).into_iter().collect(),
-                running: Running { pids, ticks_since_boot },
-            }
-        };
-        State {
-            memory_bytes: anonymous_bytes(),
-            detached_functions: self.detached_functions(),
-            skipped_functions: self.progress.skipped_functions,
-            targets: self.targets.iter().enumerate().map(of_target).collect(),
-        }
-    }
-
-    /// Whether the service's idea of the state is old, or has just changed. The supervisor learns of a process a
-    /// moment after the stream does.
-    fn is_state_due(&self) -> bool {
-        let Some(((told_at, detached), (then, _))) = self.told_state.zip(self.told) else {
-            return true;
-        };
-        self.progress.elapsed - told_at >= HEARTBEAT
-            || detached != self.detached_functions()
-            || (then.processes, then.skipped_functions)
-                != (self.progress.processes, self.progress.skipped_functions)
-    }
-
-    fn send_figures(&mut self) {
-        let is_its_time = self.counted_ns.contains(&self.progress.now_ns);
-        for (function, count) in self.meter.take_incomplete_spans() {
-            if is_its_time && self.subjects[function].kind == FunctionKind::Span {
-                self.tallies
-                    .entry(function)
-                    .or_insert(Tally::new(FunctionKind::Span))
-                    .incomplete += count;
-            }
-        }
-        let state = self.is_state_due().then(|| self.state());
-        if let Some(state) = &state {
-            self.told_state = Some((self.progress.elapsed, state.detached_functions));
-        }
-        let cpu_ns = ClockId::CLOCK_PROCESS_CPUTIME_ID
-            .now()
-            .map_or(0, |it| Duration::from(it).as_nanos() as u64);
-        let (then, cpu_then_ns) = self.told.replace((self.progress, cpu_ns)).unwrap_or_default();
-        let named = |(function, tally)| (self.meter.function(function).name.to_owned(), tally);
-        let functions = std::mem::take(&mut self.tallies).into_iter().map(named).collect();
-
-        let (by_listener, unobserved_ns) = self.requests.take(self.progress.settled_ns);
-        let mut requests = Vec::new();
-        for (function, tally) in by_listener {
-            let Subject { targets, pod, address, .. } = &self.subjects[function];
-            let servers =
-                targets.iter().map(|index| self.targets[*index].server_name(pod.as_ref()));
-            requests.extend(servers.map(|server| (server, address.clone(), tally.clone())));
-        }
-        let of_server = |(function, stalls): (usize, u64)| {
-            let subject = &self.subjects[function];
-            (self.targets[subject.dumping_target()].server_name(subject.pod.as_ref()), stalls)
-        };
-        let skipped_stalls = self.stalls.take_skipped().into_iter().map(of_server).collect();
-        self.link.send(&Update::Figures(Box::new(Figures {
-            functions,
-            requests,
-            skipped_stalls,
-            events: self.progress.received - then.received,
-            lost: self.progress.lost.saturating_sub(then.lost),
-            probe_cost_ns: self.meter.take_probe_cost_ns(),
-            cpu_ns: cpu_ns.saturating_sub(cpu_then_ns),
-            unobserved_ns,
-            state,
-        })));
-    }
-
-    fn renew_if_due(&mut self) {
-        let footprint = || {
-            let (listeners, owners) = self.owners.sizes();
-            let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
-            Footprint {
-                bytes: anonymous_bytes().saturating_sub(self.recorder.bytes() as u64),
-                descriptors: descriptors.saturating_sub(self.progress.processes),
-                listeners,
-                owners,
-            }
-        };
-        // A successor has no past to dump, and a dump takes memory for a moment.
-        let is_dumping = self.stalls.has_dump_to_come() || self.writing.is_some();
-        if !is_dumping && self.renewal.is_due(self.progress.elapsed, footprint) {
-            self.link.send(&Update::Renew { paid_ns: self.stalls.paid_ns() });
-        }
-    }
-
     /// Whether it has handed over, and all that began before that has been counted or must be given up.
     fn is_done(&self) -> bool {
         let (at_ns, settled_ns) = (self.counted_ns.end, self.progress.settled_ns);
@@ -322,86 +207,6 @@ impl<'a> Watcher<'a> {
             || (settled_ns >= at_ns.saturating_add(least_ns)
                 && !has_open()
                 && !self.stalls.has_dump_to_come())
-    }
-
-    fn open_since_ns(meter: &Meter) -> Vec<u64> {
-        meter.open_calls().map(|entry| entry.start_ns).collect()
-    }
-
-    fn run_flight_recorder(&mut self) {
-        let Progress { settled_ns, lost, .. } = self.progress;
-        if self.writing.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.finish_writing();
-            let subjects = (&self.meter, &mut self.subjects[..]);
-            if let Some(stall) = self.stalls.step(subjects, &self.counted_ns, settled_ns) {
-                self.dump(stall);
-            }
-        }
-        let limits = self.subjects.iter().filter_map(Subject::limit);
-        let keeps =
-            self.targets.iter().map(|it| it.flags.keep.as_nanos().try_into().unwrap_or(u64::MAX));
-        let keep_ns = limits.map(|limit| limit.ns.saturating_add(LEAD_NS)).chain(keeps).max();
-        let for_stall_ns = self.stalls.start_ns().map_or(u64::MAX, |it| it.saturating_sub(LEAD_NS));
-        let wanted_ns = settled_ns.saturating_sub(keep_ns.unwrap_or(0)).min(for_stall_ns);
-        self.recorder.advance((settled_ns, lost), wanted_ns, || Self::open_since_ns(&self.meter));
-    }
-
-    /// Without a stall it is for a signal, and goes to each directory that a target names.
-    fn dump(&mut self, stall: Option<Stall>) {
-        let Progress { settled_ns, lost, .. } = self.progress;
-        let (targets, members) = (self.targets, &self.spec.members);
-        let excerpt = |own: &mut Self| {
-            own.finish_writing();
-            own.recorder.excerpt((settled_ns, lost), Self::open_since_ns(&own.meter))
-        };
-        if let Some(stall) = stall {
-            let excerpt = excerpt(self);
-            let (subject, name) =
-                (&self.subjects[stall.function], self.meter.function(stall.function).name);
-            let dump = Dump { occasion: stall.occasion(settled_ns), functions: vec![name.into()] };
-            let target = (&targets[subject.dumping_target()], subject.pod.as_ref());
-            return self.start_writing(Job::new(excerpt, dump, target, members).for_stall(stall));
-        }
-        let named = targets.iter().filter(|target| target.flags.dumps.is_some());
-        let by_directory = BTreeMap::from_iter(named.map(|it| (&it.flags.dumps, it)));
-        let only = targets.first().filter(|_| by_directory.is_empty());
-        for target in by_directory.into_values().chain(only) {
-            let dump = Dump { occasion: Occasion::Signal, functions: self.watched_functions() };
-            let job = Job::new(excerpt(self), dump, (target, None), members);
-            self.start_writing(if targets.len() > 1 {
-                job.of_all(self.name, members)
-            } else {
-                job
-            });
-        }
-    }
-
-    fn start_writing(&mut self, job: Job) {
-        match job.start() {
-            Ok(writer) => self.writing = Some(writer),
-            Err(lost) => self.link.send(&Update::Dumped(lost)),
-        }
-    }
-
-    /// The functions that have a limit, or all if none has.
-    fn watched_functions(&self) -> Vec<String> {
-        const MAX_FUNCTIONS: usize = 64;
-        let mut names = BTreeSet::new();
-        for (function, subject) in self.meter.functions().zip(&self.subjects) {
-            let has_no_limits = |index: &usize| self.targets[*index].flags.slower_than.is_empty();
-            let is_watched = subject.rule.is_some() || subject.targets.iter().any(has_no_limits);
-            if is_watched && subject.kind != FunctionKind::Event {
-                names.insert(function.name);
-            }
-        }
-        names.into_iter().take(MAX_FUNCTIONS).map(String::from).collect()
-    }
-
-    fn finish_writing(&mut self) {
-        if let Some(writer) = self.writing.take() {
-            let dumped = writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            self.link.send(&Update::Dumped(Box::new(dumped)));
-        }
     }
 }
 
