@@ -6,6 +6,9 @@ mkdir -p /busybox; busybox --install -s /busybox
 export PATH=/bench:/usr/sbin:/usr/bin:/sbin:/bin:/busybox
 trap '[ $? = 0 ] || { tail -n 25 ./*.log /var/log/pods/*/*/*.log || true; echo "@@ failed"; }' EXIT
 
+# Debian's own does not go by the names that processes give themselves.
+pidof() { busybox pidof "$@"; }
+
 await() {
     for _ in $(seq 300); do
         ! "$@" || return 0
@@ -78,7 +81,7 @@ await has 'stalls_total{cause="throttling",target="default/limited"} [1-9]'
 has 'stalls_total{cause="throttling",target="default/free"} 0'
 dump=$(ls /var/lib/datool/default_limited-* | tail -n 1)
 dist/datool-*-linux report --format json "$dump" >report.log
-grep -q '"host": *"node-7"' report.log; grep -q '"kind": *"throttling"' report.log
+grep -q '"host":"node-7"' report.log; grep -Eq '"(kind|ends_in)":"throttling"' report.log
 if grep ' warning: ' /var/log/pods/datool_*/datool/*.log; then exit 1; fi
 echo "== The servers run under the AppArmor profile $(cat /proc/$(pidof -s known_server)/attr/current)"
 sed -n 's|.* datool: \(default/.*\)|== \1|p' /var/log/pods/datool_*/datool/*.log

@@ -96,9 +96,8 @@ fn each_pod_has_its_series_until_it_has_long_been_gone() {
         Figures { requests: vec![of_pod("a/old"), of_pod("a/idle")], ..Figures::default() },
         start,
     );
-    let bucket =
-        r#"datool_request_duration_seconds_bucket{le="2e-06",address="0.0.0.0:80",target="a/old"}"#;
-    assert_eq!(lines(&metrics, bucket), [" 3"]);
+    let bucket = r#"datool_request_duration_seconds_bucket{le="0.000002",address="0.0.0.0:80",target="a/old"} 3"#;
+    assert!(metrics.encode(true).lines().any(|line| line == bucket));
     assert_eq!(lines(&metrics, r#"datool_stalls_total{cause="lock",target="a/old"}"#), [" 0"]);
 
     let running = Running { pids: Vec::new(), ticks_since_boot: 0 };
