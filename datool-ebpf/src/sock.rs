@@ -98,7 +98,8 @@ impl Sock {
         }
         // The end of the data takes a sequence number, as a byte does.
         let unread = self.received().wrapping_sub(self.read());
-        (self.state == TCP_ESTABLISHED && unread > 0) || (self.state == TCP_CLOSE_WAIT && unread > 1)
+        (self.state == TCP_ESTABLISHED && unread > 0)
+            || (self.state == TCP_CLOSE_WAIT && unread > 1)
     }
 
     #[inline(always)]

@@ -11,8 +11,8 @@ use aya_ebpf::{
     maps::{HashMap, PerCpuArray},
 };
 use datool_common::{
-    COUNTED_LISTENERS, HANGING_NS, HEAD_BYTES, LevelRow, Turn, TurnCounts, WITHHELD_HEAD_BYTES, level, phase,
-    transfer, turn_bucket_of,
+    COUNTED_LISTENERS, HANGING_NS, HEAD_BYTES, LevelRow, Turn, TurnCounts, WITHHELD_HEAD_BYTES,
+    level, phase, transfer, turn_bucket_of,
 };
 
 use crate::{

@@ -83,7 +83,8 @@ dump=$(ls /var/lib/datool/default_limited-* | tail -n 1)
 dist/datool-*-linux report --format json "$dump" >report.log
 grep -q '"host":"node-7"' report.log; grep -Eq '"(kind|ends_in)":"throttling"' report.log
 if grep ' warning: ' /var/log/pods/datool_*/datool/*.log; then exit 1; fi
-echo "== The servers run under the AppArmor profile $(cat /proc/$(pidof -s known_server)/attr/current)"
+profile=$(grep enforce "/proc/$(pidof known_server | cut -d ' ' -f 1)/attr/current")
+echo "== The servers run under the AppArmor profile $profile"
 sed -n 's|.* datool: \(default/.*\)|== \1|p' /var/log/pods/datool_*/datool/*.log
 for pid in $(pidof datool-worker); do cat /proc/$pid/fdinfo/*; done | grep -E '^(map|prog|link)_id' >objects
 echo '@@ has checked'
