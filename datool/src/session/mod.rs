@@ -25,6 +25,7 @@ pub(crate) use flags::*;
 pub(crate) use legacy_config::LegacyConfig;
 pub(crate) use listener::{Listener, ServerAddress};
 pub(crate) use pattern::{Pattern, UsdtPattern, UserPattern};
+use plan::Fallback;
 pub(crate) use plan::{Plan, SYSTEM_CONFIG};
 pub(crate) use spec::{Budget, Buffers, CaptureSpec, Conduct, PaceKind, Probes, RequestProbes};
 pub(crate) use target::{Members, Owner, Part, Selection, Selector, Target};

@@ -10,8 +10,7 @@ use std::{
 use clap::{ArgMatches, Args};
 
 use super::{
-    Conduct, Counter, PaceKind, Plan, TraceFlags, UsageError, UserPattern, parse_duration,
-    plan::Fallback,
+    Conduct, Counter, Fallback, PaceKind, Plan, TraceFlags, UsageError, UserPattern, parse_duration,
 };
 use crate::event::{ALL_REQUESTS, REQUESTS_ON};
 

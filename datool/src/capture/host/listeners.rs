@@ -7,7 +7,7 @@ use procfs::{
     process::{FDTarget, Process},
 };
 
-use super::selection::{all_pids, master_of};
+use super::{processes::all_pids, selection::master_of};
 use crate::session::{Listener, ServerAddress};
 
 fn sockets_of(process: &Process) -> impl Iterator<Item = u64> {

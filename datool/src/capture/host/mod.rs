@@ -7,6 +7,7 @@ pub(super) mod listeners;
 pub(super) mod load;
 pub(super) mod picking;
 mod pods;
+mod processes;
 pub(super) mod selection;
 pub(super) mod threads;
 pub(super) mod throttling;

@@ -11,7 +11,7 @@ use anyhow::Result;
 use super::{
     cgroups::{self, Listing},
     pods,
-    selection::{Families, Names, all_pids},
+    processes::{Families, Names, all_pids},
     units,
 };
 use crate::session::{Owner, Part, Selector};
