@@ -7,7 +7,8 @@ use std::time::Duration;
 
 /// The footprint is taken this often, and compared with the first.
 const CHECK_INTERVAL: Duration = Duration::from_secs(60);
-/// The kernel counts for few listeners, and one that has gone keeps its place.
+/// The limit on listeners is low because the kernel has counters for only a few of them. A listener that has gone
+/// keeps its counters, and only a new worker frees those.
 const MOST_GROWTH: Footprint =
     Footprint { bytes: 48 << 20, descriptors: 256, listeners: 16, owners: 10_000 };
 

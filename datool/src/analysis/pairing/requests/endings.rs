@@ -277,7 +277,8 @@ impl Requests {
             aggregator,
         );
         self.end_unread(aggregator);
-        // A request that hangs in an upstream needs the path of that one's own, which has begun later.
+        // The path of a request that hangs in an upstream includes that of the upstream's own request. That one has
+        // begun later, so the requests that have just been ended are walked newest first.
         self.paths.iter_mut().for_each(|paths| paths.reverse_legs_after(earlier_legs));
         self.yield_due(u64::MAX, around, aggregator);
     }

@@ -1,9 +1,9 @@
 //! Makes requests of the reads and writes on connections, and finds their critical paths.
 //!
-//! This file keeps the open `turn` of each accepted connection, and `endings` counts it. `unread` has those that
-//! are yet to be read. If the analysis yields
-//! intervals, `paths` also has each leg of a turn explained by a `walk`. That goes through the `scene`, which has a
-//! `trail` for each thread, and in `hops` through what `upstreams` were asked.
+//! This file keeps the open `turn` of each accepted connection, and `endings` counts it. `unread` has the requests
+//! that are yet to be read. If the analysis yields intervals, `paths` also has each leg of a turn explained by a
+//! `walk`. That goes through the `scene`, which has a `trail` for each thread, and in `hops` through what `upstreams`
+//! were asked.
 //!
 //! A path needs all events, so only a request that lies inside one burst gets its own.
 //!

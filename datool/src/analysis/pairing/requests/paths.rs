@@ -85,7 +85,7 @@ impl Paths {
         self.legs.len()
     }
 
-    /// Has all but the first so many legs walked from the last one backwards.
+    /// Reverses the order in which the waiting legs will be walked. The first `kept` of them keep their places.
     pub(super) fn reverse_legs_after(&mut self, kept: usize) {
         self.legs.make_contiguous()[kept..].reverse();
     }

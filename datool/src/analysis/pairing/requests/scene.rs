@@ -46,7 +46,8 @@ pub(super) struct Scene {
     processes: FxHashMap<u32, Process>,
     /// The stacks at which threads have been seen to wait for work.
     idle_stacks: FxHashSet<u32>,
-    /// Their user frames. A wait that has not ended has other frames in the kernel.
+    /// The user frames of those stacks. A wait that has not ended is matched by these alone, because its kernel frames
+    /// differ from those of a finished one.
     idle_places: FxHashSet<Vec<Address>>,
     /// The processes on this host that have lately sent something on a connection: clients and upstreams.
     senders: FxHashSet<u32>,

@@ -17,7 +17,7 @@ use crate::{
     event::{Event, SiteId, Transfer},
 };
 
-/// One that no search has found for so long has gone with its connection.
+/// A request that the searches have not found again for this long is forgotten, since its connection must have closed.
 const MEMORY_NS: u64 = 15_000_000_000;
 
 struct Waiting {
@@ -93,7 +93,8 @@ impl Requests {
             std::mem::take(&mut self.unread.waiting)
         {
             self.started += 1;
-            // No thread has begun it, and none counts its own stacks down from the top.
+            // It needs a stack id that no other turn has, and no thread has given it one. Threads count their serial
+            // numbers up from zero, so these count down from the largest.
             let stack = StackId { thread: 0, serial: u64::MAX - self.started };
             let entry = Entry { start_ns, stack, depth: 0, function };
             let mut turn = Turn::unread(self.started, entry, reader);
