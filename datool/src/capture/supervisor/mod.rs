@@ -7,9 +7,11 @@
 mod debuggers;
 mod health;
 mod heirs;
+mod hold_ups;
 mod members;
 mod new_code;
 mod rounds;
+mod searches;
 mod skipped;
 
 use std::{
@@ -34,11 +36,8 @@ use super::{
 use crate::{
     event::{CoverageChange, Event, Level, Newcomer, Note, SiteId, WaitSource},
     session::{CaptureSpec, Target},
-    symbols::{Catalog, Image, ProbeSet, START_UP, UserResolver, live_thread},
+    symbols::{Catalog, Image, ProbeSet, UserResolver, live_thread},
 };
-
-/// The least time between two searches for the requests that hang.
-const SWEEP_INTERVAL: Duration = Duration::from_millis(450);
 
 pub(super) enum Order {
     Follow(Change),
@@ -185,23 +184,6 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Tells the stream of what has no events: CPU limits, and requests that hang. Each has its own pace, unless the
-    /// look `is_urgent`.
-    fn look_for_hold_ups(&mut self, is_urgent: bool) {
-        for throttling in self.cpu_limits.iter_mut().flat_map(|limits| limits.poll(is_urgent)) {
-            drop(self.updates.send(Update::Note(Note::Throttling(throttling))));
-        }
-        let start = if is_urgent { Some(Instant::now()) } else { self.sweeps.start() };
-        if let Some((sweep, start)) = self.attached.hanging_requests.as_ref().zip(start) {
-            if let Err(error) = sweep.run() {
-                self.attached
-                    .catalog
-                    .warn(format!("requests that nobody reads may be missed: {error}"));
-            }
-            self.sweeps.end(start, SWEEP_INTERVAL, Pace::FOR_HANGING_REQUESTS);
-        }
-    }
-
     pub(super) fn programs(&mut self) -> &mut Programs {
         &mut self.attached.programs
     }
@@ -334,75 +316,6 @@ impl<'a> Supervisor<'a> {
         let note_gap =
             || drop(self.updates.send(Update::Coverage(self.clock.now_ns(), CoverageChange::Gap)));
         probes.reattach(pid, programs, catalog, note_gap)
-    }
-
-    fn search_new_code(&mut self, running: &[u32]) -> Result<()> {
-        let watched = if self.attached.resolver.is_watching() { running } else { &[] };
-        let now_ns = self.clock.now_ns();
-        let due = self.new_code.due(watched, now_ns);
-        let had_replaced_jumps = self.attached.resolver.has_replaced_jumps();
-        for &pid in &due {
-            // One that has left is alive, and must get no probes.
-            if let Some(files) = Image::fingerprint(pid)
-                .filter(|_| self.spec.members.selector.is_none() || self.processes.contains(&pid))
-                && (!self.new_code.has_changed(pid, &files)
-                    || self.search(
-                        pid,
-                        self.spec.members.selector.is_some() && self.new_code.is_new_program(pid),
-                    )?)
-            {
-                self.new_code.note_searched(pid, files);
-            }
-        }
-        // The program that has lost its jumps may have forked already.
-        if !had_replaced_jumps && self.attached.resolver.has_replaced_jumps() {
-            running.iter().try_for_each(|pid| self.search(*pid, true).map(drop))?;
-        }
-        if !due.is_empty() {
-            self.new_code.forget_settled(now_ns);
-        }
-        Ok(())
-    }
-
-    /// Probes the code that had to wait until its process had started up.
-    fn search_postponed(&mut self) -> Result<()> {
-        for pid in self.attached.resolver.take_started_up() {
-            if self.processes.contains(&pid) {
-                self.search(pid, true)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Probes whatever the patterns name in code that is new to the process. Says whether it could
-    /// be searched. Newcomers get one warning for all of them.
-    fn search(&mut self, pid: u32, is_newcomer: bool) -> Result<bool> {
-        let Attached { programs, probes, resolver, catalog, .. } = &mut self.attached;
-        let Ok(mut image) = resolver.process_image(pid) else {
-            host::threads::denial_of(pid).into_iter().for_each(|text| catalog.warn(text));
-            return Ok(false);
-        };
-        // If the process has exited while its image was read, the image lacks some or all of its files. It then
-        // counts as not searched, which gets a warning at the end.
-        if live_thread(pid).is_none() {
-            return Ok(false);
-        }
-        if self.new_code.is_new_program(pid) {
-            image.start_up_left = START_UP;
-        }
-        // A new program may not have loaded all its libraries yet.
-        image.has_unchecked_code |= self.spec.members.selector.is_some() && !image.has_started_up();
-        let known = catalog.findings.len();
-        let sets = resolver.resolve(&image, Some(pid), catalog);
-        self.skipped.note(pid, &catalog.findings[known..]);
-        let modules: BTreeSet<String> =
-            catalog.findings.drain(known..).map(|found| found.module).collect();
-        for module in modules.into_iter().filter(|_| !is_newcomer) {
-            catalog.warn(format!(
-                "{module} was probed only after process {pid} had loaded it, so its first calls may be missing"
-            ));
-        }
-        probes.attach_user(sets, programs, catalog).map(|()| true)
     }
 
     /// Whether the check for inlined calls is still going on.

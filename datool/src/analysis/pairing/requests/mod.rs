@@ -181,25 +181,25 @@ impl Requests {
         }
     }
 
-    /// Takes what is no read and no write.
+    /// Takes a transfer that is no read and no write, and the event that has brought it.
     pub(super) fn socket_event(
         &mut self,
-        event: Transfer,
-        whole: &Event,
+        transfer: Transfer,
+        event: &Event,
         aggregator: &mut Aggregator,
     ) {
-        self.now_ns = self.now_ns.max(whole.time_ns);
-        let (socket, now_ns) = (event.socket, self.now_ns);
-        match event.step {
-            SocketStep::Unsent => self.hold(event),
-            SocketStep::Unread => self.note_unread(event, whole, aggregator),
+        self.now_ns = self.now_ns.max(event.time_ns);
+        let (socket, now_ns) = (transfer.socket, self.now_ns);
+        match transfer.step {
+            SocketStep::Unsent => self.hold(transfer),
+            SocketStep::Unread => self.note_unread(transfer, event, aggregator),
             step @ (SocketStep::Drops | SocketStep::UnseenRead) => {
                 let apart = if step == SocketStep::Drops { Apart::Dropped } else { Apart::Unseen };
-                if let Some(site) = aggregator.functions.site(event.site) {
+                if let Some(site) = aggregator.functions.site(transfer.site) {
                     endings::count_apart(
                         site.function as usize,
                         apart,
-                        event.bytes.into(),
+                        transfer.bytes.into(),
                         self.level,
                         aggregator,
                     );

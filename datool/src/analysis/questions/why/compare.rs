@@ -255,8 +255,9 @@ impl<'a> Classes<'a> {
         let observations = self.observations(part, paths);
         let root = Branch::root(&observations);
         let is_for_cpu = part == Part::own(Some(Wait::Runqueue));
-        let limit = is_for_cpu.then(|| limit_behind(&root, self.setting.cpu_limits)).flatten();
-        let is_throttled = limit.is_some();
+        let limited_cgroup =
+            is_for_cpu.then(|| limit_behind(&root, self.setting.cpu_limits)).flatten();
+        let is_throttled = limited_cgroup.is_some();
         let stands =
             |branch: &Branch<'_, '_>| self.judge.stands(branch, is_in_queue && !is_throttled);
         let branches = match part.stage {
@@ -279,9 +280,9 @@ impl<'a> Classes<'a> {
             else {
                 continue;
             };
-            if let Some(limit) = limit {
+            if let Some(cgroup) = limited_cgroup {
                 cause.kind = CauseKind::Throttling;
-                cause.limited_cgroup = Some(limit.cgroup.clone());
+                cause.limited_cgroup = Some(cgroup.into());
                 cause.waited_for = None;
             }
             if self.setting.is_of_requests {

@@ -1,16 +1,13 @@
 //! Decides whether waits for a CPU were the doing of a cgroup's limit.
 
 use super::{record::fraction, tree::Branch};
-use crate::{analysis::CpuLimits, event::Throttling};
+use crate::analysis::CpuLimits;
 
-/// The limit that has held the waiting process back for half of the branch's extra time or more, if any has.
-pub(super) fn limit_behind<'a>(
-    waits: &Branch<'_, '_>,
-    limits: &'a CpuLimits,
-) -> Option<&'a Throttling> {
+/// The cgroup whose limit has held the waiting process back for half of the branch's extra time or more, if any has.
+pub(super) fn limit_behind<'a>(waits: &Branch<'_, '_>, limits: &'a CpuLimits) -> Option<&'a str> {
     let heaviest = waits.in_slow_calls().max_by(|a, b| a.ns.total_cmp(&b.ns))?;
-    let limit = limits.on(heaviest.stack.pid)?;
-    (limit.total_ns as f64 >= waits.extra_ns() * wall_share(waits) / 2.0).then_some(limit)
+    let (cgroup, total_ns) = limits.on(heaviest.stack.pid)?;
+    (total_ns as f64 >= waits.extra_ns() * wall_share(waits) / 2.0).then_some(cgroup)
 }
 
 /// The waits' time by the wall clock, as a part of their sum. One pause of a cgroup holds up all its open requests.
