@@ -35,10 +35,14 @@ struct ThreadWait {
     hold_up: u64,
 }
 
+/// The start of a wait that has begun unseen.
+const LONG_AGO_NS: u64 = 1;
+
 /// Who last sent a stop signal to a process.
 #[repr(C)]
 struct Stop {
-    pid: u64,
+    /// The number of the burst, and the process's id below it. Signals between bursts are not seen.
+    owner: u64,
     sender: Identity,
 }
 
@@ -110,14 +114,20 @@ pub fn gets_stack(since_ns: u64, until_ns: u64) -> bool {
     until_ns.wrapping_sub(since_ns) >= min_ns || has_tick(since_ns, until_ns, period_ns)
 }
 
+/// Who a row is about: a thread or a process, in the present burst.
+#[inline(always)]
+fn row_owner(id: u32) -> u64 {
+    u64::from(level::row().map_or(0, |row| row.burst)) << 32 | u64::from(id)
+}
+
 /// The thread's row. One that was another's, or is from an earlier burst, says that it has waited since long ago.
 #[inline(always)]
 fn row_of<'a>(ids: Ids) -> Option<&'a mut ThreadWait> {
     // SAFETY: array rows live as long as the map, and a race can only misjudge one wait.
     let row = unsafe { &mut *WAITS.get_ptr_mut(ids.tid % WAIT_ROWS)? };
-    let owner = u64::from(level::row().map_or(0, |row| row.burst)) << 32 | u64::from(ids.tid);
+    let owner = row_owner(ids.tid);
     if row.owner != owner {
-        *row = ThreadWait { owner, since_ns: 1, ready_ns: 0, hold_up: 0 };
+        *row = ThreadWait { owner, since_ns: LONG_AGO_NS, ready_ns: 0, hold_up: 0 };
     }
     Some(row)
 }
@@ -125,16 +135,22 @@ fn row_of<'a>(ids: Ids) -> Option<&'a mut ThreadWait> {
 /// `state` has the kernel's bits, and is zero for a thread that is runnable.
 #[inline(always)]
 pub fn begin(ids: Ids, time_ns: u64, state: u32) {
-    const STOPPED: u32 = 0x4;
-    const TRACED: u32 = 0x8;
     if let Some(row) = row_of(ids) {
         row.since_ns = time_ns;
         row.ready_ns = if state == 0 { time_ns } else { 0 };
-        row.hold_up = match state & (STOPPED | TRACED) {
-            0 => hold_up::UNKNOWN,
-            STOPPED => hold_up::STOP_SIGNAL,
-            _ => hold_up::DEBUGGER,
-        };
+        row.hold_up = hold_up_in(state);
+    }
+}
+
+/// What the kernel's bits say about who holds a thread up.
+#[inline(always)]
+fn hold_up_in(state: u32) -> u64 {
+    const STOPPED: u32 = 0x4;
+    const TRACED: u32 = 0x8;
+    match state & (STOPPED | TRACED) {
+        0 => hold_up::UNKNOWN,
+        STOPPED => hold_up::STOP_SIGNAL,
+        _ => hold_up::DEBUGGER,
     }
 }
 
@@ -144,7 +160,9 @@ pub fn describe(record: &mut StackRecord, task: u64, ids: Ids) {
     files::describe_arguments(record, task);
     record.hold_up = WAITS.get(ids.tid % WAIT_ROWS).map_or(hold_up::UNKNOWN, |row| row.hold_up);
     record.stopper.pid = 0;
-    if let Some(stop) = STOPS.get(ids.pid % STOP_ROWS).filter(|stop| stop.pid == ids.pid.into()) {
+    if let Some(stop) =
+        STOPS.get(ids.pid % STOP_ROWS).filter(|stop| stop.owner == row_owner(ids.pid))
+    {
         record.stopper = stop.sender;
     }
 }
@@ -160,9 +178,9 @@ pub fn signal_generate(context: RawTracePointContext) -> u32 {
     {
         // SAFETY: array rows live as long as the map, and a race can only misname one sender.
         let stop = unsafe { &mut *stop };
-        stop.pid = 0;
+        stop.owner = 0;
         if let Some(sender) = running_thread() {
-            *stop = Stop { pid: pid.into(), sender };
+            *stop = Stop { owner: row_owner(pid), sender };
         }
     }
     0
@@ -253,7 +271,7 @@ pub fn finish_task_switch(context: ProbeContext) -> u32 {
     resume(context.as_ptr())
 }
 
-/// Runs for each task, once, when the trace ends. The context's second word is the task, or null.
+/// Runs for each task, when the trace ends or before a dump. The context's second word is the task, or null.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 pub fn ongoing_waits(context: *const Context) -> u32 {
@@ -262,9 +280,21 @@ pub fn ongoing_waits(context: *const Context) -> u32 {
     let address = task::field(context as u64, 8);
     if !pointer.is_null()
         && let Some(ids) = task::ids_of(address).filter(|ids| task::is_traced(ids.pid))
-        && row_of(ids).is_some_and(|row| row.since_ns != 0 && gets_stack(row.since_ns, now_ns()))
+        && is_in_wait_for_stack(address, ids)
     {
         stacks::submit_without_copy(Task { address, pointer }, ids);
     }
     0
+}
+
+#[inline(always)]
+fn is_in_wait_for_stack(task: u64, ids: Ids) -> bool {
+    let Some(row) = row_of(ids) else { return false };
+    if row.since_ns != LONG_AGO_NS || row.ready_ns != 0 {
+        return row.since_ns != 0 && gets_stack(row.since_ns, now_ns());
+    }
+    // Nothing has been seen of this thread, so only its state shows whether it sleeps.
+    let state: u32 = task::field(task, setting!(offsets.task_state));
+    row.hold_up = hold_up_in(state);
+    state != 0
 }

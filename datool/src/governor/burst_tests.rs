@@ -212,3 +212,14 @@ fn a_watcher_keeps_its_own_time_in_bounds_and_pauses_its_counting_only_for_that_
         outcome.overhead_percent
     );
 }
+
+#[test]
+fn a_watcher_keeps_its_budget_although_requests_hang_all_the_time() {
+    let server = Server { full_share: 0.05, own_share: 0.1, ..BUSY };
+    let longest_ns = |outcome: &Outcome| {
+        outcome.bursts_ns()[1..].iter().map(|[start_ns, end_ns]| end_ns - start_ns).max().unwrap()
+    };
+    let (usual, hanging) = (trace(server, Need::Metrics), trace(server, Need::PathOfHang));
+    assert!(longest_ns(&hanging) > longest_ns(&usual), "{:?}", hanging.bursts_ns());
+    assert!(hanging.overhead_percent < 5.0, "{}", hanging.overhead_percent);
+}

@@ -4,15 +4,16 @@
 //! balance allows, which on a quiet server is for ever. On a busy one that makes *bursts*, between which requests are
 //! only counted. Each burst waits for savings of a random size, so it falls in step with nothing that the server does.
 //!
-//! A burst runs into debt for two reasons: to let its slow requests end, and to catch a kind of slow request that so
-//! far has only been counted. Where even counting would leave too little for bursts, that pauses too.
+//! A burst runs into debt for three reasons: to let its slow requests end, to catch a kind of slow request that so far
+//! has only been counted, and to show a watcher why a request hangs. Where even counting would leave too little for
+//! bursts, that pauses too.
 
 use std::time::Duration;
 
 use super::{Need, turns::TurnWatch, usage::Spending};
 use crate::event::Level;
 
-// The next three are amounts of the balance, each given as the time that it takes to earn it. At a budget of 5%,
+// The next five are amounts of the balance, each given as the time that it takes to earn it. At a budget of 5%,
 // 400 ms earn about 17 ms.
 
 /// Any burst may take the balance this far below zero. The next one begins once the balance has reached a random goal
@@ -20,6 +21,10 @@ use crate::event::Level;
 const ADVANCE_NS: f64 = 400e6;
 /// A burst that waits for a slow request may take the balance this far below zero.
 const MOST_DEBT_NS: f64 = 4e9;
+/// A burst for a request that hangs begins unless the balance is below the first, and ends at the second. Other bursts
+/// stop short of the first, so they cannot use up what it needs.
+const MOST_DEBT_BEFORE_HANG_NS: f64 = 5e9;
+const MOST_DEBT_FOR_HANG_NS: f64 = 7.5e9;
 /// The balance never exceeds this, which is enough to carry a quiet server through a busy moment.
 const MOST_SAVINGS_NS: f64 = 2e9;
 
@@ -132,7 +137,7 @@ impl Bursts {
         left: Duration,
         need: Need,
     ) -> Level {
-        self.is_lasting = need == Need::Metrics;
+        self.is_lasting = need.is_lasting();
         self.update_balance(spending);
         if present != self.present {
             self.change_level(present, now_ns);
@@ -144,6 +149,7 @@ impl Bursts {
         if self.wanted == present {
             self.wanted = match present {
                 _ if need == Need::Nothing => self.while_waiting(present, spending),
+                _ if need == Need::PathOfHang && self.can_follow_hang(present) => Level::Full,
                 Level::Full if self.is_full_level_cheap(spending) => Level::Full,
                 Level::Full => self.after_burst(now_ns, left),
                 Level::Counts => self.after_counting(spending),
@@ -183,6 +189,14 @@ impl Bursts {
         let most_ns = (length_ns + LEAST_JUDGED_NS) * self.budget_share * CHEAP_PART;
         (may_be_reading || (spending.was_last_stretch_quiet && !self.is_lasting))
             && spending.programs_ns - since.programs_ns <= most_ns
+    }
+
+    fn can_follow_hang(&self, present: Level) -> bool {
+        match present {
+            Level::Full => self.balance_ns > -self.share * MOST_DEBT_FOR_HANG_NS,
+            Level::Counts => self.balance_ns > -self.share * MOST_DEBT_BEFORE_HANG_NS,
+            Level::Off => false,
+        }
     }
 
     fn after_burst(&mut self, now_ns: u64, left: Duration) -> Level {

@@ -73,8 +73,16 @@ pub(crate) enum Need {
     /// The same for months. Each pause in the timing makes estimates of its counts, so only the timing's own cost
     /// may bring one about.
     Metrics,
+    /// The same, while a request hangs. A burst now would show why.
+    PathOfHang,
     /// It has its answer, and only waits until the budget has been kept.
     Nothing,
+}
+
+impl Need {
+    fn is_lasting(self) -> bool {
+        matches!(self, Self::Metrics | Self::PathOfHang)
+    }
 }
 
 /// How far a trace has come, counted from its beginning.
@@ -187,7 +195,7 @@ impl Governor {
         need: Need,
     ) -> Level {
         (self.level, self.need) = (present, need);
-        if need == Need::Metrics {
+        if need.is_lasting() {
             self.spending.least_own_price = LASTING_OWN_PRICE;
         }
         match (&mut self.bursts, need) {

@@ -29,13 +29,15 @@ pub(super) struct Stalls {
     next_step_ns: u64,
     /// The start of the oldest request that is over its limit, and will soon show whether it is a stall.
     undecided_since_ns: Option<u64>,
+    /// The start of the burst that is going on, if there is one. A trace without levels is one burst.
+    pub(super) burst_ns: Option<u64>,
     /// Whether the threads that are waiting should be asked for their stacks.
     pub(super) wants_waits: bool,
 }
 
 impl Stalls {
     pub(super) fn new(paid_ns: u64) -> Self {
-        Self { first_paid_ns: paid_ns, ..Self::default() }
+        Self { first_paid_ns: paid_ns, burst_ns: Some(0), ..Self::default() }
     }
 
     fn trigger(&mut self, owner: OwnerId, function: Option<usize>) -> &mut Trigger {
@@ -144,7 +146,7 @@ impl Stalls {
             self.trigger(*owner, stalls.first().map(|stall| stall.function));
         }
         for (owner, (trigger, _)) in &mut self.triggers {
-            match trigger.step(now_ns, open.get(owner).map_or(&[], Vec::as_slice)) {
+            match trigger.step(now_ns, open.get(owner).map_or(&[], Vec::as_slice), self.burst_ns) {
                 Some(Action::TakeWaits) => self.wants_waits = true,
                 Some(Action::Dump(Some(stall)))
                     if subjects[stall.function].kind == FunctionKind::Request =>
@@ -176,6 +178,10 @@ impl Stalls {
     pub(super) fn start_ns(&self) -> Option<u64> {
         let own = self.triggers.values().filter_map(|(trigger, _)| trigger.stall_start_ns());
         own.chain(self.undecided_since_ns).min()
+    }
+
+    pub(super) fn has_hang_to_dump(&self) -> bool {
+        self.triggers.values().any(|(trigger, _)| trigger.awaits_hang())
     }
 
     pub(super) fn has_dump_to_come(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! A call that is over its limit is a *stall*, also while it is open. Its dump waits a little for it to end,
 //! since only then is it known who kept it waiting, and a little longer for the last stacks to be named.
+//! One that hangs between two bursts gets a burst, and its dump waits until that has seen most of it.
 //! One cause often stalls many calls, and those share one dump.
 
 use super::baseline::Limit;
@@ -11,6 +12,9 @@ const SECOND: u64 = 1_000_000_000;
 /// How long a dump waits for its stall to end, and then for the stacks.
 const PATIENCE_NS: u64 = 2 * SECOND;
 const LINGER_NS: u64 = 300_000_000;
+/// How long the dump of a hang waits for a burst to begin, and then for it to have seen enough.
+const WAIT_FOR_BURST_NS: u64 = SECOND / 2;
+const LONGEST_WAIT_IN_BURST_NS: u64 = 10 * SECOND;
 /// A call that hangs stands for the other stalls for this long at most.
 const LONGEST_EPISODE_NS: u64 = 60 * SECOND;
 /// One server's stalls get so many dumps in a row, and then one in each interval. Signals get one a second.
@@ -106,6 +110,8 @@ pub(super) enum Action {
 pub(super) struct Trigger {
     /// The one that the next dump is for.
     stall: Option<Stall>,
+    /// When that was picked, if it was open then.
+    picked_ns: u64,
     is_signalled: bool,
     /// When that dump is due, once that is settled.
     due_ns: Option<u64>,
@@ -130,6 +136,23 @@ impl Trigger {
     /// Since when the stream must be kept for the next dump.
     pub(super) fn stall_start_ns(&self) -> Option<u64> {
         self.stall.map(|stall| stall.start_ns)
+    }
+
+    /// Whether the next dump is for a call that is still open.
+    pub(super) fn awaits_hang(&self) -> bool {
+        self.stall.is_some_and(|stall| stall.duration_ns().is_none())
+    }
+
+    /// When the dump of an open stall need wait no longer. By then the burst has seen two thirds of it.
+    fn ripe_ns(&self, stall: Stall, burst_ns: Option<u64>) -> u64 {
+        let seen_enough_ns = match burst_ns {
+            Some(burst_ns) => {
+                let unseen_ns = burst_ns.saturating_sub(stall.start_ns);
+                burst_ns + (2 * unseen_ns).min(LONGEST_WAIT_IN_BURST_NS)
+            }
+            None => self.picked_ns + WAIT_FOR_BURST_NS,
+        };
+        seen_enough_ns.max(stall.overdue_ns() + PATIENCE_NS)
     }
 
     /// Whether the last dump shows it, or another call that the same cause has stalled.
@@ -171,8 +194,13 @@ impl Trigger {
     }
 
     /// The stream has reached `now_ns`. `open` has the calls that are over their limits and not counted yet, oldest
-    /// first.
-    pub(super) fn step(&mut self, now_ns: u64, open: &[Stall]) -> Option<Action> {
+    /// first. `burst_ns` is the start of the burst that is going on, if there is one.
+    pub(super) fn step(
+        &mut self,
+        now_ns: u64,
+        open: &[Stall],
+        burst_ns: Option<u64>,
+    ) -> Option<Action> {
         let latest = |own: Stall| {
             open.iter().find(|it| it.is(&own)).map(|it| Stall { fate: it.fate, ..own })
         };
@@ -193,10 +221,10 @@ impl Trigger {
             };
             let stall = open.iter().find(is_wanted);
             self.stall = stall.map(|it| Stall { has_had_dump: self.is_covered(it, now_ns), ..*it });
+            self.picked_ns = now_ns;
         }
-        let is_ripe = |stall: Stall| {
-            stall.duration_ns().is_some() || now_ns > stall.overdue_ns() + PATIENCE_NS
-        };
+        let is_ripe =
+            |stall: Stall| stall.duration_ns().is_some() || now_ns > self.ripe_ns(stall, burst_ns);
         let is_asked = self.is_signalled && now_ns >= self.dumped_ns + SECOND;
         match self.due_ns {
             Some(due_ns) if now_ns >= due_ns => Some(self.fire(now_ns)),
@@ -228,6 +256,17 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
+    fn stall(start_ms: u64, fate: Fate) -> Stall {
+        Stall {
+            function: 0,
+            start_ns: start_ms * MS,
+            limit: Limit { ns: 100 * MS, usual_ns: None },
+            fate,
+            is_withheld: false,
+            has_had_dump: false,
+        }
+    }
+
     /// Each call has a start and an end in ms, and a limit of 100 ms. It is counted `lag_ms` after its end. Returns
     /// when each dump came and the length of its stall, and how many were skipped.
     fn lagging_dumps(
@@ -240,14 +279,7 @@ mod tests {
             let mut open = Vec::new();
             for &(start_ms, end_ms) in calls {
                 let ended = Fate::Ended { duration_ns: (end_ms - start_ms) * MS };
-                let call = Stall {
-                    function: 0,
-                    start_ns: start_ms * MS,
-                    limit: Limit { ns: 100 * MS, usual_ns: None },
-                    fate: if end_ms <= now_ms { ended } else { Fate::Open },
-                    is_withheld: false,
-                    has_had_dump: false,
-                };
+                let call = stall(start_ms, if end_ms <= now_ms { ended } else { Fate::Open });
                 if end_ms + lag_ms == now_ms {
                     trigger.end(call);
                 } else if end_ms + lag_ms > now_ms && call.is_over_limit(now_ms * MS) {
@@ -255,7 +287,7 @@ mod tests {
                 }
             }
             signals_ms.iter().filter(|ms| **ms == now_ms).for_each(|_| trigger.signal());
-            if let Some(Action::Dump(stall)) = trigger.step(now_ms * MS, &open) {
+            if let Some(Action::Dump(stall)) = trigger.step(now_ms * MS, &open, Some(0)) {
                 dumps.push((now_ms, stall.and_then(|it| it.duration_ns()).map(|ns| ns / MS)));
             }
         }
@@ -319,19 +351,26 @@ mod tests {
     }
 
     #[test]
-    fn a_hang_that_turns_out_to_be_no_request_hides_no_later_stall() {
-        let stall = |start_ms: u64, fate| Stall {
-            function: 0,
-            start_ns: start_ms * MS,
-            limit: Limit { ns: 100 * MS, usual_ns: None },
-            fate,
-            is_withheld: false,
-            has_had_dump: false,
+    fn a_hang_between_bursts_waits_until_one_has_seen_most_of_it() {
+        let hang = [stall(0, Fate::Open)];
+        let ripe_ms = |noticed_ms: u64, burst_ms: u64| {
+            let mut trigger = Trigger::default();
+            (noticed_ms..).step_by(100).find(|now_ms| {
+                let burst_ns = (burst_ms <= *now_ms).then(|| burst_ms * MS);
+                trigger.step(now_ms * MS, &hang, burst_ns).is_some()
+            })
         };
+        assert_eq!(ripe_ms(300, 400), Some(2200));
+        assert_eq!(ripe_ms(3000, 3100), Some(9400));
+        assert_eq!(ripe_ms(3000, u64::MAX), Some(3600));
+    }
+
+    #[test]
+    fn a_hang_that_turns_out_to_be_no_request_hides_no_later_stall() {
         let (mut trigger, hang) = (Trigger::default(), [stall(0, Fate::Unread)]);
-        let actions = [2200, 2600].map(|now_ms| trigger.step(now_ms * MS, &hang));
+        let actions = [2200, 2600].map(|now_ms| trigger.step(now_ms * MS, &hang, Some(0)));
         assert_eq!(actions, [Some(Action::TakeWaits), Some(Action::Dump(Some(hang[0])))]);
-        assert_eq!(trigger.step(3000 * MS, &[]), None);
+        assert_eq!(trigger.step(3000 * MS, &[], Some(0)), None);
         assert!(trigger.end(stall(20_000, Fate::Ended { duration_ns: 200 * MS })));
     }
 }

@@ -235,6 +235,7 @@ impl Sink for Watcher<'_> {
             }
             Note::Coverage { time_ns, change: CoverageChange::Level { level } } => {
                 self.requests.change_level(level, time_ns, &self.counted_ns);
+                self.stalls.burst_ns = (level == Level::Full).then_some(time_ns);
                 if level == Level::Off {
                     self.note(&Note::Warning { text: PAUSES_WARNING.into() });
                 }
@@ -309,7 +310,7 @@ impl Observer for Watcher<'_> {
     }
 
     fn need(&self) -> Need {
-        Need::Metrics
+        if self.stalls.has_hang_to_dump() { Need::PathOfHang } else { Need::Metrics }
     }
 
     fn counted_time_ns(&self) -> Range<u64> {

@@ -14,10 +14,14 @@ use crate::{
 cases! {
     servers_share_a_tracer_whose_counts_are_exact_across_reloads: &["host", "5.10"],
     the_count_of_nginx_is_exact_across_its_own_reloads: HOST,
+    the_kernels_counts_are_exact_across_reloads_too: HOST => timed,
     a_stop_of_200_ms_gives_one_dump: HOST => timed,
     a_request_that_nobody_reads_is_a_stall: EVERYWHERE,
     a_request_that_nobody_answers_is_a_stall: HOST => timed,
+    a_busy_server_that_hangs_between_bursts_has_its_cause: HOST => timed,
     a_listener_that_never_replies_has_no_stalls: HOST,
+    a_signal_gives_each_directory_a_dump: HOST,
+    the_server_that_a_command_starts_is_watched: HOST,
     a_dump_sees_into_an_upstream: HOST => timed,
     a_dump_sees_into_an_upstream_that_hangs: HOST => timed,
     pods_have_their_own_series_and_their_own_cpu_limits: &["6.12"] => timed,
@@ -92,6 +96,23 @@ fn the_count_of_nginx_is_exact_across_its_own_reloads(machine: &Machine) {
     );
 }
 
+/// So many samples make the full level too dear, while counting stays cheap.
+fn the_kernels_counts_are_exact_across_reloads_too(machine: &Machine) {
+    let [report] = run(
+        machine,
+        r#"spawn_ready known_server loop 127.0.0.1:8001
+        printf '[target.shop]\npid = %s\n' $PID >first; cp first config; watch -c config --dumps dumps --sample 9999
+        load_client --rate 5000 --requests 100000 http 127.0.0.1:8001 / >asked & CLIENT=$!
+        for starts in 2 3 4; do
+            sleep 4; { cat first; echo "keep = 1$starts"; } >config; kill -HUP $TRACER; await is tracer_starts_total $starts
+        done
+        wait $CLIENT; await has_count shop 100000; check is requests_untimed_total 0
+        kill -USR1 $TRACER; await grep -q SIGUSR1 log; check has_count shop 100000; end_watch; report_of shop"#,
+    );
+    let levels = &parse(&report)["levels"];
+    assert!(levels.as_array().unwrap().iter().any(|it| it["level"] == "counts"), "{levels:#}");
+}
+
 /// A hundred requests stall together, and the server next to it has none.
 fn a_stop_of_200_ms_gives_one_dump(machine: &Machine) {
     let [report, log] = run(
@@ -155,6 +176,31 @@ fn a_request_that_nobody_answers_is_a_stall(machine: &Machine) {
     assert_eq!(log.matches("was still unanswered after").count(), 2, "{log}");
 }
 
+/// One server sleeps in a request, one spins in it, and one is stopped. Each is tried until its stall has begun
+/// between two bursts, which leaves a part of its time unexplained.
+fn a_busy_server_that_hangs_between_bursts_has_its_cause(machine: &Machine) {
+    let hangs = [
+        ("spawn load_client redis 127.0.0.1:6379 'DEBUG SLEEP 100'", "in debugCommand"),
+        ("spawn load_client redis 127.0.0.1:6379 'DEBUG POPULATE 20000000'", "in debugCommand"),
+        ("kill -STOP $SERVER", "stopped by a signal"),
+    ];
+    for (hang, cause) in hangs {
+        let has_begun_unseen = || {
+            let [report, log] = run(
+                machine,
+                &format!(
+                    r#"start_redis; watch -p $SERVER --slower-than requests=500ms --dumps dumps
+                    spawn load_client --summary --connections 10 --rate 20000 redis 127.0.0.1:6379 'GET key:1'
+                    sleep 6; {hang}; await is dumps_total 1; end_watch; kill -KILL $SERVER; report_of redis; next; cat log"#
+                ),
+            );
+            assert!(log.contains(cause), "{hang}: {log}");
+            parse(&report)["why"]["unexplained_share"].as_f64() > Some(0.05)
+        };
+        assert!((0..10).any(|_| has_begun_unseen()), "{hang}");
+    }
+}
+
 /// It takes lines of a log. One sender stays connected, and one leaves after a while.
 fn a_listener_that_never_replies_has_no_stalls(machine: &Machine) {
     let [_] = run(
@@ -173,6 +219,33 @@ END
             send='exec 3>/dev/tcp/127.0.0.1/8001; echo "<13>all is well" >&3; exec sleep $0'
             spawn bash -c "$send" 100; bash -c "$send" 3
             await is 'requests_untimed_total' 1; sleep 1; check is stalls_total 0; end_watch; [ -z "$(ls dumps)" ]"#
+        ),
+    );
+}
+
+/// Three targets share a tracer, and two of them a directory.
+fn a_signal_gives_each_directory_a_dump(machine: &Machine) {
+    let [files] = run(
+        machine,
+        &format!(
+            r#"for target in 1:ours 2:ours 3:theirs; do
+                spawn_ready known_server loop 127.0.0.1:800${{target%:*}}
+                printf '[target.t%s]\npid = %s\ndumps = "%s"\n' ${{target%:*}} $PID ${{target#*:}} >>config
+            done
+            watch -c config {UNBOUNDED}; kill -USR1 $TRACER; await is dumps_total 2; end_watch; dirname */*.data"#
+        ),
+    );
+    assert_eq!(files.trim(), "ours\ntheirs");
+}
+
+/// The server is a grandchild of the watcher, as datool's own helpers are.
+fn the_server_that_a_command_starts_is_watched(machine: &Machine) {
+    let [_] = run(
+        machine,
+        &format!(
+            r#"rm -f ready; watch {UNBOUNDED} -- sh -c 'known_server loop 127.0.0.1:8001 & echo $! >pid; wait'
+            await test -e ready; ask 127.0.0.1:8001 20 /; await is request_duration_seconds_count 20
+            check is processes 2; kill $(cat pid); wait $TRACER"#
         ),
     );
 }

@@ -44,7 +44,7 @@ pub(super) struct EndedTurn {
     due_ns: u64,
     id: TurnId,
     link: u32,
-    /// It has no path yet, if it is to get one.
+    /// So far its path has only the time that no burst has seen.
     request: Request,
     /// `None` if it is no request, or nobody has asked about its listener.
     call: Option<CallInterval>,
@@ -147,18 +147,33 @@ impl Requests {
     }
 
     /// Counts a turn. Its interval follows when its path is known.
-    pub(super) fn end(&mut self, mut turn: Turn, ending: Ending, aggregator: &mut Aggregator) {
-        let Turn { entry, last, .. } = turn;
-        let (outcome, end_ns) = outcome_of(&turn, ending);
-        if end_ns > turn.reached_ns() {
-            turn.goes_on_in(self.burst_ns());
-        }
+    pub(super) fn end(&mut self, turn: Turn, ending: Ending, aggregator: &mut Aggregator) {
         let rest = match turn.held() {
             Some((_, stage)) => LegKind::Whole(stage),
             None if turn.is_socket_full() => LegKind::Whole(Stage::ClientReads),
             None => LegKind::Unfinished,
         };
-        Self::add_leg(&mut self.paths, &turn, rest, [last, last.at(end_ns)]);
+        self.end_with_leg(turn, rest, ending, aggregator);
+    }
+
+    /// The same, where the `rest` of its time since its last touch is known.
+    pub(super) fn end_with_leg(
+        &mut self,
+        mut turn: Turn,
+        rest: LegKind,
+        ending: Ending,
+        aggregator: &mut Aggregator,
+    ) {
+        let Turn { entry, last, .. } = turn;
+        let (outcome, end_ns) = outcome_of(&turn, ending);
+        if end_ns > turn.reached_ns() {
+            turn.goes_on_in(self.burst_ns());
+        }
+        let hangs = outcome == Outcome::Incomplete(Reason::StillRunning);
+        let joined_ns =
+            self.burst_ns().filter(|_| hangs).and_then(|ns| turn.join_burst(ns, end_ns));
+        let touches = [joined_ns.unwrap_or(last.time_ns), end_ns].map(|ns| last.at(ns));
+        Self::add_leg(&mut self.paths, &turn, rest, touches);
 
         let duration_ns = end_ns.saturating_sub(entry.start_ns);
         let queue_ns = turn.first_read_ns.saturating_sub(entry.start_ns);
@@ -194,11 +209,12 @@ impl Requests {
         });
         let Turn { id, link, client_pid, .. } = turn;
         let mut request = Request { queue_ns, client_pid, ..Request::default() };
-        if turn.burst_ns.is_none() {
-            request.is_between_bursts = true;
-            request.path =
-                vec![segment(last, [entry.start_ns, end_ns], Stage::Waiting(Wait::Unknown))];
-        }
+        request.is_between_bursts = turn.burst_ns.is_none();
+        let unseen_until_ns = if request.is_between_bursts { Some(end_ns) } else { joined_ns };
+        request.path.extend(
+            unseen_until_ns
+                .map(|ns| segment(last, [entry.start_ns, ns], Stage::Waiting(Wait::Unknown))),
+        );
         let due_ns = Paths::due_ns(self.now_ns);
         self.ended.push_back(EndedTurn { due_ns, id, link, request, call });
     }
@@ -234,8 +250,12 @@ impl Requests {
         while let Some(ended) = self.ended.pop_front_if(|ended| ended.due_ns <= now_ns) {
             let EndedTurn { id, link, mut request, call, .. } = ended;
             if let Some(paths) = &mut self.paths {
-                let path = paths.take_path(id);
+                let mut path = paths.take_path(id);
                 if !request.is_between_bursts {
+                    if let Some(unseen) = request.path.pop() {
+                        path.retain(|seen| seen.start_ns >= unseen.end_ns);
+                        path.insert(0, unseen);
+                    }
                     request.path = path;
                     request.is_from_server = paths.is_from_server(link);
                 }

@@ -5,7 +5,8 @@
 //! `walk`. That goes through the `scene`, which has a `trail` for each thread, and in `hops` through what `upstreams`
 //! were asked.
 //!
-//! A path needs all events, so only a request that lies inside one burst gets its own.
+//! A path needs all events, so only a request that lies inside one burst gets its own. One that still hangs at the
+//! end gets the part in the last burst, if that is most of it.
 //!
 //! A request is yielded whole when it is over: its entry, and then its call. Memory follows the connections that
 //! were active in the last seconds, and is bounded. An idle connection takes none.

@@ -157,7 +157,8 @@ impl Turn {
 
     /// A request that nobody has read by this moment.
     pub(super) fn unread(id: TurnId, entry: Entry, until: Touch) -> Self {
-        Self { is_start_known: true, apart: None, ..Self::unasked(id, entry, until) }
+        let last = until.at(entry.start_ns);
+        Self { is_start_known: true, apart: None, last, ..Self::unasked(id, entry, until) }
     }
 
     /// Begins the turn that follows `earlier` on its connection. If the two overlap, neither is a request.
@@ -246,6 +247,19 @@ impl Turn {
     /// Notes that it has gone on while the trace was in this burst, or in none.
     pub(super) fn goes_on_in(&mut self, burst_ns: Option<u64>) {
         self.burst_ns = self.burst_ns.filter(|_| self.burst_ns == burst_ns);
+    }
+
+    /// Gives a request that still hangs at `end_ns` a path in the burst that is going on, if that has seen most of it.
+    /// Returns the moment from which it then has one.
+    pub(super) fn join_burst(&mut self, burst_ns: u64, end_ns: u64) -> Option<u64> {
+        let from_ns = burst_ns.max(self.last.time_ns);
+        let is_mostly_seen =
+            end_ns.saturating_sub(from_ns) > from_ns.saturating_sub(self.entry.start_ns);
+        if self.burst_ns.is_some() || self.has_reply() || !is_mostly_seen {
+            return None;
+        }
+        self.burst_ns = Some(burst_ns);
+        Some(from_ns)
     }
 
     /// Whether anybody may look at its path. A stream could add to that without end.

@@ -100,14 +100,8 @@ impl Requests {
             let mut turn = Turn::unread(self.started, entry, reader);
             turn.link = link;
             turn.burst_ns = self.burst_ns().filter(|ns| *ns <= start_ns);
-            Self::add_leg(
-                &mut self.paths,
-                &turn,
-                LegKind::Queue(stage),
-                [reader.at(start_ns), reader],
-            );
             let ending = Ending::TraceEnd { time_ns: reader.time_ns, reason: Reason::StillRunning };
-            self.end(turn, ending, aggregator);
+            self.end_with_leg(turn, LegKind::Queue(stage), ending, aggregator);
         }
     }
 }

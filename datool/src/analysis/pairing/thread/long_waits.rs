@@ -205,6 +205,10 @@ impl ThreadTracker {
         self.wait_state().ongoing = Some(OngoingWait { time_ns, stack, object });
     }
 
+    pub(super) fn has_ongoing_wait(&self) -> bool {
+        self.waits.as_ref().is_some_and(|waits| waits.ongoing.is_some())
+    }
+
     /// Takes the stack at which the thread spent its latest gap, and records the gap's waits.
     pub(in crate::analysis) fn end_wait(
         &mut self,

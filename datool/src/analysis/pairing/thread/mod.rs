@@ -171,7 +171,7 @@ impl ThreadTracker {
         aggregator: &mut Aggregator,
     ) {
         if self.clock.is_undiscovered() {
-            self.infer_state_from_snapshots();
+            self.infer_silent_state();
         }
         let last_ns = self.clock.last_ns;
         let end_ns = if self.has_exited { last_ns } else { trace_end_ns.max(last_ns) };
@@ -191,9 +191,13 @@ impl ThreadTracker {
         self.close_calls(reason, aggregator);
     }
 
-    /// Decides from `/proc` what a thread without events did. It never switched, so it ran either all
-    /// the time or not at all. If the two snapshots do not say which, its time stays unknown.
-    fn infer_state_from_snapshots(&mut self) {
+    /// Decides what a thread without events did. It never switched, so it ran either all the time or not
+    /// at all. The two snapshots from `/proc` may say which. A later burst has no first one, but the
+    /// kernel sends the stack of such a thread only if it sleeps. Otherwise its time stays unknown.
+    fn infer_silent_state(&mut self) {
+        if self.at_begin.is_none() && self.has_ongoing_wait() {
+            return self.clock.assume_off_cpu();
+        }
         let (Some(begin), Some(end)) = (&self.at_begin, &self.at_end) else { return };
         if begin.state != 'R' && end.state != 'R' {
             self.clock.assume_off_cpu();

@@ -109,6 +109,29 @@ fn a_request_that_a_burst_sees_only_in_part_keeps_its_duration_and_has_no_path()
     assert_eq!(script.path(1000), [(Stage::ReceiveQueue, 10, 10), (Stage::Running, 10, 90)]);
 }
 
+/// Its thread has gone to sleep before the burst, and the trace ends after three seconds.
+#[test]
+fn a_request_that_hangs_has_the_path_that_the_last_burst_has_seen_if_that_is_most() {
+    let hang = |burst_us: u64, has_stack: bool| {
+        let mut script = Script::default();
+        script.level(100, Level::Counts).late_read(1, [200, 210], 400_000);
+        script.level(burst_us, Level::Full).add(
+            11,
+            3 * SECOND_US,
+            EventKind::Rename(Comm::default()),
+        );
+        if has_stack {
+            let (stack, object) = (stack("mutex_lock"), number_of("mutex_lock"));
+            script.add(10, 2_900_000, EventKind::WaitStack { stack, object, is_ongoing: true });
+        }
+        script.path(200)
+    };
+    let (unknown, asleep) = (Stage::Waiting(Wait::Unknown), Stage::Waiting(Wait::Sleep));
+    assert_eq!(hang(SECOND_US, true), [(unknown, 10, 999_800), (asleep, 10, 2 * SECOND_US)]);
+    assert_eq!(hang(2 * SECOND_US, true), [(unknown, 10, 2_999_800)]);
+    assert_eq!(hang(SECOND_US, false), [(unknown, 10, 2_999_800)]);
+}
+
 #[test]
 fn a_queue_at_the_very_end_of_a_burst_has_what_its_thread_did() {
     let mut script = Script::default();
