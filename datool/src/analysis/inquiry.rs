@@ -78,6 +78,12 @@ impl Inquiry {
             Note::Cost(cost) => self.prices.add_cost(*cost),
             Note::Site(site) => self.prices.add_site(site),
             Note::Throttling(_) => self.collector.throttled_ns = overview.cpu_limits.most_ns(),
+            Note::Begin { time_ns } => {
+                // A call that was open already counts from the dump's beginning.
+                let stalled = overview.purpose.stalled_call();
+                self.collector.stalled_call =
+                    stalled.map(|(function, start_ns)| (function.into(), start_ns.max(*time_ns)));
+            }
             Note::Dump(_)
             | Note::Coverage {
                 change:

@@ -44,6 +44,9 @@ pub(crate) enum Occasion {
         limit_ns: u64,
         duration_ns: u64,
         has_ended: bool,
+        /// When it began, on the events' clock. Older recordings do not say.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        start_ns: Option<u64>,
         /// What the server's slower requests had lately taken, if the limit was made of that.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         usual_ns: Option<u64>,

@@ -89,7 +89,7 @@ impl Job {
         if let Some(bytes) = recording.ok().filter(|_| dumped.occasion != Occasion::Signal) {
             let profile =
                 analysis::analyse(&Options::default(), |sink| recording::replay(&bytes[..], sink));
-            dumped.cause = profile.ok().and_then(|profile| BriefCause::of(&profile));
+            dumped.cause = profile.ok().and_then(|profile| BriefCause::of_stalled_call(&profile));
         }
         dumped
     }

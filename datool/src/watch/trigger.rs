@@ -92,6 +92,7 @@ impl Stall {
             limit_ns: self.limit.ns,
             duration_ns: self.reached_ns(now_ns).saturating_sub(self.start_ns),
             has_ended: self.duration_ns().is_some(),
+            start_ns: Some(self.start_ns),
             usual_ns: self.limit.usual_ns,
             is_unread: self.fate == Fate::Unread,
         }

@@ -8,6 +8,7 @@ use crate::harness::*;
 cases! {
     one_stall_gives_one_dump_that_names_its_cause: HOST => timed,
     a_slow_path_is_named_in_a_guest_too: &["6.1"] => timed,
+    each_of_two_stalls_has_its_own_cause_in_the_log: HOST => timed,
     a_call_that_hangs_is_in_every_dump: HOST => timed,
     a_full_disk_loses_the_dump_and_not_the_watcher: &["6.12"],
 }
@@ -69,6 +70,23 @@ fn one_stall_gives_one_dump_that_names_its_cause(machine: &Machine) {
 
 fn a_slow_path_is_named_in_a_guest_too(machine: &Machine) {
     Answer::of(&stall(machine, "HUP", UNBOUNDED).0).cause("code", "serve > rebuild_index");
+}
+
+/// The second dump holds both, in either order.
+fn each_of_two_stalls_has_its_own_cause_in_the_log(machine: &Machine) {
+    let stalls = [("USR1", "waiting for a lock"), ("HUP", "running in ")];
+    for [(first, first_cause), (second, second_cause)] in [stalls, [stalls[1], stalls[0]]] {
+        let log = watch(
+            machine,
+            &format!(
+                "start ./$NAME; watch -p $PID --slower-than serve=150ms --dumps dumps --keep 60s
+                 await is_above $SERVED 200; kill -{first} $PID; await is dumps_total 1; sleep 1
+                 kill -{second} $PID; await is dumps_total 2; stop; kill $PID"
+            ),
+        );
+        let causes = Vec::from_iter(log.split("; cause: ").skip(1));
+        assert!(causes[0].starts_with(first_cause) && causes[1].starts_with(second_cause), "{log}");
+    }
 }
 
 /// By the second dump, its entry is no longer among the events that are kept.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::event::{Dump, Note, SearchStart, Tracer};
+use crate::event::{Dump, Note, Occasion, SearchStart, Tracer};
 
 #[derive(Debug, Default)]
 pub(crate) struct Purpose {
@@ -30,6 +30,15 @@ impl Purpose {
                 self.has_only_code_makers = *is_last;
             }
             _ => {}
+        }
+    }
+
+    /// The function and the start of the call that a dump was written for, if it says so.
+    pub(in crate::analysis) fn stalled_call(&self) -> Option<(&str, u64)> {
+        let dump = self.dump.as_ref()?;
+        match dump.occasion {
+            Occasion::Stall { start_ns, .. } => Some((dump.functions.first()?, start_ns?)),
+            Occasion::Signal => None,
         }
     }
 

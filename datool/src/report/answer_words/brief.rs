@@ -6,7 +6,7 @@ use super::causes;
 use crate::{
     analysis::{
         Located, Profile, Stage,
-        questions::why::{self, Answer, Cause, CauseKind, Doubt, Verdict},
+        questions::why::{self, Answer, Case, Cause, CauseKind, Doubt, Verdict},
     },
     report::{
         path_words, printable,
@@ -25,18 +25,23 @@ pub(crate) struct BriefCause {
 impl BriefCause {
     pub(crate) const UNSURE: &str = "unsure";
 
-    pub(crate) fn of(profile: &Profile) -> Option<Self> {
-        let answer = why::answer(profile, &why::TUNING)?;
+    /// That of the call that a dump was written for.
+    pub(crate) fn of_stalled_call(profile: &Profile) -> Option<Self> {
+        let answer = Answer::about_stalled_call(Case::of(profile, &why::TUNING)?)?;
+        Some(Self::of(&answer, profile))
+    }
+
+    pub(super) fn of(answer: &Answer, profile: &Profile) -> Self {
         let unsure = |text: &str| Self { kind: Self::UNSURE.into(), text: text.into() };
-        Some(match (answer.causes.first(), answer.verdict) {
+        match (answer.causes.first(), answer.verdict) {
             (Some(cause), _) => {
-                Self { kind: cause.kind.key().into(), text: text_of(cause, &answer, profile) }
+                Self { kind: cause.kind.key().into(), text: text_of(cause, answer, profile) }
             }
             (None, Verdict::Unsure(Doubt::BetweenBursts)) => {
                 unsure("unsure, as the server is too busy to be followed all the time")
             }
             (None, _) => unsure(Self::UNSURE),
-        })
+        }
     }
 }
 

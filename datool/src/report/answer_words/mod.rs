@@ -118,7 +118,8 @@ pub(super) fn probe_cost_ns(answer: &Answer, profile: &Profile) -> Option<u64> {
 
 /// Such as `a call of serve took 310 ms, over its limit of 50 ms`.
 pub(crate) fn occasion_of_dump(occasion: Occasion, function: &str) -> String {
-    let Occasion::Stall { limit_ns, duration_ns, has_ended, usual_ns, is_unread } = occasion else {
+    let Occasion::Stall { limit_ns, duration_ns, has_ended, usual_ns, is_unread, .. } = occasion
+    else {
         return "SIGUSR1 came".into();
     };
     let listener = function.strip_prefix(REQUESTS_ON);
@@ -155,7 +156,15 @@ fn footnote(answer: &Answer, profile: &Profile) -> String {
     if let Some(dump) = &profile.purpose.dump {
         let occasion =
             occasion_of_dump(dump.occasion, dump.functions.first().map_or("", String::as_str));
-        return format!("This dump holds the last {length}. It was written because {occasion}.");
+        let mut text =
+            format!("This dump holds the last {length}. It was written because {occasion}.");
+        let main_cause = BriefCause::of(answer, profile);
+        if let Some(own) =
+            BriefCause::of_stalled_call(profile).filter(|it| it.text != main_cause.text)
+        {
+            text += &format!("\nThe cause of that one alone: {}.", own.text);
+        }
+        return text;
     }
     let mut sentences = Vec::new();
     if answer.verdict == Verdict::Found {

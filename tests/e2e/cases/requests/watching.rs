@@ -16,6 +16,7 @@ cases! {
     the_count_of_nginx_is_exact_across_its_own_reloads: HOST,
     the_kernels_counts_are_exact_across_reloads_too: HOST => timed,
     a_stop_of_200_ms_gives_one_dump: HOST => timed,
+    a_stall_is_not_given_the_cause_of_a_longer_one_before_it: HOST => timed,
     a_request_that_nobody_reads_is_a_stall: EVERYWHERE,
     a_request_that_nobody_answers_is_a_stall: HOST => timed,
     a_busy_server_that_hangs_between_bursts_has_its_cause: HOST => timed,
@@ -136,6 +137,25 @@ fn a_stop_of_200_ms_gives_one_dump(machine: &Machine) {
             && log.contains("; cause: stopped by a signal"),
         "{log}"
     );
+}
+
+/// The second dump holds both stalls.
+fn a_stall_is_not_given_the_cause_of_a_longer_one_before_it(machine: &Machine) {
+    let [report, log] = run(
+        machine,
+        &format!(
+            r#"spawn_ready known_server loop 127.0.0.1:8001; SERVER=$PID
+            watch -p $SERVER --slower-than requests=200ms --dumps dumps --keep 60s {UNBOUNDED}; ask 127.0.0.1:8001 30 /
+            ask 127.0.0.1:8001 1 /block & await test -e blocked; sleep 1.5; touch released; wait $!
+            await is dumps_total 1; sleep 1
+            kill -STOP $SERVER; ask 127.0.0.1:8001 1 / & sleep 0.5; kill -CONT $SERVER; wait $!; await is dumps_total 2
+            check is 'stalls_total{{cause="sleep"' 1; check is 'stalls_total{{cause="stopped"' 1; end_watch
+            datool report $(ls dumps/* | tail -n 1); next; cat log"#
+        ),
+    );
+    let causes = Vec::from_iter(log.split("; cause: ").skip(1));
+    assert!(causes[0].starts_with("sleeping") && causes[1].starts_with("stopped by a"), "{log}");
+    assert!(report.contains("The cause of that one alone: stopped by a signal"), "{report}");
 }
 
 /// In an accept queue of each family, and on a connection that has had a request before. The servers stay stopped.

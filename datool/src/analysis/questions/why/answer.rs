@@ -147,8 +147,26 @@ impl Answer {
     }
 
     pub(in crate::analysis) fn about(case: Case<'_>, function: &str) -> Self {
+        match case.evidence.records(function) {
+            Some(records) => Self::from_records(case, function, records),
+            None => Self::without_calls(case, Some(function)),
+        }
+    }
+
+    /// The answer in which the only slow call is the one that a dump was written for. The dump's other slow calls
+    /// may have other causes. `None` unless the trace is such a dump.
+    pub(crate) fn about_stalled_call(case: Case<'_>) -> Option<Self> {
+        let (function, _) = case.purpose.stalled_call()?;
+        let Some(records) = case.evidence.records(function) else {
+            return Some(Self::without_calls(case, Some(function)));
+        };
+        let bounds = *case.slow_rule(function).bounds(records, case.tuning).first()?;
+        let records = records.with_only(&case.evidence.stalled_call, bounds.first_slow);
+        Some(Self::from_records(case, function, &records))
+    }
+
+    fn from_records(case: Case<'_>, function: &str, records: &CallRecords) -> Self {
         let mut answer = Self::without_calls(case, Some(function));
-        let Some(records) = case.evidence.records(function) else { return answer };
         answer.latency = records.latency();
         answer.longest_unfinished_ns = records.longest_unfinished_ns();
         if records.are_no_requests() {

@@ -6,6 +6,7 @@
 use super::{
     evidence::{Evidence, FunctionFacts, Subjects},
     record::{CallRecord, Tally, WeightedStack},
+    records::CallRecords,
     stand_ins::StandIns,
 };
 use crate::{
@@ -26,6 +27,8 @@ struct OpenCall {
     record: Option<Box<CallRecord>>,
     /// The time of its long waits for a CPU that datool itself had.
     behind_tracer_ns: u64,
+    /// Whether a dump was written for it, or for a recursive call inside it.
+    is_stalled_call: bool,
 }
 
 impl OpenCall {
@@ -42,6 +45,8 @@ pub(in crate::analysis) struct Collector {
     pub(in crate::analysis) tracer_pid: Option<u32>,
     /// For how long a cgroup's CPU limit has held the target back so far.
     pub(in crate::analysis) throttled_ns: u64,
+    /// In a dump, the function and the start of the call that it was written for.
+    pub(in crate::analysis) stalled_call: Option<(String, u64)>,
     /// For each function that is a subject now, its index in the evidence.
     subject_by_function: Vec<Option<usize>>,
     /// The open calls on each stack, outermost first.
@@ -88,15 +93,19 @@ impl Collector {
     #[inline]
     pub(in crate::analysis) fn enter(&mut self, entry: Entry) {
         let Some(&Some(subject)) = self.subject_by_function.get(entry.function) else { return };
+        let is_stalled_call = self.stalled_call.as_ref().is_some_and(|(function, start_ns)| {
+            *start_ns == entry.start_ns && *function == self.evidence.subjects[subject].0
+        });
         let open = self.open.open(entry.stack);
+        if let Some(outer) = open.iter_mut().find(|outer| outer.subject == subject) {
+            outer.is_stalled_call |= is_stalled_call;
+            return;
+        }
         if let Some(innermost) = open.last() {
-            if open.iter().any(|outer| outer.subject == subject) {
-                return;
-            }
             self.evidence.subjects[innermost.subject].1.has_inner_subject = true;
         }
         self.evidence.subjects[subject].1.entries += 1;
-        open.push(OpenCall { entry, subject, record: None, behind_tracer_ns: 0 });
+        open.push(OpenCall { entry, subject, record: None, behind_tracer_ns: 0, is_stalled_call });
     }
 
     pub(in crate::analysis) fn wait(&mut self, interval: &WaitInterval) {
@@ -181,11 +190,12 @@ impl Collector {
             self.open.close(call.entry.stack);
         }
         let Some(ended) = ended else { return };
-        let is_plain = ended.record.is_none() && ended.behind_tracer_ns == 0;
+        let is_plain =
+            ended.record.is_none() && ended.behind_tracer_ns == 0 && !ended.is_stalled_call;
         if is_plain && call.entry.stack.is_own() && call.is_complete() {
             self.evidence.subjects[ended.subject].1.add_plain(call.duration_ns);
         } else if let Some(request) = &call.request {
-            self.book_request(ended.subject, request, call, sampling);
+            self.book_request(&ended, request, call, sampling);
         } else {
             self.book(ended, call);
         }
@@ -216,10 +226,18 @@ impl Collector {
         }
     }
 
+    /// Adds a call to the records that it belongs in.
+    fn keep(&mut self, ended: &OpenCall, add: impl Fn(&mut CallRecords)) {
+        add(&mut self.evidence.subjects[ended.subject].1);
+        if ended.is_stalled_call {
+            add(&mut self.evidence.stalled_call);
+        }
+    }
+
     #[inline(never)]
     fn book_request(
         &mut self,
-        subject: usize,
+        ended: &OpenCall,
         request: &Request,
         call: &CallInterval,
         sampling: &Sampling,
@@ -235,8 +253,7 @@ impl Collector {
         };
         if request.is_between_bursts {
             if let Some(is_complete) = is_complete {
-                let (_, records) = &mut self.evidence.subjects[subject];
-                records.add_without_path(call.duration_ns, is_complete);
+                self.keep(ended, |it| it.add_without_path(call.duration_ns, is_complete));
             }
             return;
         }
@@ -251,12 +268,12 @@ impl Collector {
             own_ns = own_ns.saturating_sub(behind_tracer_ns);
         }
         record.times.calls = Tally { count: 1, ns: own_ns };
-        let (_, records) = &mut self.evidence.subjects[subject];
+        let (_, records) = &mut self.evidence.subjects[ended.subject];
         records.from_servers += u64::from(request.is_from_server);
         records.note_client(request.client_pid);
         match is_complete {
-            Some(true) => records.add_complete(&record, call.duration_ns),
-            Some(false) => records.add_unfinished(&record, call.duration_ns),
+            Some(true) => self.keep(ended, |it| it.add_complete(&record, call.duration_ns)),
+            Some(false) => self.keep(ended, |it| it.add_unfinished(&record, call.duration_ns)),
             None => {}
         }
     }
@@ -264,8 +281,8 @@ impl Collector {
     /// Finishes the record of a call that has more to it than its duration.
     #[inline(never)]
     fn book(&mut self, mut ended: OpenCall, call: &CallInterval) {
-        let OpenCall { subject, behind_tracer_ns, .. } = ended;
-        let record = ended.record();
+        let behind_tracer_ns = ended.behind_tracer_ns;
+        let record = &mut std::mem::take(ended.record());
         let behind_tracer_ns = record.times.waits.take(Wait::Runqueue, behind_tracer_ns);
         record.times.calls =
             Tally { count: 1, ns: call.duration_ns.saturating_sub(behind_tracer_ns) };
@@ -274,20 +291,19 @@ impl Collector {
         } else if !call.entry.stack.is_own() {
             self.stand_ins.add_to_call_of_task(record);
         }
-        let (_, records) = &mut self.evidence.subjects[subject];
         match call.outcome {
             Outcome::Returned(_) | Outcome::Jumped => {
-                records.add_complete(record, call.duration_ns)
+                self.keep(&ended, |it| it.add_complete(record, call.duration_ns))
             }
             // A call that hangs may well be the slowest.
             Outcome::Incomplete(Reason::StillRunning) => {
-                records.add_unfinished(record, call.duration_ns)
+                self.keep(&ended, |it| it.add_unfinished(record, call.duration_ns))
             }
             // So may one that ends in an exception or outlasts its probes, if a stack shows that it went on.
             Outcome::Incomplete(Reason::Unwound | Reason::Detached)
                 if !record.stacks.is_empty() =>
             {
-                records.add_unfinished(record, call.duration_ns);
+                self.keep(&ended, |it| it.add_unfinished(record, call.duration_ns));
             }
             Outcome::Incomplete(_) => {}
         }

@@ -50,6 +50,8 @@ impl FunctionFacts {
 pub(in crate::analysis) struct Evidence {
     /// Each function that has ever been a subject, by its name.
     pub(super) subjects: Vec<(String, CallRecords)>,
+    /// In a dump, the call that it was written for. That is among its subject's records too.
+    pub(super) stalled_call: CallRecords,
     /// Whether a function was wanted as a subject, and found no room.
     pub(super) is_incomplete: bool,
     /// The traced functions, by their ids.
@@ -94,6 +96,7 @@ impl Evidence {
         for ((_, records), (_, more)) in self.subjects.iter_mut().zip(&other.subjects) {
             records.merge(more);
         }
+        self.stalled_call.merge(&other.stalled_call);
         self.cost.merge(&other.cost);
     }
 

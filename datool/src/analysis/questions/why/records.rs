@@ -275,6 +275,19 @@ impl CallRecords {
         self.has_inner_subject |= other.has_inner_subject;
     }
 
+    /// The same records, but from this bucket on with only the calls of `chosen`.
+    pub(super) fn with_only(&self, chosen: &Self, first: BucketIndex) -> Self {
+        let mut records = self.clone();
+        for (own, chosen) in [
+            (&mut records.complete, &chosen.complete),
+            (&mut records.unfinished, &chosen.unfinished),
+        ] {
+            own.0.truncate(first.into());
+            chosen.within(first..).for_each(|(index, bucket)| own.at(index).merge(bucket));
+        }
+        records
+    }
+
     pub(super) fn complete_calls(&self) -> u64 {
         self.measured.calls()
     }
