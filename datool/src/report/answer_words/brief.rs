@@ -45,11 +45,20 @@ impl BriefCause {
     }
 }
 
-/// Such as ` in report (shop.py:12)`, or nothing.
+/// Such as ` in report (shop.py:12)`, or nothing. A function without a name comes with the nearest caller in its file
+/// that has one.
 fn place(frames: &[Located<'_>]) -> String {
     let innermost = stack_words::innermost_own(frames).unwrap_or(0);
-    let frame = frames.get(innermost..=innermost);
-    frame.map(|frame| format!(" in {}", stack_words::path(frame))).unwrap_or_default()
+    let Some((own, _)) = frames.get(innermost) else { return String::new() };
+    let name = |index: usize| stack_words::path(&frames[index..=index]);
+    let named = (innermost..frames.len()).find(|index| {
+        let (symbol, _) = frames[*index];
+        symbol.module == own.module && symbol.bare_offset().is_none()
+    });
+    match named.filter(|named| *named != innermost) {
+        Some(caller) => format!(" in {} under {}", name(innermost), name(caller)),
+        None => format!(" in {}", name(innermost)),
+    }
 }
 
 fn text_of(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
@@ -76,5 +85,28 @@ fn text_of(cause: &Cause, answer: &Answer, profile: &Profile) -> String {
             format!("{text}, at {process} on {}", printable(&server.hop.address))
         }
         None => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Symbol;
+
+    #[test]
+    fn a_function_without_a_name_comes_with_a_named_caller() {
+        let place_of = |names: &[&str]| {
+            let symbols = Vec::from_iter(names.iter().map(|name| Symbol {
+                name: (*name).into(),
+                module: "/usr/bin/db".into(),
+                is_program: true,
+                ..Symbol::default()
+            }));
+            place(&Vec::from_iter(symbols.iter().map(|symbol| (symbol, None))))
+        };
+        assert_eq!(place_of(&["db+0x30", "db+0x20", "run", "main"]), " in db+0x30 under run");
+        assert_eq!(place_of(&["sort", "db+0x20", "main"]), " in sort");
+        assert_eq!(place_of(&["db+0x30", "db+0x20"]), " in db+0x30");
+        assert_eq!(place_of(&[]), "");
     }
 }
