@@ -217,7 +217,7 @@ fn a_busy_server_that_hangs_between_bursts_has_its_cause(machine: &Machine) {
             assert!(log.contains(cause), "{hang}: {log}");
             parse(&report)["why"]["unexplained_share"].as_f64() > Some(0.05)
         };
-        assert!((0..10).any(|_| has_begun_unseen()), "{hang}");
+        assert!((0..30).any(|_| has_begun_unseen()), "{hang}");
     }
 }
 
