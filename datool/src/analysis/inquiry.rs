@@ -79,10 +79,11 @@ impl Inquiry {
             Note::Site(site) => self.prices.add_site(site),
             Note::Throttling(_) => self.collector.throttled_ns = overview.cpu_limits.most_ns(),
             Note::Begin { time_ns } => {
-                // A call that was open already counts from the dump's beginning.
-                let stalled = overview.purpose.stalled_call();
-                self.collector.stalled_call =
-                    stalled.map(|(function, start_ns)| (function.into(), start_ns.max(*time_ns)));
+                // A dump gives a call that began before it an entry at its own beginning, so look for that one.
+                self.collector.stalled_call = overview
+                    .purpose
+                    .stall()
+                    .and_then(|stall| Some((stall.function.into(), stall.start_ns?.max(*time_ns))));
             }
             Note::Dump(_)
             | Note::Coverage {

@@ -72,7 +72,7 @@ fn a_slow_path_is_named_in_a_guest_too(machine: &Machine) {
     Answer::of(&stall(machine, "HUP", UNBOUNDED).0).cause("code", "serve > rebuild_index");
 }
 
-/// The second dump holds both, in either order.
+/// One stall waits for a lock and one runs code, in either order. The second dump still holds the first stall.
 fn each_of_two_stalls_has_its_own_cause_in_the_log(machine: &Machine) {
     let stalls = [("USR1", "waiting for a lock"), ("HUP", "running in ")];
     for [(first, first_cause), (second, second_cause)] in [stalls, [stalls[1], stalls[0]]] {

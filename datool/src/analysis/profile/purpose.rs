@@ -18,6 +18,14 @@ pub(crate) struct Purpose {
     pub(crate) has_only_code_makers: bool,
 }
 
+/// The slow call that made the watcher write a dump.
+pub(in crate::analysis) struct Stall<'a> {
+    pub(in crate::analysis) function: &'a str,
+    pub(in crate::analysis) limit_ns: u64,
+    /// Older recordings do not say when it began, so it cannot be told from their other slow calls.
+    pub(in crate::analysis) start_ns: Option<u64>,
+}
+
 impl Purpose {
     pub(in crate::analysis) fn note(&mut self, note: &Note) {
         match note {
@@ -33,11 +41,13 @@ impl Purpose {
         }
     }
 
-    /// The function and the start of the call that a dump was written for, if it says so.
-    pub(in crate::analysis) fn stalled_call(&self) -> Option<(&str, u64)> {
+    /// `None` unless the trace is the dump of a stall.
+    pub(in crate::analysis) fn stall(&self) -> Option<Stall<'_>> {
         let dump = self.dump.as_ref()?;
         match dump.occasion {
-            Occasion::Stall { start_ns, .. } => Some((dump.functions.first()?, start_ns?)),
+            Occasion::Stall { limit_ns, start_ns, .. } => {
+                Some(Stall { function: dump.functions.first()?, limit_ns, start_ns })
+            }
             Occasion::Signal => None,
         }
     }

@@ -25,7 +25,7 @@ pub(crate) struct BriefCause {
 impl BriefCause {
     pub(crate) const UNSURE: &str = "unsure";
 
-    /// That of the call that a dump was written for.
+    /// The cause of the one call that a dump was written for, whatever else was slow in the dump.
     pub(crate) fn of_stalled_call(profile: &Profile) -> Option<Self> {
         let answer = Answer::about_stalled_call(Case::of(profile, &why::TUNING)?)?;
         Some(Self::of(&answer, profile))
@@ -45,8 +45,8 @@ impl BriefCause {
     }
 }
 
-/// Such as ` in report (shop.py:12)`, or nothing. A function without a name comes with the nearest caller in its file
-/// that has one.
+/// Such as ` in report (shop.py:12)`, or nothing. In a stripped program a function may be known only by its offset. Its
+/// nearest named caller in the same file is then added, as in ` in postgres+0x315730 under standard_ExecutorRun`.
 fn place(frames: &[Located<'_>]) -> String {
     let innermost = stack_words::innermost_own(frames).unwrap_or(0);
     let Some((own, _)) = frames.get(innermost) else { return String::new() };

@@ -139,7 +139,7 @@ fn a_stop_of_200_ms_gives_one_dump(machine: &Machine) {
     );
 }
 
-/// The second dump holds both stalls.
+/// A request sleeps for 1.5 s, and then the server is stopped for 0.5 s. The dump of the stop still holds the sleep.
 fn a_stall_is_not_given_the_cause_of_a_longer_one_before_it(machine: &Machine) {
     let [report, log] = run(
         machine,

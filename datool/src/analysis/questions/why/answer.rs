@@ -154,9 +154,9 @@ impl Answer {
     }
 
     /// The answer in which the only slow call is the one that a dump was written for. The dump's other slow calls
-    /// may have other causes. `None` unless the trace is such a dump.
+    /// may have other causes. `None` unless the trace is a dump that says which call that was.
     pub(crate) fn about_stalled_call(case: Case<'_>) -> Option<Self> {
-        let (function, _) = case.purpose.stalled_call()?;
+        let function = case.purpose.stall().filter(|stall| stall.start_ns.is_some())?.function;
         let Some(records) = case.evidence.records(function) else {
             return Some(Self::without_calls(case, Some(function)));
         };

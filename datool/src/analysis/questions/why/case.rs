@@ -3,7 +3,7 @@
 use super::{evidence::Evidence, record::fraction, slow_rule::SlowRule, tuning::Tuning};
 use crate::{
     analysis::{Coverage, CpuLimits, Profile, Purpose, Sampling},
-    event::{ALL_REQUESTS, Level, Occasion, Round},
+    event::{ALL_REQUESTS, Level, Round},
 };
 
 /// A search waits this long for requests on a listener, before it looks for a function.
@@ -49,20 +49,11 @@ impl<'a> Case<'a> {
         })
     }
 
-    /// The function that stalled, and its limit, if the trace is the dump of a stall.
-    fn stall(&self) -> Option<(&'a str, u64)> {
-        let dump = self.purpose.dump.as_ref()?;
-        match dump.occasion {
-            Occasion::Stall { limit_ns, .. } => Some((dump.functions.first()?, limit_ns)),
-            Occasion::Signal => None,
-        }
-    }
-
     /// The function that the answer must be about; `None` if the engine may choose.
     pub(in crate::analysis) fn given_function(&self) -> Option<&'a str> {
         let of_search = self.purpose.search.as_ref().and_then(|search| search.function.as_deref());
         let asked = self.asked.filter(|_| !self.is_asked_about_requests());
-        let stalled = self.stall().map(|(function, _)| function);
+        let stalled = self.purpose.stall().map(|stall| stall.function);
         asked.or(of_search.filter(|_| self.asked.is_none())).or(stalled)
     }
 
@@ -87,8 +78,10 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn slow_rule(&self, function: &str) -> SlowRule {
-        match self.stall() {
-            Some((stalled, limit_ns)) if stalled == function => SlowRule::Over { limit_ns },
+        match self.purpose.stall() {
+            Some(stall) if stall.function == function => {
+                SlowRule::Over { limit_ns: stall.limit_ns }
+            }
             _ => SlowRule::Tail,
         }
     }

@@ -190,10 +190,9 @@ impl Collector {
             self.open.close(call.entry.stack);
         }
         let Some(ended) = ended else { return };
-        let is_plain =
-            ended.record.is_none() && ended.behind_tracer_ns == 0 && !ended.is_stalled_call;
+        let is_plain = ended.record.is_none() && ended.behind_tracer_ns == 0;
         if is_plain && call.entry.stack.is_own() && call.is_complete() {
-            self.evidence.subjects[ended.subject].1.add_plain(call.duration_ns);
+            self.keep(&ended, |it| it.add_plain(call.duration_ns));
         } else if let Some(request) = &call.request {
             self.book_request(&ended, request, call, sampling);
         } else {
@@ -226,7 +225,9 @@ impl Collector {
         }
     }
 
-    /// Adds a call to the records that it belongs in.
+    /// Adds a call to its subject's records. The call that a dump was written for is also kept by itself, so that
+    /// its cause can be found apart from those of the other slow calls.
+    #[inline]
     fn keep(&mut self, ended: &OpenCall, add: impl Fn(&mut CallRecords)) {
         add(&mut self.evidence.subjects[ended.subject].1);
         if ended.is_stalled_call {

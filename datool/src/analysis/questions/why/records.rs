@@ -275,7 +275,8 @@ impl CallRecords {
         self.has_inner_subject |= other.has_inner_subject;
     }
 
-    /// The same records, but from this bucket on with only the calls of `chosen`.
+    /// A copy in which the calls of `chosen` take the place of all calls in the bucket `first` and the later ones. The
+    /// shorter calls stay, to be compared with, and so does the latency of all calls.
     pub(super) fn with_only(&self, chosen: &Self, first: BucketIndex) -> Self {
         let mut records = self.clone();
         for (own, chosen) in [
