@@ -38,6 +38,7 @@ struct Table {
     by_id: Vec<Owner>,
     ids: BTreeMap<Owner, OwnerId>,
     by_pid: BTreeMap<u32, OwnerId>,
+    process_changes: u64,
     /// By the names of their sites.
     servers: BTreeMap<String, Server>,
 }
@@ -53,6 +54,7 @@ impl Default for Owners {
             by_id: vec![Owner::only()],
             ids: BTreeMap::from([(Owner::only(), 0)]),
             by_pid: BTreeMap::new(),
+            process_changes: 0,
             servers: BTreeMap::new(),
         })))
     }
@@ -85,12 +87,23 @@ impl Owners {
         Some(id)
     }
 
-    pub(super) fn set(&self, pid: u32, id: OwnerId) {
-        self.0.lock().by_pid.insert(pid, id);
+    pub(crate) fn set(&self, pid: u32, id: OwnerId) {
+        let table = &mut *self.0.lock();
+        if table.by_pid.insert(pid, id) != Some(id) {
+            table.process_changes += 1;
+        }
     }
 
-    pub(super) fn forget(&self, pid: u32) {
-        self.0.lock().by_pid.remove(&pid);
+    pub(crate) fn forget(&self, pid: u32) {
+        let table = &mut *self.0.lock();
+        if table.by_pid.remove(&pid).is_some() {
+            table.process_changes += 1;
+        }
+    }
+
+    /// How often a process has come, gone or got another owner. While this stays the same, so does [`Self::by_pid`].
+    pub(crate) fn process_changes(&self) -> u64 {
+        self.0.lock().process_changes
     }
 
     pub(super) fn of(&self, pid: u32) -> Option<Owner> {

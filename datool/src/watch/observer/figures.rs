@@ -23,6 +23,16 @@ fn anonymous_bytes() -> u64 {
     pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared) * procfs::page_size())
 }
 
+/// Differs whenever the state has changed in a way that cannot wait for the next heartbeat.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct StateVersion {
+    /// These are the supervisor's, as are the processes in the state. The stream's own count of processes is no sign
+    /// of them: it changes before the supervisor has caught up, and not at all when a process leaves its target alive.
+    process_changes: u64,
+    detached_functions: usize,
+    skipped_functions: usize,
+}
+
 impl Watcher<'_> {
     fn detached_functions(&self) -> usize {
         self.meter.functions().filter(|it| it.is_detached && it.is_reported).count()
@@ -54,16 +64,19 @@ impl Watcher<'_> {
         }
     }
 
-    /// Whether the service's idea of the state is old, or has just changed. The supervisor learns of a process a
-    /// moment after the stream does.
+    fn state_version(&self) -> StateVersion {
+        StateVersion {
+            process_changes: self.owners.process_changes(),
+            detached_functions: self.detached_functions(),
+            skipped_functions: self.progress.skipped_functions,
+        }
+    }
+
+    /// Whether the service's idea of the state is old, or no longer true.
     pub(super) fn is_state_due(&self) -> bool {
-        let Some(((told_at, detached), (then, _))) = self.told_state.zip(self.told) else {
-            return true;
-        };
-        self.progress.elapsed - told_at >= HEARTBEAT
-            || detached != self.detached_functions()
-            || (then.processes, then.skipped_functions)
-                != (self.progress.processes, self.progress.skipped_functions)
+        self.told_state.is_none_or(|(told_at, version)| {
+            self.progress.elapsed - told_at >= HEARTBEAT || version != self.state_version()
+        })
     }
 
     pub(super) fn send_figures(&mut self) {
@@ -76,9 +89,11 @@ impl Watcher<'_> {
                     .incomplete += count;
             }
         }
-        let state = self.is_state_due().then(|| self.state());
-        if let Some(state) = &state {
-            self.told_state = Some((self.progress.elapsed, state.detached_functions));
+        let mut state = None;
+        if self.is_state_due() {
+            // The version comes first, so that a change between the two is sent the next time.
+            self.told_state = Some((self.progress.elapsed, self.state_version()));
+            state = Some(self.state());
         }
         let cpu_ns = ClockId::CLOCK_PROCESS_CPUTIME_ID
             .now()
@@ -129,5 +144,47 @@ impl Watcher<'_> {
         if !is_dumping && self.renewal.is_due(self.progress.elapsed, footprint) {
             self.link.send(&Update::Renew { paid_ns: self.stalls.paid_ns() });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::{fd::IntoRawFd as _, unix::net::UnixStream};
+
+    use super::*;
+    use crate::{
+        capture::Owners,
+        session::Plan,
+        watch::{Assignment, Link},
+    };
+
+    /// No time passes here, so no heartbeat comes, and the stream's count of processes stays the same.
+    #[test]
+    fn the_state_is_due_as_soon_as_the_supervisor_changes_a_process() {
+        let plan = Plan::from_words(&["--name", "server", "--requests"]).unwrap();
+        let spec = plan.spec(plan.members());
+        let (_service, socket) = UnixStream::pair().unwrap();
+        let link = Link::new(socket.into_raw_fd()).unwrap();
+        let assignment = Assignment {
+            name: "server".into(),
+            targets: Vec::new(),
+            paid_ns: 0,
+            has_forerunner: false,
+        };
+        let owners = Owners::default();
+        let mut watcher = Watcher::new(&spec, (&assignment, &[]), &link, owners.clone(), 0);
+        watcher.send_figures();
+        let mut is_due_after = |change: fn(&Owners)| {
+            change(&owners);
+            let is_due = watcher.is_state_due();
+            watcher.send_figures();
+            is_due
+        };
+
+        assert!(is_due_after(|owners| owners.set(7, 0)), "it has come");
+        assert!(!is_due_after(|owners| owners.set(7, 0)), "it is found again");
+        assert!(is_due_after(|owners| owners.set(7, 1)), "it is another target's");
+        assert!(is_due_after(|owners| owners.forget(7)), "it has gone");
+        assert!(!is_due_after(|owners| owners.forget(7)), "it had gone already");
     }
 }

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use self::figures::StateVersion;
 use super::{
     Assignment, Link, WatchedTarget,
     protocol::{Dumped, Order},
@@ -69,8 +70,8 @@ pub(crate) struct Watcher<'a> {
     /// The latest, and the one that the service was last told of, with the CPU time by then.
     progress: Progress,
     told: Option<(Progress, u64)>,
-    /// When it was last told the state, and how many functions were detached then.
-    told_state: Option<(Duration, usize)>,
+    /// When it was last told the state, and the state's version then.
+    told_state: Option<(Duration, StateVersion)>,
     has_checked_limits: bool,
     has_ended: bool,
 }
