@@ -55,19 +55,54 @@ impl Pace {
 /// Something that is done again and again.
 #[derive(Default)]
 pub(super) struct PeriodicTask {
+    /// When the pauses that it has earned so far will be over.
     next: Option<Instant>,
+    /// How much of those pauses it may put off.
+    credit: Duration,
 }
 
 impl PeriodicTask {
+    /// For a task that is seldom needed, and then several times in a row. In the long run it takes no more time.
+    pub(super) fn with_credit(credit: Duration) -> Self {
+        Self { next: None, credit }
+    }
+
     /// The present moment, if it is due.
     pub(super) fn start(&self) -> Option<Instant> {
-        Some(Instant::now()).filter(|now| self.next.is_none_or(|next| *now >= next))
+        Some(Instant::now()).filter(|now| self.next.is_none_or(|next| *now + self.credit >= next))
     }
 
     pub(super) fn end(&mut self, start: Instant, usual_pause: Duration, pace: Pace) {
         /// A task that was preempted must not be put off for long.
         const LONGEST_PAUSE: Duration = Duration::from_secs(10);
         let fair_pause = (start.elapsed() * pace.time_share).min(LONGEST_PAUSE);
-        self.next = Some(Instant::now() + fair_pause.max(usual_pause * pace.stretch));
+        let now = Instant::now();
+        // It owes no more than its credit, even if it was run out of turn.
+        let pause_start = self.next.map_or(now, |next| next.clamp(now, now + self.credit));
+        self.next = Some(pause_start + fair_pause.max(usual_pause * pace.stretch));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_runs_in_a_row_until_its_pauses_exceed_its_credit() {
+        const HOUR: Duration = Duration::from_secs(3600);
+        let runs_in_a_row = |mut task: PeriodicTask| {
+            let run = || task.start().map(|start| task.end(start, 2 * HOUR, Pace::BRISK));
+            std::iter::from_fn(run).take(10).count()
+        };
+        assert_eq!(runs_in_a_row(PeriodicTask::default()), 1);
+        assert_eq!(runs_in_a_row(PeriodicTask::with_credit(5 * HOUR)), 3);
+    }
+
+    #[test]
+    fn runs_out_of_turn_do_not_add_up_to_a_longer_pause() {
+        const PAUSE: Duration = Duration::from_secs(3600);
+        let mut task = PeriodicTask::default();
+        (0..3).for_each(|_| task.end(Instant::now(), PAUSE, Pace::BRISK));
+        assert!(task.next.unwrap() <= Instant::now() + PAUSE);
     }
 }

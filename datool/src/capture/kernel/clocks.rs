@@ -95,7 +95,7 @@ impl Clocks {
                 follows_forks: spec.members.follows_forks || spec.members.selector.is_some(),
                 running: Vec::new(),
             };
-            clocks.running = clocks.open(pids)?;
+            clocks.running = clocks.open(|| pids.to_vec())?;
             Ok(clocks)
         });
         started.map_err(|error| {
@@ -106,10 +106,14 @@ impl Clocks {
     }
 
     /// For clocks of threads, in a trace whose processes have changed other than by a fork.
-    /// An inherited clock cannot be told from its parent's, so all start anew.
-    pub(in crate::capture) fn move_to(&mut self, pids: &[u32]) -> io::Result<()> {
+    /// An inherited clock cannot be told from its parent's, so all start anew. `list_pids` gives the processes as
+    /// they are at that moment, since one may fork before it has its clock.
+    pub(in crate::capture) fn move_to(
+        &mut self,
+        list_pids: impl FnMut() -> Vec<u32>,
+    ) -> io::Result<()> {
         self.running.clear();
-        self.running = self.open(pids)?;
+        self.running = self.open(list_pids)?;
         Ok(())
     }
 
@@ -118,8 +122,8 @@ impl Clocks {
         self.running.iter().try_for_each(|clock| sys::set_running(clock.as_fd(), is_running))
     }
 
-    fn open(&self, pids: &[u32]) -> io::Result<Vec<OwnedFd>> {
-        if self.are_of_cpus { self.on_cpus() } else { self.on_threads(pids) }
+    fn open(&self, list_pids: impl FnMut() -> Vec<u32>) -> io::Result<Vec<OwnedFd>> {
+        if self.are_of_cpus { self.on_cpus() } else { self.on_threads(list_pids) }
     }
 
     fn on_cpus(&self) -> io::Result<Vec<OwnedFd>> {
@@ -143,10 +147,10 @@ impl Clocks {
         }
     }
 
-    /// A thread that starts meanwhile may or may not have inherited a clock, so that means starting
+    /// A thread or a process that starts meanwhile may or may not have inherited a clock, so that means starting
     /// over. Threads that start too often for that are sampled through the CPUs' clocks.
-    fn on_threads(&self, pids: &[u32]) -> io::Result<Vec<OwnedFd>> {
-        let threads = || BTreeSet::from_iter(threads::ids(pids));
+    fn on_threads(&self, mut list_pids: impl FnMut() -> Vec<u32>) -> io::Result<Vec<OwnedFd>> {
+        let mut threads = || BTreeSet::from_iter(threads::ids(&list_pids()));
         for _ in 0..MAX_TRIES {
             let before = threads();
             let clocks = before.iter().map(|tid| self.on_thread(*tid));

@@ -21,6 +21,10 @@ use crate::{
     session::{self, Owner, Target},
 };
 
+/// Processes come in groups, as when a container or a server with workers starts, and each has no samples until the
+/// clocks have moved. So the moves may take this much time's share at once.
+const CLOCK_MOVES_CREDIT: Duration = Duration::from_secs(60);
+
 pub(super) struct Members {
     picker: Picker,
     looks: PeriodicTask,
@@ -44,7 +48,7 @@ impl Members {
             latecomers: 0,
             checked: 0,
             have_changed: false,
-            clock_moves: PeriodicTask::default(),
+            clock_moves: PeriodicTask::with_credit(CLOCK_MOVES_CREDIT),
         }
     }
 }
@@ -80,10 +84,12 @@ impl Supervisor<'_> {
             return;
         }
         let Some(start) = self.members.clock_moves.start() else { return };
-        // There may be children that the stream has yet to bring.
-        let picked = self.members.picker.all(&owners.by_pid()).into_keys().collect();
-        let pids = Vec::from_iter(&self.processes | &picked);
-        if let Err(error) = clocks.move_to(&pids) {
+        let list_pids = || {
+            // There may be children that the stream has yet to bring.
+            let picked = self.members.picker.all(&owners.by_pid()).into_keys().collect();
+            Vec::from_iter(&self.processes | &picked)
+        };
+        if let Err(error) = clocks.move_to(list_pids) {
             catalog.warn(format!("samples are missing, as the clock did not start again: {error}"));
         }
         self.members.have_changed = false;
