@@ -55,12 +55,12 @@ impl Run<'_> {
             levels.maps.set_counted_time(observer.counted_time_ns())?;
             levels.maps.set_level(Level::Full, self.clock.now_ns())?;
         }
-        // Whatever happens between this moment and the opening of the gates is missed.
-        let time_ns = self.clock.now_ns();
-        self.begin_ns = time_ns;
-        observer.note(&Note::Begin { time_ns });
         self.socket_counters.begin();
+        // Whatever happens between this moment and the opening of the gates is missed, so nothing else is done in
+        // between. The observer still hears of it before any event, since this thread drains the rings.
+        self.begin_ns = self.clock.now_ns();
         self.set_gates(true)?;
+        observer.note(&Note::Begin { time_ns: self.begin_ns });
         match (&mut self.launch, &self.jumps) {
             (Some(launch), Some(jumps)) => {
                 let warnings = jumps.start(launch, supervisor.programs())?;
