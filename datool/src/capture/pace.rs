@@ -55,9 +55,9 @@ impl Pace {
 /// Something that is done again and again.
 #[derive(Default)]
 pub(super) struct PeriodicTask {
-    /// When the pauses that it has earned so far will be over.
+    /// Each run is followed by a pause. This is when all the pauses so far would be over, taken one after another.
     next: Option<Instant>,
-    /// How much of those pauses it may put off.
+    /// It may run this long before `next`, so that a few runs can come in a row.
     credit: Duration,
 }
 
@@ -77,7 +77,8 @@ impl PeriodicTask {
         const LONGEST_PAUSE: Duration = Duration::from_secs(10);
         let fair_pause = (start.elapsed() * pace.time_share).min(LONGEST_PAUSE);
         let now = Instant::now();
-        // It owes no more than its credit, even if it was run out of turn.
+        // The new pause follows those that were skipped. A caller may also force a run before it is due, and such
+        // runs must not pile up more skipped pauses than the credit allows.
         let pause_start = self.next.map_or(now, |next| next.clamp(now, now + self.credit));
         self.next = Some(pause_start + fair_pause.max(usual_pause * pace.stretch));
     }

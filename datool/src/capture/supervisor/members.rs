@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Processes come in groups, as when a container or a server with workers starts, and each has no samples until the
-/// clocks have moved. So the moves may take this much time's share at once.
+/// clocks have moved. So one move may follow another at once, until the pauses that they have skipped add up to this.
 const CLOCK_MOVES_CREDIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Members {

@@ -26,8 +26,8 @@ fn anonymous_bytes() -> u64 {
 /// Differs whenever the state has changed in a way that cannot wait for the next heartbeat.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct StateVersion {
-    /// These are the supervisor's, as are the processes in the state. The stream's own count of processes is no sign
-    /// of them: it changes before the supervisor has caught up, and not at all when a process leaves its target alive.
+    /// The changes to the supervisor's table, from which the state takes its processes. `Progress::processes` would
+    /// not do: it changes before that table does, and not at all when a process leaves its target but lives on.
     process_changes: u64,
     detached_functions: usize,
     skipped_functions: usize,
