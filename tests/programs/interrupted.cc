@@ -21,12 +21,17 @@ extern "C" TRACED int descend(int depth) {
     return below + depth;
 }
 
+TRACED static void give_up() { throw 0; }
+
+// It must have no `throw`, `catch` or destructor. Each would give it a table of the places where it may be unwound,
+// and C++ ends the program when a signal's handler unwinds it from any other place.
 extern "C" TRACED void spin() {
     for (int round = 0; !is_stopping; round++) {
         add(round);
         is_spinning = 1;
     }
-    throw 0;
+    give_up();
+    NO_TAIL_CALL();
 }
 
 static void on_signal(int) {

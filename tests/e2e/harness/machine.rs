@@ -77,10 +77,14 @@ impl Machine {
     }
 
     /// Traces a command, and checks that it prints the same and ends the same as without datool.
+    ///
+    /// The command must work by itself, since two equal crashes would prove nothing. The shell has the statuses from
+    /// 126 on for a command that could not start, or that a signal has ended.
     #[track_caller]
     pub(crate) fn trace(&self, flags: &str, command: &str) -> Report {
         self.report(&format!(
-            "{command} >plain && echo 0 >>plain || echo $? >>plain
+            "plain_status=0; {command} >plain || plain_status=$?; echo $plain_status >>plain
+            [ $plain_status -lt 126 ] || {{ echo 'the command fails even without datool' >&2; exit 1; }}
             datool trace --format json --report report {flags} -- {command} >traced && echo 0 >>traced || echo $? >>traced
             cmp plain traced >&2 || {{ tail -n 5 plain traced >&2; exit 1; }}
             cat report"
