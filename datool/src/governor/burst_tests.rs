@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Governor, Need, Usage};
+use super::{Governor, LONGEST_DELAY_OF_HANGS_BURST_NS, Need, Usage};
 use crate::{
     event::{Event, EventKind, Level, Opening, SocketStep, Transfer},
     session::Budget,
@@ -86,8 +86,8 @@ fn search(server: Server) -> Outcome {
     trace(server, Need::Requests)
 }
 
-/// datool's start takes one CPU for half a second.
-fn trace(server: Server, need: Need) -> Outcome {
+/// datool's start has taken one CPU for half a second.
+fn started_governor(server: Server) -> Governor {
     let budget = Budget {
         percent: Some(5.0),
         pauses_functions: true,
@@ -97,6 +97,11 @@ fn trace(server: Server, need: Need) -> Outcome {
     };
     let mut governor = Governor::new(budget, None, &[], 2);
     governor.begin(&usage(server, 500 * MS, 0.0, 1.0), Duration::from_nanos(LENGTH_NS));
+    governor
+}
+
+fn trace(server: Server, need: Need) -> Outcome {
+    let mut governor = started_governor(server);
     let (mut level, mut levels) = (Level::Full, Vec::new());
     for start_ns in (0..LENGTH_NS).step_by(STEP_NS as usize) {
         let left = Duration::from_nanos(LENGTH_NS - start_ns);
@@ -222,4 +227,24 @@ fn a_watcher_keeps_its_budget_although_requests_hang_all_the_time() {
     let (usual, hanging) = (trace(server, Need::Metrics), trace(server, Need::PathOfHang));
     assert!(longest_ns(&hanging) > longest_ns(&usual), "{:?}", hanging.bursts_ns());
     assert!(hanging.overhead_percent < 5.0, "{}", hanging.overhead_percent);
+}
+
+/// A dump waits for the burst only so long. The debt here comes from seconds of reading symbols with no core free.
+#[test]
+fn a_hang_gets_its_burst_in_time_after_any_debt() {
+    let (crowded, hung) = (Server { busy_cpus: 1.8, ..BUSY }, Server { busy_cpus: 0.0, ..BUSY });
+    let (mut governor, mut now_ns) = (started_governor(crowded), 0);
+    let mut step = |usage: Usage, need: Need| {
+        now_ns += usage.length_ns;
+        governor.add_usage(&usage);
+        governor.choose_level(Level::Counts, now_ns, Duration::MAX, need)
+    };
+    step(usage(crowded, 500 * MS, 0.01, 0.0), Need::Metrics);
+    step(usage(crowded, 5000 * MS, 0.01, 1.0), Need::Metrics);
+    step(usage(crowded, 500 * MS, 0.01, 0.0), Need::Metrics);
+    let delay_ns = (STEP_NS..LENGTH_NS)
+        .step_by(STEP_NS as usize)
+        .find(|_| step(usage(hung, STEP_NS, 0.0, 0.0), Need::PathOfHang) == Level::Full)
+        .unwrap();
+    assert!((2000 * MS..=LONGEST_DELAY_OF_HANGS_BURST_NS).contains(&delay_ns), "{delay_ns}");
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::{Need, turns::TurnWatch, usage::Spending};
 use crate::event::Level;
 
-// The next five are amounts of the balance, each given as the time that it takes to earn it. At a budget of 5%,
+// The next six are amounts of the balance, each given as the time that it takes to earn it. At a budget of 5%,
 // 400 ms earn about 17 ms.
 
 /// Any burst may take the balance this far below zero. The next one begins once the balance has reached a random goal
@@ -25,8 +25,15 @@ const MOST_DEBT_NS: f64 = 4e9;
 /// stop short of the first, so they cannot use up what it needs.
 const MOST_DEBT_BEFORE_HANG_NS: f64 = 5e9;
 const MOST_DEBT_FOR_HANG_NS: f64 = 7.5e9;
+/// A watcher is let off any debt beyond this.
+const MOST_LASTING_DEBT_NS: f64 = 8e9;
 /// The balance never exceeds this, which is enough to carry a quiet server through a busy moment.
 const MOST_SAVINGS_NS: f64 = 2e9;
+
+/// Work that is done once, such as reading symbols, can leave a watcher with more debt than a burst for a hang may
+/// begin with. If the hang has made its servers quiet, the difference is repaid within this time.
+pub(crate) const LONGEST_DELAY_OF_HANGS_BURST_NS: u64 =
+    (MOST_LASTING_DEBT_NS - MOST_DEBT_BEFORE_HANG_NS) as u64;
 
 /// Only this part of the budget is spent as a rule. The rest is for the errors of the measurements.
 const SPENT_PART: f64 = 0.85;
@@ -124,7 +131,7 @@ impl Bursts {
         self.balance_ns = self.balance_ns.min(self.share * MOST_SAVINGS_NS);
         if self.is_lasting {
             // Work that is done once, such as a new server's symbols or a dump, must not hold off bursts for minutes.
-            self.balance_ns = self.balance_ns.max(-2.0 * self.share * MOST_DEBT_NS);
+            self.balance_ns = self.balance_ns.max(-self.share * MOST_LASTING_DEBT_NS);
         }
     }
 

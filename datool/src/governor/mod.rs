@@ -32,7 +32,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-pub(crate) use self::{account::Account, prices::Prices, usage::Usage};
+pub(crate) use self::{
+    account::Account, bursts::LONGEST_DELAY_OF_HANGS_BURST_NS, prices::Prices, usage::Usage,
+};
 use self::{
     bursts::Bursts, floods::Floods, meter::CostMeter, pausing::Pausing, removal::Removal,
     retries::Retries, thinning::Thinning, usage::Spending,

@@ -6,14 +6,16 @@
 //! One cause often stalls many calls, and those share one dump.
 
 use super::baseline::Limit;
-use crate::event::Occasion;
+use crate::{event::Occasion, governor::LONGEST_DELAY_OF_HANGS_BURST_NS};
 
 const SECOND: u64 = 1_000_000_000;
 /// How long a dump waits for its stall to end, and then for the stacks.
 const PATIENCE_NS: u64 = 2 * SECOND;
 const LINGER_NS: u64 = 300_000_000;
-/// How long the dump of a hang waits for a burst to begin, and then for it to have seen enough.
-const WAIT_FOR_BURST_NS: u64 = SECOND / 2;
+/// How long the dump of a hang waits for a burst to begin. The governor may first have to repay a debt, and then the
+/// hooks must be attached.
+const WAIT_FOR_BURST_NS: u64 = LONGEST_DELAY_OF_HANGS_BURST_NS + 2 * SECOND;
+/// How long it then waits for that burst to have seen enough.
 const LONGEST_WAIT_IN_BURST_NS: u64 = 10 * SECOND;
 /// A call that hangs stands for the other stalls for this long at most.
 const LONGEST_EPISODE_NS: u64 = 60 * SECOND;
@@ -363,7 +365,8 @@ mod tests {
         };
         assert_eq!(ripe_ms(300, 400), Some(2200));
         assert_eq!(ripe_ms(3000, 3100), Some(9400));
-        assert_eq!(ripe_ms(3000, u64::MAX), Some(3600));
+        assert_eq!(ripe_ms(300, 3300), Some(10_000));
+        assert_eq!(ripe_ms(3000, u64::MAX), Some(8100));
     }
 
     #[test]
