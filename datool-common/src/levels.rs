@@ -19,6 +19,8 @@ pub mod level {
 pub struct LevelRow {
     /// Since when the sockets have been watched without a break. Older notes about them are out of date.
     pub watched_since_ns: u64,
+    /// Since when the stamps of unread bytes can be trusted. That begins a little before a pause ends.
+    pub stamped_since_ns: u64,
     /// The longest turn that is quick.
     pub quick_ns: u64,
     /// Only the turns that arrive between these moments are counted. Another tracer has the rest.

@@ -81,10 +81,17 @@ pub fn on_arrival(sock: Sock) -> Option<()> {
     if is_unwanted {
         return None;
     }
+    if sock.is_unix() && sock.unread_packets() != 1 {
+        return None;
+    }
+    stamp(sock)
+}
+
+/// Notes that the socket has unread bytes now. TCP keeps an older stamp that still holds, but a Unix socket has
+/// nothing to check one by.
+#[inline(always)]
+pub fn stamp(sock: Sock) -> Option<()> {
     let row = if sock.is_unix() {
-        if sock.unread_packets() != 1 {
-            return None;
-        }
         let row = row_of(sock.address)?;
         row.sender_pid =
             if level::is_full() { task::current().map_or(0, |ids| ids.pid) } else { 0 };

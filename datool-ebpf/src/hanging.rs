@@ -1,6 +1,10 @@
 //! Finds the requests that hang without an event: those that nobody reads, and those whose read was withheld.
 //!
 //! User space runs this now and then, over all the open files on the host.
+//!
+//! In a pause no hook stamps the bytes that arrive, so this stamps those that it finds unread. Such a stamp is too
+//! late by an unknown time. It can show that a request hangs, but it gives no request a latency: only those that
+//! arrive after the pause are timed.
 
 use core::ffi::c_void;
 
@@ -41,6 +45,9 @@ fn on_file(task: u64, file: u64) -> Option<()> {
     } else if sock.side() != Some(Side::Accepted) {
         return None;
     }
+    if level::is_off() && sock.has_unread_bytes() {
+        arrivals::stamp(sock);
+    }
     let row = arrivals::known_row(sock.address)?;
     let is_used = row.inode != 0 && row.inode == sock.inode();
     if is_used && turns::hangs_withheld(&row.turn) {
@@ -73,7 +80,7 @@ fn oldest_with_bytes(listener: Sock) -> Option<u64> {
 fn hangs_unread(sock: Sock, row: &SocketRow) -> bool {
     // A row outlives its socket. Only TCP's sequence numbers show that a stamp from before a pause still holds.
     let is_its_stamp = if sock.is_unix() {
-        level::row().is_none_or(|orders| row.arrived_ns >= orders.watched_since_ns)
+        level::row().is_none_or(|orders| row.arrived_ns >= orders.stamped_since_ns)
     } else {
         row.read == sock.read()
     };

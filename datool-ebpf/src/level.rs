@@ -9,6 +9,7 @@ use crate::maps::setting;
 #[unsafe(link_section = ".data.level")]
 static mut LEVEL: LevelRow = LevelRow {
     watched_since_ns: 0,
+    stamped_since_ns: 0,
     quick_ns: 0,
     counted_from_ns: 0,
     counted_until_ns: 0,
@@ -22,6 +23,11 @@ pub fn row<'a>() -> Option<&'a LevelRow> {
     let row = &raw const LEVEL;
     // SAFETY: the pointer is that of a static, and a race can only give a value that has just been replaced.
     (setting!(has_levels) != 0).then(|| unsafe { &*row })
+}
+
+#[inline(always)]
+pub fn is_off() -> bool {
+    row().is_some_and(|row| row.level == level::OFF)
 }
 
 #[inline(always)]

@@ -64,6 +64,9 @@ impl Levels {
         if self.ordered == wanted {
             return Ok(None);
         }
+        if self.ordered == Level::Off {
+            self.maps.distrust_stamps_before(self.clock.now_ns())?;
+        }
         self.ordered = wanted;
         self.orders += 1;
         Ok(Some(Order::PrepareLevel(wanted)))

@@ -73,6 +73,12 @@ impl LevelMaps {
         self.write_row()
     }
 
+    /// A pause is about to end: the hooks come back, and all bytes that wait unread get a stamp after `now_ns`.
+    pub(in crate::capture) fn distrust_stamps_before(&mut self, now_ns: u64) -> Result<()> {
+        self.row.stamped_since_ns = now_ns;
+        self.write_row()
+    }
+
     pub(in crate::capture) fn set_quick_ns(&mut self, quick_ns: u64) -> Result<()> {
         if std::mem::replace(&mut self.row.quick_ns, quick_ns) == quick_ns {
             return Ok(());

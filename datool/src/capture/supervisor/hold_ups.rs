@@ -18,14 +18,20 @@ impl Supervisor<'_> {
         for throttling in self.cpu_limits.iter_mut().flat_map(|limits| limits.poll(is_urgent)) {
             drop(self.updates.send(Update::Note(Note::Throttling(throttling))));
         }
-        let start = if is_urgent { Some(Instant::now()) } else { self.sweeps.start() };
-        if let Some((sweep, start)) = self.attached.hanging_requests.as_ref().zip(start) {
-            if let Err(error) = sweep.run() {
-                self.attached
-                    .catalog
-                    .warn(format!("requests that nobody reads may be missed: {error}"));
-            }
-            self.sweeps.end(start, SWEEP_INTERVAL, Pace::FOR_HANGING_REQUESTS);
+        if is_urgent || self.sweeps.start().is_some() {
+            self.look_for_hanging_requests();
         }
+    }
+
+    /// Only a watcher of requests does anything here.
+    pub(super) fn look_for_hanging_requests(&mut self) {
+        let Some(sweep) = &self.attached.hanging_requests else { return };
+        let start = Instant::now();
+        if let Err(error) = sweep.run() {
+            self.attached
+                .catalog
+                .warn(format!("requests that nobody reads may be missed: {error}"));
+        }
+        self.sweeps.end(start, SWEEP_INTERVAL, Pace::FOR_HANGING_REQUESTS);
     }
 }

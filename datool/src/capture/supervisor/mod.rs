@@ -71,6 +71,8 @@ pub(super) struct Supervisor<'a> {
     updates: Sender<Update>,
     clock: KernelClock,
     pace: Pace,
+    /// The level whose hooks are attached.
+    level: Level,
     /// The traced processes that are alive, unless all are traced.
     processes: BTreeSet<u32>,
     /// The command's own `exec` needs no search: its probes were resolved from its file.
@@ -104,6 +106,7 @@ impl<'a> Supervisor<'a> {
             updates,
             clock: KernelClock::new(),
             pace: Pace::of(spec),
+            level: Level::Full,
             processes: pids.iter().copied().collect(),
             awaits_first_exec: matches!(spec.members.target, Target::Command(_)),
             new_code: NewCode::default(),
@@ -268,6 +271,10 @@ impl<'a> Supervisor<'a> {
                 (clocks.iter().try_for_each(set_clocks))
                     .and_then(|()| programs.hooks.set_level(level))
                     .context("cannot attach to the kernel again\nhelp: run `datool doctor`")?;
+                if std::mem::replace(&mut self.level, level) == Level::Off {
+                    // From now on the hooks stamp what arrives. This stamps what has arrived in the pause.
+                    self.look_for_hanging_requests();
+                }
                 drop(self.updates.send(Update::LevelPrepared));
                 self.pace = if level == Level::Full { Pace::of(self.spec) } else { Pace::THRIFTY };
             }

@@ -20,6 +20,7 @@ cases! {
     a_request_that_nobody_reads_is_a_stall: EVERYWHERE,
     a_request_that_nobody_answers_is_a_stall: HOST => timed,
     a_busy_server_that_hangs_between_bursts_has_its_cause: HOST => timed,
+    a_hang_that_begins_in_a_pause_is_found_after_it: HOST => timed,
     a_listener_that_never_replies_has_no_stalls: HOST,
     a_signal_gives_each_directory_a_dump: HOST,
     the_server_that_a_command_starts_is_watched: HOST,
@@ -214,11 +215,31 @@ fn a_busy_server_that_hangs_between_bursts_has_its_cause(machine: &Machine) {
                     sleep 6; {hang}; await is dumps_total 1; end_watch; kill -KILL $SERVER; report_of redis; next; cat log"#
                 ),
             );
-            assert!(log.contains(cause), "{hang}: {log}");
-            parse(&report)["why"]["unexplained_share"].as_f64() > Some(0.05)
+            let report = parse(&report);
+            assert!(log.contains(cause), "{hang}: {log}{}", report["levels"]);
+            report["why"]["unexplained_share"].as_f64() > Some(0.05)
         };
         assert!((0..30).any(|_| has_begun_unseen()), "{hang}");
     }
+}
+
+/// The load is far too much for this budget, so the timing pauses. The servers are stopped once the hooks have gone,
+/// and nothing arrives after that pause: each client waits for its reply.
+fn a_hang_that_begins_in_a_pause_is_found_after_it(machine: &Machine) {
+    let [tcp, unix, log] = run(
+        machine,
+        r#"spawn_ready known_server loop 127.0.0.1:8001; TCP=$PID; spawn_ready known_server loop $PWD/socket; UNIX=$PID
+        printf '[target.%s]\npid = %s\n' tcp $TCP unix $UNIX >config
+        watch -c config --slower-than requests=1s --dumps dumps --max-overhead 1%
+        for address in 127.0.0.1:8001 $PWD/socket; do spawn load_client --summary --connections 4 http $address /; done
+        await grep -q 'too busy to be timed' log; sleep 0.5; kill -STOP $TCP $UNIX
+        await is dumps_total 2; end_watch
+        for label in tcp unix; do report_of $label; next; done; cat log; kill -CONT $TCP $UNIX"#,
+    );
+    for report in [tcp, unix] {
+        Answer::of(&parse(&report)).cause("stopped", "run_loop");
+    }
+    assert_eq!(log.matches("was still unread after").count(), 2, "{log}");
 }
 
 /// It takes lines of a log. One sender stays connected, and one leaves after a while.
