@@ -19,6 +19,7 @@ cases! {
     a_stall_is_not_given_the_cause_of_a_longer_one_before_it: HOST => timed,
     a_request_that_nobody_reads_is_a_stall: EVERYWHERE,
     a_request_that_nobody_answers_is_a_stall: HOST => timed,
+    a_request_in_a_batch_has_the_cause_of_the_one_that_hangs: HOST => timed,
     a_busy_server_that_hangs_between_bursts_has_its_cause: HOST => timed,
     a_hang_that_begins_in_a_pause_is_found_after_it: HOST => timed,
     a_listener_that_never_replies_has_no_stalls: HOST,
@@ -195,6 +196,25 @@ fn a_request_that_nobody_answers_is_a_stall(machine: &Machine) {
     Answer::of(&parse(&blocked)).cause("sleep", "answer");
     assert_eq!(Answer::of(&parse(&dropped)).verdict, "unsure");
     assert_eq!(log.matches("was still unanswered after").count(), 2, "{log}");
+}
+
+/// Redis is stopped while two commands arrive. It then reads both before it replies to either, and the second hangs.
+/// The dump is for the first, which is the older.
+fn a_request_in_a_batch_has_the_cause_of_the_one_that_hangs(machine: &Machine) {
+    let [log] = run(
+        machine,
+        &format!(
+            r#"cat >batch.sh <<'END'
+exec 3<>/dev/tcp/127.0.0.1/6379 4<>/dev/tcp/127.0.0.1/6379
+for connection in 3 4; do printf 'PING\r\n' >&$connection; read -r reply <&$connection; done
+sleep 0.1; kill -STOP $1; printf 'GET key:1\r\n' >&3; printf 'DEBUG SLEEP 100\r\n' >&4; kill -CONT $1
+exec sleep 100
+END
+            start_redis; watch -p $SERVER --slower-than requests=500ms --dumps dumps {UNBOUNDED}
+            spawn bash batch.sh $SERVER; await is dumps_total 1; end_watch; kill -KILL $SERVER; cat log"#
+        ),
+    );
+    assert!(log.contains("behind redis-server") && log.contains("in debugCommand"), "{log}");
 }
 
 /// One server sleeps in a request, one spins in it, and one is stopped. Each is tried until its stall has begun

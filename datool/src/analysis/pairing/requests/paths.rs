@@ -202,10 +202,9 @@ impl Paths {
                 }
                 let is_unfinished = matches!(leg.kind, LegKind::Unfinished);
                 match is_unfinished.then(|| walk.departure_ns(reached, to.time_ns)).flatten() {
-                    // Its thread has left it, and nothing has shown yet what would bring it back.
                     Some(left_ns) => {
                         walk.own(reached, [reached.time_ns, left_ns]);
-                        walk.stage(from, [left_ns, to.time_ns], Stage::Waiting(Wait::Unknown));
+                        walk.abandoned(reached, [left_ns, to.time_ns]);
                     }
                     None => walk.service(reached, to, to),
                 }

@@ -30,6 +30,25 @@ pub(super) struct Process {
     collections: VecDeque<(u64, Sample)>,
     /// When each of its latest replies was written, and how long it had taken since its request's last touch.
     replies: VecDeque<(u64, u64)>,
+    repliers: Repliers,
+}
+
+/// The threads of a process that have been seen to write replies.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Repliers {
+    #[default]
+    None,
+    One {
+        tid: u32,
+    },
+    Several,
+}
+
+impl Repliers {
+    fn with(self, tid: u32) -> Self {
+        let only_it = Self::One { tid };
+        if self == Self::None || self == only_it { only_it } else { Self::Several }
+    }
 }
 
 fn push_recent<T>(recent: &mut VecDeque<T>, item: T) {
@@ -76,6 +95,11 @@ impl Scene {
         self.process(pid).is_some_and(|process| process.juggles_requests)
     }
 
+    /// Whether all the replies of its process have come from this thread, as they do from a lone event loop.
+    pub(super) fn is_only_replier(&self, Touch { pid, tid, .. }: Touch) -> bool {
+        self.process(pid).is_some_and(|process| process.repliers == Repliers::One { tid })
+    }
+
     pub(super) fn take(&mut self, interval: &Interval, sampling: &Sampling) {
         match interval {
             Interval::State(state) => {
@@ -116,6 +140,7 @@ impl Scene {
         process.served += 1;
         process.last_served_ns = touch.time_ns;
         if let Some(earlier) = earlier.filter(|_| !is_read) {
+            process.repliers = process.repliers.with(touch.tid);
             push_recent(
                 &mut process.replies,
                 (touch.time_ns, touch.time_ns.saturating_sub(earlier.time_ns)),

@@ -279,6 +279,27 @@ impl<'a> Walk<'a> {
         idle.map(|gap| gap.start_ns.max(from.time_ns)).or(mark_ns)
     }
 
+    /// The time from a thread's departure to the end of a request that has got no reply.
+    ///
+    /// Nothing has shown what would bring the request back, so that time is unknown. But if no other thread could
+    /// reply, then the request has waited for this one since it last touched a client or was idle.
+    pub(super) fn abandoned(&mut self, thread: Touch, [left_ns, end_ns]: [u64; 2]) {
+        let may_be_idle = |gap: &&Gap| {
+            gap.wait == Wait::Unknown
+                || self.scene.is_idle_wait(gap, self.sampling) != Some(false)
+                || self.object_kind(gap) == Some(ObjectKind::Events)
+        };
+        let trail = self.scene.trail(thread.tid).filter(|_| self.scene.is_only_replier(thread));
+        let stuck_ns = trail.map_or(end_ns, |trail| {
+            let last_mark = trail.marks(left_ns, end_ns).next_back();
+            let marked_ns = last_mark.map_or(left_ns, |mark| mark.time_ns);
+            let last_idle = trail.gaps(marked_ns, end_ns).rfind(may_be_idle);
+            last_idle.map_or(marked_ns, |gap| gap.end_ns).max(trail.known_from_ns).min(end_ns)
+        });
+        self.stage(thread, [left_ns, stuck_ns], Stage::Waiting(Wait::Unknown));
+        self.behind(thread, [stuck_ns, end_ns], Stage::BusyLoop);
+    }
+
     /// The time between two touches, in which no upstream was awaited. `reply` is the end of the whole leg.
     pub(super) fn service(&mut self, from: Touch, to: Touch, reply: Touch) {
         if from.time_ns >= to.time_ns {

@@ -55,6 +55,28 @@ fn in_a_batch_the_time_after_a_read_is_that_requests() {
 }
 
 #[test]
+fn an_unanswered_request_waits_for_its_loop_only_if_that_is_stuck_and_alone() {
+    const UNKNOWN: Stage = Waiting(Wait::Unknown);
+    // The first request is put aside, and its connection ends at 50 ms.
+    let path = |meanwhile: &dyn Fn(&mut Script)| {
+        let mut script = event_loop();
+        script.read(10, 1, [10_000, 10_000]).read(10, 2, [10_001, 10_100]);
+        meanwhile(&mut script);
+        script.transfer(10, 50_000, 1, SocketStep::Close).path(10_000)
+    };
+    let stuck = path(&|_| ());
+    assert_eq!(stuck, [(Running, 10, 100), (BusyLoop, 10, 39_900)]);
+    let idle_first = path(&|it| {
+        it.write(10, 2, 10_200).sleep(10, [10_300, 20_000], "poll_events", Timer);
+    });
+    assert_eq!(idle_first, [(Running, 10, 100), (UNKNOWN, 10, 9900), (BusyLoop, 10, 30_000)]);
+    let in_a_pool = path(&|it| {
+        it.read(11, 3, [11_000, 11_010]).write(11, 3, 11_020);
+    });
+    assert_eq!(in_a_pool, [(Running, 10, 100), (UNKNOWN, 10, 39_900)]);
+}
+
+#[test]
 fn the_idle_wait_of_a_loop_is_never_the_requests_own() {
     let mut script = event_loop();
     script
